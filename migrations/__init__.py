@@ -1,0 +1,1 @@
+"""Numbered, forward-only table definitions. A released file is never edited."""

@@ -1,0 +1,128 @@
+-- What was imported, asked and answered. Views whose names start with an underscore are private.
+
+CREATE OR REPLACE VIEW datasets AS
+SELECT
+    dataset, format,
+    (SELECT count(*) FROM _samples s WHERE s.dataset_id = d.dataset_id) AS n,
+    image_root, summary, manifest, imported_at
+FROM _datasets d;
+COMMENT ON VIEW datasets IS 'One row per imported dataset or split.';
+
+CREATE OR REPLACE VIEW samples AS
+SELECT
+    dataset, sample_id, position, kind, image_id, subject, object, relation, family, question, options, answer, hard,
+    subject_box AS subject_bbox, object_box AS object_bbox, image_path, image_sha256, image_keys, width, height, metadata
+FROM _samples JOIN _datasets USING (dataset_id);
+COMMENT ON VIEW samples IS 'One row per sample of a dataset.';
+
+CREATE OR REPLACE VIEW _run_settings AS
+SELECT
+    run_id, run, method, model, dataset_id, dataset, n_samples, plan_version,
+    (settings ->> 'tau')::DOUBLE AS tau,
+    settings ->> 'grounder' AS grounder,
+    settings ->> 'grounding' AS grounding,
+    coalesce((settings ->> 'grounder') = 'annotated', false) AS oracle,
+    coalesce((settings ->> 'reciprocal') <> 'false', false) AS reciprocal,
+    coalesce((settings -> 'controls')::VARCHAR[], []) AS controls
+FROM _runs JOIN _datasets USING (dataset_id);
+COMMENT ON VIEW _run_settings IS 'Private. One row per run, with the settings that views need as columns.';
+
+CREATE OR REPLACE VIEW runs AS
+SELECT
+    s.run, s.model, s.method, s.dataset, s.n_samples AS n, settings, tau, grounder, grounding, oracle,
+    provenance -> 'model' ->> 'weights' AS revision,
+    provenance ->> 'device' AS device,
+    provenance -> 'versions' AS versions,
+    provenance, created_at, last_computed_at
+FROM _run_settings s
+JOIN _runs USING (run_id)
+LEFT JOIN (SELECT paid_by AS run_id, max(computed_at) AS last_computed_at FROM _results GROUP BY ALL) USING (run_id);
+COMMENT ON VIEW runs IS 'One row per run: what was run, with which settings, weights and libraries.';
+
+CREATE OR REPLACE VIEW _run_samples AS
+SELECT r.* EXCLUDE (dataset_id), s.*
+FROM _run_settings r JOIN _samples s ON s.dataset_id = r.dataset_id
+WHERE s.position < r.n_samples;
+COMMENT ON VIEW _run_samples IS 'Private. One row per sample of a run: every denominator comes from here.';
+
+CREATE OR REPLACE VIEW steps AS
+SELECT
+    run, model, sample_id, role, t.request, prompt,
+    CASE WHEN r.request IS NOT NULL THEN 'done' WHEN error IS NOT NULL THEN 'failed' ELSE 'pending' END AS status,
+    error, reply, cut_off, paid_by = run_id AS computed, seconds, encoder_passes, input_tokens, output_tokens, cost
+FROM _steps t
+JOIN _run_samples USING (run_id, position)
+LEFT JOIN _results r ON r.request = t.request
+LEFT JOIN _failures f ON f.request = t.request;
+COMMENT ON VIEW steps IS 'One row per run, sample and role: its request, its state, any generated reply, and its cost.';
+
+CREATE OR REPLACE VIEW _unanswered AS
+SELECT run_id, position, role, request, error
+FROM _steps ANTI JOIN _results USING (request) LEFT JOIN _failures USING (request);
+COMMENT ON VIEW _unanswered IS 'Private. One row per step that has no result.';
+
+CREATE OR REPLACE VIEW _finished AS
+SELECT run_id, position
+FROM _plans JOIN _runs USING (run_id, plan_version) ANTI JOIN _unanswered USING (run_id, position)
+WHERE final;
+COMMENT ON VIEW _finished IS 'Private. One row per sample of a run that needs nothing more.';
+
+CREATE OR REPLACE VIEW _completion AS
+SELECT run_id, run, n_samples AS n, coalesce(finished, 0) AS finished, coalesce(finished, 0) = n_samples AS complete
+FROM _runs LEFT JOIN (SELECT run_id, count(*) AS finished FROM _finished GROUP BY ALL) USING (run_id);
+COMMENT ON VIEW _completion IS 'Private. One row per run: how many of its samples are finished.';
+
+CREATE OR REPLACE VIEW run_progress AS
+WITH counts AS (
+    SELECT
+        run_id, count(*) AS planned, count(r.request) AS done, count(error) AS failed,
+        count(*) FILTER (paid_by = run_id) AS computed
+    FROM (SELECT DISTINCT run_id, request FROM _steps) t
+    LEFT JOIN _results r ON r.request = t.request
+    LEFT JOIN _failures f ON f.request = t.request
+    GROUP BY ALL
+)
+SELECT
+    r.run, model,
+    coalesce(planned, 0) AS planned,
+    coalesce(done, 0) AS done,
+    coalesce(failed, 0) AS failed,
+    coalesce(planned - done - failed, 0) AS pending,
+    coalesce(computed, 0) AS computed,
+    n, finished, complete
+FROM _runs r JOIN _completion USING (run_id) LEFT JOIN counts USING (run_id);
+COMMENT ON VIEW run_progress IS 'One row per run, counting distinct requests. Later rounds are planned as earlier ones finish.';
+
+CREATE OR REPLACE VIEW boxes AS
+WITH entities AS (
+    SELECT run_id, position, 'subject' AS entity, subject_box AS box, valid, problem FROM _plans
+    UNION ALL
+    SELECT run_id, position, 'object', object_box, valid, problem FROM _plans
+)
+SELECT
+    run, model, sample_id, entity, CASE entity WHEN 'subject' THEN subject ELSE object END AS name,
+    grounder, grounding, box.x1, box.y1, box.x2, box.y2, valid, problem
+FROM entities JOIN _run_samples USING (run_id, position)
+WHERE valid IS NOT NULL;
+COMMENT ON VIEW boxes IS 'Two rows per grounded sample of a SEER run: the subject''s box and the object''s.';
+
+CREATE OR REPLACE VIEW evidence_views AS
+SELECT run, model, sample_id, role, recipe::JSON AS recipe, t.width, t.height
+FROM _steps t JOIN _run_samples USING (run_id, position)
+WHERE recipe IS NOT NULL;
+COMMENT ON VIEW evidence_views IS 'One row per step that shows an image. `seerdb show --out` redraws it from its recipe.';
+
+CREATE OR REPLACE VIEW option_scores AS
+WITH scored AS (
+    SELECT
+        run, model, sample_id, role, prompt,
+        unnest(t.options) AS option, generate_subscripts(t.options, 1) AS option_position,
+        unnest(continuations) AS continuation, unnest(nll) AS nll, unnest(logprobs) AS token_logprobs
+    FROM _steps t JOIN _run_samples USING (run_id, position) JOIN _results r USING (request)
+    WHERE r.nll IS NOT NULL
+)
+SELECT
+    run, model, sample_id, role, prompt, option, option_position, continuation, nll,
+    len(token_logprobs) AS n_tokens, -list_sum(token_logprobs) AS sum_nll, token_logprobs
+FROM scored;
+COMMENT ON VIEW option_scores IS 'One row per run, sample, role and option, scan''s yes/no scores included.';

@@ -1,0 +1,67 @@
+-- Audits of datasets and splits.
+
+CREATE OR REPLACE VIEW dataset_overlap AS
+WITH images AS (SELECT DISTINCT dataset_id, image_id, image_sha256, image_keys FROM _samples),
+identities AS (
+    SELECT dataset_id, image_id, unnest(list_append(coalesce(image_keys, []), image_sha256)) AS identity FROM images
+),
+shared AS (
+    SELECT a.dataset_id, b.dataset_id AS other_id, count(DISTINCT a.image_id) AS shared_images
+    FROM identities a JOIN identities b ON a.identity = b.identity AND a.dataset_id <> b.dataset_id
+    GROUP BY ALL
+)
+SELECT d.dataset, o.dataset AS other_dataset, shared_images
+FROM shared JOIN _datasets d USING (dataset_id) JOIN _datasets o ON o.dataset_id = other_id;
+COMMENT ON VIEW dataset_overlap IS 'One row per ordered pair of datasets that share images, by source-qualified id or by content.';
+
+CREATE OR REPLACE VIEW split_audit AS
+WITH protocols AS (
+    SELECT
+        dataset_id, dataset, format,
+        coalesce((manifest -> 'target_complete')::BOOLEAN, false) AS target_complete,
+        (manifest -> 'per_relation')::INTEGER AS per_relation,
+        coalesce((manifest -> '$.excluded[*].dataset')::JSON[], []) AS excluded
+    FROM _datasets
+),
+choices AS (
+    SELECT dataset_id, list_sort(options) AS option_set, answer, count(*) AS n FROM _samples WHERE kind = 'choice' GROUP BY ALL
+),
+option_sets AS (
+    SELECT dataset_id, len(option_set) - count(*) AS never_targets, min(n) <> max(n) AS uneven
+    FROM choices GROUP BY dataset_id, option_set
+),
+targets AS (SELECT dataset_id, count(*) AS n FROM _samples GROUP BY dataset_id, coalesce(relation, answer)),
+tuples AS (
+    SELECT dataset_id, count(*) - 1 AS repeats FROM _samples
+    GROUP BY dataset_id, coalesce(image_sha256, sample_id), subject, object, relation, question, crop,
+        CASE WHEN kind = 'question' THEN list_sort(options) END
+),
+leaks AS (
+    SELECT dataset_id, shared_images FROM protocols JOIN dataset_overlap USING (dataset)
+    WHERE list_contains(list_transform(excluded, lambda name: name ->> '$'), other_dataset)
+),
+violations AS (
+    SELECT dataset_id, 'every_option_is_a_target' AS invariant, never_targets AS violations FROM option_sets
+    UNION ALL SELECT dataset_id, 'targets_are_balanced', uneven::INTEGER FROM option_sets
+    UNION ALL SELECT dataset_id, 'at_most_n_per_target', greatest(n - per_relation, 0) FROM targets JOIN protocols USING (dataset_id)
+    UNION ALL SELECT dataset_id, 'no_duplicate_tuple', repeats FROM tuples
+    UNION ALL SELECT dataset_id, 'one_tuple_per_image', count(image_sha256) - count(DISTINCT image_sha256) FROM _samples GROUP BY dataset_id
+    UNION ALL SELECT dataset_id, 'no_shared_image', shared_images FROM leaks
+),
+invariants AS (
+    SELECT dataset_id, dataset, unnest([
+        {'invariant': 'every_option_is_a_target', 'required': target_complete},
+        {'invariant': 'targets_are_balanced', 'required': target_complete},
+        {'invariant': 'at_most_n_per_target', 'required': per_relation IS NOT NULL},
+        {'invariant': 'no_duplicate_tuple', 'required': format IN ('complete', 'balance', 'freeze')},
+        {'invariant': 'one_tuple_per_image', 'required': format = 'freeze'},
+        {'invariant': 'no_shared_image', 'required': format = 'freeze'}
+    ], max_depth := 2)
+    FROM protocols
+)
+SELECT
+    dataset, invariant, required, coalesce(sum(violations), 0)::BIGINT AS violations,
+    NOT required OR coalesce(sum(violations), 0) = 0 AS passed
+FROM invariants LEFT JOIN violations USING (dataset_id, invariant)
+GROUP BY dataset, invariant, required;
+COMMENT ON VIEW split_audit IS 'One row per dataset and invariant, counted from the stored samples.';

@@ -1,0 +1,152 @@
+-- From a sample's boxes and scores to each SEER policy's answer.
+
+CREATE OR REPLACE VIEW _seer_evidence AS
+WITH scores AS (
+    SELECT
+        run_id, position,
+        any_value(best) FILTER (role = 'full') AS full_best,
+        any_value(margin) FILTER (role = 'full') AS full_margin,
+        any_value(best) FILTER (role = 'marker') AS marker_best,
+        any_value(margin) FILTER (role = 'marker') AS marker_margin,
+        any_value(best) FILTER (role = 'reverse_full') AS reverse_full_best,
+        any_value(best) FILTER (role = 'reverse_marker') AS reverse_marker_best
+    FROM _steps JOIN _results USING (request)
+    WHERE role IN ('full', 'marker', 'reverse_full', 'reverse_marker')
+    GROUP BY ALL
+),
+failures AS (
+    SELECT run_id, position, list(DISTINCT CASE WHEN is_grounding(role) THEN 'ground' ELSE role END) AS failed_roles
+    FROM _steps JOIN _failures USING (request)
+    GROUP BY ALL
+),
+leaning AS (
+    SELECT
+        s.*, valid, p.subject_box AS subject_found, p.object_box AS object_found,
+        CASE WHEN kind = 'statement' THEN relation END AS claim,
+        CASE WHEN valid THEN geometry_lean(family, p.subject_box, p.object_box, grounding <> 'scan') END AS lean
+    FROM _run_samples s LEFT JOIN _plans p USING (run_id, position)
+    WHERE method = 'seer'
+),
+placed AS (SELECT *, geometry_relation(family, lean) AS placement FROM leaning)
+SELECT
+    placed.*,
+    geometry_answer(placement, claim, options) AS geometry_prediction,
+    geometry_confidence(lean) AS confidence,
+    options[full_best] AS full_prediction, full_margin,
+    options[marker_best] AS marker_prediction, marker_margin,
+    options[reverse_full_best] AS reverse_full_prediction,
+    options[reverse_marker_best] AS reverse_marker_prediction,
+    failed_roles
+FROM placed LEFT JOIN scores USING (run_id, position) LEFT JOIN failures USING (run_id, position);
+COMMENT ON VIEW _seer_evidence IS 'Private. One row per sample of a SEER run: all that a policy reads.';
+
+CREATE OR REPLACE VIEW _seer_decided AS
+WITH judged AS (SELECT *, geometry_eligible(geometry_prediction, confidence, tau) AS eligible FROM _seer_evidence),
+sourced AS (
+    SELECT
+        *,
+        seer_source(valid, eligible, full_margin, marker_margin) AS source,
+        CASE WHEN valid THEN 'marker' WHEN NOT valid THEN 'full' END AS marker_source,
+        reciprocal_triggered(claim, options, valid, eligible, full_prediction, marker_prediction) AS triggered
+    FROM judged
+)
+SELECT
+    *,
+    source_prediction(source, geometry_prediction, full_prediction, marker_prediction) AS prediction,
+    reciprocal_source(
+        source, triggered,
+        is_consistent(claim, full_prediction, reverse_full_prediction),
+        is_consistent(claim, marker_prediction, reverse_marker_prediction)
+    ) AS checked_source
+FROM sourced;
+COMMENT ON VIEW _seer_decided IS 'Private. The evidence, with SEER''s decision at the run''s own tau.';
+
+CREATE OR REPLACE VIEW seer_evidence AS
+SELECT
+    run, model, dataset, sample_id, image_id, family, relation, answer, tau, valid,
+    geometry_prediction, confidence, eligible, full_prediction, full_margin, marker_prediction, marker_margin,
+    source, prediction, triggered, reverse_full_prediction, reverse_marker_prediction
+FROM _seer_decided;
+COMMENT ON VIEW seer_evidence IS 'One row per sample of a SEER run: what geometry, Full and Marker each said, and which won.';
+
+CREATE OR REPLACE VIEW _seer_outcomes AS
+WITH marked AS (
+    SELECT *, source_prediction(marker_source, NULL, full_prediction, marker_prediction) AS marker_policy FROM _seer_decided
+)
+SELECT
+    *,
+    is_correct(full_prediction, answer) AS full_correct,
+    is_correct(marker_policy, answer) AS marker_correct,
+    is_correct(prediction, answer) AS seer_correct,
+    decision_status(
+        full_prediction || marker_policy || prediction, list_has_any(failed_roles, ['ground', 'full', 'marker'])
+    ) AS status
+FROM marked;
+COMMENT ON VIEW _seer_outcomes IS 'Private. One row per sample, with Full, Marker and SEER side by side.';
+
+CREATE OR REPLACE MACRO seer_at(tau) AS TABLE
+WITH sourced AS (
+    SELECT
+        e.*,
+        seer_source(valid, geometry_eligible(geometry_prediction, confidence, tau), full_margin, marker_margin) AS source
+    FROM (SELECT * RENAME (tau AS own_tau) FROM _seer_evidence) e
+),
+decided AS (
+    SELECT *, source_prediction(source, geometry_prediction, full_prediction, marker_prediction) AS prediction FROM sourced
+)
+SELECT run, model, sample_id, source, prediction, is_correct(prediction, answer) AS correct FROM decided;
+COMMENT ON MACRO TABLE seer_at IS 'SEER''s decisions at any threshold, with no new inference.';
+
+CREATE OR REPLACE VIEW _seer_policies AS
+WITH choices AS (
+    SELECT
+        *,
+        unnest(['full', 'marker', 'margin', 'geometry_full', 'seer', 'seer_reciprocal']) AS policy
+    FROM _seer_decided
+),
+sourced AS (
+    SELECT
+        * REPLACE (
+            CASE policy
+                WHEN 'full' THEN 'full'
+                WHEN 'marker' THEN marker_source
+                WHEN 'margin' THEN seer_source(valid, false, full_margin, marker_margin)
+                WHEN 'geometry_full' THEN CASE WHEN eligible THEN 'geometry' WHEN valid IS NOT NULL THEN 'full' END
+                WHEN 'seer' THEN source
+                ELSE checked_source
+            END AS source
+        )
+    FROM choices
+    WHERE reciprocal OR policy <> 'seer_reciprocal'
+)
+SELECT
+    run_id, position, run, model, dataset, sample_id, image_id, family, relation, hard, answer, policy, source,
+    is_correct(full_prediction, answer) AS full_correct,
+    source_prediction(source, geometry_prediction, full_prediction, marker_prediction) AS prediction,
+    CASE
+        WHEN failed_roles IS NULL THEN false
+        WHEN source IS NOT NULL THEN list_contains(failed_roles, source)
+        WHEN valid IS NULL THEN list_contains(failed_roles, 'ground')
+        ELSE list_has_any(failed_roles, ['full', 'marker'])
+            OR (policy = 'seer_reciprocal' AND list_has_any(failed_roles, ['reverse_full', 'reverse_marker']))
+    END AS failed
+FROM sourced;
+COMMENT ON VIEW _seer_policies IS 'Private. One row per sample and policy built from geometry, Full and Marker.';
+
+CREATE OR REPLACE VIEW _seer_controls AS
+WITH wanted AS (
+    SELECT *, CASE WHEN valid THEN policy WHEN NOT valid THEN 'full' END AS source
+    FROM (SELECT *, unnest(controls) AS policy FROM _seer_evidence WHERE len(controls) > 0)
+),
+scores AS (
+    SELECT run_id, position, role AS policy, best
+    FROM _steps JOIN _results USING (request)
+    WHERE (run_id, role) IN (SELECT (run_id, unnest(controls)) FROM _run_settings)
+)
+SELECT
+    run_id, position, run, model, dataset, sample_id, image_id, family, relation, hard, answer, policy, source,
+    is_correct(full_prediction, answer) AS full_correct,
+    CASE WHEN valid THEN options[best] WHEN NOT valid THEN full_prediction END AS prediction,
+    coalesce(list_contains(failed_roles, coalesce(source, 'ground')), false) AS failed
+FROM wanted LEFT JOIN scores USING (run_id, position, policy);
+COMMENT ON VIEW _seer_controls IS 'Private. One row per sample and control. An invalid pair keeps the Full answer.';

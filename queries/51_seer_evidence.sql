@@ -1,0 +1,122 @@
+-- How far SEER's evidence can be trusted, and what it costs.
+
+CREATE OR REPLACE MACRO _as_box(edges) AS {'x1': edges[1], 'y1': edges[2], 'x2': edges[3], 'y2': edges[4]};
+
+CREATE OR REPLACE MACRO _clipped(edges, width, height) AS
+    _as_box(list_transform(edges, lambda edge, i: least(greatest(edge, 0), CASE WHEN i % 2 = 1 THEN width ELSE height END)));
+
+CREATE OR REPLACE VIEW seer_grounding AS
+WITH compared AS (
+    SELECT
+        *,
+        CASE WHEN valid THEN box_iou(subject_found, subject_true) END AS subject_iou,
+        CASE WHEN valid THEN box_iou(object_found, object_true) END AS object_iou
+    FROM (
+        SELECT
+            *, _clipped(subject_box, width, height) AS subject_true, _clipped(object_box, width, height) AS object_true
+        FROM _seer_evidence
+    )
+)
+SELECT
+    run, model, dataset, grounder, grounding, count(*) AS n,
+    percent(count(*) FILTER (valid), count(*)) AS valid_rate,
+    count(subject_iou + object_iou) AS annotated,
+    round(favg(subject_iou), 10) AS subject_iou,
+    round(favg(object_iou), 10) AS object_iou,
+    percent(count(*) FILTER (subject_iou >= 0.5 AND object_iou >= 0.5), count(subject_iou + object_iou)) AS both_found
+FROM compared
+GROUP BY run, model, dataset, grounder, grounding;
+COMMENT ON VIEW seer_grounding IS 'One row per SEER run: how often its pairs are valid, and how they match annotated boxes.';
+
+CREATE OR REPLACE VIEW seer_by_source AS
+WITH counted AS (
+    SELECT
+        run, source, count(*) AS n, count(*) FILTER (seer_correct) AS seer_right, count(*) FILTER (full_correct) AS full_right
+    FROM _seer_outcomes GROUP BY run, source
+)
+SELECT
+    run, model, dataset, tau, source, coalesce(n, 0) AS n, percent(coalesce(n, 0), n_samples) AS share,
+    percent(seer_right, n) AS seer, percent(full_right, n) AS "full"
+FROM (SELECT *, unnest(['geometry', 'full', 'marker']) AS source FROM _run_settings WHERE method = 'seer')
+LEFT JOIN counted USING (run, source);
+COMMENT ON VIEW seer_by_source IS 'One row per SEER run and source of evidence: how often it is followed, and how well it does.';
+
+CREATE OR REPLACE VIEW seer_by_confidence AS
+WITH bins(low, high) AS (VALUES (0, 0.25), (0.25, 0.5), (0.5, 0.75), (0.75, 1), (1, NULL)),
+counted AS (
+    SELECT
+        run, floor(confidence * 4) / 4 AS low, count(*) AS n,
+        count(*) FILTER (geometry_prediction = answer) AS geometry_right,
+        count(*) FILTER (full_prediction = answer) AS full_right
+    FROM _seer_evidence WHERE geometry_prediction IS NOT NULL GROUP BY ALL
+)
+SELECT
+    run, model, dataset, low::DOUBLE AS confidence_from, high::DOUBLE AS confidence_below, coalesce(n, 0) AS n,
+    percent(geometry_right, n) AS geometry_precision, percent(full_right, n) AS "full"
+FROM _run_settings CROSS JOIN bins LEFT JOIN counted USING (run, low)
+WHERE method = 'seer';
+COMMENT ON VIEW seer_by_confidence IS 'How often geometry is right, by its confidence, on the samples where it does not abstain.';
+
+CREATE OR REPLACE VIEW seer_by_margin AS
+WITH bins(low, high) AS (VALUES (0, 0.25), (0.25, 0.5), (0.5, 1), (1, 2), (2, 4), (4, NULL)),
+margins AS (
+    SELECT
+        run, unnest(['full', 'marker']) AS role, unnest([full_margin, marker_margin]) AS margin,
+        unnest([full_prediction, marker_prediction]) = answer AS correct
+    FROM _seer_evidence
+),
+counted AS (
+    SELECT run, role, low, count(*) AS n, count(*) FILTER (correct) AS n_right
+    FROM margins JOIN bins ON margin >= low AND margin < coalesce(high::DOUBLE, 'infinity') GROUP BY ALL
+)
+SELECT
+    run, model, dataset, role, low::DOUBLE AS margin_from, high::DOUBLE AS margin_below, coalesce(n, 0) AS n,
+    percent(n_right, n) AS accuracy
+FROM (SELECT *, unnest(['full', 'marker']) AS role FROM _run_settings WHERE method = 'seer')
+CROSS JOIN bins LEFT JOIN counted USING (run, role, low);
+COMMENT ON VIEW seer_by_margin IS 'How often the Full and Marker views are right, by their own margin.';
+
+-- Rounded to a nanosecond before summing, so that a total does not depend on the order of its rows.
+CREATE OR REPLACE MACRO exact_sum(x) AS sum(round(x * 1e9)::BIGINT) / 1e9;
+
+-- What a policy needs if it stops as soon as it can: SEER scores no view once geometry has decided.
+CREATE OR REPLACE VIEW seer_efficiency AS
+WITH needs AS (
+    SELECT run_id, position, unnest([
+        {'policy': 'full', 'roles': ['full']},
+        {'policy': 'marker', 'roles': [marker_source]},
+        {'policy': 'seer', 'roles': views},
+        {'policy': 'seer_reciprocal', 'roles': CASE WHEN triggered THEN views || ['reverse_full', 'reverse_marker'] ELSE views END}
+    ] || list_transform(controls, lambda name: {'policy': name, 'roles': [CASE WHEN valid THEN name ELSE 'full' END]}), max_depth := 2)
+    FROM (
+        SELECT *, CASE WHEN eligible THEN [] WHEN valid THEN ['full', 'marker'] ELSE ['full'] END AS views FROM _seer_decided
+    )
+),
+requests AS (
+    SELECT DISTINCT run_id, policy AS part, request
+    FROM (SELECT run_id, position, policy, unnest(roles) AS role FROM needs) JOIN _steps USING (run_id, position, role)
+    UNION ALL
+    SELECT DISTINCT run_id, 'ground', request FROM _steps WHERE is_grounding(role)
+),
+costs AS (
+    SELECT
+        run_id, part, count(*) AS calls, count(*) FILTER (paid_by IS DISTINCT FROM run_id) AS reused,
+        exact_sum(encoder_passes) AS passes, sum(input_tokens + output_tokens) AS tokens, exact_sum(seconds) AS seconds
+    FROM requests JOIN _results USING (request)
+    GROUP BY ALL
+),
+policies AS (
+    SELECT *, unnest(['full', 'marker', 'seer'] || CASE WHEN reciprocal THEN ['seer_reciprocal'] ELSE [] END || controls) AS policy
+    FROM _run_settings WHERE method = 'seer'
+)
+SELECT
+    run, model, dataset, policy, tau, n_samples AS n,
+    coalesce(sum(calls), 0) / n_samples AS calls_per_sample,
+    coalesce(sum(passes), 0) / n_samples AS encoder_passes_per_sample,
+    coalesce(sum(tokens), 0) / n_samples AS tokens_per_sample,
+    coalesce(sum(seconds), 0) / n_samples AS seconds_per_sample,
+    percent(sum(reused), sum(calls)) AS reused
+FROM policies p
+LEFT JOIN costs c ON c.run_id = p.run_id AND (part = policy OR (part = 'ground' AND policy <> 'full'))
+GROUP BY run, model, dataset, policy, tau, n_samples;
+COMMENT ON VIEW seer_efficiency IS 'One row per SEER run and policy: the cost of the distinct answered requests that it needs.';

@@ -1,0 +1,58 @@
+-- Tables that hold for any method.
+
+-- Samples are common when they have the same id and ask the same thing of the same image.
+CREATE OR REPLACE MACRO paired_decisions(baseline_run, other_run) AS TABLE
+WITH answers AS (
+    SELECT
+        d.run, d.policy, d.sample_id, d.image_id, d.correct, d.status,
+        (s.image_sha256, s.subject, s.object, s.relation, s.question, s.answer) AS asked
+    FROM _decisions d JOIN _run_samples s USING (run_id, position)
+    WHERE d.run IN (baseline_run, other_run) AND d.policy IN ('full', 'marker', 'seer', 'direct')
+)
+SELECT
+    a.run AS baseline, b.run, a.sample_id, a.image_id,
+    CASE WHEN a.policy = b.policy THEN a.policy ELSE a.policy || ' / ' || b.policy END AS policy,
+    a.correct AS baseline_correct, b.correct, a.status = 'done' AND b.status = 'done' AS answered
+FROM answers a JOIN answers b ON a.sample_id = b.sample_id AND a.asked IS NOT DISTINCT FROM b.asked
+WHERE a.run = baseline_run AND b.run = other_run
+    AND (a.policy = b.policy OR list_sort([a.policy, b.policy]) = ['direct', 'seer']);
+COMMENT ON MACRO TABLE paired_decisions IS 'Two runs side by side: one row per common sample and policy.';
+
+CREATE OR REPLACE MACRO compare_runs(baseline_run, other_run) AS TABLE
+SELECT
+    baseline, run, policy, count(*) AS n,
+    percent(count(*) FILTER (baseline_correct), count(*)) AS baseline_accuracy,
+    percent(count(*) FILTER (correct), count(*)) AS accuracy,
+    percent(sum(correct::INTEGER - baseline_correct::INTEGER), count(*)) AS gain,
+    count(*) FILTER (correct AND NOT baseline_correct) AS fixed,
+    count(*) FILTER (baseline_correct AND NOT correct) AS broken,
+    count(*) FILTER (NOT answered) AS unanswered
+FROM paired_decisions(baseline_run, other_run)
+GROUP BY baseline, run, policy;
+COMMENT ON MACRO TABLE compare_runs IS 'A paired comparison of two runs on their common samples, one row per policy.';
+
+CREATE OR REPLACE VIEW integrity AS
+WITH findings AS (
+    SELECT run, 'unfinished samples' AS finding, n - finished AS count FROM _completion
+    UNION ALL
+    SELECT run, unnest(['pending requests', 'failed requests']), unnest([pending, failed])
+    FROM (
+        SELECT run, count(DISTINCT request) FILTER (error IS NULL) AS pending, count(DISTINCT request) FILTER (error IS NOT NULL) AS failed
+        FROM _runs LEFT JOIN _unanswered USING (run_id) GROUP BY run
+    )
+    UNION ALL
+    SELECT run, 'invalid pairs', count(*) FILTER (NOT valid)
+    FROM _runs LEFT JOIN _plans USING (run_id) WHERE method = 'seer' GROUP BY run
+    UNION ALL
+    SELECT run, 'invalid pairs: ' || problem, count(*) FROM _runs JOIN _plans USING (run_id) WHERE NOT valid GROUP BY run, problem
+    UNION ALL
+    SELECT run, 'samples grounded by the oracle', oracle::INTEGER * n_samples FROM _run_settings WHERE method = 'seer'
+    UNION ALL
+    SELECT run, 'split violates ' || invariant, violations FROM _run_settings JOIN split_audit USING (dataset) WHERE required
+    UNION ALL
+    SELECT run, 'images shared with dataset ' || other_dataset, shared_images
+    FROM _run_settings JOIN dataset_overlap USING (dataset)
+    WHERE other_dataset IN (SELECT dataset FROM _run_settings)
+)
+SELECT run, model, dataset, finding, count FROM findings JOIN _run_settings USING (run);
+COMMENT ON VIEW integrity IS 'One row per run and check: unanswered steps, invalid boxes, the oracle, and leaks between datasets.';

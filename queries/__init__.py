@@ -1,0 +1,1 @@
+"""Views and macros, installed into every database in file-name order."""

@@ -1,0 +1,135 @@
+# Column comments. A name means the same in every view, unless `view.column` says otherwise.
+answer: The gold answer.
+complete: Whether every sample of the run is finished.
+computed: Distinct requests that this run paid for; the rest of `done` was reused.
+steps.computed: Whether this run paid for the result.
+confidence: Geometry's confidence, from 0 to 1.
+continuation: The exact text that was scored.
+correct: Whether the prediction is the gold answer; false when there is no prediction.
+cost: US dollars, where a hosted service reports them.
+created_at: When the run began (UTC).
+cut_off: Whether the reply was stopped by the token limit.
+dataset: The dataset's name.
+device: Where the model ran when the run began.
+done: Distinct requests that have a result.
+eligible: Whether geometry decides the sample at the run's tau.
+encoder_passes: Images put through the vision encoder; requests that share a pass share its count.
+entity: "`subject` or `object`."
+error: Why the last attempt failed.
+failed: Samples with no prediction because a request failed.
+run_progress.failed: Distinct requests whose last attempt failed.
+family: The relation family, such as `left_right`; `mixed` or `other` where there is no single one.
+finished: Samples that need nothing more.
+format: The importer or split protocol that made the dataset.
+full_margin: Second-lowest NLL minus lowest, on the Full view.
+full_prediction: The option with the lowest NLL on the Full view.
+geometry_prediction: What the boxes say; NULL where geometry abstains.
+grounder: "Who found the boxes: `self`, `annotated` or a model's name."
+grounding: "How the boxes were found: `scan`, `boxes` or `annotated`."
+hard: Whether the subject or object shares its name with another object of the scene graph.
+height: Height in pixels.
+image_id: The image's id. Intervals resample by it.
+image_keys: Source-qualified ids of the image, such as `coco:139`, which hold across datasets.
+image_path: The image's path within the dataset's image folder.
+image_root: The dataset's image folder; NULL for the folder beside the database.
+image_sha256: SHA-256 of the image file at import.
+imported_at: When the dataset was stored (UTC).
+input_tokens: Prompt tokens, the image's included, before any sharing.
+kind: "`choice`, `statement` or `question`."
+last_computed_at: When the run last computed a result (UTC); NULL if it reused them all.
+manifest: For a split, how it was made, as JSON.
+marker_margin: Second-lowest NLL minus lowest, on the Marker view.
+marker_prediction: The option with the lowest NLL on the Marker view.
+metadata: The source row's other fields, as JSON.
+method: "`seer`, `recap` or `qa`."
+model: The evaluated model.
+n: Samples, whether answered or not.
+n_tokens: Tokens in the continuation.
+name: The entity's name in the sample.
+nll: Mean negative log-likelihood per token; the lowest wins.
+object: The entity that the subject is placed against.
+object_bbox: The object's annotated box, [x1, y1, x2, y2].
+option: The option's canonical name, such as `left_of` or `yes`.
+option_position: The option's place in the question, from 1.
+options: The options, in the order shown; canonical names for relations.
+oracle: Whether the boxes are the dataset's own annotations.
+output_tokens: Tokens scored or generated.
+pending: Samples with no prediction yet.
+run_progress.pending: Distinct requests that have not been tried.
+planned: Distinct requests planned so far.
+policy: The rule that gave the prediction, such as `full`, `marker`, `seer` or a control.
+position: The sample's place in its dataset, from 0.
+prediction: The answer given; NULL while a request that the policy needs is pending or failed.
+problem: Why the pair is invalid.
+prompt: The prompt, before the chat template.
+provenance: All that identifies the model, the grounder and the software, as JSON.
+question: The question's text, where the source has one.
+recipe: How to redraw the view from the original image, as JSON.
+relation: A choice's target relation, or the relation that a statement claims.
+reply: The generated text, as the model wrote it.
+request: The request's content address. Equal requests share one result.
+reverse_full_prediction: The Full prediction with subject and object swapped.
+reverse_marker_prediction: The Marker prediction with subject, object and marks swapped.
+revision: The weights' Hub commit, or a digest of a local checkpoint's files.
+role: What the request is for, such as `full`, `marker`, `ground` or `scan_subject_x0`.
+run: The run's name.
+sample_id: The sample's id within its dataset.
+seconds: Model time; requests of one batch share its time.
+settings: The run's settings with defaults filled in, prompt templates included, as JSON.
+source: "The evidence that was followed: `geometry`, `full`, `marker` or a control's view."
+status: "`done`, `failed` or `pending`."
+subject: The entity whose place is asked about.
+subject_bbox: The subject's annotated box, [x1, y1, x2, y2].
+sum_nll: Summed negative log-likelihood.
+summary: Rows read, kept and left out by reason, counts per relation and checksums, as JSON.
+tau: The confidence that geometry needs to decide.
+token_logprobs: Each token's log-probability.
+triggered: Whether the reciprocal check applies to the sample.
+valid: Whether the subject and object boxes are usable as a pair.
+versions: Versions of seerdb and of the libraries that shape scores, as JSON.
+width: Width in pixels.
+x1: Left edge, in pixels of the upright original.
+x2: Right edge.
+y1: Top edge.
+y2: Bottom edge.
+accuracy: Correct answers, in percent of n.
+annotated: Valid pairs that have annotated boxes to compare with.
+answer_position: The gold answer's place among the options, from 1.
+both_found: Percent of the annotated pairs whose two boxes both have an IoU of 0.5 or more.
+broken: Samples that Full gets right and this policy wrong.
+seer_reciprocal.broken: Samples that SEER gets right and the check wrong.
+calls_per_sample: Distinct requests, over n.
+changed: Samples whose prediction the check changed.
+confidence_below: The bin's upper edge, not included; NULL for the bin of full confidence.
+confidence_from: The bin's lower edge.
+count: How many were found; 0 is clean.
+encoder_passes_per_sample: Vision encoder passes, over n.
+finding: What was counted.
+fixed: Samples that Full gets wrong and this policy right.
+seer_reciprocal.fixed: Samples that SEER gets wrong and the check right.
+full: Accuracy on the Full view, in percent.
+gain: Accuracy minus Full's, in points.
+geometry_coverage: Percent of samples that geometry decides.
+geometry_precision: Percent of geometry's answers that are right.
+invariant: The property that is checked.
+margin_below: The bin's upper edge, not included; NULL for the last bin.
+margin_from: The bin's lower edge.
+marker: Accuracy on the Marker view, in percent; an invalid pair keeps the Full answer.
+n_options: How many options the question has.
+object_iou: Mean IoU of the object's box with its annotation.
+other_dataset: The dataset that has some of the same images.
+passed: False if the invariant is required and violated.
+reciprocal: Accuracy after the reciprocal check, in percent.
+required: Whether the protocol that made the dataset promises the invariant.
+reused: Percent of the requests that another run paid for.
+seconds_per_sample: Model time, over n.
+seer: SEER's accuracy, in percent.
+share: Percent of the run's samples.
+shared_images: Images of the dataset that the other has too.
+subject_iou: Mean IoU of the subject's box with its annotation.
+subset: "`hard` or `not hard`."
+tokens_per_sample: Input and output tokens before any sharing, over n.
+seer_reciprocal.triggered: Samples that the check applies to.
+unanswered: Samples with no prediction, failed or pending.
+valid_rate: Percent of samples with a valid pair.
+violations: How often the invariant is broken.

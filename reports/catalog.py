@@ -1,0 +1,76 @@
+"""The tables that `seerdb report` knows, and how one is chosen."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from seerdb.core.errors import InputError, unknown
+from seerdb.reports import run_tables, seer_tables
+from seerdb.reports.context import Context, NotApplicable, TableSpec
+from seerdb.reports.table import Table
+from seerdb.store.database import Database
+
+TABLES = {spec.name: spec for module in (seer_tables, run_tables) for spec in module.TABLES}
+MAIN_TABLES = {"seer": "main"}
+
+
+@contextmanager
+def reporting(database: Database, runs: Sequence[str] = (), by: str | None = None) -> Iterator[Context]:
+    """One connection for the whole report, so that all of its tables show the same moment."""
+    with database.reading() as connection:
+        yield Context(connection, runs, by)
+
+
+def main_tables(context: Context) -> list[Table]:
+    """The main table of each method among the runs."""
+    if not context.runs:
+        raise InputError("There are no runs to report yet. Start one with `seerdb run`.")
+    return [context.build(TABLES[name]) for method, name in MAIN_TABLES.items() if context.of_method(method)]
+
+
+def named_tables(context: Context, name: str | None) -> list[Table]:
+    if name in (None, "main"):
+        return main_tables(context)
+    if name.lower().endswith(".sql"):
+        return [context.build(_own_query(Path(name)))]
+    spec = TABLES.get(name.replace("-", "_"))
+    if spec is None:
+        raise unknown("table", name, TABLES)
+    if not context.of_method(spec.method):
+        kind = f"{spec.method} runs" if spec.method else "runs"
+        raise InputError(f"Table '{name}' is about {kind}, and there is none {'among those named' if context.named else 'yet'}.")
+    return [context.build(spec)]
+
+
+def every_table(context: Context) -> list[Table]:
+    """All tables that the runs can fill."""
+    if not context.runs:
+        main_tables(context)
+    tables = []
+    for spec in TABLES.values():
+        if context.of_method(spec.method):
+            with suppress(NotApplicable):
+                tables.append(context.build(spec))
+    return [table for table in tables if table.rows]
+
+
+def _own_query(path: Path) -> TableSpec:
+    try:
+        data = path.read_bytes()
+        sql = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} cannot be read as a query: {getattr(error, 'strerror', 'it is not UTF-8')}.") from None
+
+    def build(context: Context) -> Table:
+        try:
+            table = context.table(sql)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        if context.named:
+            if "run" not in table.columns:
+                raise InputError(f"{path} gives no `run` column, so --run cannot filter it. Select one, or drop --run.")
+            names = {run.run for run in context.runs}
+            table.rows = [row for row in table.rows if row[table.columns.index("run")] in names]
+        return table
+
+    return TableSpec(path.stem, path.stem, None, build)

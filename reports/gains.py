@@ -1,0 +1,29 @@
+"""Adding image-clustered intervals and p-values to a table's rows."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from seerdb.reports.statistics import DRAWS, Images, mean_interval, sign_flip_p
+from seerdb.reports.table import Table
+
+GAIN_NOTE = (
+    f"Accuracy in percent, gains in points. Gains are paired by sample; the 95% interval resamples images ({DRAWS:,} "
+    "seeded draws), and p is an exact sign-flip test over images."
+)
+
+
+def add_interval(
+    table: Table, counts: Iterable[dict[str, Any]], keys: Sequence[str], column: str = "gain", tested: bool = True
+) -> Table:
+    """`counts` has the columns run, slice, n, net and images; `keys` name the table's columns for the first two."""
+    groups = defaultdict(list)
+    for row in counts:
+        groups[row["run"], row["slice"]].append(Images(row["n"], row["net"], row["images"]))
+    members = [groups.get((record[keys[0]], record[keys[1]])) for record in table.records()]
+    intervals = [images and mean_interval(images) for images in members]
+    if tested:
+        table.add_column("p", [sign_flip_p(images) if images else None for images in members], after=column)
+    for side, name in ((1, "high"), (0, "low")):
+        table.add_column(f"{column}_{name}", [100 * ends[side] if ends else None for ends in intervals], after=column)
+    return table

@@ -1,0 +1,1 @@
+"""Models that answer requests. They know nothing of methods or the database."""

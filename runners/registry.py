@@ -1,0 +1,33 @@
+"""From a model's name to its settings and its Model."""
+
+from pathlib import Path
+from typing import Any
+
+from seerdb.core.extensions import is_extension
+from seerdb.core.models import Model
+from seerdb.core.settings import Settings
+from seerdb.runners.checkpoint import Checkpoint, LocalSettings
+from seerdb.runners.custom import CustomModel, CustomSettings
+
+
+def _is_folder(name: str) -> bool:
+    return bool(name) and Path(name).expanduser().is_dir()
+
+
+def settings_class(name: str, instance: Any = None) -> type[Settings]:
+    if instance is not None or (not _is_folder(name) and is_extension("model", name)):
+        return CustomSettings
+    return LocalSettings
+
+
+def full_name(name: str) -> str:
+    """The name that a run stores: a folder's is its absolute path, so that a resume works from anywhere."""
+    return str(Path(name).expanduser().resolve()) if _is_folder(name) else name
+
+
+def find_model(name: str, settings: Settings, pinned: str | None = None, instance: Any = None) -> Model:
+    """Identify a model without loading it. `pinned` is the Hub commit that a run began with."""
+    if isinstance(settings, CustomSettings):
+        return CustomModel(name, settings, instance)
+    assert isinstance(settings, LocalSettings)
+    return Checkpoint(full_name(name), settings, pinned)

@@ -1,0 +1,67 @@
+"""Tokenised requests on one image, and how several such rows become one batch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+# Processor outputs that have one entry per token, and so must grow with the sequence.
+PER_TOKEN_INPUTS = ("mm_token_type_ids", "token_type_ids", "cross_attention_mask")
+
+
+@dataclass
+class Question:
+    prompt: list[int]
+    continuations: list[list[int]]
+
+
+@dataclass
+class Row:
+    questions: list[Question]
+    vision: dict[str, Any] = field(default_factory=dict)  # the processor's image outputs; empty for text alone
+    per_token: dict[str, torch.Tensor] = field(default_factory=dict)  # [1, tokens of the first prompt, ...]
+
+    def part(self, start: int, stop: int | None = None) -> "Row":
+        return replace(self, questions=self.questions[start:stop])
+
+    def per_token_inputs(self, length: int, model_type: str) -> dict[str, torch.Tensor]:
+        """The per-token inputs, cut or extended with text tokens to a length."""
+        fitted = {}
+        for name, values in self.per_token.items():
+            more = values[:, -1:].expand(-1, max(0, length - values.shape[1]), *values.shape[2:])
+            if name != "cross_attention_mask":
+                # PaliGemma attends both ways within type 0, which would show it the answer.
+                more = torch.full_like(more, int(model_type == "paligemma" and name == "token_type_ids"))
+            fitted[name] = torch.cat([values[:, :length], more], dim=1)
+        return fitted
+
+
+def stack_vision(rows: Sequence[Row]) -> dict[str, Any]:
+    """The rows' image inputs, one after another. Images with fewer tiles get empty ones, as processors do."""
+    if len(rows) == 1:
+        return rows[0].vision
+    stacked = {}
+    for name in rows[0].vision:
+        parts = [torch.as_tensor(row.vision[name]) for row in rows]
+        if parts[0].ndim > 1:
+            tiles = max(part.shape[1] for part in parts)
+            parts = [torch.cat([p, p.new_zeros(len(p), tiles - p.shape[1], *p.shape[2:])], dim=1) for p in parts]
+        stacked[name] = torch.cat(parts)
+    return stacked
+
+
+def to_model(model: Any, inputs: dict[str, Any]) -> dict[str, Any]:
+    """Put inputs on the model's device, pixels in its precision."""
+    return {
+        name: value.to(model.device, model.dtype if value.is_floating_point() else None)
+        if torch.is_tensor(value)
+        else value
+        for name, value in inputs.items()
+    }
+
+
+def forget_positions(model: Any) -> None:
+    """Qwen keeps the position offsets of its last call, and would apply them to the next."""
+    if hasattr(model.base_model, "rope_deltas"):
+        model.base_model.rope_deltas = None

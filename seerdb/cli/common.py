@@ -1,0 +1,32 @@
+"""What the commands share: the --db option, and printing."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from seerdb.core.errors import SeerdbError
+from seerdb.store.database import Database
+from seerdb.store.flush import flush
+
+DbOption = Annotated[
+    Path | None,
+    typer.Option("--db", help="The database file. Default: $SEERDB_DB, else ./seerdb.duckdb.", show_default=False),
+]
+SetOption = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting; may be repeated.")]
+
+
+def say(message: str) -> None:
+    """Progress and warnings go to standard error, so that data can be piped."""
+    print(message, file=sys.stderr)
+
+
+def caught_up(path: Path | None) -> Database:
+    """The database, with whatever a stopped run left in the spool stored first, if the file can be written now."""
+    database = Database(path)
+    if database.exists():
+        with suppress(SeerdbError):
+            flush(database, patience=0)
+    return database

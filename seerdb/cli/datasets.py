@@ -1,0 +1,58 @@
+"""`seerdb import`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from seerdb.cli.common import DbOption, SetOption, say
+from seerdb.core.datasets import Dataset
+from seerdb.core.relations import parse_families
+from seerdb.store.database import Database
+from seerdb.store.datasets import Saved, save_dataset
+
+Name = Annotated[str, typer.Option(help="The new dataset's name.")]
+Seed = Annotated[int, typer.Option(help="Seeds option orders and every choice of samples.")]
+
+
+def import_dataset(
+    format: Annotated[str, typer.Argument(help="table, gqa or coco.")],
+    path: Annotated[Path, typer.Argument(help="The file to import.")],
+    name: Name,
+    images: Annotated[Path | None, typer.Option(help="The folder that image paths are relative to.")] = None,
+    families: Annotated[str | None, typer.Option(help="Keep only these, such as left_right,vertical.")] = None,
+    max_per_relation: Annotated[int | None, typer.Option(min=1, help="Keep a seeded choice of this many per relation.")] = None,
+    seed: Seed = 0,
+    limit: Annotated[int | None, typer.Option(min=1, help="Keep only the first samples.")] = None,
+    skip_missing: Annotated[bool, typer.Option("--skip-missing", help="Leave out rows with a missing or bad image.")] = False,
+    shuffle_options: Annotated[bool, typer.Option("--shuffle-options", help="Shuffle a table's options.")] = False,
+    assignments: SetOption = None,
+    db: DbOption = None,
+) -> None:
+    """Check a dataset and its images, and store it."""
+    from seerdb.datasets.importing import build_dataset
+    from seerdb.datasets.intake import Source
+
+    database = Database(db)
+    chosen = None if families is None else parse_families(families)
+    source = Source(format, path, images, chosen, seed, max_per_relation, limit, skip_missing, shuffle_options)
+    dataset = build_dataset(name, source, database.beside("images"))
+    print_summary(dataset, save_dataset(database, dataset))
+
+
+def print_summary(dataset: Dataset, saved: Saved) -> None:
+    summary = dataset.summary
+    state = {"new": "stored", "extended": "extended", "unchanged": "already stored; nothing changed"}[saved]
+    print(f"Dataset '{dataset.name}': {state}")
+    print(f"  read      {summary['read']:,} {summary['unit']} of {summary['source']}")
+    hard = f", {summary['hard']:,} of them hard" if summary["hard"] else ""
+    print(f"  kept      {summary['kept']:,} samples on {summary['images']:,} images{hard}")
+    for reason, count in summary["left_out"].items():
+        print(f"  left out  {count:,}: {reason}")
+    if summary["relations"]:
+        print("  relations " + ", ".join(f"{relation} {count:,}" for relation, count in summary["relations"].items()))
+    if summary["source_sha256"]:
+        print(f"  source    sha256 {summary['source_sha256']}")
+    print(f"  content   sha256 {summary['content_sha256']}")
+    for note in summary["notes"]:
+        say(f"Note: {note}")

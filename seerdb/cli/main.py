@@ -1,0 +1,85 @@
+"""The `seerdb` command: its subcommands, and how errors become exit codes."""
+
+import functools
+import io
+import logging
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import seerdb
+from seerdb.cli import datasets, demo, results, runs
+from seerdb.cli.common import say
+from seerdb.core.errors import SeerdbError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"Warning: {record.getMessage()}" if record.levelno >= logging.WARNING else record.getMessage())
+
+
+def _explained(command: Callable[..., None]) -> Callable[..., None]:
+    """Give each expected error one message and its exit code."""
+
+    @functools.wraps(command)
+    def wrapped(*args: Any, **options: Any) -> None:
+        try:
+            command(*args, **options)
+        except SeerdbError as error:
+            say(f"Error: {error}")
+            raise typer.Exit(error.exit_code) from None
+        except KeyboardInterrupt as stop:
+            say(str(stop) or "Stopped.")
+            raise typer.Exit(getattr(stop, "exit_code", 130)) from None
+        except BrokenPipeError:
+            raise  # typer ends quietly, as `| head` expects
+        except OSError as error:
+            say(f"Error: {error.filename or 'A file'} cannot be used: {error.strerror or error}.")
+            raise typer.Exit(1) from None
+
+    return wrapped
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"seerdb {seerdb.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before(
+    db: Annotated[Path | None, typer.Option(hidden=True)] = None,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Evaluate how vision-language models reason about space, with every step in one DuckDB file."""
+    if db:
+        os.environ["SEERDB_DB"] = str(db)
+    log = logging.getLogger("seerdb")
+    log.handlers, log.propagate = [_ToStandardError()], False
+    log.setLevel(logging.INFO)
+
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": demo.demo,
+    "import": datasets.import_dataset,
+    "run": runs.run,
+    "resume": runs.resume,
+    "status": runs.status,
+    "show": results.show,
+    "sql": results.sql,
+    "report": results.report,
+}
+for _name, _command in COMMANDS.items():
+    app.command(_name)(_explained(_command))
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # data is UTF-8 whatever the locale
+    app(prog_name="seerdb")

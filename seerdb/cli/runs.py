@@ -1,0 +1,99 @@
+"""`seerdb run`, `resume` and `status`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from seerdb.cli.common import DbOption, SetOption, caught_up, say
+from seerdb.core.errors import InputError, SeerdbError
+from seerdb.reports.formats import render
+from seerdb.reports.table import Table
+from seerdb.store import runs
+from seerdb.store.database import Database
+
+if TYPE_CHECKING:
+    from seerdb.engine.spec import RunSpec
+
+Limit = Annotated[int | None, typer.Option(min=1, help="Use the dataset's first samples. It can be raised later.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Count what is cached and what would be computed.")]
+
+
+def run(
+    method: Annotated[str, typer.Argument(help="seer.")],
+    dataset: Annotated[str | None, typer.Option(help="An imported dataset.")] = None,
+    model: Annotated[str | None, typer.Option(help="A Hugging Face id or a local folder.")] = None,
+    name: Annotated[str | None, typer.Option(help="The run's name. Default: made from the command.")] = None,
+    limit: Limit = None,
+    grounder: Annotated[str | None, typer.Option(help="Who finds SEER's boxes: self, annotated or a model.")] = None,
+    assignments: SetOption = None,
+    dry_run: DryRun = False,
+    db: DbOption = None,
+) -> None:
+    """Run a method. The same command again resumes it."""
+    from seerdb.engine.methods import find_method
+    from seerdb.engine.spec import RunSpec, parse_assignments
+
+    find_method(method)
+    if dataset is None or model is None:
+        raise InputError(f"`seerdb run {method}` needs --dataset and --model.")
+    settings = parse_assignments(assignments or []) | ({"grounder": grounder} if grounder else {})
+    carry_out(Database(db), RunSpec(method, dataset, model, name, limit, settings), dry_run)
+
+
+def resume(
+    run: Annotated[str, typer.Argument(help="The run's name.")],
+    limit: Limit = None,
+    assignments: SetOption = None,
+    dry_run: DryRun = False,
+    db: DbOption = None,
+) -> None:
+    """Go on with a run, and retry its failed requests."""
+    from seerdb.engine.setup import resume_spec
+    from seerdb.engine.spec import parse_assignments
+
+    database = Database(db)
+    carry_out(database, resume_spec(runs.get_run(database, run), parse_assignments(assignments or []), limit), dry_run)
+
+
+def carry_out(database: Database, spec: "RunSpec", dry_run: bool = False) -> str:
+    """Run it and print its main table, or only count. Returns the run's name."""
+    from seerdb.engine.dry_run import forecast
+    from seerdb.engine.loop import execute
+    from seerdb.reports.catalog import main_tables, reporting
+
+    if dry_run:
+        counts = forecast(database, spec)
+        print(f"Run '{counts.run}' on {counts.samples:,} samples (dry run)")
+        print(f"  cached           {counts.cached:,} requests")
+        print(f"  to compute       {counts.to_compute:,} requests")
+        print(f"  image encodings  {counts.image_encodings:,}")
+        if counts.undecided_samples:
+            print(f"  {counts.undecided_samples:,} samples may need more, depending on these results")
+        return counts.run
+    outcome = execute(database, spec)
+    say(f"Run '{outcome.run}': computed {outcome.computed:,} requests.")
+    if outcome.problems:
+        raise SeerdbError("\n".join(outcome.problems))
+    with reporting(database, [outcome.run]) as context:
+        tables = main_tables(context)
+    print(render(tables, "table"), end="")
+    return outcome.run
+
+
+def status(run: Annotated[str | None, typer.Argument(help="One run, with its errors.")] = None, db: DbOption = None) -> None:
+    """Show how far each run is."""
+    database = caught_up(db)
+    if run is not None:
+        runs.get_run(database, run)
+    progress = database.query(
+        """
+        SELECT
+            run, CASE WHEN complete THEN 'complete' ELSE 'incomplete' END AS state, finished || '/' || n AS samples,
+            planned, done, failed, pending, computed
+        FROM run_progress WHERE run = coalesce(?, run) ORDER BY run
+        """,
+        [run],
+    )
+    print(render([Table.of("status", "Requests of each run", progress)], "table"), end="")
+    for failure in runs.failures(database, run) if run else []:
+        print(f"{failure.requests:,} failed: {failure.error}")

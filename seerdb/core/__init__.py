@@ -1,0 +1,1 @@
+"""Values shared by every layer. It imports nothing else of seerdb."""

@@ -1,0 +1,86 @@
+"""Boxes in pixels of the upright original image, and the checks on a subject/object pair."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+MIN_SIDE = 2
+MAX_IOU = 0.95
+
+
+class Box(NamedTuple):
+    x1: float
+    y1: float
+    x2: float
+    y2: float
+
+    @classmethod
+    def from_corner(cls, x: float, y: float, width: float, height: float) -> "Box":
+        return cls(float(x), float(y), float(x) + float(width), float(y) + float(height))
+
+    @property
+    def width(self) -> float:
+        return self.x2 - self.x1
+
+    @property
+    def height(self) -> float:
+        return self.y2 - self.y1
+
+    @property
+    def area(self) -> float:
+        return max(self.width, 0) * max(self.height, 0)
+
+    @property
+    def centre(self) -> tuple[float, float]:
+        return (self.x1 + self.x2) / 2, (self.y1 + self.y2) / 2
+
+    def clipped(self, width: float, height: float) -> "Box":
+        limits = (width, height, width, height)
+        return Box(*(float(min(max(edge, 0), limit)) for edge, limit in zip(self, limits, strict=True)))
+
+    def scaled(self, across: float, down: float) -> "Box":
+        return Box(self.x1 * across, self.y1 * down, self.x2 * across, self.y2 * down)
+
+    def padded(self, share: float) -> "Box":
+        across, down = self.width * share, self.height * share
+        return Box(self.x1 - across, self.y1 - down, self.x2 + across, self.y2 + down)
+
+    def union(self, other: "Box") -> "Box":
+        return Box(min(self.x1, other.x1), min(self.y1, other.y1), max(self.x2, other.x2), max(self.y2, other.y2))
+
+    def iou(self, other: "Box") -> float:
+        shared = Box(max(self.x1, other.x1), max(self.y1, other.y1), min(self.x2, other.x2), min(self.y2, other.y2))
+        either = self.area + other.area - shared.area
+        return shared.area / either if either > 0 else 0.0
+
+    def pixels(self) -> list[int]:
+        return [round(edge) for edge in self]
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    """A grounded subject and object. `problem` says why the pair cannot serve as evidence."""
+
+    subject: Box | None
+    object: Box | None
+    problem: str | None = None
+
+    def boxes(self) -> tuple[Box, Box] | None:
+        """Both boxes of a valid pair."""
+        return (self.subject, self.object) if self.subject and self.object and not self.problem else None
+
+
+def checked_pair(subject: Box | None, object: Box | None, width: int, height: int, why_missing: str) -> Pair:
+    """Clip both boxes to the image and judge the pair."""
+    subject, object = (
+        box.clipped(width, height) if box and all(map(math.isfinite, box)) else None for box in (subject, object)
+    )
+    if subject is None or object is None:
+        absent = " and ".join(name for name, box in (("subject", subject), ("object", object)) if box is None)
+        return Pair(subject, object, f"{absent} box missing: {why_missing}")
+    for name, box in (("subject", subject), ("object", object)):
+        if min(box.width, box.height) < MIN_SIDE:
+            return Pair(subject, object, f"{name} box is under {MIN_SIDE} px a side")
+    if subject.iou(object) > MAX_IOU:
+        return Pair(subject, object, f"the two boxes coincide (IoU above {MAX_IOU})")
+    return Pair(subject, object)

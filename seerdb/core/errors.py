@@ -1,0 +1,43 @@
+"""Errors that reach the user as one message, with no traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+_MOST_LISTED = 40
+
+
+class SeerdbError(Exception):
+    """Work failed or is incomplete."""
+
+    exit_code = 1
+
+
+class InputError(SeerdbError):
+    """Wrong usage or bad input. The message names the cause and what to do."""
+
+    exit_code = 2
+
+
+class RequestError(SeerdbError):
+    """One request cannot be answered. It is recorded as failed and the run goes on."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str], if_none: str = "There are none yet.") -> InputError:
+    """The error for a name that does not exist, with the nearest one and the list of those that do."""
+    names = sorted(known)
+    if not names:
+        return InputError(f"Unknown {kind} '{name}'. {if_none}")
+    nearest = difflib.get_close_matches(name, names, n=1)
+    hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    return InputError(f"Unknown {kind} '{name}'.{hint} Known: {first_few(names, _MOST_LISTED)}.")
+
+
+def first_few(items: Iterable[str], most: int = 3) -> str:
+    listed = list(items)
+    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest
+
+
+def first_line(error: BaseException) -> str:
+    lines = str(error).strip().splitlines()
+    return lines[0] if lines else type(error).__name__

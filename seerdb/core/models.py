@@ -1,0 +1,55 @@
+"""What is known of a model without loading it, and the interface of one that is loaded."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from seerdb.core.hashing import digest
+from seerdb.core.requests import Job, Result
+
+if TYPE_CHECKING:
+    from seerdb.core.settings import Settings
+
+# How a model writes coordinates: pixels of its input, 0-1000, InternVL's tagged 0-1000, or 0-1.
+BoxFormat = Literal["pixels", "thousandths", "tagged", "fractions"]
+
+
+@dataclass(slots=True)
+class ModelInfo:
+    name: str
+    identity: dict[str, Any]  # all that can change an answer
+    device: str
+    box_format: BoxFormat = "thousandths"
+    writes_boxes: bool = True
+    thinks: bool = False  # replies open with a thinking block, and so need more tokens
+    scores: bool = True  # whether it can answer a Score
+    key: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.key = digest(self.identity)
+
+
+class Runner(Protocol):
+    """Answers jobs. A request that fails comes back as a Result with an error."""
+
+    @property
+    def capacity(self) -> int:
+        """How many unanswered jobs keep it busy."""
+
+    def submit(self, job: Job) -> None: ...
+
+    def collect(self) -> list[Result]:
+        """Work or wait for a short while, and return the results of the jobs that finished."""
+
+    def close(self) -> None: ...
+
+
+class Model(Protocol):
+    """A model that has been found and identified. Only `open` loads weights."""
+
+    info: ModelInfo
+
+    @property
+    def settings(self) -> "Settings":
+        """Its settings, with every default resolved."""
+
+    def open(self) -> Runner: ...

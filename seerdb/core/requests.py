@@ -1,0 +1,98 @@
+"""The two things that can be asked of a model, and its answers. This is the seam between methods and runners."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from seerdb.core.hashing import digest
+from seerdb.core.samples import Picture
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """An image as the model is shown it: a picture and the recipe (canonical JSON) that redraws it."""
+
+    picture: Picture
+    recipe: str
+    width: int
+    height: int
+
+
+def _key(kind: str, model: str, view: View | None, *rest: object) -> str:
+    return digest([kind, model, view and view.picture.sha256, view and view.recipe, *rest])
+
+
+@dataclass(slots=True)
+class Score:
+    """The log-probability of each token of each continuation, as an answer to the prompt."""
+
+    model: str  # ModelInfo.key
+    view: View | None
+    prompt: str
+    continuations: tuple[str, ...]
+    key: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.key = _key("score", self.model, self.view, self.prompt, self.continuations)
+
+
+@dataclass(slots=True)
+class Generate:
+    """The model's own reply to the prompt."""
+
+    model: str
+    view: View | None
+    prompt: str
+    max_tokens: int
+    key: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.key = _key("generate", self.model, self.view, self.prompt, self.max_tokens)
+
+
+Request = Score | Generate
+
+
+@dataclass(slots=True)
+class Job:
+    """Requests of one kind on one view, handed to a runner together so that the view is encoded once."""
+
+    view: View | None
+    requests: list[Request]
+
+
+class Frame(NamedTuple):
+    """The size of the image that the model received, and where the view lay in it after resizing and padding."""
+
+    width: int
+    height: int
+    left: int
+    top: int
+    inner_width: int
+    inner_height: int
+
+
+@dataclass(slots=True)
+class Result:
+    """The answer to one request, or the error that took its place."""
+
+    key: str
+    error: str | None = None
+    continuations: list[str] | None = None  # the exact texts scored
+    logprobs: list[list[float]] | None = None
+    reply: str | None = None
+    cut_off: bool | None = None
+    frame: Frame | None = None
+    seconds: float = 0.0  # this request's share of its batch
+    encoder_passes: float = 0.0  # likewise, so that sums are true totals
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None  # US dollars, where a service reports it
+
+    def __post_init__(self) -> None:
+        if self.logprobs and not all(tokens and all(map(math.isfinite, tokens)) for tokens in self.logprobs):
+            self.error, self.logprobs = "the model gave a score that is not a finite number", None
+
+    def nll(self) -> list[float]:
+        """Mean negative log-likelihood per token of each continuation."""
+        return [-sum(tokens) / len(tokens) for tokens in self.logprobs or []]

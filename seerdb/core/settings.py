@@ -1,0 +1,45 @@
+"""The base of every group of settings, and the messages for wrong ones."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from seerdb.core.errors import InputError, unknown
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, protected_namespaces=(), coerce_numbers_to_str=True)
+
+    # Settings that cannot change an answer, and so may differ when a run is resumed.
+    operational: ClassVar[frozenset[str]] = frozenset()
+    # Settings that only add requests, so that a finished run can be given more of them.
+    additive: ClassVar[frozenset[str]] = frozenset()
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def parse_settings(kind: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
+    try:
+        return kind.model_validate(dict(values))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0]) if problem["loc"] else ""
+        if problem["type"] == "extra_forbidden":
+            raise unknown("setting", prefix + name, (prefix + known for known in kind.model_fields)) from None
+        if problem["type"] == "missing":
+            raise InputError(f"Setting '{prefix}{name}' is required.") from None
+        reason = problem["msg"].removeprefix("Value error, ")
+        raise InputError(f"Setting {prefix}{name}={problem['input']} is not valid: {reason}.") from None
+
+
+def parse_names(given: str | Iterable[str] | None, known: Iterable[str], kind: str, aliases: Mapping[str, str]) -> list[str]:
+    """A list such as `a,b` or `all`, in the order of `known`."""
+    every = list(known)
+    parts = given.split(",") if isinstance(given, str) else given or []
+    names = {str(part).strip().lower().replace("-", "_") for part in parts} - {"", "none"}
+    names = {aliases.get(name, name) for name in names}
+    for name in sorted(names - {"all", *every}):
+        raise unknown(kind, name, [*every, "all"])
+    return [name for name in every if name in names or "all" in names]

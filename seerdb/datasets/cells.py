@@ -1,0 +1,78 @@
+"""Reading one value the way that people and spreadsheets write it."""
+
+import ast
+import json
+import math
+import re
+import unicodedata
+from typing import Any
+
+from seerdb.core.boxes import Box
+from seerdb.datasets.intake import BadRow
+
+# With what spreadsheets write for TRUE and FALSE in other languages.
+_YES = {"yes", "y", "true", "wahr", "vrai", "verdadero", "vero", "waar"}
+_NO = {"no", "n", "false", "falsch", "faux", "falso", "onwaar"}
+
+
+def text(value: Any) -> str:
+    """A cell as trimmed text. A whole number stays whole, whichever type the file gave it."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, list | dict | bytes):
+        raise BadRow(f"{str(value)[:60]} is not a single value. Give text or a number.")
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+
+
+def name(value: Any) -> str:
+    """Text that goes into a prompt: one spelling for accents and for white space."""
+    return " ".join(unicodedata.normalize("NFC", text(value)).split())
+
+
+def path(value: Any) -> str:
+    return re.sub(r"^(\./)+", "", text(value).replace("\\", "/"))
+
+
+def maybe_yes_no(value: Any) -> str | None:
+    word = text(value).lower().rstrip(".")
+    if word in _YES or re.fullmatch(r"1([.,]0+)?", word):
+        return "yes"
+    return "no" if word in _NO or re.fullmatch(r"0([.,]0+)?", word) else None
+
+
+def yes_no(value: Any, column: str = "answer") -> str:
+    answer = maybe_yes_no(value)
+    if answer is None:
+        raise BadRow(f"{column} '{text(value)}' is not yes/no, true/false or 1/0. Correct it.")
+    return answer
+
+
+def options(value: Any) -> list[str]:
+    """A list, a list written out in a cell, or `a|b`."""
+    if isinstance(value, str) and value.strip().startswith("["):
+        for parse in (json.loads, ast.literal_eval):
+            try:
+                value = parse(value.strip())
+                break
+            except (ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+                continue
+    parts = value if isinstance(value, list | tuple) else text(value).split("|")
+    return [name(part) for part in parts if name(part)]
+
+
+def box(value: Any, column: str) -> Box | None:
+    if not isinstance(value, list | tuple):
+        inner = text(value).strip("[]() ")
+        if not inner:
+            return None
+        value = re.split(r"\s*[;|]\s*|,\s+|\s+", inner)  # first as if commas were decimal points
+        value = [part.replace(",", ".") for part in value] if len(value) == 4 else re.split(r"\s*,\s*", inner)
+    try:
+        found = Box(*map(float, value))
+    except (TypeError, ValueError):
+        raise BadRow(f"{column} is not four numbers. Write it as [x1, y1, x2, y2].") from None
+    if not all(map(math.isfinite, found)) or found.width < 0 or found.height < 0:
+        raise BadRow(f"{column} {list(found)} is not [x1, y1, x2, y2]. If it is [x, y, width, height], convert it.")
+    if 0 < max(found) <= 1:
+        raise BadRow(f"{column} {list(found)} seems to be in shares of the image. Give it in pixels.")
+    return found

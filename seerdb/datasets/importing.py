@@ -1,0 +1,80 @@
+"""Running an importer, and the steps that all of them share."""
+
+import gc
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from seerdb.core.datasets import Dataset
+from seerdb.core.errors import InputError, unknown
+from seerdb.core.hashing import digest, file_sha256
+from seerdb.core.samples import Sample
+from seerdb.datasets.images import attach_images, store_image_bytes
+from seerdb.datasets.intake import Intake, Source
+from seerdb.datasets.splits import at_most_per_relation
+
+FORMATS = ("table", "gqa", "coco")
+_MOST_SKIPPED_RECORDED = 1000
+
+
+def build_dataset(name: str, source: Source, byte_store: Path, read: Callable[[Intake], None] | None = None) -> Dataset:
+    """Read, check and summarise a source. Images that come as bytes are saved in `byte_store`."""
+    if read is None:
+        if source.format not in FORMATS:
+            raise unknown("format", source.format, FORMATS)
+        read = import_module(f"seerdb.datasets.{source.format}").read
+    intake = Intake(source)
+    with _without_collection():
+        read(intake)
+        if source.max_per_relation:
+            _narrow(intake, at_most_per_relation(intake.samples, source.max_per_relation, source.seed), "--max-per-relation")
+        if source.limit:
+            _narrow(intake, intake.samples[: source.limit], "--limit")
+        if not intake.samples:
+            reasons = "; ".join(f"{reason}: {count:,}" for reason, count in (+intake.left_out).items())
+            advice = f"All were left out ({reasons})." if reasons else f"Check that it is a {source.format} file."
+            raise InputError(f"{source.path} gives no samples from its {intake.read:,} {intake.unit}. {advice}")
+        skipped = attach_images(intake)
+    if intake.image_bytes:
+        store_image_bytes(intake, byte_store)
+    root = None if intake.image_bytes else intake.image_root.resolve()
+    return Dataset(name, source.format, intake.samples, root, _summary(intake, skipped))
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Samples have no cycles, and with millions of them the collector would take half of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _narrow(intake: Intake, kept: list[Sample], option: str) -> None:
+    intake.left_out[f"over {option}"] += len(intake.samples) - len(kept)
+    intake.samples = kept
+
+
+def _summary(intake: Intake, skipped: list[str]) -> dict[str, Any]:
+    source, samples = intake.source, intake.samples
+    sums = [file_sha256(file) for file in intake.files]
+    return {
+        "source": source.path.name,
+        "source_sha256": sums[0] if len(sums) == 1 else digest(sums) if sums else None,
+        "options": {"families": source.families, "seed": source.seed, "max_per_relation": source.max_per_relation},
+        "unit": intake.unit,
+        "read": intake.read,
+        "kept": len(samples),
+        "left_out": dict((+intake.left_out).most_common()),
+        "relations": dict(sorted(Counter(sample.relation for sample in samples if sample.relation).items())),
+        "images": len({sample.image_sha256 for sample in samples} - {None}),
+        "hard": sum(bool(sample.hard) for sample in samples),
+        "skipped_images": skipped[:_MOST_SKIPPED_RECORDED],
+        "notes": intake.notes,
+    }

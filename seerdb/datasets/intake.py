@@ -1,0 +1,99 @@
+"""What every importer works with: the user's options, and a place to keep samples and count the rows left out."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from seerdb.core.errors import InputError
+from seerdb.core.samples import Sample
+
+
+@dataclass
+class Source:
+    format: str
+    path: Path
+    images: Path | None = None
+    families: tuple[str, ...] | None = None
+    seed: int = 0
+    max_per_relation: int | None = None
+    limit: int | None = None
+    skip_missing: bool = False
+    shuffle_options: bool = False
+    params: dict[str, Any] = field(default_factory=dict)  # options of one format alone
+
+
+class BadRow(ValueError):
+    """Why a row cannot be used, and what to do. Intake.row adds the file and the place."""
+
+
+class Intake:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.file = source.path  # the one being read
+        self.files: list[Path] = []
+        self.image_root = source.images or (source.path if source.path.is_dir() else source.path.parent)
+        self.unit = "rows"
+        self.read = 0
+        self.left_out: Counter[str] = Counter()
+        self.notes: list[str] = []
+        self.samples: list[Sample] = []
+        self.image_bytes: dict[str, bytes] = {}  # by image_path
+        self.places: dict[str, str] = {}  # by sample id
+        self._place = ""
+        self._located: dict[Sequence[str], str] = {}
+
+    def open(self, file: Path) -> Path:
+        """Name the file that the rows now come from, for messages and for the checksum."""
+        if not file.is_file():
+            raise InputError(f"{file} is not a file. Give the path of the {self.source.format} file.")
+        self.file = file
+        self.files.append(file)
+        return file
+
+    @contextmanager
+    def row(self, place: str) -> Iterator[None]:
+        """Turn a row's faults into one message that says where it is."""
+        self._place = place
+        try:
+            yield
+        except BadRow as error:
+            raise InputError(f"{self.file}, {place}: {error}") from None
+        except (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
+            cause = f"it has no field {error}" if isinstance(error, KeyError) else f"it has an unexpected shape ({error})"
+            raise InputError(f"{self.file}, {place}: {cause}. Check that this is a {self.source.format} file.") from None
+
+    def keep(self, sample: Sample) -> None:
+        if sample.sample_id in self.places:
+            raise BadRow(f"duplicate id '{sample.sample_id}', first used in {self.places[sample.sample_id]}. Make ids unique.")
+        self.places[sample.sample_id] = self._place
+        self.samples.append(sample)
+
+    def hold(self, data: bytes) -> str:
+        """Take an image that came as bytes, and return its content-addressed path."""
+        sha256 = hashlib.sha256(data).hexdigest()
+        path = f"{sha256[:2]}/{sha256}"
+        self.image_bytes[path] = data
+        return path
+
+    def wants(self, family: str | None, what: str = "relation") -> bool:
+        """Whether --families lets a family in. If not, it is counted as left out."""
+        if self.source.families is None or family in self.source.families:
+            return True
+        self.left_out[f"{what} outside the chosen families"] += 1
+        return False
+
+    def locate(self, *candidates: str) -> str:
+        """The first of these paths that exists in the image folder, else the first, to be reported as missing."""
+        if candidates not in self._located:
+            root = self.image_root
+            self._located[candidates] = next((path for path in candidates if (root / path).is_file()), candidates[0])
+        return self._located[candidates]
+
+    def default_images(self, *folders: Path) -> None:
+        """Without --images, take the first of the publisher's usual folders that exists."""
+        if self.source.images is None:
+            self.image_root = next((folder for folder in folders if folder.is_dir()), self.image_root)

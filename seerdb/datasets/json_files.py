@@ -1,0 +1,106 @@
+"""JSON and JSON Lines. Publishers' files are streamed, since some are larger than a laptop's spare memory."""
+
+import codecs
+import io
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import ijson
+import numpy as np
+
+from seerdb.core.errors import InputError, first_line
+from seerdb.datasets.encodings import read_text, split_lines, wide_encoding
+
+MAX_DEPTH = 100
+_SMALL = 1 << 25  # bytes; a file under this is decoded whole, which also serves Windows-1252
+_BRACKETS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels. Check the file."
+
+
+class _DepthGuard:
+    """Refuses runaway nesting before the parser spends memory on it, by how far the depth climbs within one block."""
+
+    def __init__(self, path: Path, stream: IO[bytes]) -> None:
+        self._path, self._stream = path, stream
+
+    def read(self, size: int) -> bytes:
+        block = self._stream.read(size)
+        depths = np.frombuffer(block.translate(_BRACKETS, _NOT_BRACKETS), np.int8).cumsum()
+        if depths.size and depths.max() > MAX_DEPTH:
+            raise InputError(f"{self._path}: {_TOO_DEEP}")
+        return block
+
+
+def _stream(path: Path, parse: Callable[..., Iterator[Any]], prefix: str) -> Iterator[Any]:
+    count = 0
+    try:
+        with path.open("rb") as file:
+            start = file.read(200)
+            file.seek(len(codecs.BOM_UTF8) if start.startswith(codecs.BOM_UTF8) else 0)
+            whole = wide_encoding(start) or path.stat().st_size < _SMALL
+            for entry in parse(_DepthGuard(path, io.BytesIO(read_text(path).encode()) if whole else file), prefix, use_float=True):
+                count += 1
+                yield entry
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    except (ijson.JSONError, UnicodeDecodeError) as error:
+        raise InputError(
+            f"{path}, after entry {count}: not valid JSON ({first_line(error)}). If it was cut off, download it again."
+        ) from None
+
+
+def json_list(path: Path, key: str | None = None) -> Iterator[Any]:
+    """The entries of the file's list, or of the list under one key of its object."""
+    return _stream(path, ijson.items, f"{key}.item" if key else "item")
+
+
+def json_members(path: Path) -> Iterator[tuple[str, Any]]:
+    return _stream(path, ijson.kvitems, "")
+
+
+def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        keys = [key for key, _ in pairs]
+        raise ValueError(f"the key '{next(key for key in keys if keys.count(key) > 1)}' is given twice")
+    return members
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_no_repeats)
+
+
+def _check(value: Any, room: int = MAX_DEPTH) -> None:
+    if isinstance(value, str):
+        value.encode()  # a lone surrogate escape is not text
+    elif isinstance(value, dict | list):
+        if not room:
+            raise RecursionError
+        for inner in (*value, *value.values()) if isinstance(value, dict) else value:
+            _check(inner, room - 1)
+
+
+def parse_json(path: Path, text: str, line: int | None = None) -> Any:
+    """One JSON value: a whole file's, or that on a given line of it."""
+    place = f"{path}, line {line}" if line else str(path)
+    try:
+        value = _DECODER.decode(text)
+        _check(value)
+        return value
+    except RecursionError:
+        raise InputError(f"{place}: {_TOO_DEEP}") from None
+    except json.JSONDecodeError as error:
+        cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
+        cause = "cut off before its end" if cut else f"not valid JSON ({error.msg} at column {error.colno})"
+        raise InputError(f"{path}, line {line or error.lineno}: {cause}. Complete, correct or remove it.") from None
+    except ValueError as error:
+        raise InputError(f"{place}: {error}. Correct it.") from None
+
+
+def json_lines(path: Path, text: str | None = None) -> Iterator[tuple[str, Any]]:
+    """Each line's place and value. Empty lines are passed over."""
+    for number, line in enumerate(split_lines(path, read_text(path) if text is None else text), 1):
+        if line.strip():
+            yield f"line {number}", parse_json(path, line, number)

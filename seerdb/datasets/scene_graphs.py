@@ -1,0 +1,91 @@
+"""From one image's scene graph to choice questions, for GQA and Visual Genome alike."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import permutations
+from typing import Any, NamedTuple
+
+from seerdb.core import relations
+from seerdb.core.boxes import Box
+from seerdb.core.hashing import seeded
+from seerdb.core.samples import Sample
+from seerdb.datasets.intake import Intake
+
+_ORDERS = {family: list(permutations(relations.FAMILIES[family])) for family in relations.SEER_FAMILIES}
+
+
+class Entity(NamedTuple):
+    id: str
+    name: str
+    box: Box
+
+    @classmethod
+    def of(cls, id: object, name: str, fields: dict[str, Any]) -> "Entity":
+        box = Box.from_corner(fields["x"], fields["y"], fields["w"], fields["h"])
+        return cls(str(id), " ".join(name.lower().split()), box)
+
+
+class Scene(NamedTuple):
+    number: str  # the image's Visual Genome id, which GQA shares
+    width: int | None
+    height: int | None
+    coco_id: int | None = None
+
+
+def add_scene(intake: Intake, scene: Scene, entities: Iterable[Entity], edges: Iterable[tuple[Entity, str, Entity]]) -> None:
+    askable: dict[tuple[str, str, str], list[tuple[Entity, Entity, str]]] = {}
+    for subject, predicate, object in edges:
+        intake.read += 1
+        relation = relations.canonical(predicate, True)
+        if relation is None or (family := relations.FAMILY_OF[relation]) not in _ORDERS:
+            intake.left_out["relation outside the four families"] += 1
+        elif not intake.wants(family):
+            pass
+        elif not subject.name or not object.name:
+            intake.left_out["an entity has no name"] += 1
+        elif subject.name == object.name:
+            intake.left_out["subject and object have the same name"] += 1
+        else:
+            askable.setdefault((subject.name, object.name, family), []).append((subject, object, relation))
+
+    namesakes = Counter(name for _, name in {(entity.id, entity.name) for entity in entities})
+    keys = (f"vg:{scene.number}", f"coco:{scene.coco_id}") if scene.coco_id else (f"vg:{scene.number}",)
+    file = f"{scene.number}.jpg"
+    path = intake.locate(file, f"VG_100K/{file}", f"VG_100K_2/{file}") if askable else file
+    for (_, _, family), rows in sorted(askable.items()):
+        if len(rows) > 1:
+            if len({relation for _, _, relation in rows}) > 1:
+                intake.left_out["the same names have two targets"] += len(rows)
+                continue
+            intake.left_out["repeats another row's names and target"] += len(rows) - 1
+        subject, object, relation = min(rows)
+        sample_id = f"{scene.number}-{subject.id}-{object.id}-{family}"
+        while sample_id in intake.places:  # Visual Genome gives some objects a different name in each relationship
+            sample_id += "+"
+        orders = _ORDERS[family]
+        intake.keep(
+            Sample(
+                sample_id,
+                "choice",
+                relation,
+                image_id=keys[0],
+                image_keys=keys,
+                image_path=path,
+                width=scene.width,
+                height=scene.height,
+                subject=subject.name,
+                object=object.name,
+                relation=relation,
+                family=family,
+                options=orders[seeded(intake.source.seed, sample_id) % len(orders)],
+                subject_box=subject.box,
+                object_box=object.box,
+                hard=namesakes[subject.name] > 1 or namesakes[object.name] > 1,
+            )
+        )
+
+
+def order_images(intake: Intake) -> None:
+    """A seeded order of images, whatever the file's was, so that a run's --limit takes a fair few."""
+    ranks = {image: seeded(intake.source.seed, image) for image in {sample.image_id for sample in intake.samples}}
+    intake.samples.sort(key=lambda sample: ranks[sample.image_id])

@@ -1,0 +1,164 @@
+"""Which requests to make next. Samples of one image are planned together, and earlier images go first."""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import count, groupby
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from seerdb.core.boxes import Box
+from seerdb.core.plans import Plan, Planner, Step
+from seerdb.core.requests import Job, Request, Result
+from seerdb.core.samples import Item, Picture
+from seerdb.store.cache import ResultCache
+
+_PAGE = 1000  # samples planned, and looked up in the cache, at a time
+
+
+def image_groups(samples: pa.Table, image_root: Path) -> Iterator[list[Item]]:
+    rows = (row for batch in samples.to_batches(_PAGE) for row in batch.to_pylist())
+    for _, members in groupby(rows, key=lambda row: row["image_group"]):
+        yield [_item(row, image_root) for row in members]
+
+
+def _item(row: dict[str, Any], image_root: Path) -> Item:
+    path = row["image_path"]
+    picture = Picture(str(image_root / path), row["image_sha256"], row["width"], row["height"]) if path else None
+    texts = {name: row[name] or "" for name in ("subject", "object", "claim", "question")}
+    boxes = {name: row[name] and Box(*row[name]) for name in ("subject_box", "object_box", "crop")}
+    return Item(row["position"], row["sample_id"], row["kind"], picture, options=tuple(row["options"] or ()), **texts, **boxes)
+
+
+@dataclass(slots=True)
+class _Member:
+    item: Item
+    plan: Plan | None = None
+    missing: int = 0
+    ended: bool = False
+
+
+@dataclass(slots=True)
+class _Group:
+    order: int
+    members: list[_Member]
+    results: dict[str, Result] = field(default_factory=dict)
+    seen: set[str] = field(default_factory=set)  # requests already looked for
+    missing: int = 0
+
+
+class Scheduler:
+    """Plans samples round after round, until no method plans anything new.
+
+    `wanted` picks the steps that this pass computes. `record` receives every new plan.
+    """
+
+    def __init__(
+        self,
+        groups: Iterable[list[Item]],
+        planner: Planner,
+        cache: ResultCache,
+        wanted: Callable[[Step], bool],
+        record: Callable[[Plan], None],
+    ) -> None:
+        self._groups = (_Group(order, [_Member(item) for item in items]) for order, items in enumerate(groups))
+        self._planner, self._cache, self._wanted, self._record = planner, cache, wanted, record
+        self._jobs: list[tuple[int, int, Job]] = []
+        self._tiebreak = count()
+        self._waiting: dict[str, tuple[Request, list[tuple[_Group, _Member]]]] = {}
+        self._failed: set[str] = set()
+        self._imageless: dict[str, Result] = {}  # the only results that two images can share
+        self.exhausted = False
+        self.ended = 0  # samples with nothing more to do in this pass
+
+    def next_job(self) -> Job | None:
+        """The most urgent job, or None if there is none just now."""
+        if not self._jobs and not self.exhausted:
+            self._admit_page()
+        return heapq.heappop(self._jobs)[2] if self._jobs else None
+
+    @property
+    def done(self) -> bool:
+        return self.exhausted and not self._waiting
+
+    def accept(self, results: Iterable[Result]) -> None:
+        ready = []
+        for result in results:
+            request, waiters = self._waiting.pop(result.key)
+            if result.error:
+                self._failed.add(result.key)
+            elif request.view is None:
+                self._imageless[result.key] = result
+            for group, member in waiters:
+                if not result.error:
+                    group.results[result.key] = result
+                member.missing -= 1
+                group.missing -= 1
+                if not member.missing and member.plan and member.plan.final:
+                    self._end(member)
+                if not group.missing:
+                    ready.append(group)
+        self._advance(ready)
+
+    def _admit_page(self) -> None:
+        page, size = [], 0
+        for group in self._groups:
+            page.append(group)
+            size += len(group.members)
+            if size >= _PAGE:
+                break
+        else:
+            self.exhausted = True
+        self._advance(page)
+
+    def _advance(self, groups: list[_Group]) -> None:
+        """Plan as far as stored results allow, then queue what is still missing."""
+        unsettled = groups
+        while unsettled:
+            sought = [(group, self._replan(group)) for group in unsettled]
+            found = self._cache.find({key for _, keys in sought for key in keys if key not in self._imageless})
+            unsettled = []
+            for group, keys in sought:
+                hits = {key: hit for key in keys if (hit := self._imageless.get(key) or found.get(key))}
+                group.results |= hits
+                if hits:
+                    unsettled.append(group)
+        for group in groups:
+            self._queue(group)
+
+    def _replan(self, group: _Group) -> list[str]:
+        """Plan the group's open samples again, and return the requests not seen before."""
+        new = []
+        for member in group.members:
+            if member.plan is None or not member.plan.final:
+                member.plan = self._planner.plan(member.item, group.results)
+                new += [step.request.key for step in member.plan.steps if step.request.key not in group.seen]
+        group.seen.update(new)
+        return new
+
+    def _queue(self, group: _Group) -> None:
+        jobs: dict[object, Job] = {}
+        for member in group.members:
+            if member.ended or member.plan is None:
+                continue
+            self._record(member.plan)
+            for step in member.plan.steps:
+                request, view = step.request, step.request.view
+                if request.key in group.results or request.key in self._failed or not self._wanted(step):
+                    continue
+                if request.key not in self._waiting:
+                    self._waiting[request.key] = (request, [])
+                    jobs.setdefault((type(request), view and view.recipe), Job(view, [])).requests.append(request)
+                self._waiting[request.key][1].append((group, member))
+                member.missing += 1
+            group.missing += member.missing
+            if not member.missing:
+                self._end(member)
+        for job in jobs.values():
+            heapq.heappush(self._jobs, (group.order, next(self._tiebreak), job))
+
+    def _end(self, member: _Member) -> None:
+        member.ended = True
+        self.ended += 1

@@ -1,0 +1,1 @@
+"""View recipes and the pixels that they stand for."""

@@ -1,0 +1,99 @@
+"""Recipes to pixels. Stored results rest on these exact pixels: to draw differently, add a new kind of recipe."""
+
+import io
+import json
+import math
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from seerdb.core.boxes import Box
+from seerdb.core.hashing import seeded
+from seerdb.core.requests import View
+from seerdb.evidence.images import load, plain_media_type, read_bytes
+
+RED, BLUE, YELLOW = (255, 0, 0), (0, 0, 255), (255, 200, 0)
+
+# Bitmaps, because a font renders differently from one FreeType build to the next.
+_GLYPHS = {
+    "S": (".###.", "#...#", "#....", ".###.", "....#", "#...#", ".###."),
+    "O": (".###.", "#...#", "#...#", "#...#", "#...#", "#...#", ".###."),
+    "1": ("..#..", ".##..", "..#..", "..#..", "..#..", "..#..", ".###."),
+    "2": (".###.", "#...#", "....#", "...#.", "..#..", ".#...", "#####"),
+}
+_TAG_COLUMNS, _TAG_ROWS = 7, 9  # a glyph and its border
+
+
+def draw(view: View) -> Image.Image:
+    recipe = json.loads(view.recipe)
+    original = load(view.picture)
+    image = original.crop(tuple(recipe["crop"])) if "crop" in recipe else original.copy()
+    if recipe["kind"] == "noise":
+        return _noisy(image, recipe["sigma"], seeded(recipe["seed"], view.picture.sha256))
+    if recipe["kind"] in ("marker", "graph"):
+        left, top = recipe["crop"][:2]
+        subject, object = (
+            Box(x1 - left, y1 - top, x2 - left, y2 - top) for x1, y1, x2, y2 in (recipe["subject"], recipe["object"])
+        )
+        _mark(image, subject, object, graph=recipe["kind"] == "graph")
+    return image
+
+
+def encoded(view: View) -> tuple[bytes, str, bool]:
+    """The view as a file for another program, its media type, and whether those are the original's own bytes."""
+    if json.loads(view.recipe)["kind"] == "full":
+        data = read_bytes(view.picture)
+        if media_type := plain_media_type(data):
+            return data, media_type, True
+    buffer = io.BytesIO()
+    draw(view).save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue(), "image/png", False
+
+
+def _noisy(image: Image.Image, sigma: float, seed: int) -> Image.Image:
+    # RandomState's stream is frozen across NumPy releases; Generator's is not.
+    noise = np.random.RandomState(seed % 2**32).normal(0, sigma * 255, (image.height, image.width, 3))
+    return Image.fromarray(np.clip(np.rint(np.asarray(image) + noise), 0, 255).astype(np.uint8))
+
+
+def _mark(image: Image.Image, subject: Box, object: Box, graph: bool) -> None:
+    canvas = ImageDraw.Draw(image)
+    unit = max(1, round(max(image.size) / 170))
+    for box, colour in ((object, BLUE), (subject, RED)):
+        canvas.rectangle((box.x1, box.y1, max(box.x1, box.x2 - 1), max(box.y1, box.y2 - 1)), outline=colour, width=unit)
+    if graph:
+        _arrow(canvas, subject.centre, object.centre, unit)
+    first = _tag_place(image, subject, unit)
+    second = _tag_place(image, object, unit, avoid=first)
+    _tag(canvas, second, "2" if graph else "O", BLUE, unit)
+    _tag(canvas, first, "1" if graph else "S", RED, unit)
+
+
+def _tag_place(image: Image.Image, box: Box, unit: int, avoid: Box | None = None) -> Box:
+    """A place for a label: above the box, where it hides none of the entity, else in one of its corners."""
+    width, height = _TAG_COLUMNS * unit, _TAG_ROWS * unit
+    corners = [(box.x1, box.y1 - height), (box.x2 - width, box.y1 - height), (box.x1, box.y2), (box.x2, box.y2)]
+    places = [
+        Box.from_corner(max(0, min(x, image.width - width)), max(0, min(y, image.height - height)), width, height)
+        for x, y in corners
+    ]
+    return next((place for place in places if avoid is None or place.iou(avoid) == 0), places[0])
+
+
+def _tag(canvas: ImageDraw.ImageDraw, place: Box, label: str, colour: tuple[int, int, int], unit: int) -> None:
+    canvas.rectangle((place.x1, place.y1, place.x2 - 1, place.y2 - 1), fill=colour)
+    for row, cells in enumerate(_GLYPHS[label], 1):
+        for column, cell in enumerate(cells, 1):
+            if cell == "#":
+                x, y = place.x1 + column * unit, place.y1 + row * unit
+                canvas.rectangle((x, y, x + unit - 1, y + unit - 1), fill="white")
+
+
+def _arrow(canvas: ImageDraw.ImageDraw, start: tuple[float, float], end: tuple[float, float], unit: int) -> None:
+    heading = math.atan2(end[1] - start[1], end[0] - start[0])
+    barbs = [
+        (end[0] - 6 * unit * math.cos(heading + turn), end[1] - 6 * unit * math.sin(heading + turn))
+        for turn in (-0.45, 0.45)
+    ]
+    canvas.line([start, end], fill=YELLOW, width=unit)
+    canvas.polygon([end, *barbs], fill=YELLOW)

@@ -1,0 +1,100 @@
+"""Reading image files as upright RGB."""
+
+import hashlib
+import io
+import warnings
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from seerdb.core.errors import RequestError, first_line
+from seerdb.core.samples import Picture
+
+MAX_PIXELS = 150_000_000
+_ORIENTATION_TAG = 0x0112
+_QUARTER_TURNS = (5, 6, 7, 8)
+
+# MAX_PIXELS is the one limit; Pillow's own warning starts below it.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class UnreadableImage(RequestError):
+    pass
+
+
+def _open(data: bytes, smallest: bool = False) -> tuple[Image.Image, tuple[int, int]]:
+    """The decoded image and its full size. `smallest` lets a JPEG decode at an eighth of it."""
+    try:
+        image = Image.open(io.BytesIO(data))
+        size = image.size
+        if size[0] * size[1] > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        if smallest and image.format == "JPEG":
+            image.draft(None, (1, 1))
+            image.load()
+            return image, size
+        image.load()  # a TIFF turns itself upright here, which changes its size
+        return image, image.size
+    except Image.DecompressionBombError:
+        raise UnreadableImage(f"has more than the limit of {MAX_PIXELS:,} pixels") from None
+    except Image.UnidentifiedImageError:
+        raise UnreadableImage("is not an image") from None
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise UnreadableImage(f"is corrupt ({first_line(error)})") from None
+
+
+def upright_size(data: bytes) -> tuple[int, int]:
+    """The size as a person sees the image. It decodes all of the data, so a cut-off file is caught."""
+    image, (width, height) = _open(data, smallest=True)
+    return (height, width) if image.getexif().get(_ORIENTATION_TAG) in _QUARTER_TURNS else (width, height)
+
+
+def decode(data: bytes) -> Image.Image:
+    image = ImageOps.exif_transpose(_open(data)[0])
+    if image.mode.startswith(("I", "F")):
+        image = _eight_bit(image)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = image.convert("RGB")
+    image.info.clear()
+    return image
+
+
+def plain_media_type(data: bytes) -> str | None:
+    """The type of an upright, opaque, 8-bit JPEG or PNG, which any program decodes as seerdb does; else None."""
+    image = Image.open(io.BytesIO(data))
+    plain = image.mode in ("RGB", "L") and not image.has_transparency_data and image.getexif().get(_ORIENTATION_TAG, 1) == 1
+    return {"JPEG": "image/jpeg", "PNG": "image/png"}.get(image.format or "") if plain else None
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    # Pillow's own conversion clips at 255, which turns a 16-bit photograph white.
+    values = np.nan_to_num(np.asarray(image, dtype=np.float64))
+    if image.mode == "F":
+        white = 1.0 if values.max() <= 1 else max(255.0, values.max())
+    else:
+        white = max(65535.0, values.max())
+    return Image.fromarray(np.rint(np.clip(values / white, 0, 1) * 255).astype(np.uint8))
+
+
+def read_bytes(picture: Picture) -> bytes:
+    """The file's bytes, which must be the ones that were imported."""
+    try:
+        data = Path(picture.path).read_bytes()
+    except OSError as error:
+        raise UnreadableImage(
+            f"image {picture.path} cannot be read ({error.strerror}); put it back, or run `seerdb relocate`"
+        ) from None
+    if hashlib.sha256(data).hexdigest() != picture.sha256:
+        raise UnreadableImage(
+            f"image {picture.path} has changed since it was imported; put it back, or import it under a new name"
+        )
+    return data
+
+
+@lru_cache(maxsize=4)
+def load(picture: Picture) -> Image.Image:
+    """The upright picture. It is shared between callers: copy it before drawing on it."""
+    return decode(read_bytes(picture))

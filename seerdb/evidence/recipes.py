@@ -1,0 +1,45 @@
+"""Evidence views as recipes. Coordinates are whole pixels of the upright original."""
+
+from typing import Any
+
+from seerdb.core.boxes import Box
+from seerdb.core.hashing import canonical_json
+from seerdb.core.requests import View
+from seerdb.core.samples import Picture
+
+_FULL = canonical_json({"kind": "full"})
+
+
+def _cropped(picture: Picture, kind: str, region: Box, **rest: Any) -> View:
+    x1, y1, x2, y2 = region.clipped(picture.width, picture.height).pixels()
+    x1, y1 = min(x1, picture.width - 1), min(y1, picture.height - 1)
+    x2, y2 = max(x2, x1 + 1), max(y2, y1 + 1)
+    if kind == "crop" and (x2 - x1, y2 - y1) == (picture.width, picture.height):
+        return full(picture)  # the same pixels, so the same requests
+    return View(picture, canonical_json({"kind": kind, "crop": [x1, y1, x2, y2], **rest}), x2 - x1, y2 - y1)
+
+
+def full(picture: Picture) -> View:
+    return View(picture, _FULL, picture.width, picture.height)
+
+
+def crop(picture: Picture, region: Box) -> View:
+    return _cropped(picture, "crop", region)
+
+
+def strip(picture: Picture, axis: str, start: float, end: float) -> View:
+    """The band of the image between two shares of its width (axis x) or height (axis y)."""
+    band = Box(start, 0, end, 1) if axis == "x" else Box(0, start, 1, end)
+    return _cropped(picture, "strip", band.scaled(picture.width, picture.height))
+
+
+def marker(picture: Picture, subject: Box, object: Box, padding: float, kind: str = "marker") -> View:
+    """The padded union of the boxes, marked S and O, or for the kind `graph` 1 and 2 with an arrow."""
+    region = subject.union(object).padded(padding)
+    return _cropped(picture, kind, region, subject=subject.pixels(), object=object.pixels())
+
+
+def noise(picture: Picture, sigma: float, seed: int) -> View:
+    """The image with seeded Gaussian noise, whose deviation is `sigma` of the 0-255 range."""
+    recipe = canonical_json({"kind": "noise", "sigma": sigma, "seed": seed})
+    return View(picture, recipe, picture.width, picture.height)

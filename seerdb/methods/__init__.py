@@ -1,0 +1,1 @@
+"""Planners: samples and earlier results in, requests out."""

@@ -1,0 +1,50 @@
+"""Named prompt templates that a run may override, and the wording of relations."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from string import Formatter
+
+from seerdb.core.errors import InputError, unknown
+
+_OPTION_WORDS = {"left_of": "left", "right_of": "right", "in_front_of": "front"}
+_PHRASES = {
+    "left_of": "is to the left of",
+    "right_of": "is to the right of",
+    "in_front_of": "is in front of",
+    "far": "is far from",
+}
+_VERBS = ("contains", "consists ", "has ")
+
+
+@dataclass(frozen=True)
+class Template:
+    text: str
+    fields: tuple[str, ...]  # all that it may mention. A grounding prompt has none for relations or options.
+
+
+def resolve_prompts(given: Mapping[str, str], templates: Mapping[str, Template]) -> dict[str, str]:
+    """The defaults, overridden by the given texts once those are checked."""
+    for name, text in given.items():
+        if name not in templates:
+            raise unknown("prompt", name, templates)
+        allowed = templates[name].fields
+        try:
+            wrong = [field for _, field, _, _ in Formatter().parse(text) if field not in (None, *allowed)]
+            if not wrong:
+                text.format(**dict.fromkeys(allowed, ""))
+        except (ValueError, KeyError) as error:
+            raise InputError(f"Prompt '{name}' is not valid: {error}. Write a literal brace twice.") from None
+        if wrong:
+            fields = ", ".join(f"{{{field}}}" for field in allowed)
+            raise InputError(f"Prompt '{name}' cannot use {{{wrong[0]}}}. Its fields are {fields}.")
+    return {name: given.get(name, template.text) for name, template in templates.items()}
+
+
+def option_word(option: str) -> str:
+    return _OPTION_WORDS.get(option, option)
+
+
+def statement(subject: str, relation: str, object: str) -> str:
+    """Such as "the cat is to the left of the dog"."""
+    phrase = _PHRASES.get(relation) or (relation if relation.startswith(_VERBS) else f"is {relation}")
+    return f"the {subject} {phrase} the {object}"

@@ -1,0 +1,84 @@
+"""SEER's settings and prompt templates."""
+
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field, field_validator
+
+from seerdb.core.errors import InputError
+from seerdb.core.models import BoxFormat, ModelInfo
+from seerdb.core.settings import Settings, parse_names
+from seerdb.methods.prompts import Template, resolve_prompts
+
+CONTROLS = ("auto_crop", "text_bbox", "random_boxes", "swapped_marks", "wrong_pair", "graph_of_mark")
+_CONTROL_ALIASES = {"crop": "auto_crop", "random": "random_boxes", "swap": "swapped_marks", "graph": "graph_of_mark"}
+
+_NAMES = ("subject", "object")
+_FIND = "Find the {subject} and the {object} in this image. "
+_AS_JSON = (
+    'Reply with a JSON list of two entries: [{{"label": "{subject}", "bbox_2d": [x1, y1, x2, y2]}}, '
+    '{{"label": "{object}", "bbox_2d": [x1, y1, x2, y2]}}]. '
+)
+PROMPTS = {
+    "full": Template("Where is the {subject} relative to the {object}? Answer with one of: {options}.", (*_NAMES, "options")),
+    "statement": Template("Is it true that {statement}? Answer yes or no.", (*_NAMES, "statement")),
+    "marker": Template(
+        "The red box labelled S is the {subject}. The blue box labelled O is the {object}. {question}",
+        (*_NAMES, "question"),
+    ),
+    "text_bbox": Template(
+        "The image is {width} by {height} pixels. The {subject} is at {subject_box} and the {object} is at "
+        "{object_box}, as [x1, y1, x2, y2]. {question}",
+        (*_NAMES, "question", "width", "height", "subject_box", "object_box"),
+    ),
+    "graph_of_mark": Template(
+        "Mark 1 is the {subject} and mark 2 is the {object}. An arrow goes from 1 to 2. {question}",
+        (*_NAMES, "question"),
+    ),
+    "scan": Template("Is there a {name} in this image? Answer yes or no.", ("name",)),
+    "boxes_pixels": Template(_FIND + _AS_JSON + "Give coordinates in pixels.", _NAMES),
+    "boxes_thousandths": Template(_FIND + _AS_JSON + "Give coordinates from 0 to 1000.", _NAMES),
+    "boxes_tagged": Template(
+        "Give one bounding box for <ref>{subject}</ref> and one for <ref>{object}</ref>, each after its name.", _NAMES
+    ),
+    "boxes_fractions": Template(
+        _FIND + "Reply with one line for each: its name, then its box as [x1, y1, x2, y2] with values from 0 to 1.",
+        _NAMES,
+    ),
+}
+
+
+class SeerSettings(Settings):
+    grounder: str = "self"
+    grounding: Literal["scan", "boxes", "annotated"] | None = None
+    tau: float | None = Field(None, ge=0, le=1)
+    padding: float = Field(0.7, ge=0, le=100)
+    box_format: BoxFormat | None = None
+    grounding_max_tokens: int | None = Field(None, ge=1)
+    reciprocal: bool | Literal["all"] = False
+    controls: list[str] = Field(default_factory=list)
+    seed: int = 0
+    prompts: dict[str, str] = Field(default_factory=dict, validate_default=True)
+
+    additive: ClassVar[frozenset[str]] = frozenset({"reciprocal", "controls"})
+
+    @field_validator("controls", mode="before")
+    @classmethod
+    def _known_controls(cls, given: Any) -> list[str]:
+        return parse_names(given, CONTROLS, "control", _CONTROL_ALIASES)
+
+    @field_validator("prompts")
+    @classmethod
+    def _all_prompts(cls, given: dict[str, str]) -> dict[str, str]:
+        return resolve_prompts(given, PROMPTS)
+
+    def resolved(self, grounder: ModelInfo) -> "SeerSettings":
+        """With the defaults that depend on the grounding model filled in."""
+        oracle = self.grounder == "annotated"
+        grounding = self.grounding or ("annotated" if oracle else "boxes" if grounder.writes_boxes else "scan")
+        if oracle != (grounding == "annotated"):
+            raise InputError(f"Setting grounding={grounding} does not go with --grounder {self.grounder}. Leave it out.")
+        # A scan box is twice as wide as the step between strips, which halves geometry's confidence.
+        defaults: dict[str, Any] = {"grounding": grounding, "tau": 0.25 if grounding == "scan" else 0.5}
+        if grounding == "boxes":
+            defaults |= {"box_format": grounder.box_format, "grounding_max_tokens": 4096 if grounder.thinks else 256}
+        return self.model_copy(update={name: value for name, value in defaults.items() if getattr(self, name) is None})

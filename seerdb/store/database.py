@@ -1,0 +1,194 @@
+"""Opening the database file: briefly, because one writer locks out every reader and any reader the writer."""
+
+import logging
+import os
+import random
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from seerdb.core.errors import InputError, SeerdbError, first_line
+from seerdb.core.hashing import seeded
+from seerdb.store import schema
+from seerdb.store.schema import Connection
+
+log = logging.getLogger("seerdb")
+
+DEFAULT_PATH = "seerdb.duckdb"
+PATIENCE = 10.0  # seconds; a flush holds the file for a fraction of one
+_STORAGE_VERSION = "v1.4.0"
+_NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.sshfs", "fuse.glusterfs")
+
+
+class DatabaseBusy(SeerdbError):
+    """Another connection holds the file."""
+
+
+def id_of(name: str) -> int:
+    """The id of the run or dataset with this name."""
+    return seeded(name)
+
+
+class Database:
+    """A path to a seerdb file. It holds no connection, and so no lock, between calls."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        self.path = Path(path or os.environ.get("SEERDB_DB") or DEFAULT_PATH).expanduser().resolve()
+
+    def beside(self, suffix: str) -> Path:
+        return self.path.with_name(f"{self.path.name}.{suffix}")
+
+    def exists(self) -> bool:
+        return self.path.exists() and self.path.stat().st_size > 0
+
+    @contextmanager
+    def reading(self, patience: float = PATIENCE) -> Iterator[Connection]:
+        if not self.exists():
+            raise InputError(
+                f"There is no database at {self.path}. Start one with `seerdb import`, or name another with --db."
+            )
+        with self._connect(True, patience) as connection:
+            if self._is_current(connection):
+                yield connection
+                return
+        with self.writing(patience):
+            pass  # which upgrades it
+        with self._connect(True, patience) as connection:
+            yield connection
+
+    @contextmanager
+    def writing(self, patience: float = PATIENCE) -> Iterator[Connection]:
+        """One transaction, on disk when the block ends. The file is created or upgraded first if it must be."""
+        with self.explaining_disk_errors():
+            if not self.exists():
+                self._create()
+            with self._connect(False, patience) as connection:
+                if not self._is_current(connection):
+                    self._upgrade(connection)
+                connection.begin()
+                yield connection
+                connection.commit()
+                connection.execute("CHECKPOINT")  # one that fails inside close() is silent
+
+    def query(self, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> pa.Table:
+        with self.reading() as connection:
+            return run_query(connection, sql, parameters)
+
+    def rows(self, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[dict[str, Any]]:
+        return self.query(sql, parameters).to_pylist()
+
+    @contextmanager
+    def explaining_disk_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, duckdb.IOException, duckdb.FatalException, duckdb.TransactionException) as error:
+            raise SeerdbError(
+                f"Cannot write to {self.path} or its folder: {first_line(error)}. Check the free space and "
+                "permissions, then run the command again; nothing that was stored is lost."
+            ) from None
+
+    def warn_if_on_network(self) -> None:
+        with suppress(OSError, ValueError):
+            mounts = [line.split()[1:3] for line in Path("/proc/mounts").read_text().splitlines()]
+            _, kind = max((m for m in mounts if self.path.is_relative_to(m[0])), key=lambda mount: len(mount[0]))
+            if kind.startswith(_NETWORK_FILE_SYSTEMS):
+                log.warning(f"{self.path} is on a network file system ({kind}), where locks may fail. Prefer a local disk.")
+
+    def _connect(self, read_only: bool, patience: float) -> Connection:
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                # Without the prefix, DuckDB opens a CSV or SQLite file as if it were a database.
+                connection = duckdb.connect(f"duckdb:{self.path}", read_only=read_only)
+                connection.execute("SET enable_progress_bar = false")
+                return connection
+            except duckdb.Error as error:
+                if not _is_lock_conflict(error):
+                    raise self._cannot_open(error) from None
+                if time.monotonic() >= deadline:
+                    holder = re.search(r"held in (.*?\(PID \d+\))", str(error))
+                    raise DatabaseBusy(
+                        f"{self.path} is held open by {holder[1] if holder else 'another connection'}. "
+                        "Close that connection; `seerdb snapshot` gives a notebook a copy of its own."
+                    ) from None
+                time.sleep(random.uniform(0.01, 0.08))
+
+    def _cannot_open(self, error: duckdb.Error) -> Exception:
+        if self.path.is_dir() or "not a valid DuckDB" in str(error):
+            return self._not_ours()
+        return SeerdbError(f"Cannot open {self.path}: {first_line(error)}. Check the file and its permissions.")
+
+    def _not_ours(self) -> InputError:
+        return InputError(f"{self.path} is not a seerdb database. It was left as it is; name another with --db.")
+
+    def _is_current(self, connection: Connection) -> bool:
+        state = schema.stored_state(connection)
+        if state is None:
+            raise self._not_ours()
+        if state[0] > len(schema.migrations()):
+            raise InputError(
+                f"{self.path} was written by a newer seerdb (schema {state[0]}; this one knows "
+                f"{len(schema.migrations())}). Upgrade seerdb to open it."
+            )
+        return state == (len(schema.migrations()), schema.queries_digest())
+
+    def _create(self) -> None:
+        """Build the file under another name, so that no process ever sees half a database."""
+        from filelock import FileLock
+
+        draft = self.beside("spool") / "new.duckdb"
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(draft.with_name("new.lock")):
+            if self.exists():
+                return
+            for leftover in draft.parent.glob("new.duckdb*"):
+                leftover.unlink()
+            with duckdb.connect(str(draft), config={"storage_compatibility_version": _STORAGE_VERSION}) as connection:
+                schema.upgrade(connection, 0)
+            draft.replace(self.path)
+
+    def _upgrade(self, connection: Connection) -> None:
+        version = connection.execute("SELECT schema_version FROM _seerdb").fetchall()[0][0]
+        if version < len(schema.migrations()):
+            connection.execute("CHECKPOINT")
+            backup = self.beside(f"v{version}.backup")
+            copy_while_held(self.path, backup)
+            log.warning(f"Upgrading {self.path} from schema {version}; the old file is kept as {backup.name}.")
+        schema.upgrade(connection, version)
+
+
+def copy_while_held(source: Path, target: Path) -> None:
+    """Copy in a child process: closing any handle on a file drops this process's lock on it."""
+    draft = target.with_name(f"{target.name}.partial")
+    script = "import shutil, sys; shutil.copyfile(*sys.argv[1:])"
+    done = subprocess.run([sys.executable, "-c", script, source, draft], capture_output=True, text=True)
+    if done.returncode:
+        draft.unlink(missing_ok=True)
+        raise SeerdbError(f"Cannot copy {source} to {target}: {done.stderr.strip().splitlines()[-1]}")
+    draft.replace(target)
+
+
+def _is_lock_conflict(error: duckdb.Error) -> bool:
+    signs = ("Could not set lock", "different configuration", "used by another process", "Unique file handle conflict")
+    return any(sign in str(error) for sign in signs)
+
+
+def run_query(connection: Connection, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> pa.Table:
+    """Run SQL that a user may have written; its mistakes come back as one message."""
+    try:
+        result = connection.execute(sql, parameters or None)
+        if result is None or result.description is None:
+            raise InputError("There is no query to run. Give a SELECT statement.")
+        return result.to_arrow_table()
+    except duckdb.Error as error:
+        if "read-only" in str(error):
+            raise InputError("Queries are read-only. To change a copy, make one with `seerdb snapshot`.") from None
+        raise InputError(f"The query failed: {str(error).strip()}") from None

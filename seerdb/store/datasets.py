@@ -1,0 +1,150 @@
+"""Storing and reading datasets. A stored sample never changes, so a run's numbers cannot move under it."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass, fields
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from seerdb.core.boxes import Box
+from seerdb.core.datasets import Dataset, content_sha256
+from seerdb.core.errors import InputError, unknown
+from seerdb.core.hashing import canonical_json
+from seerdb.core.plans import now
+from seerdb.core.samples import Sample
+from seerdb.store.database import Database, id_of
+from seerdb.store.schema import Connection
+
+_BOXES = ("subject_box", "object_box", "crop")
+_LISTS = ("image_keys", "options")
+_TYPES = (
+    {field.name: pa.string() for field in fields(Sample)}
+    | {"width": pa.int32(), "height": pa.int32(), "hard": pa.bool_()}
+    | dict.fromkeys(_LISTS, pa.list_(pa.string()))
+    | dict.fromkeys(_BOXES, pa.list_(pa.float64()))
+)
+_CHUNK = 120_000
+
+Saved = Literal["new", "extended", "unchanged"]
+
+
+@dataclass(frozen=True)
+class DatasetInfo:
+    name: str
+    format: str
+    n: int
+    image_root: Path
+    summary: dict[str, Any]
+    manifest: dict[str, Any] | None
+    imported_at: datetime
+
+
+def dataset_info(database: Database, name: str) -> DatasetInfo:
+    rows = {row["dataset"]: row for row in database.rows("FROM datasets")}
+    if name not in rows:
+        raise unknown("dataset", name, rows, "Add one with `seerdb import`.")
+    row = rows[name]
+    return DatasetInfo(
+        name,
+        row["format"],
+        row["n"],
+        Path(row["image_root"]) if row["image_root"] else database.beside("images"),
+        json.loads(row["summary"]),
+        json.loads(row["manifest"] or "null"),
+        row["imported_at"],
+    )
+
+
+def save_dataset(database: Database, dataset: Dataset) -> Saved:
+    """Store it whole or not at all. Under a name in use, it must be the same samples, or those and more."""
+    if not dataset.name.strip():
+        raise InputError("A dataset needs a name: give --name.")
+    dataset.summary["content_sha256"] = content_sha256(dataset.samples)
+    with database.writing() as connection:
+        return insert_dataset(connection, dataset)
+
+
+def insert_dataset(connection: Connection, dataset: Dataset) -> Saved:
+    dataset_id = id_of(dataset.name)
+    stored = connection.execute(
+        "SELECT n, summary ->> 'content_sha256' FROM datasets WHERE dataset = ?", [dataset.name]
+    ).fetchone()
+    kept = stored[0] if stored else 0
+    if stored:
+        if stored[1] == dataset.summary["content_sha256"]:
+            return "unchanged"
+        if stored[1] != content_sha256(dataset.samples[:kept]):
+            raise InputError(
+                f"Dataset '{dataset.name}' already exists with other samples or images, and runs may rest on them. "
+                "Choose another --name; scores of unchanged questions are reused there."
+            )
+        connection.execute("DELETE FROM _datasets WHERE dataset_id = ?", [dataset_id])
+    root = dataset.image_root and str(dataset.image_root)
+    manifest = dataset.manifest and json.dumps(dataset.manifest)
+    connection.execute(
+        "INSERT INTO _datasets VALUES (?, ?, ?, ?, ?, ?, ?)",
+        [dataset_id, dataset.name, dataset.format, root, json.dumps(dataset.summary), manifest, now()],
+    )
+    for start in range(kept, len(dataset.samples), _CHUNK):
+        connection.register("chunk", _as_table(dataset.samples[start : start + _CHUNK], start))
+        connection.execute("INSERT INTO _samples BY NAME SELECT ? AS dataset_id, * FROM chunk", [dataset_id])
+    return "extended" if stored else "new"
+
+
+def _as_table(samples: list[Sample], start: int) -> pa.Table:
+    columns = {name: [getattr(sample, name) for sample in samples] for name in _TYPES}
+    columns["metadata"] = [metadata and canonical_json(metadata) for metadata in columns["metadata"]]
+    return pa.table(columns, pa.schema(_TYPES)).append_column("position", pa.arange(start, start + len(samples)))
+
+
+def load_samples(database: Database, name: str) -> list[Sample]:
+    table = database.query(f"SELECT {', '.join(_TYPES)} FROM _samples WHERE dataset_id = ? ORDER BY position", [id_of(name)])
+    return [_sample(row) for batch in table.to_batches(_CHUNK) for row in batch.to_pylist()]
+
+
+def _sample(row: dict[str, Any]) -> Sample:
+    row.update({name: Box(*row[name]) for name in _BOXES if row[name]})
+    row.update({name: tuple(row[name]) for name in _LISTS if row[name] is not None})
+    row["metadata"] = row["metadata"] and json.loads(row["metadata"])
+    return Sample(**row)
+
+
+def image_files(database: Database, name: str, first: int | None = None) -> list[tuple[str, str]]:
+    """The path and SHA-256 of each image of a dataset, or of its first samples."""
+    with database.reading() as connection:
+        return connection.execute(
+            """
+            SELECT DISTINCT image_path, image_sha256 FROM _samples
+            WHERE dataset_id = ? AND position < coalesce(?, position + 1) AND image_path IS NOT NULL ORDER BY ALL
+            """,
+            [id_of(name), first],
+        ).fetchall()
+
+
+@dataclass(frozen=True)
+class Makeup:
+    """What kinds of sample a run would get."""
+
+    dataset: str
+    kinds: Counter[str]
+    claims: Counter[str]  # statements, by relation
+    without_image: int
+    without_options: int
+    with_boxes: int
+
+
+def makeup(database: Database, name: str, first: int) -> Makeup:
+    [row] = database.rows(
+        """
+        SELECT
+            histogram(kind) AS kinds, histogram(relation) FILTER (kind = 'statement') AS claims,
+            count(*) - count(image_path) AS without_image, count(*) - count(options) AS without_options,
+            count(*) FILTER (subject_box IS NOT NULL AND object_box IS NOT NULL) AS with_boxes
+        FROM _samples WHERE dataset_id = ? AND position < ?
+        """,
+        [id_of(name), first],
+    )
+    return Makeup(name, Counter(dict(row.pop("kinds"))), Counter(dict(row.pop("claims") or [])), **row)

@@ -1,0 +1,47 @@
+"""Deleting runs and datasets, and moving a dataset's images."""
+
+from pathlib import Path
+
+from seerdb.core.errors import InputError, first_few
+from seerdb.store.database import Database, id_of
+from seerdb.store.datasets import dataset_info
+from seerdb.store.flush import flush
+from seerdb.store.runs import all_runs, get_run
+
+
+def delete_run(database: Database, name: str, purge: bool = False) -> int:
+    """Delete a run that the caller has claimed. Its results stay as a cache unless `purge`, which spares shared ones.
+
+    Returns the number of results deleted.
+    """
+    flush(database)
+    get_run(database, name)
+    run_id = id_of(name)
+    with database.writing() as connection:
+        connection.execute(
+            """
+            CREATE TEMP TABLE unshared AS
+            SELECT request FROM _steps WHERE run_id = $1 EXCEPT SELECT request FROM _steps WHERE run_id <> $1
+            """,
+            [run_id],
+        )
+        connection.execute("DELETE FROM _failures WHERE request IN (FROM unshared)")
+        [(purged,)] = connection.execute("DELETE FROM _results WHERE ? AND request IN (FROM unshared)", [purge]).fetchall()
+        connection.execute("UPDATE _results SET paid_by = NULL WHERE paid_by = ?", [run_id])
+        for table in ("_steps", "_plans", "_runs"):
+            connection.execute(f"DELETE FROM {table} WHERE run_id = ?", [run_id])
+    return purged
+
+
+def delete_dataset(database: Database, name: str) -> None:
+    dataset_info(database, name)
+    if users := [run.name for run in all_runs(database).values() if run.dataset == name]:
+        raise InputError(f"Dataset '{name}' is used by {first_few(users)}. Delete those runs first.")
+    with database.writing() as connection:
+        for table in ("_samples", "_datasets"):
+            connection.execute(f"DELETE FROM {table} WHERE dataset_id = ?", [id_of(name)])
+
+
+def set_image_root(database: Database, names: list[str], folder: Path) -> None:
+    with database.writing() as connection:
+        connection.execute("UPDATE _datasets SET image_root = ? WHERE list_contains(?, dataset)", [str(folder), names])

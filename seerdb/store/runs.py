@@ -1,0 +1,114 @@
+"""Reading runs and their unfinished samples, and keeping two processes off one run."""
+
+import json
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from seerdb.core.errors import InputError, unknown
+from seerdb.core.plans import Run
+from seerdb.store.database import Database, id_of
+from seerdb.store.spool import Spool
+
+
+def all_runs(database: Database) -> dict[str, Run]:
+    """Every run by name, oldest first, those that are only spooled so far included."""
+    spool = Spool(database)
+    with database.reading() as connection:
+        datasets = dict(connection.execute("SELECT dataset_id, dataset FROM _datasets").fetchall())
+        rows = connection.execute("FROM _runs ORDER BY created_at, run").to_arrow_table().to_pylist()
+        rows += spool.read(spool.files(), "runs").to_pylist()
+    return {
+        row["run"]: Run(
+            row["run"],
+            row["method"],
+            datasets[row["dataset_id"]],
+            row["model"],
+            row["n_samples"],
+            json.loads(row["settings"]),
+            json.loads(row["provenance"]),
+            row["plan_version"],
+            row["created_at"],
+        )
+        for row in rows
+    }
+
+
+def get_run(database: Database, name: str) -> Run:
+    runs = all_runs(database)
+    if name not in runs:
+        raise unknown("run", name, runs, "Start one with `seerdb run`.")
+    return runs[name]
+
+
+def unfinished_samples(database: Database, run: Run, everything: bool = False) -> pa.Table:
+    """The samples that still need work, those of one image side by side, with no gold answer among the columns."""
+    return database.query(
+        """
+        WITH finished AS (
+            SELECT position FROM _plans
+            ANTI JOIN (SELECT position FROM _unanswered WHERE run_id = $run) USING (position)
+            WHERE run_id = $run AND plan_version = $version AND final AND NOT $everything
+        )
+        SELECT
+            position, sample_id, kind, image_path, image_sha256, width, height, subject, object, question, options,
+            CASE WHEN kind = 'statement' THEN relation END AS claim, subject_box, object_box, crop,
+            position IN (SELECT position FROM _plans WHERE run_id = $run) AS planned,
+            min(position) OVER (PARTITION BY coalesce(image_sha256, sample_id)) AS image_group
+        FROM _samples ANTI JOIN finished USING (position)
+        WHERE dataset_id = $dataset AND position < $n
+        ORDER BY image_group, position
+        """,
+        {
+            "run": id_of(run.name),
+            "version": run.plan_version,
+            "dataset": id_of(run.dataset),
+            "n": run.n_samples,
+            "everything": everything,
+        },
+    )
+
+
+@dataclass(frozen=True)
+class Failure:
+    error: str
+    requests: int
+
+
+def failures(database: Database, name: str) -> list[Failure]:
+    """The run's distinct errors, the most frequent first."""
+    rows = database.rows(
+        """
+        SELECT error, count(DISTINCT request) AS requests FROM _steps JOIN _failures USING (request)
+        WHERE run_id = ? GROUP BY error ORDER BY requests DESC, error
+        """,
+        [id_of(name)],
+    )
+    return [Failure(**row) for row in rows]
+
+
+@contextmanager
+def claimed(database: Database, name: str) -> Iterator[None]:
+    """Hold the run for this process. The system frees the lock however the process ends."""
+    from filelock import FileLock, Timeout
+
+    folder = database.beside("spool")
+    owner = folder / f"{id_of(name)}.owner"
+    lock = FileLock(owner.with_suffix(".lock"), timeout=0)
+    with database.explaining_disk_errors():
+        folder.mkdir(exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            holder = owner.read_text() if owner.exists() else "another process"
+            raise InputError(f"Run '{name}' is in use by {holder}. Wait for it to end, or stop it.") from None
+        owner.write_text(f"process {os.getpid()} on {socket.gethostname()}")
+    try:
+        yield
+    finally:
+        owner.unlink(missing_ok=True)
+        lock.release()

@@ -1,0 +1,165 @@
+"""Finished work waits here, in Parquet files beside the database, until a flush can take the write lock.
+
+File names sort in the order written and end in their kind and format version. A released format must stay readable.
+"""
+
+import itertools
+import json
+import logging
+import os
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from seerdb.core.boxes import Box
+from seerdb.core.errors import InputError
+from seerdb.core.plans import Plan, Run, Step, now
+from seerdb.core.requests import Result
+from seerdb.store.database import Database, id_of
+
+log = logging.getLogger("seerdb")
+
+FORMAT = "v1"
+_TEXT, _INT, _ID, _REAL, _FLAG, _TIME = pa.string(), pa.int32(), pa.int64(), pa.float64(), pa.bool_(), pa.timestamp("us")
+_BOX = pa.struct(dict.fromkeys(Box._fields, _REAL))
+_STEP = pa.struct(
+    {
+        "role": _TEXT,
+        "request": _TEXT,
+        "recipe": _TEXT,
+        "width": _INT,
+        "height": _INT,
+        "prompt": _TEXT,
+        "options": pa.list_(_TEXT),
+    }
+)
+SCHEMAS = {
+    "runs": pa.schema(
+        {
+            "run_id": _ID,
+            "run": _TEXT,
+            "method": _TEXT,
+            "dataset_id": _ID,
+            "model": _TEXT,
+            "n_samples": _INT,
+            "plan_version": _INT,
+            "settings": _TEXT,
+            "provenance": _TEXT,
+            "created_at": _TIME,
+        }
+    ),
+    "plans": pa.schema(
+        {
+            "run_id": _ID,
+            "position": _INT,
+            "plan_version": _INT,
+            "final": _FLAG,
+            "valid": _FLAG,
+            "problem": _TEXT,
+            "subject_box": _BOX,
+            "object_box": _BOX,
+            "steps": pa.list_(_STEP),
+        }
+    ),
+    "results": pa.schema(
+        {
+            "request": _TEXT,
+            "paid_by": _ID,
+            "error": _TEXT,
+            "continuations": pa.list_(_TEXT),
+            "logprobs": pa.list_(pa.list_(_REAL)),
+            "reply": _TEXT,
+            "cut_off": _FLAG,
+            "frame": pa.list_(_INT),
+            "seconds": _REAL,
+            "encoder_passes": _REAL,
+            "input_tokens": _INT,
+            "output_tokens": _INT,
+            "cost": _REAL,
+            "computed_at": _TIME,
+        }
+    ),
+}
+_RESULT_FIELDS = SCHEMAS["results"].names[2:-1]
+_sequence = itertools.count()
+
+
+def _step_row(step: Step) -> tuple[Any, ...]:
+    request, view = step.request, step.request.view
+    drawn = (view.recipe, view.width, view.height) if view else (None, None, None)
+    return (step.role, request.key, *drawn, request.prompt, step.options)
+
+
+def run_row(run: Run) -> tuple[Any, ...]:
+    stored = (run.n_samples, run.plan_version, json.dumps(run.settings), json.dumps(run.provenance), run.created_at)
+    return (id_of(run.name), run.name, run.method, id_of(run.dataset), run.model, *stored)
+
+
+def as_table(kind: str, rows: Sequence[tuple[Any, ...]]) -> pa.Table:
+    return pa.Table.from_struct_array(pa.array(rows, pa.struct(SCHEMAS[kind])))
+
+
+class Spool:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.folder = database.beside("spool")
+
+    def add_run(self, run: Run) -> None:
+        self._write("runs", [run_row(run)])
+
+    def add_plans(self, run: Run, plans: Iterable[Plan]) -> None:
+        run_id = id_of(run.name)
+        rows = []
+        for plan in plans:
+            pair = plan.pair
+            grounding = (not pair.problem, pair.problem, pair.subject, pair.object) if pair else (None,) * 4
+            steps = [_step_row(step) for step in plan.steps]
+            rows.append((run_id, plan.position, run.plan_version, plan.final, *grounding, steps))
+        self._write("plans", rows)
+
+    def add_results(self, run: Run, results: Iterable[Result]) -> None:
+        run_id, time = id_of(run.name), now()
+        self._write("results", [(r.key, run_id, *[getattr(r, name) for name in _RESULT_FIELDS], time) for r in results])
+
+    def files(self) -> list[Path]:
+        files = sorted(self.folder.glob("*.parquet"))
+        for file in files:
+            if not file.name.endswith(f".{FORMAT}.parquet"):
+                raise InputError(f"{file} was written by a newer seerdb. Upgrade seerdb to store it.")
+        return files
+
+    def read(self, files: Sequence[Path], kind: str) -> pa.Table:
+        """The rows of one kind, oldest first. A file that cannot be read is set aside."""
+        tables = [SCHEMAS[kind].empty_table()]
+        for file in files:
+            if file.name.endswith(f".{kind}.{FORMAT}.parquet"):
+                try:
+                    data = pa.BufferReader(file.read_bytes())
+                except FileNotFoundError:
+                    continue  # another process stored it meanwhile
+                try:
+                    tables.append(pq.ParquetFile(data, page_checksum_verification=True).read().cast(SCHEMAS[kind]))
+                except (pa.ArrowException, OSError, ValueError):
+                    file.replace(file.with_suffix(".torn"))
+                    log.warning(f"{file} is damaged and was set aside. A resume computes its contents again.")
+        return pa.concat_tables(tables)
+
+    def _write(self, kind: str, rows: Sequence[tuple[Any, ...]]) -> None:
+        if not rows:
+            return
+        name = f"{time.time_ns():020d}-{os.getpid()}-{next(_sequence):09d}.{kind}.{FORMAT}"
+        draft = self.folder / f"{name}.partial"
+        with self._database.explaining_disk_errors():
+            self.folder.mkdir(exist_ok=True)
+            try:
+                with draft.open("wb") as stream:
+                    pq.write_table(as_table(kind, rows), stream, write_page_checksum=True, write_statistics=False)
+                    stream.flush()
+                    os.fsync(stream.fileno())
+                draft.replace(self.folder / f"{name}.parquet")
+            finally:
+                draft.unlink(missing_ok=True)

@@ -1,0 +1,51 @@
+import os
+import shutil
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from seerdb.store.database import Database
+from tests.support.project import ROOT, Project
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = ROOT / Path(os.environ.get("SEERDB_TEST_DATA", "../shared/data"))
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no sample data at {folder}; set SEERDB_TEST_DATA")
+    return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def new_project(tmp_path_factory):
+    """Makes projects from a copy of one empty database, which is quicker than creating each."""
+    empty = Database(tmp_path_factory.mktemp("empty") / "test.duckdb")
+    with empty.writing():
+        pass
+
+    def make():
+        project = Project(tmp_path_factory.mktemp("project"))
+        shutil.copy(empty.path, project.db.path)
+        return project
+
+    return make
+
+
+@pytest.fixture
+def project(new_project, monkeypatch):
+    made = new_project()
+    monkeypatch.setenv("FAKE_LOG", str(made.log))
+    return made
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The folder of a family's tiny checkpoint."""
+    from tests.support.tiny_models import save_tiny
+
+    return cache(lambda family, seed=0: save_tiny(family, tmp_path_factory.mktemp(family), seed))

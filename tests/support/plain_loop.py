@@ -1,0 +1,52 @@
+"""The oracle for every fast path: one ordinary forward pass per continuation. It shares no code with seerdb."""
+
+import torch
+from PIL import Image
+from qwen_vl_utils import fetch_image
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+
+class PlainLoop:
+    def __init__(self, name):
+        self.model = AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32).eval()
+        self.type = self.model.config.model_type
+        self.processor = AutoProcessor.from_pretrained(name, **({"do_image_splitting": False} if self.type == "idefics3" else {}))
+
+    def inputs(self, image, prompt, answer=None):
+        content = [{"type": "image"}] * (image is not None) + [{"type": "text", "text": prompt}]
+        text = self.processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+        if answer is not None:
+            text += ("\n</think>\n\n" if text.endswith("<think>\n") else "") + answer
+        options = {} if image is None else {"images": [self._sized(image)]}
+        if image is not None and self.type.startswith("qwen"):
+            options["do_resize"] = False
+        return self.processor(text=[text], return_tensors="pt", **options)
+
+    def _sized(self, image):
+        settings = self.processor.image_processor
+        if self.type.startswith("qwen"):
+            limits = {"min_pixels": settings.size["shortest_edge"], "max_pixels": settings.size["longest_edge"]}
+            return fetch_image({"image": image, **limits}, image_patch_size=settings.patch_size)
+        if self.type == "llava":
+            side = max(image.size)
+            square = Image.new("RGB", (side, side), tuple(int(255 * mean) for mean in settings.image_mean))
+            square.paste(image, ((side - image.width) // 2, (side - image.height) // 2))
+            return square
+        return image
+
+    @torch.inference_mode()
+    def logprobs(self, image, prompt, continuation, prompt_length=None):
+        start = prompt_length or self.inputs(image, prompt, "")["input_ids"].shape[1]
+        inputs = self.inputs(image, prompt, continuation)
+        logprobs = self.model(**inputs).logits[0, start - 1 : -1].log_softmax(-1)
+        return [logprobs[place, token].item() for place, token in enumerate(inputs["input_ids"][0, start:])]
+
+    def nll(self, image, prompt, continuation):
+        values = self.logprobs(image, prompt, continuation)
+        return -sum(values) / len(values)
+
+    @torch.inference_mode()
+    def reply(self, image, prompt, max_tokens):
+        inputs = self.inputs(image, prompt)
+        tokens = self.model.generate(**inputs, max_new_tokens=max_tokens, do_sample=False)[0, inputs["input_ids"].shape[1] :]
+        return self.processor.tokenizer.decode(tokens).removesuffix(self.processor.tokenizer.eos_token)
