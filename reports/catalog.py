@@ -38,7 +38,9 @@ def named_tables(context: Context, name: str | None) -> list[Table]:
         raise unknown("table", name, TABLES)
     if not context.of_method(spec.method):
         kind = f"{spec.method} runs" if spec.method else "runs"
-        raise InputError(f"Table '{name}' is about {kind}, and there is none {'among those named' if context.named else 'yet'}.")
+        raise InputError(
+            f"Table '{name}' is about {kind}, and there is none {'among those named' if context.named else 'yet'}."
+        )
     return [context.build(spec)]
 
 
@@ -59,7 +61,9 @@ def _own_query(path: Path) -> TableSpec:
         data = path.read_bytes()
         sql = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} cannot be read as a query: {getattr(error, 'strerror', 'it is not UTF-8')}.") from None
+        raise InputError(
+            f"{path} cannot be read as a query: {getattr(error, 'strerror', 'it is not UTF-8')}."
+        ) from None
 
     def build(context: Context) -> Table:
         try:

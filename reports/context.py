@@ -60,7 +60,9 @@ class Context:
         return Table.of("", "", run_query(self.connection, sql))
 
     def view(self, view: str, order: str = "", method: str | None = None) -> Table:
-        return self.table(f"SELECT * FROM {view} WHERE {self.chosen(method)} ORDER BY {', '.join(filter(None, ['run', order]))}")
+        return self.table(
+            f"SELECT * FROM {view} WHERE {self.chosen(method)} ORDER BY {', '.join(filter(None, ['run', order]))}"
+        )
 
     def build(self, spec: "TableSpec") -> Table:
         self._queries = []
@@ -79,7 +81,10 @@ class Context:
 
     def marks(self, *names: object) -> list[str]:
         runs = [self._known[name] for name in names if isinstance(name, str) and name in self._known]
-        marks = {"incomplete": any(run.run in self._incomplete for run in runs), "oracle": any(run.oracle for run in runs)}
+        marks = {
+            "incomplete": any(run.run in self._incomplete for run in runs),
+            "oracle": any(run.oracle for run in runs),
+        }
         return [mark for mark, applies in marks.items() if applies]
 
     def _mark(self, table: Table, about_seer: bool) -> None:

@@ -120,7 +120,9 @@ def _latex_text(text: str) -> str:
 
 def _latex(table: Table) -> str:
     alignment = "".join("r" if is_numeric(table, place) else "l" for place in range(len(table.columns)))
-    header, *body = (" & ".join(line) + r" \\" for line in [map(_latex_text, table.columns), *_cells(table, _latex_text)])
+    header, *body = (
+        " & ".join(line) + r" \\" for line in [map(_latex_text, table.columns), *_cells(table, _latex_text)]
+    )
     caption = _latex_text(" ".join([f"{table.title}.", *map(printable, table.notes)]))
     lines = [r"% Needs \usepackage{booktabs}.", r"\begin{table}[htbp]", r"\centering", rf"\caption{{{caption}}}"]
     lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule", *body, r"\bottomrule"]
@@ -166,7 +168,12 @@ def _html_table(table: Table) -> str:
         cells = (f"<{tag}{kind}>{html.escape(text)}</{tag}>" for kind, text in zip(kinds, texts, strict=True))
         return f"<tr>{''.join(cells)}</tr>"
 
-    lines = [f"<h2>{html.escape(table.title)}</h2>", "<table>", f"<thead>{line('th', table.columns)}</thead>", "<tbody>"]
+    lines = [
+        f"<h2>{html.escape(table.title)}</h2>",
+        "<table>",
+        f"<thead>{line('th', table.columns)}</thead>",
+        "<tbody>",
+    ]
     lines += [*(line("td", row) for row in _cells(table)), "</tbody>", "</table>"]
     return "\n".join([*lines, *(f"<p>{html.escape(note)}</p>" for note in table.notes)])
 

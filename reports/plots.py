@@ -15,7 +15,13 @@ from seerdb.reports.table import Table
 Records = list[dict[str, Any]]
 
 # Names are users' text, never mathematics; TrueType fonts are what publishers accept.
-_STYLE = {"text.parse_math": False, "pdf.fonttype": 42, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+_STYLE = {
+    "text.parse_math": False,
+    "pdf.fonttype": 42,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
 _NO_DATES = {"pdf": {"CreationDate": None, "Producer": None, "Creator": None}, "png": {"Software": None}}
 _LINES = ("-", "--", ":", "-.")
 
@@ -44,7 +50,11 @@ def _panels(count: int, width: float, height: float) -> tuple[Figure, list[Any]]
 def _sweep(records: Records) -> Figure:
     runs = _by_run(records)
     figure = Figure(figsize=(10, 3.2 + 0.2 * len(runs)), layout="constrained")
-    titles = {"accuracy": "SEER's accuracy", "geometry_coverage": "Geometry's coverage", "geometry_precision": "Geometry's precision"}
+    titles = {
+        "accuracy": "SEER's accuracy",
+        "geometry_coverage": "Geometry's coverage",
+        "geometry_precision": "Geometry's precision",
+    }
     for axes, (column, title) in zip(figure.subplots(1, 3), titles.items(), strict=True):
         lines = [
             axes.plot(_series(rows, "tau"), _series(rows, column), _LINES[index // 10 % len(_LINES)])[0]
@@ -56,7 +66,9 @@ def _sweep(records: Records) -> Figure:
 
 
 def _gains(records: Records) -> Figure:
-    rows = [(label, row) for label, own in _by_run(records).items() for row in own if len(own) > 2 or row["family"] == "all"]
+    rows = [
+        (label, row) for label, own in _by_run(records).items() for row in own if len(own) > 2 or row["family"] == "all"
+    ]
     figure = Figure(figsize=(8, 1.2 + 0.26 * len(rows)), layout="constrained")
     axes = figure.subplots()
     for place, (_, row) in enumerate(rows):
@@ -83,7 +95,9 @@ def _confusion(records: Records) -> Figure:
         shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
         for y, x in zip(*counts.nonzero(), strict=True):
-            axes.text(x, y, counts[y, x], ha="center", va="center", size=7, color="white" if shares[y, x] > 0.55 else "black")
+            axes.text(
+                x, y, counts[y, x], ha="center", va="center", size=7, color="white" if shares[y, x] > 0.55 else "black"
+            )
         axes.set_xticks(range(len(predictions)), [name or "no answer" for name in predictions], rotation=45, ha="right")
         axes.set_yticks(range(len(answers)), answers)
         axes.set(xlabel="SEER's prediction", ylabel="gold answer")

@@ -28,7 +28,11 @@ def _compare(context: Context) -> Table:
                 f"Runs '{baseline.run}' and '{run.run}' have no samples in common, so there is no paired test. "
                 "Compare runs on one dataset, or on a dataset and its splits."
             )
-        parts.append(add_interval(context.table(f"SELECT * FROM compare_runs({both}) ORDER BY policy"), counts, ("run", "policy")))
+        parts.append(
+            add_interval(
+                context.table(f"SELECT * FROM compare_runs({both}) ORDER BY policy"), counts, ("run", "policy")
+            )
+        )
     if not parts:
         raise NotApplicable("A comparison needs two runs: seerdb report compare --run BASELINE --run OTHER.")
     parts[0].rows = [row for part in parts for row in part.rows]

@@ -30,7 +30,11 @@ class SampleStory:
     def views(self) -> dict[str, View]:
         """By role."""
         picture = self.picture
-        return {s["role"]: View(picture, s["recipe"], s["width"], s["height"]) for s in self.steps if s["recipe"] and picture}
+        return {
+            s["role"]: View(picture, s["recipe"], s["width"], s["height"])
+            for s in self.steps
+            if s["recipe"] and picture
+        }
 
 
 def sample_story(database: Database, run_name: str, sample_id: str) -> SampleStory:
@@ -43,7 +47,9 @@ def sample_story(database: Database, run_name: str, sample_id: str) -> SampleSto
             return Table.of(view, "", run_query(connection, query, [run_name, sample_id]))
 
         if not (found := select("*", "_run_samples", "position").records()):
-            ids = connection.execute("SELECT sample_id FROM _run_samples WHERE run = ? LIMIT ?", [run_name, _SUGGESTIONS])
+            ids = connection.execute(
+                "SELECT sample_id FROM _run_samples WHERE run = ? LIMIT ?", [run_name, _SUGGESTIONS]
+            )
             raise unknown("sample", sample_id, [known for (known,) in ids.fetchall()])
         sample = found[0]
         steps = run_query(
@@ -56,7 +62,9 @@ def sample_story(database: Database, run_name: str, sample_id: str) -> SampleSto
             [id_of(run_name), sample["position"]],
         ).to_pylist()
         boxes = select("entity, name, x1, y1, x2, y2, valid, problem", "boxes", "entity DESC")
-        scores = select("role, option, continuation, nll, n_tokens", "option_scores", "is_grounding(role), role, option_position")
+        scores = select(
+            "role, option, continuation, nll, n_tokens", "option_scores", "is_grounding(role), role, option_position"
+        )
         decisions = select("policy, source, prediction, correct, status", "decisions")
         if run.method == "seer":
             reason = _seer_reason(select("*", "seer_evidence").records()[0], boxes)
@@ -102,7 +110,11 @@ def as_text(story: SampleStory) -> str:
             prompts.setdefault(step["prompt"], []).append(step["role"])
     lines = [f"{_roles(roles)}: {json.dumps(prompt, ensure_ascii=False)}" for prompt, roles in prompts.items()]
     for field, verb in (("reply", "replied"), ("error", "failed")):
-        lines += [f"{s['role']} {verb}: {json.dumps(s[field], ensure_ascii=False)}" for s in story.steps if s[field] is not None]
+        lines += [
+            f"{s['role']} {verb}: {json.dumps(s[field], ensure_ascii=False)}"
+            for s in story.steps
+            if s[field] is not None
+        ]
     parts.append("Prompts\n" + "".join(f"  {printable(line)}\n" for line in lines))
     for title, table in (("Boxes", story.boxes), ("Scores", story.scores), ("Decisions", story.decisions)):
         if table.rows:

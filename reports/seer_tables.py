@@ -7,7 +7,9 @@ from seerdb.reports.gains import GAIN_NOTE, add_interval
 from seerdb.reports.table import Table
 
 _PERCENT = r"full|marker|seer|reciprocal|accuracy|gain.*|geometry_.*|valid_rate|both_found|share|reused"
-_POLICY_ORDER = "list_position(['full', 'marker', 'margin', 'geometry_full', 'seer', 'seer_reciprocal'], policy), policy"
+_POLICY_ORDER = (
+    "list_position(['full', 'marker', 'margin', 'geometry_full', 'seer', 'seer_reciprocal'], policy), policy"
+)
 _IN_PERCENT = "Accuracies and rates in percent."
 
 
@@ -23,7 +25,9 @@ def _accuracy(view: str, slicing: str) -> Callable[[Context], Table]:
 
 def _ablation(context: Context) -> Table:
     table = context.view("seer_ablation", _POLICY_ORDER, "seer")
-    return add_interval(table, context.rows(f"SELECT * FROM _ablation_gains WHERE {context.chosen('seer')}"), ("run", "policy"))
+    return add_interval(
+        table, context.rows(f"SELECT * FROM _ablation_gains WHERE {context.chosen('seer')}"), ("run", "policy")
+    )
 
 
 def _tested(name: str, title: str, build: Callable[[Context], Table], *notes: str) -> TableSpec:
@@ -49,7 +53,12 @@ TABLES = [
     _plain("source", "Accuracy by source of evidence", "seer_by_source", "source <> 'geometry', source"),
     _plain("confidence", "Geometry's precision by confidence", "seer_by_confidence", "confidence_from"),
     _plain("margin", "Accuracy by margin", "seer_by_margin", "role, margin_from"),
-    _plain("reciprocal", "Reciprocal check", "seer_reciprocal", note="Accuracy in percent. Fixed and broken are against SEER."),
+    _plain(
+        "reciprocal",
+        "Reciprocal check",
+        "seer_reciprocal",
+        note="Accuracy in percent. Fixed and broken are against SEER.",
+    ),
     _plain(
         "efficiency",
         "Cost of each policy",
@@ -58,6 +67,8 @@ TABLES = [
         "What each policy needs if it stops as soon as it can, grounding included. "
         "reused is the percent of those requests that another run paid for.",
     ),
-    _plain("confusion", "Confusion between relations", "seer_confusion", "policy, answer, prediction", "Counts of samples."),
+    _plain(
+        "confusion", "Confusion between relations", "seer_confusion", "policy, answer, prediction", "Counts of samples."
+    ),
     _plain("position", "Accuracy by the answer's position", "seer_by_position", "n_options, answer_position"),
 ]

@@ -68,7 +68,9 @@ class Chat:
 
     def _process(self, image: Image.Image, text: str, continuations: list[list[int]]) -> Row:
         options = {"do_resize": False} if self._family.sizing == "qwen" else {}  # or it is resized twice
-        inputs = dict(self._processor(text=[text], images=[image], return_tensors="pt", **self._options(text), **options))
+        inputs = dict(
+            self._processor(text=[text], images=[image], return_tensors="pt", **self._options(text), **options)
+        )
         prompt = inputs.pop("input_ids")[0].tolist()
         inputs.pop("attention_mask", None)
         inputs.pop("labels", None)

@@ -29,7 +29,9 @@ class CustomSettings(Settings):
     @classmethod
     def _no_secrets(cls, params: dict[str, Any]) -> dict[str, Any]:
         if secret := next(filter(_SECRET.fullmatch, params), None):
-            raise InputError(f"params.{secret} would be stored with the run. Have the model read it from the environment.")
+            raise InputError(
+                f"params.{secret} would be stored with the run. Have the model read it from the environment."
+            )
         return params
 
 
@@ -56,7 +58,9 @@ class CustomModel:
         try:
             return _CustomRunner(self._class(**self.settings.params) if self._instance is None else self._instance)
         except Exception as error:
-            raise InputError(f"Model '{self.info.name}' cannot be created: {type(error).__name__}: {first_line(error)}") from None
+            raise InputError(
+                f"Model '{self.info.name}' cannot be created: {type(error).__name__}: {first_line(error)}"
+            ) from None
 
 
 def _code_digest(kind: type) -> str:
@@ -70,7 +74,10 @@ def _code_digest(kind: type) -> str:
 
 
 def _compiled(code: Any) -> list[Any]:
-    constants = [_compiled(c) if inspect.iscode(c) else sorted(map(repr, c)) if isinstance(c, frozenset) else repr(c) for c in code.co_consts]
+    constants = [
+        _compiled(c) if inspect.iscode(c) else sorted(map(repr, c)) if isinstance(c, frozenset) else repr(c)
+        for c in code.co_consts
+    ]
     return [code.co_code.hex(), code.co_names, constants]
 
 
@@ -151,7 +158,9 @@ class _CustomRunner:
                 result = Result(request.key, reply=reply.encode(errors="replace").decode())
             else:
                 scores = self._model.score(path, request.prompt, data, list(request.continuations))
-                logprobs = [[float(value) for value in tokens] for _, tokens in zip(request.continuations, scores, strict=True)]
+                logprobs = [
+                    [float(value) for value in tokens] for _, tokens in zip(request.continuations, scores, strict=True)
+                ]
                 result = Result(request.key, continuations=list(request.continuations), logprobs=logprobs)
         except SeerdbError:
             raise

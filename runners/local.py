@@ -59,7 +59,9 @@ class LocalRunner:
         self._checked: set[tuple[bool, ...]] = set()
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 1 << 30
         stops = model.generation_config.eos_token_id
-        self._stop_ids = sorted({*(stops if isinstance(stops, list) else [stops]), chat.tokenizer.eos_token_id} - {None})
+        self._stop_ids = sorted(
+            {*(stops if isinstance(stops, list) else [stops]), chat.tokenizer.eos_token_id} - {None}
+        )
         self._pad_id = next(i for i in (chat.tokenizer.pad_token_id, *self._stop_ids, 0) if i is not None)
         self._pool = ThreadPoolExecutor(1 if on_cpu else min(8, os.cpu_count() or 1), "seerdb-prepare")
         self._preparing: deque[Future[tuple[list[_Unit], list[Result]]]] = deque()

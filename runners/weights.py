@@ -19,7 +19,9 @@ def folder_revision(folder: Path) -> str:
     weights = [file for pattern in _WEIGHT_PATTERNS for file in folder.glob(pattern)]
     if not weights:
         raise InputError(f"{folder} has no weights (*.safetensors or pytorch_model*.bin). Copy or download them.")
-    shaping = [file for pattern in _SHAPING_PATTERNS for file in folder.glob(pattern) if file.name not in _TRAINER_FILES]
+    shaping = [
+        file for pattern in _SHAPING_PATTERNS for file in folder.glob(pattern) if file.name not in _TRAINER_FILES
+    ]
     try:
         sums = {file.name: _remembered_sha256(file) for file in weights} | {f.name: file_sha256(f) for f in shaping}
     except OSError as error:

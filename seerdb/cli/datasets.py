@@ -1,4 +1,4 @@
-"""`seerdb import`."""
+"""`seerdb import` and `relocate`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -16,26 +16,43 @@ Seed = Annotated[int, typer.Option(help="Seeds option orders and every choice of
 
 
 def import_dataset(
-    format: Annotated[str, typer.Argument(help="table, gqa or coco.")],
+    format: Annotated[
+        str,
+        typer.Argument(
+            help="table, gqa, vg, coco, vsr, whatsup, gsrbench, spatialsense, aro, sugarcrepe, hallusionbench, pathfinder or vpt."
+        ),
+    ],
     path: Annotated[Path, typer.Argument(help="The file to import.")],
     name: Name,
     images: Annotated[Path | None, typer.Option(help="The folder that image paths are relative to.")] = None,
     families: Annotated[str | None, typer.Option(help="Keep only these, such as left_right,vertical.")] = None,
-    max_per_relation: Annotated[int | None, typer.Option(min=1, help="Keep a seeded choice of this many per relation.")] = None,
+    max_per_relation: Annotated[
+        int | None, typer.Option(min=1, help="Keep a seeded choice of this many per relation.")
+    ] = None,
     seed: Seed = 0,
     limit: Annotated[int | None, typer.Option(min=1, help="Keep only the first samples.")] = None,
-    skip_missing: Annotated[bool, typer.Option("--skip-missing", help="Leave out rows with a missing or bad image.")] = False,
+    skip_missing: Annotated[
+        bool, typer.Option("--skip-missing", help="Leave out rows with a missing or bad image.")
+    ] = False,
     shuffle_options: Annotated[bool, typer.Option("--shuffle-options", help="Shuffle a table's options.")] = False,
+    download: Annotated[
+        bool, typer.Option("--download", help="Fetch what is missing (vsr, whatsup, gsrbench).")
+    ] = False,
+    mirror: Annotated[
+        str | None, typer.Option(envvar="SEERDB_MIRROR", help="Download from MIRROR/HOST/PATH instead.")
+    ] = None,
     assignments: SetOption = None,
     db: DbOption = None,
 ) -> None:
     """Check a dataset and its images, and store it."""
     from seerdb.datasets.importing import build_dataset
     from seerdb.datasets.intake import Source
+    from seerdb.engine.spec import parse_assignments
 
     database = Database(db)
     chosen = None if families is None else parse_families(families)
     source = Source(format, path, images, chosen, seed, max_per_relation, limit, skip_missing, shuffle_options)
+    source.params, source.download, source.mirror = parse_assignments(assignments or []), download, mirror
     dataset = build_dataset(name, source, database.beside("images"))
     print_summary(dataset, save_dataset(database, dataset))
 
@@ -56,3 +73,14 @@ def print_summary(dataset: Dataset, saved: Saved) -> None:
     print(f"  content   sha256 {summary['content_sha256']}")
     for note in summary["notes"]:
         say(f"Note: {note}")
+
+
+def relocate(
+    dataset: Annotated[str, typer.Argument(help="The dataset whose images moved.")],
+    images: Annotated[Path, typer.Option(help="Their new folder.")],
+    db: DbOption = None,
+) -> None:
+    """Point a dataset at the new place of its images. No score is computed again."""
+    from seerdb.engine.images import relocate as move
+
+    print(f"Now in {images.resolve()}: {', '.join(move(Database(db), dataset, images))}")

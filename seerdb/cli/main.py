@@ -5,14 +5,14 @@ import io
 import logging
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import seerdb
-from seerdb.cli import datasets, demo, results, runs
+from seerdb.cli import datasets, demo, housekeeping, results, runs, splits
 from seerdb.cli.common import say
 from seerdb.core.errors import SeerdbError
 
@@ -68,6 +68,7 @@ def _before(
 COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo.demo,
     "import": datasets.import_dataset,
+    "relocate": datasets.relocate,
     "run": runs.run,
     "resume": runs.resume,
     "status": runs.status,
@@ -75,8 +76,23 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "sql": results.sql,
     "report": results.report,
 }
-for _name, _command in COMMANDS.items():
-    app.command(_name)(_explained(_command))
+GROUPS: dict[str, tuple[str, Mapping[str, Callable[..., None]]]] = {
+    "split": ("Make and check SEER's splits.", splits.COMMANDS),
+    "delete": ("Delete a run or a dataset.", housekeeping.DELETE_COMMANDS),
+}
+
+
+def _register(parent: typer.Typer, commands: Mapping[str, Callable[..., None]]) -> typer.Typer:
+    for name, command in commands.items():
+        parent.command(name)(_explained(command))
+    return parent
+
+
+_register(app, COMMANDS)
+for _name, (_help, _commands) in GROUPS.items():
+    app.add_typer(
+        _register(typer.Typer(no_args_is_help=True, rich_markup_mode=None), _commands), name=_name, help=_help
+    )
 
 
 def main() -> None:

@@ -37,10 +37,14 @@ def sql(
 
 
 def report(
-    table: Annotated[str | None, typer.Argument(help="A table's name, or a .sql file. Default: the main table.")] = None,
+    table: Annotated[
+        str | None, typer.Argument(help="A table's name, or a .sql file. Default: the main table.")
+    ] = None,
     run: Annotated[list[str] | None, typer.Option(help="Only this run; may be repeated.")] = None,
     format: Annotated[str | None, typer.Option(help="table, md, latex, csv, json or html.")] = None,
-    out: Annotated[Path | None, typer.Option(help="A file; or, with no suffix, a folder of every table and plot.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A file; or, with no suffix, a folder of every table and plot.")
+    ] = None,
     list_tables: Annotated[bool, typer.Option("--list", help="Name the tables.")] = False,
     show_sql: Annotated[bool, typer.Option("--show-sql", help="Print the queries behind the table.")] = False,
     db: DbOption = None,

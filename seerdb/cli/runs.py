@@ -80,7 +80,9 @@ def carry_out(database: Database, spec: "RunSpec", dry_run: bool = False) -> str
     return outcome.run
 
 
-def status(run: Annotated[str | None, typer.Argument(help="One run, with its errors.")] = None, db: DbOption = None) -> None:
+def status(
+    run: Annotated[str | None, typer.Argument(help="One run, with its errors.")] = None, db: DbOption = None
+) -> None:
     """Show how far each run is."""
     database = caught_up(db)
     if run is not None:

@@ -24,6 +24,18 @@ def content_sha256(samples: Iterable[Sample]) -> str:
     """A digest of what the samples ask and answer, in order. Where their images are kept plays no part."""
     state = hashlib.sha256()
     for s in samples:
-        asked = (s.sample_id, s.kind, s.image_id, s.image_sha256, s.subject, s.object, s.relation, s.question, s.options)
-        state.update(canonical_json((*asked, s.answer, s.subject_box, s.object_box, s.crop, s.hard, s.metadata)).encode())
+        asked = (
+            s.sample_id,
+            s.kind,
+            s.image_id,
+            s.image_sha256,
+            s.subject,
+            s.object,
+            s.relation,
+            s.question,
+            s.options,
+        )
+        state.update(
+            canonical_json((*asked, s.answer, s.subject_box, s.object_box, s.crop, s.hard, s.metadata)).encode()
+        )
     return state.hexdigest()

@@ -34,7 +34,9 @@ def parse_settings(kind: type[S], values: Mapping[str, Any], prefix: str = "") -
         raise InputError(f"Setting {prefix}{name}={problem['input']} is not valid: {reason}.") from None
 
 
-def parse_names(given: str | Iterable[str] | None, known: Iterable[str], kind: str, aliases: Mapping[str, str]) -> list[str]:
+def parse_names(
+    given: str | Iterable[str] | None, known: Iterable[str], kind: str, aliases: Mapping[str, str]
+) -> list[str]:
     """A list such as `a,b` or `all`, in the order of `known`."""
     every = list(known)
     parts = given.split(",") if isinstance(given, str) else given or []

@@ -34,7 +34,9 @@ def read(intake: Intake) -> None:
     for number, entry in enumerate(json_list(file, "annotations"), 1):
         with intake.row(f"annotation {number}"):
             intake.read += 1
-            thing = _Thing(entry["id"], names[entry["category_id"]], Box.from_corner(*entry["bbox"]), bool(entry.get("iscrowd")))
+            thing = _Thing(
+                entry["id"], names[entry["category_id"]], Box.from_corner(*entry["bbox"]), bool(entry.get("iscrowd"))
+            )
             things[entry["image_id"]].append(thing)
     for number, image in enumerate(json_list(file, "images"), 1):
         with intake.row(f"image {number}"):

@@ -38,17 +38,32 @@ def read_text(path: Path) -> str:
         text = data.decode(wide or "utf-8")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        if wide or data.startswith(codecs.BOM_UTF8) or _UTF8_SEQUENCE.search(data) or re.search(rb"[\x81\x8d\x8f\x90\x9d]", data):
-            raise InputError(f"{path}, line {line}: the text is binary, damaged or in a mix of encodings. Save it as UTF-8.") from None
+        if (
+            wide
+            or data.startswith(codecs.BOM_UTF8)
+            or _UTF8_SEQUENCE.search(data)
+            or re.search(rb"[\x81\x8d\x8f\x90\x9d]", data)
+        ):
+            raise InputError(
+                f"{path}, line {line}: the text is binary, damaged or in a mix of encodings. Save it as UTF-8."
+            ) from None
         text = data.decode("cp1252")
     if "\0" in text:
         raise InputError(f"{path} is not a text file. Save it as UTF-8 text.")
-    return text.replace("\ufeff", "").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+    return (
+        text.replace("\ufeff", "")
+        .replace("\r\r\n", "\n")
+        .replace("\r\n", "\n")
+        .replace("\r", "\n")
+        .removesuffix("\x1a")
+    )
 
 
 def split_lines(path: Path, text: str) -> list[str]:
     lines = text.split("\n")
     for number, line in enumerate(lines, 1):
         if len(line) > MAX_LINE:
-            raise InputError(f"{path}, line {number}: longer than the limit of {MAX_LINE:,} characters. Check the file.")
+            raise InputError(
+                f"{path}, line {number}: longer than the limit of {MAX_LINE:,} characters. Check the file."
+            )
     return lines

@@ -14,7 +14,9 @@ def read(intake: Intake) -> None:
             objects = graph["objects"]
             entities = {key: Entity.of(key, fields["name"], fields) for key, fields in objects.items()}
             edges = [(key, edge["name"], str(edge["object"])) for key in objects for edge in objects[key]["relations"]]
-            whole = [(entities[subject], name, entities[object]) for subject, name, object in edges if object in entities]
+            whole = [
+                (entities[subject], name, entities[object]) for subject, name, object in edges if object in entities
+            ]
             intake.read += len(edges) - len(whole)
             intake.left_out["its object is not in the graph"] += len(edges) - len(whole)
             add_scene(intake, Scene(number, int(graph["width"]), int(graph["height"])), entities.values(), whole)

@@ -12,11 +12,15 @@ from seerdb.core.datasets import Dataset
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.hashing import digest, file_sha256
 from seerdb.core.samples import Sample
+from seerdb.datasets.download import Downloader
 from seerdb.datasets.images import attach_images, store_image_bytes
 from seerdb.datasets.intake import Intake, Source
 from seerdb.datasets.splits import at_most_per_relation
 
-FORMATS = ("table", "gqa", "coco")
+FORMATS = (
+    "table", "gqa", "vg", "coco", "vsr", "whatsup", "gsrbench", "spatialsense",
+    "aro", "sugarcrepe", "hallusionbench", "pathfinder", "vpt",
+)  # fmt: skip
 _MOST_SKIPPED_RECORDED = 1000
 
 
@@ -25,12 +29,25 @@ def build_dataset(name: str, source: Source, byte_store: Path, read: Callable[[I
     if read is None:
         if source.format not in FORMATS:
             raise unknown("format", source.format, FORMATS)
-        read = import_module(f"seerdb.datasets.{source.format}").read
+        importer = import_module(f"seerdb.datasets.{source.format}")
+        if source.params and not hasattr(importer, "Params"):
+            raise InputError(
+                f"The {source.format} format has no settings, so --set {next(iter(source.params))} is unknown."
+            )
+        if source.download:
+            if not hasattr(importer, "download"):
+                raise InputError(
+                    "--download is for vsr, whatsup and gsrbench. docs/datasets.md says where to get the others."
+                )
+            importer.download(Intake(source), Downloader(source.mirror))
+        read = importer.read
     intake = Intake(source)
     with _without_collection():
         read(intake)
         if source.max_per_relation:
-            _narrow(intake, at_most_per_relation(intake.samples, source.max_per_relation, source.seed), "--max-per-relation")
+            _narrow(
+                intake, at_most_per_relation(intake.samples, source.max_per_relation, source.seed), "--max-per-relation"
+            )
         if source.limit:
             _narrow(intake, intake.samples[: source.limit], "--limit")
         if not intake.samples:
@@ -62,7 +79,7 @@ def _narrow(intake: Intake, kept: list[Sample], option: str) -> None:
 
 
 def _summary(intake: Intake, skipped: list[str]) -> dict[str, Any]:
-    source, samples = intake.source, intake.samples
+    source = intake.source
     sums = [file_sha256(file) for file in intake.files]
     return {
         "source": source.path.name,
@@ -70,11 +87,17 @@ def _summary(intake: Intake, skipped: list[str]) -> dict[str, Any]:
         "options": {"families": source.families, "seed": source.seed, "max_per_relation": source.max_per_relation},
         "unit": intake.unit,
         "read": intake.read,
-        "kept": len(samples),
         "left_out": dict((+intake.left_out).most_common()),
+        **sample_counts(intake.samples),
+        "skipped_images": skipped[:_MOST_SKIPPED_RECORDED],
+        "notes": intake.notes,
+    }
+
+
+def sample_counts(samples: list[Sample]) -> dict[str, Any]:
+    return {
+        "kept": len(samples),
         "relations": dict(sorted(Counter(sample.relation for sample in samples if sample.relation).items())),
         "images": len({sample.image_sha256 for sample in samples} - {None}),
         "hard": sum(bool(sample.hard) for sample in samples),
-        "skipped_images": skipped[:_MOST_SKIPPED_RECORDED],
-        "notes": intake.notes,
     }

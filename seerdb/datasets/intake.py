@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 
 from seerdb.core.errors import InputError
 from seerdb.core.samples import Sample
+from seerdb.core.settings import S, parse_settings
 
 
 @dataclass
@@ -24,6 +25,8 @@ class Source:
     skip_missing: bool = False
     shuffle_options: bool = False
     params: dict[str, Any] = field(default_factory=dict)  # options of one format alone
+    download: bool = False
+    mirror: str | None = None
 
 
 class BadRow(ValueError):
@@ -63,14 +66,44 @@ class Intake:
         except BadRow as error:
             raise InputError(f"{self.file}, {place}: {error}") from None
         except (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
-            cause = f"it has no field {error}" if isinstance(error, KeyError) else f"it has an unexpected shape ({error})"
-            raise InputError(f"{self.file}, {place}: {cause}. Check that this is a {self.source.format} file.") from None
+            cause = (
+                f"it has no field {error}" if isinstance(error, KeyError) else f"it has an unexpected shape ({error})"
+            )
+            raise InputError(
+                f"{self.file}, {place}: {cause}. Check that this is a {self.source.format} file."
+            ) from None
 
     def keep(self, sample: Sample) -> None:
         if sample.sample_id in self.places:
-            raise BadRow(f"duplicate id '{sample.sample_id}', first used in {self.places[sample.sample_id]}. Make ids unique.")
+            raise BadRow(
+                f"duplicate id '{sample.sample_id}', first used in {self.places[sample.sample_id]}. Make ids unique."
+            )
         self.places[sample.sample_id] = self._place
         self.samples.append(sample)
+
+    def free_id(self, wanted: str) -> str:
+        """For ids that seerdb makes up, where a publisher's file may repeat a row."""
+        while wanted in self.places:
+            wanted += "+"
+        return wanted
+
+    def params(self, kind: type[S]) -> S:
+        """The --set options of this format."""
+        return parse_settings(kind, self.source.params)
+
+    def files_named(self, names: Collection[str]) -> list[Path]:
+        """The given file, or those of the publisher's that the given folder holds."""
+        path = self.source.path
+        files = [path / name for name in names if (path / name).is_file()] if path.is_dir() else [path]
+        if not files:
+            raise InputError(f"{path} holds none of {', '.join(names)}. Give the file, or its folder.")
+        return files
+
+    def files_to_download(self, names: Collection[str]) -> list[Path]:
+        path = self.source.path
+        if path.suffix and path.name not in names and not path.is_dir():
+            raise InputError(f"{path}: to download, give a folder, or name the file {' or '.join(names)}.")
+        return [path] if path.name in names else [path / name for name in names]
 
     def hold(self, data: bytes) -> str:
         """Take an image that came as bytes, and return its content-addressed path."""

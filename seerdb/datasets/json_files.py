@@ -41,7 +41,9 @@ def _stream(path: Path, parse: Callable[..., Iterator[Any]], prefix: str) -> Ite
             start = file.read(200)
             file.seek(len(codecs.BOM_UTF8) if start.startswith(codecs.BOM_UTF8) else 0)
             whole = wide_encoding(start) or path.stat().st_size < _SMALL
-            for entry in parse(_DepthGuard(path, io.BytesIO(read_text(path).encode()) if whole else file), prefix, use_float=True):
+            for entry in parse(
+                _DepthGuard(path, io.BytesIO(read_text(path).encode()) if whole else file), prefix, use_float=True
+            ):
                 count += 1
                 yield entry
     except OSError as error:

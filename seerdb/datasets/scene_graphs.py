@@ -32,7 +32,9 @@ class Scene(NamedTuple):
     coco_id: int | None = None
 
 
-def add_scene(intake: Intake, scene: Scene, entities: Iterable[Entity], edges: Iterable[tuple[Entity, str, Entity]]) -> None:
+def add_scene(
+    intake: Intake, scene: Scene, entities: Iterable[Entity], edges: Iterable[tuple[Entity, str, Entity]]
+) -> None:
     askable: dict[tuple[str, str, str], list[tuple[Entity, Entity, str]]] = {}
     for subject, predicate, object in edges:
         intake.read += 1
@@ -59,9 +61,7 @@ def add_scene(intake: Intake, scene: Scene, entities: Iterable[Entity], edges: I
                 continue
             intake.left_out["repeats another row's names and target"] += len(rows) - 1
         subject, object, relation = min(rows)
-        sample_id = f"{scene.number}-{subject.id}-{object.id}-{family}"
-        while sample_id in intake.places:  # Visual Genome gives some objects a different name in each relationship
-            sample_id += "+"
+        sample_id = intake.free_id(f"{scene.number}-{subject.id}-{object.id}-{family}")
         orders = _ORDERS[family]
         intake.keep(
             Sample(

@@ -21,7 +21,9 @@ def write_shapes(folder: Path, images: int = 6, seed: int = 0) -> Path:
     for number in range(images):
         image, axis = Image.new("RGB", (_SIZE, _SIZE), "white"), number % 2
         things = []
-        for colour, shape, along in zip(chance.sample(list(_COLOURS), 2), chance.sample(_SHAPES, 2), (0.2, 0.8), strict=True):
+        for colour, shape, along in zip(
+            chance.sample(list(_COLOURS), 2), chance.sample(_SHAPES, 2), (0.2, 0.8), strict=True
+        ):
             across = chance.uniform(0.4, 0.6)
             x, y = (round(share * _SIZE) for share in ((along, across) if axis == 0 else (across, along)))
             box = [x - _RADIUS, y - _RADIUS, x + _RADIUS, y + _RADIUS]

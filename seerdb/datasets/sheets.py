@@ -82,7 +82,10 @@ def _under_header(path: Path, table: Cells, header_number: int, names: list[str]
                 f"{path}, row {number}: {len(row)} cells under {len(names)} columns. "
                 "Put quotes around a cell that contains the delimiter."
             )
-        yield f"row {number}", {name: cell.strip() for name, cell in zip(names, row, strict=False) if name and cell.strip()}
+        yield (
+            f"row {number}",
+            {name: cell.strip() for name, cell in zip(names, row, strict=False) if name and cell.strip()},
+        )
 
 
 def _check_distinct(place: str, names: list[str]) -> None:
@@ -132,7 +135,9 @@ def parquet_rows(path: Path) -> Iterator[tuple[str, Any]]:
         rows = (row for batch in pq.ParquetFile(path).iter_batches(1024) for row in batch.to_pylist())
         yield from ((f"row {number}", row) for number, row in enumerate(rows, 1))
     except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{path} is not a whole Parquet file ({first_line(error)}). Write or download it again.") from None
+        raise InputError(
+            f"{path} is not a whole Parquet file ({first_line(error)}). Write or download it again."
+        ) from None
 
 
 def _json_rows(path: Path, text: str) -> Iterator[tuple[str, Any]]:

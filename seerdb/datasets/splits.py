@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 
 from seerdb.core.hashing import seeded
 from seerdb.core.samples import Sample
@@ -22,3 +23,103 @@ def at_most_per_relation(samples: list[Sample], most: int, seed: int) -> list[Sa
     """A seeded choice of at most `most` samples per relation, in their own order."""
     chosen = {s.sample_id for group in by_target(samples).values() for s in ranked(group, seed, "cap")[:most]}
     return [sample for sample in samples if sample.sample_id in chosen]
+
+
+def in_seeded_order(samples: Iterable[Sample], seed: int) -> list[Sample]:
+    """Images in a seeded order, with the samples of each together."""
+    return sorted(samples, key=lambda sample: (seeded(seed, "order", sample.image_id), sample.sample_id))
+
+
+def distinct_tuples(samples: Iterable[Sample]) -> list[Sample]:
+    """Of samples that ask the same of the same image, the one with the first id."""
+    first: dict[object, Sample] = {}
+    for s in sorted(samples, key=lambda sample: sample.sample_id):
+        options = frozenset(s.options or ()) if s.kind == "question" else None
+        first.setdefault(
+            (s.image_sha256 or s.sample_id, s.subject, s.object, s.relation, s.question, s.crop, options), s
+        )
+    return list(first.values())
+
+
+def _by_option_set(samples: Iterable[Sample]) -> dict[frozenset[str], list[Sample]]:
+    groups = defaultdict(list)
+    for sample in samples:
+        groups[frozenset(sample.options or ())].append(sample)
+    return groups
+
+
+def evened(samples: Iterable[Sample], seed: int) -> list[Sample]:
+    """Each option set cut down to the same number of every target. One that lacks a target is left out."""
+    kept = []
+    for options, members in _by_option_set(samples).items():
+        targets = by_target(members)
+        size = min(len(targets.get(option, [])) for option in options)
+        kept += [sample for group in targets.values() for sample in ranked(group, seed, "even")[:size]]
+    return kept
+
+
+def _role_swapped(sample: Sample) -> Sample:
+    return replace(
+        sample,
+        sample_id=f"{sample.sample_id}-swapped",
+        subject=sample.object,
+        object=sample.subject,
+        subject_box=sample.object_box,
+        object_box=sample.subject_box,
+        relation="contains",
+        answer="contains",
+        question=None,
+    )
+
+
+def target_complete(samples: Iterable[Sample], seed: int) -> list[Sample]:
+    choices = distinct_tuples(s for s in samples if s.kind == "choice" and s.family != "proximity")
+    inside = ranked((s for s in choices if s.answer == "inside" and "contains" in (s.options or ())), seed, "swap")
+    swapped = {sample.sample_id for sample in inside[: len(inside) // 2]}
+    choices = [_role_swapped(sample) if sample.sample_id in swapped else sample for sample in choices]
+
+    # A swap can meet a row that already asks this; if their targets differ, the names cannot settle either.
+    answers = defaultdict(set)
+    for s in choices:
+        answers[s.image_sha256, s.subject, s.object, frozenset(s.options or ())].add(s.answer)
+    choices = [s for s in choices if len(answers[s.image_sha256, s.subject, s.object, frozenset(s.options or ())]) == 1]
+
+    choices = distinct_tuples(choices)
+    # Cutting one set's options can merge it with another, whose balance may then leave it without a target.
+    while (kept := {s.sample_id for s in evened(showing_only_targets(choices), seed)}) and len(kept) < len(choices):
+        choices = [sample for sample in choices if sample.sample_id in kept]
+    return showing_only_targets(choices) if kept else []
+
+
+def showing_only_targets(samples: list[Sample]) -> list[Sample]:
+    """Without the options that are never the answer in their set, and without samples that this leaves no choice."""
+    targets = {options: {s.answer for s in members} for options, members in _by_option_set(samples).items()}
+    shown = [(s, targets[frozenset(s.options or ())]) for s in samples]
+    return [replace(s, options=tuple(o for o in s.options or () if o in own)) for s, own in shown if len(own) > 1]
+
+
+def completion_pool(samples: list[Sample]) -> list[Sample]:
+    """Every sample that target_complete can draw on."""
+    return samples + [_role_swapped(sample) for sample in samples if sample.answer == "inside"]
+
+
+def identities(sample: Sample) -> set[str]:
+    return {*sample.image_keys, *filter(None, [sample.image_sha256])}
+
+
+def one_per_image(samples: Iterable[Sample], most: int | None, seed: int) -> list[Sample]:
+    """Targets take turns at the images, the scarcest first, so that common ones do not use them all up."""
+    targets = sorted(by_target(samples).items(), key=lambda group: (len(group[1]), group[0]))
+    queues = [iter(ranked(group, seed, "freeze")) for _, group in targets]
+    used: set[str] = set()
+    chosen, turns = [], 0
+    while queues and turns != most:
+        turns += 1
+        for queue in list(queues):
+            sample = next((sample for sample in queue if used.isdisjoint(identities(sample))), None)
+            if sample is None:
+                queues.remove(queue)
+            else:
+                used |= identities(sample)
+                chosen.append(sample)
+    return chosen

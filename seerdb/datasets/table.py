@@ -96,7 +96,9 @@ def _read_relation(sample: Sample, row: dict[str, Any], options: list[str]) -> N
 
 def _read_question(sample: Sample, row: dict[str, Any], options: list[str]) -> None:
     sample.answer = cells.name(_required(row, "answer"))
-    if {cells.maybe_yes_no(option) for option in options if not option[0].isdigit()} == set(YES_NO) and len(options) == 2:
+    if {cells.maybe_yes_no(option) for option in options if not option[0].isdigit()} == set(YES_NO) and len(
+        options
+    ) == 2:
         sample.answer, sample.options = cells.yes_no(sample.answer), YES_NO
     elif options:
         folded = [option.casefold() for option in options]
@@ -131,7 +133,11 @@ def finish(intake: Intake) -> None:
 
     choices = [sample for sample in intake.samples if sample.options and sample.options != YES_NO]
     if len(choices) >= 10 and len({(sample.options or ()).index(sample.answer) for sample in choices}) == 1:
-        intake.notes.append("The answer has the same place in every row, so position bias can pass for skill: see --shuffle-options.")
-    words = {word for s in intake.samples for word in ((s.options or ()) if s.kind == "choice" else [s.relation]) if word}
+        intake.notes.append(
+            "The answer has the same place in every row, so position bias can pass for skill: see --shuffle-options."
+        )
+    words = {
+        word for s in intake.samples for word in ((s.options or ()) if s.kind == "choice" else [s.relation]) if word
+    }
     if strange := sorted(words - relations.FAMILY_OF.keys()):
         intake.notes.append(f"Kept as written, with no geometry and no RECAP probes: {first_few(strange, 8)}.")

@@ -140,8 +140,12 @@ class _Execution:
         for each in passes(setup):
             self._journal.try_flush()
             groups = image_groups(samples, setup.dataset.image_root)
-            scheduler = Scheduler(groups, setup.planner, ResultCache(self._database), each.wanted, self._journal.add_plan)
-            with Progress(each.label, setup.run.n_samples, setup.run.n_samples - samples.num_rows, self._quiet) as progress:
+            scheduler = Scheduler(
+                groups, setup.planner, ResultCache(self._database), each.wanted, self._journal.add_plan
+            )
+            with Progress(
+                each.label, setup.run.n_samples, setup.run.n_samples - samples.num_rows, self._quiet
+            ) as progress:
                 self._drive(scheduler, each.model, progress)
             setup.planner.all_grounded()
 

@@ -29,7 +29,9 @@ def _item(row: dict[str, Any], image_root: Path) -> Item:
     picture = Picture(str(image_root / path), row["image_sha256"], row["width"], row["height"]) if path else None
     texts = {name: row[name] or "" for name in ("subject", "object", "claim", "question")}
     boxes = {name: row[name] and Box(*row[name]) for name in ("subject_box", "object_box", "crop")}
-    return Item(row["position"], row["sample_id"], row["kind"], picture, options=tuple(row["options"] or ()), **texts, **boxes)
+    return Item(
+        row["position"], row["sample_id"], row["kind"], picture, options=tuple(row["options"] or ()), **texts, **boxes
+    )
 
 
 @dataclass(slots=True)

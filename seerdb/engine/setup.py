@@ -73,7 +73,9 @@ def set_up(database: Database, spec: RunSpec, name: str) -> Setup:
     stored = all_runs(database).get(name)
     n_samples = min(spec.limit or dataset.n, dataset.n)
     if stored and stored.dataset == dataset.name and stored.n_samples > n_samples:
-        log.warning(f"Run '{name}' already has {stored.n_samples:,} samples and keeps them. For fewer, give a new --name.")
+        log.warning(
+            f"Run '{name}' already has {stored.n_samples:,} samples and keeps them. For fewer, give a new --name."
+        )
         n_samples = stored.n_samples
     method.check(given.method, makeup(database, dataset.name, n_samples))
 

@@ -65,7 +65,9 @@ def decode(data: bytes) -> Image.Image:
 def plain_media_type(data: bytes) -> str | None:
     """The type of an upright, opaque, 8-bit JPEG or PNG, which any program decodes as seerdb does; else None."""
     image = Image.open(io.BytesIO(data))
-    plain = image.mode in ("RGB", "L") and not image.has_transparency_data and image.getexif().get(_ORIENTATION_TAG, 1) == 1
+    plain = (
+        image.mode in ("RGB", "L") and not image.has_transparency_data and image.getexif().get(_ORIENTATION_TAG, 1) == 1
+    )
     return {"JPEG": "image/jpeg", "PNG": "image/png"}.get(image.format or "") if plain else None
 
 

@@ -93,7 +93,9 @@ def _find_boxes(text: str, names: tuple[str, str]) -> list[_Found]:
         else:
             clauses = [clause for clause in _CLAUSE_END.split(before) if _words(clause)]
             owners = _named(clauses[-1], names) if clauses else []
-            found.append(_Found(edges, owners, labelled=False))
+            # "sofa: [...]" labels a box as something else; "Here they are: [...]" does not.
+            titled = bool(clauses) and clauses[-1].rstrip().endswith(":") and len(_words(clauses[-1])) <= 2
+            found.append(_Found(edges, owners, labelled=titled))
     return found
 
 

@@ -16,7 +16,10 @@ def random_boxes(picture: Picture, boxes: tuple[Box, Box], *seed: object) -> tup
     chance = random.Random(seeded(picture.sha256, *seed))
     first, second = (
         Box.from_corner(
-            chance.random() * (picture.width - box.width), chance.random() * (picture.height - box.height), box.width, box.height
+            chance.random() * (picture.width - box.width),
+            chance.random() * (picture.height - box.height),
+            box.width,
+            box.height,
         )
         for box in boxes
     )

@@ -17,7 +17,9 @@ STRIPS = ((0.0, 0.4), (0.2, 0.6), (0.4, 0.8), (0.6, 1.0))
 
 
 class Grounder(Protocol):
-    def ground(self, picture: Picture, names: tuple[str, str], results: Mapping[str, Result]) -> tuple[list[Step], Pair | None]:
+    def ground(
+        self, picture: Picture, names: tuple[str, str], results: Mapping[str, Result]
+    ) -> tuple[list[Step], Pair | None]:
         """The steps that it needs, and the pair once they are all answered."""
 
 
@@ -37,7 +39,9 @@ class ScanGrounder:
             for view in [recipes.strip(picture, axis, *strip)]
         ]
 
-    def ground(self, picture: Picture, names: tuple[str, str], results: Mapping[str, Result]) -> tuple[list[Step], Pair | None]:
+    def ground(
+        self, picture: Picture, names: tuple[str, str], results: Mapping[str, Result]
+    ) -> tuple[list[Step], Pair | None]:
         subject, object = self._steps(picture, names[0], "subject"), self._steps(picture, names[1], "object")
         steps = subject + object
         if not all(step.request.key in results for step in steps):
@@ -65,7 +69,9 @@ class BoxGrounder:
         self._model, self._prompt, self._max_tokens = model, prompt, max_tokens
         self._box_format: BoxFormat = box_format
 
-    def ground(self, picture: Picture, names: tuple[str, str], results: Mapping[str, Result]) -> tuple[list[Step], Pair | None]:
+    def ground(
+        self, picture: Picture, names: tuple[str, str], results: Mapping[str, Result]
+    ) -> tuple[list[Step], Pair | None]:
         prompt = self._prompt.format(subject=names[0], object=names[1])
         request = Generate(self._model, recipes.full(picture), prompt, self._max_tokens)
         steps = [Step("ground", request, grounds=True)]

@@ -78,7 +78,9 @@ class SeerPlanner(Planner):
         names = {"subject": item.subject, "object": item.object}
         words = tuple(map(option_word, item.options))
         if item.claim:
-            prompt = self._prompts["statement"].format(**names, statement=statement(item.subject, item.claim, item.object))
+            prompt = self._prompts["statement"].format(
+                **names, statement=statement(item.subject, item.claim, item.object)
+            )
         else:
             prompt = self._prompts["full"].format(**names, options=", ".join(words))
         if template:
@@ -88,10 +90,14 @@ class SeerPlanner(Planner):
     def _control(self, control: str, item: Item, picture: Picture, boxes: tuple[Box, Box]) -> Step:
         names = (item.subject, item.object)
         if control == "auto_crop":
-            return self._ask(control, item, recipes.crop(picture, boxes[0].union(boxes[1]).padded(self.settings.padding)))
+            return self._ask(
+                control, item, recipes.crop(picture, boxes[0].union(boxes[1]).padded(self.settings.padding))
+            )
         if control == "text_bbox":
             places = {"subject_box": boxes[0].pixels(), "object_box": boxes[1].pixels()}
-            return self._ask(control, item, recipes.full(picture), control, width=picture.width, height=picture.height, **places)
+            return self._ask(
+                control, item, recipes.full(picture), control, width=picture.width, height=picture.height, **places
+            )
         if control == "graph_of_mark":
             return self._ask(control, item, self._marked(picture, boxes, "graph"), control)
         if control == "swapped_marks":

@@ -19,7 +19,9 @@ _AS_JSON = (
     '{{"label": "{object}", "bbox_2d": [x1, y1, x2, y2]}}]. '
 )
 PROMPTS = {
-    "full": Template("Where is the {subject} relative to the {object}? Answer with one of: {options}.", (*_NAMES, "options")),
+    "full": Template(
+        "Where is the {subject} relative to the {object}? Answer with one of: {options}.", (*_NAMES, "options")
+    ),
     "statement": Template("Is it true that {statement}? Answer yes or no.", (*_NAMES, "statement")),
     "marker": Template(
         "The red box labelled S is the {subject}. The blue box labelled O is the {object}. {question}",
@@ -76,7 +78,9 @@ class SeerSettings(Settings):
         oracle = self.grounder == "annotated"
         grounding = self.grounding or ("annotated" if oracle else "boxes" if grounder.writes_boxes else "scan")
         if oracle != (grounding == "annotated"):
-            raise InputError(f"Setting grounding={grounding} does not go with --grounder {self.grounder}. Leave it out.")
+            raise InputError(
+                f"Setting grounding={grounding} does not go with --grounder {self.grounder}. Leave it out."
+            )
         # A scan box is twice as wide as the step between strips, which halves geometry's confidence.
         defaults: dict[str, Any] = {"grounding": grounding, "tau": 0.25 if grounding == "scan" else 0.5}
         if grounding == "boxes":

@@ -100,7 +100,9 @@ class Database:
             mounts = [line.split()[1:3] for line in Path("/proc/mounts").read_text().splitlines()]
             _, kind = max((m for m in mounts if self.path.is_relative_to(m[0])), key=lambda mount: len(mount[0]))
             if kind.startswith(_NETWORK_FILE_SYSTEMS):
-                log.warning(f"{self.path} is on a network file system ({kind}), where locks may fail. Prefer a local disk.")
+                log.warning(
+                    f"{self.path} is on a network file system ({kind}), where locks may fail. Prefer a local disk."
+                )
 
     def _connect(self, read_only: bool, patience: float) -> Connection:
         deadline = time.monotonic() + patience

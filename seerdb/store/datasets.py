@@ -58,16 +58,16 @@ def dataset_info(database: Database, name: str) -> DatasetInfo:
     )
 
 
-def save_dataset(database: Database, dataset: Dataset) -> Saved:
+def save_dataset(database: Database, dataset: Dataset, may_extend: bool = True) -> Saved:
     """Store it whole or not at all. Under a name in use, it must be the same samples, or those and more."""
     if not dataset.name.strip():
         raise InputError("A dataset needs a name: give --name.")
     dataset.summary["content_sha256"] = content_sha256(dataset.samples)
     with database.writing() as connection:
-        return insert_dataset(connection, dataset)
+        return insert_dataset(connection, dataset, may_extend)
 
 
-def insert_dataset(connection: Connection, dataset: Dataset) -> Saved:
+def insert_dataset(connection: Connection, dataset: Dataset, may_extend: bool = False) -> Saved:
     dataset_id = id_of(dataset.name)
     stored = connection.execute(
         "SELECT n, summary ->> 'content_sha256' FROM datasets WHERE dataset = ?", [dataset.name]
@@ -76,7 +76,7 @@ def insert_dataset(connection: Connection, dataset: Dataset) -> Saved:
     if stored:
         if stored[1] == dataset.summary["content_sha256"]:
             return "unchanged"
-        if stored[1] != content_sha256(dataset.samples[:kept]):
+        if not may_extend or stored[1] != content_sha256(dataset.samples[:kept]):
             raise InputError(
                 f"Dataset '{dataset.name}' already exists with other samples or images, and runs may rest on them. "
                 "Choose another --name; scores of unchanged questions are reused there."
@@ -101,7 +101,9 @@ def _as_table(samples: list[Sample], start: int) -> pa.Table:
 
 
 def load_samples(database: Database, name: str) -> list[Sample]:
-    table = database.query(f"SELECT {', '.join(_TYPES)} FROM _samples WHERE dataset_id = ? ORDER BY position", [id_of(name)])
+    table = database.query(
+        f"SELECT {', '.join(_TYPES)} FROM _samples WHERE dataset_id = ? ORDER BY position", [id_of(name)]
+    )
     return [_sample(row) for batch in table.to_batches(_CHUNK) for row in batch.to_pylist()]
 
 
@@ -148,3 +150,15 @@ def makeup(database: Database, name: str, first: int) -> Makeup:
         [id_of(name), first],
     )
     return Makeup(name, Counter(dict(row.pop("kinds"))), Counter(dict(row.pop("claims") or [])), **row)
+
+
+def image_identities(database: Database, names: list[str]) -> set[str]:
+    """Every source-qualified id and content hash of the datasets' images."""
+    identities = database.query(
+        """
+        SELECT DISTINCT unnest(list_append(image_keys, image_sha256)) AS identity
+        FROM samples WHERE list_contains(?::VARCHAR[], dataset)
+        """,
+        [names],
+    )
+    return set(identities["identity"].to_pylist()) - {None}

@@ -26,7 +26,9 @@ def delete_run(database: Database, name: str, purge: bool = False) -> int:
             [run_id],
         )
         connection.execute("DELETE FROM _failures WHERE request IN (FROM unshared)")
-        [(purged,)] = connection.execute("DELETE FROM _results WHERE ? AND request IN (FROM unshared)", [purge]).fetchall()
+        [(purged,)] = connection.execute(
+            "DELETE FROM _results WHERE ? AND request IN (FROM unshared)", [purge]
+        ).fetchall()
         connection.execute("UPDATE _results SET paid_by = NULL WHERE paid_by = ?", [run_id])
         for table in ("_steps", "_plans", "_runs"):
             connection.execute(f"DELETE FROM {table} WHERE run_id = ?", [run_id])

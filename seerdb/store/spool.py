@@ -24,7 +24,14 @@ from seerdb.store.database import Database, id_of
 log = logging.getLogger("seerdb")
 
 FORMAT = "v1"
-_TEXT, _INT, _ID, _REAL, _FLAG, _TIME = pa.string(), pa.int32(), pa.int64(), pa.float64(), pa.bool_(), pa.timestamp("us")
+_TEXT, _INT, _ID, _REAL, _FLAG, _TIME = (
+    pa.string(),
+    pa.int32(),
+    pa.int64(),
+    pa.float64(),
+    pa.bool_(),
+    pa.timestamp("us"),
+)
 _BOX = pa.struct(dict.fromkeys(Box._fields, _REAL))
 _STEP = pa.struct(
     {

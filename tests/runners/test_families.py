@@ -27,7 +27,9 @@ def test_scores_equal_the_plain_loop(project, tiny, family, batch_tokens):
     plain, scores = PlainLoop(tiny(family)), list(project.scores_with_images())
     for row, image in scores:
         assert row["continuation"].startswith(" ") == (family in LEADING_SPACE)
-        assert row["token_logprobs"] == pytest.approx(plain.logprobs(image, row["prompt"], row["continuation"]), abs=1e-4)
+        assert row["token_logprobs"] == pytest.approx(
+            plain.logprobs(image, row["prompt"], row["continuation"]), abs=1e-4
+        )
     assert {row["role"] for row, _ in scores} == {"full", "marker"}
     assert max(row["n_tokens"] for row, _ in scores) > 3
     passes = project.value("SELECT sum(encoder_passes) FROM steps")

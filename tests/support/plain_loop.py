@@ -10,7 +10,9 @@ class PlainLoop:
     def __init__(self, name):
         self.model = AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32).eval()
         self.type = self.model.config.model_type
-        self.processor = AutoProcessor.from_pretrained(name, **({"do_image_splitting": False} if self.type == "idefics3" else {}))
+        self.processor = AutoProcessor.from_pretrained(
+            name, **({"do_image_splitting": False} if self.type == "idefics3" else {})
+        )
 
     def inputs(self, image, prompt, answer=None):
         content = [{"type": "image"}] * (image is not None) + [{"type": "text", "text": prompt}]
@@ -48,5 +50,7 @@ class PlainLoop:
     @torch.inference_mode()
     def reply(self, image, prompt, max_tokens):
         inputs = self.inputs(image, prompt)
-        tokens = self.model.generate(**inputs, max_new_tokens=max_tokens, do_sample=False)[0, inputs["input_ids"].shape[1] :]
+        tokens = self.model.generate(**inputs, max_new_tokens=max_tokens, do_sample=False)[
+            0, inputs["input_ids"].shape[1] :
+        ]
         return self.processor.tokenizer.decode(tokens).removesuffix(self.processor.tokenizer.eos_token)

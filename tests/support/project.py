@@ -48,7 +48,9 @@ class Project:
     def spawn(self, *args, env=None, **options):
         command = [sys.executable, "-m", "seerdb", *map(str, args), "--db", str(self.db.path)]
         environment = os.environ | {"FAKE_LOG": str(self.log)} | (env or {})
-        return subprocess.Popen(command, cwd=ROOT, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
+        return subprocess.Popen(
+            command, cwd=ROOT, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options
+        )
 
     def add(self, name="d", rows=None, **shape):
         rows = rows or relation_rows(self.folder, **shape)
@@ -56,7 +58,9 @@ class Project:
         return rows
 
     def run(self, *args, method="seer", dataset="d", model=SCORER, name="r", code=0):
-        return self.cli("run", method, "--dataset", dataset, "--model", model, *(["--name", name] if name else []), *args, code=code)
+        return self.cli(
+            "run", method, "--dataset", dataset, "--model", model, *(["--name", name] if name else []), *args, code=code
+        )
 
     def rows(self, sql, *parameters):
         return self.db.rows(sql, parameters)
@@ -78,7 +82,9 @@ class Project:
     def content(self, run="r"):
         """All that a run's results rest on."""
         views = ("option_scores", "decisions", "boxes", "evidence_views")
-        return {view: self.tuples(f"SELECT * EXCLUDE (run) FROM {view} WHERE run = ? ORDER BY ALL", run) for view in views}
+        return {
+            view: self.tuples(f"SELECT * EXCLUDE (run) FROM {view} WHERE run = ? ORDER BY ALL", run) for view in views
+        }
 
     def scores_with_images(self, run="r"):
         """Each option score with the image that it was scored on."""

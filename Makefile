@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+LINKS := build/links
+
+.PHONY: demo test lint format docs bench bench-scale soak gpu-check
+
+$(VENV)/installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+demo: $(VENV)/installed
+	$(BIN)/seerdb demo
+
+# One thread a worker: PyTorch's own threads would fight the other workers for the cores.
+test: $(VENV)/installed
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+# mypy and import-linter do not follow package-dir, so they read a tree of links with the installed layout.
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf $(LINKS) && mkdir -p $(LINKS)/seerdb
+	ln -s "$(CURDIR)"/seerdb/* $(foreach part,migrations queries reports runners,"$(CURDIR)/$(part)") $(LINKS)/seerdb/
+	cd $(LINKS) && "$(CURDIR)/$(BIN)/mypy" --config-file ../../pyproject.toml --cache-dir ../mypy seerdb ../../scripts
+	cd $(LINKS) && "$(CURDIR)/$(BIN)/lint-imports" --config ../../pyproject.toml --no-cache
+
+format: $(VENV)/installed
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+docs: $(VENV)/installed
+	$(BIN)/python scripts/schema_page.py > docs/schema.md
+
+bench: $(VENV)/installed
+	$(BIN)/python -m tests.benchmarks.scoring $(ARGS)
+
+bench-scale: $(VENV)/installed
+	$(BIN)/python -m tests.benchmarks.importing
+	$(BIN)/python -m tests.benchmarks.reporting
+
+# Installs nothing: it is for a GPU machine that has only torch, transformers and Pillow.
+gpu-check:
+	$(if $(wildcard $(VENV)/installed),$(BIN)/python,$(PYTHON)) scripts/gpu_check.py $(ARGS)

@@ -1,0 +1,178 @@
+"""Check the fast scoring path against the plain one, and print the throughput and peak memory of each.
+
+It needs only torch, transformers and Pillow, and no network. By default it builds Qwen3-VL at the 2B and 8B sizes with
+random weights, which shows speed, memory and gross faults; --checkpoint uses real weights. Exits 1 on a mismatch.
+"""
+
+import argparse
+import gc
+import random
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from PIL import Image
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT))
+
+import seerdb  # noqa: E402
+
+seerdb.__path__.append(str(ROOT))  # so that runners/ is seerdb.runners, with nothing installed
+
+from seerdb.runners.chat import Chat  # noqa: E402
+from seerdb.runners.families import FAMILIES  # noqa: E402
+from seerdb.runners.rows import Question, Row  # noqa: E402
+from seerdb.runners.scoring import gap, score_packed, score_plain, tolerance  # noqa: E402
+
+_TEXT_KEYS = (
+    "hidden_size",
+    "intermediate_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+    "num_key_value_heads",
+    "vocab_size",
+)
+_VISION_KEYS = ("hidden_size", "intermediate_size", "depth", "num_heads", "deepstack_visual_indexes")
+SIZES = {
+    "tiny": ((64, 96, 2, 2, 1, 512), (32, 48, 2, 2, [0])),
+    "2b": ((2048, 6144, 28, 16, 8, 151936), (1024, 4096, 24, 16, [5, 11, 17])),
+    "8b": ((4096, 12288, 36, 32, 8, 151936), (1152, 4304, 27, 16, [8, 16, 24])),
+}
+_IMAGE, _START, _END, _FIRST_WORD = 1, 2, 3, 10  # token ids
+_IMAGE_SIZES = ((640, 480), (448, 640), (512, 320), (256, 256))  # multiples of Qwen3-VL's 32
+_PROMPTS_PER_IMAGE = 6
+
+
+def random_model(size: str, device: str, dtype: torch.dtype) -> Any:
+    text, vision = SIZES[size]
+    rope = {"rope_type": "default", "rope_theta": 5e6, "mrope_section": [24, 20, 20], "mrope_interleaved": True}
+    config = transformers.Qwen3VLConfig(
+        text_config={**dict(zip(_TEXT_KEYS, text, strict=True)), "head_dim": 128, "rope_parameters": rope},
+        vision_config={**dict(zip(_VISION_KEYS, vision, strict=True)), "out_hidden_size": text[0]},
+        tie_word_embeddings=size == "2b",
+        image_token_id=_IMAGE,
+        vision_start_token_id=_START,
+        vision_end_token_id=_END,
+    )
+    torch.manual_seed(0)
+    with torch.device(device):
+        return transformers.AutoModelForImageTextToText.from_config(
+            config, dtype=dtype, attn_implementation="sdpa"
+        ).eval()
+
+
+def random_row(model: Any, size: tuple[int, int], chance: random.Random) -> Row:
+    def words(count: int) -> list[int]:
+        return [chance.randrange(_FIRST_WORD, model.config.text_config.vocab_size) for _ in range(count)]
+
+    columns, rows = size[0] // 16, size[1] // 16
+    head = [*words(3), _START, *[_IMAGE] * (columns * rows // 4), _END]
+    questions = [
+        Question(head + words(chance.randint(15, 30)), [words(1), words(3)]) for _ in range(_PROMPTS_PER_IMAGE)
+    ]
+    vision = {
+        "pixel_values": torch.randn(columns * rows, 3 * 2 * 16 * 16),
+        "image_grid_thw": torch.tensor([[1, rows, columns]]),
+    }
+    return Row(questions, vision, {"mm_token_type_ids": (torch.tensor([questions[0].prompt]) == _IMAGE).int()})
+
+
+def checkpoint_rows(name: str, model: Any, images: int, chance: random.Random) -> list[Row]:
+    family = FAMILIES[model.config.model_type]
+    processor = transformers.AutoProcessor.from_pretrained(name, **family.processor_options)
+    step = processor.image_processor.patch_size * 2 if family.sizing == "qwen" else 1
+    things = ("cat", "red cup", "bicycle", "old wooden chair", "lamp", "kite")
+    asks = [(f"Where is the {thing}? Answer with one of: left, far right.", ("left", "far right")) for thing in things]
+    rows = []
+    for index in range(images):
+        width, height = (side // step * step for side in _IMAGE_SIZES[index % len(_IMAGE_SIZES)])
+        image = Image.frombytes("RGB", (8, 8), chance.randbytes(8 * 8 * 3)).resize((width, height))
+        rows += Chat(processor, family).rows(image, asks)
+    return rows
+
+
+def measured(device: str, work: Callable[[], list[list[float]]]) -> tuple[list[list[float]], float, str]:
+    """The scores, the seconds that they took, and the peak memory."""
+    on_gpu = device.startswith("cuda")
+    if on_gpu:
+        torch.cuda.reset_peak_memory_stats(device)
+    started = time.perf_counter()
+    scores = work()  # reading the scores back waits for the GPU
+    seconds = time.perf_counter() - started
+    return (
+        scores,
+        seconds,
+        f"{torch.cuda.max_memory_allocated(device) / 2**30:.1f} GiB" if on_gpu else "not measured on a CPU",
+    )
+
+
+def check(label: str, model: Any, rows: list[Row], device: str, batch: int) -> bool:
+    three_axes = FAMILIES[model.config.model_type].three_axis_positions
+
+    def fast(some: list[Row]) -> list[list[float]]:
+        batches = [
+            score_packed(model, some[start : start + batch], three_axes, 0) for start in range(0, len(some), batch)
+        ]
+        return [tokens for scored in batches for row in scored for question in row for tokens in question]
+
+    def plain(some: list[Row]) -> list[list[float]]:
+        return [
+            score_plain(model, row, q.prompt, tokens)
+            for row in some
+            for q in row.questions
+            for tokens in q.continuations
+        ]
+
+    print(f"{label}: {model.num_parameters() / 1e9:.2f}B parameters, {model.dtype}, {device}, {len(rows)} images")
+    scores = []
+    for path in (fast, plain):
+        path(rows[:1])  # warm-up
+        values, seconds, memory = measured(device, lambda path=path: path(rows))  # type: ignore[misc]
+        print(f"  {path.__name__:6}{len(values) / seconds:9.1f} option scores/s   peak memory {memory}")
+        scores.append(values)
+    gaps = [gap(*pair) for pair in zip(*scores, strict=True)]
+    agrees = all(each <= tolerance(model.dtype) for each in gaps)
+    verdict = "ok" if agrees else "MISMATCH"
+    print(
+        f"  NLL gap: mean {sum(gaps) / len(gaps):.2g}, largest {max(gaps):.2g}, allowed {tolerance(model.dtype):g}: {verdict}"
+    )
+    return agrees
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", choices=SIZES, nargs="+", help="default: 2b and 8b on a GPU, tiny on a CPU")
+    parser.add_argument("--checkpoint", help="a folder, or a Hub id that is already downloaded")
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--dtype", choices=("bfloat16", "float16", "float32"), default="bfloat16")
+    parser.add_argument("--images", type=int, help="default: 32 on a GPU, 4 on a CPU")
+    parser.add_argument("--batch", type=int, default=16, help="images in one fast pass")
+    options = parser.parse_args()
+    dtype, chance, on_cpu = getattr(torch, options.dtype), random.Random(0), options.device == "cpu"
+    images = options.images or (4 if on_cpu else 32)
+    transformers.logging.set_verbosity_error()
+    if options.checkpoint:
+        model = transformers.AutoModelForImageTextToText.from_pretrained(options.checkpoint, dtype=dtype).to(
+            options.device
+        )
+        if model.config.model_type not in FAMILIES:
+            parser.error(f"{model.config.model_type} has no fast path to check")
+        rows = checkpoint_rows(options.checkpoint, model, images, chance)
+        return int(not check(options.checkpoint, model.eval(), rows, options.device, options.batch))
+    agreed = []
+    for size in options.size or (["tiny"] if on_cpu else ["2b", "8b"]):
+        model = random_model(size, options.device, dtype)
+        rows = [random_row(model, _IMAGE_SIZES[index % len(_IMAGE_SIZES)], chance) for index in range(images)]
+        agreed.append(check(f"Qwen3-VL {size}, random weights", model, rows, options.device, options.batch))
+        del model
+        gc.collect()
+    return int(not all(agreed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,95 @@
+"""`seerdb split`."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from seerdb.cli.common import DbOption, say
+from seerdb.cli.datasets import Name, Seed, print_summary
+from seerdb.core.datasets import Dataset
+from seerdb.core.errors import SeerdbError
+from seerdb.reports.formats import render
+from seerdb.reports.table import Table
+from seerdb.store.database import Database
+from seerdb.store.datasets import dataset_info, save_dataset
+
+Exclude = Annotated[list[str] | None, typer.Option(help="A dataset whose images must not appear; may be repeated.")]
+
+
+def _protocol(protocol: str, description: str) -> Callable[..., None]:
+    def command(
+        dataset: Annotated[str, typer.Argument(help="The dataset to draw from.")],
+        name: Name,
+        seed: Seed = 0,
+        per_relation: Annotated[int | None, typer.Option(min=1, help="At most this many samples per target.")] = None,
+        exclude: Exclude = None,
+        manifest: Annotated[Path | None, typer.Option(help="Also write the manifest to this file.")] = None,
+        db: DbOption = None,
+    ) -> None:
+        from seerdb.engine.splitting import make_split
+
+        database = Database(db)
+        _store(database, make_split(database, protocol, dataset, name, seed, per_relation, exclude or []))
+        if manifest:
+            manifest.parent.mkdir(parents=True, exist_ok=True)
+            manifest.write_text(json.dumps(dataset_info(database, name).manifest, indent=1) + "\n", encoding="utf-8")
+            say(f"Wrote {manifest}")
+
+    command.__doc__ = description
+    return command
+
+
+def _store(database: Database, split: Dataset) -> None:
+    print_summary(split, save_dataset(database, split, may_extend=False))
+    if split.manifest and split.manifest["excluded"]:
+        print(f"  overlap   {split.manifest['overlap_images_removed']:,} images removed")
+
+
+def rebuild(
+    manifest: Annotated[Path, typer.Argument(help="A file that --manifest wrote.")],
+    name: Name,
+    source: Annotated[str | None, typer.Option(help="The source dataset, if it has another name here.")] = None,
+    db: DbOption = None,
+) -> None:
+    """Rebuild a split exactly from its manifest and its source."""
+    from seerdb.engine.splitting import rebuild_split
+
+    database = Database(db)
+    _store(database, rebuild_split(database, manifest, name, source))
+
+
+def audit(
+    dataset: Annotated[str, typer.Argument(help="The split to check.")], exclude: Exclude = None, db: DbOption = None
+) -> None:
+    """Check a split's invariants. Exits 1 if one that it promises is broken."""
+    database = Database(db)
+    for name in (dataset, *(exclude or [])):
+        dataset_info(database, name)
+    checks = database.query(
+        """
+        SELECT invariant, required, violations, passed FROM split_audit WHERE dataset = $1
+        UNION ALL
+        SELECT 'no image of ' || other_dataset, true, coalesce(shared_images, 0), shared_images IS NULL
+        FROM (SELECT unnest($2::VARCHAR[]) AS other_dataset)
+        LEFT JOIN (FROM dataset_overlap WHERE dataset = $1) USING (other_dataset)
+        ORDER BY ALL
+        """,
+        [dataset, exclude or []],
+    )
+    print(render([Table.of("audit", f"Invariants of '{dataset}'", checks)], "table"), end="")
+    if broken := [row["invariant"] for row in checks.to_pylist() if not row["passed"]]:
+        raise SeerdbError(f"Dataset '{dataset}' breaks: {', '.join(broken)}.")
+
+
+COMMANDS = {
+    "complete": _protocol("complete", "Make every option a target, equally often within its family."),
+    "balance": _protocol(
+        "balance", "Keep at most --per-relation samples per target; by default, as many as the rarest has."
+    ),
+    "freeze": _protocol("freeze", "Keep one sample per image, on no image of the excluded datasets."),
+    "rebuild": rebuild,
+    "audit": audit,
+}

@@ -1,0 +1,40 @@
+"""Visual Genome's `relationships.json`, with `image_data.json` beside it where there is one."""
+
+from typing import Any
+
+from seerdb.datasets.intake import Intake
+from seerdb.datasets.json_files import json_list
+from seerdb.datasets.scene_graphs import Entity, Scene, add_scene, order_images
+
+
+def read(intake: Intake) -> None:
+    file = intake.source.path
+    intake.unit = "relationships"
+    intake.default_images(file.parent / "images")
+    scenes = {}
+    if (sizes := file.with_name("image_data.json")).is_file():
+        intake.file = sizes
+        for number, image in enumerate(json_list(sizes), 1):
+            with intake.row(f"entry {number}"):
+                scene = Scene(
+                    str(image.get("image_id", image.get("id"))),
+                    int(image["width"]),
+                    int(image["height"]),
+                    image.get("coco_id"),
+                )
+                scenes[scene.number] = scene
+    for number, graph in enumerate(json_list(intake.open(file)), 1):
+        with intake.row(f"entry {number}"):
+            image_id = str(graph["image_id"])
+            edges = [
+                (_entity(row["subject"]), row["predicate"], _entity(row["object"])) for row in graph["relationships"]
+            ]
+            entities = [entity for subject, _, object in edges for entity in (subject, object)]
+            add_scene(intake, scenes.get(image_id) or Scene(image_id, None, None), entities, edges)
+    order_images(intake)
+
+
+def _entity(fields: dict[str, Any]) -> Entity:
+    return Entity.of(
+        fields["object_id"], fields["name"] if "name" in fields else next(iter(fields["names"]), ""), fields
+    )

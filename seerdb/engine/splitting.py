@@ -1,0 +1,130 @@
+"""Making a split from a stored dataset, with a manifest from which it can be rebuilt."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from seerdb.core.datasets import Dataset, content_sha256
+from seerdb.core.errors import InputError, first_few
+from seerdb.core.plans import now
+from seerdb.core.samples import Sample
+from seerdb.datasets import splits
+from seerdb.datasets.encodings import read_text
+from seerdb.datasets.importing import sample_counts
+from seerdb.datasets.json_files import parse_json
+from seerdb.store.database import Database
+from seerdb.store.datasets import DatasetInfo, dataset_info, image_identities, load_samples
+
+
+def make_split(
+    database: Database,
+    protocol: str,
+    source: str,
+    name: str,
+    seed: int = 0,
+    per_relation: int | None = None,
+    exclude: Sequence[str] = (),
+) -> Dataset:
+    info, excluded = dataset_info(database, source), [dataset_info(database, other) for other in sorted(set(exclude))]
+    samples = load_samples(database, source)
+    left_out: Counter[str] = Counter()
+
+    def narrow(kept: list[Sample], reason: str) -> None:
+        nonlocal samples
+        left_out[reason] += len(samples) - len(kept)
+        samples = kept
+
+    taken = image_identities(database, [other.name for other in excluded])
+    overlap = {sample.image_id for sample in samples if not taken.isdisjoint(splits.identities(sample))}
+    narrow([sample for sample in samples if sample.image_id not in overlap], "its image is in an excluded dataset")
+    narrow(splits.distinct_tuples(samples), "repeats another sample")
+    is_complete = protocol == "complete" or bool(info.manifest and info.manifest["target_complete"])
+    if protocol == "complete":
+        if not any(sample.kind == "choice" for sample in samples):
+            raise InputError(f"`split complete` needs choices between relations, and dataset '{source}' has none.")
+        narrow(splits.target_complete(samples, seed), "not needed for balanced targets")
+    if protocol == "freeze":
+        narrow(splits.one_per_image(samples, per_relation, seed), "its image or its relation's places are taken")
+    elif per_relation or protocol == "balance":
+        per_relation = per_relation or min(map(len, splits.by_target(samples).values()), default=1)
+        narrow(splits.at_most_per_relation(samples, per_relation, seed), "over --per-relation")
+    if is_complete:
+        narrow(splits.evened(samples, seed), "not needed for balanced targets")
+    if not samples:
+        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in (+left_out).items())
+        raise InputError(
+            f"No sample of '{source}' is left for the split ({reasons}). Use a larger source, or exclude less."
+        )
+
+    samples = splits.in_seeded_order(samples, seed)
+    manifest = {
+        "protocol": protocol,
+        "seed": seed,
+        "per_relation": per_relation,
+        "target_complete": is_complete,
+        "source": _checksums(info),
+        "excluded": [_checksums(other) for other in excluded],
+        "overlap_images_removed": len(overlap),
+        "overlap_images_left": len({s.image_id for s in samples if not taken.isdisjoint(splits.identities(s))}),
+        "created_at": f"{now():%Y-%m-%dT%H:%M:%SZ}",
+        "sha256": content_sha256(samples),
+        "relations": sample_counts(samples)["relations"],
+        "sample_ids": [sample.sample_id for sample in samples],
+    }
+    return _as_dataset(database, name, info, samples, manifest, left_out)
+
+
+def rebuild_split(database: Database, manifest_file: Path, name: str, source: str | None = None) -> Dataset:
+    """The split that a manifest describes, checked against its SHA-256. The excluded datasets are not needed."""
+    manifest = parse_json(manifest_file, read_text(manifest_file))
+    try:
+        info = dataset_info(database, source or manifest["source"]["dataset"])
+        pool = load_samples(database, info.name)
+        if manifest["protocol"] == "complete":
+            pool = splits.completion_pool(pool)
+        by_id = {sample.sample_id: sample for sample in pool}
+        absent = [sample_id for sample_id in manifest["sample_ids"] if sample_id not in by_id]
+        samples = [by_id[sample_id] for sample_id in manifest["sample_ids"] if sample_id in by_id]
+        if manifest["protocol"] == "complete":
+            samples = splits.showing_only_targets(samples)
+        matches = content_sha256(samples) == manifest["sha256"] and isinstance(manifest["target_complete"], bool)
+    except (KeyError, TypeError) as error:
+        raise InputError(
+            f"{manifest_file} is not a split's manifest ({error}). Give the file that --manifest wrote."
+        ) from None
+    if not matches:
+        cause = f"it lacks {first_few(absent)}" if absent else "its samples or images differ"
+        raise InputError(
+            f"Dataset '{info.name}' does not give the split in {manifest_file}: {cause}. "
+            f"Make it as the manifest's source was made: {json.dumps(manifest['source'])}"
+        )
+    return _as_dataset(database, name, info, samples, manifest, Counter({"not in the manifest": info.n - len(samples)}))
+
+
+def _checksums(info: DatasetInfo) -> dict[str, Any]:
+    recorded = {key: info.summary.get(key) for key in ("source", "source_sha256", "content_sha256", "options")}
+    return {"dataset": info.name, "format": info.format, **recorded}
+
+
+def _as_dataset(
+    database: Database,
+    name: str,
+    source: DatasetInfo,
+    samples: list[Sample],
+    manifest: dict[str, Any],
+    left_out: Counter[str],
+) -> Dataset:
+    summary = {
+        "source": source.name,
+        "source_sha256": source.summary["content_sha256"],
+        "options": {key: manifest.get(key) for key in ("seed", "per_relation")},
+        "unit": "samples",
+        "read": source.n,
+        "left_out": dict(+left_out),
+        "notes": [],
+        **sample_counts(samples),
+    }
+    root = None if source.image_root == database.beside("images") else source.image_root
+    return Dataset(name, manifest["protocol"], samples, root, summary, manifest)

@@ -1,0 +1,69 @@
+import re
+
+import duckdb
+from PIL import Image
+
+from scripts.schema_page import schema_page
+from seerdb.cli.main import COMMANDS, GROUPS
+from seerdb.engine.methods import METHODS
+from seerdb.reports.catalog import TABLES
+from seerdb.runners.checkpoint import LocalSettings
+from tests.support.project import ROOT, TALKER
+
+DOCS = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+
+
+def test_show_explains_a_sample_and_saves_the_views_that_were_scored(project, tmp_path):
+    project.add(images=4)
+    project.run(model=TALKER)
+    reasons = {"geometry": "reaches tau 0.5", "marker": "the larger margin decides"}
+    for source, reason in reasons.items():
+        sample = project.value("SELECT min(sample_id) FROM seer_evidence WHERE source = ?", source)
+        shown = project.cli("show", "r", sample, "--out", tmp_path / source).stdout
+        assert reason in shown and "ground replied" in shown and "Scores" in shown
+        drawn = next(
+            image
+            for row, image in project.scores_with_images()
+            if (row["sample_id"], row["role"]) == (sample, "marker")
+        )
+        assert Image.open(tmp_path / source / "marker.png").tobytes() == drawn.tobytes()
+    assert (
+        "The pair is invalid"
+        in project.cli("show", "r", project.value("SELECT min(sample_id) FROM boxes WHERE NOT valid")).stdout
+    )
+    assert "Unknown sample 's99'" in project.refused("show", "r", "s99")
+
+
+def test_demo_runs_end_to_end(project, tiny):
+    printed = project.cli("demo", "--model", tiny("smolvlm")).stdout
+    query = re.search(r'seerdb sql "(.*)"', printed)[1]
+    assert str(project.db.path) in printed and len(project.rows(query)) == 12
+
+
+def test_plain_duckdb_reads_every_view_and_each_has_comments(project):
+    project.add()
+    project.run()
+    with duckdb.connect() as connection:
+        connection.execute(f"ATTACH '{project.db.path}' AS other (READ_ONLY); USE other")
+        views = connection.sql("SELECT view_name, comment FROM duckdb_views() WHERE NOT internal").fetchall()
+        assert [name for name, comment in views if not comment] == []
+        for name, _ in views:
+            connection.sql(f"FROM {name}").fetchall()
+        assert len(connection.sql("FROM seer_at(0.3)").fetchall()) == 9
+        bare = "SELECT table_name, column_name FROM duckdb_columns() WHERE NOT internal AND table_name[1] <> '_' AND comment IS NULL"
+        assert connection.sql(bare).fetchall() == []
+
+
+def test_the_schema_page_is_current(project):
+    assert (ROOT / "docs/schema.md").read_text() == schema_page(project.db), "run `make docs`"
+
+
+def test_the_docs_name_every_command_table_and_setting():
+    commands = [*COMMANDS, *(f"{group} {name}" for group, (_, members) in GROUPS.items() for name in members)]
+    settings = [
+        name
+        for kind in (LocalSettings, *(method.settings for method in METHODS.values()))
+        for name in kind.model_fields
+    ]
+    wanted = [*(f"seerdb {command}" for command in commands), *(f"`{name}`" for name in (*TABLES, *settings))]
+    assert [text for text in wanted if text not in DOCS] == []

@@ -1,0 +1,230 @@
+"""The `table` format, as people save it."""
+
+import codecs
+import csv
+import io
+import json
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from seerdb.core.errors import InputError
+from seerdb.datasets.importing import build_dataset
+from seerdb.datasets.intake import Source
+from tests.support.tables import write_image
+
+HEADER = ["id", "image", "subject", "object", "options", "relation", "question", "answer", "subject_bbox", "note"]
+ROWS = [
+    [
+        "007",
+        "pics/a.png",
+        "café table",
+        "dog",
+        "left|right",
+        "",
+        "",
+        "left",
+        "[1, 2, 30.5, 40]",
+        'says "hi", twice; ok',
+    ],
+    ["008", "pics/b.png", "cup", "shelf", "", "on top of", "", "yes", "", ""],
+    ["009", "pics/a.png", "", "", "", "", "Is it raining?", "no", "", "=1+1"],
+]
+EXPECTED = [
+    (
+        "007",
+        "choice",
+        "pics/a.png",
+        "café table",
+        "left_of",
+        ("left_of", "right_of"),
+        "left_of",
+        (1, 2, 30.5, 40),
+        {"note": ROWS[0][-1]},
+    ),
+    ("008", "statement", "pics/b.png", "cup", "above", ("yes", "no"), "yes", None, None),
+    ("009", "question", "pics/a.png", None, None, ("yes", "no"), "no", None, {"note": "=1+1"}),
+]
+RECORDS = [{name: cell or None for name, cell in zip(HEADER, row, strict=True)} for row in ROWS]
+
+
+def sheet(rows=ROWS, header=HEADER, **options):
+    out = io.StringIO()
+    csv.writer(out, **{"lineterminator": "\n", **options}).writerows([header, *rows])
+    return out.getvalue()
+
+
+def changed(**cells):
+    """ROWS, with a column's cells replaced."""
+    return [
+        [cells[name][i] if name in cells else cell for name, cell in zip(HEADER, row, strict=True)]
+        for i, row in enumerate(ROWS)
+    ]
+
+
+def workbook():
+    book, data = openpyxl.Workbook(), io.BytesIO()
+    book.active.append(["Read me first"])
+    table = book.create_sheet("data")
+    for row in (["My questions"], [], HEADER, *changed(id=[7, 8, "009"], answer=["left", True, 0])):
+        table.append(row)
+    table["A4"].number_format = table["A5"].number_format = "000"
+    table["J6"].data_type = "s"
+    book.save(data)
+    return data.getvalue()
+
+
+def parquet():
+    data = io.BytesIO()
+    pq.write_table(pa.Table.from_pylist(RECORDS), data)
+    return data.getvalue()
+
+
+FORMS = {
+    "plain.csv": sheet(),
+    "bom.csv": sheet().encode("utf-8-sig"),
+    "crlf.csv": sheet(lineterminator="\r\n"),
+    "cr.csv": sheet(lineterminator="\r"),
+    "utf16.txt": sheet(delimiter="\t").encode("utf-16"),
+    "utf16-unmarked.csv": sheet().encode("utf-16-be"),
+    "windows.csv": sheet().encode("cp1252"),
+    "semicolons.csv": "sep=;\n" + sheet(changed(subject_bbox=["1; 2; 30,5; 40", "", ""]), delimiter=";"),
+    "tabs.tsv": sheet(delimiter="\t"),
+    "quoted.csv": sheet(quoting=csv.QUOTE_ALL),
+    "headers.csv": sheet(
+        header=[
+            " ID",
+            "Image Path",
+            "SUBJECT",
+            "Object ",
+            "Options",
+            "Target Relation",
+            "Question",
+            "Answer",
+            "subject-bbox",
+            "Note",
+        ]
+    ),
+    "titles.csv": "Spatial questions, v2\n\n,,\n" + sheet(),
+    "gaps.csv": sheet([ROWS[0], [], [""] * 10, *ROWS[1:], [" "]]),
+    "joined.csv": sheet(ROWS[:1]) + sheet(ROWS[1:]),
+    "booleans.csv": sheet(changed(answer=["Left", "TRUE", "False"])),
+    "numbers.csv": sheet(changed(answer=["to the left of", "1.0", "0.0"])),
+    "backslashes.csv": sheet(changed(image=[r"pics\a.png", r".\pics\b.png", "pics/a.png"])),
+    "lists.csv": sheet(changed(options=["['left_of', 'right of']", "", ""], subject=["cafe\u0301  table", "cup", ""])),
+    "book.xlsx": workbook(),
+    "rows.parquet": parquet(),
+    "rows.json": json.dumps(RECORDS, indent=2),
+    "wrapped.json": json.dumps({"samples": RECORDS}),
+    "rows.jsonl": codecs.BOM_UTF8 + "\r\n\r\n".join(map(json.dumps, RECORDS)).encode(),
+    "lines.json": "\n".join(map(json.dumps, RECORDS)).encode("utf-16"),
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    made = tmp_path_factory.mktemp("table")
+    for name in "ab":
+        write_image(made / f"pics/{name}.png", seed=name)
+    (made / "pics/cut.png").write_bytes((made / "pics/a.png").read_bytes()[:200])
+    return made
+
+
+def saved(folder, name, content):
+    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder / name
+
+
+def read(path, **options):
+    return build_dataset("d", Source("table", path, **options), path.parent / "bytes").samples
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_gives_the_same_dataset(folder, name):
+    samples = read(saved(folder, name, FORMS[name]))
+    fields = ("sample_id", "kind", "image_path", "subject", "relation", "options", "answer", "subject_box", "metadata")
+    assert [tuple(getattr(sample, field) for field in fields) for sample in samples] == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("x.csv", sheet(changed(id=["1", "2", "1"])), "x.csv, row 4: duplicate id '1', first used in row 2"),
+        (
+            "x.csv",
+            sheet(changed(answer=["above", "yes", "no"])),
+            "row 2: the answer 'above' is not among the options left|right",
+        ),
+        ("x.csv", sheet(changed(answer=["left", "maybe", "no"])), "row 3: answer 'maybe' is not yes/no"),
+        ("x.csv", sheet(changed(options=["left|left of", "", ""])), "mean the same"),
+        ("x.csv", sheet(changed(options=["left, right", "", ""])), "as in left|right"),
+        ("x.csv", sheet(changed(object=["", "shelf", ""])), "row 2: 'object' is empty or missing"),
+        ("x.csv", sheet(changed(subject_bbox=["[30, 30, 5, 5]", "", ""])), "[x, y, width, height]"),
+        ("x.csv", sheet(changed(subject_bbox=["[0.1, 0.1, 0.5, 0.5]", "", ""])), "in pixels"),
+        (
+            "x.csv",
+            sheet(changed(image=["gone.png", "pics/cut.png", "pics/a.png"])),
+            "2 of 3 images are missing or unreadable",
+        ),
+        ("x.csv", sheet(changed(image=["pics/a.png", "pics/cut.png", "pics/a.png"])), "cut.png is corrupt"),
+        ("x.csv", sheet([[*ROWS[0], "extra"]]), "row 2: 11 cells under 10 columns"),
+        ("x.csv", sheet() + '010,"open', "row 5: a quote is not closed"),
+        ("x.csv", sheet(header=[*HEADER[:-1], "Answer"]), "two columns are named 'answer'"),
+        ("x.csv", sheet().encode() + "é".encode("cp1252"), "mix of encodings"),
+        ("x.csv", "a,b\n1,2\n", "no header row"),
+        ("x.csv", sheet([]), "gives no samples"),
+        ("x.jsonl", json.dumps(RECORDS[0]) + '\n{"id": "0', "line 2: cut off"),
+        ("x.jsonl", '{"id": 1, "id": 2}', "'id' is given twice"),
+        ("x.json", "[" * 100_000, "limit of 100 levels"),
+        ("x.jsonl", "{}\n" + "x" * 16_000_001, "line 2: longer than the limit"),
+        ("x.xlsx", b"PK\x03\x04 cut off", "not an Excel workbook"),
+        ("x.parquet", parquet()[:300], "not a whole Parquet file"),
+    ],
+    ids=lambda value: str(value)[:25],
+)
+def test_a_refused_import_names_the_cause_and_stores_nothing(project, folder, name, content, message):
+    assert message in project.refused("import", "table", saved(folder, name, content), "--name", "d")
+    assert not project.rows("FROM datasets") and not project.rows("FROM _samples")
+
+
+def test_skip_missing_imports_the_rest_and_records_it(project, folder):
+    file = saved(folder, "some.csv", sheet(changed(image=["gone.png", "pics/b.png", "pics/a.png"])))
+    assert (
+        "left out  1: its image is missing"
+        in project.cli("import", "table", file, "--name", "d", "--skip-missing").stdout
+    )
+    assert project.tuples("SELECT n, summary ->> '$.skipped_images[0]' FROM datasets") == [(2, "gone.png")]
+
+
+def test_importing_again_changes_nothing_and_other_content_is_refused(project, folder):
+    project.cli("import", "table", saved(folder, "one.csv", sheet()), "--name", "d")
+    before = project.rows("FROM datasets")
+    assert (
+        "nothing changed"
+        in project.cli("import", "table", saved(folder, "two.csv", FORMS["windows.csv"]), "--name", "d").stdout
+    )
+    other = saved(folder, "three.csv", sheet(changed(answer=["right", "yes", "no"])))
+    assert "already exists with other samples" in project.refused("import", "table", other, "--name", "d")
+    assert project.rows("FROM datasets") == before
+
+
+def test_counts_stay_numbers_and_options_can_be_shuffled(folder):
+    counting = "id,image,question,answer\n1,pics/a.png,How many cats?,1\n2,pics/b.png,How many dogs?,0\n"
+    assert [sample.answer for sample in read(saved(folder, "count.csv", counting))] == ["1", "0"]
+    file = saved(folder, "fixed.csv", sheet([[str(number), *ROWS[0][1:]] for number in range(40)]))
+    assert 10 < sum(sample.options[0] == "left_of" for sample in read(file, shuffle_options=True)) < 30
+
+
+@given(st.sampled_from(["plain.csv", "rows.json", "rows.jsonl", "utf16.txt"]), st.data())
+def test_no_damage_crashes_the_reader(folder, name, data):
+    content = FORMS[name].encode() if isinstance(FORMS[name], str) else FORMS[name]
+    start = data.draw(st.integers(0, len(content)))
+    damaged = content[:start] + data.draw(st.binary(max_size=3)) + content[start + data.draw(st.integers(0, 30)) :]
+    try:
+        assert all(sample.answer for sample in read(saved(folder, f"damaged-{name}", damaged)))
+    except InputError as error:
+        assert f"damaged-{name}" in str(error)

@@ -1,0 +1,95 @@
+import csv
+import io
+import json
+import os
+import shutil
+import subprocess
+from html.parser import HTMLParser
+
+import pytest
+
+from seerdb.reports.formats import SUFFIXES
+from tests.support.project import TALKER
+from tests.support.tables import relation_rows
+
+NAME = r"=1+1_a%b&<i>|#$^~{x}\y--z"
+
+
+@pytest.fixture(scope="module")
+def reported(new_project):
+    project = new_project()
+    project.add(NAME, relation_rows(project.folder, images=6))
+    project.add("elsewhere", [relation_rows(project.folder, images=6)[0] | {"id": "other"}])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FAKE_FAIL", "S is the cat")
+        project.run("--grounder", "annotated", dataset=NAME, name=NAME, code=1)
+    project.run("--set", "reciprocal=true", dataset=NAME, model=TALKER, name="it's clean")
+    project.run(dataset="elsewhere", name="apart")
+    project.cli("report", "--out", project.folder / "report")
+    return project
+
+
+@pytest.mark.parametrize("format", SUFFIXES)
+def test_incomplete_and_oracle_runs_are_marked_in_every_table_and_format(reported, format):
+    for file in (reported.folder / "report").glob(f"*{SUFFIXES[format]}"):
+        assert ("incomplete, oracle" in file.read_text()) == (file.stem != "reciprocal"), file
+    assert "ncomplete" not in reported.cli("report", "--run", "it's clean", "--format", format).stdout
+
+
+def test_names_stay_text(reported):
+    def report(format):
+        return reported.cli("report", "--run", NAME, "--format", format).stdout
+
+    texts = []
+    parser = HTMLParser()
+    parser.handle_data = texts.append
+    parser.feed(report("html"))
+    assert NAME in texts
+    assert next(csv.DictReader(io.StringIO(report("csv"))))["run"] == f"'{NAME}"
+    assert json.loads(report("json"))[0]["run"] == NAME
+    assert r"&lt;i&gt;\|" in report("md")
+
+
+def test_the_latex_compiles_and_shows_the_name(reported, tmp_path):
+    if not shutil.which("pdflatex"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("pdflatex is not installed")
+    tables = "\\clearpage\n".join(file.read_text() for file in (reported.folder / "report").glob("*.tex"))
+    assert r"=1+1\_a\%b\&\textless{}i\textgreater{}\textbar{}\#\$" in tables
+    (tmp_path / "all.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{tables}\end{{document}}"
+    )
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "-interaction=batchmode", "all.tex"], cwd=tmp_path, capture_output=True
+    )
+    assert done.returncode == 0, (tmp_path / "all.log").read_text(errors="replace")[-1500:]
+
+
+def test_a_report_repeats_byte_for_byte(reported, tmp_path):
+    reported.cli("report", "--out", tmp_path)
+    first, again = (
+        {file.name: file.read_bytes() for file in folder.iterdir()} for folder in (reported.folder / "report", tmp_path)
+    )
+    assert first == again
+    assert {f"{plot}.{suffix}" for plot in ("sweep", "gains", "confusion") for suffix in ("pdf", "png")} <= set(first)
+
+
+def test_an_empty_group_is_a_dash(reported):
+    rows = reported.cli("report", "source", "--run", "apart", "--format", "md").stdout
+    assert rows.count("| 0 | 0.0 | - | - |") == 2
+
+
+def test_the_shown_sql_gives_the_table_and_a_users_file_renders_alike(reported, tmp_path):
+    (query := tmp_path / "mine.sql").write_text(
+        reported.cli("report", "sweep", "--show-sql").stdout, encoding="utf-8-sig"
+    )
+    assert reported.report(query) == reported.report("sweep")
+    assert {row["run"] for row in reported.report(query, "--run", "apart")} == {"apart"}
+    reported.cli("report", query, "--out", tmp_path / "mine.tex")
+    assert r"\toprule" in (tmp_path / "mine.tex").read_text()
+
+
+def test_refusals(reported):
+    assert "Known: ablation" in reported.refused("report", "mian")
+    assert "Known: =1+1" in reported.refused("report", "--run", "nope")
+    assert "no samples in common" in reported.refused("report", "compare", "--run", "apart", "--run", NAME)
+    assert "needs two runs" in reported.refused("report", "compare", "--run", "apart")
