@@ -24,7 +24,7 @@ lint: $(VENV)/installed
 	rm -rf $(LINKS) && mkdir -p $(LINKS)/seerdb
 	ln -s "$(CURDIR)"/seerdb/* $(foreach part,migrations queries reports runners,"$(CURDIR)/$(part)") $(LINKS)/seerdb/
 	cd $(LINKS) && "$(CURDIR)/$(BIN)/mypy" --config-file ../../pyproject.toml --cache-dir ../mypy seerdb ../../scripts
-	cd $(LINKS) && "$(CURDIR)/$(BIN)/lint-imports" --config ../../pyproject.toml --no-cache
+	cd $(LINKS) && "$(CURDIR)/$(BIN)/lint-imports" ../../pyproject.toml --no-cache
 
 format: $(VENV)/installed
 	$(BIN)/ruff check --fix-only .

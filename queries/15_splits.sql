@@ -1,17 +1,16 @@
 -- Audits of datasets and splits.
 
-CREATE OR REPLACE VIEW dataset_overlap AS
-WITH images AS (SELECT DISTINCT dataset_id, image_id, image_sha256, image_keys FROM _samples),
+CREATE OR REPLACE VIEW _shared_images AS
+WITH images AS (SELECT DISTINCT dataset, image_id, image_sha256, image_keys FROM samples),
 identities AS (
-    SELECT dataset_id, image_id, unnest(list_append(coalesce(image_keys, []), image_sha256)) AS identity FROM images
-),
-shared AS (
-    SELECT a.dataset_id, b.dataset_id AS other_id, count(DISTINCT a.image_id) AS shared_images
-    FROM identities a JOIN identities b ON a.identity = b.identity AND a.dataset_id <> b.dataset_id
-    GROUP BY ALL
+    SELECT dataset, image_id, unnest(list_append(coalesce(image_keys, []), image_sha256)) AS identity FROM images
 )
-SELECT d.dataset, o.dataset AS other_dataset, shared_images
-FROM shared JOIN _datasets d USING (dataset_id) JOIN _datasets o ON o.dataset_id = other_id;
+SELECT DISTINCT a.dataset, a.image_id, b.dataset AS other_dataset
+FROM identities a JOIN identities b ON a.identity = b.identity AND a.dataset <> b.dataset;
+COMMENT ON VIEW _shared_images IS 'Private. One row per image of a dataset and other dataset that has it too.';
+
+CREATE OR REPLACE VIEW dataset_overlap AS
+SELECT dataset, other_dataset, count(*) AS shared_images FROM _shared_images GROUP BY ALL;
 COMMENT ON VIEW dataset_overlap IS 'One row per ordered pair of datasets that share images, by source-qualified id or by content.';
 
 CREATE OR REPLACE VIEW split_audit AS

@@ -2,7 +2,7 @@
 
 CREATE OR REPLACE VIEW _decisions AS
 SELECT * EXCLUDE (failed), is_correct(prediction, answer) AS correct, decision_status(prediction, failed) AS status
-FROM (FROM _seer_policies UNION ALL BY NAME FROM _seer_controls);
+FROM (FROM _seer_policies UNION ALL BY NAME FROM _seer_controls UNION ALL BY NAME FROM _recap_direct);
 COMMENT ON VIEW _decisions IS 'Private. Decisions, with the columns that tables group by.';
 
 CREATE OR REPLACE VIEW decisions AS

@@ -133,3 +133,49 @@ seer_reciprocal.triggered: Samples that the check applies to.
 unanswered: Samples with no prediction, failed or pending.
 valid_rate: Percent of samples with a valid pair.
 violations: How often the invariant is broken.
+accepted: Samples with the lowest risks, ceil(n * coverage) of them; ties go in dataset order.
+aurc: Mean running error, from the lowest risk to the highest; lower is better.
+recap_flips.broken: Flips of a right answer.
+coverage: The share of samples accepted.
+direct_accuracy: The share of direct answers that are right.
+direct_answer: "`yes`, `no`, or `all` for both."
+direct_fpr: The share of yes among the answers whose truth is no.
+error_auroc: AUROC for wrong answers; NULL if all or none are.
+recap_flips.fixed: Flips of a wrong answer.
+flip_rate: The share of answers that change.
+hallucination_auroc: AUROC for a yes where the truth is no; NULL if all or none are.
+hallucination_fpr: The share of yes among the accepted samples whose truth is no.
+largest_difference: The largest gap between the variant's evidence and the full cache's.
+likelihood_calls_per_sample: Scored continuations, two a probe, before any sharing.
+low_cost_calls_per_sample: The same for the low-cost variant; NULL unless verified.
+margin: NLL(no) minus NLL(yes); the answer is yes from 0 up.
+mean: The mean over the templates.
+metric: A column of `risk_metrics`.
+missing: Samples that lack a probe that the risk needs.
+recap_ablation.n: &having_the_risk Samples that have the risk.
+recap_by_family.n: *having_the_risk
+recap_by_relation.n: *having_the_risk
+recap_curves.n: *having_the_risk
+recap_flips.n: *having_the_risk
+recap_low_cost.n: *having_the_risk
+recap_main.n: *having_the_risk
+recap_prompt_agreement.n: *having_the_risk
+risk_metrics.n: *having_the_risk
+recap_cost.n: Samples with an answered probe.
+recap_direct.n: Samples whose relation RECAP has probes for.
+no_loss: Mean NLL of no.
+no_probes: Samples left out because RECAP has no probes for their relation.
+no_to_yes: The share of no answers that become yes.
+other_template: The second template of the pair.
+probe: The probe's name, such as `orig` or `recap_img__claim__left_of`.
+risk: The risk's name.
+sd: The population standard deviation over the templates.
+selective_accuracy: The share of accepted answers that are right.
+selective_error: The share of accepted answers that are wrong.
+spearman: Spearman's rank correlation; NULL if either risk is constant.
+template: "The prompt template: `canonical`, `image`, `careful` or `visible_only`."
+value: The risk; higher means reject first.
+variant: The method or baseline.
+verified: Whether every sample's risks equal the full cache's.
+yes_loss: Mean NLL of yes.
+yes_to_no: The share of yes answers that become no.

@@ -5,20 +5,26 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from seerdb.core.errors import InputError, unknown
-from seerdb.reports import run_tables, seer_tables
+from seerdb.reports import recap_tables, run_tables, seer_tables
 from seerdb.reports.context import Context, NotApplicable, TableSpec
 from seerdb.reports.table import Table
 from seerdb.store.database import Database
 
-TABLES = {spec.name: spec for module in (seer_tables, run_tables) for spec in module.TABLES}
-MAIN_TABLES = {"seer": "main"}
+TABLES = {spec.name: spec for module in (seer_tables, recap_tables, run_tables) for spec in module.TABLES}
+MAIN_TABLES = {"seer": "main", "recap": "recap_main"}
 
 
 @contextmanager
-def reporting(database: Database, runs: Sequence[str] = (), by: str | None = None) -> Iterator[Context]:
+def reporting(
+    database: Database, runs: Sequence[str] = (), by: str | None = None, risks: Sequence[str] = ()
+) -> Iterator[Context]:
     """One connection for the whole report, so that all of its tables show the same moment."""
     with database.reading() as connection:
-        yield Context(connection, runs, by)
+        risks = [connection.execute("SELECT risk_name(?)", [risk]).fetchall()[0][0] for risk in risks]
+        for risk in risks:
+            if risk not in recap_tables.RISKS:
+                raise unknown("risk", risk, recap_tables.RISKS)
+        yield Context(connection, runs, by, risks)
 
 
 def main_tables(context: Context) -> list[Table]:
@@ -33,7 +39,10 @@ def named_tables(context: Context, name: str | None) -> list[Table]:
         return main_tables(context)
     if name.lower().endswith(".sql"):
         return [context.build(_own_query(Path(name)))]
-    spec = TABLES.get(name.replace("-", "_"))
+    key, methods = name.replace("-", "_"), {run.method for run in context.runs}
+    if len(methods) == 1 and f"{min(methods)}_{key}" in TABLES:
+        key = f"{min(methods)}_{key}"  # among RECAP runs alone, `ablation` is RECAP's
+    spec = TABLES.get(key)
     if spec is None:
         raise unknown("table", name, TABLES)
     if not context.of_method(spec.method):

@@ -33,8 +33,11 @@ class RunFacts:
 
 
 class Context:
-    def __init__(self, connection: Connection, names: Sequence[str] = (), by: str | None = None) -> None:
-        self.connection, self.by = connection, by
+    def __init__(
+        self, connection: Connection, names: Sequence[str] = (), by: str | None = None, risks: Sequence[str] = ()
+    ) -> None:
+        self.connection, self.by, self.risks = connection, by, risks
+        self._remembered: dict[str, list[dict[str, Any]]] = {}
         query = "SELECT run, method, model, dataset, tau, grounding, oracle FROM _run_settings ORDER BY run"
         self._known = {row[0]: RunFacts(*row) for row in connection.execute(query).fetchall()}
         for name in names:
@@ -54,6 +57,13 @@ class Context:
     def rows(self, sql: str) -> list[dict[str, Any]]:
         self._queries.append(sql)
         return run_query(self.connection, sql).to_pylist()
+
+    def remembered(self, sql: str) -> list[dict[str, Any]]:
+        """Rows that several tables of one report need."""
+        if sql not in self._remembered:
+            self._remembered[sql] = run_query(self.connection, sql).to_pylist()
+        self._queries.append(sql)
+        return self._remembered[sql]
 
     def table(self, sql: str) -> Table:
         self._queries.append(sql)

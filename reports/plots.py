@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import matplotlib
+import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -105,17 +105,32 @@ def _confusion(records: Records) -> Figure:
     return figure
 
 
+def _risk_coverage(records: Records) -> Figure:
+    runs = _by_run(records)
+    figure, panels = _panels(len(runs), 5, 4)
+    colours = {risk: f"C{index}" for index, risk in enumerate(dict.fromkeys(record["risk"] for record in records))}
+    for axes, (label, rows) in zip(panels, runs.items(), strict=True):
+        for risk, colour in colours.items():
+            if own := [row for row in rows if row["risk"] == risk]:
+                axes.plot(_series(own, "coverage"), _series(own, "selective_error"), color=colour, label=risk)
+        axes.set(xlabel="coverage", ylabel="error among accepted answers", xlim=(0, 1), ylim=(-0.01, None))
+        axes.set_title(textwrap.fill(label, 48), size=8)
+        axes.legend(frameon=False, fontsize=7, loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=3)
+    return figure
+
+
 # By plot: the table that it is drawn from.
 PLOTS: dict[str, tuple[str, Callable[[Records], Figure]]] = {
     "sweep": ("sweep", _sweep),
     "gains": ("main", _gains),
     "confusion": ("confusion", _confusion),
+    "risk_coverage": ("recap_curves", _risk_coverage),
 }
 
 
 def write_plots(tables: Sequence[Table], folder: Path, formats: Sequence[str] = ("pdf", "png")) -> Iterator[Path]:
     by_name = {table.name: table for table in tables if table.rows}
-    with matplotlib.rc_context({**matplotlib.rcParamsDefault, **_STYLE, "backend": "agg"}):
+    with matplotlib.style.context(["default", _STYLE]):
         for name, (table, plot) in PLOTS.items():
             if table in by_name:
                 figure = plot(by_name[table].records())

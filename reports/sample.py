@@ -25,6 +25,7 @@ class SampleStory:
     boxes: Table
     scores: Table
     decisions: Table
+    risks: Table
     reason: str
 
     def views(self) -> dict[str, View]:
@@ -66,14 +67,17 @@ def sample_story(database: Database, run_name: str, sample_id: str) -> SampleSto
             "role, option, continuation, nll, n_tokens", "option_scores", "is_grounding(role), role, option_position"
         )
         decisions = select("policy, source, prediction, correct, status", "decisions")
+        risks = select("risk, value", "risks") if run.method == "recap" else Table("risks", "", [], [])
         if run.method == "seer":
             reason = _seer_reason(select("*", "seer_evidence").records()[0], boxes)
+        elif run.method == "recap":
+            reason = _recap_reason(decisions, risks)
         else:
             reason = "The prediction is the model's own answer to the question."
     boxes.percent = r"[xy][12]"
     path = sample["image_path"]
     picture = Picture(str(root / path), sample["image_sha256"], sample["width"], sample["height"]) if path else None
-    return SampleStory(sample, picture, steps, boxes, scores, decisions, reason)
+    return SampleStory(sample, picture, steps, boxes, scores, decisions, risks, reason)
 
 
 def _seer_reason(evidence: dict[str, Any], boxes: Table) -> str:
@@ -90,6 +94,19 @@ def _seer_reason(evidence: dict[str, Any], boxes: Table) -> str:
         why = f"Geometry's confidence, {evidence['confidence']:.3f}, is under tau {tau:g}"
     margins = f"Full {evidence['full_margin']:.3f}, Marker {evidence['marker_margin']:.3f}"
     return f"{why}, so the larger margin decides ({margins}): {source.capitalize()} says {prediction}."
+
+
+def _recap_reason(decisions: Table, risks: Table) -> str:
+    if not decisions.rows:
+        return "RECAP has no probes for this relation."
+    values, answer = {row["risk"]: row["value"] for row in risks.records()}, decisions.records()[0]["prediction"]
+    if answer is None:
+        return "There is no answer, because the direct probe is pending or has failed."
+    said = f"The model answers {answer} by a margin of {abs(values['confidence']):.3f}"
+    if "recap_selector" not in values:
+        return f"{said}; a probe that RECAP needs is missing."
+    side = "against" if values["recap_evidence"] > 0 else "for"
+    return f"{said}, the image's evidence is {side} it, and the selector ranks its risk at {values['recap_selector']:.2f} of 1."
 
 
 def as_text(story: SampleStory) -> str:
@@ -116,7 +133,12 @@ def as_text(story: SampleStory) -> str:
             if s[field] is not None
         ]
     parts.append("Prompts\n" + "".join(f"  {printable(line)}\n" for line in lines))
-    for title, table in (("Boxes", story.boxes), ("Scores", story.scores), ("Decisions", story.decisions)):
+    for title, table in (
+        ("Boxes", story.boxes),
+        ("Scores", story.scores),
+        ("Risks", story.risks),
+        ("Decisions", story.decisions),
+    ):
         if table.rows:
             parts.append(f"{title}\n{render([table], 'table', fit_window=False)}")
     return "\n".join([*parts, printable(story.reason) + "\n"])

@@ -1,6 +1,7 @@
 """What the commands share: the --db option, and printing."""
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +12,7 @@ from seerdb.core.errors import SeerdbError
 from seerdb.store.database import Database
 from seerdb.store.flush import flush
 
+Commands = dict[str, Callable[..., None]]
 DbOption = Annotated[
     Path | None,
     typer.Option("--db", help="The database file. Default: $SEERDB_DB, else ./seerdb.duckdb.", show_default=False),

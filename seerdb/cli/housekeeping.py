@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from seerdb.cli.common import DbOption
+from seerdb.cli.common import Commands, DbOption
 from seerdb.store import housekeeping
 from seerdb.store.database import Database
 from seerdb.store.runs import claimed, get_run
@@ -32,4 +32,4 @@ def delete_dataset(name: str, db: DbOption = None) -> None:
     print(f"Deleted dataset '{name}'.")
 
 
-DELETE_COMMANDS = {"run": delete_run, "dataset": delete_dataset}
+DELETE_COMMANDS: Commands = {"run": delete_run, "dataset": delete_dataset}

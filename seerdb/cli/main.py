@@ -5,15 +5,15 @@ import io
 import logging
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import seerdb
-from seerdb.cli import datasets, demo, housekeeping, results, runs, splits
-from seerdb.cli.common import say
+from seerdb.cli import datasets, demo, exchange, housekeeping, results, runs, splits
+from seerdb.cli.common import Commands, say
 from seerdb.core.errors import SeerdbError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -65,7 +65,7 @@ def _before(
     log.setLevel(logging.INFO)
 
 
-COMMANDS: dict[str, Callable[..., None]] = {
+COMMANDS: Commands = {
     "demo": demo.demo,
     "import": datasets.import_dataset,
     "relocate": datasets.relocate,
@@ -75,14 +75,16 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "show": results.show,
     "sql": results.sql,
     "report": results.report,
+    "load-scores": exchange.load_scores,
 }
-GROUPS: dict[str, tuple[str, Mapping[str, Callable[..., None]]]] = {
+GROUPS: dict[str, tuple[str, Commands]] = {
     "split": ("Make and check SEER's splits.", splits.COMMANDS),
+    "export": ("Write runs to files that others can load.", exchange.EXPORT_COMMANDS),
     "delete": ("Delete a run or a dataset.", housekeeping.DELETE_COMMANDS),
 }
 
 
-def _register(parent: typer.Typer, commands: Mapping[str, Callable[..., None]]) -> typer.Typer:
+def _register(parent: typer.Typer, commands: Commands) -> typer.Typer:
     for name, command in commands.items():
         parent.command(name)(_explained(command))
     return parent

@@ -45,6 +45,7 @@ def report(
     out: Annotated[
         Path | None, typer.Option(help="A file; or, with no suffix, a folder of every table and plot.")
     ] = None,
+    risk: Annotated[list[str] | None, typer.Option(help="Only this risk, in RECAP's tables; may be repeated.")] = None,
     list_tables: Annotated[bool, typer.Option("--list", help="Name the tables.")] = False,
     show_sql: Annotated[bool, typer.Option("--show-sql", help="Print the queries behind the table.")] = False,
     db: DbOption = None,
@@ -54,7 +55,7 @@ def report(
 
     if list_tables:
         for spec in catalog.TABLES.values():
-            print(f"{spec.name:22}{spec.method or 'any':7}{spec.title}")
+            print(f"{spec.name:24}{spec.method or 'any':7}{spec.title}")
         return
     if format:
         check_format(format)
@@ -63,7 +64,7 @@ def report(
         format = next((name for name, suffix in SUFFIXES.items() if suffix == out.suffix.lower()), None)
         if format is None:
             raise InputError(f"{out} has no known suffix. Use one of {', '.join(SUFFIXES.values())}, or give --format.")
-    with catalog.reporting(caught_up(db), run or []) as context:
+    with catalog.reporting(caught_up(db), run or [], risks=risk or []) as context:
         tables = catalog.every_table(context) if to_folder and not table else catalog.named_tables(context, table)
     if show_sql:
         print("\n".join(f"-- {each.name}\n{each.sql}" for each in tables), end="")

@@ -19,7 +19,7 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Count what is cached an
 
 
 def run(
-    method: Annotated[str, typer.Argument(help="seer.")],
+    method: Annotated[str, typer.Argument(help="seer or recap.")],
     dataset: Annotated[str | None, typer.Option(help="An imported dataset.")] = None,
     model: Annotated[str | None, typer.Option(help="A Hugging Face id or a local folder.")] = None,
     name: Annotated[str | None, typer.Option(help="The run's name. Default: made from the command.")] = None,

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from seerdb.cli.common import DbOption, say
+from seerdb.cli.common import Commands, DbOption, say
 from seerdb.cli.datasets import Name, Seed, print_summary
 from seerdb.core.datasets import Dataset
 from seerdb.core.errors import SeerdbError
@@ -84,7 +84,7 @@ def audit(
         raise SeerdbError(f"Dataset '{dataset}' breaks: {', '.join(broken)}.")
 
 
-COMMANDS = {
+COMMANDS: Commands = {
     "complete": _protocol("complete", "Make every option a target, equally often within its family."),
     "balance": _protocol(
         "balance", "Keep at most --per-relation samples per target; by default, as many as the rarest has."

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from seerdb.core.boxes import Box, Pair
 from seerdb.core.models import ModelInfo
@@ -76,3 +76,13 @@ class Run:
     provenance: dict[str, Any]
     plan_version: int = 1  # raised whenever plans stored earlier may no longer be whole
     created_at: datetime = field(default_factory=now)
+
+
+class LoadedProbe(NamedTuple):
+    """A RECAP probe that was scored elsewhere."""
+
+    role: str
+    yes_loss: float
+    no_loss: float
+    beta: float | None  # of a support probe
+    prompt: str | None

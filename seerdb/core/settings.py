@@ -40,8 +40,8 @@ def parse_names(
     """A list such as `a,b` or `all`, in the order of `known`."""
     every = list(known)
     parts = given.split(",") if isinstance(given, str) else given or []
-    names = {str(part).strip().lower().replace("-", "_") for part in parts} - {"", "none"}
-    names = {aliases.get(name, name) for name in names}
+    names = {str(part).strip().lower().replace("-", "_") for part in parts}
+    names = {aliases.get(name, name) for name in names} - {"", "none"}
     for name in sorted(names - {"all", *every}):
         raise unknown(kind, name, [*every, "all"])
     return [name for name in every if name in names or "all" in names]

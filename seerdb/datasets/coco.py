@@ -57,7 +57,7 @@ def _add_pairs(intake: Intake, image: dict[str, Any], things: list[_Thing]) -> N
             intake.left_out["under 1% of the image"] += 1
         else:
             usable.append(thing)
-    paired = set()
+    paired: set[_Thing] = set()
     for pair in combinations(usable, 2):
         for axis, (family, options) in enumerate(_AXES):
             apart = abs(pair[0].box.centre[axis] - pair[1].box.centre[axis]) >= MIN_DISTANCE * size[axis]

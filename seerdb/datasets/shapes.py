@@ -17,7 +17,8 @@ _AXES = (("left", "right"), ("above", "below"))
 def write_shapes(folder: Path, images: int = 6, seed: int = 0) -> Path:
     """Draw the images, ask about each in both role orders, and return the table's path."""
     folder.mkdir(parents=True, exist_ok=True)
-    chance, rows = random.Random(seed), []
+    chance = random.Random(seed)
+    rows: list[dict[str, object]] = []
     for number in range(images):
         image, axis = Image.new("RGB", (_SIZE, _SIZE), "white"), number % 2
         things = []

@@ -10,12 +10,13 @@ from seerdb.datasets import cells
 from seerdb.datasets.intake import BadRow, Intake
 
 _ARTICLE = r"(?:an?|the) "
+_OPENING = rf"(?:a photo of )?(?!a photo of )(?:{_ARTICLE}|(?!{_ARTICLE}))"
 _SIDED = r"(?:(?:to|on|at|in) (?:the )?)?(?P<word>left|right|front|behind|back|top|bottom)(?: side)?(?: of)?"
 _PLAIN = r"(?P<word>above|below|under|underneath|beneath|over|on|inside|in)"
 # Most specific first, so that the "top" of "a tank top on a bed" is not taken for the relation.
 _CAPTIONS = [
     re.compile(
-        rf"(?:a photo of )?(?:{_ARTICLE})?(?P<subject>.+?) (?:is |are )?{relation} {article}(?P<object>.+?)\.?",
+        rf"{_OPENING}(?P<subject>.+?) (?:is |are )?{relation} {article}(?P<object>.+?)\.?",
         re.IGNORECASE,
     )
     for article in (_ARTICLE, "")

@@ -119,7 +119,7 @@ def _add(
     question = next(
         (cells.name(row[own]) for own in ("prompt", "question", "statement") if cells.name(row.get(own))), None
     )
-    question = question or params.question_template
+    question = question or (params.question_template or "").replace("{task}", config.replace("-", " "))
     if not question and config == "depth":
         swapped = int(hashlib.sha1(image_id.encode(), usedforsecurity=False).hexdigest(), 16) % 2 == 1
         question, positive = RED_CLOSER if swapped else GREEN_CLOSER, positive != swapped

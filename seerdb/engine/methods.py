@@ -1,17 +1,23 @@
 """The methods that can be run: their settings, what they need of a dataset, and their planners."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from seerdb.core.errors import InputError, unknown
+from seerdb.core.errors import InputError, first_few, unknown
 from seerdb.core.models import ModelInfo
 from seerdb.core.plans import Planner
+from seerdb.core.relations import FAMILY_OF
 from seerdb.core.settings import Settings
+from seerdb.methods.recap import RecapPlanner, RecapSettings
 from seerdb.methods.seer import SeerPlanner
 from seerdb.methods.seer_settings import SeerSettings
 from seerdb.store.datasets import Makeup
 from seerdb.store.rules import SqlRules
+
+log = logging.getLogger("seerdb")
 
 
 @dataclass(frozen=True)
@@ -34,8 +40,25 @@ def _check_seer(settings: SeerSettings, samples: Makeup) -> None:
         )
 
 
+def _check_recap(settings: RecapSettings, samples: Makeup) -> None:
+    others = [kind for kind in samples.kinds if kind != "statement"]
+    if others or samples.without_image:
+        found = f"{others[0]} samples" if others else "samples with no image"
+        raise InputError(
+            "RECAP needs yes/no statements, each with an image, a subject, a relation and an object, as in VSR or "
+            f"What'sUp. Dataset '{samples.dataset}' has {found}. For choices use `seerdb run seer`, for questions `qa`."
+        )
+    unprobed = {relation: n for relation, n in samples.claims.most_common() if relation not in FAMILY_OF}
+    listed = first_few((f"{relation} {n:,}" for relation, n in unprobed.items()), 8)
+    if len(unprobed) == len(samples.claims):
+        raise InputError(f"RECAP has no probes for any of these relations: {listed}. It knows {', '.join(FAMILY_OF)}.")
+    if unprobed:
+        log.warning(f"{sum(unprobed.values()):,} samples are left out, as RECAP has no probes for: {listed}.")
+
+
 METHODS = {
-    "seer": Method(SeerSettings, _check_seer, lambda *given: SeerPlanner(*given, rules=SqlRules())),
+    "seer": Method(SeerSettings, _check_seer, partial(SeerPlanner, rules=SqlRules())),
+    "recap": Method(RecapSettings, _check_recap, lambda settings, model, _: RecapPlanner(settings, model)),
 }
 
 

@@ -27,8 +27,8 @@ def image_groups(samples: pa.Table, image_root: Path) -> Iterator[list[Item]]:
 def _item(row: dict[str, Any], image_root: Path) -> Item:
     path = row["image_path"]
     picture = Picture(str(image_root / path), row["image_sha256"], row["width"], row["height"]) if path else None
-    texts = {name: row[name] or "" for name in ("subject", "object", "claim", "question")}
-    boxes = {name: row[name] and Box(*row[name]) for name in ("subject_box", "object_box", "crop")}
+    texts: dict[str, Any] = {name: row[name] or "" for name in ("subject", "object", "claim", "question")}
+    boxes: dict[str, Any] = {name: row[name] and Box(*row[name]) for name in ("subject_box", "object_box", "crop")}
     return Item(
         row["position"], row["sample_id"], row["kind"], picture, options=tuple(row["options"] or ()), **texts, **boxes
     )

@@ -71,6 +71,8 @@ def set_up(database: Database, spec: RunSpec, name: str) -> Setup:
     method, given = find_method(spec.method), sort_settings(spec)
     dataset = dataset_info(database, spec.dataset)
     stored = all_runs(database).get(name)
+    if stored:
+        _refuse_if_loaded(stored)
     n_samples = min(spec.limit or dataset.n, dataset.n)
     if stored and stored.dataset == dataset.name and stored.n_samples > n_samples:
         log.warning(
@@ -161,5 +163,13 @@ def _differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "
             yield f"{prefix}{key}: was {before!r}, now {after!r}"
 
 
+def _refuse_if_loaded(run: Run) -> None:
+    if loaded := run.provenance.get("loaded"):
+        raise InputError(
+            f"Run '{run.name}' was loaded from {loaded['file']}, so it cannot be run further. Start a new one."
+        )
+
+
 def resume_spec(run: Run, overrides: Mapping[str, Any], limit: int | None = None) -> RunSpec:
+    _refuse_if_loaded(run)
     return RunSpec(run.method, run.dataset, run.model, run.name, limit or run.n_samples, {**run.settings, **overrides})

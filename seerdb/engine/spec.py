@@ -69,7 +69,7 @@ def sort_settings(spec: RunSpec) -> SortedSettings:
         parse_settings(method, _only(given, method.model_fields)),
         parse_settings(model, _only(given, model.model_fields)),
         name,
-        grounder and parse_settings(grounder, _only(given, inherited) | grounder_only, GROUNDER_PREFIX),
+        parse_settings(grounder, _only(given, inherited) | grounder_only, GROUNDER_PREFIX) if grounder else None,
     )
 
 

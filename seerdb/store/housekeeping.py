@@ -30,7 +30,7 @@ def delete_run(database: Database, name: str, purge: bool = False) -> int:
             "DELETE FROM _results WHERE ? AND request IN (FROM unshared)", [purge]
         ).fetchall()
         connection.execute("UPDATE _results SET paid_by = NULL WHERE paid_by = ?", [run_id])
-        for table in ("_steps", "_plans", "_runs"):
+        for table in ("_steps", "_plans", "_support_weights", "_runs"):
             connection.execute(f"DELETE FROM {table} WHERE run_id = ?", [run_id])
     return purged
 

@@ -53,4 +53,5 @@ class SqlRules:
             "full": full,
             "marker": marker,
         }
-        return self._connection.execute(_NEEDS_RECIPROCAL, parameters).fetchall()[0][0]
+        with self._connection.cursor() as cursor:  # its own, since runs may be planned on several threads
+            return cursor.execute(_NEEDS_RECIPROCAL, parameters).fetchall()[0][0]

@@ -7,10 +7,8 @@ The plain loops take many times as long as the job, so they are timed on a seede
 import argparse
 import os
 import random
-import tempfile
 import time
 from itertools import groupby
-from pathlib import Path
 
 import torch
 
@@ -18,21 +16,17 @@ from seerdb.engine.loop import execute
 from seerdb.engine.models import ModelSlot
 from seerdb.engine.spec import RunSpec
 from seerdb.runners.checkpoint import Checkpoint, LocalSettings
+from tests.benchmarks.common import scratch_project, timed
 from tests.support.plain_loop import PlainLoop
-from tests.support.project import ROOT, SMOLVLM, Project
+from tests.support.project import ROOT, SMOLVLM
 
 DATA = ROOT / os.environ.get("SEERDB_TEST_DATA", "../shared/data")
 FAMILIES = "left_right,vertical,topology,depth"
 JOBS = {
     "seer": (["coco", DATA / "coco/annotations/instances_val2017.json", "--families", "left_right"], 40),
+    "recap": (["vsr", DATA / "vsr/data_files/all_vsr_validated_data.jsonl", "--families", FAMILIES], None),
 }
 TIMED = 16  # passes of each baseline
-
-
-def timed(work, *arguments):
-    started = time.perf_counter()
-    result = work(*arguments)
-    return time.perf_counter() - started, result
 
 
 def time_in(module):
@@ -68,8 +62,7 @@ def padded_batch(plain, scores):
     ).logits.log_softmax(-1)
 
 
-def bench(method, samples, exact, plain):
-    project = Project(Path(tempfile.mkdtemp(prefix="seerdb-bench-")))
+def bench(project, method, samples, exact, plain):
     project.cli("import", *JOBS[method][0], "--name", "d")
     slot = ModelSlot()
     runner = slot.runner(Checkpoint(SMOLVLM, LocalSettings(device="cpu")))
@@ -132,4 +125,5 @@ if __name__ == "__main__":
     )
     reference = PlainLoop(SMOLVLM)
     for each in options.method:
-        bench(each, options.samples, options.exact, reference)
+        with scratch_project() as scratch:
+            bench(scratch, each, options.samples, options.exact, reference)

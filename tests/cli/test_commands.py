@@ -14,7 +14,7 @@ DOCS = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
 
 
 def test_show_explains_a_sample_and_saves_the_views_that_were_scored(project, tmp_path):
-    project.add(images=4)
+    project.add(images=8)
     project.run(model=TALKER)
     reasons = {"geometry": "reaches tau 0.5", "marker": "the larger margin decides"}
     for source, reason in reasons.items():

@@ -65,7 +65,8 @@ def test_the_protocol_on_gqa(project, new_project, data, tmp_path):
     frozen = [s["image_id"][3:] for s in samples]
     assert len(set(frozen)) == len(frozen) and not set(frozen) & set(sorted(graphs)[:15])
     assert manifests[2]["overlap_images_removed"] > 0 == manifests[2]["overlap_images_left"]
-    swapped = "SELECT count(*) FROM samples a, samples b WHERE a.dataset = 'complete' AND b.dataset = 'gqa' AND a.sample_id = b.sample_id || '-swapped'"
+    swapped = "SELECT count(*) FROM samples a, samples b WHERE (a.dataset, b.dataset) = ('complete', 'gqa')"
+    swapped += " AND a.sample_id = b.sample_id || '-swapped'"
     assert (
         project.value(
             swapped

@@ -30,7 +30,8 @@ def test_three_kills_end_as_one_run_and_lose_only_the_batch_in_flight(project, n
 
     assert project.content() == clean.content()
     largest_batch = project.value(
-        "SELECT max(n) FROM (SELECT count(DISTINCT request) n FROM _steps JOIN _run_samples USING (run_id, position) GROUP BY image_id, recipe)"
+        "SELECT max(n) FROM (SELECT count(DISTINCT request) n FROM _steps "
+        "JOIN _run_samples USING (run_id, position) GROUP BY image_id, recipe)"
     )
     assert set(project.calls()) == set(needed)
     assert len(project.calls()) <= len(needed) + 3 * largest_batch

@@ -45,17 +45,27 @@ def test_the_real_model_equals_the_plain_loop(project, data):
         assert row["nll"] == pytest.approx(plain.nll(image, row["prompt"], row["continuation"]), abs=1e-4)
 
 
-def test_answer_tokens_authors_gives_the_authors_own_scores(data):
+def test_the_real_model_gives_the_reference_scores(data):
     reference = data.parent / "expected/recap/probe_scores.jsonl"
     probes = [
         probe for probe in map(json.loads, reference.read_text().splitlines()[:14]) if probe["rice_view"] == "text_only"
     ]
     requests = {probe["question"]: Score("m", None, probe["question"], ("yes", "no")) for probe in probes}
-    results = answer_all(open_runner(SMOLVLM, answer_tokens="authors"), [Job(None, list(requests.values()))])
+    results = answer_all(open_runner(SMOLVLM), [Job(None, list(requests.values()))])
     for probe in probes:
         assert results[requests[probe["question"]].key].nll() == pytest.approx(
             [probe["yes_loss"], probe["no_loss"]], abs=1e-3
         )
+
+
+@pytest.mark.parametrize(
+    ("family", "text"), [("qwen2.5-vl", " yes<|im_end|>\n"), ("smolvlm", "  yes<end_of_utterance>\n")]
+)
+def test_answer_tokens_authors_adds_a_space_and_the_end_of_the_turn(tiny, family, text):
+    request = Score("m", None, "Is it the cat?", ("yes",))
+    result = answer_all(open_runner(tiny(family), answer_tokens="authors"), [Job(None, [request])])[request.key]
+    assert result.continuations == [text]
+    assert result.logprobs[0] == pytest.approx(PlainLoop(tiny(family)).logprobs(None, request.prompt, text), abs=1e-4)
 
 
 def test_a_wrong_fast_path_is_caught_and_replaced(tiny, tmp_path, monkeypatch):

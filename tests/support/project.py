@@ -42,7 +42,7 @@ class Project:
     def refused(self, *args):
         """The one message of a command that must exit 2."""
         result = self.cli(*args, code=2)
-        assert not result.stdout and result.stderr.count("Error: ") == 1
+        assert not result.stdout and sum(line.startswith("Error: ") for line in result.stderr.splitlines()) == 1
         return result.stderr
 
     def spawn(self, *args, env=None, **options):

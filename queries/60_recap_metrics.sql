@@ -1,0 +1,126 @@
+-- How well each risk finds the answers to distrust. All metrics are shares, from 0 to 1.
+
+-- The Mann-Whitney form, from ranks averaged over ties. NULL where one class is missing.
+CREATE OR REPLACE MACRO auroc(rank_sum, positives, n) AS
+    (rank_sum - positives * (positives + 1) / 2) / nullif(positives * (n - positives), 0);
+
+-- Rounded first, since 100 * 0.55 is a hair over 55 in floating point.
+CREATE OR REPLACE MACRO accepted_count(n, coverage) AS ceil(round(n * coverage::DOUBLE, 9));
+
+CREATE OR REPLACE MACRO _risk_metrics(slicing, coverages) AS TABLE
+WITH sliced AS (
+    SELECT
+        *, said_yes = negative AS wrong, said_yes AND negative AS hallucinated,
+        unnest(CASE slicing
+            WHEN 'family' THEN [family]
+            WHEN 'relation' THEN [relation]
+            WHEN 'direct_answer' THEN ['all', CASE WHEN said_yes THEN 'yes' ELSE 'no' END]
+            ELSE ['all']
+        END) AS slice
+    FROM _risks
+    WHERE template = 'canonical' OR slicing = 'template'
+),
+ordered AS (
+    SELECT
+        run, model, dataset, template, slice, risk, wrong, hallucinated, negative,
+        count(*) OVER everyone AS n,
+        rank() OVER by_value + (count(*) OVER tied - 1) / 2 AS mean_rank,
+        row_number() OVER in_turn AS turn,
+        sum(wrong::INTEGER) OVER in_turn AS wrong_so_far
+    FROM sliced
+    WINDOW
+        everyone AS (PARTITION BY run, template, slice, risk),
+        tied AS (PARTITION BY run, template, slice, risk, value),
+        by_value AS (everyone ORDER BY value),
+        in_turn AS (everyone ORDER BY value, position)
+),
+cut AS (SELECT *, turn <= accepted_count(n, coverage) AS kept FROM ordered, (SELECT unnest(coverages)::DOUBLE AS coverage))
+SELECT
+    run, model, dataset, template, slice, risk, coverage, n, count(*) FILTER (kept) AS accepted,
+    count(*) FILTER (kept AND NOT wrong) / nullif(count(*) FILTER (kept), 0) AS selective_accuracy,
+    count(*) FILTER (kept AND hallucinated) / nullif(count(*) FILTER (kept AND negative), 0) AS hallucination_fpr,
+    auroc(sum(mean_rank) FILTER (wrong), count(*) FILTER (wrong), n) AS error_auroc,
+    auroc(sum(mean_rank) FILTER (hallucinated), count(*) FILTER (hallucinated), n) AS hallucination_auroc,
+    sum(round(wrong_so_far / turn * 1e15)::BIGINT) / 1e15 / n AS aurc  -- as integers, so that row order cannot change it
+FROM cut
+GROUP BY run, model, dataset, template, slice, risk, coverage, n;
+
+CREATE OR REPLACE MACRO risk_metrics_at(share) AS TABLE
+SELECT * EXCLUDE (template, slice)
+FROM _risk_metrics('all', [CASE WHEN share > 0 AND share <= 1 THEN share ELSE error('coverage must be above 0 and at most 1') END]);
+COMMENT ON MACRO TABLE risk_metrics_at IS '`risk_metrics` at any coverage, such as 0.9.';
+
+CREATE OR REPLACE VIEW risk_metrics AS FROM risk_metrics_at(0.8);
+COMMENT ON VIEW risk_metrics IS 'One row per RECAP run and risk, with selective metrics at 80% coverage.';
+
+CREATE OR REPLACE VIEW recap_direct AS
+WITH answers AS (
+    SELECT
+        run,
+        count(*) AS n,
+        count(*) FILTER (prediction = answer) / count(*) AS direct_accuracy,
+        count(*) FILTER (prediction = 'yes' AND answer = 'no') / nullif(count(prediction) FILTER (answer = 'no'), 0) AS direct_fpr,
+        count(*) FILTER (failed) AS failed,
+        count(*) FILTER (prediction IS NULL AND NOT failed) AS pending
+    FROM _recap_direct GROUP BY run
+)
+SELECT run, model, dataset, answers.* EXCLUDE (run), n_samples - n AS no_probes
+FROM _run_settings JOIN answers USING (run);
+COMMENT ON VIEW recap_direct IS 'One row per RECAP run: how its answers do with none rejected.';
+
+CREATE OR REPLACE VIEW recap_main AS
+SELECT m.* EXCLUDE (template, slice, accepted, aurc), direct_accuracy, direct_fpr, d.n - m.n AS missing, no_probes
+FROM _risk_metrics('all', [0.7, 0.8, 0.9]) m JOIN recap_direct d USING (run);
+COMMENT ON VIEW recap_main IS 'One row per RECAP run, risk and coverage of 70, 80 and 90%.';
+
+CREATE OR REPLACE VIEW recap_by_family AS
+SELECT * EXCLUDE (template) RENAME (slice AS family) FROM _risk_metrics('family', [0.7, 0.8, 0.9]);
+COMMENT ON VIEW recap_by_family IS 'The metrics within each family. Coverage is cut within the family.';
+
+CREATE OR REPLACE VIEW recap_by_relation AS
+SELECT * EXCLUDE (template) RENAME (slice AS relation) FROM _risk_metrics('relation', [0.7, 0.8, 0.9]);
+COMMENT ON VIEW recap_by_relation IS 'The metrics within each claimed relation.';
+
+CREATE OR REPLACE VIEW recap_ablation AS
+SELECT * EXCLUDE (template) RENAME (slice AS direct_answer) FROM _risk_metrics('direct_answer', [0.8]);
+COMMENT ON VIEW recap_ablation IS 'Every risk at 80% coverage, on all samples and by the model''s direct answer.';
+
+CREATE OR REPLACE VIEW recap_curves AS
+SELECT run, model, dataset, risk, coverage, n, accepted, 1 - selective_accuracy AS selective_error, hallucination_fpr
+FROM _risk_metrics('all', list_transform(range(1, 21), lambda step: step / 20));
+COMMENT ON VIEW recap_curves IS 'Risk-coverage curves, in steps of 5%.';
+
+CREATE OR REPLACE VIEW recap_prompts AS
+WITH metrics AS (
+    UNPIVOT (
+        SELECT run, model, dataset, template, risk, selective_accuracy, hallucination_fpr, error_auroc, hallucination_auroc, aurc
+        FROM _risk_metrics('template', [0.8])
+    )
+    ON selective_accuracy, hallucination_fpr, error_auroc, hallucination_auroc, aurc INTO NAME metric VALUE value
+)
+SELECT run, model, dataset, risk, metric, avg(value ORDER BY template) AS mean, stddev_pop(value ORDER BY template) AS sd
+FROM metrics
+GROUP BY run, model, dataset, risk, metric
+HAVING count(*) = 4;
+COMMENT ON VIEW recap_prompts IS 'Each metric''s mean and population SD over the four fixed templates. No template is singled out.';
+
+CREATE OR REPLACE VIEW recap_prompt_agreement AS
+WITH paired AS (
+    SELECT a.run, a.model, a.dataset, risk, position, a.template, b.template AS other_template, a.value AS x, b.value AS y
+    FROM _risks a JOIN _risks b USING (run_id, position, risk)
+    WHERE a.template < b.template
+),
+ranked AS (
+    SELECT
+        *,
+        rank() OVER by_x + (count(*) OVER (PARTITION BY run, risk, template, other_template, x) - 1) / 2 AS x_rank,
+        rank() OVER by_y + (count(*) OVER (PARTITION BY run, risk, template, other_template, y) - 1) / 2 AS y_rank
+    FROM paired
+    WINDOW pair AS (PARTITION BY run, risk, template, other_template), by_x AS (pair ORDER BY x), by_y AS (pair ORDER BY y)
+)
+SELECT
+    run, model, dataset, risk, template, other_template, count(*) AS n,
+    nullif(corr(x_rank, y_rank ORDER BY position), 'nan') AS spearman
+FROM ranked
+GROUP BY run, model, dataset, risk, template, other_template;
+COMMENT ON VIEW recap_prompt_agreement IS 'The Spearman correlation of a risk between each pair of templates.';

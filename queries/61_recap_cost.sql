@@ -1,0 +1,65 @@
+-- What RECAP and its baselines cost, and how constrained prompts move answers.
+
+CREATE OR REPLACE VIEW recap_cost AS
+WITH used AS (
+    SELECT run_id, position, request, encoder_passes, probe, unnest(CASE
+        WHEN template <> 'canonical' THEN ['templates']
+        WHEN probe = 'orig' THEN ['confidence', 'recap', 'prompt_sc', 'vcd', 'constraint_bidirectional', 'constraint_combined']
+        WHEN shown = 'recap_img' AND part <> 'support' THEN ['recap', 'vcd']
+        WHEN probe = 'text_only' OR shown IN ('recap_img', 'recap_text') THEN ['recap']
+        WHEN shown = 'recap_vcd' THEN ['vcd']
+        WHEN starts_with(probe, 'prompt_sc_') THEN ['prompt_sc']
+        ELSE [probe]
+    END) AS variant
+    FROM _probes WHERE margin IS NOT NULL
+),
+counted AS (
+    SELECT run_id, variant, count(DISTINCT position) AS n, count(*) AS probes
+    FROM used GROUP BY run_id, variant
+    -- A variant is there only if it has probes of its own, beyond those that it shares.
+    HAVING bool_or(CASE variant WHEN 'confidence' THEN true WHEN 'vcd' THEN starts_with(probe, 'recap_vcd') ELSE probe <> 'orig' END)
+),
+shared AS (
+    SELECT run_id, variant, count(*) AS requests, exact_sum(encoder_passes) AS passes
+    FROM (SELECT DISTINCT run_id, variant, request, encoder_passes FROM used) GROUP BY run_id, variant
+)
+SELECT
+    run, model, dataset, variant, n, 2 * probes / n AS likelihood_calls_per_sample,
+    requests / n AS calls_per_sample, passes / n AS encoder_passes_per_sample
+FROM counted JOIN shared USING (run_id, variant) JOIN _run_settings USING (run_id);
+COMMENT ON VIEW recap_cost IS 'One row per RECAP run and variant. `templates` counts the three beyond the canonical one.';
+
+CREATE OR REPLACE VIEW recap_low_cost AS
+WITH compared AS (
+    SELECT run, f.model, f.dataset, run_id, position, f.relation, abs(f.evidence - l.evidence) AS difference
+    FROM _recap_parts(false) f JOIN _recap_parts(true) l USING (run, run_id, position, template)
+    WHERE template = 'canonical' AND f.evidence IS NOT NULL
+),
+checked AS (
+    SELECT
+        run, model, dataset, count(DISTINCT position) AS n, max(difference) AS largest_difference,
+        max(difference) <= 1e-9 AS verified,
+        2 * count(*) AS calls,
+        2 * count(*) FILTER (probe <> 'text_only' AND NOT (shown = 'recap_img' AND part = 'claim' AND asked = relation)) AS fewer
+    FROM compared JOIN _probes USING (run_id, position)
+    WHERE template = 'canonical' AND shown IN ('orig', 'text_only', 'recap_img', 'recap_text')
+    GROUP BY run, model, dataset
+)
+SELECT
+    run, model, dataset, n, largest_difference, verified, calls / n AS likelihood_calls_per_sample,
+    CASE WHEN verified THEN fewer / n END AS low_cost_calls_per_sample
+FROM checked;
+COMMENT ON VIEW recap_low_cost IS 'RECAP without `text_only`, and with `orig` as the claim where the roles are not swapped.';
+
+CREATE OR REPLACE VIEW recap_flips AS
+SELECT
+    run, model, dataset, replace(risk, '_flip', '') AS variant, count(*) AS n,
+    avg(value) AS flip_rate,
+    avg(value) FILTER (said_yes) AS yes_to_no,
+    avg(value) FILTER (NOT said_yes) AS no_to_yes,
+    count(*) FILTER (value = 1 AND said_yes = negative) AS fixed,
+    count(*) FILTER (value = 1 AND said_yes <> negative) AS broken
+FROM _risks
+WHERE ends_with(risk, '_flip')
+GROUP BY run, model, dataset, variant;
+COMMENT ON VIEW recap_flips IS 'How often a constrained prompt changes the direct answer, and in which direction.';

@@ -1,0 +1,237 @@
+"""RECAP's tables that resample or re-rank: intervals, the confidence veto, and transfer."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from seerdb.core.hashing import seeded
+from seerdb.reports.context import Context, NotApplicable, RunFacts
+from seerdb.reports.selective import (
+    COVERAGE,
+    METRICS,
+    Answers,
+    accepted_count,
+    bootstrap,
+    frozen_selector,
+    interval,
+    point_metrics,
+)
+from seerdb.reports.table import Table
+from seerdb.store.schema import literal
+
+VETO_SPLITS = 20
+_CORE = ("confidence", "recap_evidence", "recap_selector")
+_CONSTRAINED = ("constraint_bidirectional", "constraint_combined")
+_COMPARED = ("confidence", "prompt_sc", "vcd_selector", *_CONSTRAINED, "recap_evidence", "recap_selector")
+_CALLS_OF = {"recap_evidence": "recap", "recap_selector": "recap", "vcd_selector": "vcd"}
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Sample:
+    image: str
+    said_yes: bool
+    negative: bool
+    risks: dict[str, float]
+
+
+def _samples(context: Context) -> dict[str, dict[str, _Sample]]:
+    """By run and sample id, in dataset order."""
+    rows = context.remembered(
+        "SELECT run, sample_id, image_id, said_yes, negative, list(risk) AS risks, list(value) AS values FROM _risks "
+        f"WHERE template = 'canonical' AND {context.chosen('recap')} "
+        "GROUP BY run, position, sample_id, image_id, said_yes, negative ORDER BY run, position"
+    )
+    runs: dict[str, dict[str, _Sample]] = defaultdict(dict)
+    for row in rows:
+        risks = dict(zip(row["risks"], row["values"], strict=True))
+        runs[row["run"]][row["sample_id"]] = _Sample(row["image_id"], row["said_yes"], row["negative"], risks)
+    return runs
+
+
+def _having(samples: Sequence[_Sample], names: Sequence[str]) -> tuple[Answers, dict[str, np.ndarray]]:
+    """The samples that have all of these risks."""
+    kept = [sample for sample in samples if all(name in sample.risks for name in names)]
+    flags = (np.array([getattr(sample, flag) for sample in kept], bool) for flag in ("said_yes", "negative"))
+    answers = Answers(np.array([sample.image for sample in kept]), *flags)
+    return answers, {name: np.array([sample.risks[name] for sample in kept]) for name in names}
+
+
+def _head(run: RunFacts) -> Record:
+    return {"run": run.run, "model": run.model, "dataset": run.dataset}
+
+
+def _table(records: list[Record], needs: str) -> Table:
+    if not records:
+        raise NotApplicable(f"This table needs {needs}.")
+    return Table("", "", list(records[0]), [list(record.values()) for record in records])
+
+
+def intervals(context: Context) -> Table:
+    records, samples = [], _samples(context)
+    for run in context.of_method("recap"):
+        for name in context.risks or _COMPARED:
+            answers, risks = _having(list(samples[run.run].values()), [name])
+            if len(answers):
+                point, draws = point_metrics(answers, risks[name]), bootstrap(answers, risks)[name]
+                for metric in METRICS:
+                    low, high = interval(draws[metric], answers)
+                    found = {"risk": name, "metric": metric, "n": len(answers), "value": point[metric]}
+                    records.append(_head(run) | found | {"low": low, "high": high})
+    return _table(records, "a RECAP run with answered probes")
+
+
+def paired(context: Context) -> Table:
+    """RECAP's selector against each baseline. A cache of baselines alone is joined to its model's RECAP run."""
+    samples, runs, records = _samples(context), context.of_method("recap"), []
+    costs = context.rows(
+        f"SELECT run, variant, likelihood_calls_per_sample FROM recap_cost WHERE {context.chosen('recap')}"
+    )
+    calls = {(row["run"], row["variant"]): row["likelihood_calls_per_sample"] for row in costs}
+    with_recap = [run for run in runs if any("recap_selector" in sample.risks for sample in samples[run.run].values())]
+    for run in with_recap:
+        others = [other for other in runs if other not in with_recap and other.model == run.model]
+        for baseline, against in ((other, name) for other in (run, *others) for name in _COMPARED[:-2]):
+            if baseline != run and against == "confidence":
+                continue
+            answers, risks = _having(
+                _aligned(samples[run.run], samples[baseline.run], against), ["recap_selector", against]
+            )
+            if not len(answers):
+                continue
+            points, draws = (
+                {name: point_metrics(answers, risk) for name, risk in risks.items()},
+                bootstrap(answers, risks),
+            )
+            for metric in METRICS:
+                ours, theirs = points["recap_selector"][metric], points[against][metric]
+                low, high = interval(draws["recap_selector"][metric] - draws[against][metric], answers)
+                difference = None if ours is None or theirs is None else ours - theirs
+                records.append(
+                    _head(run)
+                    | {"baseline": baseline.run, "against": against, "metric": metric, "n": len(answers)}
+                    | {"recap_selector": ours, "other": theirs, "difference": difference, "low": low, "high": high}
+                    | {
+                        "recap_calls": calls[run.run, "recap"],
+                        "other_calls": calls[baseline.run, _CALLS_OF.get(against, against)],
+                    }
+                )
+    table = _table(records, "a RECAP run with answered probes")
+    if all(record["baseline"] == record["run"] for record in records):
+        table.drop_columns("baseline")
+    return table
+
+
+def _aligned(ours: dict[str, _Sample], theirs: dict[str, _Sample], against: str) -> list[_Sample]:
+    """The samples on which both runs gave the same direct answer, with our selector and their risk."""
+    return [
+        _Sample(
+            own.image,
+            own.said_yes,
+            own.negative,
+            {"recap_selector": own.risks["recap_selector"], against: other.risks[against]},
+        )
+        for sample_id, own in ours.items()
+        if (other := theirs.get(sample_id))
+        and "recap_selector" in own.risks
+        and against in other.risks
+        and (other.image, other.said_yes, other.negative) == (own.image, own.said_yes, own.negative)
+    ]
+
+
+def calibration_images(images: np.ndarray, seed: int) -> list[str]:
+    ordered = sorted(set(images), key=lambda image: seeded("veto", seed, image))
+    return ordered[: len(ordered) // 2]
+
+
+def _veto_splits(samples: Sequence[_Sample]) -> Iterator[Record]:
+    answers, risks = _having(samples, _CORE[:2])
+    for seed in range(VETO_SPLITS if len(set(answers.images)) >= 4 else 0):
+        calibrating = np.isin(answers.images, calibration_images(answers.images, seed))
+        known, tested = ({name: risk[half] for name, risk in risks.items()} for half in (calibrating, ~calibrating))
+        # At full coverage, the hallucination FPR is the direct one. Each bound is one-sided at 97.5%.
+        draws = bootstrap(answers[calibrating], {"confidence": known["confidence"]}, seed=seed, coverage=1)[
+            "confidence"
+        ]
+        fpr_high = interval(draws["hallucination_fpr"], answers[calibrating])[1]
+        auroc_low = interval(draws["hallucination_auroc"], answers[calibrating])[0]
+        veto = fpr_high is not None and auroc_low is not None and fpr_high < 0.5 < auroc_low
+        risk = frozen_selector(known, tested) if veto else tested["recap_evidence"]
+        yield {
+            "seed": seed,
+            "n_calibration": int(calibrating.sum()),
+            "n": int((~calibrating).sum()),
+            "direct_fpr_high": fpr_high,
+            "confidence_auroc_low": auroc_low,
+            "risk": "recap_selector" if veto else "recap_evidence",
+            **point_metrics(answers[~calibrating], risk),
+            "confidence_hallucination_auroc": point_metrics(answers[~calibrating], tested["confidence"])[
+                "hallucination_auroc"
+            ],
+        }
+
+
+def veto(context: Context) -> Table:
+    samples = _samples(context)
+    records = [
+        _head(run) | split
+        for run in context.of_method("recap")
+        for split in _veto_splits(list(samples[run.run].values()))
+    ]
+    table = _table(records, "a RECAP run on at least four images")
+    for run in context.of_method("recap"):
+        if own := [record for record in records if record["run"] == run.run]:
+            values = [record["hallucination_auroc"] for record in own if record["hallucination_auroc"] is not None]
+            summary = (
+                f"; test hallucination AUROC {np.mean(values):.3f} (SD {np.std(values):.3f}, {len(values)} splits)"
+                if values
+                else ""
+            )
+            chosen = sum(record["risk"] == "recap_selector" for record in own)
+            table.notes.append(f"{run.run}: the selector is chosen in {chosen} of {len(own)} splits{summary}.")
+    return table
+
+
+def transfer(context: Context) -> Table:
+    runs, samples, records = context.of_method("recap"), _samples(context), []
+    external = {
+        row["dataset"]
+        for row in context.rows("SELECT dataset FROM datasets WHERE format = 'gsrbench' OR dataset ILIKE '%gsr%'")
+    }
+    targets = [run for run in runs if run.dataset in external] or (runs[-1:] if context.named else [])
+    sources = [run for run in runs if run.dataset not in {target.dataset for target in targets}]
+    for target in targets if sources else []:
+        primary = ", ".join(literal(source.dataset) for source in sources)
+        rows = context.rows(
+            f"SELECT DISTINCT image_id FROM _shared_images WHERE dataset = {literal(target.dataset)} AND other_dataset IN ({primary})"
+        )
+        shared = {row["image_id"] for row in rows}
+        answers, risks = _having([s for s in samples[target.run].values() if s.image not in shared], _CORE[:2])
+        removed = sum(sample.image in shared for sample in samples[target.run].values())
+        for source in sources:
+            _, known = _having(list(samples[source.run].values()), _CORE[:2])
+            if source.model == target.model and len(known["confidence"]) and (len(answers) or removed):
+                head = _head(target) | {"source_run": source.run, "n": len(answers), "removed": removed}
+                records += [head | found for found in _transferred(answers, risks, known)]
+    return _table(records, "RECAP runs of one model on GSR-Bench and on another dataset, or --run SOURCE --run TARGET")
+
+
+def _transferred(answers: Answers, risks: dict[str, np.ndarray], known: dict[str, np.ndarray]) -> Iterator[Record]:
+    for protocol, reference in (("target-ranked", risks), ("frozen", known)):
+        for name in _CORE:
+            coverage, metrics = None, point_metrics(answers[:0], np.zeros(0))
+            if len(answers):
+                own, theirs = (
+                    frozen_selector(reference, each) if name == "recap_selector" else each[name]
+                    for each in (risks, reference)
+                )
+                if protocol == "frozen":
+                    coverage = float(np.mean(own <= np.sort(theirs)[accepted_count(len(theirs), COVERAGE) - 1]))
+                else:
+                    coverage = int(accepted_count(len(own), COVERAGE)) / len(own)
+                metrics = point_metrics(answers, own, coverage)
+            yield {"protocol": protocol, "risk": name, "coverage": coverage, **metrics}

@@ -1,0 +1,186 @@
+"""RECAP's tables."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from seerdb.reports import recap_resampling
+from seerdb.reports.context import Context, TableSpec
+from seerdb.reports.selective import DRAWS
+from seerdb.reports.table import Table
+from seerdb.store.schema import literal
+
+RISKS = (
+    "confidence", "prompt_sc", "vcd_claim_contrast", "vcd_visual_contrast", "vcd_selector",
+    "constraint_bidirectional", "constraint_bidirectional_flip", "constraint_combined", "constraint_combined_flip",
+    "recap_claim_delta", "recap_anti_delta", "recap_img_pair", "recap_text_pair", "recap_pair_delta",
+    "recap_evidence", "recap_no_claim_only", "recap_answer_conditioned",
+    "selector_claim_delta", "selector_pair_delta", "selector_answer_conditioned", "recap_selector",
+)  # fmt: skip
+_VCD = ("vcd_visual_contrast", "vcd_selector")
+_MECHANISMS = (
+    "confidence", "recap_claim_delta", "recap_img_pair", "recap_pair_delta",
+    "recap_evidence", "recap_answer_conditioned", "recap_selector",
+)  # fmt: skip
+_RISK_ORDER = f"list_position({list(RISKS)}, risk)"
+_SHARES = "Metrics are shares from 0 to 1. A hallucination is a yes where the truth is no; n counts the samples that have the risk."
+_RESAMPLED = (
+    f"At 80% coverage. The 95% intervals resample images ({DRAWS:,} seeded draws), with each sample's risks held fixed."
+)
+
+
+def _headline_risks(context: Context) -> Sequence[str]:
+    """With the VCD rows only when every chosen run has them."""
+    if context.risks:
+        return context.risks
+    having = context.remembered(f"SELECT run FROM recap_cost WHERE variant = 'vcd' AND {context.chosen('recap')}")
+    return (
+        "confidence",
+        *(_VCD if len(having) == len(context.of_method("recap")) else ()),
+        "recap_evidence",
+        "recap_selector",
+    )
+
+
+def _of_risks(context: Context, view: str, risks: Sequence[str], order: str) -> Table:
+    wanted = ", ".join(map(literal, risks))
+    return context.table(
+        f"SELECT * FROM {view} WHERE {context.chosen('recap')} AND risk IN ({wanted}) ORDER BY run, {order}"
+    )
+
+
+def _headline(view: str, order: str) -> Callable[[Context], Table]:
+    return lambda context: _of_risks(context, view, _headline_risks(context), order.format(risk=_RISK_ORDER))
+
+
+def _main(context: Context) -> Table:
+    table = _headline("recap_main", "coverage, {risk}")(context)
+    shown = {record["run"] for record in table.records()}
+    for run in context.of_method("recap"):
+        if run.run not in shown:  # so that a run with no answer yet is seen, and marked
+            table.rows.append([run.run, run.model, run.dataset, None, None, 0, *[None] * (len(table.columns) - 6)])
+    left_out = context.rows(
+        f"SELECT run, relation, count(*) AS n FROM _run_samples WHERE {context.chosen('recap')} AND NOT has_probes(family) "
+        "GROUP BY ALL ORDER BY run, n DESC, relation"
+    )
+    for name in dict.fromkeys(row["run"] for row in left_out):
+        counts = ", ".join(f"{row['relation']} {row['n']:,}" for row in left_out if row["run"] == name)
+        table.notes.append(f"{name} leaves out the relations that RECAP has no probes for: {counts}.")
+    return table
+
+
+def _matrix(metric: str) -> Callable[[Context], Table]:
+    def build(context: Context) -> Table:
+        cells = ", ".join(
+            f"any_value({metric}) FILTER (risk = '{risk}') AS {risk}" for risk in context.risks or _MECHANISMS
+        )
+        return context.table(
+            f"SELECT run, model, dataset, min(n) FILTER (risk IN {list(context.risks or _MECHANISMS)}) AS n, {cells} "
+            f"FROM risk_metrics WHERE {context.chosen('recap')} GROUP BY run, model, dataset ORDER BY run"
+        )
+
+    return build
+
+
+def _billions(model: str) -> float:
+    """A model's size as its name states it, or infinity."""
+    size = re.search(r"(?<![a-z\d.])(\d+(?:\.\d+)?)([bm])(?![a-z])", model.rpartition("/")[2].lower())
+    return float(size[1]) / (1000 if size[2] == "m" else 1) if size else float("inf")
+
+
+def _scale(context: Context) -> Table:
+    cells = ", ".join(
+        f"any_value({metric}) FILTER (risk = '{risk}') AS {label}_{metric}"
+        for metric in ("selective_accuracy", "hallucination_auroc")
+        for risk, label in (("confidence", "confidence"), ("recap_selector", "selector"))
+    )
+    table = context.table(
+        f"SELECT run, model, dataset, min(n) AS n, direct_accuracy, direct_fpr, {cells} FROM recap_main "
+        f"WHERE coverage = 0.8 AND risk IN ('confidence', 'recap_selector') AND {context.chosen('recap')} GROUP BY ALL"
+    )
+    table.rows.sort(key=lambda row: (row[2], _billions(row[1]), row[0]))
+    return table
+
+
+def _view(view: str, order: str = "") -> Callable[[Context], Table]:
+    return lambda context: context.view(view, order, "recap")
+
+
+def _spec(name: str, title: str, build: Callable[[Context], Table], note: str = _SHARES) -> TableSpec:
+    return TableSpec(f"recap_{name}", title, "recap", build, notes=(note,))
+
+
+TABLES = [
+    _spec("main", "RECAP against confidence, at 70, 80 and 90% coverage", _main),
+    _spec("family", "RECAP by family", _headline("recap_by_family", "family, coverage, {risk}")),
+    _spec("relation", "RECAP by relation", _headline("recap_by_relation", "relation, coverage, {risk}")),
+    _spec("scale", "RECAP by model size, at 80% coverage", _scale),
+    _spec(
+        "ablation",
+        "Every risk, also by direct answer",
+        lambda context: _of_risks(context, "recap_ablation", context.risks or RISKS, f"{_RISK_ORDER}, direct_answer"),
+    ),
+    _spec(
+        "mechanism",
+        "Hallucination AUROC of each mechanism",
+        _matrix("hallucination_auroc"),
+        "n is the fewest samples that a risk has.",
+    ),
+    _spec(
+        "aurc",
+        "Area under the risk-coverage curve",
+        _matrix("aurc"),
+        "Lower is better. n is the fewest samples that a risk has.",
+    ),
+    _spec("curves", "Risk-coverage curves", _headline("recap_curves", "{risk}, coverage")),
+    _spec("intervals", "Intervals of RECAP's metrics", recap_resampling.intervals, _RESAMPLED),
+    _spec(
+        "paired",
+        "RECAP's selector minus each baseline",
+        recap_resampling.paired,
+        f"{_RESAMPLED} Calls are likelihood calls per sample.",
+    ),
+    _spec(
+        "flips",
+        "Answers that constrained prompts change",
+        _view("recap_flips", "variant"),
+        "Rates are shares from 0 to 1.",
+    ),
+    _spec(
+        "cost",
+        "Cost of the probes",
+        _view("recap_cost", "variant"),
+        "A likelihood call scores one continuation; a call is a distinct request.",
+    ),
+    _spec(
+        "low_cost",
+        "Low-cost check",
+        _view("recap_low_cost"),
+        "The smaller count is shown only where every risk equals the full cache's.",
+    ),
+    _spec(
+        "veto",
+        "Confidence veto on image-disjoint splits",
+        recap_resampling.veto,
+        "The selector is used when, on the calibration half, direct hallucination FPR is below 0.5 and confidence's "
+        "hallucination AUROC above it (one-sided 97.5% bounds). Metrics are of the test half, at 80% coverage.",
+    ),
+    _spec(
+        "prompts",
+        "Robustness to the prompt",
+        _headline("recap_prompts", "{risk}, metric"),
+        "Mean and population SD over four fixed templates.",
+    ),
+    _spec(
+        "prompt_agreement",
+        "Agreement between prompts",
+        _headline("recap_prompt_agreement", "{risk}, template, other_template"),
+        "Spearman correlation of the samples' risks.",
+    ),
+    _spec(
+        "transfer",
+        "Image-disjoint transfer",
+        recap_resampling.transfer,
+        "removed counts the target's samples whose image a source dataset shares. "
+        "frozen takes its ranks and its 80% threshold from the source run.",
+    ),
+]

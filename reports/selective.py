@@ -1,0 +1,120 @@
+"""Selective-prediction metrics under many resamplings at once. With weights of one they equal `risk_metrics`."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from seerdb.reports.statistics import random_state
+
+METRICS = ("selective_accuracy", "hallucination_fpr", "error_auroc", "hallucination_auroc", "aurc")
+COVERAGE = 0.8
+DRAWS = 1000
+_MOST_CELLS = 100_000  # of a weight matrix at a time, which keeps it in the processor's cache
+
+Metrics = dict[str, np.ndarray]  # by name, one value per draw; NaN where a class is missing
+
+
+@dataclass(frozen=True)
+class Answers:
+    """A run's direct answers, in dataset order."""
+
+    images: np.ndarray
+    said_yes: np.ndarray
+    negative: np.ndarray  # the truth is no
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, chosen: np.ndarray | slice) -> "Answers":
+        return Answers(self.images[chosen], self.said_yes[chosen], self.negative[chosen])
+
+
+def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    return part / np.where(whole > 0, whole, np.nan)
+
+
+def accepted_count(n: np.ndarray | int, coverage: float) -> np.ndarray:
+    return np.ceil(np.round(n * coverage, 9)).astype(int)
+
+
+def weighted_metrics(answers: Answers, risk: np.ndarray, weights: np.ndarray, coverage: float = COVERAGE) -> Metrics:
+    """`weights` is [draws, samples]: how many times each draw has each sample."""
+    order = np.argsort(risk, kind="stable")
+    risk, weights, answers = risk[order], weights[:, order], answers[order]
+    wrong, hallucinated = answers.said_yes == answers.negative, answers.said_yes & answers.negative
+    through = weights.cumsum(axis=1)
+    before, n = through - weights, through[:, -1]
+
+    kept = np.clip(accepted_count(n, coverage)[:, None] - before, 0, weights).astype(float)
+    first_tied, last_tied = np.searchsorted(risk, risk, "left"), np.searchsorted(risk, risk, "right") - 1
+    rank_weights = weights * (before[:, first_tied] + through[:, last_tied] + 1) / 2
+
+    def auroc(positive: np.ndarray) -> np.ndarray:
+        count = weights[:, positive].sum(axis=1)
+        return _ratio(rank_weights[:, positive].sum(axis=1) - count * (count + 1) / 2, count * (n - count))
+
+    # The running errors of w copies, after c samples with e errors, sum to xw + (e - xc)(H[c + w] - H[c]).
+    errors = weights * wrong
+    harmonic = np.concatenate([[0], np.cumsum(1 / np.arange(1, n.max() + 1))])
+    running = errors + (errors.cumsum(axis=1) - errors - wrong * before) * (harmonic[through] - harmonic[before])
+    return {
+        "selective_accuracy": _ratio(kept[:, ~wrong].sum(axis=1), kept.sum(axis=1)),
+        "hallucination_fpr": _ratio(kept[:, hallucinated].sum(axis=1), kept[:, answers.negative].sum(axis=1)),
+        "error_auroc": auroc(wrong),
+        "hallucination_auroc": auroc(hallucinated),
+        "aurc": running.sum(axis=1) / n,
+    }
+
+
+def point_metrics(answers: Answers, risk: np.ndarray, coverage: float = COVERAGE) -> dict[str, float | None]:
+    if not len(answers):
+        return dict.fromkeys(METRICS)
+    metrics = weighted_metrics(answers, risk, np.ones((1, len(answers)), int), coverage)
+    return {name: None if np.isnan(values[0]) else float(values[0]) for name, values in metrics.items()}
+
+
+def image_weights(images: np.ndarray, draws: int, seed: int) -> Iterator[np.ndarray]:
+    """Blocks of [draws, samples], from drawing images with replacement."""
+    names, image_of = np.unique(images, return_inverse=True)
+    chance, step = random_state(seed), max(1, _MOST_CELLS // len(images))
+    for start in range(0, draws, step):
+        drawn = chance.randint(len(names), size=(min(step, draws - start), len(names)))
+        places = (drawn + len(names) * np.arange(len(drawn))[:, None]).ravel()
+        yield np.bincount(places, minlength=drawn.size).reshape(drawn.shape)[:, image_of]
+
+
+def bootstrap(
+    answers: Answers, risks: Mapping[str, np.ndarray], draws: int = DRAWS, seed: int = 0, coverage: float = COVERAGE
+) -> dict[str, Metrics]:
+    """Each risk's metrics on the same draws, so that their differences are paired."""
+    blocks = [
+        {name: weighted_metrics(answers, risk, weights, coverage) for name, risk in risks.items()}
+        for weights in image_weights(answers.images, draws, seed)
+    ]
+    return {
+        name: {metric: np.concatenate([block[name][metric] for block in blocks]) for metric in METRICS}
+        for name in risks
+    }
+
+
+def interval(values: np.ndarray, answers: Answers) -> tuple[float, float] | tuple[None, None]:
+    """The central 95% of the draws that have a value. One image gives none."""
+    values = values[~np.isnan(values)]
+    if not len(values) or len(set(answers.images)) < 2:
+        return None, None
+    low, high = np.quantile(values, [0.025, 0.975])
+    return float(low), float(high)
+
+
+def frozen_ranks(reference: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Where values fall in another sample's distribution, ties halved. Against a constant one, all rank 0."""
+    ordered = np.sort(reference)
+    if ordered[0] == ordered[-1]:
+        return np.zeros(len(values))
+    return (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / (2 * len(ordered))
+
+
+def frozen_selector(reference: Mapping[str, np.ndarray], risks: Mapping[str, np.ndarray]) -> np.ndarray:
+    """RECAP's selector with its ranks taken from `reference`. On the reference itself it orders as `recap_selector`."""
+    return np.maximum(*(frozen_ranks(reference[name], risks[name]) for name in ("confidence", "recap_evidence")))

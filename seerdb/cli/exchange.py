@@ -1,0 +1,57 @@
+"""`seerdb load-scores` and `export`."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from seerdb.cli.common import Commands, DbOption, caught_up, say
+from seerdb.core.errors import InputError, SeerdbError, first_few
+from seerdb.store.database import Database
+
+Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="The runs' names.")]
+
+
+def load_scores(
+    path: Annotated[Path, typer.Argument(help="A probe_scores.jsonl.")],
+    name: Annotated[str, typer.Option(help="The new run's name.")],
+    model: Annotated[str, typer.Option(help="The model that gave the scores; only a label.")],
+    db: DbOption = None,
+) -> None:
+    """Load RECAP scores that were computed elsewhere. No model and no images are needed."""
+    from seerdb.engine.loading import load_scores as load
+
+    database = Database(db)
+    run, is_new = load(database, path, name, model)
+    state = "loaded" if is_new else "already loaded; nothing changed"
+    print(f"Run '{name}': {run.provenance['loaded']['probes']:,} probes of {run.n_samples:,} samples {state}.")
+    if left_out := database.rows("SELECT no_probes FROM recap_direct WHERE run = ?", [name])[0]["no_probes"]:
+        say(f"Note: RECAP has no probes for the relation of {left_out:,} samples; `seerdb report` lists them.")
+
+
+def export_scores(
+    runs: Runs,
+    out: Annotated[Path, typer.Option(help="A file; for several runs, a folder with one file each.")],
+    db: DbOption = None,
+) -> None:
+    """Write RECAP runs as probe_scores.jsonl."""
+    from seerdb.reports.folder import write_text
+    from seerdb.reports.probe_scores import probe_score_lines
+
+    database = caught_up(db)
+    texts = {run: "".join(probe_score_lines(database, run)) for run in runs}
+    to_folder = out.is_dir() or not out.suffix
+    folders = {run: re.sub(r"[^\w.-]|^\.", "_", run) for run in texts}
+    if len(texts) > 1 and (not to_folder or len(set(folders.values())) < len(texts)):
+        raise InputError("A scores file holds one run. Give --out a folder, or export the runs one at a time.")
+    for run, text in texts.items():
+        say(f"Wrote {write_text(out / folders[run] / 'probe_scores.jsonl' if to_folder else out, text)}")
+    incomplete = database.rows("SELECT run FROM _completion WHERE NOT complete AND list_contains(?, run)", [runs])
+    if incomplete:
+        raise SeerdbError(
+            f"Incomplete, so their files lack probes: {first_few(row['run'] for row in incomplete)}. Resume them first."
+        )
+
+
+EXPORT_COMMANDS: Commands = {"scores": export_scores}

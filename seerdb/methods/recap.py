@@ -1,0 +1,112 @@
+"""RECAP's planner: yes/no probes of a statement, its opposite and its support, with the image and without."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
+
+from pydantic import Field, field_validator
+
+from seerdb.core.models import ModelInfo
+from seerdb.core.plans import Plan, Planner, Step
+from seerdb.core.relations import FAMILY_OF, INVERSE
+from seerdb.core.requests import Result, Score, View
+from seerdb.core.samples import YES_NO, Item
+from seerdb.core.settings import Settings, parse_names
+from seerdb.evidence import recipes
+from seerdb.methods.prompts import Template, resolve_prompts, statement
+
+BASELINES = ("prompt_sc", "vcd", "constraint", "templates")
+TEMPLATES = ("canonical", "image", "careful", "visible_only")
+_ALIASES = (
+    {"recap_vcd": "vcd", "prompt_robustness": "templates", "recap": "none"}
+    | dict.fromkeys(("constraint_aware", "constraint_bidirectional", "constraint_combined"), "constraint")
+    | dict.fromkeys(TEMPLATES, "templates")
+)
+
+_SWAPPED = ("right_of", "below", "contains", "behind")  # asked as their inverses, with the roles swapped
+_ANTI = INVERSE | {"on": "below", "near": "far", "far": "near"}
+_SUPPORT = {"on": "above"}
+
+_ASK = "Is it true that {statement}? Answer yes or no."
+_BOTH_WAYS = "A relation must hold from both sides: if {statement}, then {converse}. "
+_TEXTS = {
+    "canonical": _ASK,
+    "image": "In this image, is it true that {statement}? Answer yes or no.",
+    "careful": "Work out where each object is before you answer. " + _ASK,
+    "visible_only": "Go by what can be seen, not by what is usual. " + _ASK,
+    "prompt_sc_1": "Does the picture show that {statement}? Answer yes or no.",
+    "prompt_sc_2": "Would it be right to say that {statement}? Answer yes or no.",
+    "prompt_sc_3": "Someone claims that {statement}. Are they correct? Answer yes or no.",
+    "prompt_sc_4": "Can you confirm that {statement}? Answer yes or no.",
+    "constraint_bidirectional": _BOTH_WAYS + _ASK,
+    "constraint_combined": _BOTH_WAYS
+    + "It must also agree with where each of the two is beside any third object. "
+    + _ASK,
+}
+PROMPTS = {name: Template(text, ("statement", "converse", "subject", "object")) for name, text in _TEXTS.items()}
+
+
+class RecapSettings(Settings):
+    probes: list[str] = Field(default_factory=list)
+    support_beta: float = Field(0.5, ge=0)
+    noise: float = Field(0.5, gt=0)
+    seed: int = 0
+    prompts: dict[str, str] = Field(default_factory=dict, validate_default=True)
+
+    additive: ClassVar[frozenset[str]] = frozenset({"probes"})
+
+    @field_validator("probes", mode="before")
+    @classmethod
+    def _known_probes(cls, given: Any) -> list[str]:
+        return parse_names(given, BASELINES, "probe set", _ALIASES)
+
+    @field_validator("prompts")
+    @classmethod
+    def _all_prompts(cls, given: dict[str, str]) -> dict[str, str]:
+        return resolve_prompts(given, PROMPTS)
+
+
+Claim = tuple[str, str, str]  # subject, relation, object
+
+
+def evidence_claims(subject: str, relation: str, object: str) -> dict[str, Claim]:
+    """The claim in its canonical direction, its opposite, and any relation that it needs."""
+    if relation in _SWAPPED:
+        subject, relation, object = object, INVERSE[relation], subject
+    relations = {"claim": relation, "anti": _ANTI[relation], "support": _SUPPORT.get(relation)}
+    return {part: (subject, asked, object) for part, asked in relations.items() if asked}
+
+
+class RecapPlanner(Planner):
+    settings: RecapSettings
+
+    def __init__(self, settings: RecapSettings, model: ModelInfo) -> None:
+        self.settings, self._model, self.scorers = settings, model.key, [model]
+
+    def plan(self, item: Item, results: Mapping[str, Result]) -> Plan:
+        return Plan(item.position, list(self._probes(item)) if item.claim in FAMILY_OF else [])
+
+    def _probes(self, item: Item) -> Iterator[Step]:
+        assert item.picture, "checked before the run starts"
+        wanted, image = self.settings.probes, recipes.full(item.picture)
+        own = (item.subject, item.claim, item.object)
+        claims = evidence_claims(*own)
+        for template in TEMPLATES if "templates" in wanted else TEMPLATES[:1]:
+            prefix = "" if template == "canonical" else f"{template}."
+            yield self._ask(f"{prefix}orig", template, own, image)
+            yield self._ask(f"{prefix}text_only", template, own, None)
+            for part, claim in claims.items():
+                yield self._ask(f"{prefix}recap_img__{part}__{claim[1]}", template, claim, image)
+                yield self._ask(f"{prefix}recap_text__{part}__{claim[1]}", template, claim, None)
+        if "vcd" in wanted:
+            noisy = recipes.noise(item.picture, self.settings.noise, self.settings.seed)
+            for part in ("claim", "anti"):
+                yield self._ask(f"recap_vcd__{part}__{claims[part][1]}", "canonical", claims[part], noisy)
+        for name in PROMPTS:
+            if name.rpartition("_")[0] in wanted:  # prompt_sc_N and constraint_*
+                yield self._ask(name, name, own, image)
+
+    def _ask(self, role: str, template: str, claim: Claim, view: View | None) -> Step:
+        subject, relation, object = claim
+        converse = statement(object, INVERSE.get(relation, "below"), subject)  # what is on a thing has it below
+        fields = {"statement": statement(*claim), "converse": converse, "subject": subject, "object": object}
+        return Step(role, Score(self._model, view, self.settings.prompts[template].format(**fields), YES_NO), YES_NO)

@@ -1,0 +1,158 @@
+import json
+import math
+
+import pytest
+
+from seerdb.methods.recap import BASELINES
+from seerdb.reports.recap_tables import RISKS, TABLES
+from tests.support import recap_reference as reference
+from tests.support.project import SCORER
+from tests.support.tables import relation_rows, write_image, write_jsonl
+
+
+def statements(project, relations):
+    write_image(project.folder / "a.png")
+    rows = [
+        {"id": r, "image": "a.png", "subject": "cat", "object": "dog", "relation": r, "answer": "yes"}
+        for r in relations
+    ]
+    return project.add(rows=rows)
+
+
+@pytest.mark.parametrize(
+    ("relation", "expected"),
+    [
+        (
+            "right_of",
+            {"claim__left_of": "dog is to the left of the cat", "anti__right_of": "dog is to the right of the cat"},
+        ),
+        ("contains", {"claim__inside": "dog is inside the cat", "anti__contains": "dog contains the cat"}),
+        (
+            "on",
+            {
+                "claim__on": "cat is on the dog",
+                "anti__below": "cat is below the dog",
+                "support__above": "cat is above the dog",
+            },
+        ),
+        ("far", {"claim__far": "cat is far from the dog", "anti__near": "cat is near the dog"}),
+    ],
+)
+def test_the_probes_of_a_statement(project, relation, expected):
+    statements(project, [relation])
+    project.run(method="recap")
+    prompts = dict(project.tuples("SELECT probe, prompt FROM probes"))
+    assert prompts.pop("orig") == prompts.pop("text_only")
+    assert prompts == {
+        f"recap_{shown}__{name}": f"Is it true that the {text}? Answer yes or no."
+        for name, text in expected.items()
+        for shown in ("img", "text")
+    }
+    assert project.tuples("SELECT count(*) FROM evidence_views") == [(1 + len(expected),)]
+
+
+def test_equal_probes_are_computed_once_and_other_relations_are_counted(project):
+    statements(project, ["above", "on", "touching"])
+    printed = project.run(method="recap").stdout
+    assert len(project.calls()) == 2 * 3  # above, below and on, with the image and without
+    assert "no probes for: touching 1" in printed and project.value("SELECT no_probes FROM recap_direct") == 1
+    assert project.value("SELECT complete FROM run_progress")
+
+
+def test_each_baseline_adds_only_its_requests_and_together_they_fill_every_table(project):
+    project.add(images=12, statements=1)
+    project.run(method="recap")
+    for baseline in BASELINES:
+        before = len(project.calls())
+        project.run("--set", f"probes={baseline}", method="recap")
+        assert before < len(project.calls()) == len(set(project.calls()))
+    assert {risk for (risk,) in project.tuples("SELECT risk FROM risk_metrics WHERE n = 36")} == set(RISKS)
+    project.cli("report", "--out", project.folder / "report", "--format", "csv")
+    written = {file.name for file in (project.folder / "report").iterdir()}
+    assert written >= {f"{table.name}.csv" for table in TABLES if table.name != "recap_transfer"} | {
+        "risk_coverage.pdf"
+    }
+    assert project.report("recap_low_cost")[0]["verified"]
+    assert "recap_selector" in project.cli("show", "r", "s0").stdout
+
+    project.cli("export", "scores", "r", "--out", project.folder / "scores.jsonl")
+    project.cli("load-scores", project.folder / "scores.jsonl", "--name", "loaded", "--model", SCORER)
+    for view in ("risks", "recap_prompts"):
+        ours, loaded = (
+            project.tuples(
+                f"SELECT COLUMNS(c -> c NOT IN ('run', 'dataset')) FROM {view} WHERE run = ? ORDER BY ALL", run
+            )
+            for run in ("r", "loaded")
+        )
+        assert ours == loaded
+    assert "was loaded from" in project.refused("resume", "loaded")
+
+
+def test_a_failed_probe_removes_only_the_risks_that_need_it(project, monkeypatch):
+    statements(project, ["on", "left_of"])
+    monkeypatch.setenv("FAKE_FAIL", "cat is above")
+    project.run(method="recap", code=1)
+    counts = dict(project.tuples("SELECT risk, n FROM risk_metrics"))
+    assert (counts["confidence"], counts["recap_pair_delta"], counts["recap_evidence"], counts["recap_selector"]) == (
+        2,
+        2,
+        1,
+        1,
+    )
+    assert {(row["risk"], row["missing"], row["marks"]) for row in project.report()} >= {
+        ("recap_selector", 1, "incomplete")
+    }
+
+
+def test_other_datasets_are_told_what_recap_needs(project):
+    project.add(rows=relation_rows(project.folder))
+    assert "RECAP needs yes/no statements" in project.refused("run", "recap", "--dataset", "d", "--model", SCORER)
+
+
+def test_every_fault_of_a_cache_is_reported_with_its_line(project):
+    lines = reference.as_lines(reference.seeded_samples(3))
+    no_orig = next(index for index, line in enumerate(lines) if line["sample_id"] == "s1")
+    del lines[no_orig]
+    lines[2]["yes_loss"] = math.nan
+    lines += [lines[3], lines[4] | {"no_loss": 0.1}]
+    file = write_jsonl(project.folder / "cache.jsonl", lines)
+    file.write_text(file.read_text() + json.dumps(lines[0])[:40])
+    message = project.refused("load-scores", file, "--name", "r", "--model", "m")
+    assert message.count("\n  line") == 4
+    assert "line 3: yes_loss is NaN" in message and f"line {no_orig + 1}: sample 's1' has no `orig`" in message
+    assert f"line {len(lines)}: probe '{lines[4]['probe']}' of sample 's0' has other values on line 5" in message
+    assert f"line {len(lines) + 1}: cut off" in message
+    assert not project.rows("FROM datasets")
+
+
+def test_loading_again_changes_nothing_and_other_scores_are_refused(project):
+    files = [
+        write_jsonl(project.folder / f"{seed}.jsonl", reference.as_lines(reference.seeded_samples(3, seed)))
+        for seed in (0, 1)
+    ]
+    project.cli("load-scores", files[0], "--name", "r", "--model", "m")
+    assert "nothing changed" in project.cli("load-scores", files[0], "--name", "r", "--model", "m").stdout
+    assert "other scores" in project.refused("load-scores", files[1], "--name", "r", "--model", "m")
+    project.cli("delete", "run", "r")
+    project.cli("load-scores", files[1], "--name", "r", "--model", "m")
+    stored = dict(project.tuples("SELECT sample_id, value FROM risks WHERE risk = 'confidence'"))
+    assert stored == reference.run_risks(reference.seeded_samples(3, 1))["confidence"]
+
+
+def test_vsrs_test_split_needs_one_encoding_per_image(project, data, tmp_path):
+    file = data / "vsr/splits/random/test.jsonl"
+    for line in file.read_text().splitlines():
+        write_image(tmp_path / (name := json.loads(line)["image"]), (16, 12), name)
+    project.cli(
+        "import",
+        "vsr",
+        file,
+        "--images",
+        tmp_path,
+        "--name",
+        "four",
+        "--families",
+        "left_right,vertical,topology,depth",
+    )
+    forecast = project.run("--dry-run", method="recap", dataset="four").stdout
+    assert "1,249 samples" in forecast and "image encodings  1,124" in forecast
