@@ -39,6 +39,11 @@ bench: $(VENV)/installed
 bench-scale: $(VENV)/installed
 	$(BIN)/python -m tests.benchmarks.importing
 	$(BIN)/python -m tests.benchmarks.reporting
+	$(BIN)/python -m tests.benchmarks.throughput
+	$(BIN)/python -m tests.benchmarks.store
+
+soak: $(VENV)/installed
+	$(BIN)/python -m tests.support.soak
 
 # Installs nothing: it is for a GPU machine that has only torch, transformers and Pillow.
 gpu-check:

@@ -1,4 +1,4 @@
--- From token log-probabilities to a winner. Each is applied once, as a result is stored.
+-- Macros that every method uses. The first three are applied once, as a result is stored.
 
 CREATE OR REPLACE MACRO mean_nlls(logprobs) AS
     list_transform(logprobs, lambda tokens: -list_sum(tokens) / len(tokens));
@@ -16,3 +16,9 @@ CREATE OR REPLACE MACRO decision_status(prediction, failed) AS
 
 -- A missing prediction is not correct, and stays in the denominator.
 CREATE OR REPLACE MACRO is_correct(prediction, answer) AS coalesce(prediction = answer, false);
+
+-- Rounded to nine decimals before summing, so that a total does not depend on the order of its rows.
+CREATE OR REPLACE MACRO exact_sum(x) AS sum(round(x * 1e9)::BIGINT) / 1e9;
+
+-- Rounded first, since 100 * 0.55 is a hair over 55 in floating point.
+CREATE OR REPLACE MACRO accepted_count(n, coverage) AS ceil(round(n * coverage::DOUBLE, 9));

@@ -23,6 +23,7 @@ SELECT
     settings ->> 'grounding' AS grounding,
     coalesce((settings ->> 'grounder') = 'annotated', false) AS oracle,
     coalesce((settings ->> 'reciprocal') <> 'false', false) AS reciprocal,
+    coalesce((settings ->> 'force_binary') = 'true', false) AS force_binary,
     coalesce((settings -> 'controls')::VARCHAR[], []) AS controls
 FROM _runs JOIN _datasets USING (dataset_id);
 COMMENT ON VIEW _run_settings IS 'Private. One row per run, with the settings that views need as columns.';

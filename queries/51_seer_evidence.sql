@@ -76,9 +76,6 @@ FROM (SELECT *, unnest(['full', 'marker']) AS role FROM _run_settings WHERE meth
 CROSS JOIN bins LEFT JOIN counted USING (run, role, low);
 COMMENT ON VIEW seer_by_margin IS 'How often the Full and Marker views are right, by their own margin.';
 
--- Rounded to a nanosecond before summing, so that a total does not depend on the order of its rows.
-CREATE OR REPLACE MACRO exact_sum(x) AS sum(round(x * 1e9)::BIGINT) / 1e9;
-
 -- What a policy needs if it stops as soon as it can: SEER scores no view once geometry has decided.
 CREATE OR REPLACE VIEW seer_efficiency AS
 WITH needs AS (

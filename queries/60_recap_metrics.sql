@@ -4,9 +4,6 @@
 CREATE OR REPLACE MACRO auroc(rank_sum, positives, n) AS
     (rank_sum - positives * (positives + 1) / 2) / nullif(positives * (n - positives), 0);
 
--- Rounded first, since 100 * 0.55 is a hair over 55 in floating point.
-CREATE OR REPLACE MACRO accepted_count(n, coverage) AS ceil(round(n * coverage::DOUBLE, 9));
-
 CREATE OR REPLACE MACRO _risk_metrics(slicing, coverages) AS TABLE
 WITH sliced AS (
     SELECT

@@ -12,7 +12,7 @@ WITH answers AS (
 SELECT
     a.run AS baseline, b.run, a.sample_id, a.image_id,
     CASE WHEN a.policy = b.policy THEN a.policy ELSE a.policy || ' / ' || b.policy END AS policy,
-    a.correct AS baseline_correct, b.correct, a.status = 'done' AND b.status = 'done' AS answered
+    a.correct AS baseline_correct, b.correct, a.status IN ('done', 'unparsed') AND b.status IN ('done', 'unparsed') AS answered
 FROM answers a JOIN answers b ON a.sample_id = b.sample_id AND a.asked IS NOT DISTINCT FROM b.asked
 WHERE a.run = baseline_run AND b.run = other_run
     AND (a.policy = b.policy OR list_sort([a.policy, b.policy]) = ['direct', 'seer']);

@@ -77,7 +77,7 @@ sample_id: The sample's id within its dataset.
 seconds: Model time; requests of one batch share its time.
 settings: The run's settings with defaults filled in, prompt templates included, as JSON.
 source: "The evidence that was followed: `geometry`, `full`, `marker` or a control's view."
-status: "`done`, `failed` or `pending`."
+status: "`done`, `failed` or `pending`; for a graded reply, also `unparsed`."
 subject: The entity whose place is asked about.
 subject_bbox: The subject's annotated box, [x1, y1, x2, y2].
 sum_nll: Summed negative log-likelihood.
@@ -179,3 +179,19 @@ variant: The method or baseline.
 verified: Whether every sample's risks equal the full cache's.
 yes_loss: Mean NLL of yes.
 yes_to_no: The share of yes answers that become no.
+f1: F1 of yes among the yes/no questions, in percent.
+rank: The place by accuracy among runs with the same dataset and n.
+tokens: Input and output tokens.
+unparsed: Replies that cannot be read as an answer; they count as wrong.
+yes_rate: Percent of the yes/no questions that were answered yes.
+agreement: Percent of cards with the same label on both sheets.
+audit: The audit's name.
+audit_agreement.kind: &audit_kind "`semantic` or `grounding`."
+audit_labels.kind: *audit_kind
+audit_agreement.question: &audit_question The sheet's column.
+audit_labels.question: *audit_question
+card: The card's id.
+consensus: The group of audited samples.
+kappa: Cohen's kappa; NULL if both sheets give one and the same label throughout.
+label_a: Sheet A's label.
+label_b: Sheet B's label.

@@ -1,22 +1,35 @@
 """The tables that `seerdb report` knows, and how one is chosen."""
 
+import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from seerdb.core.errors import InputError, unknown
-from seerdb.reports import recap_tables, run_tables, seer_tables
-from seerdb.reports.context import Context, NotApplicable, TableSpec
+from seerdb.reports import qa_tables, recap_tables, run_tables, seer_tables
+from seerdb.reports.audits import tables as audit_tables
+from seerdb.reports.context import Context, Metrics, NotApplicable, TableSpec
+from seerdb.reports.formats import render
 from seerdb.reports.table import Table
 from seerdb.store.database import Database
 
-TABLES = {spec.name: spec for module in (seer_tables, recap_tables, run_tables) for spec in module.TABLES}
-MAIN_TABLES = {"seer": "main", "recap": "recap_main"}
+TABLES = {
+    spec.name: spec
+    for module in (seer_tables, recap_tables, qa_tables, audit_tables, run_tables)
+    for spec in module.TABLES
+}
+MAIN_TABLES = {"seer": "main", "recap": "recap_main", "qa": "qa_main"}
 
 
 @contextmanager
 def reporting(
-    database: Database, runs: Sequence[str] = (), by: str | None = None, risks: Sequence[str] = ()
+    database: Database,
+    runs: Sequence[str] = (),
+    by: str | None = None,
+    risks: Sequence[str] = (),
+    metrics: Metrics | None = None,
 ) -> Iterator[Context]:
     """One connection for the whole report, so that all of its tables show the same moment."""
     with database.reading() as connection:
@@ -24,7 +37,12 @@ def reporting(
         for risk in risks:
             if risk not in recap_tables.RISKS:
                 raise unknown("risk", risk, recap_tables.RISKS)
-        yield Context(connection, runs, by, risks)
+        context = Context(connection, runs, by, risks, metrics)
+        if (by or metrics) and not context.of_method("qa"):
+            raise InputError(
+                "--by and --metric are for qa runs, and none is chosen. See `seerdb report --list` for other tables."
+            )
+        yield context
 
 
 def main_tables(context: Context) -> list[Table]:
@@ -63,6 +81,24 @@ def every_table(context: Context) -> list[Table]:
             with suppress(NotApplicable):
                 tables.append(context.build(spec))
     return [table for table in tables if table.rows]
+
+
+def describe_tables(context: Context) -> list[dict[str, Any]]:
+    """For a bundle's manifest: which views and runs make each table, and a digest of the table as CSV."""
+    names = context.rows(
+        "SELECT view_name AS name FROM duckdb_views() WHERE NOT internal "
+        "UNION SELECT function_name FROM duckdb_functions() WHERE function_type = 'table_macro' AND NOT internal"
+    )
+    known = {row["name"] for row in names}
+    return [
+        {
+            "table": table.name,
+            "runs": [run.run for run in context.of_method(TABLES[table.name].method)],
+            "views": sorted(known & set(re.findall(r"FROM (\w+)", table.sql))),
+            "csv_sha256": hashlib.sha256(render([table], "csv").encode()).hexdigest(),
+        }
+        for table in every_table(context)
+    ]
 
 
 def _own_query(path: Path) -> TableSpec:

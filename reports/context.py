@@ -1,11 +1,12 @@
 """What a table is built from: an open database and the chosen runs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from seerdb.core.errors import InputError, unknown
+from seerdb.core.paths import portable
 from seerdb.reports.table import Table
 from seerdb.store.database import run_query
 from seerdb.store.schema import Connection, literal
@@ -15,6 +16,9 @@ _MARK_NOTES = {
     "oracle": "Oracle: the boxes are the dataset's own annotations, from which its labels may be derived.",
     "scan": "Scan boxes give a place and no size: their crops are nearly the whole image, and topology has no geometry.",
 }
+
+
+Metrics = Mapping[str, Callable[..., Any]]  # users' own, by column name
 
 
 class NotApplicable(InputError):
@@ -34,9 +38,15 @@ class RunFacts:
 
 class Context:
     def __init__(
-        self, connection: Connection, names: Sequence[str] = (), by: str | None = None, risks: Sequence[str] = ()
+        self,
+        connection: Connection,
+        names: Sequence[str] = (),
+        by: str | None = None,
+        risks: Sequence[str] = (),
+        metrics: Metrics | None = None,
     ) -> None:
         self.connection, self.by, self.risks = connection, by, risks
+        self.metrics = metrics or {}
         self._remembered: dict[str, list[dict[str, Any]]] = {}
         query = "SELECT run, method, model, dataset, tau, grounding, oracle FROM _run_settings ORDER BY run"
         self._known = {row[0]: RunFacts(*row) for row in connection.execute(query).fetchall()}
@@ -82,6 +92,10 @@ class Context:
         table.notes = [*spec.notes, *table.notes]
         if spec.method == "seer" and "run" in table.columns and "tau" not in table.columns:
             table.add_column("tau", [self._known[record["run"]].tau for record in table.records()], after="dataset")
+        # A checkpoint's folder is this machine's business; its name is the table's.
+        for place in (place for place, column in enumerate(table.columns) if column in ("model", "grounder")):
+            for row in table.rows:
+                row[place] = portable(row[place])
         self._mark(table, spec.method == "seer")
         return table
 
@@ -107,7 +121,7 @@ class Context:
         if keys or any(marks):
             table.add_column("marks", [", ".join(found) for found in marks])
         used = {mark for found in marks for mark in found}
-        if about_seer and any(self._known[name].grounding == "scan" for names in named for name in names):
+        if about_seer and keys and any(self._known[name].grounding == "scan" for names in named for name in names):
             used.add("scan")
         table.notes += [note for mark, note in _MARK_NOTES.items() if mark in used]
 

@@ -16,6 +16,7 @@ from seerdb.core.errors import unknown
 from seerdb.reports.table import Table
 
 DASH = "-"
+LATEX_OPENING = r"% Needs \usepackage{booktabs}."
 SUFFIXES = {"table": ".txt", "md": ".md", "latex": ".tex", "csv": ".csv", "json": ".json", "html": ".html"}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -124,7 +125,7 @@ def _latex(table: Table) -> str:
         " & ".join(line) + r" \\" for line in [map(_latex_text, table.columns), *_cells(table, _latex_text)]
     )
     caption = _latex_text(" ".join([f"{table.title}.", *map(printable, table.notes)]))
-    lines = [r"% Needs \usepackage{booktabs}.", r"\begin{table}[htbp]", r"\centering", rf"\caption{{{caption}}}"]
+    lines = [LATEX_OPENING, r"\begin{table}[htbp]", r"\centering", rf"\caption{{{caption}}}"]
     lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule", *body, r"\bottomrule"]
     return "\n".join([*lines, r"\end{tabular}", r"\end{table}"]) + "\n"
 

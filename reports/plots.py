@@ -1,5 +1,6 @@
 """The report's plots, drawn from its tables, so that the two cannot disagree."""
 
+import io
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -138,3 +139,10 @@ def write_plots(tables: Sequence[Table], folder: Path, formats: Sequence[str] = 
                     figure.savefig(path := folder / f"{name}.{suffix}", dpi=130, metadata=_NO_DATES[suffix])
                     figure.set_layout_engine("none")  # the first save has placed everything
                     yield path
+
+
+def plot_png(name: str, table: Table) -> bytes:
+    buffer = io.BytesIO()
+    with matplotlib.style.context(["default", _STYLE]):
+        PLOTS[name][1](table.records()).savefig(buffer, format="png", dpi=110)
+    return buffer.getvalue()

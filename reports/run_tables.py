@@ -39,7 +39,16 @@ def _compare(context: Context) -> Table:
     return parts[0]
 
 
+def _integrity(context: Context) -> Table:
+    """Leaks are shown between the chosen runs' datasets, so that the table does not depend on what else is stored."""
+    leaks = ", ".join(literal(f"images shared with dataset {run.dataset}") for run in context.runs)
+    return context.table(
+        f"SELECT * FROM integrity WHERE {context.chosen()} "
+ f"AND (finding NOT LIKE 'images shared with %' OR finding IN ({leaks})) ORDER BY run, finding"
+    )
+
+
 TABLES = [
     TableSpec("compare", "Paired comparison of runs", None, _compare, r".*accuracy|gain.*", (GAIN_NOTE,)),
-    TableSpec("integrity", "Integrity", None, lambda context: context.view("integrity", "finding")),
+    TableSpec("integrity", "Integrity", None, _integrity),
 ]

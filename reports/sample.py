@@ -1,20 +1,34 @@
 """All that a run knows of one sample, and why it was decided so."""
 
 import json
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import groupby, product
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
+from seerdb.core.boxes import Box
 from seerdb.core.errors import unknown
 from seerdb.core.requests import View
 from seerdb.core.samples import Picture
 from seerdb.reports.formats import printable, render
 from seerdb.reports.table import Table
-from seerdb.store.database import Database, id_of, run_query
-from seerdb.store.datasets import dataset_info
+from seerdb.store.database import Database, run_query
 from seerdb.store.runs import get_run
 
 _SUGGESTIONS = 5000  # sample ids searched for a near match
+_SAMPLE = "SELECT s.*, image_root FROM _run_samples s JOIN _datasets USING (dataset_id) WHERE run = ? AND sample_id = ?"
+_QA_REASONS = {
+    "done": "The prediction is the model's own answer to the question.",
+    "unparsed": "The reply cannot be read as an answer, so it counts as wrong.",
+    "failed": "There is no answer, because the request failed.",
+    "pending": "There is no answer yet.",
+}
+
+RowsOf = Callable[[str, str, str], pa.Table]  # from a view, a run and a sample's id
 
 
 @dataclass
@@ -37,45 +51,77 @@ class SampleStory:
             if s["recipe"] and picture
         }
 
+    def prompts(self) -> dict[str, str | None]:
+        return {step["role"]: step["prompt"] for step in self.steps}
 
-def sample_story(database: Database, run_name: str, sample_id: str) -> SampleStory:
-    run = get_run(database, run_name)
-    root = dataset_info(database, run.dataset).image_root
+    def bars(self, scan: bool) -> list[tuple[str, list[dict[str, Any]]]]:
+        """Each role's options with the softmax of their scores: those of scan's strips, or all the others."""
+        roles = []
+        for role, group in groupby(self.scores.records(), key=lambda score: score["role"]):
+            options = list(group)
+            best = min(options, key=lambda option: option["nll"])
+            weights = [math.exp(best["nll"] - option["nll"]) for option in options]
+            shares = [
+                option | {"share": w / sum(weights), "best": option is best}
+                for option, w in zip(options, weights, strict=True)
+            ]
+            roles += [(role, shares)] if role.startswith("scan_") == scan else []
+        return roles
+
+
+_STEPS = """
+    WITH own AS (FROM _steps WHERE run_id = ? AND position = ?)
+    SELECT role, recipe, width, height, prompt, options, continuations, nll, logprobs, reply, error
+    FROM own LEFT JOIN (FROM _results SEMI JOIN own USING (request)) USING (request) LEFT JOIN _failures USING (request)
+    ORDER BY role NOT IN ('full', 'orig'), role <> 'marker', is_grounding(role), contains(role, '.'), role
+"""
+
+
+def sample_story(database: Database, run: str, sample_id: str, rows_of: RowsOf | None = None) -> SampleStory:
+    """`rows_of` gives a sample's rows of a view; the explorer has a quicker way than asking the database."""
+
+    def query(view: str, run: str, sample_id: str) -> pa.Table:
+        return database.query(f"FROM {view} WHERE run = ? AND sample_id = ?", [run, sample_id])
+
+    def select(view: str, *columns: str) -> Table:
+        rows = (rows_of or query)(view, run, sample_id)
+        return Table.of(view, "", rows.select(columns).sort_by(columns[0]) if columns else rows)
+
     with database.reading() as connection:
+        found = run_query(connection, _SAMPLE, [run, sample_id]).to_pylist()
+        if found:
+            [sample] = found
+            place = [sample["run_id"], sample["position"]]
+            steps = run_query(connection, _STEPS, place).to_pylist()
+            plans = run_query(
+                connection, "FROM _plans WHERE run_id = ? AND position = ? AND valid IS NOT NULL", place
+            ).to_pylist()
+    if not found:
+        get_run(database, run)
+        ids = database.query("SELECT sample_id FROM _run_samples WHERE run = ? LIMIT ?", [run, _SUGGESTIONS])
+        raise unknown("sample", sample_id, ids["sample_id"].to_pylist())
 
-        def select(columns: str, view: str, order: str = "ALL") -> Table:
-            query = f"SELECT {columns} FROM {view} WHERE run = ? AND sample_id = ? ORDER BY {order}"
-            return Table.of(view, "", run_query(connection, query, [run_name, sample_id]))
-
-        if not (found := select("*", "_run_samples", "position").records()):
-            ids = connection.execute(
-                "SELECT sample_id FROM _run_samples WHERE run = ? LIMIT ?", [run_name, _SUGGESTIONS]
-            )
-            raise unknown("sample", sample_id, [known for (known,) in ids.fetchall()])
-        sample = found[0]
-        steps = run_query(
-            connection,
-            """
-            SELECT role, recipe, width, height, prompt, reply, error
-            FROM _steps LEFT JOIN _results USING (request) LEFT JOIN _failures USING (request)
-            WHERE run_id = ? AND position = ? ORDER BY role
-            """,
-            [id_of(run_name), sample["position"]],
-        ).to_pylist()
-        boxes = select("entity, name, x1, y1, x2, y2, valid, problem", "boxes", "entity DESC")
-        scores = select(
-            "role, option, continuation, nll, n_tokens", "option_scores", "is_grounding(role), role, option_position"
-        )
-        decisions = select("policy, source, prediction, correct, status", "decisions")
-        risks = select("risk, value", "risks") if run.method == "recap" else Table("risks", "", [], [])
-        if run.method == "seer":
-            reason = _seer_reason(select("*", "seer_evidence").records()[0], boxes)
-        elif run.method == "recap":
-            reason = _recap_reason(decisions, risks)
-        else:
-            reason = "The prediction is the model's own answer to the question."
-    boxes.percent = r"[xy][12]"
-    path = sample["image_path"]
+    boxes = Table("boxes", "", ["entity", "name", *Box._fields, "valid", "problem"], [], percent=r"[xy][12]")
+    for plan, entity in product(plans, ("subject", "object")):
+        edges = plan[f"{entity}_box"] or dict.fromkeys(Box._fields)
+        boxes.rows.append([entity, sample[entity], *edges.values(), plan["valid"], plan["problem"]])
+    scores = Table("scores", "", ["role", "option", "continuation", "nll", "n_tokens"], [])
+    for step in steps:
+        for index, nll in enumerate(step["nll"] or []):
+            scored = step["logprobs"] and (step["continuations"][index], len(step["logprobs"][index]))
+            text, tokens = scored or (None, None)  # a loaded cache has neither
+            scores.rows.append([step["role"], step["options"][index], text, nll, tokens])
+    decisions, risks = (
+        select("decisions", "policy", "source", "prediction", "correct", "status"),
+        Table("risks", "", [], []),
+    )
+    if sample["method"] == "seer":
+        reason = _seer_reason(select("seer_evidence").records()[0], boxes)
+    elif sample["method"] == "recap":
+        reason = _recap_reason(decisions, risks := select("risks", "risk", "value"))
+    else:
+        reason = _QA_REASONS[decisions.records()[0]["status"]]
+    root, path = Path(sample["image_root"] or database.beside("images")), sample["image_path"]
     picture = Picture(str(root / path), sample["image_sha256"], sample["width"], sample["height"]) if path else None
     return SampleStory(sample, picture, steps, boxes, scores, decisions, risks, reason)
 

@@ -16,6 +16,7 @@ from seerdb.runners.weights import folder_revision, hub_revision
 
 # A release of any of these can change the pixels or the arithmetic.
 SHAPING_LIBRARIES = ("transformers", "torch", "torchvision", "pillow")
+_THINKING_TOKENS = 4096
 
 
 class LocalSettings(Settings):
@@ -64,7 +65,9 @@ class Checkpoint:
             "libraries": {library: ".".join(version(library).split(".")[:2]) for library in SHAPING_LIBRARIES},
         }
         family = self._family
-        self.info = ModelInfo(name, identity, device, family.box_format, family.writes_boxes, self._chat.thinks)
+        self.info = ModelInfo(name, identity, device, family.box_format, family.writes_boxes)
+        if self._chat.thinks:
+            self.info.reply_tokens = _THINKING_TOKENS
 
     def _read_description(self) -> tuple[Any, Any]:
         import transformers

@@ -39,7 +39,7 @@ class CustomModel:
     """Identified by its class's code, its arguments and its `version` attribute, if it has one."""
 
     def __init__(self, name: str, settings: CustomSettings, instance: Any = None) -> None:
-        self.settings, self._instance = settings, instance
+        self.settings, self.instance = settings, instance
         self._class = type(instance) if instance is not None else load_extension("model", name)
         if not any(callable(getattr(self._class, method, None)) for method in ("predict", "score")):
             raise InputError(f"Model '{name}' has no method predict(image_path, question, image_bytes). Add one.")
@@ -56,7 +56,7 @@ class CustomModel:
 
     def open(self) -> Runner:
         try:
-            return _CustomRunner(self._class(**self.settings.params) if self._instance is None else self._instance)
+            return _CustomRunner(self._class(**self.settings.params) if self.instance is None else self.instance)
         except Exception as error:
             raise InputError(
                 f"Model '{self.info.name}' cannot be created: {type(error).__name__}: {first_line(error)}"
@@ -116,12 +116,12 @@ def _as_file(view: View | None) -> Iterator[tuple[str | None, bytes | None]]:
     if view is None:
         yield None, None
         return
-    data, _, is_original = encoded(view)
-    if is_original:
+    data, media_type, is_original = encoded(view)
+    if is_original and view.picture.data is None:
         yield view.picture.path, data
         return
     with tempfile.TemporaryDirectory(prefix="seerdb-") as folder:
-        (path := Path(folder) / "view.png").write_bytes(data)
+        (path := Path(folder) / f"view.{media_type.rpartition('/')[2]}").write_bytes(data)
         yield str(path), data
 
 

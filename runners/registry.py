@@ -8,6 +8,7 @@ from seerdb.core.models import Model
 from seerdb.core.settings import Settings
 from seerdb.runners.checkpoint import Checkpoint, LocalSettings
 from seerdb.runners.custom import CustomModel, CustomSettings
+from seerdb.runners.hosted import HostedModel, HostedSettings, is_hosted
 
 
 def _is_folder(name: str) -> bool:
@@ -15,6 +16,8 @@ def _is_folder(name: str) -> bool:
 
 
 def settings_class(name: str, instance: Any = None) -> type[Settings]:
+    if instance is None and is_hosted(name):
+        return HostedSettings
     if instance is not None or (not _is_folder(name) and is_extension("model", name)):
         return CustomSettings
     return LocalSettings
@@ -29,5 +32,7 @@ def find_model(name: str, settings: Settings, pinned: str | None = None, instanc
     """Identify a model without loading it. `pinned` is the Hub commit that a run began with."""
     if isinstance(settings, CustomSettings):
         return CustomModel(name, settings, instance)
+    if isinstance(settings, HostedSettings):
+        return HostedModel(name, settings)
     assert isinstance(settings, LocalSettings)
     return Checkpoint(full_name(name), settings, pinned)

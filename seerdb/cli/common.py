@@ -2,15 +2,13 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from seerdb.core.errors import SeerdbError
 from seerdb.store.database import Database
-from seerdb.store.flush import flush
+from seerdb.store.flush import flush_if_free
 
 Commands = dict[str, Callable[..., None]]
 DbOption = Annotated[
@@ -26,9 +24,5 @@ def say(message: str) -> None:
 
 
 def caught_up(path: Path | None) -> Database:
-    """The database, with whatever a stopped run left in the spool stored first, if the file can be written now."""
-    database = Database(path)
-    if database.exists():
-        with suppress(SeerdbError):
-            flush(database, patience=0)
+    flush_if_free(database := Database(path))
     return database

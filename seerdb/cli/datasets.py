@@ -19,11 +19,12 @@ def import_dataset(
     format: Annotated[
         str,
         typer.Argument(
-            help="table, gqa, vg, coco, vsr, whatsup, gsrbench, spatialsense, aro, sugarcrepe, hallusionbench, pathfinder or vpt."
+            help="table, gqa, vg, coco, vsr, whatsup, gsrbench, spatialsense, aro, sugarcrepe, hallusionbench, pathfinder, vpt, "
+            "or module:Class."
         ),
     ],
-    path: Annotated[Path, typer.Argument(help="The file to import.")],
     name: Name,
+    path: Annotated[Path, typer.Argument(help="The file or folder to import.", show_default=False)] = Path(),
     images: Annotated[Path | None, typer.Option(help="The folder that image paths are relative to.")] = None,
     families: Annotated[str | None, typer.Option(help="Keep only these, such as left_right,vertical.")] = None,
     max_per_relation: Annotated[
@@ -47,12 +48,13 @@ def import_dataset(
     """Check a dataset and its images, and store it."""
     from seerdb.datasets.importing import build_dataset
     from seerdb.datasets.intake import Source
-    from seerdb.engine.spec import parse_assignments
+    from seerdb.engine.spec import parse_assignments, take_params
 
     database = Database(db)
     chosen = None if families is None else parse_families(families)
     source = Source(format, path, images, chosen, seed, max_per_relation, limit, skip_missing, shuffle_options)
-    source.params, source.download, source.mirror = parse_assignments(assignments or []), download, mirror
+    settings = parse_assignments(assignments or [])
+    source.params, source.download, source.mirror = take_params(settings) | settings, download, mirror
     dataset = build_dataset(name, source, database.beside("images"))
     print_summary(dataset, save_dataset(database, dataset))
 

@@ -31,3 +31,4 @@ def demo(model: Annotated[str, typer.Option(help="The model to try.")] = DEMO_MO
     print(f"\nDatabase: {database.path}\nTry:")
     print(f'  seerdb sql "{_QUERY}" {where}')
     print(f"  seerdb show {shlex.quote(run)} shapes-0 {where}")
+    print(f"  seerdb view {where}")

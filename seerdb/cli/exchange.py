@@ -1,4 +1,4 @@
-"""`seerdb load-scores` and `export`."""
+"""`seerdb export`, `load-scores` and `load-bundle`."""
 
 import re
 from pathlib import Path
@@ -54,4 +54,29 @@ def export_scores(
         )
 
 
-EXPORT_COMMANDS: Commands = {"scores": export_scores}
+def export_bundle(runs: Runs, out: Annotated[Path, typer.Option(help="A folder.")], db: DbOption = None) -> None:
+    """Write runs as Parquet with a manifest, from which their report can be rebuilt with no images or model."""
+    from seerdb.reports import catalog
+    from seerdb.reports.release import audit_release
+    from seerdb.store.bundles import write_bundle
+
+    with catalog.reporting(caught_up(db), sorted(set(runs))) as context:
+        write_bundle(context.connection, runs, out, catalog.describe_tables(context))
+        incomplete = [run for run in runs if "incomplete" in context.marks(run)]
+    say(f"Wrote {out}" + (f"; incomplete: {first_few(incomplete)}" if incomplete else ""))
+    if findings := audit_release(out)[1]:
+        listed = first_few(f"{name} has {finding}" for name, finding in findings)
+        raise SeerdbError(
+            f"The bundle is not fit to publish: {listed}. It is in the samples' own text or ids; correct those."
+        )
+
+
+def load_bundle(path: Annotated[Path, typer.Argument(help="A bundle's folder.")], db: DbOption = None) -> None:
+    """Merge a bundle's runs into the database."""
+    from seerdb.store import bundles
+
+    for run, is_new in bundles.load_bundle(caught_up(db), path).items():
+        print(f"Run '{run}': {'loaded' if is_new else 'already here; nothing changed'}")
+
+
+EXPORT_COMMANDS: Commands = {"bundle": export_bundle, "scores": export_scores}

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 import seerdb
-from seerdb.cli import datasets, demo, exchange, housekeeping, results, runs, splits
+from seerdb.cli import audits, datasets, demo, exchange, housekeeping, results, runs, splits, view
 from seerdb.cli.common import Commands, say
 from seerdb.core.errors import SeerdbError
 
@@ -76,10 +76,15 @@ COMMANDS: Commands = {
     "sql": results.sql,
     "report": results.report,
     "load-scores": exchange.load_scores,
+    "load-bundle": exchange.load_bundle,
+    "view": view.view,
+    "snapshot": housekeeping.snapshot,
+    "check": housekeeping.check,
 }
 GROUPS: dict[str, tuple[str, Commands]] = {
     "split": ("Make and check SEER's splits.", splits.COMMANDS),
     "export": ("Write runs to files that others can load.", exchange.EXPORT_COMMANDS),
+    "audit": ("Blinded human audits, and the check before a release.", audits.COMMANDS),
     "delete": ("Delete a run or a dataset.", housekeeping.DELETE_COMMANDS),
 }
 

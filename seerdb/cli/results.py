@@ -7,6 +7,7 @@ import typer
 
 from seerdb.cli.common import DbOption, caught_up, say
 from seerdb.core.errors import InputError
+from seerdb.core.extensions import load_extension
 from seerdb.reports.formats import SUFFIXES, check_format, render
 from seerdb.reports.table import Table
 
@@ -46,6 +47,10 @@ def report(
         Path | None, typer.Option(help="A file; or, with no suffix, a folder of every table and plot.")
     ] = None,
     risk: Annotated[list[str] | None, typer.Option(help="Only this risk, in RECAP's tables; may be repeated.")] = None,
+    by: Annotated[str | None, typer.Option(metavar="FIELD", help="Split qa's table by a metadata column.")] = None,
+    metric: Annotated[
+        list[str] | None, typer.Option(help="Add a metric of your own to qa's tables, as module:name.")
+    ] = None,
     list_tables: Annotated[bool, typer.Option("--list", help="Name the tables.")] = False,
     show_sql: Annotated[bool, typer.Option("--show-sql", help="Print the queries behind the table.")] = False,
     db: DbOption = None,
@@ -64,7 +69,8 @@ def report(
         format = next((name for name, suffix in SUFFIXES.items() if suffix == out.suffix.lower()), None)
         if format is None:
             raise InputError(f"{out} has no known suffix. Use one of {', '.join(SUFFIXES.values())}, or give --format.")
-    with catalog.reporting(caught_up(db), run or [], risks=risk or []) as context:
+    metrics = {name.rpartition(":")[2]: load_extension("metric", name) for name in metric or []}
+    with catalog.reporting(caught_up(db), run or [], by, risk or [], metrics) as context:
         tables = catalog.every_table(context) if to_folder and not table else catalog.named_tables(context, table)
     if show_sql:
         print("\n".join(f"-- {each.name}\n{each.sql}" for each in tables), end="")

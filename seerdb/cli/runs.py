@@ -1,12 +1,14 @@
 """`seerdb run`, `resume` and `status`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from seerdb.cli.common import DbOption, SetOption, caught_up, say
 from seerdb.core.errors import InputError, SeerdbError
-from seerdb.reports.formats import render
+from seerdb.engine.models import model_slot
+from seerdb.reports.formats import printable, render
 from seerdb.reports.table import Table
 from seerdb.store import runs
 from seerdb.store.database import Database
@@ -16,34 +18,61 @@ if TYPE_CHECKING:
 
 Limit = Annotated[int | None, typer.Option(min=1, help="Use the dataset's first samples. It can be raised later.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Count what is cached and what would be computed.")]
+Workers = Annotated[int | None, typer.Option(min=1, help="Start this many local workers, one per GPU.")]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Use the workers of this Dask scheduler.")]
 
 
 def run(
-    method: Annotated[str, typer.Argument(help="seer or recap.")],
+    method: Annotated[str, typer.Argument(help="seer, recap, qa, or an experiment's .yaml file.")],
     dataset: Annotated[str | None, typer.Option(help="An imported dataset.")] = None,
-    model: Annotated[str | None, typer.Option(help="A Hugging Face id or a local folder.")] = None,
+    model: Annotated[
+        str | None, typer.Option(help="A Hugging Face id, a folder, openrouter:SLUG, openai:NAME or module:Class.")
+    ] = None,
     name: Annotated[str | None, typer.Option(help="The run's name. Default: made from the command.")] = None,
     limit: Limit = None,
     grounder: Annotated[str | None, typer.Option(help="Who finds SEER's boxes: self, annotated or a model.")] = None,
     assignments: SetOption = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    output: Annotated[Path | None, typer.Option(help="A folder or .json file for the results of qa runs.")] = None,
     dry_run: DryRun = False,
     db: DbOption = None,
 ) -> None:
-    """Run a method. The same command again resumes it."""
+    """Run a method, or an experiment file. The same command again resumes."""
+    from seerdb.cli import experiments
     from seerdb.engine.methods import find_method
     from seerdb.engine.spec import RunSpec, parse_assignments
 
+    database = Database(db)
+    if method.lower().endswith((".yaml", ".yml")):
+        if dataset or model or name or limit or grounder or assignments:
+            raise InputError("An experiment takes its datasets, models and settings from its file. Put them there.")
+        if dry_run:
+            for spec in experiments.planned_runs(database, Path(method)):
+                _print_forecast(database, spec)
+            return
+        with model_slot(workers, scheduler) as slot:
+            experiments.run_experiment(database, Path(method), slot, output)
+        return
     find_method(method)
     if dataset is None or model is None:
         raise InputError(f"`seerdb run {method}` needs --dataset and --model.")
+    if output and method != "qa":
+        raise InputError("--output writes the results of qa runs. For the others, use `seerdb report --out`.")
     settings = parse_assignments(assignments or []) | ({"grounder": grounder} if grounder else {})
-    carry_out(Database(db), RunSpec(method, dataset, model, name, limit, settings), dry_run)
+    spec = RunSpec(method, dataset, model, name, limit, settings)
+    if dry_run:
+        _print_forecast(database, spec)
+    elif (finished := carry_out(database, spec, workers, scheduler)) and output:
+        experiments.write_result(database, finished, output)
 
 
 def resume(
     run: Annotated[str, typer.Argument(help="The run's name.")],
     limit: Limit = None,
     assignments: SetOption = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     dry_run: DryRun = False,
     db: DbOption = None,
 ) -> None:
@@ -52,25 +81,32 @@ def resume(
     from seerdb.engine.spec import parse_assignments
 
     database = Database(db)
-    carry_out(database, resume_spec(runs.get_run(database, run), parse_assignments(assignments or []), limit), dry_run)
+    spec = resume_spec(runs.get_run(database, run), parse_assignments(assignments or []), limit)
+    if dry_run:
+        _print_forecast(database, spec)
+    else:
+        carry_out(database, spec, workers, scheduler)
 
 
-def carry_out(database: Database, spec: "RunSpec", dry_run: bool = False) -> str:
-    """Run it and print its main table, or only count. Returns the run's name."""
+def _print_forecast(database: Database, spec: "RunSpec") -> None:
     from seerdb.engine.dry_run import forecast
+
+    counts = forecast(database, spec)
+    print(f"Run '{counts.run}' on {counts.samples:,} samples (dry run)")
+    print(f"  cached           {counts.cached:,} requests")
+    print(f"  to compute       {counts.to_compute:,} requests")
+    print(f"  image encodings  {counts.image_encodings:,}")
+    if counts.undecided_samples:
+        print(f"  {counts.undecided_samples:,} samples may need more, depending on these results")
+
+
+def carry_out(database: Database, spec: "RunSpec", workers: int | None = None, scheduler: str | None = None) -> str:
+    """Run it and print its main table. Returns the run's name."""
     from seerdb.engine.loop import execute
     from seerdb.reports.catalog import main_tables, reporting
 
-    if dry_run:
-        counts = forecast(database, spec)
-        print(f"Run '{counts.run}' on {counts.samples:,} samples (dry run)")
-        print(f"  cached           {counts.cached:,} requests")
-        print(f"  to compute       {counts.to_compute:,} requests")
-        print(f"  image encodings  {counts.image_encodings:,}")
-        if counts.undecided_samples:
-            print(f"  {counts.undecided_samples:,} samples may need more, depending on these results")
-        return counts.run
-    outcome = execute(database, spec)
+    with model_slot(workers, scheduler) as slot:
+        outcome = execute(database, spec, slot)
     say(f"Run '{outcome.run}': computed {outcome.computed:,} requests.")
     if outcome.problems:
         raise SeerdbError("\n".join(outcome.problems))
@@ -98,4 +134,4 @@ def status(
     )
     print(render([Table.of("status", "Requests of each run", progress)], "table"), end="")
     for failure in runs.failures(database, run) if run else []:
-        print(f"{failure.requests:,} failed: {failure.error}")
+        print(f"{failure.requests:,} failed: {printable(failure.error)}")

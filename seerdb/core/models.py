@@ -20,7 +20,7 @@ class ModelInfo:
     device: str
     box_format: BoxFormat = "thousandths"
     writes_boxes: bool = True
-    thinks: bool = False  # replies open with a thinking block, and so need more tokens
+    reply_tokens: int = 256  # the default limit of a reply
     scores: bool = True  # whether it can answer a Score
     key: str = field(init=False)
 

@@ -1,6 +1,6 @@
 """A dataset's rows, with their gold answers (Sample) and without (Item)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from seerdb.core.boxes import Box
@@ -41,6 +41,7 @@ class Picture:
     sha256: str
     width: int
     height: int
+    data: bytes | None = field(default=None, compare=False, repr=False)  # on a worker, which may not have the file
 
 
 @dataclass(frozen=True, slots=True)

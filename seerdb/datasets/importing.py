@@ -2,20 +2,24 @@
 
 import gc
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from seerdb.core.datasets import Dataset
 from seerdb.core.errors import InputError, unknown
+from seerdb.core.extensions import installed, is_extension
 from seerdb.core.hashing import digest, file_sha256
 from seerdb.core.samples import Sample
+from seerdb.core.settings import parse_settings
+from seerdb.datasets import custom
 from seerdb.datasets.download import Downloader
 from seerdb.datasets.images import attach_images, store_image_bytes
 from seerdb.datasets.intake import Intake, Source
-from seerdb.datasets.splits import at_most_per_relation
+from seerdb.datasets.splits import at_most_per_relation, ranked
 
 FORMATS = (
     "table", "gqa", "vg", "coco", "vsr", "whatsup", "gsrbench", "spatialsense",
@@ -24,26 +28,32 @@ FORMATS = (
 _MOST_SKIPPED_RECORDED = 1000
 
 
-def build_dataset(name: str, source: Source, byte_store: Path, read: Callable[[Intake], None] | None = None) -> Dataset:
+def check_source(source: Source) -> ModuleType:
+    """The source's importer, if it takes the source's options."""
+    if source.rows is not None or (source.format not in FORMATS and is_extension("dataset", source.format)):
+        return custom
+    if source.format not in FORMATS:
+        raise unknown("format", source.format, [*FORMATS, *installed("dataset")])
+    importer = import_module(f"seerdb.datasets.{source.format}")
+    if hasattr(importer, "Params"):
+        parse_settings(importer.Params, source.params)
+    elif source.params:
+        raise InputError(f"The {source.format} format has no settings, so '{next(iter(source.params))}' is unknown.")
+    if source.download and not hasattr(importer, "download"):
+        raise InputError("--download is for vsr, whatsup and gsrbench. docs/datasets.md says where to get the others.")
+    return importer
+
+
+def build_dataset(name: str, source: Source, byte_store: Path) -> Dataset:
     """Read, check and summarise a source. Images that come as bytes are saved in `byte_store`."""
-    if read is None:
-        if source.format not in FORMATS:
-            raise unknown("format", source.format, FORMATS)
-        importer = import_module(f"seerdb.datasets.{source.format}")
-        if source.params and not hasattr(importer, "Params"):
-            raise InputError(
-                f"The {source.format} format has no settings, so --set {next(iter(source.params))} is unknown."
-            )
-        if source.download:
-            if not hasattr(importer, "download"):
-                raise InputError(
-                    "--download is for vsr, whatsup and gsrbench. docs/datasets.md says where to get the others."
-                )
-            importer.download(Intake(source), Downloader(source.mirror))
-        read = importer.read
+    importer = check_source(source)
+    if source.download:
+        importer.download(Intake(source), Downloader(source.mirror))
     intake = Intake(source)
     with _without_collection():
-        read(intake)
+        importer.read(intake)
+        if source.shuffle:
+            intake.samples = ranked(intake.samples, source.seed, "shuffle")
         if source.max_per_relation:
             _narrow(
                 intake, at_most_per_relation(intake.samples, source.max_per_relation, source.seed), "--max-per-relation"
@@ -82,7 +92,7 @@ def _summary(intake: Intake, skipped: list[str]) -> dict[str, Any]:
     source = intake.source
     sums = [file_sha256(file) for file in intake.files]
     return {
-        "source": source.path.name,
+        "source": source.path.name or source.format,
         "source_sha256": sums[0] if len(sums) == 1 else digest(sums) if sums else None,
         "options": {"families": source.families, "seed": source.seed, "max_per_relation": source.max_per_relation},
         "unit": intake.unit,

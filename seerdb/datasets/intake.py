@@ -27,6 +27,8 @@ class Source:
     params: dict[str, Any] = field(default_factory=dict)  # options of one format alone
     download: bool = False
     mirror: str | None = None
+    shuffle: bool = False  # a seeded order of the samples, before any limit
+    rows: Any = None  # a user's dataset object, which `format` then only names
 
 
 class BadRow(ValueError):

@@ -10,7 +10,7 @@ from seerdb.datasets import cells, table
 from seerdb.datasets.encodings import read_text, split_lines
 from seerdb.datasets.intake import BadRow, Intake
 
-QUESTION = "Are the two dots on the same dashed path?"
+QUESTION = "Are the two dots on the same dashed path? Answer yes or no."
 _METADATA = (
     "continuity",
     "contour_length",

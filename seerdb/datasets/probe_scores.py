@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from seerdb.core.errors import InputError
+from seerdb.core.paths import is_absolute_path
 from seerdb.core.plans import LoadedProbe
 from seerdb.core.relations import family_of
 from seerdb.core.samples import YES_NO, Sample
@@ -100,6 +101,8 @@ def _sample(sample_id: str, row: dict[str, Any]) -> Sample:
     sample = Sample(sample_id, "statement", cells.yes_no(_text(row, "target_answer"), "target_answer"), options=YES_NO)
     sample.relation, sample.family = relation, family_of([relation])
     sample.image_id = cells.text(row.get("image_id")) or image or sample_id
+    if is_absolute_path(sample.image_id):  # a bundle holds no such path; its folder keeps two datasets' 1.jpg apart
+        sample.image_id = "/".join(cells.path(sample.image_id).split("/")[-2:]).lstrip("/")
     sample.image_keys = _image_keys(sample.image_id, image)
     sample.subject, sample.object = (cells.name(row.get(key)) or None for key in ("subject", "object"))
     sample.metadata = {key: row[key] for key in _KEPT_FIELDS if key in row} or None

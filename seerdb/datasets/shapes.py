@@ -3,6 +3,7 @@
 import json
 import random
 from pathlib import Path
+from typing import Any
 
 from PIL import Image, ImageDraw
 
@@ -18,7 +19,7 @@ def write_shapes(folder: Path, images: int = 6, seed: int = 0) -> Path:
     """Draw the images, ask about each in both role orders, and return the table's path."""
     folder.mkdir(parents=True, exist_ok=True)
     chance = random.Random(seed)
-    rows: list[dict[str, object]] = []
+    rows: list[dict[str, Any]] = []
     for number in range(images):
         image, axis = Image.new("RGB", (_SIZE, _SIZE), "white"), number % 2
         things = []

@@ -28,13 +28,16 @@ def read(intake: Intake) -> None:
     finish(intake)
 
 
-def add_row(intake: Intake, row: dict[str, Any]) -> None:
+def add_row(intake: Intake, row: dict[str, Any], needs_image: bool = True) -> None:
     intake.read += 1
     for alias, column in _ALIASES.items():
         if alias in row and column not in row:
             row[column] = row.pop(alias)
     sample = Sample(cells.text(_required(row, "id")), "question", "")
-    _read_image(intake, sample, row)
+    if needs_image or "image" in row or "image_bytes" in row:
+        _read_image(intake, sample, row)
+    else:
+        sample.image_id = f"no-image:{sample.sample_id}"
     sample.question = unicodedata.normalize("NFC", cells.text(row.pop("question", None))) or None
     options = cells.options(row.pop("options", None))
     placed = "subject" in row and "object" in row and (options or "relation" in row)

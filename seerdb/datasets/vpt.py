@@ -14,9 +14,9 @@ from seerdb.datasets import cells
 from seerdb.datasets.intake import BadRow, Intake
 from seerdb.datasets.sheets import parquet_rows, read_rows
 
-CAN_SEE = "Can the green observer see the red ball?"
-GREEN_CLOSER = "Is the green object closer to the camera than the red ball?"
-RED_CLOSER = "Is the red ball closer to the camera than the green object?"
+CAN_SEE = "Can the green observer see the red ball? Answer yes or no."
+GREEN_CLOSER = "Is the green object closer to the camera than the red ball? Answer yes or no."
+RED_CLOSER = "Is the red ball closer to the camera than the green object? Answer yes or no."
 _LABEL_COLUMNS = {"perspective_label": "vpt-basic", "depth_label": "depth"}
 _METADATA = ("category", "scene", "setting")
 
@@ -36,7 +36,9 @@ def read(intake: Intake) -> None:
         _read_sheet(intake, params)
         return
     config = params.config or _config_in_name(path)
-    for place, row in islice(_release_rows(intake, params, config), intake.source.limit):
+    for place, row in islice(
+        _release_rows(intake, params, config), None if intake.source.shuffle else intake.source.limit
+    ):
         with intake.row(place):
             intake.read += 1
             image = row["image"]
@@ -129,5 +131,7 @@ def _add(
         intake.free_id(image_id + suffix), "question", options[not positive], image_path=path, options=options
     )
     sample.question = question or CAN_SEE
+    if options != YES_NO:  # the run lists the options instead
+        sample.question = sample.question.removesuffix(" Answer yes or no.")
     sample.metadata = {"config": config, **{field: cells.text(row[field]) for field in _METADATA if field in row}}
     intake.keep(sample)

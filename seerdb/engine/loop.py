@@ -13,6 +13,7 @@ from seerdb.core.errors import InputError, SeerdbError
 from seerdb.core.models import Model, Runner
 from seerdb.core.plans import Step
 from seerdb.core.requests import Job
+from seerdb.engine.budget import Budget
 from seerdb.engine.images import changed_images
 from seerdb.engine.journal import Journal
 from seerdb.engine.models import ModelSlot
@@ -68,35 +69,39 @@ def resume_command(database: Database, name: str) -> str:
     return shlex.join(["seerdb", "resume", name, "--db", str(database.path)])
 
 
-def execute(database: Database, spec: RunSpec, slot: ModelSlot | None = None, quiet: bool = False) -> Outcome:
-    """Bring the run to completion, as far as it can be. A given slot keeps its model for the caller's next run."""
+def execute(
+    database: Database, spec: RunSpec, slot: ModelSlot, quiet: bool = False, grounding_only: bool = False
+) -> Outcome:
+    """Bring the run to completion, as far as it can be. The slot keeps its model for the caller's next run."""
     name = run_name(database, spec)
     database.warn_if_on_network()
-    signals, own_slot = StopSignals(), slot or ModelSlot()
+    signals = StopSignals()
     with runs.claimed(database, name):
         with suppress(DatabaseBusy):
             flush(database, patience=0.5)
         setup = set_up(database, spec, name)
-        execution = _Execution(database, setup, own_slot, signals, quiet)
+        if slot.device and not setup.stored and setup.model.info.device != "hosted":
+            setup.run.provenance["device"] = slot.device
+        execution = _Execution(database, setup, slot, signals, quiet, passes(setup)[: 1 if grounding_only else None])
         try:
             with signals.caught():
                 return execution.complete()
         except BaseException as error:
-            own_slot.release()
             execution.save_what_is_left()
+            slot.release()
             if isinstance(error, Interrupted):
                 error.args = (f"Stopped; finished work is saved. To go on: {resume_command(database, name)}",)
             raise
-        finally:
-            if slot is None:
-                own_slot.release()
 
 
 class _Execution:
-    def __init__(self, database: Database, setup: Setup, slot: ModelSlot, signals: StopSignals, quiet: bool) -> None:
+    def __init__(
+        self, database: Database, setup: Setup, slot: ModelSlot, signals: StopSignals, quiet: bool, passes: list[Pass]
+    ) -> None:
         self._database, self._setup, self._slot, self._signals, self._quiet = database, setup, slot, signals, quiet
         self._journal = Journal(database, setup.run, signals)
-        self._model_refused = False
+        self._passes, self._model_refused = passes, False
+        self._budget = Budget(database, setup)
 
     def complete(self) -> Outcome:
         database, run, journal = self._database, self._setup.run, self._journal
@@ -137,7 +142,7 @@ class _Execution:
             for item in items:
                 self._journal.add_plan(setup.planner.plan(item, {}))
             self._journal.flush_if_due()
-        for each in passes(setup):
+        for each in self._passes:
             self._journal.try_flush()
             groups = image_groups(samples, setup.dataset.image_root)
             scheduler = Scheduler(
@@ -156,15 +161,20 @@ class _Execution:
         in_flight = _InFlight()
         while not scheduler.done:
             self._signals.check()
-            while len(in_flight) < (runner.capacity if runner else 1) and (job := scheduler.next_job()):
+            room = 0 if self._budget.refusal else runner.capacity if runner else 1
+            if not room and not in_flight and scheduler.next_job():
+                raise SeerdbError(self._budget.refusal)
+            while len(in_flight) < room and (job := scheduler.next_job()):
                 if runner is None:
                     runner = self._open(model)
+                    room = runner.capacity
                     progress.start_clock(scheduler.ended)
                 in_flight.add(job)
                 runner.submit(job)
             if runner and in_flight:
                 results = runner.collect()
                 journal.add_results(results)
+                self._budget.add(model, results)
                 in_flight.remove([result.key for result in results])
                 scheduler.accept(results)
             journal.flush_if_due()

@@ -11,6 +11,7 @@ from seerdb.core.models import ModelInfo
 from seerdb.core.plans import Planner
 from seerdb.core.relations import FAMILY_OF
 from seerdb.core.settings import Settings
+from seerdb.methods.qa import QaPlanner, QaSettings
 from seerdb.methods.recap import RecapPlanner, RecapSettings
 from seerdb.methods.seer import SeerPlanner
 from seerdb.methods.seer_settings import SeerSettings
@@ -56,9 +57,18 @@ def _check_recap(settings: RecapSettings, samples: Makeup) -> None:
         log.warning(f"{sum(unprobed.values()):,} samples are left out, as RECAP has no probes for: {listed}.")
 
 
+def _check_qa(settings: QaSettings, samples: Makeup) -> None:
+    if settings.answer == "likelihood" and samples.without_options:
+        raise InputError(
+            f"answer=likelihood scores options, and {samples.without_options:,} samples of '{samples.dataset}' have none. "
+            "Add an `options` column, or leave the setting out."
+        )
+
+
 METHODS = {
     "seer": Method(SeerSettings, _check_seer, partial(SeerPlanner, rules=SqlRules())),
     "recap": Method(RecapSettings, _check_recap, lambda settings, model, _: RecapPlanner(settings, model)),
+    "qa": Method(QaSettings, _check_qa, lambda settings, model, _: QaPlanner(settings, model)),
 }
 
 

@@ -1,8 +1,11 @@
-"""Holding one model in memory at a time."""
+"""Holding one model in memory at a time, in this process or on a cluster's workers."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
+from seerdb.core.errors import InputError
 from seerdb.core.models import Model, Runner
 
 log = logging.getLogger("seerdb")
@@ -11,15 +14,19 @@ log = logging.getLogger("seerdb")
 class ModelSlot:
     """Opens a model when it is first needed, and keeps it until another is."""
 
-    def __init__(self, opener: Callable[[Model], Runner] = lambda model: model.open()) -> None:
+    def __init__(
+        self, opener: Callable[[Model], Runner] = lambda model: model.open(), device: str | None = None
+    ) -> None:
         self._opener = opener
+        self.device = device  # where models run, if not where they were identified
         self._held: tuple[object, Runner] | None = None
 
     def runner(self, model: Model) -> Runner:
         wanted = (model.info.key, model.settings)
         if self._held is None or self._held[0] != wanted:
             self.release()
-            log.info(f"Loading {model.info.name} ({model.info.device})")
+            if model.info.device != "hosted":
+                log.info(f"Loading {model.info.name} ({self.device or model.info.device})")
             self._held = (wanted, self._opener(model))
         return self._held[1]
 
@@ -27,3 +34,27 @@ class ModelSlot:
         if self._held:
             runner, self._held = self._held[1], None
             runner.close()
+
+
+@contextmanager
+def model_slot(workers: int | None = None, scheduler: str | None = None) -> Iterator[ModelSlot]:
+    """A slot for one command. A cluster is started, or joined, only once there is something to compute."""
+    if workers and scheduler:
+        raise InputError("Give --workers for a local cluster or --scheduler for an existing one, not both.")
+    with ExitStack() as stack:
+        clients: list[Any] = []
+
+        def on_cluster(model: Model) -> Runner:
+            if model.info.device == "hosted":
+                return model.open()  # it waits on a network, and has its own concurrency
+            from seerdb.runners import cluster
+
+            if not clients:
+                clients.append(stack.enter_context(cluster.connected(workers, scheduler)))
+            return cluster.ClusterRunner(clients[0], model, workers)
+
+        slot = ModelSlot(on_cluster, "dask workers") if workers or scheduler else ModelSlot()
+        try:
+            yield slot
+        finally:
+            slot.release()

@@ -37,8 +37,11 @@ class Setup:
     grounder: Model  # the model itself, unless the run has a transfer grounder
 
 
-def run_name(database: Database, spec: RunSpec) -> str:
-    """The given name, or one made from the command, so that the same command finds the same run."""
+def run_name(database: Database, spec: RunSpec, taken: Mapping[str, str] | None = None) -> str:
+    """The given name, or one made from the command, so that the same command finds the same run.
+
+    `taken` has the models of runs that are named but not stored yet.
+    """
     given = sort_settings(spec)
     dataset_info(database, spec.dataset)
     if spec.name is not None:
@@ -55,8 +58,8 @@ def run_name(database: Database, spec: RunSpec) -> str:
         suffix = digest([chosen, find_model(spec.model, given.model, instance=spec.instance).info.key])[:6]
     model = full_name(spec.model)
     name = "-".join(filter(None, [spec.method, spec.dataset, re.split(r"[/\\:]", model)[-1], suffix]))
-    namesake = all_runs(database).get(name)
-    return f"{name}-{digest(model)[:6]}" if namesake and namesake.model != model else name
+    models = {**(taken or {}), **{run.name: run.model for run in all_runs(database).values()}}
+    return name if full_name(models.get(name, model)) == model else f"{name}-{digest(model)[:6]}"
 
 
 def _chosen(settings: Settings) -> dict[str, Any]:

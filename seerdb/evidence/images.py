@@ -83,6 +83,8 @@ def _eight_bit(image: Image.Image) -> Image.Image:
 
 def read_bytes(picture: Picture) -> bytes:
     """The file's bytes, which must be the ones that were imported."""
+    if picture.data is not None:
+        return picture.data
     try:
         data = Path(picture.path).read_bytes()
     except OSError as error:

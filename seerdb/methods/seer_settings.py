@@ -84,5 +84,5 @@ class SeerSettings(Settings):
         # A scan box is twice as wide as the step between strips, which halves geometry's confidence.
         defaults: dict[str, Any] = {"grounding": grounding, "tau": 0.25 if grounding == "scan" else 0.5}
         if grounding == "boxes":
-            defaults |= {"box_format": grounder.box_format, "grounding_max_tokens": 4096 if grounder.thinks else 256}
+            defaults |= {"box_format": grounder.box_format, "grounding_max_tokens": grounder.reply_tokens}
         return self.model_copy(update={name: value for name, value in defaults.items() if getattr(self, name) is None})

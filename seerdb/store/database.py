@@ -85,6 +85,15 @@ class Database:
     def rows(self, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[dict[str, Any]]:
         return self.query(sql, parameters).to_pylist()
 
+    def frame(self, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> Any:
+        """As a pandas DataFrame, through DuckDB, which makes sums plain numbers where Arrow would make Decimals."""
+        with self.reading() as connection:
+            return (
+                connection.from_arrow(table := run_query(connection, sql, parameters))
+                .df()
+                .set_axis(table.column_names, axis=1)
+            )
+
     @contextmanager
     def explaining_disk_errors(self) -> Iterator[None]:
         try:
@@ -113,7 +122,7 @@ class Database:
                 connection.execute("SET enable_progress_bar = false")
                 return connection
             except duckdb.Error as error:
-                if not _is_lock_conflict(error):
+                if not is_lock_conflict(error):
                     raise self._cannot_open(error) from None
                 if time.monotonic() >= deadline:
                     holder = re.search(r"held in (.*?\(PID \d+\))", str(error))
@@ -178,7 +187,7 @@ def copy_while_held(source: Path, target: Path) -> None:
     draft.replace(target)
 
 
-def _is_lock_conflict(error: duckdb.Error) -> bool:
+def is_lock_conflict(error: duckdb.Error) -> bool:
     signs = ("Could not set lock", "different configuration", "used by another process", "Unique file handle conflict")
     return any(sign in str(error) for sign in signs)
 

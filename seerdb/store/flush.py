@@ -1,7 +1,10 @@
 """Moving the spool into the database. Every statement is idempotent, so a crash at any point only repeats work."""
 
+from contextlib import suppress
+
 import pyarrow as pa
 
+from seerdb.core.errors import SeerdbError
 from seerdb.store.database import PATIENCE, Database
 from seerdb.store.schema import Connection
 from seerdb.store.spool import Spool
@@ -21,7 +24,7 @@ def flush(database: Database, patience: float = PATIENCE) -> None:
                 if size < _MOST_BYTES:
                     files.append(file)
                     size += file.stat().st_size
-            for kind, store in (("runs", store_runs), ("plans", _store_plans), ("results", _store_results)):
+            for kind, store in (("runs", _store_runs), ("plans", _store_plans), ("results", _store_results)):
                 rows = spool.read(files, kind)
                 if rows.num_rows:
                     connection.register("spooled", rows.append_column("age", pa.arange(0, rows.num_rows)))
@@ -34,7 +37,14 @@ def flush(database: Database, patience: float = PATIENCE) -> None:
         more = len(files) < len(waiting)
 
 
-def store_runs(connection: Connection) -> None:
+def flush_if_free(database: Database) -> None:
+    """For commands that read: first store what a stopped or locked-out run left, if the file can be written now."""
+    if database.exists():
+        with suppress(SeerdbError):
+            flush(database, patience=0)
+
+
+def _store_runs(connection: Connection) -> None:
     connection.execute("""
         CREATE OR REPLACE TEMP TABLE new_runs AS
         SELECT * EXCLUDE (age) FROM spooled QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY age DESC) = 1;

@@ -40,7 +40,7 @@ def delete_dataset(database: Database, name: str) -> None:
     if users := [run.name for run in all_runs(database).values() if run.dataset == name]:
         raise InputError(f"Dataset '{name}' is used by {first_few(users)}. Delete those runs first.")
     with database.writing() as connection:
-        for table in ("_samples", "_datasets"):
+        for table in ("_audit_labels", "_samples", "_datasets"):
             connection.execute(f"DELETE FROM {table} WHERE dataset_id = ?", [id_of(name)])
 
 

@@ -1,14 +1,11 @@
-"""SEER's SQL macros for the planner, in a private in-memory database, so that the rule is written once."""
+"""SEER's SQL macros for the planner, so that the rule is written once."""
 
 from collections.abc import Sequence
-from functools import cached_property
-
-import duckdb
 
 from seerdb.core.boxes import Box
 from seerdb.core.relations import family_of
 from seerdb.core.samples import Item
-from seerdb.store import schema
+from seerdb.store.memory import query_tables
 
 _NEEDS_RECIPROCAL = """
     WITH leaning AS (SELECT geometry_lean($family, $subject, $object, $sized) AS lean),
@@ -26,13 +23,6 @@ _NEEDS_RECIPROCAL = """
 
 
 class SqlRules:
-    @cached_property
-    def _connection(self) -> schema.Connection:
-        connection = duckdb.connect()
-        for name in ("00_scoring.sql", "01_seer_rules.sql"):
-            connection.execute(schema.queries()[name])
-        return connection
-
     def needs_reciprocal(
         self,
         item: Item,
@@ -53,5 +43,4 @@ class SqlRules:
             "full": full,
             "marker": marker,
         }
-        with self._connection.cursor() as cursor:  # its own, since runs may be planned on several threads
-            return cursor.execute(_NEEDS_RECIPROCAL, parameters).fetchall()[0][0]
+        return query_tables(_NEEDS_RECIPROCAL, parameters).column(0)[0].as_py()

@@ -112,3 +112,12 @@ def claimed(database: Database, name: str) -> Iterator[None]:
     finally:
         owner.unlink(missing_ok=True)
         lock.release()
+
+
+def money_spent(database: Database, name: str) -> float:
+    """US dollars that the run has paid for its results, the spooled ones included."""
+    spool = Spool(database)
+    with database.reading() as connection:
+        connection.register("spooled", spool.read(spool.files(), "results"))
+        paid = "SELECT coalesce(sum(cost), 0) FROM (SELECT paid_by, cost FROM _results UNION ALL SELECT paid_by, cost FROM spooled)"
+        return connection.execute(f"{paid} WHERE paid_by = ?", [id_of(name)]).fetchall()[0][0]

@@ -8,6 +8,7 @@ from seerdb.cli.main import COMMANDS, GROUPS
 from seerdb.engine.methods import METHODS
 from seerdb.reports.catalog import TABLES
 from seerdb.runners.checkpoint import LocalSettings
+from seerdb.runners.hosted import HostedSettings
 from tests.support.project import ROOT, TALKER
 
 DOCS = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
@@ -62,7 +63,7 @@ def test_the_docs_name_every_command_table_and_setting():
     commands = [*COMMANDS, *(f"{group} {name}" for group, (_, members) in GROUPS.items() for name in members)]
     settings = [
         name
-        for kind in (LocalSettings, *(method.settings for method in METHODS.values()))
+        for kind in (LocalSettings, HostedSettings, *(method.settings for method in METHODS.values()))
         for name in kind.model_fields
     ]
     wanted = [*(f"seerdb {command}" for command in commands), *(f"`{name}`" for name in (*TABLES, *settings))]

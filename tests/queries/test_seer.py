@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from seerdb.core.relations import INVERSE, family_of
 from seerdb.methods.seer_settings import CONTROLS
-from seerdb.store.rules import SqlRules
+from seerdb.store.memory import _connection
 from tests.support import seer_reference as reference
 from tests.support.project import SCORER, TALKER
 from tests.support.tables import OPTION_SETS, relation_rows
@@ -270,7 +270,6 @@ def test_efficiency_comparison_and_integrity(seeded):
 
 EDGES = st.lists(st.integers(0, 12), min_size=2, max_size=2, unique=True).map(sorted)
 BOXES = st.tuples(EDGES, EDGES).map(lambda axes: (axes[0][0], axes[1][0], axes[0][1], axes[1][1]))
-RULES = SqlRules()
 
 
 @given(
@@ -278,23 +277,27 @@ RULES = SqlRules()
 )
 def test_geometry_macros(subject, object, options, as_statement, sized):
     claim = options[-1] if as_statement else None
-    answer, confidence = RULES._connection.execute(
-        """
+    answer, confidence = (
+        _connection()
+        .execute(
+            """
         SELECT geometry_answer(geometry_relation($1, lean), $5::VARCHAR, $6), geometry_confidence(lean)
         FROM (SELECT geometry_lean($1, $2, $3, $4) AS lean)
         """,
-        [
-            family_of([claim] if claim else options),
-            *(dict(zip(("x1", "y1", "x2", "y2"), map(float, box), strict=True)) for box in (subject, object)),
-            sized,
-            claim,
-            options,
-        ],
-    ).fetchone()
+            [
+                family_of([claim] if claim else options),
+                *(dict(zip(("x1", "y1", "x2", "y2"), map(float, box), strict=True)) for box in (subject, object)),
+                sized,
+                claim,
+                options,
+            ],
+        )
+        .fetchone()
+    )
     assert (answer, confidence if answer else 0) == reference.geometry(subject, object, options, claim, sized)
 
 
 def test_sql_and_python_agree_on_inverses():
     assert dict(
-        RULES._connection.execute("SELECT r, inverse_relation(r) FROM unnest(?) t(r)", [[*INVERSE, "on"]]).fetchall()
+        _connection().execute("SELECT r, inverse_relation(r) FROM unnest(?) t(r)", [[*INVERSE, "on"]]).fetchall()
     ) == INVERSE | {"on": None}

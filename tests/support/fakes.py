@@ -59,3 +59,10 @@ class Talker(Scorer):
         corners = [[125 * draw.randint(0, 5) for _ in "xy"] for _ in names]
         boxes = [[x, y, x + 125 * draw.randint(1, 3), y + 125 * draw.randint(1, 3)] for x, y in corners]
         return json.dumps([{"label": name, "bbox_2d": box} for name, box in zip(names, boxes, strict=True)])
+
+
+class Parrot:
+    """Replies with whatever follows the first colon of the question."""
+
+    def predict(self, image_path, question, image_bytes=None):
+        return question.partition(":")[2].removesuffix(" Answer yes or no.").partition(" Answer with one of")[0]

@@ -47,3 +47,12 @@ def relation_rows(folder, images=3, per_image=3, seed=0, statements=0.0, sizes=(
                 row[f"{entity}_bbox"] = [x, y, x + draw.randint(4, 30), y + draw.randint(4, 25)]
             rows.append(row)
     return rows
+
+
+def question_rows(folder, count):
+    for number in range(count):
+        write_image(folder / f"{number}.png", seed=number)
+    return [
+        {"id": f"q{n}", "image": f"{n}.png", "question": f"Is it number {n}?", "answer": ["yes", "no"][n % 2]}
+        for n in range(count)
+    ]

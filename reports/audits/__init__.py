@@ -1,0 +1,1 @@
+"""Blinded human audits: cards and sheets out, labels back in."""

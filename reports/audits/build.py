@@ -1,0 +1,175 @@
+"""Making an audit: a seeded, stratified sample as cards and blank sheets, and a key that stays with the researcher."""
+
+import html
+import json
+import shutil
+import textwrap
+from collections import defaultdict
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from PIL import Image, ImageDraw, ImageFont
+
+from seerdb.core.boxes import Box
+from seerdb.core.errors import InputError, unknown
+from seerdb.core.hashing import digest, seeded, shuffled
+from seerdb.core.samples import YES_NO, Picture
+from seerdb.evidence import recipes
+from seerdb.evidence.draw import draw
+from seerdb.reports.audits.questions import COLUMNS, INSTRUCTIONS, KEY_MARK
+from seerdb.reports.folder import write_text
+from seerdb.reports.formats import render
+from seerdb.reports.table import Table
+from seerdb.store.database import Database
+from seerdb.store.datasets import dataset_info
+from seerdb.store.runs import get_run
+
+_PANEL, _LINE, _MARGIN = 720, 26, 12  # pixels
+_WHOLE_IMAGE = 10_000  # a padding that makes a marker view the whole image
+
+Row = dict[str, Any]
+
+
+def default_key_path(folder: Path) -> Path:
+    folder = folder.resolve()
+    return folder.with_name(f"{folder.name}.key.json")
+
+
+def build_audit(
+    database: Database, kind: str, run_name: str, folder: Path, key_path: Path, size: int, seed: int
+) -> dict[str, int]:
+    """Returns the number of cards in each stratum."""
+    if kind not in COLUMNS:
+        raise unknown("kind of audit", kind, COLUMNS)
+    run = get_run(database, run_name)
+    if run.method != "seer":
+        raise InputError(f"Audits are of SEER runs, and '{run_name}' is a {run.method} run.")
+    if key_path.resolve().is_relative_to(folder.resolve()):
+        raise InputError(f"The key {key_path} would be in the annotators' folder. Give --key a place outside it.")
+    if key_path.exists() or (folder.exists() and any(folder.iterdir())):
+        raise InputError(
+            f"{key_path if key_path.exists() else folder} exists, and may hold annotators' work. Give another --out."
+        )
+    dataset = dataset_info(database, run.dataset)
+    rows = database.rows(
+        """
+        SELECT
+            sample_id, relation, subject, object, claim, options, subject_box, object_box, subject_found, object_found,
+            image_path, image_sha256, width, height
+        FROM _seer_evidence WHERE run = ? AND (valid OR ? = 'semantic')
+        """,
+        [run_name, kind],
+    )
+    if not rows:
+        raise InputError(f"Run '{run_name}' has no valid pair of boxes to audit.")
+    chosen = sorted(_stratified(rows, size, seed), key=lambda row: seeded(seed, "card", row["sample_id"]))
+    tag = digest([kind, seed, [[row["sample_id"], _found(row, kind)] for row in chosen]])[:4]
+    cards = {f"{kind[0]}{tag}-{number:04}": row for number, row in enumerate(chosen, 1)}
+    try:
+        _write_folder(folder, kind, cards, dataset.image_root, seed)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)  # it was empty, and half an audit would block the next try
+        raise
+    key = {
+        KEY_MARK: 1,
+        "audit": folder.resolve().name,
+        "kind": kind,
+        "run": run_name,
+        "dataset": run.dataset,
+        "seed": seed,
+        "cards": {
+            card: {
+                "sample_id": row["sample_id"],
+                "image_sha256": row["image_sha256"],
+                "options": row["options"],
+                "boxes": _found(row, kind),
+            }
+            for card, row in cards.items()
+        },
+    }
+    write_text(key_path, json.dumps(key, indent=1) + "\n")
+    return {
+        relation: sum(row["relation"] == relation for row in chosen)
+        for relation in sorted({row["relation"] for row in chosen})
+    }
+
+
+def _stratified(rows: list[Row], size: int, seed: int) -> list[Row]:
+    """Relations take turns, so that each has as many cards as the others while its samples last."""
+    strata = defaultdict(list)
+    for row in sorted(rows, key=lambda row: seeded(seed, "draw", row["sample_id"])):
+        strata[row["relation"]].append(row)
+    turns = zip_longest(*(strata[relation] for relation in shuffled(strata, seed)))
+    return [row for turn in turns for row in turn if row][:size]
+
+
+def _found(row: Row, kind: str) -> list[float] | None:
+    return [*row["subject_found"].values(), *row["object_found"].values()] if kind == "grounding" else None
+
+
+def _question(row: Row, kind: str, card: str, seed: int) -> str:
+    names = f"Subject (S): {row['subject']}. Object (O): {row['object']}."
+    if kind == "grounding":
+        return names
+    if row["claim"]:
+        return f"{names} Does this hold: S {row['claim'].replace('_', ' ')} O? Answers: {' | '.join(YES_NO)}"
+    # Shuffled again, so that not even a fixed order in the dataset gives the gold answer away.
+    answers = " | ".join(option.replace("_", " ") for option in shuffled(row["options"], seed, card))
+    return f"{names} Where is S relative to O? Answers: {answers}"
+
+
+def _write_folder(folder: Path, kind: str, cards: dict[str, Row], image_root: Path, seed: int) -> None:
+    (folder / "cards").mkdir(parents=True)
+    questions = {card: _question(row, kind, card, seed) for card, row in cards.items()}
+    for card, row in cards.items():
+        picture = Picture(str(image_root / row["image_path"]), row["image_sha256"], row["width"], row["height"])
+        annotated = [*row["subject_box"], *row["object_box"]] if row["subject_box"] and row["object_box"] else None
+        if kind == "semantic":
+            panels = {"": _panel(picture, annotated)}
+        else:
+            panels = {"Judge these boxes": _panel(picture, _found(row, kind))}
+            panels |= {"The instances that were meant": _panel(picture, annotated)} if annotated else {}
+        _card(f"{card}   {questions[card]}", panels).save(folder / "cards" / f"{card}.png")
+    blanks = [None] * (len(COLUMNS[kind]) + 1)
+    sheet = Table(
+        "",
+        "",
+        ["card", "question", *COLUMNS[kind], "notes"],
+        [[card, text, *blanks] for card, text in questions.items()],
+    )
+    for annotator in "AB":
+        write_text(
+            folder / f"sheet_{annotator}.csv", "\ufeff" + render([sheet], "csv")
+        )  # the mark tells Excel that it is UTF-8
+    write_text(folder / "instructions.md", INSTRUCTIONS[kind])
+    figures = "".join(
+        f'<h2>{card}</h2><p>{html.escape(text)}</p><img src="cards/{card}.png" alt="">\n'
+        for card, text in questions.items()
+    )
+    write_text(
+        folder / "cards.html",
+        f'<!doctype html><meta charset="utf-8"><title>Cards</title><style>img{{max-width:100%}}</style>\n{figures}',
+    )
+
+
+def _panel(picture: Picture, edges: list[float] | None) -> Image.Image:
+    boxes = edges and [Box(*half).clipped(picture.width, picture.height) for half in (edges[:4], edges[4:])]
+    image = draw(recipes.marker(picture, boxes[0], boxes[1], _WHOLE_IMAGE) if boxes else recipes.full(picture))
+    scale = _PANEL / max(image.size)
+    return image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
+
+
+def _card(text: str, panels: dict[str, Image.Image]) -> Image.Image:
+    lines = textwrap.wrap(text, 68 * len(panels))
+    top = _MARGIN + _LINE * (len(lines) + any(panels))
+    size = (_MARGIN + (_PANEL + _MARGIN) * len(panels), top + max(panel.height for panel in panels.values()) + _MARGIN)
+    card, font = Image.new("RGB", size, "white"), ImageFont.load_default(19)
+    canvas = ImageDraw.Draw(card)
+    for number, line in enumerate(lines):
+        canvas.text((_MARGIN, _MARGIN / 2 + number * _LINE), line, "black", font)
+    for number, (title, panel) in enumerate(panels.items()):
+        left = _MARGIN + number * (_PANEL + _MARGIN)
+        canvas.text((left, top - _LINE), title, "grey", font)
+        card.paste(panel, (left, top))
+    return card

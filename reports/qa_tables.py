@@ -1,0 +1,115 @@
+"""The question-answering tables, users' own metrics, and Visual Reasoning Bench's result files."""
+
+import inspect
+import json
+from collections.abc import Callable
+from typing import Any
+
+from seerdb.core.errors import InputError, first_line, unknown
+from seerdb.reports.context import Context, NotApplicable, TableSpec
+from seerdb.reports.gains import add_interval
+from seerdb.reports.statistics import DRAWS
+from seerdb.reports.table import Table
+from seerdb.store.database import Database
+from seerdb.store.schema import literal
+
+_NOTE = (
+    f"In percent; cost in US dollars. The 95% interval resamples images ({DRAWS:,} seeded draws). "
+    "An unparsed reply is wrong. F1 and the yes-rate are over yes/no questions."
+)
+
+
+def _with_interval(context: Context, table: Table, field: str = "NULL::VARCHAR") -> Table:
+    counts = context.rows(
+        "SELECT run, slice, n, net, count(*) AS images FROM (SELECT run, slice, count(*) AS n, count(*) FILTER (correct) AS net "
+        f"FROM _qa_slices({field}) WHERE {context.chosen('qa')} GROUP BY run, slice, image_id) GROUP BY ALL"
+    )
+    whole = "slice" not in table.columns
+    if whole:
+        table.add_column("slice", ["all"] * len(table.rows))
+    add_interval(table, counts, ("run", "slice"), "accuracy", tested=False)
+    for name, metric in context.metrics.items():
+        table.add_column(name, [_own_metric(context, name, metric, field, record) for record in table.records()])
+    if whole:
+        table.drop_columns("slice")
+    return table
+
+
+def _own_metric(context: Context, name: str, metric: Callable[..., Any], field: str, record: dict[str, Any]) -> float:
+    rows = context.remembered(
+        f"SELECT coalesce(prediction, '') AS prediction, answer FROM _qa_slices({field}) "
+        f"WHERE run = {literal(record['run'])} AND slice = {literal(record['slice'])} ORDER BY position"
+    )
+    try:
+        function: Any = metric() if inspect.isclass(metric) else metric
+        return float(function([row["prediction"] for row in rows], [row["answer"] for row in rows]))
+    except Exception as error:
+        raise InputError(
+            f"Metric '{name}' failed ({type(error).__name__}: {first_line(error)}). "
+            "It takes the predictions and the answers, and returns a number."
+        ) from None
+
+
+def _main(context: Context) -> Table:
+    return _by(context) if context.by else _with_interval(context, context.view("qa_main", method="qa"))
+
+
+def _by(context: Context) -> Table:
+    if not context.by:
+        raise NotApplicable("This table needs --by FIELD: a metadata column, or answer, relation or family.")
+    keys = context.rows(
+        f"SELECT DISTINCT unnest(json_keys(metadata)) AS field FROM _run_samples WHERE {context.chosen('qa')}"
+    )
+    if context.by not in (fields := {"answer", "relation", "family", *(row["field"] for row in keys)}):
+        raise unknown("field", context.by, fields)
+    table = _with_interval(context, context.view(f"qa_by({literal(context.by)})", "slice", "qa"), literal(context.by))
+    taken = context.by in (*table.columns, "marks")
+    table.columns[table.columns.index("slice")] = f"{context.by} (field)" if taken else context.by
+    return table
+
+
+def _leaderboard(context: Context) -> Table:
+    query = (
+        "SELECT * REPLACE (rank() OVER (PARTITION BY dataset, n ORDER BY accuracy DESC) AS rank) FROM qa_leaderboard "
+        f"WHERE {context.chosen('qa')} ORDER BY dataset, n DESC, accuracy DESC, run"
+    )
+    return _with_interval(context, context.table(query))
+
+
+TABLES = [
+    TableSpec(name, title, "qa", build, r"accuracy.*|f1|yes_rate", (_NOTE,))
+    for name, title, build in (
+        ("qa_main", "Question answering", _main),
+        ("qa_by", "Question answering by a field", _by),
+        ("leaderboard", "Leaderboard", _leaderboard),
+    )
+]
+
+
+def result_file(database: Database, run: str, with_samples: bool = True) -> str:
+    """A run in the shape of Visual Reasoning Bench's results, where metrics are shares from 0 to 1."""
+    [about] = database.rows("SELECT model, dataset, settings FROM runs WHERE run = ?", [run])
+    [totals] = database.rows("SELECT * EXCLUDE (run, model, dataset) FROM qa_main WHERE run = ?", [run])
+    samples = database.rows(
+        """
+        SELECT sample_id AS id, coalesce(question, prompt) AS question, prediction, reply AS raw_output,
+            answer AS ground_truth, correct, status
+        FROM _qa_answers WHERE run = ? ORDER BY position
+        """,
+        [run],
+    )
+    size = totals.pop("n")
+    shares = {name: totals[name] and totals[name] / 100 for name in ("accuracy", "f1", "yes_rate")}
+    counts = {
+        "correct": sum(sample["correct"] for sample in samples),
+        "total": size,
+        "complete": not totals["failed"] + totals["pending"],
+    }
+    result = {
+        "model": {"name": about["model"], "run": run, "settings": json.loads(about["settings"])},
+        "dataset": about["dataset"],
+        "dataset_size": size,
+        "metrics": totals | shares | counts,
+        "sample_results": samples if with_samples else [],
+    }
+    return json.dumps(result, indent=2, ensure_ascii=False) + "\n"

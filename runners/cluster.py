@@ -1,0 +1,178 @@
+"""Executing jobs on Dask workers. Dask schedules; this only bounds the work in flight and isolates what kills workers."""
+
+import logging
+import time
+import uuid
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from seerdb.core.errors import InputError, RequestError, SeerdbError, first_line
+from seerdb.core.models import Model
+from seerdb.core.requests import Job, Result
+from seerdb.core.samples import Picture
+from seerdb.evidence.images import read_bytes
+
+try:
+    import dask
+    import distributed
+except ImportError:
+    raise InputError("--workers and --scheduler need an extra: in seerdb's folder, pip install '.[cluster]'.") from None
+
+from seerdb.runners import worker
+
+log = logging.getLogger("seerdb")
+
+_TASK_SECONDS = 0.4  # long enough to hide Dask's overhead and fill a GPU's batch, short enough to lose little
+_MOST_JOBS_IN_A_TASK = 64
+_TASKS_PER_WORKER = 2  # one running, one ready
+_CENSUS_EVERY = 2.0  # seconds
+_CONNECT_TIMEOUT = 15
+
+
+@contextmanager
+def connected(workers: int | None, scheduler: str | None) -> Iterator[Any]:
+    quiet = {"distributed.admin.large-graph-warning-threshold": "1 GB", "distributed.worker.profile.enabled": False}
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(quiet | {"logging.distributed": "critical"}))
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        address = scheduler or stack.enter_context(
+            distributed.LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+                worker_dashboard_address="127.0.0.1:0",
+                memory_limit=0,  # a model's weights are not data that Dask could spill
+                silence_logs=logging.CRITICAL,
+            )
+        )
+        try:
+            client = distributed.Client(address, timeout=_CONNECT_TIMEOUT, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"Cannot reach a Dask scheduler at {scheduler} ({first_line(error)}). Check the address."
+            ) from None
+        stack.callback(client.close)
+        yield client
+
+
+class ClusterRunner:
+    def __init__(self, client: Any, model: Model, local_workers: int | None) -> None:
+        self._client, self._token = client, f"seerdb-{uuid.uuid4().hex}"
+        self._queued: deque[Job] = deque()
+        self._suspects: deque[Job] = deque()  # were on a worker that died, time after time
+        self._running: dict[Any, tuple[list[Job], bool]] = {}  # by future: its jobs, and whether it ran alone
+        self._finished: SimpleQueue[Any] = SimpleQueue()
+        self._failures: list[Result] = []
+        self._task_size, self._workers, self._counted_at = 1, 0, 0.0
+        self._told: set[str] = set()
+        try:
+            client.register_plugin(worker.Admission(self._token, model, local_workers), name=self._token)
+        except Exception as error:
+            raise InputError(
+                f"The cluster cannot run this seerdb ({first_line(error)}). Install the same version everywhere."
+            ) from None
+        self._take_census()
+
+    @property
+    def capacity(self) -> int:
+        return max(1, self._workers) * (_TASKS_PER_WORKER + 1) * self._task_size
+
+    def submit(self, job: Job) -> None:
+        self._queued.append(job)
+
+    def collect(self) -> list[Result]:
+        if time.monotonic() - self._counted_at > _CENSUS_EVERY:
+            self._take_census()
+        self._dispatch()
+        futures = []
+        with suppress(Empty):
+            futures.append(self._finished.get(timeout=0.01 if self._failures else 0.5))
+            while True:
+                futures.append(self._finished.get_nowait())
+        results = [result for future in futures for result in self._results_of(future)]
+        self._dispatch()
+        results, self._failures = results + self._failures, []
+        return results
+
+    def close(self) -> None:
+        with suppress(Exception):  # the scheduler may be gone, and the first error is the one to tell
+            self._client.cancel(list(self._running))
+            self._client.unregister_worker_plugin(self._token)
+
+    def _take_census(self) -> None:
+        try:
+            verdicts = self._client.run(worker.verdict, self._token, on_error="ignore")
+        except Exception as error:
+            raise SeerdbError(
+                f"The scheduler is gone ({first_line(error)}). Start it, and run the command again."
+            ) from None
+        self._counted_at = time.monotonic()
+        self._workers = sum(verdict == worker.ADMITTED for verdict in verdicts.values())
+        refusals = [
+            f"Worker {name} is refused: {why}" for name, why in verdicts.items() if why not in (worker.ADMITTED, None)
+        ]
+        if refusals and len(refusals) == len(verdicts):
+            raise InputError("\n".join([*refusals, "Give the workers the same seerdb, libraries and weights as here."]))
+        for message in refusals or ([] if verdicts else ["The scheduler has no workers; waiting for one to join."]):
+            if message not in self._told:
+                self._told.add(message)
+                log.warning(message)
+
+    def _dispatch(self) -> None:
+        if self._suspects:
+            # Dask blames every task that a dead worker held, so suspects run with nothing beside them.
+            if not self._running:
+                self._send([self._suspects.popleft()], alone=True)
+            return
+        slots = max(1, self._workers) * _TASKS_PER_WORKER
+        while self._queued and len(self._running) < slots and not any(alone for _, alone in self._running.values()):
+            size = min(self._task_size, -(-len(self._queued) // max(1, self._workers)))
+            self._send([self._queued.popleft() for _ in range(size)])
+
+    def _send(self, jobs: list[Job], alone: bool = False) -> None:
+        """Jobs travel with their images' bytes, so a worker needs no shared disk."""
+        pictures: dict[Picture, Picture] = {}
+        sent, parcels = [], []
+        for job in jobs:
+            try:
+                if job.view and job.view.picture not in pictures:
+                    pictures[job.view.picture] = replace(job.view.picture, data=read_bytes(job.view.picture))
+            except RequestError as error:
+                self._failures += [Result(request.key, str(error)) for request in job.requests]
+                continue
+            sent.append(job)
+            parcels.append(Job(job.view and replace(job.view, picture=pictures[job.view.picture]), job.requests))
+        if sent:
+            key, needs = f"seerdb-{uuid.uuid4().hex}", {self._token: 1}
+            future = self._client.submit(worker.work, self._token, worker.pack(parcels), key=key, resources=needs)
+            self._running[future] = (sent, alone)
+            future.add_done_callback(self._finished.put)
+
+    def _results_of(self, future: Any) -> list[Result]:
+        jobs, alone = self._running.pop(future)
+        try:
+            seconds, packed = future.result()
+        except distributed.KilledWorker:
+            requests = [request for job in jobs for request in job.requests]
+            if alone and len(requests) == 1:
+                return [Result(requests[0].key, "this request killed its worker each time that it was tried")]
+            if alone:
+                half = len(requests) // 2
+                jobs = [Job(jobs[0].view, requests[:half]), Job(jobs[0].view, requests[half:])]
+            self._suspects += jobs
+            return []
+        except SeerdbError:
+            raise
+        except Exception as error:
+            raise SeerdbError(
+                f"The cluster failed ({type(error).__name__}: {first_line(error)}). Run the command again."
+            ) from None
+        fitting = int(_TASK_SECONDS * len(jobs) / max(seconds, 1e-6))
+        self._task_size = max(1, min(fitting, 2 * self._task_size, _MOST_JOBS_IN_A_TASK))
+        return worker.unpack(packed)

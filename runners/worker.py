@@ -1,0 +1,117 @@
+"""What runs on a Dask worker: checking that it would give the coordinator's answers, and then answering jobs."""
+
+import asyncio
+import os
+import pickle
+import time
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+import distributed
+
+import seerdb
+from seerdb.core.errors import first_line
+from seerdb.core.hashing import digest
+from seerdb.core.models import Model, Runner
+from seerdb.core.requests import Job, Result
+from seerdb.runners.checkpoint import LocalSettings
+from seerdb.runners.registry import find_model
+
+ADMITTED = "admitted"
+
+
+@dataclass
+class _Post:
+    verdict: str
+    model: Model | None = None
+    runner: Runner | None = None
+
+
+def _posts(dask_worker: Any) -> dict[str, _Post]:
+    """By coordinator. They live on the worker, since several workers may share a process."""
+    return vars(dask_worker).setdefault("seerdb_posts", {})
+
+
+def _software() -> str:
+    """seerdb's version, and the code that turns a job into scores: checkouts of one version can differ."""
+    files = [
+        file for package in ("core", "evidence", "runners") for file in resources.files(f"seerdb.{package}").iterdir()
+    ]
+    sources = sorted(file.read_text(encoding="utf-8") for file in files if file.name.endswith(".py"))
+    return f"{seerdb.__version__}+{digest(sources)[:8]}"
+
+
+class Admission(distributed.WorkerPlugin):
+    """Runs on every worker, also on those that join later. Only a worker that passes gets the resource that tasks need."""
+
+    def __init__(self, token: str, model: Model, local_workers: int | None) -> None:
+        self.token, self.local_workers, self.software = token, local_workers, _software()
+        self.model_name, self.identity, self.settings = model.info.name, model.info.identity, model.settings
+        self.instance = getattr(model, "instance", None)
+
+    async def setup(self, worker: Any) -> None:
+        post = await asyncio.to_thread(self._examine, worker.name)
+        _posts(worker)[self.token] = post
+        if post.verdict == ADMITTED:
+            await worker.set_resources(**{self.token: 1})
+            if worker.status == distributed.Status.running:
+                # The scheduler looks again at tasks that no worker could take when one resumes, not when one gains a resource.
+                worker.status = distributed.Status.paused
+                worker.status = distributed.Status.running
+
+    def teardown(self, worker: Any) -> None:
+        post = _posts(worker).pop(self.token, None)
+        if post and post.runner:
+            worker.executor.submit(post.runner.close)  # behind any task that is still running
+
+    def _examine(self, worker_name: Any) -> _Post:
+        if _software() != self.software:
+            return _Post(f"its seerdb is {_software()}, and the coordinator's {self.software}")
+        try:
+            settings = self._own_share(worker_name) if isinstance(self.settings, LocalSettings) else self.settings
+            model = find_model(self.model_name, settings, self.identity.get("weights"), self.instance)
+        except Exception as error:
+            return _Post(first_line(error))
+        for key, ours in self.identity.items():
+            if (theirs := model.info.identity.get(key)) != ours:
+                return _Post(f"its model has {key} {theirs}, and the coordinator's {ours}")
+        return _Post(ADMITTED, model)
+
+    def _own_share(self, worker_name: Any) -> LocalSettings:
+        """In a local cluster, each worker takes one GPU, or its share of the cores."""
+        import torch
+
+        assert isinstance(self.settings, LocalSettings)
+        if not self.local_workers:
+            return self.settings
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        torch.set_num_threads(max(1, cores // self.local_workers))
+        if self.settings.device in ("auto", "cuda") and (cards := torch.cuda.device_count()):
+            return self.settings.model_copy(update={"device": f"cuda:{int(worker_name) % cards}"})
+        return self.settings
+
+
+def verdict(token: str, dask_worker: Any) -> str | None:
+    """None while the worker is still being examined."""
+    post = _posts(dask_worker).get(token)
+    return post.verdict if post else None
+
+
+# Dask would walk every list and dataclass of a task in search of futures; bytes it passes on as they are.
+pack, unpack = pickle.dumps, pickle.loads
+
+
+def work(token: str, packed: bytes) -> tuple[float, bytes]:
+    """Answer the jobs. Returns the seconds that they took, without loading the model, and their results."""
+    post = _posts(distributed.get_worker())[token]
+    assert post.model
+    post.runner = post.runner or post.model.open()
+    jobs: list[Job] = unpack(packed)
+    started, results = time.perf_counter(), list[Result]()
+    for job in jobs:
+        post.runner.submit(job)
+    wanted = sum(len(job.requests) for job in jobs)
+    while len(results) < wanted:
+        results += post.runner.collect()
+    return time.perf_counter() - started, pack(results)

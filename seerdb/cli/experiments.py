@@ -1,0 +1,55 @@
+"""`seerdb run EXPERIMENT.yaml`."""
+
+import re
+from pathlib import Path
+
+from seerdb.cli.common import say
+from seerdb.core.errors import InputError, SeerdbError
+from seerdb.engine.experiment import prepare, run_all
+from seerdb.engine.experiment_file import read_experiment
+from seerdb.engine.models import ModelSlot
+from seerdb.engine.spec import RunSpec
+from seerdb.reports import catalog
+from seerdb.reports.folder import write_text
+from seerdb.reports.formats import render
+from seerdb.reports.qa_tables import result_file
+from seerdb.store.database import Database
+
+
+def planned_runs(database: Database, path: Path) -> list[RunSpec]:
+    return prepare(database, read_experiment(path))
+
+
+def run_experiment(database: Database, path: Path, slot: ModelSlot, output: Path | None) -> None:
+    experiment = read_experiment(path)
+    output = output or experiment.results_dir
+    if output and not any(spec.method == "qa" for spec in experiment.runs):
+        raise InputError(f"--output writes the results of qa runs, and {path} has none. Use `seerdb report --out`.")
+    specs = prepare(database, experiment)
+    asked = [spec.name for spec in specs if spec.method == "qa" and spec.name]
+    problems = []
+    for outcome in run_all(database, specs, slot, experiment.quiet):
+        say(f"Run '{outcome.run}': computed {outcome.computed:,} requests.")
+        problems += [f"{outcome.run}: {problem}" for problem in outcome.problems]
+        if output and outcome.run in asked:
+            write_result(database, outcome.run, output, len(asked) > 1, experiment.save_predictions)
+    with catalog.reporting(database, [spec.name for spec in specs if spec.name]) as context:
+        tables = catalog.main_tables(context)
+        leaderboard = catalog.named_tables(context, "leaderboard") if experiment.save_leaderboard else None
+    print(render(tables, "table"), end="")
+    if output and leaderboard:
+        folder = output.parent if output.suffix == ".json" else output
+        say(f"Wrote {write_text(folder / 'leaderboard.html', render(leaderboard, 'html'))}")
+    if problems:
+        raise SeerdbError("\n".join(problems))
+
+
+def write_result(
+    database: Database, run: str, output: Path, one_of_several: bool = False, with_samples: bool = True
+) -> None:
+    name = re.sub(r"[^\w.-]", "_", run)
+    if output.suffix != ".json":
+        output = output / f"{name}.json"
+    elif one_of_several:
+        output = output.with_name(f"{output.stem}-{name}.json")
+    say(f"Wrote {write_text(output, result_file(database, run, with_samples))}")

@@ -1,0 +1,44 @@
+"""A user's own dataset: anything that yields dicts with `id`, `image_path` or `image_bytes`, `question` and `answer`."""
+
+import inspect
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from seerdb.core.errors import InputError, SeerdbError, first_line
+from seerdb.core.extensions import load_extension
+from seerdb.datasets import table
+from seerdb.datasets.intake import BadRow, Intake
+
+
+def read(intake: Intake) -> None:
+    source = intake.source
+    intake.file = Path(source.format)
+    intake.default_images(Path.cwd())  # the dataset's paths are as it would open them itself
+    for number, row in enumerate(_rows(intake), 1):
+        with intake.row(f"sample {number}"):
+            if not isinstance(row, Mapping):
+                raise BadRow(
+                    f"it is a {type(row).__name__}. Yield dicts with id, image_path or image_bytes, question and answer."
+                )
+            extra = row.get("metadata")
+            fields = {**extra, **row, "metadata": None} if isinstance(extra, Mapping) else row
+            table.add_row(
+                intake, {name: value for name, value in fields.items() if value is not None}, needs_image=False
+            )
+    table.finish(intake)
+
+
+def _rows(intake: Intake) -> Iterator[Any]:
+    source = intake.source
+    try:
+        rows = load_extension("dataset", source.format) if source.rows is None else source.rows
+        if inspect.isclass(rows) or inspect.isroutine(rows):
+            rows = rows(*([] if source.path == Path() else [str(source.path)]), **source.params)
+        yield from rows if isinstance(rows, Iterable) or not hasattr(rows, "samples") else rows.samples
+    except SeerdbError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"Dataset '{source.format}' failed after {intake.read:,} samples: {type(error).__name__}: {first_line(error)}"
+        ) from None

@@ -1,0 +1,59 @@
+"""Running an experiment's grid, with each model loaded once."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+
+from seerdb.core.datasets import content_sha256
+from seerdb.core.errors import InputError
+from seerdb.datasets.importing import build_dataset
+from seerdb.engine.experiment_file import Experiment
+from seerdb.engine.loop import Outcome, execute
+from seerdb.engine.models import ModelSlot
+from seerdb.engine.setup import run_name, set_up
+from seerdb.engine.spec import RunSpec, sort_settings
+from seerdb.engine.splitting import make_split
+from seerdb.store.database import Database
+from seerdb.store.datasets import dataset_info, save_dataset
+
+log = logging.getLogger("seerdb")
+
+
+def prepare(database: Database, experiment: Experiment) -> list[RunSpec]:
+    """Import the datasets, and check every run against its dataset, its model and any stored run of its name."""
+    names = {}
+    for entry, source in experiment.datasets:
+        if source:
+            dataset = build_dataset(entry.name, source, database.beside("images"))
+        elif entry.split and entry.source:
+            dataset = make_split(
+                database, entry.split, entry.source, entry.name, entry.seed, entry.per_relation, entry.exclude
+            )
+        else:
+            dataset_info(database, entry.name)
+            continue
+        if experiment.names_by_content:
+            names[entry.name] = dataset.name = f"{entry.name}-{content_sha256(dataset.samples)[:6]}"
+        saved = save_dataset(database, dataset, may_extend=source is not None)
+        log.info(f"Dataset '{dataset.name}': {len(dataset.samples):,} samples ({saved})")
+
+    specs: dict[str, RunSpec] = {}
+    for written in experiment.runs:
+        spec = replace(written, dataset=names.get(written.dataset, written.dataset))
+        spec.name = run_name(database, spec, taken={name: other.model for name, other in specs.items()})
+        if specs.setdefault(spec.name, spec) != spec:
+            raise InputError(f"Two entries of the experiment would both be run '{spec.name}'. Merge them into one.")
+        set_up(database, spec, spec.name)
+    return list(specs.values())
+
+
+def run_all(database: Database, specs: list[RunSpec], slot: ModelSlot, quiet: bool = False) -> Iterator[Outcome]:
+    """Model by model. A transfer grounder first grounds for all who need it, then does its own runs."""
+    grounders = [sort_settings(spec).grounder_name for spec in specs]
+    for model in dict.fromkeys([*filter(None, grounders), *(spec.model for spec in specs)]):
+        for spec, grounder in zip(specs, grounders, strict=True):
+            if grounder == model:
+                execute(database, spec, slot, quiet, grounding_only=True)
+        for spec in specs:
+            if spec.model == model:
+                yield execute(database, spec, slot, quiet)

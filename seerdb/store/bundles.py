@@ -1,0 +1,204 @@
+"""Bundles: chosen runs as Parquet files with a manifest, which any later seerdb can merge into any database."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import seerdb
+from seerdb.core.errors import InputError, first_few, first_line
+from seerdb.core.hashing import digest, file_sha256
+from seerdb.core.paths import portable, without_folders
+from seerdb.store import schema
+from seerdb.store.database import Database, id_of
+from seerdb.store.schema import Connection
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+_RUNS = "run_id IN (SELECT unnest($runs))"
+# A frozen split's audit needs the datasets that it excludes.
+_DATASETS = f"""dataset_id IN (
+    WITH own AS (FROM _datasets WHERE dataset_id IN (SELECT dataset_id FROM _runs WHERE {_RUNS}))
+    SELECT dataset_id FROM _datasets WHERE dataset IN (SELECT unnest([dataset] || (manifest ->> '$.excluded[*].dataset')) FROM own)
+)"""
+_REQUESTS = f"request IN (SELECT request FROM _steps WHERE {_RUNS})"
+_TABLES = {
+    "datasets": f"SELECT * REPLACE (NULL::VARCHAR AS image_root) FROM _datasets WHERE {_DATASETS} ORDER BY dataset",
+    "samples": f"FROM _samples WHERE {_DATASETS} ORDER BY dataset_id, position",
+    "runs": f"FROM _runs WHERE {_RUNS} ORDER BY run",
+    "plans": f"FROM _plans WHERE {_RUNS} ORDER BY run_id, position",
+    "steps": f"FROM _steps WHERE {_RUNS} ORDER BY run_id, position, role",
+    "results": f"FROM _results WHERE {_REQUESTS} ORDER BY request",
+    "failures": f"FROM _failures WHERE {_REQUESTS} ORDER BY request",
+    "support_weights": f"FROM _support_weights WHERE {_RUNS} ORDER BY ALL",
+    "audit_labels": f"FROM _audit_labels WHERE {_DATASETS} ORDER BY ALL",
+}
+
+
+def _portable_json(text: str) -> str:
+    value = json.loads(text)
+    return text if (cleaned := portable(value)) == value else json.dumps(cleaned)
+
+
+_CLEANERS: dict[str, Callable[[str], str]] = {
+    **dict.fromkeys(("settings", "provenance", "summary", "manifest", "metadata"), _portable_json),
+    "model": portable,
+    "error": without_folders,
+}
+
+
+def write_bundle(connection: Connection, runs: list[str], folder: Path, tables: list[dict[str, Any]]) -> None:
+    """`tables` says which views and runs make each table of the report."""
+    known = {f"{name}.parquet" for name in _TABLES} | {MANIFEST}
+    if folder.is_file() or (folder.exists() and any(file.name not in known for file in folder.iterdir())):
+        raise InputError(f"{folder} exists and is not a bundle. Give --out a new or empty folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / MANIFEST).unlink(missing_ok=True)  # written last, so that half a bundle has none
+    files = {}
+    for name, query in _TABLES.items():
+        batches = connection.execute(query, {"runs": [id_of(run) for run in runs]}).to_arrow_reader(200_000)
+        with pq.ParquetWriter(file := folder / f"{name}.parquet", batches.schema, compression="zstd") as writer:
+            for batch in batches:
+                writer.write_batch(_cleaned(batch))
+        files[file.name] = {"sha256": file_sha256(file), "rows": pq.read_metadata(file).num_rows}
+    datasets = {row["dataset_id"]: row for row in pq.read_table(folder / "datasets.parquet").to_pylist()}
+    manifest = {
+        "seerdb_bundle": FORMAT,
+        "schema_version": len(schema.migrations()),
+        "written_by": {"seerdb": seerdb.__version__, "duckdb": duckdb.__version__},
+        "files": files,
+        "runs": [
+            {key: row[key] for key in ("run", "method", "model", "n_samples")}
+            | {"dataset": datasets[row["dataset_id"]]["dataset"]}
+            | {key: json.loads(row[key]) for key in ("settings", "provenance")}
+            for row in pq.read_table(folder / "runs.parquet").to_pylist()
+        ],
+        "datasets": [
+            {
+                "dataset": row["dataset"],
+                "format": row["format"],
+                "summary": json.loads(row["summary"]),
+                "split": json.loads(row["manifest"] or "null"),
+            }
+            for row in datasets.values()
+        ],
+        "tables": tables,
+    }
+    (folder / MANIFEST).write_text(
+        json.dumps(manifest | {"checksum": digest(manifest)}, indent=1) + "\n", encoding="utf-8"
+    )
+
+
+def _cleaned(batch: pa.RecordBatch) -> pa.RecordBatch:
+    for name in _CLEANERS.keys() & set(batch.schema.names):
+        values = [text and _CLEANERS[name](text) for text in batch[name].to_pylist()]
+        batch = batch.set_column(
+            batch.schema.get_field_index(name), batch.schema.field(name), pa.array(values, batch[name].type)
+        )
+    return batch
+
+
+def verified_files(folder: Path) -> dict[str, Path]:
+    """The bundle's files by table, once every checksum holds."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8-sig"))
+        if manifest["seerdb_bundle"] > FORMAT or manifest["schema_version"] > len(schema.migrations()):
+            raise InputError(f"{folder} was written by a newer seerdb. Upgrade seerdb to load it.")
+        files = {name: folder / f"{name}.parquet" for name in _TABLES}
+        wrong = [
+            file
+            for file in files.values()
+            if not file.is_file() or file_sha256(file) != manifest["files"][file.name]["sha256"]
+        ]
+        wrong += [folder / MANIFEST] * (manifest.pop("checksum") != digest(manifest))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{folder} has no readable {MANIFEST} ({first_line(error)}). Give a folder that `seerdb export bundle` wrote."
+        ) from None
+    if wrong:
+        raise InputError(
+            f"{first_few(map(str, wrong))}: missing, or not matching its checksum. Nothing was loaded; get the bundle again."
+        )
+    return files
+
+
+def load_bundle(database: Database, folder: Path) -> dict[str, bool]:
+    """Merge it whole or not at all. Returns each of its runs, and whether it is new here."""
+    files = verified_files(folder)
+    with database.writing() as connection:
+        try:
+            for name, file in files.items():
+                connection.execute(f"CREATE TEMP TABLE new_{name} AS FROM _{name} LIMIT 0")
+                connection.register("incoming", pq.ParquetFile(file).read())
+                connection.execute(f"INSERT INTO new_{name} BY NAME FROM incoming")
+        except (duckdb.Error, pa.ArrowException) as error:
+            raise InputError(
+                f"{file} is not a bundle's {name} table ({first_line(error)}). Nothing was loaded."
+            ) from None
+        _refuse_clashes(connection, folder)
+        runs = dict(
+            connection.execute(
+                "SELECT run, run_id NOT IN (SELECT run_id FROM _runs) FROM new_runs ORDER BY run"
+            ).fetchall()
+        )
+        connection.execute(_MERGE)
+    return runs
+
+
+def _refuse_clashes(connection: Connection, folder: Path) -> None:
+    clashes = connection.execute(_CLASHES).fetchall()
+    if clashes:
+        raise InputError(
+            f"{folder} has a {first_few(f'{kind} {name!r}' for kind, name in clashes)} that differs from the one of that name here. "
+            "Nothing was loaded; delete that one, or load the bundle into another --db."
+        )
+
+
+_CLASHES = """
+    WITH theirs AS (
+        SELECT run_id, count(*) AS steps, count(r.request) AS answered
+        FROM new_steps s LEFT JOIN new_results r ON r.request = s.request GROUP BY ALL
+    ),
+    ours AS (
+        SELECT run_id, count(*) AS steps, count(r.request) AS answered
+        FROM _steps s LEFT JOIN _results r ON r.request = s.request GROUP BY ALL
+    )
+    SELECT 'run', n.run FROM new_runs n JOIN _runs r USING (run_id) LEFT JOIN theirs USING (run_id) LEFT JOIN ours USING (run_id)
+    WHERE (n.created_at, n.dataset_id, n.n_samples, theirs.steps) IS DISTINCT FROM (r.created_at, r.dataset_id, r.n_samples, ours.steps)
+        OR theirs.answered > ours.answered
+    UNION ALL
+    SELECT 'dataset', n.dataset FROM new_datasets n JOIN _datasets d USING (dataset_id)
+    WHERE (n.summary ->> 'content_sha256') <> (d.summary ->> 'content_sha256')
+    UNION ALL
+    SELECT DISTINCT 'audit', audit FROM (FROM new_audit_labels EXCEPT FROM _audit_labels) WHERE audit IN (SELECT audit FROM _audit_labels)
+"""
+
+_MERGE = """
+    DELETE FROM new_runs WHERE run_id IN (SELECT run_id FROM _runs);
+    DELETE FROM new_steps WHERE run_id NOT IN (SELECT run_id FROM new_runs);
+
+    -- Where this database has another answer to the same request, the bundle's gets a key of its own,
+    -- so that both its runs and ours keep their numbers.
+    CREATE TEMP TABLE rekeyed AS
+    SELECT request, md5(concat(request, n.logprobs, n.reply))::UUID AS own_key
+    FROM new_results n JOIN _results r USING (request)
+    WHERE n.logprobs IS DISTINCT FROM r.logprobs OR n.reply IS DISTINCT FROM r.reply;
+    UPDATE new_steps SET request = own_key FROM rekeyed WHERE new_steps.request = rekeyed.request;
+    UPDATE new_results SET request = own_key FROM rekeyed WHERE new_results.request = rekeyed.request;
+
+    INSERT INTO _samples FROM new_samples ANTI JOIN _datasets USING (dataset_id) ORDER BY dataset_id, position;
+    INSERT INTO _datasets FROM new_datasets ANTI JOIN _datasets USING (dataset_id);
+    INSERT INTO _runs FROM new_runs;
+    INSERT INTO _plans FROM new_plans SEMI JOIN new_runs USING (run_id) ORDER BY run_id, position;
+    INSERT INTO _steps FROM new_steps ORDER BY run_id, position, role;
+    INSERT INTO _support_weights FROM new_support_weights SEMI JOIN new_runs USING (run_id);
+    INSERT INTO _results FROM new_results SEMI JOIN new_steps USING (request) ANTI JOIN _results USING (request);
+    INSERT INTO _failures FROM new_failures SEMI JOIN new_steps USING (request) ANTI JOIN _failures USING (request);
+    DELETE FROM _failures WHERE request IN (SELECT request FROM _results);
+    INSERT INTO _audit_labels FROM new_audit_labels ANTI JOIN _audit_labels USING (audit);
+"""

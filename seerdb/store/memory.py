@@ -1,0 +1,29 @@
+"""A private in-memory DuckDB with seerdb's macros, for SQL over values that are already at hand."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from seerdb.store import schema
+
+_MACRO_FILES = ("00_scoring.sql", "01_seer_rules.sql")
+
+
+@cache
+def _connection() -> schema.Connection:
+    connection = duckdb.connect()
+    for name in _MACRO_FILES:
+        connection.execute(schema.queries()[name])
+    return connection
+
+
+def query_tables(
+    sql: str, parameters: Sequence[Any] | dict[str, Any], tables: Mapping[str, pa.Table] | None = None
+) -> pa.Table:
+    with _connection().cursor() as cursor:  # its own, since callers may be on several threads
+        for name, table in (tables or {}).items():
+            cursor.register(name, table)
+        return cursor.execute(sql, parameters).to_arrow_table()

@@ -1,0 +1,175 @@
+import base64
+import json
+import time
+
+import pytest
+
+from tests.support.chat_server import KEY, ChatServer, completion
+from tests.support.servers import serving
+from tests.support.tables import question_rows
+
+FAULTS = [
+    (429, {"error": {"message": "slow down"}}, {"Retry-After": "0.7"}),
+    (500, {"error": {"message": f"broke on {KEY}"}}, {}),
+    (503, b"<html>Bad gateway</html>", {}),
+    (200, {"error": {"code": 502, "message": "provider fell over"}}, {}),
+    (200, completion("Yes", "error", error={"code": 500, "message": "mid-stream"}), {}),
+    (200, completion(""), {}),
+    (200, completion(None), {}),
+    (200, b"not json", {}),
+    "time-out",
+]
+
+
+@pytest.fixture(autouse=True)
+def quick_retries_and_a_key(monkeypatch):
+    monkeypatch.setattr("seerdb.runners.hosted_runner._FIRST_WAIT", 0.01)
+    monkeypatch.setenv("OPENROUTER_API_KEY", KEY)
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+
+
+def faulty(times):
+    def script(prompt, attempt, body):
+        fault = FAULTS[int(prompt.rstrip("?").rpartition(" ")[2])]
+        if attempt < times and fault == "time-out":
+            time.sleep(2.5)
+        return fault if attempt < times and fault != "time-out" else completion()
+
+    return script
+
+
+def ask(project, address, *settings, method="qa", model="openrouter:lab/model", **options):
+    assignments = [part for setting in (f"base_url={address}/v1", *settings) for part in ("--set", setting)]
+    return project.run(*assignments, method=method, model=model, **options)
+
+
+def test_every_fault_is_retried_and_repeating_sends_nothing(project):
+    project.add(rows=question_rows(project.folder, len(FAULTS)))
+    with serving(server := ChatServer(faulty(1))) as address:
+        ask(
+            project,
+            address,
+            "timeout=2",
+            "http_referer=https://lab.example",
+            "x_title=Lab",
+            "max_output_tokens=77",
+            "temperature=0.5",
+        )
+        sent = len(server.requests)
+        ask(project, address, "max_output_tokens=77", "temperature=0.5")
+    assert sent == len(server.requests) == 2 * len(FAULTS)
+    assert project.tuples("SELECT reply, prediction, count(*) FROM answers GROUP BY ALL") == [
+        ("Yes.", "yes", len(FAULTS))
+    ]
+    assert project.value("SELECT cost FROM qa_main") == pytest.approx(
+        0.01 * (len(FAULTS) + 3)
+    )  # three faults were billed
+
+    first, second = (request for request in server.requests if "number 0" in request["prompt"])
+    assert second["time"] - first["time"] >= 0.7
+    headers, body = first["headers"], first["body"]
+    assert (headers["Authorization"], headers["HTTP-Referer"], headers["X-Title"]) == (
+        f"Bearer {KEY}",
+        "https://lab.example",
+        "Lab",
+    )
+    assert (body["model"], body["max_tokens"], body["temperature"]) == ("lab/model", 77, 0.5)
+    assert (
+        base64.b64decode(body["messages"][0]["content"][0]["image_url"]["url"].partition(",")[2])
+        == (project.folder / "0.png").read_bytes()
+    )
+
+
+def test_lasting_faults_are_failures_never_answers_and_the_key_is_stored_nowhere(project):
+    project.add(rows=question_rows(project.folder, len(FAULTS) - 1))
+    with serving(ChatServer(faulty(2))) as address:
+        printed = ask(project, address, "retries=1", code=1).output + project.cli("status", "r").output
+        assert project.tuples("SELECT DISTINCT prediction, status FROM decisions") == [(None, "failed")]
+        stored = str([project.rows(f"FROM {table}") for table in ("_runs", "_failures", "_results")])
+        assert "broke on [API key]" in printed and KEY not in printed + stored
+        project.cli("resume", "r")
+    assert project.value("SELECT complete FROM run_progress")
+    assert "credentials" in project.refused(
+        "run", "qa", "--dataset", "d", "--model", "openai:m", "--set", "base_url=http://me:pw@127.0.0.1/v1"
+    )
+
+
+@pytest.mark.parametrize(
+    ("fault", "code", "advice"),
+    [
+        ((401, {"error": {"message": f"bad key {KEY}"}}, {}), 2, "Put a valid one in OPENROUTER_API_KEY"),
+        ((402, {"error": {"message": "no credit"}}, {}), 1, "Add some"),
+        ((200, {"error": {"code": 402, "message": "no credit"}}, {}), 1, "Add some"),
+    ],
+)
+def test_a_refused_key_or_no_credit_stops_at_once_and_keeps_what_was_paid_for(project, fault, code, advice):
+    project.add(rows=question_rows(project.folder, 30))
+    server = ChatServer(lambda prompt, *_: completion() if int(prompt[13:-1]) < 5 else fault)
+    with serving(server) as address:
+        errors = ask(project, address, "concurrency=2", code=code).stderr
+    assert advice in errors and KEY not in errors and len(server.requests) <= 7
+    assert project.tuples("SELECT done, failed FROM run_progress") == [(5, 0)]
+
+
+def test_a_missing_key_and_a_server_that_is_down(project, monkeypatch):
+    project.add(rows=question_rows(project.folder, 2))
+    monkeypatch.delenv("OPENROUTER_API_KEY")
+    with serving(ChatServer()) as address:
+        assert "export OPENROUTER_API_KEY" in ask(project, address, code=2).stderr
+        ask(project, address, model="openai:local", name="needs no key")
+    assert "Cannot reach" in ask(project, address, "retries=0", model="openai:other", code=1).stderr
+
+
+def test_concurrency_is_bounded_and_the_cap_holds_across_resumes(project):
+    project.add(rows=question_rows(project.folder, 40))
+    with serving(server := ChatServer(latency=0.05)) as address:
+        assert "cap of $0.1" in ask(project, address, "concurrency=3", "max_cost=0.1", code=1).stderr
+        sent = len(server.requests)
+        project.cli("resume", "r", code=1)
+        assert 10 <= sent == len(server.requests) == project.value("SELECT done FROM run_progress") <= 12
+        project.cli("resume", "r", "--set", "max_cost=0.4")
+    assert len(server.requests) == 40 and 2 <= server.most_at_once <= 3
+
+
+def test_a_cap_needs_prices_where_the_server_gives_no_cost(project):
+    project.add(rows=question_rows(project.folder, 6))
+    with serving(ChatServer(lambda *_: completion(cost=None))) as address:
+        assert "input_price" in ask(project, address, "concurrency=1", "max_cost=5", code=1).stderr
+        project.cli("resume", "r", "--set", "input_price=10", "--set", "output_price=500")
+    assert project.value("SELECT cost FROM qa_main") == pytest.approx(5 * (100 * 10 + 2 * 500) / 1e6)
+
+
+def test_scores_come_only_from_the_servers_own_log_probabilities(project):
+    project.add(rows=question_rows(project.folder, 3))
+    tops = [{"no": -0.2, "yes": -1.9, "Yes": -0.1}, {"yes": -0.1, "maybe": -3}, {"yes": -0.1, "no": -9999.0}]
+
+    def script(prompt, attempt, body):
+        top = [{"token": token, "logprob": value} for token, value in tops[int(prompt[13])].items()]
+        return completion(logprobs={"content": [{"top_logprobs": top}]})
+
+    with serving(server := ChatServer(script)) as address:
+        assert "so it has no score" in ask(project, address, "answer=likelihood", code=1).stderr
+    assert project.tuples("SELECT sample_id, option, nll FROM option_scores ORDER BY ALL") == [
+        ("q0", "no", 0.2),
+        ("q0", "yes", 1.9),
+    ]
+    assert server.requests[0]["body"]["provider"] == {"require_parameters": True}
+    with serving(ChatServer()) as address:
+        assert "gives no log-probabilities" in ask(project, address, "answer=likelihood", name="other", code=2).stderr
+
+
+def test_a_hosted_model_grounds_for_a_local_one(project):
+    project.add()
+
+    def script(prompt, *_):
+        names = [part.split('"')[0] for part in prompt.split('"label": "')[1:]]
+        return completion(
+            json.dumps([{"label": name, "bbox_2d": [500 * n, 0, 500 * n + 250, 500]} for n, name in enumerate(names)])
+        )
+
+    with serving(ChatServer(script)) as address:
+        project.run("--grounder", "openai:big", "--set", f"base_url={address}/v1")
+        project.cli("resume", "r")
+    assert project.tuples("SELECT DISTINCT grounder, x1, x2, y2 FROM boxes WHERE entity = 'object'") == [
+        ("openai:big", 32, 48, 24)
+    ]
