@@ -41,6 +41,7 @@ bench-scale: $(VENV)/installed
 	$(BIN)/python -m tests.benchmarks.reporting
 	$(BIN)/python -m tests.benchmarks.throughput
 	$(BIN)/python -m tests.benchmarks.store
+	$(BIN)/python -m tests.benchmarks.explorer
 
 soak: $(VENV)/installed
 	$(BIN)/python -m tests.support.soak

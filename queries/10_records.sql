@@ -62,26 +62,35 @@ SELECT run_id, position, role, request, error
 FROM _steps ANTI JOIN _results USING (request) LEFT JOIN _failures USING (request);
 COMMENT ON VIEW _unanswered IS 'Private. One row per step that has no result.';
 
-CREATE OR REPLACE VIEW _finished AS
-SELECT run_id, position
-FROM _plans JOIN _runs USING (run_id, plan_version) ANTI JOIN _unanswered USING (run_id, position)
-WHERE final;
-COMMENT ON VIEW _finished IS 'Private. One row per sample of a run that needs nothing more.';
-
-CREATE OR REPLACE VIEW _completion AS
+-- A sample is finished when its plan is current and final, and none of its steps is among `unanswered`.
+CREATE OR REPLACE MACRO _completion_given(unanswered) AS TABLE
+WITH counts AS (
+    SELECT run_id, count(*) AS finished
+    FROM _plans JOIN _runs USING (run_id, plan_version) ANTI JOIN query_table(unanswered) USING (run_id, position)
+    WHERE final GROUP BY ALL
+)
 SELECT run_id, run, n_samples AS n, coalesce(finished, 0) AS finished, coalesce(finished, 0) = n_samples AS complete
-FROM _runs LEFT JOIN (SELECT run_id, count(*) AS finished FROM _finished GROUP BY ALL) USING (run_id);
+FROM _runs LEFT JOIN counts USING (run_id);
+
+CREATE OR REPLACE VIEW _completion AS FROM _completion_given('_unanswered');
 COMMENT ON VIEW _completion IS 'Private. One row per run: how many of its samples are finished.';
 
+-- Steps meet results once, and only the few that have none are kept apart: this is most of `seerdb status`.
 CREATE OR REPLACE VIEW run_progress AS
-WITH counts AS (
+WITH tallies AS MATERIALIZED (
     SELECT
-        run_id, count(*) AS planned, count(r.request) AS done, count(error) AS failed,
-        count(*) FILTER (paid_by = run_id) AS computed
-    FROM (SELECT DISTINCT run_id, request FROM _steps) t
-    LEFT JOIN _results r ON r.request = t.request
-    LEFT JOIN _failures f ON f.request = t.request
+        run_id, CASE WHEN r.request IS NULL THEN t.request END AS request,
+        count(*) AS requests, count(*) FILTER (paid_by = run_id) AS computed
+    FROM (SELECT DISTINCT run_id, request FROM _steps) t LEFT JOIN _results r ON r.request = t.request
     GROUP BY ALL
+),
+open_steps AS (SELECT run_id, position FROM _steps SEMI JOIN (FROM tallies WHERE request IS NOT NULL) USING (request)),
+counts AS (
+    SELECT
+        run_id, sum(requests)::BIGINT AS planned, (planned - count(t.request))::BIGINT AS done, count(error) AS failed,
+        sum(computed)::BIGINT AS computed
+    FROM tallies t LEFT JOIN _failures f ON f.request = t.request
+    GROUP BY run_id
 )
 SELECT
     r.run, model,
@@ -91,7 +100,7 @@ SELECT
     coalesce(planned - done - failed, 0) AS pending,
     coalesce(computed, 0) AS computed,
     n, finished, complete
-FROM _runs r JOIN _completion USING (run_id) LEFT JOIN counts USING (run_id);
+FROM _runs r JOIN _completion_given('open_steps') USING (run_id) LEFT JOIN counts USING (run_id);
 COMMENT ON VIEW run_progress IS 'One row per run, counting distinct requests. Later rounds are planned as earlier ones finish.';
 
 CREATE OR REPLACE VIEW boxes AS

@@ -1,4 +1,4 @@
--- SEER's accuracy tables, in percent. `seerdb report` adds intervals and p-values from the *_gains views.
+-- SEER's accuracy tables, in percent. `seerdb report` adds intervals and p-values.
 
 CREATE OR REPLACE MACRO _seer_slices(slicing) AS TABLE
 SELECT
@@ -25,15 +25,6 @@ SELECT
 FROM _seer_slices(slicing)
 GROUP BY run, model, dataset, slice, tau, oracle;
 
--- Images are the unit of resampling; those with equal size and gain are interchangeable, so they are counted.
-CREATE OR REPLACE MACRO _seer_gains(slicing) AS TABLE
-SELECT run, slice, n, net, count(*) AS images
-FROM (
-    SELECT run, slice, count(*) AS n, sum(seer_correct::INTEGER - full_correct::INTEGER)::BIGINT AS net
-    FROM _seer_slices(slicing) GROUP BY run, slice, image_id
-)
-GROUP BY ALL;
-
 CREATE OR REPLACE VIEW seer_main AS SELECT * RENAME (slice AS family) FROM _seer_accuracy('family');
 COMMENT ON VIEW seer_main IS 'Full, Marker and SEER accuracy: one row per run (family `all`), and one per family.';
 
@@ -55,15 +46,6 @@ SELECT
 FROM _decisions JOIN (SELECT run_id, tau FROM _run_settings WHERE method = 'seer') USING (run_id)
 GROUP BY run, model, dataset, policy;
 COMMENT ON VIEW seer_ablation IS 'One row per SEER run and policy, controls included, against Full.';
-
-CREATE OR REPLACE VIEW _ablation_gains AS
-SELECT run, policy AS slice, n, net, count(*) AS images
-FROM (
-    SELECT run, policy, count(*) AS n, sum(correct::INTEGER - full_correct::INTEGER)::BIGINT AS net
-    FROM _decisions WHERE full_correct IS NOT NULL AND policy <> 'full' GROUP BY run, policy, image_id
-)
-GROUP BY ALL;
-COMMENT ON VIEW _ablation_gains IS 'Private. Images counted by their size and net gain over Full, per policy.';
 
 -- A sample has two possible outcomes, with geometry and without, so it is decided twice and not once per tau.
 CREATE OR REPLACE VIEW seer_sweep AS

@@ -1,24 +1,25 @@
 -- Tables that hold for any method.
 
--- Samples are common when they have the same id and ask the same thing of the same image.
-CREATE OR REPLACE MACRO paired_decisions(baseline_run, other_run) AS TABLE
-WITH answers AS (
+-- `pairs` lists [baseline, run]. Samples are common when they have the same id and ask the same thing of the same image.
+CREATE OR REPLACE MACRO _paired(pairs) AS TABLE
+WITH wanted AS (SELECT pair[1] AS baseline, pair[2] AS run FROM (SELECT unnest(pairs) AS pair)),
+answers AS (
     SELECT
-        d.run, d.policy, d.sample_id, d.image_id, d.correct, d.status,
+        d.run, d.policy, d.sample_id, d.image_id, d.correct, d.status IN ('done', 'unparsed') AS answered,
         (s.image_sha256, s.subject, s.object, s.relation, s.question, s.answer) AS asked
     FROM _decisions d JOIN _run_samples s USING (run_id, position)
-    WHERE d.run IN (baseline_run, other_run) AND d.policy IN ('full', 'marker', 'seer', 'direct')
-)
+    WHERE list_contains(flatten(pairs), d.run) AND d.policy IN ('full', 'marker', 'seer', 'direct')
+),
+-- SEER's answer and a direct one are both their run's last word, so they pair with each other.
+staged AS (SELECT *, CASE policy WHEN 'direct' THEN 'seer' ELSE policy END AS stage FROM answers)
 SELECT
-    a.run AS baseline, b.run, a.sample_id, a.image_id,
+    baseline, b.run, a.sample_id, a.image_id,
     CASE WHEN a.policy = b.policy THEN a.policy ELSE a.policy || ' / ' || b.policy END AS policy,
-    a.correct AS baseline_correct, b.correct, a.status IN ('done', 'unparsed') AND b.status IN ('done', 'unparsed') AS answered
-FROM answers a JOIN answers b ON a.sample_id = b.sample_id AND a.asked IS NOT DISTINCT FROM b.asked
-WHERE a.run = baseline_run AND b.run = other_run
-    AND (a.policy = b.policy OR list_sort([a.policy, b.policy]) = ['direct', 'seer']);
-COMMENT ON MACRO TABLE paired_decisions IS 'Two runs side by side: one row per common sample and policy.';
+    a.correct AS baseline_correct, b.correct, a.answered AND b.answered AS answered
+FROM (FROM staged JOIN wanted USING (run)) b
+JOIN staged a ON a.run = b.baseline AND a.sample_id = b.sample_id AND a.stage = b.stage AND a.asked IS NOT DISTINCT FROM b.asked;
 
-CREATE OR REPLACE MACRO compare_runs(baseline_run, other_run) AS TABLE
+CREATE OR REPLACE MACRO _compared(pairs) AS TABLE
 SELECT
     baseline, run, policy, count(*) AS n,
     percent(count(*) FILTER (baseline_correct), count(*)) AS baseline_accuracy,
@@ -27,8 +28,13 @@ SELECT
     count(*) FILTER (correct AND NOT baseline_correct) AS fixed,
     count(*) FILTER (baseline_correct AND NOT correct) AS broken,
     count(*) FILTER (NOT answered) AS unanswered
-FROM paired_decisions(baseline_run, other_run)
+FROM _paired(pairs)
 GROUP BY baseline, run, policy;
+
+CREATE OR REPLACE MACRO paired_decisions(baseline_run, other_run) AS TABLE FROM _paired([[baseline_run, other_run]]);
+COMMENT ON MACRO TABLE paired_decisions IS 'Two runs side by side: one row per common sample and policy.';
+
+CREATE OR REPLACE MACRO compare_runs(baseline_run, other_run) AS TABLE FROM _compared([[baseline_run, other_run]]);
 COMMENT ON MACRO TABLE compare_runs IS 'A paired comparison of two runs on their common samples, one row per policy.';
 
 CREATE OR REPLACE VIEW integrity AS

@@ -7,7 +7,7 @@ from typing import Any
 
 from seerdb.core.errors import InputError, first_line, unknown
 from seerdb.reports.context import Context, NotApplicable, TableSpec
-from seerdb.reports.gains import add_interval
+from seerdb.reports.gains import add_interval, image_counts
 from seerdb.reports.statistics import DRAWS
 from seerdb.reports.table import Table
 from seerdb.store.database import Database
@@ -20,10 +20,7 @@ _NOTE = (
 
 
 def _with_interval(context: Context, table: Table, field: str = "NULL::VARCHAR") -> Table:
-    counts = context.rows(
-        "SELECT run, slice, n, net, count(*) AS images FROM (SELECT run, slice, count(*) AS n, count(*) FILTER (correct) AS net "
-        f"FROM _qa_slices({field}) WHERE {context.chosen('qa')} GROUP BY run, slice, image_id) GROUP BY ALL"
-    )
+    counts = image_counts(context, f"_qa_slices({field})", "slice", "correct::INTEGER")
     whole = "slice" not in table.columns
     if whole:
         table.add_column("slice", ["all"] * len(table.rows))

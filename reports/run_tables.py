@@ -1,7 +1,7 @@
 """Tables that hold for runs of any method."""
 
 from seerdb.reports.context import Context, NotApplicable, RunFacts, TableSpec
-from seerdb.reports.gains import GAIN_NOTE, add_interval
+from seerdb.reports.gains import GAIN_NOTE, add_interval, image_counts
 from seerdb.reports.table import Table
 from seerdb.store.schema import literal
 
@@ -15,28 +15,20 @@ def _pairs(context: Context) -> list[tuple[RunFacts, RunFacts]]:
 
 
 def _compare(context: Context) -> Table:
-    parts = []
-    for baseline, run in _pairs(context):
-        both = f"{literal(baseline.run)}, {literal(run.run)}"
-        counts = context.rows(
-            "SELECT run, slice, n, net, count(*) AS images FROM (SELECT run, policy AS slice, count(*) AS n, "
-            "sum(correct::INTEGER - baseline_correct::INTEGER)::BIGINT AS net "
-            f"FROM paired_decisions({both}) GROUP BY run, policy, image_id) GROUP BY ALL"
-        )
-        if not counts and context.named:
+    pairs = _pairs(context)
+    if not pairs:
+        raise NotApplicable("A comparison needs two runs: seerdb report compare --run BASELINE --run OTHER.")
+    listed = f"[{', '.join(f'[{literal(baseline.run)}, {literal(run.run)}]' for baseline, run in pairs)}]"
+    table = context.table(f"SELECT * FROM _compared({listed}) ORDER BY baseline, run, policy")
+    compared = {record["run"] for record in table.records()}
+    for baseline, run in pairs:
+        if context.named and run.run not in compared:
             raise NotApplicable(
                 f"Runs '{baseline.run}' and '{run.run}' have no samples in common, so there is no paired test. "
                 "Compare runs on one dataset, or on a dataset and its splits."
             )
-        parts.append(
-            add_interval(
-                context.table(f"SELECT * FROM compare_runs({both}) ORDER BY policy"), counts, ("run", "policy")
-            )
-        )
-    if not parts:
-        raise NotApplicable("A comparison needs two runs: seerdb report compare --run BASELINE --run OTHER.")
-    parts[0].rows = [row for part in parts for row in part.rows]
-    return parts[0]
+    counts = image_counts(context, f"_paired({listed})", "policy", "correct::INTEGER - baseline_correct::INTEGER")
+    return add_interval(table, counts, ("run", "policy"))
 
 
 def _integrity(context: Context) -> Table:
@@ -44,7 +36,7 @@ def _integrity(context: Context) -> Table:
     leaks = ", ".join(literal(f"images shared with dataset {run.dataset}") for run in context.runs)
     return context.table(
         f"SELECT * FROM integrity WHERE {context.chosen()} "
- f"AND (finding NOT LIKE 'images shared with %' OR finding IN ({leaks})) ORDER BY run, finding"
+        f"AND (finding NOT LIKE 'images shared with %' OR finding IN ({leaks})) ORDER BY run, finding"
     )
 
 

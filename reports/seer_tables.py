@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from seerdb.reports.context import Context, TableSpec
-from seerdb.reports.gains import GAIN_NOTE, add_interval
+from seerdb.reports.gains import GAIN_NOTE, SEER_GAIN, add_interval, image_counts
 from seerdb.reports.table import Table
 
 _PERCENT = r"full|marker|seer|reciprocal|accuracy|gain.*|geometry_.*|valid_rate|both_found|share|reused"
@@ -17,7 +17,7 @@ def _accuracy(view: str, slicing: str) -> Callable[[Context], Table]:
     def build(context: Context) -> Table:
         table = context.view(view, f"{slicing} <> 'all', {slicing}", "seer")
         table.drop_columns("oracle")  # the marks say it
-        counts = context.rows(f"SELECT * FROM _seer_gains('{slicing}') WHERE {context.chosen('seer')}")
+        counts = image_counts(context, f"_seer_slices('{slicing}')", "slice", SEER_GAIN)
         return add_interval(table, counts, ("run", slicing))
 
     return build
@@ -25,9 +25,13 @@ def _accuracy(view: str, slicing: str) -> Callable[[Context], Table]:
 
 def _ablation(context: Context) -> Table:
     table = context.view("seer_ablation", _POLICY_ORDER, "seer")
-    return add_interval(
-        table, context.rows(f"SELECT * FROM _ablation_gains WHERE {context.chosen('seer')}"), ("run", "policy")
+    gains = image_counts(
+        context,
+        "(FROM _decisions WHERE full_correct IS NOT NULL AND policy <> 'full')",
+        "policy",
+        "correct::INTEGER - full_correct::INTEGER",
     )
+    return add_interval(table, gains, ("run", "policy"))
 
 
 def _tested(name: str, title: str, build: Callable[[Context], Table], *notes: str) -> TableSpec:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from seerdb.reports.context import Context, TableSpec
-from seerdb.reports.gains import GAIN_NOTE, add_interval
+from seerdb.reports.gains import GAIN_NOTE, SEER_GAIN, add_interval, image_counts
 from seerdb.reports.table import Table
 
 
@@ -15,11 +15,7 @@ def _agreement(context: Context) -> Table:
 def _accuracy(kind: str) -> Callable[[Context], Table]:
     def build(context: Context) -> Table:
         table = context.view(f"audit_{kind}", "audit, consensus", "seer")
-        counts = context.rows(
-            "SELECT run, slice, n, net, count(*) AS images FROM (SELECT run, audit || '/' || consensus AS slice, count(*) AS n, "
-            "sum(seer_correct::INTEGER - full_correct::INTEGER)::BIGINT AS net FROM _audited "
-            f"WHERE {context.chosen('seer')} GROUP BY run, slice, image_id) GROUP BY ALL"
-        )
+        counts = image_counts(context, "_audited", "audit || '/' || consensus", SEER_GAIN)
         table.add_column("slice", [f"{record['audit']}/{record['consensus']}" for record in table.records()])
         add_interval(table, counts, ("run", "slice")).drop_columns("slice")
         return table

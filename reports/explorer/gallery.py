@@ -137,7 +137,7 @@ def behind(table: str, record: Mapping[str, Any], column: str) -> dict[str, Any]
     if table in ("recap_mechanism", "recap_aurc") and isinstance(record[column], float):
         return {"risk": column}
     if table == "reciprocal" and column in ("fixed", "broken", "changed"):
-        return {"policy": "seer_reciprocal", "outcome": "triggered"}
+        return None  # these are against SEER, and the gallery's are against Full
     if table == "source" and column == "full":
         return row  # the source is SEER's, so Full's policy cannot filter by it
     return row | _BY_COLUMN[column] if column in _BY_COLUMN else None

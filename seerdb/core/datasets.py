@@ -1,8 +1,11 @@
 """A dataset ready to be stored."""
 
+import gc
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -20,22 +23,29 @@ class Dataset:
     manifest: dict[str, Any] | None = None
 
 
-def content_sha256(samples: Iterable[Sample]) -> str:
+_CONTENT = attrgetter(
+    "sample_id", "kind", "image_id", "image_sha256", "subject", "object", "relation", "question",
+    "options", "answer", "subject_box", "object_box", "crop", "hard", "metadata",
+)  # fmt: skip
+_CHUNK = 2000
+
+
+def content_sha256(samples: Sequence[Sample]) -> str:
     """A digest of what the samples ask and answer, in order. Where their images are kept plays no part."""
     state = hashlib.sha256()
-    for s in samples:
-        asked = (
-            s.sample_id,
-            s.kind,
-            s.image_id,
-            s.image_sha256,
-            s.subject,
-            s.object,
-            s.relation,
-            s.question,
-            s.options,
-        )
-        state.update(
-            canonical_json((*asked, s.answer, s.subject_box, s.object_box, s.crop, s.hard, s.metadata)).encode()
-        )
+    for start in range(0, len(samples), _CHUNK):
+        rows = canonical_json(list(map(_CONTENT, samples[start : start + _CHUNK])))
+        state.update(f"{rows[1:-1]},".encode())  # each row and a comma, so the chunks' size plays no part either
     return state.hexdigest()
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Samples have no cycles, and with millions of them the garbage collector would take much of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -2,7 +2,7 @@
 
 from seerdb.datasets.intake import Intake
 from seerdb.datasets.json_files import json_members
-from seerdb.datasets.scene_graphs import Entity, Scene, add_scene, order_images
+from seerdb.datasets.scene_graphs import Scene, add_scene, entity, order_images
 
 
 def read(intake: Intake) -> None:
@@ -12,7 +12,7 @@ def read(intake: Intake) -> None:
     for number, graph in json_members(file):
         with intake.row(f"image {number}"):
             objects = graph["objects"]
-            entities = {key: Entity.of(key, fields["name"], fields) for key, fields in objects.items()}
+            entities = {key: entity(key, fields["name"], fields) for key, fields in objects.items()}
             edges = [(key, edge["name"], str(edge["object"])) for key in objects for edge in objects[key]["relations"]]
             whole = [
                 (entities[subject], name, entities[object]) for subject, name, object in edges if object in entities

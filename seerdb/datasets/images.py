@@ -26,7 +26,7 @@ def attach_images(intake: Intake) -> list[str]:
         raise InputError(f"{intake.source.images} is not a folder. Give --images the folder that holds the images.")
     _make_relative(intake)
     paths = list(dict.fromkeys(sample.image_path for sample in intake.samples if sample.image_path))
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
         chunks = [paths[start : start + _CHUNK] for start in range(0, len(paths), _CHUNK)]
         inspected = pool.map(lambda chunk: [_inspect(intake, path) for path in chunk], chunks)
         found = dict(zip(paths, (result for chunk in inspected for result in chunk), strict=True))

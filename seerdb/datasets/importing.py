@@ -1,15 +1,12 @@
 """Running an importer, and the steps that all of them share."""
 
-import gc
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from seerdb.core.datasets import Dataset
+from seerdb.core.datasets import Dataset, without_collection
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.extensions import installed, is_extension
 from seerdb.core.hashing import digest, file_sha256
@@ -50,7 +47,7 @@ def build_dataset(name: str, source: Source, byte_store: Path) -> Dataset:
     if source.download:
         importer.download(Intake(source), Downloader(source.mirror))
     intake = Intake(source)
-    with _without_collection():
+    with without_collection():
         importer.read(intake)
         if source.shuffle:
             intake.samples = ranked(intake.samples, source.seed, "shuffle")
@@ -69,18 +66,6 @@ def build_dataset(name: str, source: Source, byte_store: Path) -> Dataset:
         store_image_bytes(intake, byte_store)
     root = None if intake.image_bytes else intake.image_root.resolve()
     return Dataset(name, source.format, intake.samples, root, _summary(intake, skipped))
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Samples have no cycles, and with millions of them the collector would take half of the time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def _narrow(intake: Intake, kept: list[Sample], option: str) -> None:

@@ -1,6 +1,7 @@
 """What every importer works with: the user's options, and a place to keep samples and count the rows left out."""
 
 import hashlib
+import os
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -125,7 +126,9 @@ class Intake:
         """The first of these paths that exists in the image folder, else the first, to be reported as missing."""
         if candidates not in self._located:
             root = self.image_root
-            self._located[candidates] = next((path for path in candidates if (root / path).is_file()), candidates[0])
+            self._located[candidates] = next(
+                (path for path in candidates if os.path.isfile(os.path.join(root, path))), candidates[0]
+            )
         return self._located[candidates]
 
     def default_images(self, *folders: Path) -> None:

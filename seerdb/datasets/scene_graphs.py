@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import permutations
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from seerdb.core import relations
@@ -17,12 +19,19 @@ _ORDERS = {family: list(permutations(relations.FAMILIES[family])) for family in 
 class Entity(NamedTuple):
     id: str
     name: str
-    box: Box
+    corner_and_size: tuple[float, ...]  # made a Box only if a sample needs it; most of the millions do not
 
-    @classmethod
-    def of(cls, id: object, name: str, fields: dict[str, Any]) -> "Entity":
-        box = Box.from_corner(fields["x"], fields["y"], fields["w"], fields["h"])
-        return cls(str(id), " ".join(name.lower().split()), box)
+
+_corner_and_size = itemgetter("x", "y", "w", "h")
+
+
+@lru_cache(maxsize=1 << 17)
+def _tidy(name: str) -> str:
+    return " ".join(name.lower().split())
+
+
+def entity(id: object, name: str, fields: dict[str, Any]) -> Entity:
+    return Entity(str(id), _tidy(name), _corner_and_size(fields))
 
 
 class Scene(NamedTuple):
@@ -50,10 +59,15 @@ def add_scene(
         else:
             askable.setdefault((subject.name, object.name, family), []).append((subject, object, relation))
 
-    namesakes = Counter(name for _, name in {(entity.id, entity.name) for entity in entities})
+    namesakes = Counter(name for _, name in {each[:2] for each in entities})
     keys = (f"vg:{scene.number}", f"coco:{scene.coco_id}") if scene.coco_id else (f"vg:{scene.number}",)
     file = f"{scene.number}.jpg"
     path = intake.locate(file, f"VG_100K/{file}", f"VG_100K_2/{file}") if askable else file
+    boxes: dict[Entity, Box] = {}
+
+    def box_of(thing: Entity) -> Box:
+        return boxes.get(thing) or boxes.setdefault(thing, Box.from_corner(*thing.corner_and_size))
+
     for (_, _, family), rows in sorted(askable.items()):
         if len(rows) > 1:
             if len({relation for _, _, relation in rows}) > 1:
@@ -78,8 +92,8 @@ def add_scene(
                 relation=relation,
                 family=family,
                 options=orders[seeded(intake.source.seed, sample_id) % len(orders)],
-                subject_box=subject.box,
-                object_box=object.box,
+                subject_box=box_of(subject),
+                object_box=box_of(object),
                 hard=namesakes[subject.name] > 1 or namesakes[object.name] > 1,
             )
         )

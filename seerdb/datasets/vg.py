@@ -4,7 +4,7 @@ from typing import Any
 
 from seerdb.datasets.intake import Intake
 from seerdb.datasets.json_files import json_list
-from seerdb.datasets.scene_graphs import Entity, Scene, add_scene, order_images
+from seerdb.datasets.scene_graphs import Entity, Scene, add_scene, entity, order_images
 
 
 def read(intake: Intake) -> None:
@@ -29,12 +29,10 @@ def read(intake: Intake) -> None:
             edges = [
                 (_entity(row["subject"]), row["predicate"], _entity(row["object"])) for row in graph["relationships"]
             ]
-            entities = [entity for subject, _, object in edges for entity in (subject, object)]
+            entities = [thing for subject, _, object in edges for thing in (subject, object)]
             add_scene(intake, scenes.get(image_id) or Scene(image_id, None, None), entities, edges)
     order_images(intake)
 
 
 def _entity(fields: dict[str, Any]) -> Entity:
-    return Entity.of(
-        fields["object_id"], fields["name"] if "name" in fields else next(iter(fields["names"]), ""), fields
-    )
+    return entity(fields["object_id"], fields["name"] if "name" in fields else next(iter(fields["names"]), ""), fields)

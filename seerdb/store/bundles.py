@@ -24,7 +24,7 @@ _RUNS = "run_id IN (SELECT unnest($runs))"
 # A frozen split's audit needs the datasets that it excludes.
 _DATASETS = f"""dataset_id IN (
     WITH own AS (FROM _datasets WHERE dataset_id IN (SELECT dataset_id FROM _runs WHERE {_RUNS}))
-    SELECT dataset_id FROM _datasets WHERE dataset IN (SELECT unnest([dataset] || (manifest ->> '$.excluded[*].dataset')) FROM own)
+    SELECT dataset_id FROM _datasets WHERE dataset IN (SELECT unnest(list_append(manifest ->> '$.excluded[*].dataset', dataset)) FROM own)
 )"""
 _REQUESTS = f"request IN (SELECT request FROM _steps WHERE {_RUNS})"
 _TABLES = {

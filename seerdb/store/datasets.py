@@ -4,13 +4,14 @@ import json
 from collections import Counter
 from dataclasses import dataclass, fields
 from datetime import datetime
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
 
 import pyarrow as pa
 
 from seerdb.core.boxes import Box
-from seerdb.core.datasets import Dataset, content_sha256
+from seerdb.core.datasets import Dataset, content_sha256, without_collection
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.hashing import canonical_json
 from seerdb.core.plans import now
@@ -58,6 +59,7 @@ def dataset_info(database: Database, name: str) -> DatasetInfo:
     )
 
 
+@without_collection()
 def save_dataset(database: Database, dataset: Dataset, may_extend: bool = True) -> Saved:
     """Store it whole or not at all. Under a name in use, it must be the same samples, or those and more."""
     if not dataset.name.strip():
@@ -95,11 +97,12 @@ def insert_dataset(connection: Connection, dataset: Dataset, may_extend: bool = 
 
 
 def _as_table(samples: list[Sample], start: int) -> pa.Table:
-    columns = {name: [getattr(sample, name) for sample in samples] for name in _TYPES}
+    columns = {name: list(map(attrgetter(name), samples)) for name in _TYPES}
     columns["metadata"] = [metadata and canonical_json(metadata) for metadata in columns["metadata"]]
     return pa.table(columns, pa.schema(_TYPES)).append_column("position", pa.arange(start, start + len(samples)))
 
 
+@without_collection()
 def load_samples(database: Database, name: str) -> list[Sample]:
     table = database.query(
         f"SELECT {', '.join(_TYPES)} FROM _samples WHERE dataset_id = ? ORDER BY position", [id_of(name)]

@@ -1,5 +1,6 @@
 """Timing, peak memory, and large databases made directly in SQL."""
 
+import multiprocessing
 import os
 import tempfile
 import time
@@ -36,6 +37,14 @@ def command_cost(project, *arguments):
 
 
 def fill(project, runs, samples):
+    """In a process of its own, since a command's peak memory counts that of its parent."""
+    filler = multiprocessing.get_context("spawn").Process(target=_fill, args=(project, runs, samples))
+    filler.start()
+    filler.join()
+    assert filler.exitcode == 0
+
+
+def _fill(project, runs, samples):
     """Scan-grounded SEER runs of seeded scores. The first 12 samples are real, and the model has answered one of them."""
     project.add(images=4)
     for run in runs:

@@ -39,7 +39,7 @@ def hosted():
                 seconds[concurrency] = timed(execute, project.db, spec, slot, True)[0]
     print(
         f"320 replies of 100 ms: {seconds[1]:.1f} s one at a time, {seconds[16]:.1f} s at 16: "
- f"{seconds[1] / seconds[16]:.1f} times as fast (target 10)"
+        f"{seconds[1] / seconds[16]:.1f} times as fast (target 10)"
     )
 
 
@@ -60,7 +60,7 @@ def workers():
         }
     print(
         f"800 requests of 100 ms: {seconds[1]:.1f} s on 1 worker, {seconds[8]:.1f} s on 8: "
- f"{seconds[1] / seconds[8]:.2f} times as fast (target 7)"
+        f"{seconds[1] / seconds[8]:.2f} times as fast (target 7)"
     )
 
 

@@ -1,0 +1,170 @@
+"""Audits, with synthetic sheets: every label here is drawn by a seeded generator, and none is a person's."""
+
+import csv
+import json
+import random
+
+import openpyxl
+import pytest
+from sklearn.metrics import cohen_kappa_score
+
+from seerdb.reports.audits.questions import COLUMNS, GROUNDING_LABELS
+from tests.support import seer_reference as reference
+from tests.support.project import TALKER
+from tests.support.tables import relation_rows
+
+
+def build(project, kind, name="synthetic", n=30, run="r"):
+    folder = project.folder / name
+    project.cli("audit", "build", kind, "--run", run, "--out", folder, "--n", n)
+    return folder, json.loads(folder.with_name(f"{name}.key.json").read_text())["cards"]
+
+
+def read_sheet(folder, annotator):
+    return list(csv.DictReader((folder / f"sheet_{annotator}.csv").read_text("utf-8-sig").splitlines()))
+
+
+def save_sheet(folder, annotator, rows, encoding="utf-8", **options):
+    with (folder / f"sheet_{annotator}.csv").open("w", encoding=encoding, newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), **options)
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def synthetic_rows(folder, annotator, likely):
+    """`likely(card)` gives each column's usual label and its others."""
+    chance = random.Random(annotator)
+    return [
+        row
+        | {
+            column: usual if chance.random() < 0.8 else chance.choice(others)
+            for column, (usual, others) in likely(row["card"]).items()
+        }
+        for row in read_sheet(folder, annotator)
+    ]
+
+
+@pytest.fixture
+def audited(project):
+    project.add(images=14)
+    project.run(model=TALKER)
+    return project, {sample.sample_id: sample for sample in reference.load(project, "r")}
+
+
+def test_a_semantic_round_trip(audited):
+    project, samples = audited
+    folder, cards = build(project, "semantic")
+    sample_of = {card: samples[about["sample_id"]] for card, about in cards.items()}
+    assert len(cards) == 30 and {s.relation for s in sample_of.values()} == {s.relation for s in samples.values()}
+
+    def likely(card):
+        answers = (sample_of[card].answer, [*sample_of[card].options, "none"])
+        return {"pair_correct": ("yes", ["no"]), "supported_answer": answers, "another_valid": ("no", ["yes", "no"])}
+
+    first, second = (synthetic_rows(folder, annotator, likely) for annotator in "AB")
+    typed = [row | {c: f" {row[c].replace('_', ' ').upper()}" for c in COLUMNS["semantic"]} for row in first[::-1]]
+    save_sheet(folder, "A", typed, "utf-16", delimiter=";")
+    book = openpyxl.Workbook()
+    for line in (
+        ["Second annotator"],
+        list(second[0]),
+        *([{"yes": True, "no": False}.get(v, v) for v in row.values()] for row in second),
+    ):
+        book.active.append(line)
+    book.save(folder / "sheet_B.xlsx")
+    for _ in range(2):
+        assert "identical" not in project.cli("audit", "load", folder).stderr
+
+    for row in project.report("audit_agreement"):
+        a, b = ([line[row["question"]] for line in sheet] for sheet in (first, second))
+        assert (row["n"], row["kappa"]) == (30, pytest.approx(cohen_kappa_score(a, b)))
+        assert row["agreement"] == pytest.approx(100 * sum(map(str.__eq__, a, b)) / 30)
+    strict = [
+        sample_of[a["card"]]
+        for a, b in zip(first, second, strict=True)
+        if all(a[column] == b[column] == usual for column, (usual, _) in likely(a["card"]).items())
+    ]
+    gain = sum(reference.correct(s, "seer", 0.5) - reference.correct(s, "full", 0.5) for s in strict) / len(strict)
+    everyone, agreed = project.report("audit_semantic")
+    assert (everyone["n"], agreed["n"], agreed["gain"]) == (30, len(strict), pytest.approx(100 * gain)) and agreed[
+        "gain_low"
+    ] is not None
+
+
+def test_a_grounding_round_trip_serves_only_runs_with_those_boxes(audited):
+    project, samples = audited
+    project.run("--set", "tau=0.9", model=TALKER, name="same boxes")
+    project.run(name="other boxes")
+    folder, cards = build(project, "grounding", n=100)
+    assert len(cards) == sum(sample.valid for sample in samples.values())
+    sheets = [
+        synthetic_rows(folder, annotator, lambda card: {"grounding": ("intended", GROUNDING_LABELS)})
+        for annotator in "AB"
+    ]
+    for annotator, rows in zip("AB", sheets, strict=True):
+        save_sheet(folder, annotator, rows)
+    project.cli("audit", "load", folder)
+    assert {row["run"] for row in project.report("audit_grounding")} == {"r", "same boxes"}
+    agreed = {a["card"]: a["grounding"] if a == b else "no consensus" for a, b in zip(*sheets, strict=True)}
+    for row in project.report("audit_grounding", "--run", "r"):
+        right = [
+            reference.correct(samples[cards[card]["sample_id"]], "seer", 0.5)
+            for card in cards
+            if agreed[card] == row["consensus"]
+        ]
+        assert (row["n"], row["seer"]) == (len(right), pytest.approx(100 * sum(right) / len(right)))
+
+
+def test_faulty_sheets_name_their_rows_and_copies_draw_a_warning(audited):
+    project, _ = audited
+    folder, _ = build(project, "grounding", n=5)
+    rows = [row | {"grounding": "Same-class duplicate"} for row in read_sheet(folder, "A")]
+    save_sheet(folder, "A", rows)
+    save_sheet(
+        folder,
+        "B",
+        [rows[0] | {"card": "nope"}, rows[1] | {"grounding": "fine"}, rows[2] | {"grounding": ""}, rows[3], rows[3]],
+    )
+    message = project.refused("audit", "load", folder)
+    for expected in (
+        "row 2: card 'nope' is not",
+        "row 3: 'fine' is not a label",
+        "row 4: grounding is blank",
+        "row 6: card",
+        "no row for",
+    ):
+        assert expected in message
+    assert not project.rows("FROM audit_labels")
+    save_sheet(folder, "B", rows)
+    assert "identical" in project.cli("audit", "load", folder).stderr
+    assert project.report("audit_agreement")[0]["kappa"] is None
+    assert "may hold annotators' work" in project.refused("audit", "build", "grounding", "--run", "r", "--out", folder)
+    inside = ("--out", folder / "new", "--key", folder / "new/key.json")
+    assert "outside it" in project.refused("audit", "build", "grounding", "--run", "r", *inside)
+
+
+def contents(folder):
+    return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_the_annotators_folder_leaks_nothing(project):
+    """It is the same, byte for byte, whatever the gold answers, the model's answers, the model and the options' order."""
+    rows = [
+        row | {"id": f"secret-{row['id']}", "subject": "=<b>" + row["subject"]}
+        for row in relation_rows(project.folder, images=4)
+    ]
+    other = [
+        row | {"answer": next(o for o in row["options"] if o != row["answer"]), "options": row["options"][::-1]}
+        for row in rows
+    ]
+    for name, table, seed in (("hidden-one", rows, 1), ("hidden-two", other, 2)):
+        project.add(name, table)
+        project.run("--grounder", TALKER, "--set", f"params.seed={seed}", dataset=name, name=name)
+    for kind in COLUMNS:
+        first, second = (
+            contents(build(project, kind, f"{kind}-{run}", 100, run)[0]) for run in ("hidden-one", "hidden-two")
+        )
+        assert first == second and len(first) > 10
+        text = b"".join(data for name, data in first.items() if not name.endswith(".png")) + " ".join(first).encode()
+        assert not [word for word in (b"secret", b"hidden", b"Talker", b"Scorer") if word in text]
+        assert b"<b>" not in first["cards.html"] and b",=" not in first["sheet_A.csv"]
