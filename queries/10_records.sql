@@ -122,6 +122,12 @@ FROM _steps t JOIN _run_samples USING (run_id, position)
 WHERE recipe IS NOT NULL;
 COMMENT ON VIEW evidence_views IS 'One row per step that shows an image. `seerdb show --out` redraws it from its recipe.';
 
+-- A stored pass is shared by whatever ran together, so a policy's own passes are counted as its distinct views.
+CREATE OR REPLACE VIEW _shown_steps AS
+SELECT run_id, position, role, request, CASE WHEN recipe IS NOT NULL THEN hash(image_sha256, recipe) END AS evidence
+FROM _steps JOIN _run_samples USING (run_id, position);
+COMMENT ON VIEW _shown_steps IS 'Private. One row per step, with a number that is equal for equal views.';
+
 CREATE OR REPLACE VIEW option_scores AS
 WITH scored AS (
     SELECT

@@ -16,7 +16,7 @@ WITH named AS (
 SELECT
     run_id, position, role, request, prompt, template, probe,
     split_part(probe, '__', 1) AS shown, split_part(probe, '__', 2) AS part, split_part(probe, '__', 3) AS asked,
-    nll[1] AS yes_loss, nll[2] AS no_loss, nll[2] - nll[1] AS margin, coalesce(beta, run_beta) AS beta, encoder_passes
+    nll[1] AS yes_loss, nll[2] AS no_loss, nll[2] - nll[1] AS margin, coalesce(beta, run_beta) AS beta
 FROM named LEFT JOIN _results USING (request) LEFT JOIN _support_weights USING (run_id, position, role);
 COMMENT ON VIEW _probes IS 'Private. One row per probe of a RECAP run, with its name taken apart.';
 

@@ -90,15 +90,15 @@ WITH needs AS (
     )
 ),
 requests AS (
-    SELECT DISTINCT run_id, policy AS part, request
-    FROM (SELECT run_id, position, policy, unnest(roles) AS role FROM needs) JOIN _steps USING (run_id, position, role)
+    SELECT DISTINCT run_id, policy AS part, request, evidence
+    FROM (SELECT run_id, position, policy, unnest(roles) AS role FROM needs) JOIN _shown_steps USING (run_id, position, role)
     UNION ALL
-    SELECT DISTINCT run_id, 'ground', request FROM _steps WHERE is_grounding(role)
+    SELECT DISTINCT run_id, 'ground', request, evidence FROM _shown_steps WHERE is_grounding(role)
 ),
 costs AS (
     SELECT
         run_id, part, count(*) AS calls, count(*) FILTER (paid_by IS DISTINCT FROM run_id) AS reused,
-        exact_sum(encoder_passes) AS passes, sum(input_tokens + output_tokens) AS tokens, exact_sum(seconds) AS seconds
+        count(DISTINCT evidence) AS passes, sum(input_tokens + output_tokens) AS tokens, exact_sum(seconds) AS seconds
     FROM requests JOIN _results USING (request)
     GROUP BY ALL
 ),

@@ -2,7 +2,7 @@
 
 CREATE OR REPLACE VIEW recap_cost AS
 WITH used AS (
-    SELECT run_id, position, request, encoder_passes, probe, unnest(CASE
+    SELECT run_id, position, request, evidence, probe, unnest(CASE
         WHEN template <> 'canonical' THEN ['templates']
         WHEN probe = 'orig' THEN ['confidence', 'recap', 'prompt_sc', 'vcd', 'constraint_bidirectional', 'constraint_combined']
         WHEN shown = 'recap_img' AND part <> 'support' THEN ['recap', 'vcd']
@@ -11,7 +11,7 @@ WITH used AS (
         WHEN starts_with(probe, 'prompt_sc_') THEN ['prompt_sc']
         ELSE [probe]
     END) AS variant
-    FROM _probes WHERE margin IS NOT NULL
+    FROM _probes JOIN _shown_steps USING (run_id, position, role, request) WHERE margin IS NOT NULL
 ),
 counted AS (
     SELECT run_id, variant, count(DISTINCT position) AS n, count(*) AS probes
@@ -20,8 +20,8 @@ counted AS (
     HAVING bool_or(CASE variant WHEN 'confidence' THEN true WHEN 'vcd' THEN starts_with(probe, 'recap_vcd') ELSE probe <> 'orig' END)
 ),
 shared AS (
-    SELECT run_id, variant, count(*) AS requests, exact_sum(encoder_passes) AS passes
-    FROM (SELECT DISTINCT run_id, variant, request, encoder_passes FROM used) GROUP BY run_id, variant
+    SELECT run_id, variant, count(DISTINCT request) AS requests, nullif(count(DISTINCT evidence), 0) AS passes
+    FROM used GROUP BY run_id, variant
 )
 SELECT
     run, model, dataset, variant, n, 2 * probes / n AS likelihood_calls_per_sample,

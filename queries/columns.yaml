@@ -103,7 +103,7 @@ changed: Samples whose prediction the check changed.
 confidence_below: The bin's upper edge, not included; NULL for the bin of full confidence.
 confidence_from: The bin's lower edge.
 count: How many were found; 0 is clean.
-encoder_passes_per_sample: Vision encoder passes, over n.
+encoder_passes_per_sample: Distinct views to encode, over n.
 finding: What was counted.
 fixed: Samples that Full gets wrong and this policy right.
 seer_reciprocal.fixed: Samples that SEER gets wrong and the check right.
@@ -122,7 +122,7 @@ passed: False if the invariant is required and violated.
 reciprocal: Accuracy after the reciprocal check, in percent.
 required: Whether the protocol that made the dataset promises the invariant.
 reused: Percent of the requests that another run paid for.
-seconds_per_sample: Model time, over n.
+seconds_per_sample: Model time, over n. Requests that ran in one batch share its time.
 seer: SEER's accuracy, in percent.
 share: Percent of the run's samples.
 shared_images: Images of the dataset that the other has too.

@@ -4,74 +4,24 @@ import csv
 import html
 import io
 import json
-import math
 import re
 import shutil
 import sys
-from collections.abc import Callable, Sequence
-from decimal import Decimal
+from collections.abc import Sequence
 from typing import Any
 
 from seerdb.core.errors import unknown
+from seerdb.reports.cells import DASH, as_text, is_numeric, plain, printable, shown_rows
+from seerdb.reports.latex import latex
 from seerdb.reports.table import Table
 
-DASH = "-"
-LATEX_OPENING = r"% Needs \usepackage{booktabs}."
 SUFFIXES = {"table": ".txt", "md": ".md", "latex": ".tex", "csv": ".csv", "json": ".json", "html": ".html"}
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def shown(table: Table, column: str, value: Any) -> str:
-    """A value as people read it."""
-    if value is None:
-        return DASH
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float) and table.rounds:
-        if column == "tau":
-            return f"{value:g}"
-        if column == "p":
-            return "<0.001" if value < 0.001 else f"{value:.3f}"
-        text = f"{value:.1f}" if re.fullmatch(table.percent, column) else f"{value:.3f}"
-        return text.removeprefix("-") if float(text) == 0 else text
-    return printable(_text(value))
-
-
-def printable(text: str) -> str:
-    """With control characters, which a terminal would obey, spelt out."""
-    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
-
-
-def plain(value: Any) -> Any:
-    """A value as JSON can hold it."""
-    if isinstance(value, Decimal):
-        return int(value) if value == value.to_integral() else float(value)
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    if isinstance(value, dict):
-        return {key: plain(inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(inner) for inner in value]
-    return value if value is None or isinstance(value, bool | int | float | str) else str(value)
-
-
-def _text(value: Any) -> str:
-    return json.dumps(plain(value), ensure_ascii=False) if isinstance(value, list | dict) else str(value)
-
-
-def is_numeric(table: Table, place: int) -> bool:
-    values = [row[place] for row in table.rows if row[place] is not None]
-    return all(isinstance(value, int | float | Decimal) and not isinstance(value, bool) for value in values)
-
-
-def _cells(table: Table, escape: Callable[[str], str] = str) -> list[list[str]]:
-    return [[escape(shown(table, *cell)) for cell in zip(table.columns, row, strict=True)] for row in table.rows]
 
 
 def _terminal(table: Table, width: int | None = None) -> str:
     from rich.cells import cell_len
 
-    lines = [[printable(name) for name in table.columns], *_cells(table, lambda text: text.replace("\n", "\\n"))]
+    lines = [[printable(name) for name in table.columns], *shown_rows(table, lambda text: text.replace("\n", "\\n"))]
     places = list(range(len(table.columns)))
     widths = [max(cell_len(line[place]) for line in lines) for place in places]
     above = [table.title] if table.title else []
@@ -98,36 +48,10 @@ def _markdown_text(text: str) -> str:
 
 def _markdown(table: Table) -> str:
     rule = ["---:" if is_numeric(table, place) else "---" for place in range(len(table.columns))]
-    lines = [list(map(_markdown_text, table.columns)), rule, *_cells(table, _markdown_text)]
+    lines = [list(map(_markdown_text, table.columns)), rule, *shown_rows(table, _markdown_text)]
     body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
     title = [f"**{_markdown_text(table.title)}**"] if table.title else []
     return "\n\n".join([*title, body, *map(_markdown_text, table.notes)]) + "\n"
-
-
-_LATEX_ESCAPES = str.maketrans(
-    {mark: "\\" + mark for mark in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "\n": " ", "`": r"\`{}"}
-)
-
-
-def _latex_text(text: str) -> str:
-    if text == DASH:
-        return "--"
-    if re.fullmatch(r"-\d+(\.\d+)?", text):
-        return f"$-${text[1:]}"
-    return re.sub(r"-(?=-)", "-{}", text.translate(_LATEX_ESCAPES))
-
-
-def _latex(table: Table) -> str:
-    alignment = "".join("r" if is_numeric(table, place) else "l" for place in range(len(table.columns)))
-    header, *body = (
-        " & ".join(line) + r" \\" for line in [map(_latex_text, table.columns), *_cells(table, _latex_text)]
-    )
-    caption = _latex_text(" ".join([f"{table.title}.", *map(printable, table.notes)]))
-    lines = [LATEX_OPENING, r"\begin{table}[htbp]", r"\centering", rf"\caption{{{caption}}}"]
-    lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule", *body, r"\bottomrule"]
-    return "\n".join([*lines, r"\end{tabular}", r"\end{table}"]) + "\n"
 
 
 def sheet_text(text: str) -> str:
@@ -139,7 +63,7 @@ def _csv(table: Table) -> str:
     def cell(value: Any) -> str:
         if value is None or isinstance(value, bool):
             return "" if value is None else str(value).lower()
-        return sheet_text(value) if isinstance(value, str) else _text(value)
+        return sheet_text(value) if isinstance(value, str) else as_text(value)
 
     out = io.StringIO()
     for row in [table.columns, *table.rows]:
@@ -175,7 +99,7 @@ def _html_table(table: Table) -> str:
         f"<thead>{line('th', table.columns)}</thead>",
         "<tbody>",
     ]
-    lines += [*(line("td", row) for row in _cells(table)), "</tbody>", "</table>"]
+    lines += [*(line("td", row) for row in shown_rows(table)), "</tbody>", "</table>"]
     return "\n".join([*lines, *(f"<p>{html.escape(note)}</p>" for note in table.notes)])
 
 
@@ -204,5 +128,5 @@ def render(tables: Sequence[Table], format: str, fit_window: bool = True) -> str
         width = shutil.get_terminal_size().columns if fit_window and sys.stdout.isatty() else None
         return "\n".join(_terminal(table, width) for table in tables)
     if format in ("md", "latex"):
-        return "\n".join(map(_markdown if format == "md" else _latex, tables))
+        return "\n".join(map(_markdown if format == "md" else latex, tables))
     return _csv(_joined(tables)) if format == "csv" else _json(tables) if format == "json" else _html(tables)

@@ -8,6 +8,7 @@ from seerdb.reports.context import Context
 from seerdb.reports.statistics import DRAWS, Images, mean_interval, sign_flip_p
 from seerdb.reports.table import Table
 
+_FEW_IMAGES = 10
 SEER_GAIN = "seer_correct::INTEGER - full_correct::INTEGER"
 GAIN_NOTE = (
     f"Accuracy in percent, gains in points. Gains are paired by sample; the 95% interval resamples images ({DRAWS:,} "
@@ -32,6 +33,8 @@ def add_interval(
         groups[row["run"], row["slice"]].append(Images(row["n"], row["net"], row["images"]))
     members = [groups.get((record[keys[0]], record[keys[1]])) for record in table.records()]
     intervals = [images and mean_interval(images) for images in members]
+    if any(images and 1 < sum(kind.count for kind in images) < _FEW_IMAGES for images in members):
+        table.notes.append(f"Some intervals rest on fewer than {_FEW_IMAGES} images, and are too narrow.")
     if tested:
         table.add_column("p", [sign_flip_p(images) if images else None for images in members], after=column)
     for side, name in ((1, "high"), (0, "low")):

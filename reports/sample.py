@@ -14,7 +14,8 @@ from seerdb.core.boxes import Box
 from seerdb.core.errors import unknown
 from seerdb.core.requests import View
 from seerdb.core.samples import Picture
-from seerdb.reports.formats import printable, render
+from seerdb.reports.cells import printable
+from seerdb.reports.formats import render
 from seerdb.reports.table import Table
 from seerdb.store.database import Database, run_query
 from seerdb.store.runs import get_run
@@ -191,7 +192,7 @@ def as_text(story: SampleStory) -> str:
 
 
 def _roles(roles: list[str]) -> str:
-    return ", ".join(roles) if len(roles) <= 3 else f"{roles[0]} ... {roles[-1]}"
+    return f"{roles[0]} ... {roles[-1]}" if roles[0].startswith("scan_") else ", ".join(roles)
 
 
 def save_views(story: SampleStory, folder: Path) -> list[Path]:

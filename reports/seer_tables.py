@@ -69,7 +69,7 @@ TABLES = [
         "seer_efficiency",
         _POLICY_ORDER,
         "What each policy needs if it stops as soon as it can, grounding included. "
-        "reused is the percent of those requests that another run paid for.",
+        "reused is the percent of those requests that another run paid for. Seconds are shares of the batches that ran.",
     ),
     _plain(
         "confusion", "Confusion between relations", "seer_confusion", "policy, answer, prediction", "Counts of samples."

@@ -16,10 +16,10 @@ from seerdb.core.requests import View
 from seerdb.evidence import recipes
 from seerdb.evidence.draw import draw
 from seerdb.reports import catalog
+from seerdb.reports.cells import is_numeric, shown
 from seerdb.reports.context import NotApplicable
 from seerdb.reports.explorer import gallery
 from seerdb.reports.explorer.data import Data
-from seerdb.reports.formats import is_numeric, shown
 from seerdb.reports.plots import PLOTS, plot_png
 from seerdb.reports.recap_tables import RISKS
 from seerdb.reports.sample import sample_story

@@ -8,7 +8,8 @@ import typer
 from seerdb.cli.common import Commands, DbOption, caught_up
 from seerdb.core.errors import SeerdbError
 from seerdb.reports.audits.questions import COLUMNS, GROUNDING_LABELS
-from seerdb.reports.formats import printable, render
+from seerdb.reports.cells import printable
+from seerdb.reports.formats import render
 from seerdb.reports.table import Table
 from seerdb.store.database import Database
 

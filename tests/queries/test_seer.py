@@ -251,6 +251,11 @@ def test_efficiency_comparison_and_integrity(seeded):
         {policy: len(keys) for policy, keys in needed.items()}
     )
 
+    assert (
+        project.value("SELECT encoder_passes_per_sample FROM seer_efficiency WHERE run = 'r' AND policy = 'full'")
+        == 40 / 160
+    )
+
     row = project.report("compare", "--run", "r", "--run", "scan")[-1]
     moves = Counter(
         (reference.correct(a, "seer", TAU), reference.correct(b, "seer", 0.25))
