@@ -111,7 +111,7 @@ def _read_question(sample: Sample, row: dict[str, Any], options: list[str]) -> N
 
 def relation_name(value: Any) -> str:
     """The canonical name, or the relation's own words if it has none."""
-    words = cells.name(value).lower()
+    words = unicodedata.normalize("NFKC", cells.name(value)).lower().rstrip(".")
     return relations.canonical(words) or words
 
 

@@ -185,7 +185,7 @@ _MERGE = """
     -- Where this database has another answer to the same request, the bundle's gets a key of its own,
     -- so that both its runs and ours keep their numbers.
     CREATE TEMP TABLE rekeyed AS
-    SELECT request, md5(concat(request, n.logprobs, n.reply))::UUID AS own_key
+    SELECT request, md5(concat(request::VARCHAR, n.logprobs::VARCHAR, n.reply))::UUID AS own_key
     FROM new_results n JOIN _results r USING (request)
     WHERE n.logprobs IS DISTINCT FROM r.logprobs OR n.reply IS DISTINCT FROM r.reply;
     UPDATE new_steps SET request = own_key FROM rekeyed WHERE new_steps.request = rekeyed.request;

@@ -112,7 +112,7 @@ FORMS = {
     "titles.csv": "Spatial questions, v2\n\n,,\n" + sheet(),
     "gaps.csv": sheet([ROWS[0], [], [""] * 10, *ROWS[1:], [" "]]),
     "joined.csv": sheet(ROWS[:1]) + sheet(ROWS[1:]),
-    "booleans.csv": sheet(changed(answer=["Left", "TRUE", "False"])),
+    "booleans.csv": sheet(changed(answer=["Left.", "TRUE", "False"])),
     "numbers.csv": sheet(changed(answer=["to the left of", "1.0", "0.0"])),
     "backslashes.csv": sheet(changed(image=[r"pics\a.png", r".\pics\b.png", "pics/a.png"])),
     "lists.csv": sheet(changed(options=["['left_of', 'right of']", "", ""], subject=["cafe\u0301  table", "cup", ""])),
