@@ -93,8 +93,10 @@ def score_packed(model: Any, rows: Sequence[Row], three_axes: bool, pad_id: int)
     scored = torch.zeros_like(input_ids, dtype=torch.bool)
     scored[row_of, node_of] = True
     inputs = {"input_ids": input_ids, "position_ids": positions if three_axes else positions[0], **stack_vision(rows)}
-    # The mask stays on the CPU, where it can index the last layer on whichever card that is.
-    logits = model(**to_model(model, inputs), attention_mask=mask, logits_to_keep=scored, use_cache=False).logits
+    # The output head sees only the scored nodes. As `logits_to_keep`, the mask would be moved to the first card of a
+    # model that is spread over several, and the head is on the last.
+    with model.get_output_embeddings().register_forward_pre_hook(lambda _, hidden: (hidden[0][scored],)):
+        logits = model(**to_model(model, inputs), attention_mask=mask, use_cache=False).logits
     place_of = (scored.flatten().cumsum(0) - 1).view_as(scored)[row_of, node_of]  # logits: [scored nodes, vocabulary]
     values = iter(logits.float().log_softmax(-1)[place_of, token_of].tolist())
     return [[[[next(values) for _ in tokens] for tokens in question] for question in tree.targets] for tree in trees]

@@ -23,9 +23,10 @@ class Budget:
         if model.info.device == "hosted":
             self._unpriced |= any(result.cost is None and not result.error for result in results)
 
-    @property
-    def refusal(self) -> str | None:
-        """Why no more requests may be sent."""
+    def refusal(self, model: Model) -> str | None:
+        """Why no more requests may be sent to this model."""
+        if model.info.device != "hosted":
+            return None
         if self._cap is not None and self._spent >= self._cap - 1e-12:
             return f"The run has spent ${self._spent:.4g} of its cap of ${self._cap:g}. To go on, resume it with a higher --set max_cost."
         if self._cap is not None and self._unpriced:

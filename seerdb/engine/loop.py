@@ -161,9 +161,10 @@ class _Execution:
         in_flight = _InFlight()
         while not scheduler.done:
             self._signals.check()
-            room = 0 if self._budget.refusal else runner.capacity if runner else 1
+            refusal = self._budget.refusal(model)
+            room = 0 if refusal else runner.capacity if runner else 1
             if not room and not in_flight and scheduler.next_job():
-                raise SeerdbError(self._budget.refusal)
+                raise SeerdbError(refusal)
             while len(in_flight) < room and (job := scheduler.next_job()):
                 if runner is None:
                     runner = self._open(model)

@@ -23,6 +23,7 @@ class Progress:
         self._task = self._bar.add_task(label, total=total, completed=finished)
         self._started = self._last_line = time.monotonic()
         self._ended_without_model = 0
+        self._unprinted = ""
 
     def __enter__(self) -> "Progress":
         if not self._bar.disable:
@@ -32,6 +33,8 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         if not self._bar.disable:
             self._bar.stop()
+        elif self._unprinted:
+            self._print()
 
     def start_clock(self, ended: int) -> None:
         """Leave loading the model, and the samples that the cache finished, out of the rate."""
@@ -46,6 +49,11 @@ class Progress:
         if (worked := ended - self._ended_without_model) > 0:
             text += f", {timedelta(seconds=round((self._total - finished) * elapsed / worked))} left"
         self._bar.update(self._task, completed=finished, description=text)
-        if self._bar.disable and not self._quiet and now - self._last_line >= _LINE_EVERY:
-            self._console.out(f"{self._label}: {text}", highlight=False)
-            self._last_line = now
+        if self._bar.disable and not self._quiet and computed + failed:
+            self._unprinted = f"{self._label}: {text}"
+            if now - self._last_line >= _LINE_EVERY:
+                self._print()
+
+    def _print(self) -> None:
+        self._console.out(self._unprinted, highlight=False)
+        self._unprinted, self._last_line = "", time.monotonic()

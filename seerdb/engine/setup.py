@@ -4,8 +4,9 @@ import logging
 import platform
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import seerdb
@@ -117,8 +118,11 @@ def _find(name: str, settings: Settings, stored: Run | None, role: str, instance
 
 
 def _versions() -> dict[str, str]:
-    libraries = {library: version(library) for library in _RECORDED_LIBRARIES}
-    return {"seerdb": seerdb.__version__, "python": platform.python_version(), **libraries}
+    versions = {"seerdb": seerdb.__version__, "python": platform.python_version()}
+    for library in _RECORDED_LIBRARIES:
+        with suppress(PackageNotFoundError):  # a machine that only calls hosted models needs no PyTorch
+            versions[library] = version(library)
+    return versions
 
 
 def _with_stored_additions(settings: Settings, stored: Run) -> Settings:
@@ -175,4 +179,6 @@ def _refuse_if_loaded(run: Run) -> None:
 
 def resume_spec(run: Run, overrides: Mapping[str, Any], limit: int | None = None) -> RunSpec:
     _refuse_if_loaded(run)
-    return RunSpec(run.method, run.dataset, run.model, run.name, limit or run.n_samples, {**run.settings, **overrides})
+    # An override reaches the grounder too, as it would on a first run, so the grounder's stored value must give way.
+    stored = {key: value for key, value in run.settings.items() if key.removeprefix(GROUNDER_PREFIX) not in overrides}
+    return RunSpec(run.method, run.dataset, run.model, run.name, limit or run.n_samples, {**stored, **overrides})

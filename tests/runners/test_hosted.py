@@ -168,8 +168,8 @@ def test_a_hosted_model_grounds_for_a_local_one(project):
         )
 
     with serving(ChatServer(script)) as address:
-        project.run("--grounder", "openai:big", "--set", f"base_url={address}/v1")
-        project.cli("resume", "r")
+        project.run("--grounder", "openai:big", "--set", f"base_url={address}/v1", "--set", "max_cost=0", code=1)
+        project.cli("resume", "r", "--set", "max_cost=0.085")  # spent by the last reply, and scoring is free
     assert project.tuples("SELECT DISTINCT grounder, x1, x2, y2 FROM boxes WHERE entity = 'object'") == [
         ("openai:big", 32, 48, 24)
     ]
