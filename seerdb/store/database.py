@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,6 +22,9 @@ from seerdb.store import schema
 from seerdb.store.schema import Connection
 
 log = logging.getLogger("seerdb")
+
+# DuckDB 2.0's advice is for relations, which cannot run every statement that `execute` can.
+warnings.filterwarnings("ignore", "Arrow output on a DB-API result")
 
 DEFAULT_PATH = "seerdb.duckdb"
 PATIENCE = 10.0  # seconds; a flush holds the file for a fraction of one

@@ -73,12 +73,12 @@ def insert_dataset(connection: Connection, dataset: Dataset, may_extend: bool = 
     dataset_id = id_of(dataset.name)
     stored = connection.execute(
         "SELECT n, summary ->> 'content_sha256' FROM datasets WHERE dataset = ?", [dataset.name]
-    ).fetchone()
-    kept = stored[0] if stored else 0
+    ).fetchall()
+    kept, content = stored[0] if stored else (0, None)
     if stored:
-        if stored[1] == dataset.summary["content_sha256"]:
+        if content == dataset.summary["content_sha256"]:
             return "unchanged"
-        if not may_extend or stored[1] != content_sha256(dataset.samples[:kept]):
+        if not may_extend or content != content_sha256(dataset.samples[:kept]):
             raise InputError(
                 f"Dataset '{dataset.name}' already exists with other samples or images, and runs may rest on them. "
                 "Choose another --name; scores of unchanged questions are reused there."

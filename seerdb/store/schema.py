@@ -44,7 +44,7 @@ def queries_digest() -> str:
 def stored_state(connection: Connection) -> tuple[int, str] | None:
     """The file's schema version and the digest of its views, or None if seerdb did not make it."""
     try:
-        return connection.execute("SELECT schema_version, queries_digest FROM _seerdb").fetchone()
+        return next(iter(connection.execute("SELECT schema_version, queries_digest FROM _seerdb").fetchall()), None)
     except (duckdb.CatalogException, duckdb.BinderException):
         return None
 
