@@ -2,9 +2,12 @@
 
 import gc
 import hashlib
+import math
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -25,18 +28,23 @@ class Dataset:
 
 _CONTENT = attrgetter(
     "sample_id", "kind", "image_id", "image_sha256", "subject", "object", "relation", "question",
-    "options", "answer", "subject_box", "object_box", "crop", "hard", "metadata",
+    "options", "answer", "hard", "metadata",
 )  # fmt: skip
+_BOXES = attrgetter("subject_box", "object_box", "crop")
+_NO_BOX = (-math.inf,) * 4
 _CHUNK = 2000
 
 
 def content_sha256(samples: Sequence[Sample]) -> str:
     """A digest of what the samples ask and answer, in order. Where their images are kept plays no part."""
-    state = hashlib.sha256()
+    texts, boxes = hashlib.sha256(), hashlib.sha256()  # boxes go in as bytes: writing out millions of floats is slow
     for start in range(0, len(samples), _CHUNK):
-        rows = canonical_json(list(map(_CONTENT, samples[start : start + _CHUNK])))
-        state.update(f"{rows[1:-1]},".encode())  # each row and a comma, so the chunks' size plays no part either
-    return state.hexdigest()
+        chunk = samples[start : start + _CHUNK]
+        rows = canonical_json(list(map(_CONTENT, chunk)))
+        texts.update(f"{rows[1:-1]},".encode())  # each row and a comma, so the chunks' size plays no part either
+        edges = list(chain.from_iterable([box or _NO_BOX for own in map(_BOXES, chunk) for box in own]))
+        boxes.update(struct.pack(f"<{len(edges)}d", *edges))
+    return hashlib.sha256(texts.digest() + boxes.digest()).hexdigest()
 
 
 @contextmanager

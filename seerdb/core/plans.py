@@ -4,13 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from seerdb.core.boxes import Box, Pair
 from seerdb.core.models import ModelInfo
 from seerdb.core.requests import Request, Result
 from seerdb.core.samples import Item
-from seerdb.core.settings import Settings
+
+if TYPE_CHECKING:  # pydantic takes a tenth of a second to import, and `seerdb status` needs none of it
+    from seerdb.core.settings import Settings
 
 
 @dataclass(slots=True)
@@ -32,7 +34,7 @@ class Plan:
 
 
 class Planner(ABC):
-    settings: Settings  # with every default resolved
+    settings: "Settings"  # with every default resolved
     scorers: Sequence[ModelInfo] = ()  # the models that it will send Score requests
     needs_all_pairs = False  # whether the whole run must be grounded before any sample can finish
 

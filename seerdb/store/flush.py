@@ -87,7 +87,7 @@ def _store_results(connection: Connection) -> None:
         WHERE age IN (SELECT coalesce(min(age) FILTER (error IS NULL), max(age)) FROM spooled GROUP BY request);
 
         CREATE OR REPLACE TEMP TABLE answered AS
-        SELECT _results.rowid AS place, request FROM _results SEMI JOIN attempts USING (request);
+        SELECT request FROM _results SEMI JOIN attempts USING (request);
 
         DELETE FROM _failures WHERE request IN (SELECT request FROM attempts);
         INSERT INTO _failures
