@@ -154,7 +154,7 @@ def _write_folder(folder: Path, kind: str, cards: dict[str, Row], image_root: Pa
 
 
 def _panel(picture: Picture, edges: list[float] | None) -> Image.Image:
-    boxes = edges and [Box(*half).clipped(picture.width, picture.height) for half in (edges[:4], edges[4:])]
+    boxes = [Box(*half).clipped(picture.width, picture.height) for half in (edges[:4], edges[4:])] if edges else []
     image = draw(recipes.marker(picture, boxes[0], boxes[1], _WHOLE_IMAGE) if boxes else recipes.full(picture))
     scale = _PANEL / max(image.size)
     return image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
