@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from typing import Any
 
 from seerdb.core.errors import InputError, RequestError, SeerdbError, first_line
@@ -15,6 +15,7 @@ from seerdb.core.models import Model
 from seerdb.core.requests import Job, Result
 from seerdb.core.samples import Picture
 from seerdb.evidence.images import read_bytes
+from seerdb.runners.queues import drained
 
 try:
     import dask
@@ -90,11 +91,7 @@ class ClusterRunner:
         if time.monotonic() - self._counted_at > _CENSUS_EVERY:
             self._take_census()
         self._dispatch()
-        futures = []
-        with suppress(Empty):
-            futures.append(self._finished.get(timeout=0.01 if self._failures else 0.5))
-            while True:
-                futures.append(self._finished.get_nowait())
+        futures = drained(self._finished, 0.01 if self._failures else 0.5)
         results = [result for future in futures for result in self._results_of(future)]
         self._dispatch()
         results, self._failures = results + self._failures, []

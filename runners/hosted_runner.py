@@ -7,7 +7,7 @@ import threading
 import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from typing import Any
 
 import openai
@@ -16,6 +16,7 @@ from seerdb.core.errors import InputError, RequestError, SeerdbError, first_line
 from seerdb.core.requests import Generate, Job, Request, Result, Score, View
 from seerdb.evidence.draw import encoded
 from seerdb.runners.hosted import HostedSettings
+from seerdb.runners.queues import drained
 
 _TOP_LOGPROBS = 20  # the most that OpenRouter and OpenAI give
 _PLACEHOLDER_LOGPROB = -9999.0  # what servers write for a token that they did not score
@@ -61,11 +62,7 @@ class HostedRunner:
         """After a fatal error, replies that are already paid for are still handed over before it is raised."""
         if self._fatal and not self._unanswered:
             raise self._fatal
-        arrived = []
-        with suppress(Empty):
-            arrived.append(self._answered.get(timeout=0.5))
-            while True:
-                arrived.append(self._answered.get_nowait())
+        arrived = drained(self._answered, 0.5)
         self._unanswered -= len(arrived)
         results = [result for result in arrived if result]
         if self._fatal and not results and not self._unanswered:

@@ -11,6 +11,7 @@ from seerdb.cli.common import Commands, DbOption, say
 from seerdb.cli.datasets import Name, Seed, print_summary
 from seerdb.core.datasets import Dataset
 from seerdb.core.errors import SeerdbError
+from seerdb.reports.folder import write_text
 from seerdb.reports.formats import render
 from seerdb.reports.table import Table
 from seerdb.store.database import Database
@@ -34,8 +35,7 @@ def _protocol(protocol: str, description: str) -> Callable[..., None]:
         database = Database(db)
         _store(database, make_split(database, protocol, dataset, name, seed, per_relation, exclude or []))
         if manifest:
-            manifest.parent.mkdir(parents=True, exist_ok=True)
-            manifest.write_text(json.dumps(dataset_info(database, name).manifest, indent=1) + "\n", encoding="utf-8")
+            write_text(manifest, json.dumps(dataset_info(database, name).manifest, indent=1) + "\n")
             say(f"Wrote {manifest}")
 
     command.__doc__ = description

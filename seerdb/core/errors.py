@@ -41,3 +41,9 @@ def first_few(items: Iterable[str], most: int = 3) -> str:
 def first_line(error: BaseException) -> str:
     lines = str(error).strip().splitlines()
     return lines[0] if lines else type(error).__name__
+
+
+def one_per_line(problems: list[str], most: int = 20) -> str:
+    """Indented lines to follow a message's colon, with a count of those left off."""
+    more = [f"and {len(problems) - most:,} more"] if len(problems) > most else []
+    return "".join(f"\n  {line}" for line in [*problems[:most], *more])

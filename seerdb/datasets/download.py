@@ -17,6 +17,7 @@ from seerdb.core.hashing import digest
 
 log = logging.getLogger("seerdb")
 
+COCO_IMAGES = "http://images.cocodataset.org"
 _ATTEMPTS = 4
 _TIMEOUT = 60
 _LARGEST_MEMBER = 1 << 30

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from seerdb.core.errors import InputError
-from seerdb.datasets.download import Downloader, drive_url
+from seerdb.datasets.download import COCO_IMAGES, Downloader, drive_url
 from seerdb.datasets.intake import Intake
 from seerdb.datasets.json_files import json_list
 from seerdb.datasets.statements import add_captions
@@ -14,7 +14,6 @@ _FILES = {
     "vg_qa_two_obj.json": "1sjVG5O3QMY8s118k7kQM8zzDZH12i_95",
 }
 _VG_IMAGES = "1idW7Buoz7fQm4-670n-oERw9U-2JLJvE"
-_COCO = "http://images.cocodataset.org"
 
 
 def read(intake: Intake) -> None:
@@ -50,6 +49,6 @@ def download(intake: Intake, downloader: Downloader) -> None:
             wanted = [_image_paths(origin, int(row[0])) for row in json_list(file)]
         missing = [paths[0] for paths in wanted if not any((root / path).is_file() for path in paths)]
         if origin == "coco":
-            downloader.fetch_all({root / path: f"{_COCO}/{path}" for path in missing})
+            downloader.fetch_all({root / path: f"{COCO_IMAGES}/{path}" for path in missing})
         else:
             downloader.fetch_from_archive(drive_url(_VG_IMAGES), root, missing)

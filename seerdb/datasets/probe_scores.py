@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from seerdb.core.errors import InputError
+from seerdb.core.errors import InputError, one_per_line
 from seerdb.core.paths import is_absolute_path
 from seerdb.core.plans import LoadedProbe
 from seerdb.core.relations import family_of
@@ -17,7 +17,6 @@ from seerdb.datasets.intake import BadRow
 from seerdb.datasets.json_files import parse_json
 from seerdb.datasets.table import relation_name
 
-_MOST_PROBLEMS = 20
 _DEFAULT_BETA = 0.5
 _KEPT_FIELDS = ("dataset", "source_dataset", "image", "source_caption")
 
@@ -47,10 +46,7 @@ def read_probe_scores(path: Path) -> list[tuple[Sample, list[LoadedProbe]]]:
             cause = f"sample '{sample_id}' has no `orig` probe, so no direct answer. Score it, or remove the sample."
             problems.append((entry.first_line, f"line {entry.first_line}: {cause}"))
     if problems:
-        more = f"\n  and {len(problems) - _MOST_PROBLEMS:,} more" if len(problems) > _MOST_PROBLEMS else ""
-        raise InputError(
-            f"{path} was not loaded:" + "".join(f"\n  {text}" for _, text in sorted(problems)[:_MOST_PROBLEMS]) + more
-        )
+        raise InputError(f"{path} was not loaded:{one_per_line([text for _, text in sorted(problems)])}")
     if not entries:
         raise InputError(f"{path} has no probes. Give a probe_scores.jsonl.")
     return [(entry.sample, [probe for _, probe in entry.probes.values()]) for entry in entries.values() if entry.sample]

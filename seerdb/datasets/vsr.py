@@ -9,13 +9,12 @@ from seerdb.core import relations
 from seerdb.core.errors import InputError
 from seerdb.core.hashing import digest
 from seerdb.datasets import cells
-from seerdb.datasets.download import Downloader
+from seerdb.datasets.download import COCO_IMAGES, Downloader
 from seerdb.datasets.intake import BadRow, Intake
 from seerdb.datasets.sheets import read_rows
 from seerdb.datasets.statements import add_statement
 
 _REPOSITORY = "https://raw.githubusercontent.com/cambridgeltl/visual-spatial-reasoning/master/data"
-_COCO = "http://images.cocodataset.org"
 
 
 def read(intake: Intake) -> None:
@@ -71,5 +70,5 @@ def download(intake: Intake, downloader: Downloader) -> None:
             if family in (intake.source.families or [family]) and not any(
                 (root / path).is_file() for path in (flat, nested)
             ):
-                missing[root / flat] = f"{_COCO}/{nested}"
+                missing[root / flat] = f"{COCO_IMAGES}/{nested}"
     downloader.fetch_all(missing)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from seerdb.core.errors import InputError, first_few
+from seerdb.core.errors import InputError, first_few, one_per_line
 from seerdb.datasets import cells
 from seerdb.datasets.encodings import read_text
 from seerdb.datasets.json_files import parse_json
@@ -16,7 +16,6 @@ from seerdb.store.database import Database
 
 log = logging.getLogger("seerdb")
 
-_MOST_PROBLEMS = 20
 _LONG_NAMES = {"intended_instance": "intended", "same_class_duplicate": "duplicate", "unjudgable": "unjudgeable"}
 
 Labels = dict[str, dict[str, str]]  # by card and column
@@ -46,10 +45,7 @@ def load_audit(
     problems: list[str] = []
     first, second = (_read_sheet(sheet, cards, asked, grounding_labels, problems) for sheet in sheets)
     if problems:
-        more = f"\n  and {len(problems) - _MOST_PROBLEMS:,} more" if len(problems) > _MOST_PROBLEMS else ""
-        raise InputError(
-            "The sheets were not loaded:" + "".join(f"\n  {problem}" for problem in problems[:_MOST_PROBLEMS]) + more
-        )
+        raise InputError(f"The sheets were not loaded:{one_per_line(problems)}")
     if first == second:
         log.warning("The two sheets are identical. If one is a copy of the other, their agreement means nothing.")
     rows = [

@@ -1,0 +1,17 @@
+"""Taking what other threads have finished."""
+
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def drained(queue: SimpleQueue[T], timeout: float) -> list[T]:
+    """All that the queue holds, after waiting up to `timeout` seconds for the first."""
+    arrived = []
+    with suppress(Empty):
+        arrived.append(queue.get(timeout=timeout))
+        while True:
+            arrived.append(queue.get_nowait())
+    return arrived
