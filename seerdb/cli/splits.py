@@ -11,7 +11,6 @@ from seerdb.cli.common import Commands, DbOption, say
 from seerdb.cli.datasets import Name, Seed, print_summary
 from seerdb.core.datasets import Dataset
 from seerdb.core.errors import SeerdbError
-from seerdb.reports.folder import write_text
 from seerdb.reports.formats import render
 from seerdb.reports.table import Table
 from seerdb.store.database import Database
@@ -31,6 +30,7 @@ def _protocol(protocol: str, description: str) -> Callable[..., None]:
         db: DbOption = None,
     ) -> None:
         from seerdb.engine.splitting import make_split
+        from seerdb.reports.folder import write_text
 
         database = Database(db)
         _store(database, make_split(database, protocol, dataset, name, seed, per_relation, exclude or []))
