@@ -1,0 +1,95 @@
+"""The two promises, against studies that each release made itself."""
+
+import shutil
+
+import seerdb
+from tests.compat import observe
+from tests.compat.observe import command, select
+
+REQUESTS = "SELECT run, sample_id, role, request, prompt FROM steps"
+
+
+def assert_rows(expected, db=observe.DATABASE):
+    for query, rows in expected.items():
+        assert select(query, db) == rows, query
+
+
+def assert_computes_nothing(line):
+    forecasts = [text for text in command(f"{line} --dry-run").stdout.splitlines() if "to compute" in text]
+    assert {text.split()[2] for text in forecasts} == {"0"}, line
+    assert command(line).stderr.count("computed 0 requests") == len(forecasts), line
+
+
+def test_the_database_opens_with_the_same_rows(pins):
+    assert_rows(pins["rows"])
+    command("check")
+
+
+def test_each_command_finds_its_dataset_or_run_and_computes_nothing(pins):
+    for line in pins["imports"]:
+        assert "nothing changed" in command(line).stdout, line
+    for line in (*pins["runs"], *pins["stored_runs"]):
+        assert_computes_nothing(line)
+    for run in pins["runs"].values():
+        assert "computed 0 requests" in command(f"resume {run}").stderr
+    from kept_models import Writer
+
+    assert seerdb.connect().run("qa", "questions", Writer(4)) == pins["run_of_object"]
+    command("audit load cards")
+    unchanged = {query: rows for query, rows in pins["rows"].items() if not query.endswith("FROM runs")}
+    assert_rows(unchanged)
+    assert len(select("SELECT run FROM runs")) == len(
+        next(rows for q, rows in pins["rows"].items() if q not in unchanged)
+    )
+
+
+def test_new_runs_have_the_same_default_names_and_request_keys(pins):
+    before = select(REQUESTS)
+    for run in pins["runs"].values():
+        command(f"delete run {run}")
+    for line, run in pins["runs"].items():
+        assert f"Run '{run}': computed 0 requests" in command(line).stderr, line
+    assert select(REQUESTS) == before
+
+
+def test_new_imports_have_the_same_digests(pins):
+    query = "SELECT dataset, summary ->> 'content_sha256' AS digest FROM datasets"
+    kept = select(query)
+    command("run grid.yaml --dry-run", db="new.duckdb")
+    for line in pins["imports"]:
+        if not line.endswith(("letters", "choices")):  # a new import may read more of their columns
+            command(line, db="new.duckdb")
+    assert [row for row in select(query, "new.duckdb") if row not in kept] == []
+
+
+def test_a_half_done_run_computes_only_the_rest(pins):
+    [state] = select("SELECT failed FROM run_progress WHERE run = 'half-done'")
+    assert state["failed"] and f"computed {state['failed']} requests" in command(pins["failing"]).stderr
+
+
+def test_every_stored_view_redraws_with_the_same_pixels(pins):
+    for run, sample, pixels in pins["pixels"]:
+        assert observe.view_pixels(run, sample) == pixels, (run, sample)
+    drawn = {role for *_, pixels in pins["pixels"] for role in pixels}
+    assert {"full", "marker", "auto_crop", "graph_of_mark", "scan_object_y2"} <= drawn
+    assert any(role.startswith("recap_vcd") for role in drawn)
+
+
+def test_the_spool_is_stored_whole(pins):
+    shutil.copytree("spool", f"{observe.DATABASE}.spool", dirs_exist_ok=True)
+    assert_rows(pins["spool"]["rows"])
+    assert_computes_nothing(pins["spool"]["command"])
+
+
+def test_the_bundle_loads_whole(pins):
+    command("load-bundle bundle", db="loaded.duckdb")
+    assert_rows(pins["bundle_rows"], "loaded.duckdb")
+    assert "loaded\n" not in command("load-bundle bundle").stdout
+
+
+def test_every_public_name_is_still_there(pins):
+    assert set(pins["names"]) - set(observe.public_names()) == set()
+    assert [module for module in pins["modules"] if not observe.is_importable(module)] == []
+    columns = observe.report_columns()
+    for table, released in pins["report_columns"].items():
+        assert [column for column in columns[table] if column in released] == released, table
