@@ -10,8 +10,9 @@ from seerdb.core.errors import SeerdbError
 from seerdb.reports.formats import render
 from seerdb.reports.table import Table
 from seerdb.store import housekeeping
+from seerdb.store.claims import claimed
 from seerdb.store.database import Database
-from seerdb.store.runs import claimed, get_run
+from seerdb.store.runs import get_run
 from seerdb.store.spool import Spool
 
 

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from seerdb.core.plans import Plan
+from seerdb.engine.naming import run_name
 from seerdb.engine.scheduler import Scheduler, image_groups
-from seerdb.engine.setup import run_name, set_up
+from seerdb.engine.setup import set_up
 from seerdb.engine.spec import RunSpec
 from seerdb.store.cache import ResultCache
 from seerdb.store.database import Database

@@ -10,7 +10,8 @@ from seerdb.datasets.importing import build_dataset
 from seerdb.engine.experiment_file import Experiment
 from seerdb.engine.loop import Outcome, execute
 from seerdb.engine.models import ModelSlot
-from seerdb.engine.setup import run_name, set_up
+from seerdb.engine.naming import run_name
+from seerdb.engine.setup import set_up
 from seerdb.engine.spec import RunSpec, sort_settings
 from seerdb.engine.splitting import make_split
 from seerdb.store.database import Database

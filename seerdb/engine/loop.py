@@ -17,13 +17,15 @@ from seerdb.engine.budget import Budget
 from seerdb.engine.images import changed_images
 from seerdb.engine.journal import Journal
 from seerdb.engine.models import ModelSlot
+from seerdb.engine.naming import run_name
 from seerdb.engine.progress import Progress
 from seerdb.engine.scheduler import Scheduler, image_groups
-from seerdb.engine.setup import Setup, run_name, set_up
+from seerdb.engine.setup import Setup, set_up
 from seerdb.engine.signals import Interrupted, StopSignals
 from seerdb.engine.spec import RunSpec
 from seerdb.store import runs
 from seerdb.store.cache import ResultCache
+from seerdb.store.claims import claimed
 from seerdb.store.database import Database, DatabaseBusy
 from seerdb.store.flush import flush
 from seerdb.store.housekeeping import delete_run
@@ -76,7 +78,7 @@ def execute(
     name = run_name(database, spec)
     database.warn_if_on_network()
     signals = StopSignals()
-    with runs.claimed(database, name):
+    with claimed(database, name):
         with suppress(DatabaseBusy):
             flush(database, patience=0.5)
         setup = set_up(database, spec, name)

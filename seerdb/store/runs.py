@@ -1,15 +1,11 @@
-"""Reading runs and their unfinished samples, and keeping two processes off one run."""
+"""Reading runs and their unfinished samples."""
 
 import json
-import os
-import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from seerdb.core.errors import InputError, unknown
+from seerdb.core.errors import unknown
 from seerdb.core.plans import Run
 from seerdb.store.database import Database, id_of
 from seerdb.store.spool import Spool
@@ -89,29 +85,6 @@ def failures(database: Database, name: str) -> list[Failure]:
         [id_of(name)],
     )
     return [Failure(**row) for row in rows]
-
-
-@contextmanager
-def claimed(database: Database, name: str) -> Iterator[None]:
-    """Hold the run for this process. The system frees the lock however the process ends."""
-    from filelock import FileLock, Timeout
-
-    folder = database.beside("spool")
-    owner = folder / f"{id_of(name)}.owner"
-    lock = FileLock(owner.with_suffix(".lock"), timeout=0)
-    with database.explaining_disk_errors():
-        folder.mkdir(exist_ok=True)
-        try:
-            lock.acquire()
-        except Timeout:
-            holder = owner.read_text() if owner.exists() else "another process"
-            raise InputError(f"Run '{name}' is in use by {holder}. Wait for it to end, or stop it.") from None
-        owner.write_text(f"process {os.getpid()} on {socket.gethostname()}")
-    try:
-        yield
-    finally:
-        owner.unlink(missing_ok=True)
-        lock.release()
 
 
 def money_spent(database: Database, name: str) -> float:
