@@ -35,19 +35,21 @@ class LocalSettings(Settings):
 class Checkpoint:
     """A Hub model or local folder, identified without reading its weights into memory."""
 
-    def __init__(self, name: str, settings: LocalSettings, pinned: str | None = None) -> None:
-        folder = Path(name)
+    def __init__(self, name: str, settings: LocalSettings, kept: dict[str, Any] | None = None) -> None:
+        """`kept` is the identity that a run began with. It goes on with that Hub commit, and with no family if it had none."""
+        folder, kept = Path(name), kept or {}
+        self._families = {} if kept.get("family") == OTHER.name else FAMILIES
         self._source: dict[str, Any] = {"trust_remote_code": settings.trust_remote_code}
         if name and folder.is_dir():
             if settings.revision:
                 raise InputError(f"Setting revision is for Hub models, and {name} is a folder. Leave it out.")
             weights = folder_revision(folder)
         else:
-            weights = self._source["revision"] = hub_revision(name, pinned or settings.revision)
+            weights = self._source["revision"] = hub_revision(name, kept.get("weights") or settings.revision)
         self._name = name
         device = _resolve_device(settings.device)
         config, self._processor = self._read_description()
-        self._family = FAMILIES.get(config.model_type, OTHER)
+        self._family = self._families.get(config.model_type, OTHER)
         self.settings = settings.model_copy(
             update={
                 "dtype": _default_dtype(device) if settings.dtype == "auto" else settings.dtype,
@@ -84,7 +86,7 @@ class Checkpoint:
                 )
             if getattr(config, "is_encoder_decoder", False):
                 raise InputError(f"Model '{self._name}' is an encoder-decoder. seerdb runs decoder-only models.")
-            options = FAMILIES.get(config.model_type, OTHER).processor_options
+            options = self._families.get(config.model_type, OTHER).processor_options
             processor = AutoProcessor.from_pretrained(self._name, **self._source, **options)
         except (OSError, ValueError, ImportError, KeyError, TypeError) as error:
             if "trust_remote_code" in str(error):

@@ -28,11 +28,11 @@ def full_name(name: str) -> str:
     return str(Path(name).expanduser().resolve()) if _is_folder(name) else name
 
 
-def find_model(name: str, settings: Settings, pinned: str | None = None, instance: Any = None) -> Model:
-    """Identify a model without loading it. `pinned` is the Hub commit that a run began with."""
+def find_model(name: str, settings: Settings, kept: dict[str, Any] | None = None, instance: Any = None) -> Model:
+    """Identify a model without loading it. `kept` is the identity that a run began with."""
     if isinstance(settings, CustomSettings):
         return CustomModel(name, settings, instance)
     if isinstance(settings, HostedSettings):
         return HostedModel(name, settings)
     assert isinstance(settings, LocalSettings)
-    return Checkpoint(full_name(name), settings, pinned)
+    return Checkpoint(full_name(name), settings, kept)

@@ -70,7 +70,7 @@ class Admission(distributed.WorkerPlugin):
             return _Post(f"its seerdb is {_software()}, and the coordinator's {self.software}")
         try:
             settings = self._own_share(worker_name) if isinstance(self.settings, LocalSettings) else self.settings
-            model = find_model(self.model_name, settings, self.identity.get("weights"), self.instance)
+            model = find_model(self.model_name, settings, self.identity, self.instance)
         except Exception as error:
             return _Post(first_line(error))
         for key, ours in self.identity.items():

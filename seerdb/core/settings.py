@@ -1,11 +1,22 @@
 """The base of every group of settings, and the messages for wrong ones."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from seerdb.core.errors import InputError, unknown
+
+
+@dataclass(frozen=True)
+class Added:
+    """Annotates a setting that earlier releases lacked, with the value that gives their behaviour.
+
+    A stored run that lacks the setting takes that value. At that value it enters no request key or default name.
+    """
+
+    former: Any
 
 
 class Settings(BaseModel):
@@ -15,6 +26,19 @@ class Settings(BaseModel):
     operational: ClassVar[frozenset[str]] = frozenset()
     # Settings that only add requests, so that a finished run can be given more of them.
     additive: ClassVar[frozenset[str]] = frozenset()
+
+    @classmethod
+    def former_values(cls) -> dict[str, Any]:
+        fields = cls.model_fields.items()
+        return {name: note.former for name, field in fields for note in field.metadata if isinstance(note, Added)}
+
+    @classmethod
+    def without_additions(cls, values: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The values, less the added ones that are at their former value and that a `stored` run does not have."""
+        former, stored = cls.former_values(), stored or {}
+        return {
+            key: value for key, value in values.items() if key in stored or key not in former or value != former[key]
+        }
 
 
 S = TypeVar("S", bound=Settings)

@@ -1,6 +1,5 @@
 """Going on with a stored run: what it keeps, what it may grow by, and what would mix its results."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,45 +10,76 @@ from seerdb.core.settings import Settings
 from seerdb.engine.spec import GROUNDER_PREFIX, SortedSettings
 
 
-def with_stored_additions(settings: Settings, stored: Run) -> Settings:
-    """Controls, probes and checks that a run has been given stay with it."""
-    values = settings.model_dump()
-    for key in settings.additive & stored.settings.keys():
+class _Absent:
+    def __repr__(self) -> str:
+        return "not set"
+
+
+_ABSENT = _Absent()
+
+
+def with_stored_values(given: SortedSettings, stored: Run) -> SortedSettings:
+    """A run keeps the controls, probes and checks that it has been given, and the behaviour from before newer settings."""
+    values = _with_former_values(given.method, stored.settings).model_dump()
+    for key in given.method.additive & stored.settings.keys():
         old, new = stored.settings[key], values[key]
         values[key] = old + new if isinstance(new, list) else max(old, new, key=[False, True, "all"].index)
-    return type(settings).model_validate(values)
+    return replace(
+        given,
+        method=type(given.method).model_validate(values),
+        model=_with_former_values(given.model, stored.settings),
+        grounder=given.grounder and _with_former_values(given.grounder, grounder_settings(stored.settings)),
+    )
+
+
+def _with_former_values(settings: Settings, stored: Mapping[str, Any]) -> Settings:
+    present = settings.model_fields_set | stored.keys()
+    return settings.model_copy(update={key: old for key, old in settings.former_values().items() if key not in present})
+
+
+def grounder_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key.removeprefix(GROUNDER_PREFIX): value for key, value in settings.items() if key.startswith(GROUNDER_PREFIX)
+    }
+
+
+def as_stored(settings: Settings, stored: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A new run stores every setting. An older one goes on without those that it lacks, while they change nothing."""
+    values = settings.model_dump(mode="json")
+    return values if stored is None else settings.without_additions(values, stored)
 
 
 def continued(stored: Run, run: Run, given: SortedSettings) -> Run:
+    """The stored run as this command leaves it. Any difference that would mix results is refused."""
     free = given.method.additive | given.model.operational
     free |= {GROUNDER_PREFIX + key for key in (given.grounder.operational if given.grounder else ())}
-    differences = list(_differences(_identity(stored, free), _identity(run, free)))
+    differences = (
+        list(_differences(_subject(stored), _subject(run)))
+        or list(_differences(*({k: v for k, v in each.settings.items() if k not in free} for each in (stored, run))))
+        or list(_model_differences(stored, run))
+    )
     if differences:
-        if (stored.method, stored.dataset, stored.model) != (run.method, run.dataset, run.model):
-            differences = [line for line in differences if re.match("(method|dataset|model):", line)]
         raise InputError(
             f"Run '{run.name}' exists, and would mix results if it went on with these differences:\n  "
             + "\n  ".join(differences)
             + "\nGive a new --name; results that still hold are reused there."
         )
-    grown = any(stored.settings.get(key) != run.settings[key] for key in given.method.additive)
+    grown = any(stored.settings.get(key) != run.settings.get(key) for key in given.method.additive)
     return replace(stored, n_samples=run.n_samples, settings=run.settings, plan_version=stored.plan_version + grown)
 
 
-def _identity(run: Run, free: frozenset[str]) -> dict[str, Any]:
-    fixed = {key: value for key, value in run.settings.items() if key not in free}
-    models = {
-        f"{role}'s {key}": value
-        for role in ("model", "grounder")
-        for key, value in run.provenance.get(role, {}).items()
-        if key not in run.settings
-    }
-    return {"method": run.method, "dataset": run.dataset, "model": run.model, **fixed, **models}
+def _subject(run: Run) -> dict[str, str]:
+    return {"method": run.method, "dataset": run.dataset, "model": run.model}
+
+
+def _model_differences(stored: Run, run: Run) -> Iterator[str]:
+    for role in ("model", "grounder"):
+        yield from _differences(stored.provenance.get(role, {}), run.provenance.get(role, {}), f"{role}'s ")
 
 
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     for key in {**old, **new}:
-        before, after = old.get(key), new.get(key)
+        before, after = old.get(key, _ABSENT), new.get(key, _ABSENT)
         if isinstance(before, Mapping) and isinstance(after, Mapping):
             yield from _differences(before, after, f"{prefix}{key}.")
         elif before != after:

@@ -46,4 +46,5 @@ def _chosen(settings: Settings) -> dict[str, Any]:
     ignored = settings.operational | settings.additive
     fields = type(settings).model_fields
     chosen = {key: getattr(settings, key) for key in settings.model_fields_set - ignored}
-    return {key: value for key, value in chosen.items() if value != fields[key].get_default(call_default_factory=True)}
+    defaults = {key: fields[key].get_default(call_default_factory=True) for key in chosen}
+    return settings.without_additions({key: value for key, value in chosen.items() if value != defaults[key]})

@@ -13,10 +13,10 @@ from seerdb.core.errors import InputError
 from seerdb.core.models import Model
 from seerdb.core.plans import Planner, Run
 from seerdb.core.settings import Settings
-from seerdb.engine.continuing import continued, with_stored_additions
+from seerdb.engine.continuing import as_stored, continued, grounder_settings, with_stored_values
 from seerdb.engine.methods import find_method
 from seerdb.engine.spec import GROUNDER_PREFIX, RunSpec, sort_settings
-from seerdb.runners.registry import find_model
+from seerdb.runners.registry import find_model, full_name
 from seerdb.store.database import Database
 from seerdb.store.datasets import DatasetInfo, dataset_info, makeup
 from seerdb.store.runs import all_runs
@@ -50,16 +50,18 @@ def set_up(database: Database, spec: RunSpec, name: str) -> Setup:
         n_samples = stored.n_samples
     method.check(given.method, makeup(database, dataset.name, n_samples))
 
+    earlier = stored.settings if stored and stored.method == spec.method else None
+    if stored and earlier:
+        given = with_stored_values(given, stored)
     model = grounder = _find(spec.model, given.model, stored, "model", spec.instance)
     provenance = {"model": model.info.identity, "device": model.info.device, "versions": _versions()}
-    model_settings = model.settings.model_dump(mode="json")
+    model_settings = as_stored(model.settings, earlier)
     if given.grounder_name and given.grounder:
         grounder = _find(given.grounder_name, given.grounder, stored, "grounder")
         provenance["grounder"] = grounder.info.identity
-        model_settings |= {GROUNDER_PREFIX + k: v for k, v in grounder.settings.model_dump(mode="json").items()}
+        own = as_stored(grounder.settings, earlier and grounder_settings(earlier))
+        model_settings |= {GROUNDER_PREFIX + key: value for key, value in own.items()}
         given.method = given.method.model_copy(update={"grounder": grounder.info.name})
-    if stored and stored.method == spec.method:
-        given.method = with_stored_additions(given.method, stored)
     planner = method.planner(given.method, model.info, grounder.info)
     for scorer in planner.scorers:
         if not scorer.scores:
@@ -67,19 +69,21 @@ def set_up(database: Database, spec: RunSpec, name: str) -> Setup:
                 f"This run scores options by their log-probabilities, which model '{scorer.name}' does not give. "
                 "It can still answer questions (`seerdb run qa`) and write SEER's boxes (--grounder)."
             )
-    settings = planner.settings.model_dump(mode="json") | model_settings
+    settings = as_stored(planner.settings, earlier) | model_settings
     run = Run(name, spec.method, dataset.name, model.info.name, n_samples, settings, provenance)
     return Setup(continued(stored, run, given) if stored else run, stored, dataset, planner, model, grounder)
 
 
 def _find(name: str, settings: Settings, stored: Run | None, role: str, instance: Any = None) -> Model:
-    """A run goes on with the Hub commit that it began with, even if the branch has moved since."""
-    pinned = None
+    """A run goes on with the Hub commit and the family that it began with, even if either has moved since."""
+    kept = None
     if stored:
         stored_name, prefix = (stored.model, "") if role == "model" else (stored.settings.get(role), GROUNDER_PREFIX)
-        if stored_name == name and stored.settings.get(f"{prefix}revision") == getattr(settings, "revision", None):
-            pinned = stored.provenance.get(role, {}).get("weights")
-    return find_model(name, settings, pinned, instance)
+        if stored_name == full_name(name) and stored.settings.get(f"{prefix}revision") == getattr(
+            settings, "revision", None
+        ):
+            kept = stored.provenance.get(role)
+    return find_model(name, settings, kept, instance)
 
 
 def _versions() -> dict[str, str]:

@@ -3,8 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from string import Formatter
+from typing import Any, ClassVar
+
+from pydantic import Field, field_validator
 
 from seerdb.core.errors import InputError, unknown
+from seerdb.core.settings import Settings
 
 _OPTION_WORDS = {"left_of": "left", "right_of": "right", "in_front_of": "front"}
 _PHRASES = {
@@ -20,6 +24,29 @@ _VERBS = ("contains", "consists ", "has ")
 class Template:
     text: str
     fields: tuple[str, ...]  # all that it may mention. A grounding prompt has none for relations or options.
+    added: bool = False  # since the first release. Its text must then give the behaviour from before it.
+
+
+class PromptedSettings(Settings):
+    """A method's settings, with the texts of all its `templates`."""
+
+    prompts: dict[str, str] = Field(default_factory=dict, validate_default=True)
+
+    templates: ClassVar[Mapping[str, Template]] = {}
+
+    @field_validator("prompts")
+    @classmethod
+    def _all_prompts(cls, given: dict[str, str]) -> dict[str, str]:
+        return resolve_prompts(given, cls.templates)
+
+    @classmethod
+    def without_additions(cls, values: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        kept = super().without_additions(values, stored)
+        if "prompts" in kept:
+            known = stored["prompts"] if stored else [name for name, own in cls.templates.items() if not own.added]
+            texts = kept["prompts"].items()
+            kept["prompts"] = {name: text for name, text in texts if name in known or text != cls.templates[name].text}
+        return kept
 
 
 def resolve_prompts(given: Mapping[str, str], templates: Mapping[str, Template]) -> dict[str, str]:

@@ -2,17 +2,16 @@
 
 import re
 from collections.abc import Mapping
-from typing import Literal
+from typing import ClassVar, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from seerdb.core.models import ModelInfo
 from seerdb.core.plans import Plan, Planner, Step
 from seerdb.core.requests import Generate, Result, Score
 from seerdb.core.samples import YES_NO, Item
-from seerdb.core.settings import Settings
 from seerdb.evidence import recipes
-from seerdb.methods.prompts import Template, option_word, resolve_prompts, statement
+from seerdb.methods.prompts import PromptedSettings, Template, option_word, statement
 
 PROMPTS = {
     "question": Template("{question}", ("question",)),
@@ -24,16 +23,12 @@ PROMPTS = {
 _ASKS_FOR_YES_OR_NO = re.compile(r"\byes\W+(or\W+)?no\b", re.IGNORECASE)
 
 
-class QaSettings(Settings):
+class QaSettings(PromptedSettings):
     answer: Literal["generate", "likelihood"] = "generate"
     max_tokens: int | None = Field(None, ge=1)
     force_binary: bool = False
-    prompts: dict[str, str] = Field(default_factory=dict, validate_default=True)
 
-    @field_validator("prompts")
-    @classmethod
-    def _all_prompts(cls, given: dict[str, str]) -> dict[str, str]:
-        return resolve_prompts(given, PROMPTS)
+    templates: ClassVar[Mapping[str, Template]] = PROMPTS
 
 
 class QaPlanner(Planner):

@@ -10,9 +10,9 @@ from seerdb.core.plans import Plan, Planner, Step
 from seerdb.core.relations import FAMILY_OF, INVERSE
 from seerdb.core.requests import Result, Score, View
 from seerdb.core.samples import YES_NO, Item
-from seerdb.core.settings import Settings, parse_names
+from seerdb.core.settings import parse_names
 from seerdb.evidence import recipes
-from seerdb.methods.prompts import Template, resolve_prompts, statement
+from seerdb.methods.prompts import PromptedSettings, Template, statement
 
 BASELINES = ("prompt_sc", "vcd", "constraint", "templates")
 TEMPLATES = ("canonical", "image", "careful", "visible_only")
@@ -45,24 +45,19 @@ _TEXTS = {
 PROMPTS = {name: Template(text, ("statement", "converse", "subject", "object")) for name, text in _TEXTS.items()}
 
 
-class RecapSettings(Settings):
+class RecapSettings(PromptedSettings):
     probes: list[str] = Field(default_factory=list)
     support_beta: float = Field(0.5, ge=0)
     noise: float = Field(0.5, gt=0)
     seed: int = 0
-    prompts: dict[str, str] = Field(default_factory=dict, validate_default=True)
 
+    templates: ClassVar[Mapping[str, Template]] = PROMPTS
     additive: ClassVar[frozenset[str]] = frozenset({"probes"})
 
     @field_validator("probes", mode="before")
     @classmethod
     def _known_probes(cls, given: Any) -> list[str]:
         return parse_names(given, BASELINES, "probe set", _ALIASES)
-
-    @field_validator("prompts")
-    @classmethod
-    def _all_prompts(cls, given: dict[str, str]) -> dict[str, str]:
-        return resolve_prompts(given, PROMPTS)
 
 
 Claim = tuple[str, str, str]  # subject, relation, object

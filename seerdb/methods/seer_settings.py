@@ -1,13 +1,14 @@
 """SEER's settings and prompt templates."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
 from seerdb.core.errors import InputError
 from seerdb.core.models import BoxFormat, ModelInfo
-from seerdb.core.settings import Settings, parse_names
-from seerdb.methods.prompts import Template, resolve_prompts
+from seerdb.core.settings import parse_names
+from seerdb.methods.prompts import PromptedSettings, Template
 
 CONTROLS = ("auto_crop", "text_bbox", "random_boxes", "swapped_marks", "wrong_pair", "graph_of_mark")
 _CONTROL_ALIASES = {"crop": "auto_crop", "random": "random_boxes", "swap": "swapped_marks", "graph": "graph_of_mark"}
@@ -49,7 +50,7 @@ PROMPTS = {
 }
 
 
-class SeerSettings(Settings):
+class SeerSettings(PromptedSettings):
     grounder: str = "self"
     grounding: Literal["scan", "boxes", "annotated"] | None = None
     tau: float | None = Field(None, ge=0, le=1)
@@ -59,19 +60,14 @@ class SeerSettings(Settings):
     reciprocal: bool | Literal["all"] = False
     controls: list[str] = Field(default_factory=list)
     seed: int = 0
-    prompts: dict[str, str] = Field(default_factory=dict, validate_default=True)
 
+    templates: ClassVar[Mapping[str, Template]] = PROMPTS
     additive: ClassVar[frozenset[str]] = frozenset({"reciprocal", "controls"})
 
     @field_validator("controls", mode="before")
     @classmethod
     def _known_controls(cls, given: Any) -> list[str]:
         return parse_names(given, CONTROLS, "control", _CONTROL_ALIASES)
-
-    @field_validator("prompts")
-    @classmethod
-    def _all_prompts(cls, given: dict[str, str]) -> dict[str, str]:
-        return resolve_prompts(given, PROMPTS)
 
     def resolved(self, grounder: ModelInfo) -> "SeerSettings":
         """With the defaults that depend on the grounding model filled in."""
