@@ -109,7 +109,8 @@ def verified_files(folder: Path) -> dict[str, Path]:
         manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8-sig"))
         if manifest["seerdb_bundle"] > FORMAT or manifest["schema_version"] > len(schema.migrations()):
             raise InputError(f"{folder} was written by a newer seerdb. Upgrade seerdb to load it.")
-        files = {name: folder / f"{name}.parquet" for name in _TABLES}
+        # A table that was added after the bundle was written is not in its manifest, and loads as empty.
+        files = {name: folder / f"{name}.parquet" for name in _TABLES if f"{name}.parquet" in manifest["files"]}
         wrong = [
             file
             for file in files.values()
@@ -131,9 +132,10 @@ def load_bundle(database: Database, folder: Path) -> dict[str, bool]:
     """Merge it whole or not at all. Returns each of its runs, and whether it is new here."""
     files = verified_files(folder)
     with database.writing() as connection:
+        for name in _TABLES:
+            connection.execute(f"CREATE TEMP TABLE new_{name} AS FROM _{name} LIMIT 0")
         try:
             for name, file in files.items():
-                connection.execute(f"CREATE TEMP TABLE new_{name} AS FROM _{name} LIMIT 0")
                 connection.register("incoming", pq.ParquetFile(file).read())
                 connection.execute(f"INSERT INTO new_{name} BY NAME FROM incoming")
         except (duckdb.Error, pa.ArrowException) as error:

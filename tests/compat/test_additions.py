@@ -9,8 +9,9 @@ from seerdb.core.settings import Added
 from seerdb.engine.methods import METHODS
 from seerdb.methods.prompts import Template
 from seerdb.runners.families import FAMILIES, Family
+from seerdb.store import bundles, schema
 from tests.compat.observe import command, select
-from tests.compat.test_releases import assert_computes_nothing
+from tests.compat.test_releases import assert_computes_nothing, assert_rows
 
 
 def qa_runs(pins):
@@ -49,3 +50,12 @@ def test_a_stored_run_keeps_its_models_identity_when_the_model_gains_a_family(pi
     assert_computes_nothing(line)
     assert "computed 0" in command("resume no-family").stderr
     assert "cached           0" in command(f"{line}-now --dry-run").stdout
+
+
+def test_a_bundle_loads_though_tables_and_columns_are_added(pins, monkeypatch):
+    later = "CREATE TABLE _tags (run_id BIGINT, tag VARCHAR); ALTER TABLE _failures ADD COLUMN attempts INTEGER"
+    migrations = [*schema.migrations(), later]
+    monkeypatch.setattr(schema, "migrations", lambda: migrations)
+    monkeypatch.setitem(bundles._TABLES, "tags", "FROM _tags")
+    command("load-bundle bundle", db="later.duckdb")
+    assert_rows({query: rows for query, rows in pins["bundle_rows"].items() if query.endswith("steps")}, "later.duckdb")
