@@ -47,8 +47,7 @@ class Data:
 
     def kept(self, key: Hashable, make: Callable[[], T]) -> T:
         with self._lock:
-            files = [file.stat() for file in (self.database.path, self.database.beside("wal")) if file.exists()]
-            if (stamp := [(file.st_mtime_ns, file.st_size) for file in files]) != self._stamp:
+            if (stamp := self.database.stamp()) != self._stamp:
                 self._kept.clear()
                 self._stamp = stamp
             if key not in self._kept:

@@ -10,13 +10,15 @@ from seerdb.store.database import PATIENCE, Database, is_lock_conflict
 
 
 def read_only_engine(database: Database) -> sa.Engine:
-    database.query("SELECT 1")  # refuses a file that is not ours, and upgrades an old one
+    is_current = database.readable_path() == database.path  # which also refuses a file that is not ours
     engine = sa.create_engine(
         sa.URL.create("duckdb", database=str(database.path)), connect_args={"read_only": True}, poolclass=sa.NullPool
     )
 
     @sa.event.listens_for(engine, "do_connect")
     def wait_for_a_flush(dialect: Any, _record: Any, arguments: Any, options: Any) -> Any:
+        if not is_current:
+            options["database"] = str(database.readable_path())
         deadline = time.monotonic() + PATIENCE
         while True:
             try:

@@ -6,6 +6,8 @@ import random
 import re
 import subprocess
 import sys
+import tempfile
+import threading
 import time
 import warnings
 from collections.abc import Iterator, Sequence
@@ -55,6 +57,7 @@ class Database:
 
     @contextmanager
     def reading(self, patience: float = PATIENCE) -> Iterator[Connection]:
+        """It never waits for the write lock: an older file that cannot be upgraded just now is read through a copy."""
         if not self.exists():
             raise InputError(
                 f"There is no database at {self.path}. Start one with `seerdb import`, or name another with --db."
@@ -63,10 +66,31 @@ class Database:
             if self._is_current(connection):
                 yield connection
                 return
-        with self.writing(patience):
-            pass  # which upgrades it
+        with suppress(SeerdbError), self.writing(patience=0):
+            pass  # which upgrades it, so that plain DuckDB gets the new views too
         with self._connect(True, patience) as connection:
-            yield connection
+            if self._is_current(connection):
+                yield connection
+                return
+            with _upgraded_copy(self).reading(patience) as copy:
+                yield copy
+
+    def readable_path(self) -> Path:
+        """The file that `reading` opens just now."""
+        with self.reading() as connection:
+            query = "SELECT path FROM duckdb_databases() WHERE database_name = current_database()"
+            return Path(connection.execute(query).fetchall()[0][0])
+
+    def stamp(self) -> list[tuple[int, int]]:
+        """It differs once anything has been stored."""
+        files = [file.stat() for file in (self.path, self.beside("wal")) if file.exists()]
+        return [(file.st_mtime_ns, file.st_size) for file in files]
+
+    def copy_to(self, target: "Database") -> None:
+        """The caller must keep writers out meanwhile."""
+        copy_while_held(self.path, target.path)
+        if self.beside("wal").exists():
+            copy_while_held(self.beside("wal"), target.beside("wal"))
 
     @contextmanager
     def writing(self, patience: float = PATIENCE) -> Iterator[Connection]:
@@ -171,13 +195,30 @@ class Database:
             draft.replace(self.path)
 
     def _upgrade(self, connection: Connection) -> None:
-        version = connection.execute("SELECT schema_version FROM _seerdb").fetchall()[0][0]
+        version = schema.stored_version(connection)
         if version < len(schema.migrations()):
             connection.execute("CHECKPOINT")
             backup = self.beside(f"v{version}.backup")
             copy_while_held(self.path, backup)
             log.warning(f"Upgrading {self.path} from schema {version}; the old file is kept as {backup.name}.")
         schema.upgrade(connection, version)
+
+
+_copies: dict[Path, tuple[object, tempfile.TemporaryDirectory[str]]] = {}  # by original, with its stamp
+_copying = threading.Lock()
+
+
+def _upgraded_copy(original: Database) -> Database:
+    """A copy for this process, made again when the original changes. The caller holds the original open."""
+    with _copying:
+        stamp, folder = _copies.get(original.path, (None, None))
+        if folder is None or stamp != original.stamp():
+            folder = tempfile.TemporaryDirectory(prefix="seerdb-", ignore_cleanup_errors=True)
+            original.copy_to(copy := Database(Path(folder.name) / original.path.name))
+            with copy.explaining_disk_errors(), copy._connect(False, 0) as connection:
+                schema.upgrade(connection, schema.stored_version(connection))
+            _copies[original.path] = (original.stamp(), folder)
+        return Database(Path(folder.name) / original.path.name)
 
 
 def copy_while_held(source: Path, target: Path) -> None:

@@ -49,6 +49,10 @@ def stored_state(connection: Connection) -> tuple[int, str] | None:
         return None
 
 
+def stored_version(connection: Connection) -> int:
+    return connection.execute("SELECT schema_version FROM _seerdb").fetchall()[0][0]
+
+
 def upgrade(connection: Connection, from_version: int) -> None:
     """Migrate and recreate the views in one transaction, so that a crash leaves the old version whole."""
     connection.begin()

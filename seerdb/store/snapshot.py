@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from seerdb.core.errors import InputError
-from seerdb.store.database import Database, copy_while_held
+from seerdb.store.database import Database
 from seerdb.store.flush import flush
 from seerdb.store.spool import Spool
 
@@ -25,9 +25,7 @@ def snapshot(database: Database, out: Path, overwrite: bool = False) -> None:
         draft = Database(Path(folder) / "draft.duckdb")
         draft.beside("spool").mkdir()
         with database.reading():  # keeps every writer out while the three parts are copied
-            copy_while_held(database.path, draft.path)
-            if database.beside("wal").exists():
-                copy_while_held(database.beside("wal"), draft.beside("wal"))
+            database.copy_to(draft)
             for file in Spool(database).files():
                 shutil.copy(file, draft.beside("spool"))
         flush(draft)

@@ -14,6 +14,7 @@ from pathlib import Path
 import duckdb
 import pytest
 
+import seerdb
 from seerdb.core.requests import Result
 from seerdb.store import schema
 from seerdb.store.database import Database
@@ -228,3 +229,25 @@ def test_check_finds_a_fault_and_snapshot_overwrites_only_its_own(project, tmp_p
     with project.db.writing() as connection:
         connection.execute("INSERT INTO _results FROM _results LIMIT 1")
     assert "results stored twice" in project.cli("check", code=1).stderr
+
+
+@pytest.mark.parametrize("archive", RELEASED, ids=lambda path: path.name)
+def test_an_older_file_is_read_while_a_notebook_holds_it(project, archive, tmp_path):
+    expected = restore(project, archive)
+    with duckdb.connect(project.db.path) as connection:
+        connection.execute(
+            "DROP VIEW seer_main; CREATE TABLE mine AS SELECT 7 AS x; UPDATE _seerdb SET queries_digest = ''"
+        )
+    before = project.db.path.read_bytes()
+    with notebook(project, read_only=True):
+        assert {query: project.rows(query) for query in expected} == expected
+        assert project.value("FROM mine") == 7 and project.report("main")
+        db = seerdb.connect(project.db.path)
+        with db.engine().connect() as connection:
+            assert connection.execute(db.views()["seer_main"].select()).all()
+        for command in (("status",), ("check",), ("snapshot", "--out", tmp_path / "copy.duckdb")):
+            project.cli(*command)
+    assert project.db.path.read_bytes() == before
+    project.cli("status")
+    with duckdb.connect(project.db.path) as connection:
+        assert connection.sql("FROM seer_main").fetchall()
