@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from seerdb.core.errors import InputError, first_line, unknown
+from seerdb.core.errors import USER_CODE_FAULTS, InputError, described, unknown
 from seerdb.reports.context import Context, NotApplicable, TableSpec
 from seerdb.reports.gains import add_interval, image_counts
 from seerdb.reports.statistics import DRAWS
@@ -40,9 +40,9 @@ def _own_metric(context: Context, name: str, metric: Callable[..., Any], field: 
     try:
         function: Any = metric() if inspect.isclass(metric) else metric
         return float(function([row["prediction"] for row in rows], [row["answer"] for row in rows]))
-    except Exception as error:
+    except USER_CODE_FAULTS as error:
         raise InputError(
-            f"Metric '{name}' failed ({type(error).__name__}: {first_line(error)}). "
+            f"Metric '{name}' failed ({described(error)}). "
             "It takes the predictions and the answers, and returns a number."
         ) from None
 

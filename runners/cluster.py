@@ -10,7 +10,7 @@ from dataclasses import replace
 from queue import SimpleQueue
 from typing import Any
 
-from seerdb.core.errors import InputError, RequestError, SeerdbError, first_line
+from seerdb.core.errors import InputError, RequestError, SeerdbError, described, first_line
 from seerdb.core.models import Model
 from seerdb.core.requests import Job, Result
 from seerdb.core.samples import Picture
@@ -167,9 +167,7 @@ class ClusterRunner:
         except SeerdbError:
             raise
         except Exception as error:
-            raise SeerdbError(
-                f"The cluster failed ({type(error).__name__}: {first_line(error)}). Run the command again."
-            ) from None
+            raise SeerdbError(f"The cluster failed ({described(error)}). Run the command again.") from None
         fitting = int(_TASK_SECONDS * len(jobs) / max(seconds, 1e-6))
         self._task_size = max(1, min(fitting, 2 * self._task_size, _MOST_JOBS_IN_A_TASK))
         return worker.unpack(packed)

@@ -12,7 +12,7 @@ from typing import Any
 
 import openai
 
-from seerdb.core.errors import InputError, RequestError, SeerdbError, first_line
+from seerdb.core.errors import InputError, RequestError, SeerdbError, described, first_line
 from seerdb.core.requests import Generate, Job, Request, Result, Score, View
 from seerdb.evidence.draw import encoded
 from seerdb.runners.hosted import HostedSettings
@@ -86,9 +86,7 @@ class HostedRunner:
                 self._fatal = self._fatal or type(error)(self._without_key(str(error)))
                 self._stopping.set()
             except Exception as error:
-                result = Result(
-                    request.key, self._without_key(f"{type(error).__name__}: {first_line(error)}"), cost=bill.cost
-                )
+                result = Result(request.key, self._without_key(described(error)), cost=bill.cost)
             self._answered.put(result)
 
     def _answer(self, request: Request, view: View | None, result: Result) -> Result | None:

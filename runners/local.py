@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from seerdb.core.errors import RequestError, SeerdbError, first_line
+from seerdb.core.errors import RequestError, SeerdbError, described, first_line
 from seerdb.core.requests import Frame, Generate, Job, Request, Result, Score
 from seerdb.evidence.draw import draw
 from seerdb.runners.chat import Chat
@@ -226,7 +226,7 @@ def _within_limits(unit: _Unit) -> list[_Unit]:
 
 
 def _describe(error: Exception) -> str:
-    return str(error) if isinstance(error, RequestError) else f"{type(error).__name__}: {first_line(error)}"
+    return str(error) if isinstance(error, RequestError) else described(error)
 
 
 def _failure(request: Request, error: Exception) -> Result:

@@ -5,6 +5,9 @@ from collections.abc import Iterable
 
 _MOST_LISTED = 40
 
+# What a user's code can end with. A stray sys.exit(0) in it must not pass for the command's success.
+USER_CODE_FAULTS = (Exception, SystemExit)
+
 
 class SeerdbError(Exception):
     """Work failed or is incomplete."""
@@ -41,6 +44,12 @@ def first_few(items: Iterable[str], most: int = 3) -> str:
 def first_line(error: BaseException) -> str:
     lines = str(error).strip().splitlines()
     return lines[0] if lines else type(error).__name__
+
+
+def described(error: BaseException) -> str:
+    if isinstance(error, SystemExit):
+        return f"it called sys.exit({error.code!r})"
+    return f"{type(error).__name__}: {first_line(error)}"
 
 
 def one_per_line(problems: list[str], most: int = 20) -> str:

@@ -7,7 +7,7 @@ import sys
 from importlib.metadata import entry_points
 from typing import Any
 
-from seerdb.core.errors import InputError, first_line
+from seerdb.core.errors import USER_CODE_FAULTS, InputError, described
 
 _REFERENCE = re.compile(r"[A-Za-z_][\w.]+:[A-Za-z_][\w.]*")
 
@@ -32,9 +32,9 @@ def load_extension(kind: str, name: str) -> Any:
         for attribute in attributes.split("."):
             found = getattr(found, attribute)
         return found
-    except Exception as error:
+    except USER_CODE_FAULTS as error:
         raise InputError(
-            f"The {kind} '{name}' cannot be loaded ({type(error).__name__}: {first_line(error)}). "
+            f"The {kind} '{name}' cannot be loaded ({described(error)}). "
             "Its module must be installed or in the current folder."
         ) from None
 

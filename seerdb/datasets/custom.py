@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from seerdb.core.errors import InputError, SeerdbError, first_line
+from seerdb.core.errors import USER_CODE_FAULTS, InputError, SeerdbError, described
 from seerdb.core.extensions import load_extension
 from seerdb.datasets import table
 from seerdb.datasets.intake import BadRow, Intake
@@ -38,7 +38,7 @@ def _rows(intake: Intake) -> Iterator[Any]:
         yield from rows if isinstance(rows, Iterable) or not hasattr(rows, "samples") else rows.samples
     except SeerdbError:
         raise
-    except Exception as error:
+    except USER_CODE_FAULTS as error:
         raise InputError(
-            f"Dataset '{source.format}' failed after {intake.read:,} samples: {type(error).__name__}: {first_line(error)}"
+            f"Dataset '{source.format}' failed after {intake.read:,} samples: {described(error)}"
         ) from None
