@@ -21,6 +21,7 @@ import pyarrow as pa
 from seerdb.core.errors import InputError, SeerdbError, first_line
 from seerdb.core.hashing import seeded
 from seerdb.store import schema
+from seerdb.store.holders import seerdb_command
 from seerdb.store.schema import Connection
 
 log = logging.getLogger("seerdb")
@@ -30,12 +31,17 @@ warnings.filterwarnings("ignore", "Arrow output on a DB-API result")
 
 DEFAULT_PATH = "seerdb.duckdb"
 PATIENCE = 10.0  # seconds; a flush holds the file for a fraction of one
+_PATIENCE_WITH_SEERDB = 600.0  # a large import or report, or a queue of sibling runs
 _STORAGE_VERSION = "v1.4.0"
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.sshfs", "fuse.glusterfs")
 
 
 class DatabaseBusy(SeerdbError):
     """Another connection holds the file."""
+
+    def __init__(self, message: str, passing: bool = False) -> None:
+        super().__init__(message)
+        self.passing = passing  # whether the holder is seerdb itself, which lets go unasked
 
 
 def id_of(name: str) -> int:
@@ -142,7 +148,7 @@ class Database:
                 )
 
     def _connect(self, read_only: bool, patience: float) -> Connection:
-        deadline = time.monotonic() + patience
+        started, told = time.monotonic(), False
         while True:
             try:
                 # Without the prefix, DuckDB opens a CSV or SQLite file as if it were a database.
@@ -152,13 +158,24 @@ class Database:
             except duckdb.Error as error:
                 if not is_lock_conflict(error):
                     raise self._cannot_open(error) from None
-                if time.monotonic() >= deadline:
-                    holder = re.search(r"held in (.*?\(PID \d+\))", str(error))
-                    raise DatabaseBusy(
-                        f"{self.path} is held open by {holder[1] if holder else 'another connection'}. "
-                        "Close that connection; `seerdb snapshot` gives a notebook a copy of its own."
-                    ) from None
+                if (waited := time.monotonic() - started) >= patience:
+                    busy = self._busy(error)
+                    if not busy.passing or patience < PATIENCE or waited > _PATIENCE_WITH_SEERDB:
+                        raise busy from None
+                    if not told:
+                        log.info(f"Waiting: {busy}")
+                        told = True
                 time.sleep(random.uniform(0.01, 0.08))
+
+    def _busy(self, error: duckdb.Error) -> DatabaseBusy:
+        holder = re.search(r"held in (.*?\(PID (\d+)\))", str(error))
+        if holder and (command := seerdb_command(int(holder[2]), self.beside("spool"))):
+            advice = "It lets go by itself; if it does not, it may be suspended."
+            return DatabaseBusy(f"{self.path} is in use by `{command}` (PID {holder[2]}). {advice}", passing=True)
+        return DatabaseBusy(
+            f"{self.path} is held open by {holder[1] if holder else 'another connection'}. "
+            "Close that connection; `seerdb snapshot` gives a notebook a copy of its own."
+        )
 
     def _cannot_open(self, error: duckdb.Error) -> Exception:
         if self.path.is_dir() or "not a valid DuckDB" in str(error):
