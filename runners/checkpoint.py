@@ -10,7 +10,7 @@ from pydantic import Field
 
 from seerdb.core.errors import InputError, SeerdbError, first_few, first_line
 from seerdb.core.models import ModelInfo, Runner
-from seerdb.core.settings import Settings
+from seerdb.core.settings import ModelSettings
 from seerdb.runners.families import FAMILIES, OTHER
 from seerdb.runners.weights import folder_revision, hub_revision
 
@@ -19,7 +19,7 @@ SHAPING_LIBRARIES = ("transformers", "torch", "torchvision", "pillow")
 _THINKING_TOKENS = 4096
 
 
-class LocalSettings(Settings):
+class LocalSettings(ModelSettings):
     device: str = "auto"
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     attn_implementation: str | None = None
@@ -65,6 +65,7 @@ class Checkpoint:
             **self.settings.model_dump(include={"dtype", "attn_implementation", "max_pixels", "answer_tokens"}),
             "processor": json.loads(self._processor.image_processor.to_json_string()),
             "libraries": {library: ".".join(version(library).split(".")[:2]) for library in SHAPING_LIBRARIES},
+            **settings.declared(),
         }
         family = self._family
         self.info = ModelInfo(name, identity, device, family.box_format, family.writes_boxes)

@@ -1,34 +1,33 @@
 """A user's own model: any class with `predict(image_path, question, image_bytes)`, and optionally `score`."""
 
-import inspect
-import re
+import logging
 import tempfile
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field, field_validator
 
-from seerdb.core.errors import InputError, RequestError, SeerdbError, first_line
+from seerdb.core.errors import USER_CODE_FAULTS, InputError, RequestError, SeerdbError, described
 from seerdb.core.extensions import load_extension, reference_to
-from seerdb.core.hashing import digest
 from seerdb.core.models import ModelInfo, Runner
 from seerdb.core.requests import Generate, Job, Request, Result, View
-from seerdb.core.settings import Settings
+from seerdb.core.settings import ModelSettings
+from seerdb.runners import classes
 
-_SECRET = re.compile(r"(.*_)?(api_?key|secret|password|token)", re.IGNORECASE)
+log = logging.getLogger("seerdb")
 
 
-class CustomSettings(Settings):
+class CustomSettings(ModelSettings):
     params: dict[str, Any] = Field(default_factory=dict)  # the class's keyword arguments
 
     @field_validator("params")
     @classmethod
     def _no_secrets(cls, params: dict[str, Any]) -> dict[str, Any]:
-        if secret := next(filter(_SECRET.fullmatch, params), None):
+        if secret := next((name for name, value in params.items() if classes.is_secret(name, value)), None):
             raise InputError(
                 f"params.{secret} would be stored with the run. Have the model read it from the environment."
             )
@@ -43,70 +42,35 @@ class CustomModel:
         self._class = type(instance) if instance is not None else load_extension("model", name)
         if not any(callable(getattr(self._class, method, None)) for method in ("predict", "score")):
             raise InputError(f"Model '{name}' has no method predict(image_path, question, image_bytes). Add one.")
-        holder = self._class if instance is None else instance
-        version = getattr(holder, "version", None)
-        identity = {
+        self._name = name
+        # Making the model may load weights, so it is made this early only where nothing else tells its version.
+        self._made = self._make() if instance is None and classes.sets_version_when_made(self._class) else instance
+        holder, params = self._class if instance is None else instance, settings.params
+        first = {
             "class": reference_to(self._class),
-            "code": _code_digest(self._class),
-            "version": version if isinstance(version, str | int | float) else None,
-            "arguments": settings.params if instance is None else _arguments(name, instance),
+            "code": classes.code_digest(self._class),
+            "version": classes.simple_version(holder),
+            "arguments": params if instance is None else classes.arguments(name, instance, settings.version),
         }
+        self._version = classes.version(name, holder if self._made is None else self._made)
+        is_argument = instance is None and "version" in params and params["version"] == self._version
+        identity = first | ({} if is_argument else {"version": self._version}) | settings.declared()
+        if instance is not None:
+            first["arguments"] = classes.without_tokens(first["arguments"])
         self.info = ModelInfo(name, identity, "custom", writes_boxes=hasattr(self._class, "predict"))
-        self.info.scores = hasattr(self._class, "score")
+        self.info.scores, self.info.first_identity = hasattr(self._class, "score"), first | settings.declared()
 
     def open(self) -> Runner:
-        try:
-            return _CustomRunner(self._class(**self.settings.params) if self.instance is None else self.instance)
-        except Exception as error:
-            raise InputError(
-                f"Model '{self.info.name}' cannot be created: {type(error).__name__}: {first_line(error)}"
-            ) from None
-
-
-def _code_digest(kind: type) -> str:
-    sources: list[Any] = []
-    for base in kind.__mro__[:-1]:
-        try:
-            sources.append(inspect.getsource(base))
-        except (OSError, TypeError):  # as in a notebook, which keeps no source for a class
-            sources += [_compiled(member.__code__) for member in vars(base).values() if inspect.isfunction(member)]
-    return digest(sources)
-
-
-def _compiled(code: Any) -> list[Any]:
-    constants = [
-        _compiled(c) if inspect.iscode(c) else sorted(map(repr, c)) if isinstance(c, frozenset) else repr(c)
-        for c in code.co_consts
-    ]
-    return [code.co_code.hex(), code.co_names, constants]
-
-
-def _arguments(name: str, instance: Any) -> dict[str, Any]:
-    """What the object was made with, read from its attributes of the same names. Two that differ must not share results."""
-    parameters: list[inspect.Parameter] = []
-    with suppress(ValueError, TypeError):
-        parameters = list(inspect.signature(type(instance)).parameters.values())
-    arguments = {}
-    for parameter in parameters:
-        value = getattr(instance, parameter.name, getattr(instance, f"_{parameter.name}", parameter))
-        if _SECRET.fullmatch(parameter.name):
-            continue
-        if _is_plain(value):
-            arguments[parameter.name] = value if isinstance(value, str | int | float | None) else digest(value)
-        elif getattr(instance, "version", None) is None:
-            raise InputError(
-                f"Model '{name}' does not show what its argument '{parameter.name}' was, so its stored answers could be "
-                "taken for another's. Give it a `version` attribute: any text that changes when its answers would."
+        model, self._made = self._make() if self._made is None else self._made, self.instance
+        if classes.version(self._name, model) != self._version and self.settings.version is None:
+            log.warning(
+                f"Model '{self._name}' gets its `version` in a way that seerdb does not see before loading it, so it "
+                "does not key the stored answers. Assign self.version in __init__, or give --set version=TEXT."
             )
-    return arguments
+        return _CustomRunner(model)
 
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, dict):
-        return all(isinstance(key, str) and _is_plain(inner) for key, inner in value.items())
-    if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
-    return isinstance(value, str | int | float | Path | None)
+    def _make(self) -> Any:
+        return classes.make(self._name, self._class, self.settings.params)
 
 
 @contextmanager
@@ -164,7 +128,7 @@ class _CustomRunner:
                 result = Result(request.key, continuations=list(request.continuations), logprobs=logprobs)
         except SeerdbError:
             raise
-        except Exception as error:
-            return Result(request.key, f"{type(error).__name__}: {first_line(error)}")
+        except USER_CODE_FAULTS as error:
+            return Result(request.key, described(error))
         result.seconds = time.perf_counter() - started
         return result

@@ -8,14 +8,14 @@ from pydantic import Field
 
 from seerdb.core.errors import InputError
 from seerdb.core.models import ModelInfo, Runner
-from seerdb.core.settings import Settings
+from seerdb.core.settings import ModelSettings
 
 # By prefix: the default address. The key is in PREFIX_API_KEY, and PREFIX_BASE_URL overrides the address.
 SERVICES = {"openrouter": "https://openrouter.ai/api/v1", "openai": "https://api.openai.com/v1"}
 _REPLY_TOKENS = 1024  # room for a model that reasons before it answers
 
 
-class HostedSettings(Settings):
+class HostedSettings(ModelSettings):
     base_url: str | None = None
     temperature: float = Field(0.0, ge=0, le=2)
     max_output_tokens: int | None = Field(None, ge=1)
@@ -55,6 +55,7 @@ class HostedModel:
         identity = {
             "name": self.slug,
             **self.settings.model_dump(include={"base_url", "temperature", "max_output_tokens"}),
+            **settings.declared(),
         }
         self.info = ModelInfo(name, identity, "hosted", reply_tokens=_REPLY_TOKENS)
 

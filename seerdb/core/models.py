@@ -22,10 +22,18 @@ class ModelInfo:
     writes_boxes: bool = True
     reply_tokens: int = 256  # the default limit of a reply
     scores: bool = True  # whether it can answer a Score
-    key: str = field(init=False)
+    first_identity: dict[str, Any] | None = (
+        None  # as the first release saw it, which missed some versions and arguments
+    )
+    key: str = field(init=False)  # its part of a request's key
 
     def __post_init__(self) -> None:
         self.key = digest(self.identity)
+
+    @property
+    def weights_are_seen(self) -> bool:
+        """False for a hosted model or a user's class, which can change with nothing in its identity changing."""
+        return "weights" in self.identity
 
 
 class Runner(Protocol):
