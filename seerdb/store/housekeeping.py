@@ -1,8 +1,10 @@
 """Deleting runs and datasets, and moving a dataset's images."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 from seerdb.core.errors import InputError, first_few
+from seerdb.store.claims import live_runs
 from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import dataset_info
 from seerdb.store.flush import flush
@@ -14,14 +16,24 @@ def delete_run(database: Database, name: str, purge: bool = False) -> int:
 
     Returns the number of results deleted.
     """
-    flush(database)
-    get_run(database, name)
-    run_id = id_of(name)
+    with live_runs(database) if purge else nullcontext([]) as claims:
+        if others := [claim.run for claim in claims if claim.run != name]:
+            raise InputError(
+                f"--purge could take results that a live run is reusing ({first_few(others)}). "
+                "Wait for it to end, or delete without --purge. Nothing was deleted."
+            )
+        flush(database)
+        get_run(database, name)
+        return _delete_rows(database, id_of(name), purge)
+
+
+def _delete_rows(database: Database, run_id: int, purge: bool) -> int:
     with database.writing() as connection:
         connection.execute(
             """
             CREATE TEMP TABLE unshared AS
-            SELECT request FROM _steps WHERE run_id = $1 EXCEPT SELECT request FROM _steps WHERE run_id <> $1
+            (SELECT request FROM _steps WHERE run_id = $1 UNION SELECT request FROM _results WHERE paid_by = $1)
+            EXCEPT SELECT request FROM _steps WHERE run_id <> $1
             """,
             [run_id],
         )
@@ -37,11 +49,16 @@ def delete_run(database: Database, name: str, purge: bool = False) -> int:
 
 def delete_dataset(database: Database, name: str) -> None:
     dataset_info(database, name)
-    if users := [run.name for run in all_runs(database).values() if run.dataset == name]:
-        raise InputError(f"Dataset '{name}' is used by {first_few(users)}. Delete those runs first.")
-    with database.writing() as connection:
-        for table in ("_audit_labels", "_samples", "_datasets"):
-            connection.execute(f"DELETE FROM {table} WHERE dataset_id = ?", [id_of(name)])
+    with live_runs(database) as claims:
+        if users := sorted({user.run for user in claims if user.dataset == name} | _runs_on(database, name)):
+            raise InputError(f"Dataset '{name}' is used by {first_few(users)}. Delete those runs first.")
+        with database.writing() as connection:
+            for table in ("_audit_labels", "_samples", "_datasets"):
+                connection.execute(f"DELETE FROM {table} WHERE dataset_id = ?", [id_of(name)])
+
+
+def _runs_on(database: Database, dataset: str) -> set[str]:
+    return {run.name for run in all_runs(database).values() if run.dataset == dataset}
 
 
 def set_image_root(database: Database, names: list[str], folder: Path) -> None:

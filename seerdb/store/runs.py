@@ -2,6 +2,8 @@
 
 import json
 from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
 
 import pyarrow as pa
 
@@ -66,6 +68,26 @@ def unfinished_samples(database: Database, run: Run, everything: bool = False) -
             "n": run.n_samples,
             "everything": everything,
         },
+    )
+
+
+def is_interrupted(database: Database, run: Run) -> bool:
+    """Whether it has work that was never tried."""
+    rows = database.rows(
+        "SELECT pending > 0 OR (failed = 0 AND NOT complete) AS open FROM run_progress WHERE run = ?", [run.name]
+    )
+    return not rows or rows[0]["open"]
+
+
+def reused_answers(database: Database, name: str, before: datetime) -> list[dict[str, Any]]:
+    """The answers of a run that another computed before a time, counted apart for grounding."""
+    return database.rows(
+        """
+        SELECT is_grounding(role) AS grounds, count(DISTINCT request) AS requests, min(computed_at) AS oldest
+        FROM _steps JOIN _results USING (request)
+        WHERE run_id = $1 AND paid_by IS DISTINCT FROM $1 AND computed_at < $2 GROUP BY ALL
+        """,
+        [id_of(name), before],
     )
 
 

@@ -7,6 +7,7 @@ import itertools
 import json
 import logging
 import os
+import shutil
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -111,9 +112,24 @@ def as_table(kind: str, rows: Sequence[tuple[Any, ...]]) -> pa.Table:
 
 
 class Spool:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, folder: Path | None = None) -> None:
         self._database = database
-        self.folder = database.beside("spool")
+        self.folder = folder or database.beside("spool")
+
+    def aside(self, run: Run) -> "Spool":
+        """An empty spool that no flush sees, for changes to a claimed run that may yet be refused."""
+        held = Spool(self._database, self.folder / f"{id_of(run.name)}.aside")
+        held.discard()
+        return held
+
+    def take(self, aside: "Spool") -> None:
+        with self._database.explaining_disk_errors():
+            for file in aside.files():
+                file.replace(self.folder / file.name)
+        aside.discard()
+
+    def discard(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     def add_run(self, run: Run) -> None:
         self._write("runs", [run_row(run)])
