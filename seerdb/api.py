@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from seerdb.core.errors import SeerdbError
 from seerdb.core.extensions import reference_to
@@ -12,6 +14,8 @@ from seerdb.datasets.importing import build_dataset
 from seerdb.datasets.intake import Source
 from seerdb.engine.loop import execute
 from seerdb.engine.models import model_slot
+from seerdb.engine.naming import run_name
+from seerdb.engine.recompute import ask_afresh
 from seerdb.engine.setup import resume_spec
 from seerdb.engine.spec import RunSpec
 from seerdb.reports import catalog
@@ -33,6 +37,9 @@ class SeerDB:
     def __init__(self, path: PathLike | None = None) -> None:
         self._database = Database(path)
         self.path = self._database.path
+        self._objects = WeakValueDictionary[
+            str, Any
+        ]()  # the model objects of its runs, for as long as the caller has them
 
     def import_dataset(
         self,
@@ -73,6 +80,7 @@ class SeerDB:
         workers: int | None = None,
         scheduler: str | None = None,
         quiet: bool = False,
+        recompute: bool = False,
         **settings: Any,
     ) -> str:
         """As `seerdb run`, and returns the run's name. `model` may also be an object with `predict`.
@@ -84,12 +92,32 @@ class SeerDB:
         spec = RunSpec(
             method, dataset, os.fspath(model) if named else reference_to(model), name, limit, settings, instance
         )
-        return self._carry_out(spec, workers, scheduler, quiet)
+        if instance is not None:
+            with suppress(TypeError):  # an object with __slots__ takes no weak reference
+                self._objects[run_name(self._database, spec)] = instance
+        return self._carry_out(spec, workers, scheduler, quiet, recompute)
 
-    def resume(self, run: str, *, limit: int | None = None, quiet: bool = False, **settings: Any) -> str:
-        return self._carry_out(resume_spec(get_run(self._database, run), settings, limit), None, None, quiet)
+    def resume(
+        self,
+        run: str,
+        *,
+        limit: int | None = None,
+        quiet: bool = False,
+        model: Any = None,
+        recompute: bool = False,
+        **settings: Any,
+    ) -> str:
+        """As `seerdb resume`. A run's model object is made again from its arguments, unless it is given as `model`."""
+        stored, known = get_run(self._database, run), self._objects.get(run)
+        if model is None and known is not None and reference_to(known) == stored.model:
+            model = known
+        return self._carry_out(resume_spec(stored, settings, limit, model), None, None, quiet, recompute)
 
-    def _carry_out(self, spec: RunSpec, workers: int | None, scheduler: str | None, quiet: bool) -> str:
+    def _carry_out(
+        self, spec: RunSpec, workers: int | None, scheduler: str | None, quiet: bool, recompute: bool
+    ) -> str:
+        if recompute:
+            ask_afresh(self._database, [spec])
         with model_slot(workers, scheduler) as slot:
             outcome = execute(self._database, spec, slot, quiet)
         if outcome.problems:

@@ -16,24 +16,27 @@ from seerdb.reports.qa_tables import result_file
 from seerdb.store.database import Database
 
 
-def planned_runs(database: Database, path: Path) -> list[RunSpec]:
-    return prepare(database, read_experiment(path))
+def planned_runs(database: Database, path: Path, recompute: bool) -> list[RunSpec]:
+    return prepare(database, read_experiment(path), recompute)
 
 
-def run_experiment(database: Database, path: Path, slot: ModelSlot, output: Path | None) -> None:
+def run_experiment(database: Database, path: Path, slot: ModelSlot, output: Path | None, recompute: bool) -> None:
     experiment = read_experiment(path)
     output = output or experiment.results_dir
     if output and not any(spec.method == "qa" for spec in experiment.runs):
         raise InputError(f"--output writes the results of qa runs, and {path} has none. Use `seerdb report --out`.")
-    specs = prepare(database, experiment)
-    asked = [spec.name for spec in specs if spec.method == "qa" and spec.name]
-    problems = []
-    for outcome in run_all(database, specs, slot, experiment.quiet):
+    specs = prepare(database, experiment, recompute)
+    several = sum(spec.method == "qa" for spec in specs) > 1
+    problems, stored = [], []
+    for spec, outcome in run_all(database, specs, slot, experiment.quiet):
         say(f"Run '{outcome.run}': computed {outcome.computed:,} requests.")
         problems += [f"{outcome.run}: {problem}" for problem in outcome.problems]
-        if output and outcome.run in asked:
-            write_result(database, outcome.run, output, len(asked) > 1, experiment.save_predictions)
-    with catalog.reporting(database, [spec.name for spec in specs if spec.name]) as context:
+        stored += [outcome.run] * outcome.is_stored
+        if output and spec.method == "qa" and outcome.is_stored:
+            write_result(database, outcome.run, output, several, experiment.save_predictions)
+    if len(stored) < len(specs):
+        raise SeerdbError("\n".join(problems))
+    with catalog.reporting(database, stored) as context:
         tables = catalog.main_tables(context)
         leaderboard = catalog.named_tables(context, "leaderboard") if experiment.save_leaderboard else None
     print(render(tables, "table"), end="")

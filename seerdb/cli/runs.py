@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 Limit = Annotated[int | None, typer.Option(min=1, help="Use the dataset's first samples. It can be raised later.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Count what is cached and what would be computed.")]
+Recompute = Annotated[bool, typer.Option("--recompute", help="Ask the model afresh. Other runs keep their answers.")]
 Workers = Annotated[int | None, typer.Option(min=1, help="Start this many local workers, one per GPU.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Use the workers of this Dask scheduler.")]
 
@@ -36,12 +37,14 @@ def run(
     workers: Workers = None,
     scheduler: Scheduler = None,
     output: Annotated[Path | None, typer.Option(help="A folder or .json file for the results of qa runs.")] = None,
+    recompute: Recompute = False,
     dry_run: DryRun = False,
     db: DbOption = None,
 ) -> None:
     """Run a method, or an experiment file. The same command again resumes."""
     from seerdb.cli import experiments
     from seerdb.engine.methods import find_method
+    from seerdb.engine.recompute import ask_afresh
     from seerdb.engine.spec import RunSpec, parse_assignments
 
     database = Database(db)
@@ -49,11 +52,11 @@ def run(
         if dataset or model or name or limit or grounder or assignments:
             raise InputError("An experiment takes its datasets, models and settings from its file. Put them there.")
         if dry_run:
-            for spec in experiments.planned_runs(database, Path(method)):
+            for spec in experiments.planned_runs(database, Path(method), recompute):
                 _print_forecast(database, spec)
             return
         with model_slot(workers, scheduler) as slot:
-            experiments.run_experiment(database, Path(method), slot, output)
+            experiments.run_experiment(database, Path(method), slot, output, recompute)
         return
     find_method(method)
     if dataset is None or model is None:
@@ -62,10 +65,12 @@ def run(
         raise InputError("--output writes the results of qa runs. For the others, use `seerdb report --out`.")
     settings = parse_assignments(assignments or []) | ({"grounder": grounder} if grounder else {})
     spec = RunSpec(method, dataset, model, name, limit, settings)
+    if recompute:
+        ask_afresh(database, [spec])
     if dry_run:
         _print_forecast(database, spec)
-    elif (finished := carry_out(database, spec, workers, scheduler)) and output:
-        experiments.write_result(database, finished, output)
+    else:
+        carry_out(database, spec, workers, scheduler, output)
 
 
 def resume(
@@ -74,15 +79,19 @@ def resume(
     assignments: SetOption = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
+    recompute: Recompute = False,
     dry_run: DryRun = False,
     db: DbOption = None,
 ) -> None:
     """Go on with a run, and retry its failed requests."""
+    from seerdb.engine.recompute import ask_afresh
     from seerdb.engine.setup import resume_spec
     from seerdb.engine.spec import parse_assignments
 
     database = Database(db)
     spec = resume_spec(runs.get_run(database, run), parse_assignments(assignments or []), limit)
+    if recompute:
+        ask_afresh(database, [spec])
     if dry_run:
         _print_forecast(database, spec)
     else:
@@ -101,14 +110,23 @@ def _print_forecast(database: Database, spec: "RunSpec") -> None:
         print(f"  {counts.undecided_samples:,} samples may need more, depending on these results")
 
 
-def carry_out(database: Database, spec: "RunSpec", workers: int | None = None, scheduler: str | None = None) -> str:
+def carry_out(
+    database: Database,
+    spec: "RunSpec",
+    workers: int | None = None,
+    scheduler: str | None = None,
+    output: Path | None = None,
+) -> str:
     """Run it and print its main table. Returns the run's name."""
+    from seerdb.cli.experiments import write_result
     from seerdb.engine.loop import execute
     from seerdb.reports.catalog import main_tables, reporting
 
     with model_slot(workers, scheduler) as slot:
         outcome = execute(database, spec, slot)
     say(f"Run '{outcome.run}': computed {outcome.computed:,} requests.")
+    if output and outcome.is_stored:
+        write_result(database, outcome.run, output)
     if outcome.problems:
         raise SeerdbError("\n".join(outcome.problems))
     with reporting(database, [outcome.run]) as context:

@@ -65,6 +65,10 @@ def now() -> datetime:
     return datetime.now(timezone.utc).replace(tzinfo=None)
 
 
+# Raised when a fix changes how models are identified or replies are read. A run keeps what it stored under earlier rules.
+RULES = 2
+
+
 @dataclass(slots=True)
 class Run:
     """A method applied with one model to the first `n_samples` samples of a dataset."""
@@ -78,6 +82,10 @@ class Run:
     provenance: dict[str, Any]
     plan_version: int = 1  # raised whenever plans stored earlier may no longer be whole
     created_at: datetime = field(default_factory=now)
+
+    @property
+    def rules(self) -> int:
+        return self.provenance.get("rules", 1)
 
 
 class LoadedProbe(NamedTuple):

@@ -1,11 +1,14 @@
 """The two things that can be asked of a model, and its answers. This is the seam between methods and runners."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from seerdb.core.hashing import digest
 from seerdb.core.samples import Picture
+
+HIGHEST_LOGPROB = 1e-5  # zero, but for rounding
+LOWEST_LOGPROB = -3.5e38  # float32's lowest, which some models use as a mask. Sums of lower ones overflow.
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,10 +92,22 @@ class Result:
     output_tokens: int = 0
     cost: float | None = None  # US dollars, where a service reports it
 
-    def __post_init__(self) -> None:
-        if self.logprobs and not all(tokens and all(map(math.isfinite, tokens)) for tokens in self.logprobs):
-            self.error, self.logprobs = "the model gave a score that is not a finite number", None
+    def checked(self) -> "Result":
+        """With scores that cannot be log-probabilities turned into an error."""
+        fault = self.logprobs and not self.error and _fault_in(self.logprobs)
+        return replace(self, error=fault, logprobs=None) if fault else self
 
     def nll(self) -> list[float]:
         """Mean negative log-likelihood per token of each continuation."""
         return [-sum(tokens) / len(tokens) for tokens in self.logprobs or []]
+
+
+def _fault_in(logprobs: list[list[float]]) -> str | None:
+    values = [value for tokens in logprobs for value in tokens]
+    if not all(logprobs) or not all(map(math.isfinite, values)):
+        return "the model gave a score that is not a finite number"
+    if max(values) > HIGHEST_LOGPROB:
+        return "the model gave a positive score; it must give log-probabilities, not NLLs, logits or probabilities"
+    if min(values) < LOWEST_LOGPROB:
+        return "the model gave a score too low to be a log-probability; for an impossible option, give -1e9"
+    return None

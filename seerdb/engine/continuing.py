@@ -1,13 +1,19 @@
 """Going on with a stored run: what it keeps, what it may grow by, and what would mix its results."""
 
+import logging
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from seerdb.core.errors import InputError
+from seerdb.core.hashing import digest
+from seerdb.core.models import ModelInfo
 from seerdb.core.plans import Run
 from seerdb.core.settings import Settings
 from seerdb.engine.spec import GROUNDER_PREFIX, SortedSettings
+
+log = logging.getLogger("seerdb")
 
 
 class _Absent:
@@ -49,23 +55,51 @@ def as_stored(settings: Settings, stored: Mapping[str, Any] | None) -> dict[str,
     return values if stored is None else settings.without_additions(values, stored)
 
 
-def continued(stored: Run, run: Run, given: SortedSettings) -> Run:
-    """The stored run as this command leaves it. Any difference that would mix results is refused."""
+def keep_identity(stored: Run, role: str, model: ModelInfo) -> Run:
+    """Let a run go on under the identity that the first release gave its model. From now on the whole one is watched."""
+    identity, watched = stored.provenance.get(role), stored.provenance.get("watched", {})
+    if stored.rules > 1 or identity != model.first_identity or identity == model.identity:
+        return stored
+    model.key = digest(identity)
+    if role in watched:
+        return stored
+    missed = "; ".join(_differences(identity or {}, model.identity))
+    log.warning(
+        f"Run '{stored.name}' was stored by a seerdb that overlooked part of its {role} ({missed}). It goes on with its "
+        "stored answers. If those may be another version's, run its command with --recompute."
+    )
+    return replace(stored, provenance=stored.provenance | {"watched": watched | {role: model.identity}})
+
+
+def continued(stored: Run, run: Run, given: SortedSettings, afresh: bool) -> Run:
+    """The stored run as this command leaves it. Any difference that would mix results is refused.
+
+    `afresh` says that it keeps none of its answers, so its models may have changed.
+    """
     free = given.method.additive | given.model.operational
+    free |= {"version", f"{GROUNDER_PREFIX}version"} if afresh else set()
     free |= {GROUNDER_PREFIX + key for key in (given.grounder.operational if given.grounder else ())}
     differences = (
         list(_differences(_subject(stored), _subject(run)))
         or list(_differences(*({k: v for k, v in each.settings.items() if k not in free} for each in (stored, run))))
-        or list(_model_differences(stored, run))
+        or ([] if afresh else list(_model_differences(stored, run)))
     )
     if differences:
+        of_model = all(re.match(r"(model's|grounder's|(grounder\.)?version:) ", line) for line in differences)
         raise InputError(
             f"Run '{run.name}' exists, and would mix results if it went on with these differences:\n  "
             + "\n  ".join(differences)
             + "\nGive a new --name; results that still hold are reused there."
+            + " Or add --recompute, to replace this run's answers." * of_model
         )
     grown = any(stored.settings.get(key) != run.settings.get(key) for key in given.method.additive)
-    return replace(stored, n_samples=run.n_samples, settings=run.settings, plan_version=stored.plan_version + grown)
+    return replace(
+        stored,
+        n_samples=run.n_samples,
+        settings=run.settings,
+        provenance=run.provenance if afresh else stored.provenance,
+        plan_version=stored.plan_version + (grown or afresh),
+    )
 
 
 def _subject(run: Run) -> dict[str, str]:
@@ -73,8 +107,9 @@ def _subject(run: Run) -> dict[str, str]:
 
 
 def _model_differences(stored: Run, run: Run) -> Iterator[str]:
+    identities = stored.provenance | stored.provenance.get("watched", {})
     for role in ("model", "grounder"):
-        yield from _differences(stored.provenance.get(role, {}), run.provenance.get(role, {}), f"{role}'s ")
+        yield from _differences(identities.get(role, {}), run.provenance.get(role, {}), f"{role}'s ")
 
 
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[str]:

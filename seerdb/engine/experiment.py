@@ -11,8 +11,9 @@ from seerdb.engine.experiment_file import Experiment
 from seerdb.engine.loop import Outcome, execute
 from seerdb.engine.models import ModelSlot
 from seerdb.engine.naming import run_name
+from seerdb.engine.recompute import ask_afresh
 from seerdb.engine.setup import set_up
-from seerdb.engine.spec import RunSpec, sort_settings
+from seerdb.engine.spec import RunSpec, transfer_grounder
 from seerdb.engine.splitting import make_split
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, save_dataset
@@ -20,7 +21,7 @@ from seerdb.store.datasets import dataset_info, save_dataset
 log = logging.getLogger("seerdb")
 
 
-def prepare(database: Database, experiment: Experiment) -> list[RunSpec]:
+def prepare(database: Database, experiment: Experiment, recompute: bool = False) -> list[RunSpec]:
     """Import the datasets, and check every run against its dataset, its model and any stored run of its name."""
     names = {}
     for entry, source in experiment.datasets:
@@ -40,21 +41,26 @@ def prepare(database: Database, experiment: Experiment) -> list[RunSpec]:
 
     specs: dict[str, RunSpec] = {}
     for written in experiment.runs:
-        spec = replace(written, dataset=names.get(written.dataset, written.dataset))
+        spec = replace(written, dataset=names.get(written.dataset, written.dataset), named_by_default=True)
         spec.name = run_name(database, spec, taken={name: other.model for name, other in specs.items()})
         if specs.setdefault(spec.name, spec) != spec:
             raise InputError(f"Two entries of the experiment would both be run '{spec.name}'. Merge them into one.")
-        set_up(database, spec, spec.name)
+    if recompute:
+        ask_afresh(database, specs.values())
+    for name, spec in specs.items():
+        set_up(database, spec, name)
     return list(specs.values())
 
 
-def run_all(database: Database, specs: list[RunSpec], slot: ModelSlot, quiet: bool = False) -> Iterator[Outcome]:
+def run_all(
+    database: Database, specs: list[RunSpec], slot: ModelSlot, quiet: bool = False
+) -> Iterator[tuple[RunSpec, Outcome]]:
     """Model by model. A transfer grounder first grounds for all who need it, then does its own runs."""
-    grounders = [sort_settings(spec).grounder_name for spec in specs]
+    grounders = [transfer_grounder(spec) for spec in specs]
     for model in dict.fromkeys([*filter(None, grounders), *(spec.model for spec in specs)]):
         for spec, grounder in zip(specs, grounders, strict=True):
             if grounder == model:
                 execute(database, spec, slot, quiet, grounding_only=True)
         for spec in specs:
             if spec.model == model:
-                yield execute(database, spec, slot, quiet)
+                yield spec, execute(database, spec, slot, quiet)

@@ -20,8 +20,11 @@ _LOCKED_OUT_AFTER = 2  # flushes in a row
 
 
 class Journal:
-    def __init__(self, database: Database, run: Run, signals: StopSignals) -> None:
+    def __init__(self, database: Database, run: Run, signals: StopSignals, tentative: bool = False) -> None:
+        """If `tentative`, the run and its plans stay as they are stored until `confirm`. Results are always kept."""
         self._database, self._spool, self._run, self._signals = database, Spool(database), run, signals
+        aside = self._spool.aside(run)
+        self._changes = aside if tentative else self._spool
         self._plans: dict[int, Plan] = {}  # these can be made again, so they wait for the next flush
         self._last_flush = time.monotonic()
         self._misses = 0
@@ -30,7 +33,18 @@ class Journal:
         self.failed = 0
 
     def add_run(self) -> None:
-        self._spool.add_run(self._run)
+        self._changes.add_run(self._run)
+
+    def confirm(self) -> None:
+        if self._changes is not self._spool:
+            with self._signals.held_back():
+                self._spool.take(self._changes)
+                self._changes = self._spool
+
+    def withdraw(self) -> None:
+        if self._changes is not self._spool:
+            self._plans.clear()
+            self._changes.discard()
 
     def add_plan(self, plan: Plan) -> None:
         self._plans[plan.position] = plan
@@ -53,7 +67,7 @@ class Journal:
             self.flush(_BRIEF_PATIENCE)
             self._misses = 0
         except DatabaseBusy as busy:
-            self._misses += 1
+            self._misses += not busy.passing
             if self._misses >= _LOCKED_OUT_AFTER and not self._told:
                 log.warning(f"{busy} The run goes on, and keeps its results in {self._spool.folder} meanwhile.")
                 self._told = True
@@ -65,5 +79,5 @@ class Journal:
             flush(self._database, patience)
 
     def _spool_plans(self) -> None:
-        self._spool.add_plans(self._run, self._plans.values())
+        self._changes.add_plans(self._run, self._plans.values())
         self._plans.clear()

@@ -17,15 +17,15 @@ from seerdb.engine.budget import Budget
 from seerdb.engine.images import changed_images
 from seerdb.engine.journal import Journal
 from seerdb.engine.models import ModelSlot
-from seerdb.engine.naming import run_name
+from seerdb.engine.naming import claimed_name
 from seerdb.engine.progress import Progress
+from seerdb.engine.reuse import warn_of_unseen_models
 from seerdb.engine.scheduler import Scheduler, image_groups
 from seerdb.engine.setup import Setup, set_up
 from seerdb.engine.signals import Interrupted, StopSignals
 from seerdb.engine.spec import RunSpec
 from seerdb.store import runs
 from seerdb.store.cache import ResultCache
-from seerdb.store.claims import claimed
 from seerdb.store.database import Database, DatabaseBusy
 from seerdb.store.flush import flush
 from seerdb.store.housekeeping import delete_run
@@ -40,6 +40,7 @@ class Outcome:
     run: str
     computed: int  # requests, by this call
     problems: list[str]  # empty when the run is complete
+    is_stored: bool = True  # false while its results wait in the spool
 
 
 @dataclass(frozen=True)
@@ -75,21 +76,20 @@ def execute(
     database: Database, spec: RunSpec, slot: ModelSlot, quiet: bool = False, grounding_only: bool = False
 ) -> Outcome:
     """Bring the run to completion, as far as it can be. The slot keeps its model for the caller's next run."""
-    name = run_name(database, spec)
-    database.warn_if_on_network()
     signals = StopSignals()
-    with claimed(database, name):
+    with claimed_name(database, spec) as name:
+        database.warn_if_on_network()
         with suppress(DatabaseBusy):
             flush(database, patience=0.5)
         setup = set_up(database, spec, name)
-        if slot.device and not setup.stored and setup.model.info.device != "hosted":
+        if slot.device and (not setup.stored or setup.afresh) and setup.model.info.device != "hosted":
             setup.run.provenance["device"] = slot.device
-        execution = _Execution(database, setup, slot, signals, quiet, passes(setup)[: 1 if grounding_only else None])
+        execution = _Execution(database, setup, slot, signals, quiet, grounding_only)
         try:
             with signals.caught():
                 return execution.complete()
         except BaseException as error:
-            execution.save_what_is_left()
+            execution.save_what_is_left(refused=isinstance(error, InputError))
             slot.release()
             if isinstance(error, Interrupted):
                 error.args = (f"Stopped; finished work is saved. To go on: {resume_command(database, name)}",)
@@ -98,12 +98,14 @@ def execute(
 
 class _Execution:
     def __init__(
-        self, database: Database, setup: Setup, slot: ModelSlot, signals: StopSignals, quiet: bool, passes: list[Pass]
+        self, database: Database, setup: Setup, slot: ModelSlot, signals: StopSignals, quiet: bool, grounding_only: bool
     ) -> None:
         self._database, self._setup, self._slot, self._signals, self._quiet = database, setup, slot, signals, quiet
-        self._journal = Journal(database, setup.run, signals)
-        self._passes, self._model_refused = passes, False
+        self._journal = Journal(database, setup.run, signals, tentative=setup.stored not in (None, setup.run))
+        self._passes, self._grounding_only = passes(setup)[: 1 if grounding_only else None], grounding_only
         self._budget = Budget(database, setup)
+        self._under_way = False  # until then, a refusal leaves the run as it was
+        self._had_work = False
 
     def complete(self) -> Outcome:
         database, run, journal = self._database, self._setup.run, self._journal
@@ -112,35 +114,53 @@ class _Execution:
             journal.add_run()
         while True:
             self._work_through(open_samples(database, self._setup))
+            self._get_under_way()
             try:
                 journal.flush()
             except DatabaseBusy as busy:
                 held = f"{busy} The results are safe in the spool; to store them: {resume_command(database, run.name)}"
-                return Outcome(run.name, journal.computed, [*problems, held])
+                return Outcome(run.name, journal.computed, [*problems, held], is_stored=False)
             stored_version = runs.get_run(database, run.name).plan_version
             if stored_version == run.plan_version:
                 break
             run.plan_version = stored_version  # another process's answers were stored first: plan from those
+        if not self._grounding_only:
+            warn_of_unseen_models(database, self._setup, self._had_work, self._slot.made_at)
+            problems += self._shortfall()
+        return Outcome(run.name, journal.computed, problems)
+
+    def _shortfall(self) -> list[str]:
+        """What the stored run lacks, so that success is never claimed from this process's own count."""
+        database, run = self._database, self._setup.run
         if failures := runs.failures(database, run.name):
             lines = [f"  {failure.requests:,} x {failure.error}" for failure in failures[:_MOST_ERRORS_SHOWN]]
             total = sum(failure.requests for failure in failures)
             retry = f"To retry them: {resume_command(database, run.name)}"
-            problems.append("\n".join([f"{total:,} of the run's requests failed:", *lines, retry]))
-        return Outcome(run.name, journal.computed, problems)
+            return ["\n".join([f"{total:,} of the run's requests failed:", *lines, retry])]
+        if self._had_work and (unfinished := runs.unfinished_samples(database, run).num_rows):
+            return [f"{unfinished:,} samples are not finished. To go on: {resume_command(database, run.name)}"]
+        return []
 
-    def save_what_is_left(self) -> None:
+    def _get_under_way(self) -> None:
+        self._journal.confirm()
+        self._under_way = True
+
+    def save_what_is_left(self, refused: bool) -> None:
         """Store what can be stored. Whatever cannot is in the spool, and the first error is the one to tell."""
+        undo = refused and not self._under_way
         with suppress(SeerdbError):
+            self._journal.withdraw() if undo else self._journal.confirm()
             self._journal.flush(patience=2)
-            if self._model_refused and not self._setup.stored and not self._journal.computed:
-                delete_run(self._database, self._setup.run.name)  # so that the name is free once the model is mended
+            if undo and not self._setup.stored:
+                delete_run(self._database, self._setup.run.name)  # so that the name is free once the cause is mended
 
     def _work_through(self, samples: pa.Table) -> None:
         if not samples.num_rows:
             return
-        setup = self._setup
+        setup, self._had_work = self._setup, True
         # The first round of every sample is stored now, so that progress shows the whole job.
-        for items in image_groups(samples.filter(pc.invert(samples["planned"])), setup.dataset.image_root):
+        unplanned = samples if setup.afresh else samples.filter(pc.invert(samples["planned"]))
+        for items in image_groups(unplanned, setup.dataset.image_root):
             for item in items:
                 self._journal.add_plan(setup.planner.plan(item, {}))
             self._journal.flush_if_due()
@@ -153,11 +173,12 @@ class _Execution:
             with Progress(
                 each.label, setup.run.n_samples, setup.run.n_samples - samples.num_rows, self._quiet
             ) as progress:
-                self._drive(scheduler, each.model, progress)
+                self._drive(scheduler, each, progress)
             setup.planner.all_grounded()
 
-    def _drive(self, scheduler: Scheduler, model: Model, progress: Progress) -> None:
-        journal = self._journal
+    def _drive(self, scheduler: Scheduler, this_pass: Pass, progress: Progress) -> None:
+        journal, model = self._journal, this_pass.model
+        may_be_refused = self._setup.planner.needs_all_pairs and this_pass is self._passes[0]
         computed_before = journal.computed
         runner: Runner | None = None
         in_flight = _InFlight()
@@ -169,26 +190,21 @@ class _Execution:
                 raise SeerdbError(refusal)
             while len(in_flight) < room and (job := scheduler.next_job()):
                 if runner is None:
-                    runner = self._open(model)
+                    runner = self._slot.runner(model)
                     room = runner.capacity
                     progress.start_clock(scheduler.ended)
                 in_flight.add(job)
                 runner.submit(job)
             if runner and in_flight:
-                results = runner.collect()
+                results = [result.checked() for result in runner.collect()]
                 journal.add_results(results)
+                if journal.computed and not may_be_refused:
+                    self._get_under_way()
                 self._budget.add(model, results)
                 in_flight.remove([result.key for result in results])
                 scheduler.accept(results)
             journal.flush_if_due()
             progress.update(scheduler.ended, journal.computed - computed_before, journal.failed)
-
-    def _open(self, model: Model) -> Runner:
-        try:
-            return self._slot.runner(model)
-        except InputError:
-            self._model_refused = True
-            raise
 
 
 class _InFlight:

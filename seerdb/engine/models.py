@@ -7,6 +7,7 @@ from typing import Any
 
 from seerdb.core.errors import InputError
 from seerdb.core.models import Model, Runner
+from seerdb.core.plans import now
 
 log = logging.getLogger("seerdb")
 
@@ -19,10 +20,11 @@ class ModelSlot:
     ) -> None:
         self._opener = opener
         self.device = device  # where models run, if not where they were identified
+        self.made_at = now()  # which is when its command began
         self._held: tuple[object, Runner] | None = None
 
     def runner(self, model: Model) -> Runner:
-        wanted = (model.info.key, model.settings)
+        wanted = (model.info.identity, model.settings)
         if self._held is None or self._held[0] != wanted:
             self.release()
             if model.info.device != "hosted":

@@ -1,7 +1,8 @@
 """A run's default name, made from its command, so that the same command finds the same run."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from seerdb.core.errors import InputError
@@ -9,6 +10,7 @@ from seerdb.core.hashing import digest
 from seerdb.core.settings import Settings
 from seerdb.engine.spec import GROUNDER_PREFIX, RunSpec, sort_settings
 from seerdb.runners.registry import find_model, full_name
+from seerdb.store.claims import RunInUse, claimed
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info
 from seerdb.store.runs import all_runs
@@ -17,16 +19,42 @@ _LONGEST_SUFFIX = 30
 
 
 def run_name(database: Database, spec: RunSpec, taken: Mapping[str, str] | None = None) -> str:
-    """The given name, or one made from the command, so that the same command finds the same run.
-
-    `taken` has the models of runs that are named but not stored yet.
-    """
-    given = sort_settings(spec)
+    """The given name, or the default one. `taken` has the models of runs that are named but not stored yet."""
+    sort_settings(spec)
     dataset_info(database, spec.dataset)
-    if spec.name is not None:
+    if spec.name is not None and not spec.named_by_default:
         if not spec.name.strip():
             raise InputError("A run's name cannot be empty. Give --name a value, or leave it out.")
         return spec.name
+    model, short = full_name(spec.model), _short_name(spec)
+    long = f"{short}-{digest(model)[:6]}"  # for a model whose last part is another's too
+    models = {**(taken or {}), **{run.name: run.model for run in all_runs(database).values()}}
+    if short in models:
+        return short if full_name(models[short]) == model else long
+    return long if long in models else spec.name or short
+
+
+@contextmanager
+def claimed_name(database: Database, spec: RunSpec) -> Iterator[str]:
+    """Hold the run. Commands that start together, and have stored nothing yet, still get a default name each."""
+    model, taken = full_name(spec.model), dict[str, str]()
+    while True:
+        name = run_name(database, spec, taken)
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(claimed(database, name, model, spec.dataset))
+            except RunInUse as busy:
+                if name in taken or busy.claim.model in (None, model):
+                    raise
+                taken[name] = busy.claim.model or ""
+                continue
+            if run_name(database, spec, taken) == name:  # or a sibling came and went meanwhile
+                yield name
+                return
+
+
+def _short_name(spec: RunSpec) -> str:
+    given = sort_settings(spec)
     chosen = _chosen(given.method) | _chosen(given.model)
     if given.grounder:
         chosen |= {GROUNDER_PREFIX + key: value for key, value in _chosen(given.grounder).items()}
@@ -35,10 +63,7 @@ def run_name(database: Database, spec: RunSpec, taken: Mapping[str, str] | None 
         suffix = digest(chosen)[:6]
     if spec.instance is not None:
         suffix = digest([chosen, find_model(spec.model, given.model, instance=spec.instance).info.key])[:6]
-    model = full_name(spec.model)
-    name = "-".join(filter(None, [spec.method, spec.dataset, re.split(r"[/\\:]", model)[-1], suffix]))
-    models = {**(taken or {}), **{run.name: run.model for run in all_runs(database).values()}}
-    return name if full_name(models.get(name, model)) == model else f"{name}-{digest(model)[:6]}"
+    return "-".join(filter(None, [spec.method, spec.dataset, re.split(r"[/\\:]", full_name(spec.model))[-1], suffix]))
 
 
 def _chosen(settings: Settings) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import logging
 import platform
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
@@ -10,12 +10,16 @@ from typing import Any
 
 import seerdb
 from seerdb.core.errors import InputError
+from seerdb.core.extensions import reference_to
+from seerdb.core.hashing import digest
 from seerdb.core.models import Model
-from seerdb.core.plans import Planner, Run
+from seerdb.core.plans import RULES, Planner, Run
 from seerdb.core.settings import Settings
-from seerdb.engine.continuing import as_stored, continued, grounder_settings, with_stored_values
+from seerdb.engine.continuing import as_stored, continued, grounder_settings, keep_identity, with_stored_values
 from seerdb.engine.methods import find_method
-from seerdb.engine.spec import GROUNDER_PREFIX, RunSpec, sort_settings
+from seerdb.engine.recompute import newest_label
+from seerdb.engine.spec import GROUNDER_PREFIX, RunSpec, inherited_by_grounder, sort_settings, transfer_grounder
+from seerdb.runners.classes import make_again, recipe
 from seerdb.runners.registry import find_model, full_name
 from seerdb.store.database import Database
 from seerdb.store.datasets import DatasetInfo, dataset_info, makeup
@@ -34,12 +38,14 @@ class Setup:
     planner: Planner
     model: Model
     grounder: Model  # the model itself, unless the run has a transfer grounder
+    afresh: bool  # whether a stored run gives up its answers
 
 
 def set_up(database: Database, spec: RunSpec, name: str) -> Setup:
     method, given = find_method(spec.method), sort_settings(spec)
     dataset = dataset_info(database, spec.dataset)
-    stored = all_runs(database).get(name)
+    runs = all_runs(database)
+    stored = runs.get(name)
     if stored:
         _refuse_if_loaded(stored)
     n_samples = min(spec.limit or dataset.n, dataset.n)
@@ -53,15 +59,22 @@ def set_up(database: Database, spec: RunSpec, name: str) -> Setup:
     earlier = stored.settings if stored and stored.method == spec.method else None
     if stored and earlier:
         given = with_stored_values(given, stored)
-    model = grounder = _find(spec.model, given.model, stored, "model", spec.instance)
-    provenance = {"model": model.info.identity, "device": model.info.device, "versions": _versions()}
-    model_settings = as_stored(model.settings, earlier)
+    afresh = bool(stored and spec.recompute not in (None, stored.provenance.get("recomputed")))
+    kept = None if afresh else stored
+    models = {"model": _find(spec.model, given.model, kept, "model", spec.instance)}
+    model_settings = as_stored(models["model"].settings, earlier)
     if given.grounder_name and given.grounder:
-        grounder = _find(given.grounder_name, given.grounder, stored, "grounder")
-        provenance["grounder"] = grounder.info.identity
-        own = as_stored(grounder.settings, earlier and grounder_settings(earlier))
+        models["grounder"] = _find(given.grounder_name, given.grounder, kept, "grounder")
+        own = as_stored(models["grounder"].settings, earlier and grounder_settings(earlier))
         model_settings |= {GROUNDER_PREFIX + key: value for key, value in own.items()}
-        given.method = given.method.model_copy(update={"grounder": grounder.info.name})
+        given.method = given.method.model_copy(update={"grounder": models["grounder"].info.name})
+    provenance = _provenance(spec, models, runs.values())
+    for role, each in models.items():
+        kept = kept and keep_identity(kept, role, each.info)
+        if label := (kept.provenance if kept else provenance).get("answers", {}).get(role):
+            each.info.key = digest([each.info.key, label])
+
+    model, grounder = models["model"], models.get("grounder", models["model"])
     planner = method.planner(given.method, model.info, grounder.info)
     for scorer in planner.scorers:
         if not scorer.scores:
@@ -71,7 +84,25 @@ def set_up(database: Database, spec: RunSpec, name: str) -> Setup:
             )
     settings = as_stored(planner.settings, earlier) | model_settings
     run = Run(name, spec.method, dataset.name, model.info.name, n_samples, settings, provenance)
-    return Setup(continued(stored, run, given) if stored else run, stored, dataset, planner, model, grounder)
+    if stored:
+        run = continued(kept or stored, run, given, afresh)
+    return Setup(run, stored, dataset, planner, model, grounder, afresh)
+
+
+def _provenance(spec: RunSpec, models: Mapping[str, Model], runs: Collection[Run]) -> dict[str, Any]:
+    labels = {role: spec.recompute or newest_label(runs, model.info) for role, model in models.items()}
+    optional = {
+        "answers": {role: label for role, label in labels.items() if label},
+        "recomputed": spec.recompute,
+        "object": spec.instance is not None and {"arguments": recipe(spec.instance)},
+    }
+    return {
+        **{role: model.info.identity for role, model in models.items()},
+        "device": models["model"].info.device,
+        "versions": _versions(),
+        "rules": RULES,
+        **{key: value for key, value in optional.items() if value},
+    }
 
 
 def _find(name: str, settings: Settings, stored: Run | None, role: str, instance: Any = None) -> Model:
@@ -101,8 +132,27 @@ def _refuse_if_loaded(run: Run) -> None:
         )
 
 
-def resume_spec(run: Run, overrides: Mapping[str, Any], limit: int | None = None) -> RunSpec:
+def resume_spec(run: Run, overrides: Mapping[str, Any], limit: int | None = None, instance: Any = None) -> RunSpec:
+    """The command that goes on with a run. A model object that is not given is made again from its arguments."""
     _refuse_if_loaded(run)
-    # An override reaches the grounder too, as it would on a first run, so the grounder's stored value must give way.
-    stored = {key: value for key, value in run.settings.items() if key.removeprefix(GROUNDER_PREFIX) not in overrides}
-    return RunSpec(run.method, run.dataset, run.model, run.name, limit or run.n_samples, {**stored, **overrides})
+    spec = RunSpec(run.method, run.dataset, run.model, run.name, limit or run.n_samples, dict(run.settings), instance)
+    identity = (run.provenance | run.provenance.get("watched", {})).get("model", {})
+    had_arguments = identity.get("arguments", {}) != run.settings.get("params", {})
+    if instance is not None:
+        spec.model = reference_to(instance)
+    elif "object" in run.provenance or had_arguments:
+        spec.instance = make_again(run.name, identity, run.provenance.get("object", {}).get("arguments", {}))
+    if grounder := transfer_grounder(spec):
+        # An override reaches the grounder too, as it would on a first run, so the grounder's stored value must give way.
+        inherited = inherited_by_grounder(run.model, grounder)
+        stale = inherited & overrides.keys()
+        if (
+            run.rules == 1
+            and "base_url" not in inherited
+            and run.settings.get("base_url") == spec.settings.get("grounder.base_url")
+        ):
+            stale.add("base_url")  # the first release gave the model's address to a grounder of any service
+        for key in stale:
+            spec.settings.pop(GROUNDER_PREFIX + key, None)
+    spec.settings |= overrides
+    return spec

@@ -9,11 +9,14 @@ from typing import Any
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.settings import Settings, parse_settings
 from seerdb.engine.methods import find_method
+from seerdb.runners.hosted import is_hosted
 from seerdb.runners.registry import settings_class
 
 GROUNDER_PREFIX = "grounder."
 # The grounder's boxes serve every evaluated model, so these settings of the evaluated one must not reach it.
-_NOT_FOR_GROUNDER = frozenset({"revision", "max_pixels", "answer_tokens", "params"})
+_NOT_FOR_GROUNDER = frozenset({"revision", "max_pixels", "answer_tokens", "params", "version"})
+# With the address, the grounder's key would go to the other service too.
+_OF_ONE_SERVICE = frozenset({"base_url", "input_price", "output_price"})
 
 
 @dataclass
@@ -25,6 +28,8 @@ class RunSpec:
     limit: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     instance: Any = None  # a user's model object, which `model` then only names
+    recompute: str | None = None  # the label of the fresh answers that it is to have
+    named_by_default: bool = False  # whether `name` may give way to a run of another model
 
 
 @dataclass
@@ -54,12 +59,11 @@ def sort_settings(spec: RunSpec) -> SortedSettings:
     given = dict(spec.settings)
     _nest(given, "prompts", _take(given, "prompt.") | _take(given, "prompts."))
     _nest(given, "params", take_params(given))
-    name = given.get("grounder") if "grounder" in method.model_fields else None
-    name = None if name in (None, "self", "annotated") else str(name)
+    name = transfer_grounder(spec)
     grounder = settings_class(name) if name else None
     grounder_only = _take(given, GROUNDER_PREFIX) if grounder else {}
     _nest(grounder_only, "params", take_params(grounder_only))
-    inherited = set(grounder.model_fields) - _NOT_FOR_GROUNDER if grounder else set()
+    inherited = inherited_by_grounder(spec.model, name) if name else set()
 
     known = {*method.model_fields, *model.model_fields, *inherited}
     for key in given:
@@ -70,6 +74,19 @@ def sort_settings(spec: RunSpec) -> SortedSettings:
         parse_settings(model, _only(given, model.model_fields)),
         name,
         parse_settings(grounder, _only(given, inherited) | grounder_only, GROUNDER_PREFIX) if grounder else None,
+    )
+
+
+def transfer_grounder(spec: RunSpec) -> str | None:
+    name = spec.settings.get("grounder") if "grounder" in find_method(spec.method).settings.model_fields else None
+    return None if name in (None, "self", "annotated") else str(name)
+
+
+def inherited_by_grounder(model: str, grounder: str) -> set[str]:
+    """The run's settings that its transfer grounder takes too."""
+    other_service = is_hosted(model) and model.partition(":")[0] != grounder.partition(":")[0]
+    return (
+        set(settings_class(grounder).model_fields) - _NOT_FOR_GROUNDER - (_OF_ONE_SERVICE if other_service else set())
     )
 
 

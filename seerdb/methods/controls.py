@@ -56,7 +56,11 @@ class Donors:
     def sealed(self) -> bool:
         return bool(self._ordered)
 
-    def borrow(self, position: int, picture: Picture, names: tuple[str, str]) -> tuple[Box, Box] | None:
+    @property
+    def distinct(self) -> int:
+        return len({(donor.picture.sha256, donor.names) for donor in self._by_position.values()})
+
+    def borrow(self, position: int, picture: Picture, names: tuple[str, str]) -> tuple[Box, Box]:
         """The next sample's boxes for other entities of this image, else the next on another image, scaled to fit."""
         for donors in (self._ordered[picture.sha256], self._ordered[None]):
             start = bisect_right(donors, position, key=lambda donor: donor.position)
@@ -65,4 +69,4 @@ class Donors:
                 if (donor.picture.sha256, donor.names) != (picture.sha256, frozenset(names)):
                     scale = (picture.width / donor.picture.width, picture.height / donor.picture.height)
                     return donor.boxes[0].scaled(*scale), donor.boxes[1].scaled(*scale)
-        return None
+        raise AssertionError("sealed only with two distinct pairs")

@@ -23,7 +23,7 @@ class SeerPlanner(Planner):
     def __init__(self, settings: SeerSettings, model: ModelInfo, grounder: ModelInfo, rules: Rules) -> None:
         self.settings = settings = settings.resolved(grounder)
         self._model, self._rules, self._prompts = model.key, rules, settings.prompts
-        self._donors = Donors()
+        self._donors, self._ungrounded = Donors(), set[int]()
         self.scorers = [model, grounder] if settings.grounding == "scan" else [model]
         self.needs_all_pairs = "wrong_pair" in settings.controls
         self._grounder: Grounder | None = None
@@ -34,12 +34,20 @@ class SeerPlanner(Planner):
             self._grounder = BoxGrounder(grounder.key, prompt, settings.box_format, settings.grounding_max_tokens)
 
     def all_grounded(self) -> None:
-        self._donors.seal()
+        if self._donors.distinct != 1:
+            self._donors.seal()
+        elif not self._ungrounded:  # or a retry may yet find a second pair
+            raise InputError(
+                "The wrong_pair control needs valid boxes for two different pairs, and this run has one. "
+                "Raise --limit, or leave that control out. A run that already has it can be deleted and made again "
+                "from its stored results."
+            )
 
     def plan(self, item: Item, results: Mapping[str, Result]) -> Plan:
         picture = item.picture
         assert picture, "checked before the run starts"
         steps, pair = self._ground(item, picture, results)
+        (self._ungrounded.discard if pair else self._ungrounded.add)(item.position)
         full = self._ask("full", item, recipes.full(picture))
         steps = [*steps, full]
         boxes = pair and pair.boxes()
@@ -104,13 +112,8 @@ class SeerPlanner(Planner):
             wrong = boxes[::-1]
         elif control == "random_boxes":
             wrong = random_boxes(picture, boxes, self.settings.seed, *names)
-        elif borrowed := self._donors.borrow(item.position, picture, names):
-            wrong = borrowed
         else:
-            raise InputError(
-                "The wrong_pair control needs valid boxes for two different pairs, and this run has one. "
-                "Raise --limit, or start a run without that control."
-            )
+            wrong = self._donors.borrow(item.position, picture, names)
         return self._ask(control, item, self._marked(picture, wrong), "marker")
 
     def _triggered(

@@ -1,0 +1,46 @@
+"""Asking a model afresh. The answers go under keys of their own, so every other run keeps the ones that it has."""
+
+import logging
+from collections.abc import Collection, Iterable
+
+from seerdb.core.models import ModelInfo
+from seerdb.core.plans import Run, now
+from seerdb.engine.naming import run_name
+from seerdb.engine.spec import RunSpec
+from seerdb.store.database import Database
+from seerdb.store.flush import flush_if_free
+from seerdb.store.runs import all_runs, is_interrupted
+
+log = logging.getLogger("seerdb")
+
+
+def ask_afresh(database: Database, specs: Collection[RunSpec]) -> None:
+    """Give the runs of one command the same label, so that they share its fresh answers."""
+    label = _label(database, [run_name(database, spec) for spec in specs])
+    for spec in specs:
+        spec.recompute = label
+
+
+def _label(database: Database, names: Collection[str]) -> str:
+    """The time, unless one of the runs was stopped while recomputing."""
+    flush_if_free(database)
+    for run in all_runs(database).values():
+        if run.name in names and "recomputed" in run.provenance and is_interrupted(database, run):
+            label = run.provenance["recomputed"]
+            log.warning(
+                f"Run '{run.name}' was stopped while recomputing, and goes on with the answers since {label[:19]} UTC. "
+                "If the model has changed since, delete the run first."
+            )
+            return label
+    return f"{now():%Y-%m-%d %H:%M:%S.%f}"
+
+
+def newest_label(runs: Iterable[Run], model: ModelInfo) -> str | None:
+    """A new run takes a model's most recently recomputed answers, not those that they replaced."""
+    labels = [
+        label
+        for run in runs
+        for role, label in run.provenance.get("answers", {}).items()
+        if run.provenance.get(role) == model.identity
+    ]
+    return max(labels, default=None)

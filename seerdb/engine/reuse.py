@@ -1,0 +1,35 @@
+"""Saying so when a run's numbers rest on answers that its model may no longer give."""
+
+import logging
+from datetime import datetime
+
+from seerdb.core.models import ModelInfo
+from seerdb.engine.setup import Setup
+from seerdb.store.database import Database
+from seerdb.store.runs import reused_answers
+
+log = logging.getLogger("seerdb")
+
+
+def warn_of_unseen_models(database: Database, setup: Setup, had_work: bool, command_began: datetime) -> None:
+    """A hosted model or a user's class can change behind its name."""
+    models = {"": setup.model.info} | ({} if setup.grounder is setup.model else {"grounder.": setup.grounder.info})
+    unseen = {prefix: model for prefix, model in models.items() if not model.weights_are_seen}
+    reused = reused_answers(database, setup.run.name, command_began) if unseen and had_work else []
+    for prefix, model in unseen.items():
+        own = [row for row in reused if len(models) == 1 or row["grounds"] == bool(prefix)]
+        if own:
+            count, oldest = sum(row["requests"] for row in own), min(row["oldest"] for row in own)
+            log.warning(
+                f"Run '{setup.run.name}' takes {count:,} stored answers, the oldest from {oldest:%Y-%m-%d %H:%M} UTC. "
+                + _remedy(model, prefix)
+            )
+        elif not had_work:
+            log.info(f"Run '{setup.run.name}' was already complete, so nothing was asked. {_remedy(model, prefix)}")
+
+
+def _remedy(model: ModelInfo, prefix: str) -> str:
+    return (
+        f"seerdb cannot see the weights of '{model.name}'. If they have changed, "
+        f"give the run a new --set {prefix}version=TEXT, or add --recompute."
+    )
