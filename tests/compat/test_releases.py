@@ -1,6 +1,9 @@
 """The two promises, against studies that each release made itself."""
 
 import shutil
+from pathlib import Path
+
+import pytest
 
 import seerdb
 from tests.compat import observe
@@ -93,3 +96,20 @@ def test_every_public_name_is_still_there(pins):
     columns = observe.report_columns()
     for table, released in pins["report_columns"].items():
         assert [column for column in columns[table] if column in released] == released, table
+
+
+def test_runs_whose_models_the_release_saw_only_in_part_go_on_and_are_watched(pins):
+    assert "version: was '1', now 'first'" in command("resume late-version").stderr
+    assert "Warning" not in command("resume late-version").stderr
+    Path("weights.txt").write_text("second")
+    assert "version: was 'first', now 'second'" in command("resume late-version", code=2).stderr
+    assert "computed 3 requests" in command("resume late-version --recompute").stderr
+
+    from kept_models import Tok
+
+    db, before = seerdb.connect(), select(REQUESTS)
+    db.run("qa", "questions", Tok("no"), name="token")
+    db.resume(pins["run_of_object"])
+    assert select(REQUESTS) == before
+    with pytest.raises(seerdb.InputError, match="answer_token: was 'no', now 'yes'"):
+        db.run("qa", "questions", Tok("yes"), name="token")

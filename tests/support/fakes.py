@@ -66,3 +66,12 @@ class Parrot:
 
     def predict(self, image_path, question, image_bytes=None):
         return question.partition(":")[2].removesuffix(" Answer yes or no.").partition(" Answer with one of")[0]
+
+
+class Told:
+    """Scores every option as FAKE_SCORE says, and calls sys.exit(0) on a question that has FAKE_EXIT."""
+
+    def score(self, image_path, question, image_bytes, options):
+        if os.environ.get("FAKE_EXIT", "\0") in question:
+            raise SystemExit(0)
+        return [[float(os.environ.get("FAKE_SCORE", -1)) * (1 + place / 10)] for place in range(len(options))]

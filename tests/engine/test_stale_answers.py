@@ -1,0 +1,178 @@
+"""Models that change behind their names: versions, recomputing, and the warning."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+import seerdb
+from tests.support.chat_server import KEY, ChatServer, completion
+from tests.support.project import TALKER, wait_until
+from tests.support.servers import serving
+from tests.support.tables import question_rows
+
+UNSEEN = "cannot see the weights"
+
+
+@pytest.fixture
+def asked(project):
+    project.add(rows=question_rows(project.folder, 4))
+    return project
+
+
+def yes_rates(project):
+    return dict(project.tuples("SELECT run, yes_rate FROM qa_main"))
+
+
+def test_two_checkpoints_served_in_turn_under_one_name(asked):
+    server = ChatServer()
+    with serving(server) as address:
+
+        def ask(name, *more, code=0):
+            settings = ("--set", f"base_url={address}/v1", *more)
+            return asked.run(*settings, method="qa", model="openai:policy", name=name, code=code).stderr
+
+        assert UNSEEN not in ask("first")
+        server.script = lambda *_: completion("No.")
+        assert "already complete" in ask("first") and "Warning: Run 'stale' takes 4 stored answers" in ask("stale")
+        assert "Or add --recompute" in ask("first", "--set", "version=2", code=2)
+        assert UNSEEN not in ask("second", "--set", "version=2") + ask("fresh", "--recompute")
+        assert yes_rates(asked) == {"first": 100, "stale": 100, "second": 0, "fresh": 0}
+
+        ask("stale", "--recompute")
+        ask("later")
+        assert len(server.requests) == 16
+        server.script = lambda *_: completion()
+        ask("fresh", "--recompute")
+        for run in ("first", "stale", "later", "fresh"):
+            assert "computed 0" in asked.cli("resume", run).stderr
+    assert yes_rates(asked) == {"first": 100, "stale": 0, "second": 0, "later": 0, "fresh": 100}
+    asked.cli("check")
+
+
+def test_a_killed_recompute_goes_on_and_mixes_in_no_earlier_answer(project):
+    project.add(images=4)
+    project.run("--set", "controls=auto_crop", model=TALKER)
+    project.run(model=TALKER, name="other")
+    before, needed = (project.content(), project.content("other")), len(project.calls())
+    command = ("resume", "r", "--recompute")
+    process = project.spawn(*command, env={"FAKE_LATENCY": "0.05"})
+    wait_until(lambda: len(project.calls()) > needed * 3 // 2)
+    process.kill()
+    process.communicate()
+    assert "incomplete" in project.cli("status", "r").stdout
+    shared = "SELECT count(*) FROM (FROM steps WHERE run = 'r') JOIN (FROM steps WHERE run = 'other') USING (request)"
+    assert project.value(shared) == 0
+    assert "was stopped while recomputing" in project.cli(*command).stderr
+    assert 2 * needed <= len(project.calls()) <= 2 * needed + 4
+    assert (project.content(), project.content("other")) == before
+
+
+def test_an_experiment_recomputes_each_request_once(project):
+    project.add()
+    (grid := project.folder / "grid.yaml").write_text(
+        f"{{datasets: [d], models: ['{TALKER}'], runs: [seer, {{method: seer, settings: {{tau: 0.9}}}}]}}"
+    )
+    assert "Warning" not in project.cli("run", grid).stderr
+    needed = len(project.calls())
+    assert "Warning" not in project.cli("run", grid, "--recompute").stderr
+    assert len(project.calls()) == 2 * needed
+
+
+def test_a_local_model_takes_a_version_and_needs_no_warning(asked, tiny):
+    def ask(name, *more):
+        return asked.run("--set", "answer=likelihood", *more, method="qa", model=tiny("smolvlm"), name=name).stderr
+
+    ask("first")
+    assert UNSEEN not in ask("same") and "computed 4" in ask("declared", "--set", "version=b")
+
+
+MODULE = """
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+def reply():
+    return Path(__file__).with_suffix(".txt").read_text()
+
+class Base:
+    def predict(self, image_path, question, image_bytes):
+        return reply()
+
+class Assigned(Base):
+    def __init__(self):
+        self.version = reply()
+
+class Inherited(Assigned):
+    version = "overridden"
+
+class Property(Base):
+    version = property(lambda self: reply())
+
+class Cached(Base):
+    version = cached_property(lambda self: (1, reply()))
+
+@dataclass(frozen=True)
+class Frozen(Base):
+    version: str = field(default_factory=reply)
+"""
+
+
+@pytest.mark.parametrize("name", ["Assigned", "Inherited", "Property", "Cached", "Frozen"])
+def test_a_version_that_only_the_object_has(asked, monkeypatch, name):
+    (module := asked.folder / "versioned.py").write_text(MODULE)
+    monkeypatch.syspath_prepend(asked.folder)
+    monkeypatch.delitem(sys.modules, "versioned", raising=False)
+    for reply in ("yes", "no"):
+        module.with_suffix(".txt").write_text(reply)
+        asked.run(method="qa", model=f"versioned:{name}", name=reply)
+    assert yes_rates(asked) == {"yes": 100, "no": 0}
+    assert "model's version: was" in asked.refused("resume", "yes")
+
+
+class Tok:
+    def __init__(self, answer_token, hf_token=None, service_token=None, token=None):
+        self.answer_token, self.hf_token, self.service_token, self.token = answer_token, hf_token, service_token, token
+
+    def predict(self, image_path, question, image_bytes):
+        return self.answer_token or self.token
+
+
+def test_tokens_that_shape_answers_count_and_credentials_do_not(asked):
+    db = seerdb.connect(asked.db.path)
+    models = [Tok("yes"), Tok("no"), Tok(None, token="yes"), Tok(None, token="no"), Tok("no", "hunter2", KEY, KEY)]
+    runs = [db.run("qa", "d", model) for model in models]
+    assert [yes_rates(asked)[run] for run in runs] == [100, 0, 100, 0, 0] and runs[1] == runs[4]
+    db.run("qa", "d", Tok("yes", "hunter2", KEY, "hunter3"), name="secrets")
+    stored = str(asked.rows("FROM _runs"))
+    assert KEY not in stored and "hunter" not in stored
+
+    name = f"{__name__}:Tok"
+    asked.run("--set", "params.answer_token=no", method="qa", model=name)
+    assert yes_rates(asked)["r"] == 0
+    for secret in ("hf_token=x", f"service_token={KEY}"):
+        assert "environment" in asked.run("--set", f"params.{secret}", method="qa", model=name, code=2).stderr
+
+
+class Configured:
+    def __init__(self, reply, weights, stops=(), headers=None):
+        self.reply, self.weights, self.stops, self.headers = reply, weights, stops, headers
+
+    def predict(self, image_path, question, image_bytes):
+        assert isinstance(self.weights, Path) and self.stops == ("a", "b")
+        return self.reply
+
+
+def test_a_run_of_an_object_with_arguments_resumes(asked):
+    db = seerdb.connect(asked.db.path)
+    run = db.run("qa", "d", Configured("no", Path("w.pt"), ("a", "b")), limit=1)
+    seerdb.connect(asked.db.path).resume(run, limit=2)
+    asked.cli("resume", run, "--limit", 3)
+    assert asked.tuples("SELECT n, yes_rate, failed FROM qa_main") == [(3, 0, 0)]
+
+    model = Configured("no", Path("w.pt"), ("a", "b"), {"Authorization": f"Bearer {KEY}"})
+    db.resume(db.run("qa", "d", model, name="private", limit=1), limit=2)
+    assert KEY not in str(asked.rows("FROM _runs")) and "model=OBJECT" in asked.refused("resume", "private")
+    seerdb.connect(asked.db.path).resume("private", model=model, limit=3)
+    with pytest.raises(seerdb.InputError, match="reply: was 'no', now 'yes'"):
+        db.resume(run, model=Configured("yes", Path("w.pt"), ("a", "b")))
