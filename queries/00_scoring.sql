@@ -18,7 +18,8 @@ CREATE OR REPLACE MACRO decision_status(prediction, failed) AS
 CREATE OR REPLACE MACRO is_correct(prediction, answer) AS coalesce(prediction = answer, false);
 
 -- Rounded to nine decimals before summing, so that a total does not depend on the order of its rows.
-CREATE OR REPLACE MACRO exact_sum(x) AS sum(round(x * 1e9)::BIGINT) / 1e9;
+-- A stored value that is no amount, such as NaN, counts as unknown.
+CREATE OR REPLACE MACRO exact_sum(x) AS sum(TRY_CAST(round(CASE WHEN x >= 0 THEN x END * 1e9) AS BIGINT)) / 1e9;
 
 -- Rounded first, since 100 * 0.55 is a hair over 55 in floating point.
 CREATE OR REPLACE MACRO accepted_count(n, coverage) AS ceil(round(n * coverage::DOUBLE, 9));

@@ -23,8 +23,8 @@ class HostedSettings(ModelSettings):
     timeout: float = Field(120, gt=0)
     retries: int = Field(5, ge=0)
     max_cost: float | None = Field(None, ge=0)
-    input_price: float | None = Field(None, ge=0)
-    output_price: float | None = Field(None, ge=0)
+    input_price: float | None = Field(None, ge=0, le=1e6)
+    output_price: float | None = Field(None, ge=0, le=1e6)
     http_referer: str | None = Field(None, pattern=r"^[ -~]*$")
     x_title: str | None = Field(None, pattern=r"^[ -~]*$")
 

@@ -1,7 +1,9 @@
 """Sending requests to a hosted model: a few at a time, with retries. An error is never taken for an answer."""
 
+import asyncio
 import base64
 import json
+import logging
 import random
 import threading
 import time
@@ -18,9 +20,13 @@ from seerdb.evidence.draw import encoded
 from seerdb.runners.hosted import HostedSettings
 from seerdb.runners.queues import drained
 
+log = logging.getLogger("seerdb")
+
 _TOP_LOGPROBS = 20  # the most that OpenRouter and OpenAI give
 _PLACEHOLDER_LOGPROB = -9999.0  # what servers write for a token that they did not score
 _FIRST_WAIT, _LONGEST_WAIT, _LONGEST_ASKED_WAIT = 0.5, 30.0, 600.0  # seconds
+_LONGEST_SILENT_WAIT = 5.0
+_MOST_TOKENS, _MOST_DOLLARS = 10**8, 1e5  # of one request
 
 
 class _TryAgain(Exception):
@@ -34,13 +40,17 @@ class HostedRunner:
         self._slug, self._settings, self._is_openrouter = slug, settings, is_openrouter
         self._key, self._key_variable = key, key_variable
         headers = {"HTTP-Referer": settings.http_referer, "X-Title": settings.x_title}
-        self._client = openai.OpenAI(
+        self._client = openai.AsyncOpenAI(
             api_key=key or "none",
             base_url=settings.base_url,
-            timeout=settings.timeout,
+            timeout=None,  # its own starts again with every byte that arrives
             max_retries=0,  # its own retries would miss an error inside a 200 reply
             default_headers={name: value for name, value in headers.items() if value},
         )
+        if is_openrouter:
+            self._client.organization = self._client.project = None  # which the client reads from OpenAI's variables
+        self._loop = asyncio.new_event_loop()  # only a coroutine can be cut off at its deadline
+        threading.Thread(target=self._serve, daemon=True).start()
         self._completions = self._client.chat.completions.with_raw_response
         # Under a cap nothing waits in line, so that the overshoot is at most the requests already sent.
         self.capacity = settings.concurrency * (1 if settings.max_cost is not None else 2)
@@ -50,6 +60,7 @@ class HostedRunner:
         self._fatal: SeerdbError | None = None
         self._unanswered = 0
         self._reached = False
+        self._told_of_wait_until, self._told_of_usage = 0.0, False
         for _ in range(settings.concurrency):
             threading.Thread(target=self._work, daemon=True).start()  # a pool would make Ctrl-C wait for slow replies
 
@@ -73,6 +84,14 @@ class HostedRunner:
         self._stopping.set()
         for _ in range(self._settings.concurrency):
             self._waiting.put(None)
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _serve(self) -> None:
+        self._loop.run_forever()
+        for task in (tasks := asyncio.all_tasks(self._loop)):
+            task.cancel()
+        self._loop.run_until_complete(asyncio.wait([*tasks, self._loop.create_task(self._client.close())]))
+        self._loop.close()
 
     def _work(self) -> None:
         while task := self._waiting.get():
@@ -106,10 +125,22 @@ class HostedRunner:
                             f"Cannot reach {self._settings.base_url} ({error}). Check base_url and the server."
                         ) from None
                     raise
-                backoff = min(_FIRST_WAIT * 2 ** min(attempt, 16), _LONGEST_WAIT) * random.uniform(0.5, 1)
-                self._stopping.wait(backoff if error.wait is None else min(error.wait, _LONGEST_ASKED_WAIT))
+                self._wait(error, attempt)
                 attempt += 1
         return None
+
+    def _wait(self, error: _TryAgain, attempt: int) -> None:
+        backoff = min(_FIRST_WAIT * 2 ** min(attempt, 16), _LONGEST_WAIT) * random.uniform(0.5, 1)
+        seconds = backoff if error.wait is None else error.wait
+        if seconds > _LONGEST_ASKED_WAIT:
+            raise SeerdbError(
+                f"The service asks for a wait of {seconds:,.0f} s ({error}). Run the command again after it."
+            )
+        if seconds > _LONGEST_SILENT_WAIT and time.monotonic() > self._told_of_wait_until:
+            self._told_of_wait_until = time.monotonic() + seconds
+            why = "before trying again" if error.wait is None else "as the service asks in Retry-After"
+            log.warning(f"Waiting {seconds:.0f} s, {why} ({error}). Ctrl-C stops, and keeps what is finished.")
+        self._stopping.wait(seconds)
 
     def _body(self, request: Request, view: View | None) -> dict[str, Any]:
         content: list[dict[str, Any]] = [{"type": "text", "text": request.prompt}]
@@ -132,15 +163,13 @@ class HostedRunner:
     def _send(self, body: dict[str, Any], result: Result) -> dict[str, Any]:
         """One attempt. Returns the reply's first choice."""
         try:
-            text = self._completions.create(**body).text
+            text = asyncio.run_coroutine_threadsafe(self._post(body), self._loop).result()
         except openai.APIStatusError as error:
             self._reached = True
             detail = error.body.get("message") if isinstance(error.body, dict) else error.body
             raise self._fault(
                 error.status_code, str(detail or error.message), error.response.headers.get("Retry-After")
             ) from None
-        except openai.APITimeoutError:
-            raise _TryAgain(f"no reply within {self._settings.timeout:g} s") from None
         except openai.APIConnectionError as error:
             raise _TryAgain(f"connection failed: {first_line(error.__cause__ or error)}", unreachable=True) from None
         self._reached = True
@@ -166,6 +195,12 @@ class HostedRunner:
             raise _TryAgain("the reply has no choices")
         return choice
 
+    async def _post(self, body: dict[str, Any]) -> str:
+        try:
+            return (await asyncio.wait_for(self._completions.create(**body), self._settings.timeout)).text
+        except asyncio.TimeoutError:
+            raise _TryAgain(f"no reply within {self._settings.timeout:g} s; see the timeout setting") from None
+
     def _fault(self, status: int, message: str, retry_after: str | None) -> Exception:
         said = f"HTTP {status}: {' '.join(self._without_key(message).split())[:300]}"
         if status == 401:
@@ -183,14 +218,30 @@ class HostedRunner:
         )
 
     def _add_usage(self, usage: dict[str, Any], result: Result) -> None:
-        tokens = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
+        counts = [self._amount(usage, name, _MOST_TOKENS) for name in ("prompt_tokens", "completion_tokens")]
+        tokens = [int(count or 0) for count in counts]
         result.input_tokens += tokens[0]
         result.output_tokens += tokens[1]
-        cost, prices = usage.get("cost"), (self._settings.input_price, self._settings.output_price)
-        if cost is None and usage and prices != (None, None):
+        cost, prices = (
+            self._amount(usage, "cost", _MOST_DOLLARS),
+            (self._settings.input_price, self._settings.output_price),
+        )
+        if cost is None and counts != [None, None] and prices != (None, None):
             cost = sum(count * (price or 0) / 1e6 for count, price in zip(tokens, prices, strict=True))
         if cost is not None:
-            result.cost = (result.cost or 0) + float(cost)
+            result.cost = (result.cost or 0) + cost
+
+    def _amount(self, usage: dict[str, Any], name: str, most: float) -> float | None:
+        """None where the service gave none, or nonsense. The answer beside it is good all the same."""
+        if (given := usage.get(name)) is None:
+            return None
+        with suppress(ValueError, TypeError, OverflowError):
+            if 0 <= float(given) <= most:
+                return float(given)
+        if not self._told_of_usage:
+            self._told_of_usage = True
+            log.warning(f"The service reports usage.{name} as {str(given)[:30]}. Such values are stored as unknown.")
+        return None
 
     def _read_reply(self, request: Request, choice: dict[str, Any], result: Result) -> None:
         content = (choice.get("message") or {}).get("content") or ""
@@ -213,9 +264,7 @@ class HostedRunner:
                 "Score with a local model; this one can still answer questions (`run qa`) or ground (--grounder)."
             )
         known = {
-            entry["token"]: float(entry["logprob"])
-            for entry in top[::-1]
-            if _PLACEHOLDER_LOGPROB < entry["logprob"] < 1
+            entry["token"]: float(entry["logprob"]) for entry in top[::-1] if entry["logprob"] > _PLACEHOLDER_LOGPROB
         }
         forms = [[lead + option for option in request.continuations] for lead in ("", " ")]
         listed = [tokens for tokens in forms if all(token in known for token in tokens)]

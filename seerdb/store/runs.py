@@ -114,5 +114,5 @@ def money_spent(database: Database, name: str) -> float:
     spool = Spool(database)
     with database.reading() as connection:
         connection.register("spooled", spool.read(spool.files(), "results"))
-        paid = "SELECT coalesce(sum(cost), 0) FROM (SELECT paid_by, cost FROM _results UNION ALL SELECT paid_by, cost FROM spooled)"
+        paid = "SELECT coalesce(exact_sum(cost), 0) FROM (SELECT paid_by, cost FROM _results UNION ALL SELECT paid_by, cost FROM spooled)"
         return connection.execute(f"{paid} WHERE paid_by = ?", [id_of(name)]).fetchall()[0][0]

@@ -1,5 +1,6 @@
 import base64
 import json
+import math
 import time
 
 import pytest
@@ -173,3 +174,60 @@ def test_a_hosted_model_grounds_for_a_local_one(project):
     assert project.tuples("SELECT DISTINCT grounder, x1, x2, y2 FROM boxes WHERE entity = 'object'") == [
         ("openai:big", 32, 48, 24)
     ]
+
+
+@pytest.mark.parametrize("start", [b"HTTP/1.1 200 OK\r\nContent-Length: 9999\r\n\r\n", b"HTTP/1.1 200 OK\r\nX-Slow: "])
+def test_the_timeout_is_a_deadline(project, start):
+    def trickle(request):
+        request.wfile.write(start)
+        for _ in range(9000):
+            request.wfile.write(b" ")
+            time.sleep(0.05)
+
+    project.add(rows=question_rows(project.folder, 2))
+    with serving(trickle) as address:
+        assert "2 x no reply within 0.5 s" in ask(project, address, "timeout=0.5", "retries=1", code=1).stderr
+
+
+def test_a_long_wait_is_announced_and_a_longer_one_stops_the_run(project, monkeypatch):
+    monkeypatch.setattr("seerdb.runners.hosted_runner._LONGEST_SILENT_WAIT", 0.5)
+    project.add(rows=question_rows(project.folder, 3))
+    waits = [(429, {"error": {"message": "slow down"}}, {"Retry-After": seconds}) for seconds in ("1", "86400")]
+    with serving(ChatServer(lambda _, attempt, body: waits[attempt])) as address:
+        errors = ask(project, address, code=1).stderr
+    assert errors.count("Waiting 1 s, as the service asks") == 1 and "asks for a wait of 86,400 s" in errors
+
+
+def test_usage_that_makes_no_sense_is_unknown_and_the_answer_is_kept(project):
+    usages = [{"cost": cost} for cost in (math.nan, math.inf, -1, 1e300, "free", 0.5)] + [{"prompt_tokens": 10**12}]
+    project.add(rows=question_rows(project.folder, len(usages)))
+    with serving(ChatServer(lambda prompt, *_: completion() | {"usage": usages[int(prompt[13])]})) as address:
+        assert "stored as unknown" in ask(project, address).stderr
+    assert project.tuples("SELECT cost, tokens, yes_rate FROM qa_main") == [(0.5, 0, 100)]
+    with project.db.writing() as connection:  # as the first release stored it
+        connection.execute("UPDATE _results SET cost = 'nan' WHERE cost IS NULL")
+    assert project.report()[0]["cost"] == 0.5
+
+
+def test_a_key_goes_only_to_its_own_service(project, monkeypatch):
+    project.add(images=1)
+    top = [
+        {"token": word, "logprob": -1.0}
+        for word in ["left", "right", "above", "below", "on", "inside", "contains", "front", "behind"]
+    ]
+    own, router = ChatServer(lambda *_: completion(logprobs={"content": [{"top_logprobs": top}]})), ChatServer()
+    with serving(own) as address, serving(router) as openrouter:
+        monkeypatch.setenv("OPENROUTER_BASE_URL", openrouter)
+        monkeypatch.setenv("OPENAI_ORG_ID", "org-private")
+        ask(project, address, "grounder=openrouter:y", method="seer", model="openai:x")
+        project.cli("resume", "r", "--set", f"base_url={address}/v1")
+    assert {(r["body"]["model"], KEY in str(r["headers"])) for r in own.requests} == {("x", False)}
+    assert {(r["body"]["model"], "org-private" in str(r["headers"])) for r in router.requests} == {("y", False)}
+
+    with project.db.writing() as connection:  # as the first release stored it
+        connection.execute(
+            "UPDATE _runs SET settings = replace(settings, $1, $2), provenance = json_merge_patch(replace(provenance, $1, $2), $3)",
+            [openrouter, f"{address}/v1", '{"rules": null}'],
+        )
+    assert "grounder.base_url: was" in project.refused("resume", "r")
+    project.cli("resume", "r", "--set", f"grounder.base_url={address}/v1")
