@@ -15,6 +15,7 @@ import seerdb
 from seerdb.cli import audits, datasets, demo, exchange, housekeeping, results, runs, splits, view
 from seerdb.cli.common import Commands, say
 from seerdb.core.errors import SeerdbError
+from seerdb.engine.signals import StopSignals
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -30,7 +31,8 @@ def _explained(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def wrapped(*args: Any, **options: Any) -> None:
         try:
-            command(*args, **options)
+            with StopSignals().caught():
+                command(*args, **options)
         except SeerdbError as error:
             say(f"Error: {error}")
             raise typer.Exit(error.exit_code) from None

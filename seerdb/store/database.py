@@ -147,7 +147,16 @@ class Database:
                     f"{self.path} is on a network file system ({kind}), where locks may fail. Prefer a local disk."
                 )
 
-    def _connect(self, read_only: bool, patience: float) -> Connection:
+    @contextmanager
+    def _connect(self, read_only: bool, patience: float) -> Iterator[Connection]:
+        with self._open(read_only, patience) as connection:
+            try:
+                yield connection
+            except BaseException:
+                connection.interrupt()  # after Ctrl-C, closing would wait for the statement's other threads
+                raise
+
+    def _open(self, read_only: bool, patience: float) -> Connection:
         started, told = time.monotonic(), False
         while True:
             try:
