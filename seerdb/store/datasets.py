@@ -64,9 +64,24 @@ def save_dataset(database: Database, dataset: Dataset, may_extend: bool = True) 
     """Store it whole or not at all. Under a name in use, it must be the same samples, or those and more."""
     if not dataset.name.strip():
         raise InputError("A dataset needs a name: give --name.")
+    if may_extend and database.exists():
+        _keep_image_ids(database, dataset)
     dataset.summary["content_sha256"] = content_sha256(dataset.samples)
     with database.writing() as connection:
         return insert_dataset(connection, dataset, may_extend)
+
+
+def _keep_image_ids(database: Database, dataset: Dataset) -> None:
+    """An image with no id of its own is named by its path, which added rows can change by widening the image folder."""
+    query = "SELECT DISTINCT image_sha256, image_id FROM _samples WHERE dataset_id = ? AND image_sha256 IS NOT NULL"
+    stored = database.rows(query, [id_of(dataset.name)])
+    ids, taken = {row["image_sha256"]: row["image_id"] for row in stored}, {row["image_id"] for row in stored}
+    pairs = {(row["image_sha256"], row["image_id"]) for row in stored}
+    paths = {sample.image_path for sample in dataset.samples} if stored else set()
+    for sample in dataset.samples if stored else []:
+        if sample.image_sha256 and sample.image_id in paths and (sample.image_sha256, sample.image_id) not in pairs:
+            own = f"{sample.image_id}#{sample.image_sha256[:8]}" if sample.image_id in taken else sample.image_id
+            sample.image_id = ids.get(sample.image_sha256, own)
 
 
 def insert_dataset(connection: Connection, dataset: Dataset, may_extend: bool = False) -> Saved:
@@ -83,14 +98,15 @@ def insert_dataset(connection: Connection, dataset: Dataset, may_extend: bool = 
                 f"Dataset '{dataset.name}' already exists with other samples or images, and runs may rest on them. "
                 "Choose another --name; scores of unchanged questions are reused there."
             )
-        connection.execute("DELETE FROM _datasets WHERE dataset_id = ?", [dataset_id])
+        for table in ("_datasets", "_samples"):  # the same samples, whose paths may be from another folder now
+            connection.execute(f"DELETE FROM {table} WHERE dataset_id = ?", [dataset_id])
     root = dataset.image_root and str(dataset.image_root)
     manifest = dataset.manifest and json.dumps(dataset.manifest)
     connection.execute(
         "INSERT INTO _datasets VALUES (?, ?, ?, ?, ?, ?, ?)",
         [dataset_id, dataset.name, dataset.format, root, json.dumps(dataset.summary), manifest, now()],
     )
-    for start in range(kept, len(dataset.samples), _CHUNK):
+    for start in range(0, len(dataset.samples), _CHUNK):
         connection.register("chunk", _as_table(dataset.samples[start : start + _CHUNK], start))
         connection.execute("INSERT INTO _samples BY NAME SELECT ? AS dataset_id, * FROM chunk", [dataset_id])
     return "extended" if stored else "new"
