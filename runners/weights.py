@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from seerdb.core.errors import InputError, first_line
-from seerdb.core.hashing import digest, file_sha256
+from seerdb.core.hashing import digest, file_sha256, file_stamp
 
 _WEIGHT_PATTERNS = ("*.safetensors", "pytorch_model*.bin")
 _SHAPING_PATTERNS = ("*.json", "*.jinja", "*.model", "*.tiktoken", "*.py", "merges.txt", "vocab.txt")
@@ -30,11 +30,10 @@ def folder_revision(folder: Path) -> str:
 
 
 def _remembered_sha256(file: Path) -> str:
-    """Hashing gigabytes at every resume is slow. The change time, which no copy can preserve, shows when it is due."""
-    status = file.stat()
-    if status.st_size < 1 << 26:
+    """Hashing gigabytes at every resume is slow."""
+    if file.stat().st_size < 1 << 26:
         return file_sha256(file)
-    stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+    stamp = file_stamp(file)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     note = cache / "seerdb" / f"{digest(str(file.resolve()))}.json"
     with suppress(OSError, ValueError):

@@ -17,6 +17,7 @@ from seerdb.core.hashing import digest, seeded, shuffled
 from seerdb.core.samples import YES_NO, Picture
 from seerdb.evidence import recipes
 from seerdb.evidence.draw import draw
+from seerdb.evidence.images import with_white_level
 from seerdb.reports.audits.questions import COLUMNS, INSTRUCTIONS, KEY_MARK
 from seerdb.reports.folder import write_text
 from seerdb.reports.formats import render
@@ -123,7 +124,9 @@ def _write_folder(folder: Path, kind: str, cards: dict[str, Row], image_root: Pa
     (folder / "cards").mkdir(parents=True)
     questions = {card: _question(row, kind, card, seed) for card, row in cards.items()}
     for card, row in cards.items():
-        picture = Picture(str(image_root / row["image_path"]), row["image_sha256"], row["width"], row["height"])
+        picture = with_white_level(
+            Picture(str(image_root / row["image_path"]), row["image_sha256"], row["width"], row["height"])
+        )
         annotated = [*row["subject_box"], *row["object_box"]] if row["subject_box"] and row["object_box"] else None
         if kind == "semantic":
             panels = {"": _panel(picture, annotated)}

@@ -15,6 +15,7 @@ from seerdb.core.errors import InputError, RequestError, SeerdbError, unknown
 from seerdb.core.requests import View
 from seerdb.evidence import recipes
 from seerdb.evidence.draw import draw
+from seerdb.evidence.images import with_white_level
 from seerdb.reports import catalog
 from seerdb.reports.cells import is_numeric, shown
 from seerdb.reports.context import NotApplicable
@@ -206,14 +207,14 @@ def image() -> Response:
     data, run_name, position = _data(), _run()["run"], request.args.get("position", -1, int)
     picture, buffer = data.picture(run_name, position), io.BytesIO()
     if picture:
-        view = recipes.full(picture)
+        view = None
         if role := request.args.get("role"):
             query = "SELECT recipe, width, height FROM _steps WHERE run_id = ? AND position = ? AND role = ? AND recipe IS NOT NULL"
             if not (steps := data.database.rows(query, [id_of(run_name), position, role])):
                 raise InputError(f"This sample has no view '{role}'.")
             view = View(picture, **steps[0])
         with suppress(RequestError):
-            drawn = draw(view)
+            drawn = draw(view or recipes.full(with_white_level(picture)))
             if role:
                 drawn.save(buffer, "PNG", compress_level=1)
                 return Response(buffer.getvalue(), mimetype="image/png")

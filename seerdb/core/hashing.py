@@ -26,6 +26,12 @@ def file_sha256(path: Path) -> str:
     return state.hexdigest()
 
 
+def file_stamp(path: Path) -> list[int]:
+    """It differs once a file is written or replaced: no copy or move preserves both its change time and its inode."""
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+
+
 def seeded(*parts: object) -> int:
     """A 63-bit number fixed by its parts: a sort key for seeded choices that ignore row order."""
     return int.from_bytes(hashlib.sha256("\x1f".join(map(str, parts)).encode()).digest()[:8], "big") >> 1

@@ -42,6 +42,7 @@ class Picture:
     width: int
     height: int
     data: bytes | None = field(default=None, compare=False, repr=False)  # on a worker, which may not have the file
+    white: int | None = None  # the value to show as white, for integer pixels that use only their low bits
 
 
 @dataclass(frozen=True, slots=True)

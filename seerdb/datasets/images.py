@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from seerdb.core.errors import InputError
+from seerdb.core.errors import InputError, first_few
 from seerdb.core.samples import Sample
 from seerdb.datasets.intake import Intake
-from seerdb.evidence.images import UnreadableImage, upright_size
+from seerdb.evidence.images import UnreadableImage, has_doubtful_range, upright_size
 
 _MOST_LISTED = 3
 _CHUNK = 64
@@ -18,6 +18,7 @@ _CHUNK = 64
 class _Found(NamedTuple):
     sha256: str
     size: tuple[int, int]
+    has_doubtful_range: bool
 
 
 def attach_images(intake: Intake) -> list[str]:
@@ -46,7 +47,7 @@ def attach_images(intake: Intake) -> list[str]:
             if sample.width and (sample.width, sample.height) != image.size:
                 resized.add(path)
                 _rescale(sample, image.size)
-            sample.image_sha256, (sample.width, sample.height) = image
+            sample.image_sha256, (sample.width, sample.height) = image.sha256, image.size
             sample.image_id = sample.image_id or first_paths[image.sha256]
         kept.append(sample)
     if faults and (not intake.source.skip_missing or not kept):
@@ -57,6 +58,12 @@ def attach_images(intake: Intake) -> list[str]:
         )
     if resized:
         intake.notes.append(f"{len(resized):,} images differ in size from their annotations; their boxes were scaled.")
+    if doubtful := [path for path, image in found.items() if isinstance(image, _Found) and image.has_doubtful_range]:
+        intake.notes.append(
+            f"The range of values is in doubt in {len(doubtful):,} images of more than 8 bits: {first_few(doubtful)}. "
+            "Grey ones that fit 1, 8, 10 or 12 bits are each shown on that scale; others may be dark. "
+            "Look at one with `seerdb show --out`, or save them as 8-bit."
+        )
     intake.samples = kept
     return list(faults)
 
@@ -68,7 +75,7 @@ def _inspect(intake: Intake, path: str) -> _Found | str:
         if path not in intake.image_bytes and not file.is_file():
             return "is missing"
         data = intake.image_bytes.get(path) or file.read_bytes()
-        return _Found(hashlib.sha256(data).hexdigest(), upright_size(data))
+        return _Found(hashlib.sha256(data).hexdigest(), upright_size(data), has_doubtful_range(data))
     except OSError as error:
         return f"cannot be read: {error.strerror}"
     except UnreadableImage as error:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from seerdb.core.plans import Plan
+from seerdb.engine.images import check_images
 from seerdb.engine.naming import run_name
 from seerdb.engine.scheduler import Scheduler, image_groups
 from seerdb.engine.setup import set_up
@@ -25,6 +26,7 @@ class Forecast:
 def forecast(database: Database, spec: RunSpec) -> Forecast:
     setup = set_up(database, spec, run_name(database, spec))
     samples, cache = unfinished_samples(database, setup.run, everything=True), ResultCache(database)
+    images = check_images(database, setup.dataset, setup.run.n_samples)
     for _ in range(1 + setup.planner.needs_all_pairs):
         counts, requests = Forecast(setup.run.name, setup.run.n_samples), set[str]()
 
@@ -32,7 +34,7 @@ def forecast(database: Database, spec: RunSpec) -> Forecast:
             requests.update(step.request.key for step in plan.steps)
             counts.undecided_samples += not plan.final
 
-        groups = image_groups(samples, setup.dataset.image_root)
+        groups = image_groups(samples, images)
         scheduler = Scheduler(groups, setup.planner, cache, lambda step: True, record)
         while (job := scheduler.next_job()) or not scheduler.exhausted:
             if job:

@@ -14,7 +14,7 @@ from seerdb.core.models import Model, Runner
 from seerdb.core.plans import Step
 from seerdb.core.requests import Job
 from seerdb.engine.budget import Budget
-from seerdb.engine.images import changed_images
+from seerdb.engine.images import check_images
 from seerdb.engine.journal import Journal
 from seerdb.engine.models import ModelSlot
 from seerdb.engine.naming import claimed_name
@@ -104,12 +104,13 @@ class _Execution:
         self._journal = Journal(database, setup.run, signals, tentative=setup.stored not in (None, setup.run))
         self._passes, self._grounding_only = passes(setup)[: 1 if grounding_only else None], grounding_only
         self._budget = Budget(database, setup)
+        self._images = check_images(database, setup.dataset, setup.run.n_samples)
         self._under_way = False  # until then, a refusal leaves the run as it was
         self._had_work = False
 
     def complete(self) -> Outcome:
         database, run, journal = self._database, self._setup.run, self._journal
-        problems = changed_images(database, self._setup.dataset, run.n_samples)
+        problems = list(self._images.problems)
         if run != self._setup.stored:
             journal.add_run()
         while True:
@@ -160,13 +161,13 @@ class _Execution:
         setup, self._had_work = self._setup, True
         # The first round of every sample is stored now, so that progress shows the whole job.
         unplanned = samples if setup.afresh else samples.filter(pc.invert(samples["planned"]))
-        for items in image_groups(unplanned, setup.dataset.image_root):
+        for items in image_groups(unplanned, self._images):
             for item in items:
                 self._journal.add_plan(setup.planner.plan(item, {}))
             self._journal.flush_if_due()
         for each in self._passes:
             self._journal.try_flush()
-            groups = image_groups(samples, setup.dataset.image_root)
+            groups = image_groups(samples, self._images)
             scheduler = Scheduler(
                 groups, setup.planner, ResultCache(self._database), each.wanted, self._journal.add_plan
             )

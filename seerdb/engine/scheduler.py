@@ -4,7 +4,6 @@ import heapq
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count, groupby
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -13,20 +12,22 @@ from seerdb.core.boxes import Box
 from seerdb.core.plans import Plan, Planner, Step
 from seerdb.core.requests import Job, Request, Result
 from seerdb.core.samples import Item, Picture
+from seerdb.engine.images import ImageFiles
 from seerdb.store.cache import ResultCache
 
 _PAGE = 1000  # samples planned, and looked up in the cache, at a time
 
 
-def image_groups(samples: pa.Table, image_root: Path) -> Iterator[list[Item]]:
+def image_groups(samples: pa.Table, images: ImageFiles) -> Iterator[list[Item]]:
     rows = (row for batch in samples.to_batches(_PAGE) for row in batch.to_pylist())
     for _, members in groupby(rows, key=lambda row: row["image_group"]):
-        yield [_item(row, image_root) for row in members]
+        yield [_item(row, images) for row in members]
 
 
-def _item(row: dict[str, Any], image_root: Path) -> Item:
-    path = row["image_path"]
-    picture = Picture(str(image_root / path), row["image_sha256"], row["width"], row["height"]) if path else None
+def _item(row: dict[str, Any], images: ImageFiles) -> Item:
+    path, sha256 = row["image_path"], row["image_sha256"]
+    white = images.white_levels.get(sha256)
+    picture = Picture(str(images.root / path), sha256, row["width"], row["height"], white=white) if path else None
     texts: dict[str, Any] = {name: row[name] or "" for name in ("subject", "object", "claim", "question")}
     boxes: dict[str, Any] = {name: row[name] and Box(*row[name]) for name in ("subject_box", "object_box", "crop")}
     return Item(

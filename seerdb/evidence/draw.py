@@ -3,11 +3,13 @@
 import io
 import json
 import math
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from seerdb.core.boxes import Box
+from seerdb.core.errors import RequestError
 from seerdb.core.hashing import seeded
 from seerdb.core.requests import View
 from seerdb.evidence.images import load, plain_media_type, read_bytes
@@ -22,11 +24,27 @@ _GLYPHS = {
     "2": (".###.", "#...#", "....#", "...#.", "..#..", ".#...", "#####"),
 }
 _TAG_COLUMNS, _TAG_ROWS = 7, 9  # a glyph and its border
+_FIELDS_OF_KIND: dict[str, set[str]] = {
+    "full": set(),
+    "crop": {"crop"},
+    "strip": {"crop"},
+    "marker": {"crop", "subject", "object"},
+    "graph": {"crop", "subject", "object"},
+    "noise": {"sigma", "seed"},
+}
+
+
+def _recipe(view: View) -> dict[str, Any]:
+    """Drawing only the known part of a recipe would show another image under its name."""
+    recipe = json.loads(view.recipe)
+    if recipe.keys() - {"kind", "white"} != _FIELDS_OF_KIND.get(recipe.get("kind")):
+        raise RequestError(f"this seerdb cannot draw the view {view.recipe}; if a newer one stored it, upgrade seerdb")
+    return recipe
 
 
 def draw(view: View) -> Image.Image:
-    recipe = json.loads(view.recipe)
-    original = load(view.picture)
+    recipe = _recipe(view)
+    original = load(view.picture, recipe.get("white"))
     image = original.crop(tuple(recipe["crop"])) if "crop" in recipe else original.copy()
     if recipe["kind"] == "noise":
         return _noisy(image, recipe["sigma"], seeded(recipe["seed"], view.picture.sha256))
@@ -41,7 +59,7 @@ def draw(view: View) -> Image.Image:
 
 def encoded(view: View) -> tuple[bytes, str, bool]:
     """The view as a file for another program, its media type, and whether those are the original's own bytes."""
-    if json.loads(view.recipe)["kind"] == "full":
+    if _recipe(view) == {"kind": "full"}:
         data = read_bytes(view.picture)
         if media_type := plain_media_type(data):
             return data, media_type, True

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import warnings
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from seerdb.core.errors import RequestError, first_line
 from seerdb.core.samples import Picture
 
 MAX_PIXELS = 150_000_000
+_WHITE_LEVELS = (1, 255, 1023, 4095)
 _ORIENTATION_TAG = 0x0112
 _QUARTER_TURNS = (5, 6, 7, 8)
 
@@ -51,15 +53,46 @@ def upright_size(data: bytes) -> tuple[int, int]:
     return (height, width) if image.getexif().get(_ORIENTATION_TAG) in _QUARTER_TURNS else (width, height)
 
 
-def decode(data: bytes) -> Image.Image:
+def decode(data: bytes, white: float | None = None) -> Image.Image:
     image = ImageOps.exif_transpose(_open(data)[0])
     if image.mode.startswith(("I", "F")):
-        image = _eight_bit(image)
+        image = _eight_bit(image, white)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("RGB")
     image.info.clear()
     return image
+
+
+def white_level(data: bytes) -> int | None:
+    """The value to show as white, where integer pixels would be nearly black on a 16-bit scale.
+
+    A file does not say how many of its bits are in use, so this takes the fewest usual ones that hold its values.
+    """
+    if not Image.open(io.BytesIO(data)).mode.startswith("I"):
+        return None
+    brightest = np.asarray(_open(data)[0]).max()
+    return next((white for white in _WHITE_LEVELS if 0 < brightest <= white), None)
+
+
+def with_white_level(picture: Picture) -> Picture:
+    return replace(picture, white=white_level(read_bytes(picture)))
+
+
+def has_doubtful_range(data: bytes) -> bool:
+    """Whether it has more than 8 bits a value, and values that leave open which of them is white."""
+    header = Image.open(io.BytesIO(data))
+    is_deep_colour = any(";16" in str(tile.args) for tile in getattr(header, "tile", ()))  # Pillow keeps the top 8 bits
+    if not header.mode.startswith(("I", "F")) and not is_deep_colour:
+        return False
+    image = _open(data)[0]
+    if image.mode == "F":
+        values, top = np.nan_to_num(np.asarray(image)), 1
+    else:
+        values, top = (
+            (np.asarray(image), 65535) if image.mode.startswith("I") else (np.asarray(image.convert("RGB")), 255)
+        )
+    return bool(values.min() < 0 or not top / 4 < values.max() <= top)
 
 
 def plain_media_type(data: bytes) -> str | None:
@@ -71,12 +104,12 @@ def plain_media_type(data: bytes) -> str | None:
     return {"JPEG": "image/jpeg", "PNG": "image/png"}.get(image.format or "") if plain else None
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
+def _eight_bit(image: Image.Image, white: float | None) -> Image.Image:
     # Pillow's own conversion clips at 255, which turns a 16-bit photograph white.
     values = np.nan_to_num(np.asarray(image, dtype=np.float64))
     if image.mode == "F":
         white = 1.0 if values.max() <= 1 else max(255.0, values.max())
-    else:
+    elif white is None:
         white = max(65535.0, values.max())
     return Image.fromarray(np.rint(np.clip(values / white, 0, 1) * 255).astype(np.uint8))
 
@@ -99,6 +132,6 @@ def read_bytes(picture: Picture) -> bytes:
 
 
 @lru_cache(maxsize=4)
-def load(picture: Picture) -> Image.Image:
+def load(picture: Picture, white: int | None = None) -> Image.Image:
     """The upright picture. It is shared between callers: copy it before drawing on it."""
-    return decode(read_bytes(picture))
+    return decode(read_bytes(picture), white)

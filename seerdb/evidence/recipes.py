@@ -10,17 +10,21 @@ from seerdb.core.samples import Picture
 _FULL = canonical_json({"kind": "full"})
 
 
+def _recipe(picture: Picture, kind: str, **fields: Any) -> str:
+    return canonical_json({"kind": kind, **fields, **({"white": picture.white} if picture.white else {})})
+
+
 def _cropped(picture: Picture, kind: str, region: Box, **rest: Any) -> View:
     x1, y1, x2, y2 = region.clipped(picture.width, picture.height).pixels()
     x1, y1 = min(x1, picture.width - 1), min(y1, picture.height - 1)
     x2, y2 = max(x2, x1 + 1), max(y2, y1 + 1)
     if kind == "crop" and (x2 - x1, y2 - y1) == (picture.width, picture.height):
         return full(picture)  # the same pixels, so the same requests
-    return View(picture, canonical_json({"kind": kind, "crop": [x1, y1, x2, y2], **rest}), x2 - x1, y2 - y1)
+    return View(picture, _recipe(picture, kind, crop=[x1, y1, x2, y2], **rest), x2 - x1, y2 - y1)
 
 
 def full(picture: Picture) -> View:
-    return View(picture, _FULL, picture.width, picture.height)
+    return View(picture, _recipe(picture, "full") if picture.white else _FULL, picture.width, picture.height)
 
 
 def crop(picture: Picture, region: Box) -> View:
@@ -41,5 +45,5 @@ def marker(picture: Picture, subject: Box, object: Box, padding: float, kind: st
 
 def noise(picture: Picture, sigma: float, seed: int) -> View:
     """The image with seeded Gaussian noise, whose deviation is `sigma` of the 0-255 range."""
-    recipe = canonical_json({"kind": "noise", "sigma": sigma, "seed": seed})
+    recipe = _recipe(picture, "noise", sigma=sigma, seed=seed)
     return View(picture, recipe, picture.width, picture.height)
