@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from seerdb.core.errors import InputError, unknown
+from seerdb.datasets.encodings import read_text
 from seerdb.reports import qa_tables, recap_tables, run_tables, seer_tables
 from seerdb.reports.audits import tables as audit_tables
 from seerdb.reports.context import Context, Metrics, NotApplicable, TableSpec
@@ -102,13 +103,7 @@ def describe_tables(context: Context) -> list[dict[str, Any]]:
 
 
 def _own_query(path: Path) -> TableSpec:
-    try:
-        data = path.read_bytes()
-        sql = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(
-            f"{path} cannot be read as a query: {getattr(error, 'strerror', 'it is not UTF-8')}."
-        ) from None
+    sql = read_text(path)
 
     def build(context: Context) -> Table:
         try:

@@ -55,6 +55,7 @@ class SeerDB:
         skip_missing: bool = False,
         shuffle_options: bool = False,
         download: bool = False,
+        encoding: str | None = None,
         **params: Any,
     ) -> dict[str, Any]:
         """As `seerdb import`, and returns the summary. `format` may also be any object that yields samples."""
@@ -64,7 +65,7 @@ class SeerDB:
             label, Path(path), Path(images) if images else None, chosen, seed, max_per_relation, limit, skip_missing
         )
         source.shuffle_options, source.download, source.params = shuffle_options, download, params
-        source.rows = None if isinstance(format, str) else format
+        source.rows, source.encoding = None if isinstance(format, str) else format, encoding
         dataset = build_dataset(name, source, self._database.beside("images"))
         save_dataset(self._database, dataset)
         return dataset.summary

@@ -15,6 +15,9 @@ DbOption = Annotated[
     Path | None,
     typer.Option("--db", help="The database file. Default: $SEERDB_DB, else ./seerdb.duckdb.", show_default=False),
 ]
+EncodingOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Of text that is not Unicode, such as cp1251.")
+]
 SetOption = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting; may be repeated.")]
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from seerdb.cli.common import DbOption, SetOption, say
+from seerdb.cli.common import DbOption, EncodingOption, SetOption, say
 from seerdb.core.datasets import Dataset
 from seerdb.core.relations import parse_families
 from seerdb.store.database import Database
@@ -42,6 +42,7 @@ def import_dataset(
     mirror: Annotated[
         str | None, typer.Option(envvar="SEERDB_MIRROR", help="Download from MIRROR/HOST/PATH instead.")
     ] = None,
+    encoding: EncodingOption = None,
     assignments: SetOption = None,
     db: DbOption = None,
 ) -> None:
@@ -55,6 +56,7 @@ def import_dataset(
     source = Source(format, path, images, chosen, seed, max_per_relation, limit, skip_missing, shuffle_options)
     settings = parse_assignments(assignments or [])
     source.params, source.download, source.mirror = take_params(settings) | settings, download, mirror
+    source.encoding = encoding
     dataset = build_dataset(name, source, database.beside("images"))
     print_summary(dataset, save_dataset(database, dataset))
 

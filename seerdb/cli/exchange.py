@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from seerdb.cli.common import Commands, DbOption, caught_up, say
+from seerdb.cli.common import Commands, DbOption, EncodingOption, caught_up, say
 from seerdb.core.errors import InputError, SeerdbError, first_few
 from seerdb.store.database import Database
 
@@ -17,13 +17,16 @@ def load_scores(
     path: Annotated[Path, typer.Argument(help="A probe_scores.jsonl.")],
     name: Annotated[str, typer.Option(help="The new run's name.")],
     model: Annotated[str, typer.Option(help="The model that gave the scores; only a label.")],
+    encoding: EncodingOption = None,
     db: DbOption = None,
 ) -> None:
     """Load RECAP scores that were computed elsewhere. No model and no images are needed."""
+    from seerdb.datasets.encodings import reading_as
     from seerdb.engine.loading import load_scores as load
 
     database = Database(db)
-    run, is_new = load(database, path, name, model)
+    with reading_as(encoding):
+        run, is_new = load(database, path, name, model)
     state = "loaded" if is_new else "already loaded; nothing changed"
     print(f"Run '{name}': {run.provenance['loaded']['probes']:,} probes of {run.n_samples:,} samples {state}.")
     if left_out := database.rows("SELECT no_probes FROM recap_direct WHERE run = ?", [name])[0]["no_probes"]:

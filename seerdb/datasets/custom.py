@@ -34,7 +34,8 @@ def _rows(intake: Intake) -> Iterator[Any]:
     try:
         rows = load_extension("dataset", source.format) if source.rows is None else source.rows
         if inspect.isclass(rows) or inspect.isroutine(rows):
-            rows = rows(*([] if source.path == Path() else [str(source.path)]), **source.params)
+            params = source.params | ({"encoding": source.encoding} if source.encoding else {})
+            rows = rows(*([] if source.path == Path() else [str(source.path)]), **params)
         yield from rows if isinstance(rows, Iterable) or not hasattr(rows, "samples") else rows.samples
     except SeerdbError:
         raise

@@ -1,55 +1,90 @@
 """Text files in the encodings that editors and spreadsheets save."""
 
 import codecs
-import re
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from seerdb.core.errors import InputError
 
+log = logging.getLogger("seerdb")
+
 MAX_LINE = 16_000_000  # characters
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_UTF8_SEQUENCE = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
+_GUESS = "cp1252"
+_REMEDY = "Save it as UTF-8, or give its encoding: --encoding NAME, where the command takes it."
+
+_named: ContextVar[str | None] = ContextVar("encoding", default=None)
+_warned: ContextVar[set[Path] | None] = ContextVar("warned", default=None)
 
 
-def wide_encoding(start: bytes) -> str | None:
-    """UTF-16 or UTF-32, from a file's first bytes: by its mark, or by the zeros in its ASCII."""
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[0:200:2].count(0), start[1:200:2].count(0)
-    if max(even, odd) > len(start[:200]) / 4 > min(even, odd) * 4:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
+@contextmanager
+def reading_as(encoding: str | None) -> Iterator[None]:
+    """Within it, a file with no Unicode mark is read in the encoding that the user named, if any."""
+    try:
+        "a".encode(encoding or "utf-8")
+    except (LookupError, ValueError):
+        raise InputError(f"Unknown encoding '{encoding}'. Give one such as utf-8, cp1251, shift_jis or gbk.") from None
+    named, warned = _named.set(encoding and codecs.lookup(encoding).name), _warned.set(set())
+    try:
+        yield
+    finally:
+        _named.reset(named)
+        _warned.reset(warned)
+
+
+def likely_encodings(start: bytes) -> list[str]:
+    """Those to try on a file with these first bytes, in order."""
+    marked = json.detect_encoding(start)  # also knows UTF-16 and UTF-32 without a mark
+    if marked != "utf-8":
+        return [marked.removesuffix("-sig")]
+    return [named] if (named := _named.get()) else ["utf-8", _GUESS]
+
+
+def _decoded(path: Path, data: bytes) -> str:
+    from bs4.dammit import UnicodeDammit
+
+    encodings = likely_encodings(data[:4])
+    try:
+        if len(encodings) == 1:
+            return data.decode(encodings[0])
+        found = UnicodeDammit(data, encodings)
+        if found.original_encoding not in encodings or found.contains_replacement_characters:
+            data.decode()  # for the place of the fault
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: the text is not valid {encodings[0]}. {_REMEDY}") from None
+    text = found.unicode_markup or ""
+    if found.original_encoding == _GUESS and "\0" not in text:
+        _warn_of_guess(path, text)
+    return text
+
+
+def _warn_of_guess(path: Path, text: str) -> None:
+    warned = _warned.get()
+    if warned is None or path not in warned:
+        place = next(place for place, character in enumerate(text) if not character.isascii())
+        line, excerpt = (
+            text.count("\n", 0, place) + 1,
+            text[max(0, place - 15) : place].split("\n")[-1] + text[place : place + 30].splitlines()[0],
+        )
+        log.warning(
+            f"{path} is not Unicode, and was read as Windows-1252. Line {line} has {excerpt!r}. If that is wrong: {_REMEDY}"
+        )
+    if warned is not None:
+        warned.add(path)
 
 
 def read_text(path: Path) -> str:
-    """The file's text with plain newlines. What is not Unicode is taken as Windows-1252."""
+    """The file's text with plain newlines."""
     try:
-        data = path.read_bytes()
+        text = _decoded(path, path.read_bytes())
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    wide = wide_encoding(data)
-    try:
-        text = data.decode(wide or "utf-8")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        if (
-            wide
-            or data.startswith(codecs.BOM_UTF8)
-            or _UTF8_SEQUENCE.search(data)
-            or re.search(rb"[\x81\x8d\x8f\x90\x9d]", data)
-        ):
-            raise InputError(
-                f"{path}, line {line}: the text is binary, damaged or in a mix of encodings. Save it as UTF-8."
-            ) from None
-        text = data.decode("cp1252")
     if "\0" in text:
-        raise InputError(f"{path} is not a text file. Save it as UTF-8 text.")
+        raise InputError(f"{path} is not a text file. {_REMEDY}")
     return (
         text.replace("\ufeff", "")
         .replace("\r\r\n", "\n")

@@ -14,6 +14,7 @@ from seerdb.core.samples import Sample
 from seerdb.core.settings import parse_settings
 from seerdb.datasets import custom
 from seerdb.datasets.download import Downloader
+from seerdb.datasets.encodings import reading_as
 from seerdb.datasets.images import attach_images, store_image_bytes
 from seerdb.datasets.intake import Intake, Source
 from seerdb.datasets.splits import at_most_per_relation, ranked
@@ -45,9 +46,10 @@ def build_dataset(name: str, source: Source, byte_store: Path) -> Dataset:
     """Read, check and summarise a source. Images that come as bytes are saved in `byte_store`."""
     importer = check_source(source)
     if source.download:
-        importer.download(Intake(source), Downloader(source.mirror))
+        with reading_as(source.encoding):
+            importer.download(Intake(source), Downloader(source.mirror))
     intake = Intake(source)
-    with without_collection():
+    with without_collection(), reading_as(None if importer is custom else source.encoding):
         importer.read(intake)
         if source.shuffle:
             intake.samples = ranked(intake.samples, source.seed, "shuffle")

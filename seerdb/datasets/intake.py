@@ -30,6 +30,7 @@ class Source:
     mirror: str | None = None
     shuffle: bool = False  # a seeded order of the samples, before any limit
     rows: Any = None  # a user's dataset object, which `format` then only names
+    encoding: str | None = None  # of its text files
 
 
 class BadRow(ValueError):

@@ -11,7 +11,7 @@ import ijson
 import numpy as np
 
 from seerdb.core.errors import InputError, first_line
-from seerdb.datasets.encodings import read_text, split_lines, wide_encoding
+from seerdb.datasets.encodings import likely_encodings, read_text, split_lines
 
 MAX_DEPTH = 100
 _SMALL = 1 << 25  # bytes; a file under this is decoded whole, which also serves Windows-1252
@@ -38,9 +38,9 @@ def _stream(path: Path, parse: Callable[..., Iterator[Any]], prefix: str) -> Ite
     count = 0
     try:
         with path.open("rb") as file:
-            start = file.read(200)
+            start = file.read(4)
             file.seek(len(codecs.BOM_UTF8) if start.startswith(codecs.BOM_UTF8) else 0)
-            whole = wide_encoding(start) or path.stat().st_size < _SMALL
+            whole = likely_encodings(start)[0] != "utf-8" or path.stat().st_size < _SMALL
             for entry in parse(
                 _DepthGuard(path, io.BytesIO(read_text(path).encode()) if whole else file), prefix, use_float=True
             ):
@@ -50,7 +50,7 @@ def _stream(path: Path, parse: Callable[..., Iterator[Any]], prefix: str) -> Ite
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     except (ijson.JSONError, UnicodeDecodeError) as error:
         raise InputError(
-            f"{path}, after entry {count}: not valid JSON ({first_line(error)}). If it was cut off, download it again."
+            f"{path}, after entry {count}: not valid JSON ({first_line(error)}). If it was cut off, download it again; if it is not UTF-8, give --encoding."
         ) from None
 
 

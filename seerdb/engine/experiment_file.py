@@ -28,6 +28,7 @@ class DatasetEntry(Settings):
     limit: int | None = Field(None, ge=1)
     skip_missing: bool = False
     download: bool = False
+    encoding: str | None = None
     settings: dict[str, Any] = Field(default_factory=dict)
     split: Literal["complete", "balance", "freeze"] | None = None
     source: str | None = None
@@ -201,4 +202,5 @@ def _source(entry: DatasetEntry, folder: Path) -> Source | None:
         entry.skip_missing,
         params=entry.settings,
         download=entry.download,
+        encoding=entry.encoding,
     )

@@ -91,6 +91,7 @@ FORMS = {
     "cr.csv": sheet(lineterminator="\r"),
     "utf16.txt": sheet(delimiter="\t").encode("utf-16"),
     "utf16-unmarked.csv": sheet().encode("utf-16-be"),
+    "utf32.csv": sheet().encode("utf-32"),
     "windows.csv": sheet().encode("cp1252"),
     "semicolons.csv": "sep=;\n" + sheet(changed(subject_bbox=["1; 2; 30,5; 40", "", ""]), delimiter=";"),
     "tabs.tsv": sheet(delimiter="\t"),
@@ -174,7 +175,8 @@ def test_every_form_gives_the_same_dataset(folder, name):
         ("x.csv", sheet([[*ROWS[0], "extra"]]), "row 2: 11 cells under 10 columns"),
         ("x.csv", sheet() + '010,"open', "row 5: a quote is not closed"),
         ("x.csv", sheet(header=[*HEADER[:-1], "Answer"]), "two columns are named 'answer'"),
-        ("x.csv", sheet().encode() + "é".encode("cp1252"), "mix of encodings"),
+        ("x.csv", sheet().encode("utf-8-sig") + "é".encode("cp1252"), "line 5: the text is not valid utf-8"),
+        ("x.csv", sheet().encode() + b"\x81", "line 5: the text is not valid utf-8"),
         ("x.csv", "a,b\n1,2\n", "no header row"),
         ("x.csv", sheet([]), "gives no samples"),
         ("x.jsonl", json.dumps(RECORDS[0]) + '\n{"id": "0', "line 2: cut off"),
@@ -228,3 +230,21 @@ def test_no_damage_crashes_the_reader(folder, name, data):
         assert all(sample.answer for sample in read(saved(folder, f"damaged-{name}", damaged)))
     except InputError as error:
         assert f"damaged-{name}" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("question", "saved_as", "named"),
+    [
+        ("Где кошка?", "cp1251", "windows-1251"),
+        ("Wo ist der „Fuß“?", "cp1252", None),
+        ("Wo ist der „Fuß“?", "cp1252", "cp1252"),
+        ("猫はどこ", "shift_jis", "sjis"),
+        ("Где кошка?", "utf-8-sig", "cp1251"),
+    ],
+)
+def test_text_that_is_not_unicode(project, folder, question, saved_as, named):
+    file = saved(folder, "encoded.csv", f"id,image,question,answer\n1,pics/a.png,{question},x\n".encode(saved_as))
+    errors = project.cli("import", "table", file, "--name", "d", *(["--encoding", named] if named else [])).stderr
+    assert project.value("SELECT question FROM samples") == question
+    assert ("is not Unicode" in errors and "Line 2 has" in errors and "„Fuß“" in errors) == (named is None)
+    assert "Unknown encoding 'hex'" in project.refused("import", "table", file, "--name", "e", "--encoding", "hex")
