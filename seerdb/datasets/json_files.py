@@ -50,7 +50,8 @@ def _stream(path: Path, parse: Callable[..., Iterator[Any]], prefix: str) -> Ite
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     except (ijson.JSONError, UnicodeDecodeError) as error:
         raise InputError(
-            f"{path}, after entry {count}: not valid JSON ({first_line(error)}). If it was cut off, download it again; if it is not UTF-8, give --encoding."
+            f"{path}, after entry {count}: not valid JSON ({first_line(error)}). "
+            "If it was cut off, download it again; if it is not UTF-8, give --encoding."
         ) from None
 
 

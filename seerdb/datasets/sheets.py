@@ -23,6 +23,8 @@ Cells = Iterator[tuple[int, list[str]]]
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 50
+# Many TSV files quote nothing, and no writer that does quote could have written such a cell.
+_OPENS_WITH_QUOTED_WORD = re.compile(r'(?<![^\t])"[^"\t]+"(?!")(?= *[^ \t])[^\t]*')
 
 
 def column_name(header: object) -> str:
@@ -98,6 +100,8 @@ def _delimited(path: Path, lines: list[str], delimiter: str) -> Cells:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     # Spaces after a closing quote are harmless, and would be the one thing that strict reading refuses wrongly.
     padded = re.compile(rf'(?<=[^"]") +(?=$|{re.escape(delimiter)}(?:[^"]*"[^"]*")*[^"]*$)')
+    if delimiter == "\t":
+        lines = [_OPENS_WITH_QUOTED_WORD.sub(_quoted, line) if '"' in line else line for line in lines]
     source = ((padded.sub("", line) if '" ' in line else line) + "\n" for line in lines)
     reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True)
     number = 1
@@ -107,6 +111,10 @@ def _delimited(path: Path, lines: list[str], delimiter: str) -> Cells:
             number = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, row {number}: a quote is not closed properly ({error}). Correct it.") from None
+
+
+def _quoted(cell: re.Match[str]) -> str:
+    return '"' + cell[0].replace('"', '""') + '"'
 
 
 def _worksheets(path: Path) -> dict[str, Callable[[], Cells]]:

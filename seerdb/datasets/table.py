@@ -33,6 +33,7 @@ def add_row(intake: Intake, row: dict[str, Any], needs_image: bool = True) -> No
     for alias, column in _ALIASES.items():
         if alias in row and column not in row:
             row[column] = row.pop(alias)
+    _check_columns(row)
     sample = Sample(cells.text(_required(row, "id")), "question", "")
     if needs_image or "image" in row or "image_bytes" in row:
         _read_image(intake, sample, row)
@@ -53,6 +54,21 @@ def add_row(intake: Intake, row: dict[str, Any], needs_image: bool = True) -> No
     sample.metadata = row or None
     if intake.wants(sample.family):
         intake.keep(sample)
+
+
+def _check_columns(row: dict[str, Any]) -> None:
+    """Name all that the row lacks, for the kind of sample that it comes nearest to."""
+    if "subject" in row and "object" in row and "options" in row and "relation" in row:
+        return  # the target relation is the answer
+    if "question" in row or not row.keys() & {"subject", "object"}:
+        needed = ["question", "answer"]
+    else:
+        needed = ["subject", "object", "options" if "options" in row else "relation", "answer"]
+    if absent := [f"'{column}'" for column in needed if column not in row]:
+        verb = "is" if len(absent) == 1 else "are"
+        raise BadRow(
+            f"{' and '.join(absent)} {verb} empty or missing; it has {first_few(map(str, row), 12)}. A row needs {_NEEDED}."
+        )
 
 
 def _required(row: dict[str, Any], column: str) -> Any:

@@ -177,6 +177,12 @@ def test_every_form_gives_the_same_dataset(folder, name):
         ("x.csv", sheet(header=[*HEADER[:-1], "Answer"]), "two columns are named 'answer'"),
         ("x.csv", sheet().encode("utf-8-sig") + "é".encode("cp1252"), "line 5: the text is not valid utf-8"),
         ("x.csv", sheet().encode() + b"\x81", "line 5: the text is not valid utf-8"),
+        (
+            "x.csv",
+            "id,image,text,label,answer\n1,pics/a.png,What?,a,",
+            "'question' and 'answer' are empty or missing; it has id, image, text, label",
+        ),
+        ("x.csv", "id,image,question,label\n1,pics/a.png,What?,a", "row 2: 'answer' is empty or missing"),
         ("x.csv", "a,b\n1,2\n", "no header row"),
         ("x.csv", sheet([]), "gives no samples"),
         ("x.jsonl", json.dumps(RECORDS[0]) + '\n{"id": "0', "line 2: cut off"),
@@ -248,3 +254,12 @@ def test_text_that_is_not_unicode(project, folder, question, saved_as, named):
     assert project.value("SELECT question FROM samples") == question
     assert ("is not Unicode" in errors and "Line 2 has" in errors and "„Fuß“" in errors) == (named is None)
     assert "Unknown encoding 'hex'" in project.refused("import", "table", file, "--name", "e", "--encoding", "hex")
+
+
+@given(st.text('ab" \t\n', min_size=1, max_size=8))
+def test_a_tsv_cell_may_open_with_a_quoted_word_and_quoting_still_holds(folder, note):
+    header, question = ["id", "image", "question", "answer", "note"], '"Open" is on which side of "Exit"?'
+    quoted = sheet([["1", "pics/a.png", question, "left", f"x{note}x"]], header, delimiter="\t")
+    first, second = read(saved(folder, "quote.tsv", f"{quoted}2\tpics/a.png\t{question}\tleft\n"))
+    assert first.question == second.question == question
+    assert first.metadata["note"].replace(" ", "") == f"x{note}x".replace(" ", "")
