@@ -10,6 +10,7 @@ from seerdb.core.errors import InputError, one_per_line
 from seerdb.core.paths import is_absolute_path
 from seerdb.core.plans import LoadedProbe
 from seerdb.core.relations import family_of
+from seerdb.core.requests import HIGHEST_LOGPROB, LOWEST_LOGPROB
 from seerdb.core.samples import YES_NO, Sample
 from seerdb.datasets import cells
 from seerdb.datasets.encodings import read_text, split_lines
@@ -62,7 +63,7 @@ def _add(entries: dict[str, _Entry], number: int, row: Any) -> None:
         raise BadRow(f"the probe's name '{name}' has other marks than letters, digits and _ . + -. Rename it.")
     beta = _number({"recap_support_beta": _DEFAULT_BETA} | row, "recap_support_beta") if "__support__" in name else None
     probe = LoadedProbe(
-        name, _number(row, "yes_loss"), _number(row, "no_loss"), beta, cells.text(row.get("question")) or None
+        name, _loss(row, "yes_loss"), _loss(row, "no_loss"), beta, cells.text(row.get("question")) or None
     )
     sample = _sample(sample_id, row) if name == "orig" else entry.sample
     earlier_line, earlier = entry.probes.setdefault(name, (number, probe))
@@ -88,6 +89,12 @@ def _number(row: dict[str, Any], key: str) -> float:
         raise BadRow(
             f"{key} is {'NaN' if row[key] != row[key] else repr(row[key])}, not a finite number. Score it again, or remove it."
         )
+    return value
+
+
+def _loss(row: dict[str, Any], key: str) -> float:
+    if not LOWEST_LOGPROB <= -(value := _number(row, key)) <= HIGHEST_LOGPROB:
+        raise BadRow(f"{key} is {value:g}, which is no negative log-likelihood. If it is a log-probability, negate it.")
     return value
 
 
