@@ -9,7 +9,7 @@ from seerdb.core.errors import InputError, unknown
 from seerdb.core.extensions import is_extension
 from seerdb.core.settings import Settings
 from seerdb.datasets.intake import Source
-from seerdb.engine.experiment_file import DatasetEntry, Experiment, beside, validated
+from seerdb.engine.experiment_file import DatasetEntry, Experiment, beside, check_grid_size, validated
 from seerdb.engine.spec import RunSpec
 
 DEFAULT_LLAVA = "llava-hf/llava-1.5-7b-hf"
@@ -78,6 +78,7 @@ def from_bench_file(content: dict[str, Any], path: Path) -> Experiment:
     models = file.models or ([file.model] if file.model else [])
     if not models:
         raise InputError("model: this key, or a list `models`, is required.")
+    check_grid_size(len(models))
     name, source = _dataset(file.dataset, path.parent)
     return Experiment(
         [(DatasetEntry(name=name), source)],

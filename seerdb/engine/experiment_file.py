@@ -1,21 +1,22 @@
 """Reading an experiment file, in seerdb's own shape or in Visual Reasoning Bench's. Nothing runs until all of it is valid."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args
 
-import yaml
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
-from seerdb.core.errors import InputError, first_line, unknown
+from seerdb.core.errors import InputError, unknown
 from seerdb.core.relations import parse_families
 from seerdb.core.settings import Settings
-from seerdb.datasets.encodings import read_text
 from seerdb.datasets.importing import check_source
 from seerdb.datasets.intake import Source
 from seerdb.engine.spec import RunSpec, sort_settings
+from seerdb.engine.yaml_files import read_yaml
 
 Shape = TypeVar("Shape", bound=BaseModel)
+MOST_RUNS = 10_000
 
 
 class DatasetEntry(Settings):
@@ -78,21 +79,11 @@ class Experiment:
     quiet: bool = False
 
 
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        keys = [key.value for key, _ in node.value]
-        for place, (key, _) in enumerate(node.value):
-            if key.value in keys[:place]:  # PyYAML would keep the last and say nothing
-                raise yaml.MarkedYAMLError(problem=f"the key '{key.value}' is given twice", problem_mark=key.start_mark)
-        return super().construct_mapping(node, deep)
-
-
 def read_experiment(path: Path) -> Experiment:
     from seerdb.engine.bench_file import from_bench_file
 
-    text = read_text(path)
+    content = read_yaml(path)
     try:
-        content = yaml.load(text, _Loader)
         if not isinstance(content, dict):
             raise InputError("it must be a mapping with the keys datasets, models and runs.")
         is_bench = not content.keys() & {"datasets", "runs"} and content.keys() & {
@@ -107,11 +98,6 @@ def read_experiment(path: Path) -> Experiment:
                 check_source(source)
         for spec in experiment.runs:
             sort_settings(spec)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{path}, line {line}: not valid YAML: {error.problem}. Correct it.") from None
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path}: not valid YAML: {first_line(error)}. Correct it.") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return experiment
@@ -158,8 +144,20 @@ def _folder_or_name(folder: Path, written: str) -> str:
     return str(beside(folder, written)) if beside(folder, written).is_dir() else written
 
 
+def check_grid_size(runs: int) -> None:
+    if runs > MOST_RUNS:
+        raise InputError(f"its grid has {runs:,} runs, and the limit is {MOST_RUNS:,}. Split it into several files.")
+
+
 def _from_grid(grid: _Grid, folder: Path) -> Experiment:
     datasets, models = [entry.name for entry in grid.datasets], [entry.model for entry in grid.models]
+    entries_of = Counter(models)  # a model may be listed again with other settings
+    check_grid_size(
+        sum(
+            len(entry.datasets or datasets) * sum(entries_of[name] for name in set(entry.models or models))
+            for entry in grid.runs
+        )
+    )
     runs = []
     for index, entry in enumerate(grid.runs):
         for kind, chosen, known in (("dataset", entry.datasets, datasets), ("model", entry.models, models)):
@@ -176,7 +174,7 @@ def _from_grid(grid: _Grid, folder: Path) -> Experiment:
                 model.settings | entry.settings | grounder,
             )
             for model in grid.models
-            if model.model in (entry.models or models)
+            if not entry.models or model.model in entry.models
             for dataset in entry.datasets or datasets
         ]
     return Experiment([(entry, _source(entry, folder)) for entry in grid.datasets], runs)

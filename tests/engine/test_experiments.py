@@ -126,3 +126,22 @@ def test_a_mistake_is_named_before_anything_runs(project, text, message):
 def test_the_papers_grids_are_valid():
     sizes = {file.stem: len(read_experiment(file).runs) for file in (ROOT / "docs").glob("*.yaml")}
     assert sizes == {"seer-paper": 18, "recap-paper": 15}
+
+
+def nested(first, pattern):
+    return first + "".join(f"a{n + 1}: &a{n + 1} {pattern % ', '.join([f'*a{n}'] * 9)}\n" for n in range(12))
+
+
+@pytest.mark.parametrize(
+    ("text", "limit"),
+    [
+        (nested("a0: &a0 [x]\n", "[%s]"), "1,000,000 characters"),
+        (nested("a0: &a0 {x: 1}\n", "{<<: [%s]}"), "1,000,000 characters"),
+        ("datasets: &loop [*loop]", "1,000,000 characters"),
+        ("".join(f"{key}: [{', '.join(['qa'] * 200)}]\n" for key in ("datasets", "models", "runs")), "8,000,000 runs"),
+    ],
+    ids=["lists", "merges", "circle", "grid"],
+)
+def test_a_small_file_that_expands_past_a_limit_is_refused(project, text, limit):
+    (file := project.folder / "large.yaml").write_text(text)
+    assert limit in project.refused("run", file)
