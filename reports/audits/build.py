@@ -2,9 +2,11 @@
 
 import html
 import json
+import re
 import shutil
 import textwrap
 from collections import defaultdict
+from collections.abc import Mapping
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -22,7 +24,7 @@ from seerdb.reports.audits.questions import COLUMNS, INSTRUCTIONS, KEY_MARK
 from seerdb.reports.folder import write_text
 from seerdb.reports.formats import render
 from seerdb.reports.table import Table
-from seerdb.store.database import Database
+from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import dataset_info
 from seerdb.store.runs import get_run
 
@@ -65,7 +67,7 @@ def build_audit(
     if not rows:
         raise InputError(f"Run '{run_name}' has no valid pair of boxes to audit.")
     chosen = sorted(_stratified(rows, size, seed), key=lambda row: seeded(seed, "card", row["sample_id"]))
-    tag = digest([kind, seed, [[row["sample_id"], _found(row, kind)] for row in chosen]])[:4]
+    tag = digest([kind, seed, [[row["sample_id"], _found(row, kind), _shown(row)] for row in chosen]])[:4]
     cards = {f"{kind[0]}{tag}-{number:04}": row for number, row in enumerate(chosen, 1)}
     try:
         _write_folder(folder, kind, cards, dataset.image_root, seed)
@@ -85,6 +87,7 @@ def build_audit(
                 "image_sha256": row["image_sha256"],
                 "options": row["options"],
                 "boxes": _found(row, kind),
+                "shown": _shown(row),
             }
             for card, row in cards.items()
         },
@@ -107,6 +110,39 @@ def _stratified(rows: list[Row], size: int, seed: int) -> list[Row]:
 
 def _found(row: Row, kind: str) -> list[float] | None:
     return [*row["subject_found"].values(), *row["object_found"].values()] if kind == "grounding" else None
+
+
+def _shown(row: Row) -> str:
+    """A digest of all that a card shows of its sample. The gold answer is no part of it, so it may be corrected."""
+    shown = ("image_sha256", "subject", "object", "claim", "subject_box", "object_box")
+    return digest([*(row[field] for field in shown), sorted(row["options"] or [])])
+
+
+def changed_cards(database: Database, key: Row, questions: Mapping[str, str]) -> list[str]:
+    """The cards whose samples are other ones in this database. `questions` are those that a sheet has, by card."""
+    rows = database.rows(
+        "SELECT *, CASE WHEN kind = 'statement' THEN relation END AS claim FROM _samples "
+        "WHERE dataset_id = ? AND sample_id IN (SELECT unnest(?))",
+        [id_of(key["dataset"]), [about["sample_id"] for about in key["cards"].values()]],
+    )
+    samples = {row["sample_id"]: row for row in rows}
+
+    def is_same(card: str, about: Row, row: Row) -> bool:
+        if "shown" in about:
+            return about["shown"] == _shown(row)
+        # The first release's keys lack the digest, but its sheets repeat each card's question.
+        if sorted(about["options"]) != sorted(row["options"] or []):
+            return False
+        return card not in questions or _letters(questions[card]) == _letters(
+            _question(row, key["kind"], card, key["seed"])
+        )
+
+    cards = key["cards"].items()
+    return [card for card, about in cards if (row := samples.get(about["sample_id"])) and not is_same(card, about, row)]
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", text.lower())  # which survive any encoding that a spreadsheet saves in
 
 
 def _question(row: Row, kind: str, card: str, seed: int) -> str:

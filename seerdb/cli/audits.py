@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from seerdb.cli.common import Commands, DbOption, caught_up
+from seerdb.cli.common import Commands, DbOption, EncodingOption, caught_up
 from seerdb.core.errors import SeerdbError
 from seerdb.reports.audits.questions import COLUMNS, GROUNDING_LABELS
 from seerdb.reports.cells import printable
@@ -39,14 +39,19 @@ def load(
     key: Key = None,
     sheet_a: Annotated[Path | None, typer.Option(help="Sheet A, if it is elsewhere.")] = None,
     sheet_b: Annotated[Path | None, typer.Option(help="Sheet B, if it is elsewhere.")] = None,
+    encoding: EncodingOption = None,
     db: DbOption = None,
 ) -> None:
     """Read both sheets back, and print how far they agree."""
+    from seerdb.datasets.encodings import reading_as
     from seerdb.engine.audit_sheets import find_sheet, load_audit
-    from seerdb.reports.audits.build import default_key_path
+    from seerdb.reports.audits.build import changed_cards, default_key_path
 
     database, sheets = Database(db), [sheet_a or find_sheet(folder, "A"), sheet_b or find_sheet(folder, "B")]
-    name, cards = load_audit(database, key or default_key_path(folder), sheets, COLUMNS, GROUNDING_LABELS)
+    with reading_as(encoding):
+        name, cards = load_audit(
+            database, key or default_key_path(folder), sheets, COLUMNS, GROUNDING_LABELS, changed_cards
+        )
     agreement = database.query(
         "SELECT question, agreement, kappa FROM audit_agreement WHERE audit = ? ORDER BY ALL", [name]
     )

@@ -1,7 +1,7 @@
 """Reading annotators' sheets back, as a spreadsheet saves them."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ def load_audit(
     sheets: Sequence[Path],
     columns: Mapping[str, Sequence[str]],
     grounding_labels: Sequence[str],
+    changed_cards: Callable[[Database, dict[str, Any], Mapping[str, str]], list[str]],
 ) -> tuple[str, int]:
     """Store both sheets' labels, in place of any earlier ones of this audit. Returns its name and its number of cards."""
     key = parse_json(key_path, read_text(key_path))
@@ -46,6 +47,14 @@ def load_audit(
     first, second = (_read_sheet(sheet, cards, asked, grounding_labels, problems) for sheet in sheets)
     if problems:
         raise InputError(f"The sheets were not loaded:{one_per_line(problems)}")
+    questions = {
+        card: question for labels in (first, second) for card in cards if (question := labels[card].pop("question"))
+    }
+    if changed := changed_cards(database, key, questions):
+        raise InputError(
+            f"{len(changed):,} cards of {key_path} showed other samples than dataset '{dataset}' has now: {first_few(changed)}. "
+            "Nothing was loaded. Load them into the database that the audit was built from, or build a new audit."
+        )
     if first == second:
         log.warning("The two sheets are identical. If one is a copy of the other, their agreement means nothing.")
     rows = [
@@ -75,7 +84,7 @@ def _read_sheet(
                 f"{path}, {place}: card '{card}' is {'there twice' if card in labels else 'not in this audit'}. Correct it."
             )
             continue
-        labels[card] = {}
+        labels[card] = {"question": cells.text(row.get("question"))}
         for column in asked:
             allowed = {"supported_answer": [*cards[card]["options"], "none"], "grounding": grounding_labels}.get(
                 column, ("yes", "no")

@@ -168,3 +168,31 @@ def test_the_annotators_folder_leaks_nothing(project):
         text = b"".join(data for name, data in first.items() if not name.endswith(".png")) + " ".join(first).encode()
         assert not [word for word in (b"secret", b"hidden", b"Talker", b"Scorer") if word in text]
         assert b"<b>" not in first["cards.html"] and b",=" not in first["sheet_A.csv"]
+
+
+@pytest.mark.parametrize("first_release", [False, True])
+def test_sheets_do_not_load_onto_other_questions(project, first_release):
+    rows = project.add()
+    project.run()
+    folder, _ = build(project, "semantic")
+    if first_release:
+        key = json.loads((key_path := project.folder / "synthetic.key.json").read_text())
+        for about in key["cards"].values():
+            del about["shown"]
+        key_path.write_text(json.dumps(key))
+    for annotator in "AB":
+        labels = {"pair_correct": "yes", "supported_answer": "none", "another_valid": "no"}
+        save_sheet(folder, annotator, [row | labels for row in read_sheet(folder, annotator)])
+
+    def import_again(change):
+        project.cli("delete", "run", "r")
+        project.cli("delete", "dataset", "d")
+        project.add(rows=[rows[0] | change, *rows[1:]])
+        project.run()
+
+    import_again({"subject": rows[0]["object"], "object": rows[0]["subject"]})
+    assert "1 cards of" in project.refused("audit", "load", folder) and not project.rows("FROM audit_labels")
+    rebuilt, _ = build(project, "semantic", "rebuilt")
+    assert "not in this audit" in project.refused("audit", "load", folder, "--key", f"{rebuilt}.key.json")
+    import_again({"answer": next(option for option in rows[0]["options"] if option != rows[0]["answer"])})
+    project.cli("audit", "load", folder)
