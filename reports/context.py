@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from seerdb.core.errors import InputError, unknown
-from seerdb.core.paths import portable
+from seerdb.core.paths import last_part
 from seerdb.reports.table import Table
 from seerdb.store.database import run_query
 from seerdb.store.schema import Connection, literal
@@ -95,7 +95,7 @@ class Context:
         # A checkpoint's folder is this machine's business; its name is the table's.
         for place in (place for place, column in enumerate(table.columns) if column in ("model", "grounder")):
             for row in table.rows:
-                row[place] = portable(row[place])
+                row[place] = last_part(row[place]) if isinstance(row[place], str) else row[place]
         self._mark(table, spec.method == "seer")
         return table
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from seerdb.core.errors import InputError
-from seerdb.core.paths import is_absolute_path
+from seerdb.core.paths import is_local_path
 from seerdb.reports.audits.questions import KEY_MARK
 from seerdb.reports.latex import LATEX_OPENING
 from seerdb.store.bundles import MANIFEST
@@ -115,7 +115,7 @@ def _findings(file: Path, name: str, is_bundle: bool) -> Iterator[str]:
         while block := stream.read(_BLOCK):
             yield from _in_text((tail + block).replace(b"\0", b""))  # without the zeros of UTF-16
             tail = block[-_OVERLAP:]
-    if is_bundle and name == MANIFEST and _has_absolute_path(json.loads(file.read_bytes())):
+    if is_bundle and name == MANIFEST and _has_local_path(json.loads(file.read_bytes())):
         yield _PATH
 
 
@@ -140,12 +140,12 @@ def _in_parquet(file: Path, is_bundle: bool) -> Iterator[str]:
                 data = [value.encode() if isinstance(value, str) else value for value in values]
                 yield from _in_text(b"\n".join(data))
                 yield from [_IMAGE] if any(map(_BY_START[_IMAGE].match, data)) else []
-                yield from [_PATH] if is_bundle and _has_absolute_path(values) else []
+                yield from [_PATH] if is_bundle and _has_local_path(values) else []
     except (pa.ArrowException, OSError):
         yield "Parquet that cannot be read, and so was not checked"
 
 
-def _has_absolute_path(value: object) -> bool:
+def _has_local_path(value: object) -> bool:
     if isinstance(value, dict | list):
-        return any(map(_has_absolute_path, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, str) and is_absolute_path(value)
+        return any(map(_has_local_path, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str) and is_local_path(value)

@@ -1,6 +1,9 @@
 """Bundles: chosen runs as Parquet files with a manifest, which any later seerdb can merge into any database."""
 
 import json
+import logging
+import operator
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,10 +15,12 @@ import pyarrow.parquet as pq
 import seerdb
 from seerdb.core.errors import InputError, first_few, first_line
 from seerdb.core.hashing import digest, file_sha256
-from seerdb.core.paths import portable, without_folders
+from seerdb.core.paths import last_part, portable, without_folders
 from seerdb.store import schema
 from seerdb.store.database import Database, id_of
 from seerdb.store.schema import Connection
+
+log = logging.getLogger("seerdb")
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -40,14 +45,35 @@ _TABLES = {
 }
 
 
-def _portable_json(text: str) -> str:
-    value = json.loads(text)
-    return text if (cleaned := portable(value)) == value else json.dumps(cleaned)
+def _portable_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    exact = {"prompts": settings["prompts"]} if "prompts" in settings else {}
+    return (
+        portable(settings) | exact | ({"grounder": last_part(settings["grounder"])} if "grounder" in settings else {})
+    )
+
+
+def _portable_provenance(provenance: dict[str, Any]) -> dict[str, Any]:
+    """Two models whose arguments differ only in a folder must not become one."""
+    cleaned = portable(provenance)
+    for role in ("model", "grounder"):
+        if cleaned.get(role) != provenance.get(role):
+            cleaned[role]["uncut_arguments"] = digest(provenance[role].get("arguments"))
+    return cleaned
+
+
+def _of_json(clean: Callable[[Any], Any]) -> Callable[[str], str]:
+    def clean_text(text: str) -> str:
+        value = json.loads(text)
+        return text if (cleaned := clean(value)) == value else json.dumps(cleaned)
+
+    return clean_text
 
 
 _CLEANERS: dict[str, Callable[[str], str]] = {
-    **dict.fromkeys(("settings", "provenance", "summary", "manifest", "metadata"), _portable_json),
-    "model": portable,
+    **dict.fromkeys(("summary", "manifest", "metadata"), _of_json(portable)),
+    "settings": _of_json(_portable_settings),
+    "provenance": _of_json(_portable_provenance),
+    "model": last_part,
     "error": without_folders,
 }
 
@@ -59,13 +85,16 @@ def write_bundle(connection: Connection, runs: list[str], folder: Path, tables: 
         raise InputError(f"{folder} exists and is not a bundle. Give --out a new or empty folder.")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / MANIFEST).unlink(missing_ok=True)  # written last, so that half a bundle has none
-    files = {}
+    files, cut = {}, Counter[str]()
     for name, query in _TABLES.items():
         batches = connection.execute(query, {"runs": [id_of(run) for run in runs]}).to_arrow_reader(200_000)
         with pq.ParquetWriter(file := folder / f"{name}.parquet", batches.schema, compression="zstd") as writer:
             for batch in batches:
-                writer.write_batch(_cleaned(batch))
+                writer.write_batch(_cleaned(batch, cut))
         files[file.name] = {"sha256": file_sha256(file), "rows": pq.read_metadata(file).num_rows}
+    if cut := +cut:
+        places = ", ".join(f"{column} ({rows:,} rows)" for column, rows in sorted(cut.items()))
+        log.info(f"Note: local paths are cut down to their last part in {places}.")
     datasets = {row["dataset_id"]: row for row in pq.read_table(folder / "datasets.parquet").to_pylist()}
     manifest = {
         "seerdb_bundle": FORMAT,
@@ -94,9 +123,11 @@ def write_bundle(connection: Connection, runs: list[str], folder: Path, tables: 
     )
 
 
-def _cleaned(batch: pa.RecordBatch) -> pa.RecordBatch:
+def _cleaned(batch: pa.RecordBatch, cut: Counter[str]) -> pa.RecordBatch:
     for name in _CLEANERS.keys() & set(batch.schema.names):
-        values = [text and _CLEANERS[name](text) for text in batch[name].to_pylist()]
+        texts = batch[name].to_pylist()
+        values = [text and _CLEANERS[name](text) for text in texts]
+        cut[name] += sum(map(operator.ne, texts, values))
         batch = batch.set_column(
             batch.schema.get_field_index(name), batch.schema.field(name), pa.array(values, batch[name].type)
         )

@@ -10,7 +10,7 @@ from tests.reports.test_audits import build, contents, read_sheet, save_sheet
 from tests.support import recap_reference
 from tests.support.chat_server import KEY
 from tests.support.project import ROOT, TALKER
-from tests.support.tables import write_image, write_jsonl
+from tests.support.tables import question_rows, write_image, write_jsonl
 
 RUNS = ("claims", "frozen", "loaded", "local", "qa", "r")
 HOME = "/".join(["", "home", "someone", "data"])  # in parts, so that this file passes the check that it tests
@@ -129,3 +129,15 @@ def test_the_release_check_names_each_file(bundled, project, tmp_path):
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a Git checkout")
 def test_this_repository_is_fit_to_publish(project):
     assert "nothing found" in project.cli("audit", "release", ROOT).stdout
+
+
+def test_text_that_only_looks_like_a_path_travels_whole(project, new_project):
+    texts = {"label": "/m/01g317", "sound": "/kæt/", "command": "/usr/bin/env", "file": f"{HOME}/a.jpg"}
+    project.add(rows=[row | texts | {"answer": "/m/0bt9lr"} for row in question_rows(project.folder, 2)])
+    prompt = "/no_think {question} yes/no"
+    project.run("--set", f"prompt.question={prompt}", "--set", "params.seed=/a/b", method="qa", model=TALKER)
+    assert "in metadata (2 rows)" in project.cli("export", "bundle", "r", "--out", project.folder / "bundle").stderr
+    (other := new_project()).cli("load-bundle", project.folder / "bundle")
+    assert json.loads(other.rows("FROM samples")[0]["metadata"]) == texts | {"file": "a.jpg"}
+    query = "SELECT settings, provenance, prompt, answer FROM runs JOIN answers USING (run) ORDER BY sample_id"
+    assert other.rows(query) == project.rows(query) and prompt in other.rows(query)[0]["settings"]
