@@ -1,63 +1,76 @@
 """Reading the subject's and object's boxes from a grounder's reply. When in doubt, a box is missing, not guessed."""
 
-import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from seerdb.core.boxes import Box, Pair, checked_pair
 from seerdb.core.models import BoxFormat
 from seerdb.core.requests import Frame
+from seerdb.methods.box_owners import OBJECT, SUBJECT, Names, exact_owner, names_a_thing, owners, same_name, words
+from seerdb.methods.box_structures import Written, has_other_layout, written_boxes
 
-_NUMBER = r"""["']?(-?\d{1,9}(?:\.\d{1,20})?|-?\.\d{1,20})["']?"""
-_GAP = r"\s{0,40}"
-_COMMA = rf"{_GAP},{_GAP}"
-_BOX = re.compile(
-    "|".join(
-        [
-            rf"[\[(]{_GAP}{_COMMA.join([_NUMBER] * 4)}{_GAP}[\])]",
-            _COMMA.join([rf"[\[(]{_GAP}{_NUMBER}{_COMMA}{_NUMBER}{_GAP}[\])]"] * 2),
-            _COMMA.join(rf"""{edge}["']?{_GAP}[:=]{_GAP}{_NUMBER}""" for edge in ("x1", "\\W?y1", "\\W?x2", "\\W?y2")),
-        ]
-    )
-)
-_LABEL = re.compile(r"""["'](?:label|name|entity)["']\s*:\s*(?:"((?:[^"\\]|\\.)*)"|'([^']*)')""")
-_REFERENCE = re.compile(r"(?:<ref>|<\|object_ref_start\|>)([^<]*)<")
-_MARKUP = re.compile(r"</?\|?\w+\|?>")
-_CLAUSE_END = re.compile(r"[\n;]|\.\s")
+_OPENS_THOUGHT = re.compile(r"<(?:\w+:)?think(?:ing)?>|◁think▷|\[THINK\]|<\|channel>thought|<\|begin_of_thought\|>")
+_CLOSES_THOUGHT = re.compile(r"</(?:\w+:)?think(?:ing)?>|◁/think▷|\[/THINK\]|<channel\|>|<\|end_of_thought\|>|<answer>")
+_REFERENCE = re.compile(r"(?:<\|?ref\|?>|<\|object_ref_start\|>)([^<]*)<?")
+_ATTACHED = re.compile(r"\w\[$")  # as in cup[[...]]
+_CLAUSE_END = re.compile(r"[\n;!]|\.\s")
 _SCALES = {"thousandths": 1000, "tagged": 1000, "fractions": 1}
-_SUBJECT, _OBJECT = 0, 1
-_LONGEST_ENTRY = 2000  # characters searched around a box for its JSON label
+_OVERSHOOT = 0.02  # of the image, by which a box may pass its edge
+_PATCH_ROUNDING = 14  # pixels that a server may add to a side
 
 
 @dataclass
 class _Found:
-    edges: list[float]
-    owners: list[int]  # the entities that its label names, in the order named
-    labelled: bool  # whether it has an explicit label, which rules out assigning it by order
+    box: Written
+    owners: list[int]  # in the order named
+    is_exact: bool = False  # whether its label is just the name
+    is_bare: bool = False  # whether nothing at all is said of it, so that its place in the reply may decide
 
 
 def parse_pair(
-    reply: str,
-    names: tuple[str, str],
-    box_format: BoxFormat,
-    frame: Frame,
-    size: tuple[int, int],
-    cut_off: bool = False,
+    reply: str, names: Names, box_format: BoxFormat, frame: Frame, size: tuple[int, int], cut_off: bool = False
 ) -> Pair:
     """The pair in pixels of the original, whose size is `size` and which the model saw as `frame`."""
-    _, closed, answer = reply.rpartition("</think>")
-    if "<think>" in answer or (not closed and "<think>" in reply):
+    *thoughts, answer = _CLOSES_THOUGHT.split(reply)
+    if _OPENS_THOUGHT.search(answer):
         return checked_pair(None, None, *size, "the reply ended while the model was still thinking")
-    found = _find_boxes(answer, names)
-    chosen = _assign(found, same_name=_words(names[0]) == _words(names[1]))
+    boxes = written_boxes(answer)
+    if cut_off and not thoughts:
+        boxes = _before_any_prose(answer, boxes, names)
+    if doubt := _doubt_of_scale(answer, boxes, box_format, frame):
+        return checked_pair(None, None, *size, doubt)
+    chosen = _assign(_attributed(answer, boxes, names), same_name(*names))
+    limits = _limits(box_format, frame)
+    if any(box and (box.edges[0] >= limits[0] or box.edges[1] >= limits[1]) for box in chosen):
+        return checked_pair(None, None, *size, "a box starts where the image ends")
     if cut_off:
         why = "the reply was cut off"
     else:
-        why = "no box in the reply has its name" if found else "the reply has no box"
-    if box_format == "fractions" and any(edges and max(edges) > 2 for edges in chosen):
-        return checked_pair(None, None, *size, "the coordinates are not between 0 and 1; see the box_format setting")
-    subject, object = (_to_original(edges, box_format, frame, size) if edges else None for edges in chosen)
+        why = "no box in the reply is clearly its own" if boxes else "the reply has no box"
+    subject, object = (_to_original(box.edges, box_format, frame, size) if box else None for box in chosen)
     return checked_pair(subject, object, *size, why)
+
+
+def _limits(box_format: BoxFormat, frame: Frame) -> tuple[int, int]:
+    return _SCALES.get(box_format, frame.width), _SCALES.get(box_format, frame.height)
+
+
+def _doubt_of_scale(text: str, boxes: list[Written], box_format: BoxFormat, frame: Frame) -> str | None:
+    """One box on another scale puts all of the reply's in doubt."""
+    if not boxes:
+        return None
+    if has_other_layout(text):
+        return "the reply says that its boxes are not [x1, y1, x2, y2]"
+    if _SCALES.get(box_format) != 1000 and any(box.in_thousandths for box in boxes):
+        return "box_2d is in thousandths; see the box_format setting"
+    for axis, limit in enumerate(_limits(box_format, frame)):
+        room = max(_OVERSHOOT * limit, _PATCH_ROUNDING * (box_format == "pixels"))
+        if not all(-room <= edge <= limit + room for box in boxes for edge in box.edges[axis::2]):
+            scale = "the image's size in pixels" if box_format == "pixels" else limit
+            return f"the coordinates are not between 0 and {scale}; see the box_format setting"
+    if box_format != "fractions" and 0 < max(edge for box in boxes for edge in box.edges) <= 1:
+        return "the coordinates seem to be fractions of the image; see the box_format setting"
+    return None
 
 
 def _to_original(edges: list[float], box_format: BoxFormat, frame: Frame, size: tuple[int, int]) -> Box:
@@ -69,84 +82,73 @@ def _to_original(edges: list[float], box_format: BoxFormat, frame: Frame, size: 
     return inner.scaled(size[0] / frame.inner_width, size[1] / frame.inner_height)
 
 
-def _find_boxes(text: str, names: tuple[str, str]) -> list[_Found]:
-    matches = list(_BOX.finditer(text))
-    if not matches:
-        return []
-    cuts = [0, *(edge for match in matches for edge in match.span()), len(text)]
-    between = [text[start:end] for start, end in zip(cuts[0::2], cuts[1::2], strict=True)]
+def _gaps(text: str, boxes: list[Written]) -> list[str]:
+    """The text before each box, and after the last."""
+    ends, starts = [0, *(box.end for box in boxes)], [*(box.start for box in boxes), len(text)]
+    return [text[end:start] for end, start in zip(ends, starts, strict=True)]
+
+
+def _before_any_prose(text: str, boxes: list[Written], names: Names) -> list[Written]:
+    """Some servers give reasoning with no tag, so in a reply that was cut off only an opening list is an answer."""
+    for place, gap in enumerate(_gaps(text, boxes)[:-1]):
+        rest = _REFERENCE.sub(" ", gap)
+        is_label = exact_owner(rest, names) is not None or (_ATTACHED.search(rest) and len(words(rest)) <= 3)
+        if names_a_thing(rest) and not is_label:
+            return boxes[:place]
+    return boxes
+
+
+def _attributed(text: str, boxes: list[Written], names: Names) -> list[_Found]:
+    gaps = _gaps(text, boxes)
+    after = [gap.partition("\n")[0] for gap in gaps[1:]]
     # Prose names a box before it ("cat: [...]") or, all through one reply, after it ("[...] cat").
-    same_line = between[0].rpartition("\n")[2]
-    names_follow = not _named(same_line, names) and bool(_named(between[-1].partition("\n")[0], names))
+    lead = gaps[0].rpartition("\n")[2]
+    is_led = _ATTACHED.search(lead) or _REFERENCE.search(lead) or owners(_last_clause(lead, names), names)
+    names_follow = bool(after) and not is_led and names_a_thing(after[0]) and names_a_thing(after[-1])
     found: list[_Found] = []
-    for index, match in enumerate(matches):
-        edges = [float(number) for number in match.groups() if number is not None]
-        before = between[index]
-        references = _REFERENCE.findall(before)
-        label = _json_label(text, match) or (references[-1] if references else None)
-        if label is not None:
-            found.append(_Found(edges, _named(label, names, whole_label=True), labelled=True))
-        elif names_follow:
-            found.append(_Found(edges, _named(between[index + 1].partition("\n")[0], names), labelled=False))
-        elif found and not _words(before) and len(found[-1].owners) == 1:  # one name, then a list of boxes
-            found.append(_Found(edges, found[-1].owners, found[-1].labelled))
+    for box, before, behind in zip(boxes, gaps, after, strict=False):
+        if labels := box.labels or _REFERENCE.findall(before)[-1:] or _key_if_a_name(box, names):
+            found.append(_labelled(box, labels, names))
+        elif names_follow:  # unless the first box has a word before it too, so that it can be read both ways
+            found.append(_Found(box, []) if names_a_thing(lead) else _labelled(box, [behind.strip(" ,;)")], names))
+        elif found and not words(before) and len(found[-1].owners) < 2:  # one name, then a list of boxes
+            found.append(replace(found[-1], box=box))
         else:
-            clauses = [clause for clause in _CLAUSE_END.split(before) if _words(clause)]
-            owners = _named(clauses[-1], names) if clauses else []
-            # "sofa: [...]" labels a box as something else; "Here they are: [...]" does not.
-            titled = bool(clauses) and clauses[-1].rstrip().endswith(":") and len(_words(clauses[-1])) <= 2
-            found.append(_Found(edges, owners, labelled=titled))
+            clause = _last_clause(before, names)
+            found.append(
+                replace(
+                    _labelled(box, [clause], names), is_bare=not names_a_thing(clause) and not _ATTACHED.search(before)
+                )
+            )
     return found
 
 
-def _json_label(text: str, match: re.Match[str]) -> str | None:
-    """The label in the JSON object around a box, which may lack its closing brace."""
-    before = text[max(0, match.start() - _LONGEST_ENTRY) : match.start()]
-    if before.rfind("{") <= before.rfind("}"):
-        return None
-    after = re.split(r"[{}]", text[match.end() : match.end() + _LONGEST_ENTRY], maxsplit=1)
-    label = _LABEL.search(before[before.rfind("{") :] + after[0])
-    if not label:
-        return "\0" if len(after) == 1 else None  # cut off before its label, so nobody's
-    try:
-        return json.loads(f'"{label[1]}"') if label[1] is not None else label[2]
-    except ValueError:
-        return label[1]
+def _last_clause(text: str, names: Names) -> str:
+    """The last that says anything: a heading may have "Bounding box:" between it and its box."""
+    clauses = reversed(_CLAUSE_END.split(text))
+    return next((clause for clause in clauses if names_a_thing(clause) or owners(clause, names)), "")
 
 
-def _words(text: str) -> list[str]:
-    return [word.removesuffix("s") or word for word in re.findall(r"[^\W_]+", _MARKUP.sub(" ", text).casefold())]
+def _key_if_a_name(box: Written, names: Names) -> list[str]:
+    return [box.key] if exact_owner(box.key, names) is not None else []  # an entity may be a box
 
 
-def _named(text: str, names: tuple[str, str], whole_label: bool = False) -> list[int]:
-    """The entities that a text names, in order. "hot dog" does not also name "dog"."""
-    if whole_label:
-        exact = [entity for entity in (_SUBJECT, _OBJECT) if text.strip().casefold() == names[entity].casefold()]
-        roles = [entity for entity, role in enumerate(("subject", "object")) if _words(text) == [role]]
-        if exact or roles:
-            return (exact or roles)[:1]
-    line = f" {' '.join(_words(text))} "
-    places = {}
-    for entity in sorted((_SUBJECT, _OBJECT), key=lambda entity: -len(names[entity])):
-        name = " ".join(_words(names[entity]))
-        if name and (place := line.find(f" {name} ")) >= 0:
-            places[entity] = place
-            line = re.sub(f"(?<= ){re.escape(name)}(?= )", "#" * len(name), line)
-    return sorted(places, key=lambda entity: places[entity])
+def _labelled(box: Written, labels: list[str], names: Names) -> _Found:
+    """Among several texts, only one that is just a name counts: the others may describe what lies around."""
+    exact = {exact_owner(label, names) for label in labels} - {None}
+    if len(exact) == 1:
+        return _Found(box, [OBJECT if OBJECT in exact else SUBJECT], is_exact=True)
+    return _Found(box, owners(labels[0], names) if len(labels) == 1 else [])
 
 
-def _assign(found: list[_Found], same_name: bool) -> list[list[float] | None]:
-    if same_name:
-        named = [box.edges for box in found if box.owners or not box.labelled]
-        return [*named, None, None][:2]
-    # Of several boxes with one label, the first counts.
-    chosen = [next((box.edges for box in found if box.owners == [entity]), None) for entity in (_SUBJECT, _OBJECT)]
-    if len(found) != 2 or all(chosen):
-        return chosen
-    first, second = found
-    if not any(chosen) and not first.labelled and not second.labelled and not second.owners:
-        # "A and B are at [...] and [...]", or two bare boxes in the order asked.
-        return [second.edges, first.edges] if first.owners == [_OBJECT, _SUBJECT] else [first.edges, second.edges]
-    # "the cat beside the dog" names both, and is the one that the other box leaves over.
-    both = next((box.edges for box in found if len(box.owners) == 2), None)
-    return [edges or both for edges in chosen] if any(chosen) else chosen
+def _assign(found: list[_Found], is_same_name: bool) -> list[Written | None]:
+    if is_same_name:
+        return [*(each.box for each in found if each.owners or each.is_bare), None, None][:2]
+    if len(found) == 2 and found[1].is_bare and not found[1].owners:
+        first, second = found  # "A and B are at [...] and [...]", or two bare boxes in the order asked
+        if first.owners == [OBJECT, SUBJECT]:
+            return [second.box, first.box]
+        if first.owners == [SUBJECT, OBJECT] or (first.is_bare and not first.owners):
+            return [first.box, second.box]
+    ranked = sorted(found, key=lambda each: not each.is_exact)  # of several boxes with one label, the first counts
+    return [next((each.box for each in ranked if each.owners == [entity]), None) for entity in (SUBJECT, OBJECT)]

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +14,8 @@ from seerdb.runners.sizing import fit
 
 CAT, DOG = (10, 40, 30, 80), (50, 100, 90, 180)  # in an image of 100 by 200
 A, B = "[100, 200, 300, 400]", "[500, 500, 900, 900]"
+SQUARE = Frame(1000, 1000, 0, 0, 1000, 1000)
+CASES = [json.loads(line) for line in Path(__file__).with_name("box_replies.jsonl").read_text().splitlines()]
 
 
 def entry(label, box):
@@ -47,6 +50,23 @@ def parse(reply, names=("cat", "dog"), box_format="thousandths", **more):
         f"The cat beside the dog: {A}. The dog: {B}.",
         f"{B} dog\n{A} cat",
         f"{A}\n{B}",
+        f"Here they are:\n```json\n[{A}, {B}]\n```",
+        f"The left cat can be seen at {A}. In the picture the dog is at {B}.",
+        f"{B} dog, {A} cat, [1, 1, 50, 50] fork",
+        f"1. **Dog**\n   - Bounding box: {B}\n2. **Cat**\n   - Bounding box: {A}",
+        f"In this image the bounding box of the dog is {B}, while the cat, on the left, is at {A}.",
+        f"The fork next to the cat is at [1, 1, 50, 50]. The cat's box is {A}. The dog sits at {B}.",
+        f"[{entry('cat (black)', A)}, {entry('dog under the cat', B)}]",
+        f"[{entry('toy cat', B)}, {entry('cat', A)}, {entry('dog 1', B)}]",
+        f'{{"objects": [{{"class": "dog", "note": "by the cat", "box": {B}}}, {{"class": "cat", "box": {A}}}]}}',
+        f'{{"dog": {{"bbox": {B}, "score": 0.9}}, "cat": {{"bbox": {A}}}}}',
+        f'{{"boxes": [{B}, {A}], "labels": ["dog", "cat"]}}',
+        f'{{"subject": "dog", "subject_bbox": {B}, "object": "cat", "object_bbox": {A}}}',
+        f'[{{label: dog, color: [9, 9, 9, 9], bbox: {B},}} // the cat is next\n {{"label": "cat" "bbox": "{A}"}}]',
+        f'[{entry("cat", A)}, {{"label": "dog", "bbox_2d": {B}',
+        '[{"name": "dog", "box": {"ymin": 500, "xmin": 500, "ymax": 900, "xmax": 900}}, {"name": "cat", "box_2d": [200, 100, 400, 300]}]',
+        f'[{{"bbox_2d": {A}}}, {{"bbox_2d": {B}}}]',
+        f"◁think▷The cat is at {B}.◁/think▷cat: {A}\ndog: {B}",
     ],
 )
 def test_replies_that_give_both_boxes(reply):
@@ -66,7 +86,24 @@ def test_replies_that_give_both_boxes(reply):
         (f"<ref>cat</ref><box>[{A}, {B}]</box>", "object box missing"),
         (f'[{entry("cat", A)}, {{"bbox_2d": {B}, "lab', "object box missing"),
         (f"[{entry('cat', A)}, {entry('dog', A)}]", "coincide"),
-        (f"[{entry('cat', A)}, {entry('dog', '[995, 0, 1400, 500]')}]", "object box is under 2 px"),
+        (f"[{entry('cat', A)}, {entry('dog', '[995, 0, 1010, 500]')}]", "object box is under 2 px"),
+        (f"[{entry('cat', A)}, {entry('dog', B)}, {entry('sofa', '[0, 0, 1900, 900]')}]", "not between 0 and 1000"),
+        (f"[{entry('cat', '[.1, .2, .3, .4]')}, {entry('dog', '[.5, .5, .9, .9]')}]", "seem to be fractions"),
+        (f"As [ymin, xmin, ymax, xmax]:\ncat: {A}\ndog: {B}", "not [x1, y1, x2, y2]"),
+        (
+            f"The fork is at {A} and the spoon is at {B}.",
+            "subject and object box missing: no box in the reply is clearly",
+        ),
+        (f"picture: {A}\ncan: {B}", "subject and object box missing"),
+        (f"Fork and spoon: {A} {B}", "subject and object box missing"),
+        (f"cat: none, fork: {A}, dog: {B}", "subject box missing"),
+        (f"There is no cat, but a fork is at {A}. The dog is at {B}.", "subject box missing"),
+        (f"[{entry('cat flap', A)}, {entry('tail of the dog', B)}]", "subject and object box missing"),
+        (f"[{entry('bowl next to the cat', A)}, {entry('dog', B)}]", "subject box missing"),
+        (f'[{{"kind": "fork", "where": "cat, nearly", "box": {A}}}, {entry("dog", B)}]', "subject box missing"),
+        (f"fork {A} cat {B} dog [1, 1, 50, 50] spoon", "subject and object box missing"),
+        (f'[{entry("cat", A)}, {{"label": "dog", "bbox_2d": [500, 500, 900, 90', "object box missing"),
+        (f'[{entry("cat", A)}, {{"bbox_2d": {B}, "label": "dog', "object box missing"),
     ],
 )
 def test_invalid_replies_say_why(reply, problem):
@@ -78,6 +115,48 @@ def test_a_name_inside_the_other_name_and_equal_names():
     assert parse(f"[{entry('cat', A)}, {entry('cat', B)}]", ("cat", "cat")).object == pytest.approx(DOG)
     assert "cut off" in parse(f'[{entry("cat", A)}, {{"bbox_2d": [5', cut_off=True).problem
     assert "between 0 and 1" in parse(f"cat {A} dog {B}", box_format="fractions").problem
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["case"])
+def test_replies_in_each_familys_style(case):
+    pair = parse_pair(case["reply"], ("cup", "plate"), "thousandths", SQUARE, (1000, 1000), "cut off" in case["case"])
+    assert pair.boxes() == ((tuple(case["cup"]), tuple(case["plate"])) if case["valid"] else None)
+
+
+def test_a_reply_that_was_cut_off_counts_only_if_it_opens_with_its_answer():
+    for reasoning in (
+        f"Okay, the cat might be at {A} and the dog at {B}, but wait",
+        f"The cat is at {A}. The dog is at {B}. Let me",
+        f"Let me draft it: [{entry('cat', A)}, {entry('dog', B)}]. Hmm, but",
+    ):
+        assert "cut off" in parse(reasoning, cut_off=True).problem
+    for answer in (
+        f"```json\n[{entry('cat', A)}, {entry('dog', B)}]\n```\nThe cat is a small",
+        f"cat[{A}]\nfork[{A}]\ndog[{B}]\ndo",
+        f"Hmm.</think>The cat is at {A}. The dog is at {B}. It",
+    ):
+        assert parse(answer, cut_off=True).boxes() == (pytest.approx(CAT), pytest.approx(DOG))
+
+
+def test_a_scale_other_than_the_formats_and_an_entity_named_box():
+    assert "image's size in pixels" in parse(f"cat: {A}\ndog: {B}", box_format="pixels").problem
+    assert (
+        "box_2d is in thousandths" in parse('{"label": "cat", "box_2d": [5, 5, 50, 50]}', box_format="pixels").problem
+    )
+    for reply in (f'{{"dog": {B}, "box": {A}}}', f"The bounding box of the dog: {B}\nbox: {A}"):
+        assert parse(reply, ("box", "dog")).boxes() == (pytest.approx(CAT), pytest.approx(DOG))
+
+
+@given(st.randoms(use_true_random=False), st.sampled_from([None, 2]), st.sampled_from(["label", "category", "name_en"]))
+def test_no_cut_of_a_json_reply_gives_a_wrong_box(chance, indent, key):
+    boxes = {"cat": json.loads(A), "dog": json.loads(B), "catalogue": [1, 1, 500, 500], "dog bowl": [5, 5, 700, 700]}
+    entries = [
+        dict(chance.sample([(key, name), ("bbox_2d", boxes[name])], 2)) for name in chance.sample(list(boxes), 4)
+    ]
+    reply = json.dumps(entries, indent=indent)
+    assert parse(reply).boxes()
+    pair = parse(reply[: chance.randrange(len(reply))], cut_off=chance.random() < 0.5)
+    assert pair.subject in (None, pytest.approx(CAT)) and pair.object in (None, pytest.approx(DOG))
 
 
 PIECES = [
