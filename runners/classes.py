@@ -101,7 +101,7 @@ def _held(instance: Any) -> Iterator[tuple[str, Any]]:
 
 def arguments(name: str, instance: Any, declared_version: str | None) -> dict[str, Any]:
     """What the object was made with. Two that differ must not share results."""
-    found = {}
+    found: dict[str, Any] = {}
     for argument, value in _held(instance):
         if argument == "token" and isinstance(value, str) and not _is_credential(value):
             found[argument] = digest(value)  # it may be a word or a password

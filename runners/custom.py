@@ -46,7 +46,7 @@ class CustomModel:
         # Making the model may load weights, so it is made this early only where nothing else tells its version.
         self._made = self._make() if instance is None and classes.sets_version_when_made(self._class) else instance
         holder, params = self._class if instance is None else instance, settings.params
-        first = {
+        first: dict[str, Any] = {
             "class": reference_to(self._class),
             "code": classes.code_digest(self._class),
             "version": classes.simple_version(holder),

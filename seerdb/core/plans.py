@@ -37,6 +37,7 @@ class Planner(ABC):
     settings: "Settings"  # with every default resolved
     scorers: Sequence[ModelInfo] = ()  # the models that it will send Score requests
     needs_all_pairs = False  # whether the whole run must be grounded before any sample can finish
+    kept_pairs: Mapping[int, Pair] = {}  # by position: those that a stored run read from replies under earlier rules
 
     @abstractmethod
     def plan(self, item: Item, results: Mapping[str, Result]) -> Plan:

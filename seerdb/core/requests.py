@@ -74,6 +74,11 @@ class Frame(NamedTuple):
     inner_width: int
     inner_height: int
 
+    @classmethod
+    def whole(cls, width: int, height: int) -> "Frame":
+        """Of a model that does not say: the view as it was sent."""
+        return cls(width, height, 0, 0, width, height)
+
 
 @dataclass(slots=True)
 class Result:

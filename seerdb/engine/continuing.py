@@ -79,9 +79,10 @@ def continued(stored: Run, run: Run, given: SortedSettings, afresh: bool) -> Run
     free = given.method.additive | given.model.operational
     free |= {"version", f"{GROUNDER_PREFIX}version"} if afresh else set()
     free |= {GROUNDER_PREFIX + key for key in (given.grounder.operational if given.grounder else ())}
+    before, after = ({key: value for key, value in each.settings.items() if key not in free} for each in (stored, run))
     differences = (
         list(_differences(_subject(stored), _subject(run)))
-        or list(_differences(*({k: v for k, v in each.settings.items() if k not in free} for each in (stored, run))))
+        or list(_differences(before, after))
         or ([] if afresh else list(_model_differences(stored, run)))
     )
     if differences:

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from seerdb.core.plans import Plan
-from seerdb.engine.images import check_images
 from seerdb.engine.naming import run_name
 from seerdb.engine.scheduler import Scheduler, image_groups
-from seerdb.engine.setup import set_up
+from seerdb.engine.setup import run_images, set_up
 from seerdb.engine.spec import RunSpec
 from seerdb.store.cache import ResultCache
 from seerdb.store.database import Database
@@ -26,7 +25,7 @@ class Forecast:
 def forecast(database: Database, spec: RunSpec) -> Forecast:
     setup = set_up(database, spec, run_name(database, spec))
     samples, cache = unfinished_samples(database, setup.run, everything=True), ResultCache(database)
-    images = check_images(database, setup.dataset, setup.run.n_samples)
+    images = run_images(database, setup)
     for _ in range(1 + setup.planner.needs_all_pairs):
         counts, requests = Forecast(setup.run.name, setup.run.n_samples), set[str]()
 

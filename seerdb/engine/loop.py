@@ -14,14 +14,13 @@ from seerdb.core.models import Model, Runner
 from seerdb.core.plans import Step
 from seerdb.core.requests import Job
 from seerdb.engine.budget import Budget
-from seerdb.engine.images import check_images
+from seerdb.engine.cautions import warn_if_no_valid_pair, warn_of_unseen_models
 from seerdb.engine.journal import Journal
 from seerdb.engine.models import ModelSlot
 from seerdb.engine.naming import claimed_name
 from seerdb.engine.progress import Progress
-from seerdb.engine.reuse import warn_of_unseen_models
 from seerdb.engine.scheduler import Scheduler, image_groups
-from seerdb.engine.setup import Setup, set_up
+from seerdb.engine.setup import Setup, run_images, set_up
 from seerdb.engine.signals import Interrupted, StopSignals
 from seerdb.engine.spec import RunSpec
 from seerdb.store import runs
@@ -104,7 +103,7 @@ class _Execution:
         self._journal = Journal(database, setup.run, signals, tentative=setup.stored not in (None, setup.run))
         self._passes, self._grounding_only = passes(setup)[: 1 if grounding_only else None], grounding_only
         self._budget = Budget(database, setup)
-        self._images = check_images(database, setup.dataset, setup.run.n_samples)
+        self._images = run_images(database, setup)
         self._under_way = False  # until then, a refusal leaves the run as it was
         self._had_work = False
 
@@ -127,6 +126,7 @@ class _Execution:
             run.plan_version = stored_version  # another process's answers were stored first: plan from those
         if not self._grounding_only:
             warn_of_unseen_models(database, self._setup, self._had_work, self._slot.made_at)
+            warn_if_no_valid_pair(database, run.name)
             problems += self._shortfall()
         return Outcome(run.name, journal.computed, problems)
 

@@ -16,6 +16,8 @@ from seerdb.core.models import Model
 from seerdb.core.plans import RULES, Planner, Run
 from seerdb.core.settings import Settings
 from seerdb.engine.continuing import as_stored, continued, grounder_settings, keep_identity, with_stored_values
+from seerdb.engine.earlier_faults import has_earlier_boxes, images_as_seen
+from seerdb.engine.images import ImageFiles, check_images
 from seerdb.engine.methods import find_method
 from seerdb.engine.recompute import newest_label
 from seerdb.engine.spec import GROUNDER_PREFIX, RunSpec, inherited_by_grounder, sort_settings, transfer_grounder
@@ -23,6 +25,7 @@ from seerdb.runners.classes import make_again, recipe
 from seerdb.runners.registry import find_model, full_name
 from seerdb.store.database import Database
 from seerdb.store.datasets import DatasetInfo, dataset_info, makeup
+from seerdb.store.groundings import stored_groundings
 from seerdb.store.runs import all_runs
 
 log = logging.getLogger("seerdb")
@@ -76,6 +79,8 @@ def set_up(database: Database, spec: RunSpec, name: str) -> Setup:
 
     model, grounder = models["model"], models.get("grounder", models["model"])
     planner = method.planner(given.method, model.info, grounder.info)
+    if kept and has_earlier_boxes(kept):
+        planner.kept_pairs = {row["position"]: row["pair"] for row in stored_groundings(database, name)}
     for scorer in planner.scorers:
         if not scorer.scores:
             raise InputError(
@@ -87,6 +92,15 @@ def set_up(database: Database, spec: RunSpec, name: str) -> Setup:
     if stored:
         run = continued(kept or stored, run, given, afresh)
     return Setup(run, stored, dataset, planner, model, grounder, afresh)
+
+
+def run_images(database: Database, setup: Setup) -> ImageFiles:
+    images = check_images(database, setup.dataset, setup.run.n_samples)
+    if setup.run.rules < RULES:
+        images, warning = images_as_seen(database, setup.run, images)
+        if warning:
+            log.warning(warning)
+    return images
 
 
 def _provenance(spec: RunSpec, models: Mapping[str, Model], runs: Collection[Run]) -> dict[str, Any]:

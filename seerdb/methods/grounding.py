@@ -78,5 +78,5 @@ class BoxGrounder:
         if (result := results.get(request.key)) is None:
             return steps, None
         size = (picture.width, picture.height)
-        frame = result.frame or Frame(*size, 0, 0, *size)
+        frame = result.frame or Frame.whole(*size)
         return steps, parse_pair(result.reply or "", names, self._box_format, frame, size, bool(result.cut_off))

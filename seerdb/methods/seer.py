@@ -75,7 +75,8 @@ class SeerPlanner(Planner):
 
     def _ground(self, item: Item, picture: Picture, results: Mapping[str, Result]) -> tuple[list[Step], Pair | None]:
         if self._grounder:
-            return self._grounder.ground(picture, (item.subject, item.object), results)
+            steps, pair = self._grounder.ground(picture, (item.subject, item.object), results)
+            return steps, self.kept_pairs.get(item.position, pair)
         return [], checked_pair(item.subject_box, item.object_box, picture.width, picture.height, "not annotated")
 
     def _marked(self, picture: Picture, boxes: tuple[Box, Box], kind: str = "marker") -> View:

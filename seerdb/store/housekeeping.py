@@ -1,6 +1,5 @@
 """Deleting runs and datasets, and moving a dataset's images."""
 
-from contextlib import nullcontext
 from pathlib import Path
 
 from seerdb.core.errors import InputError, first_few
@@ -16,8 +15,8 @@ def delete_run(database: Database, name: str, purge: bool = False) -> int:
 
     Returns the number of results deleted.
     """
-    with live_runs(database) if purge else nullcontext([]) as claims:
-        if others := [claim.run for claim in claims if claim.run != name]:
+    with live_runs(database) as claims:
+        if purge and (others := [claim.run for claim in claims if claim.run != name]):
             raise InputError(
                 f"--purge could take results that a live run is reusing ({first_few(others)}). "
                 "Wait for it to end, or delete without --purge. Nothing was deleted."

@@ -1,11 +1,11 @@
-"""Saying so when a run's numbers rest on answers that its model may no longer give."""
+"""What to say when a run ends, if its numbers may not be what they seem."""
 
 import logging
 from datetime import datetime
 
 from seerdb.core.models import ModelInfo
 from seerdb.engine.setup import Setup
-from seerdb.store.database import Database
+from seerdb.store.database import Database, id_of
 from seerdb.store.runs import reused_answers
 
 log = logging.getLogger("seerdb")
@@ -33,3 +33,13 @@ def _remedy(model: ModelInfo, prefix: str) -> str:
         f"seerdb cannot see the weights of '{model.name}'. If they have changed, "
         f"give the run a new --set {prefix}version=TEXT, or add --recompute."
     )
+
+
+def warn_if_no_valid_pair(database: Database, run: str) -> None:
+    query = "SELECT problem, count(*) AS n FROM _plans WHERE run_id = ? AND valid IS NOT NULL GROUP BY ALL ORDER BY n DESC, problem"
+    reasons = database.rows(query, [id_of(run)])
+    if reasons and all(row["problem"] for row in reasons):
+        log.warning(
+            f"Run '{run}' has no valid pair of boxes, so SEER is Full on every sample. The most common reason, in "
+            f"{reasons[0]['n']:,}: {reasons[0]['problem']}. Look at a sample with `seerdb show`."
+        )
