@@ -69,19 +69,26 @@ SELECT
 FROM _seer_decided;
 COMMENT ON VIEW seer_evidence IS 'One row per sample of a SEER run: what geometry, Full and Marker each said, and which won.';
 
+-- Geometry can decide a sample before Full is asked. Until all three have answered it is correct under none of them,
+-- or it would count as fixed.
 CREATE OR REPLACE VIEW _seer_outcomes AS
 WITH marked AS (
     SELECT *, source_prediction(marker_source, NULL, full_prediction, marker_prediction) AS marker_policy FROM _seer_decided
+),
+stated AS (
+    SELECT
+        *,
+        decision_status(
+            full_prediction || marker_policy || prediction, list_has_any(failed_roles, ['ground', 'full', 'marker'])
+        ) AS status
+    FROM marked
 )
 SELECT
     *,
-    is_correct(full_prediction, answer) AS full_correct,
-    is_correct(marker_policy, answer) AS marker_correct,
-    is_correct(prediction, answer) AS seer_correct,
-    decision_status(
-        full_prediction || marker_policy || prediction, list_has_any(failed_roles, ['ground', 'full', 'marker'])
-    ) AS status
-FROM marked;
+    status = 'done' AND full_prediction = answer AS full_correct,
+    status = 'done' AND marker_policy = answer AS marker_correct,
+    status = 'done' AND prediction = answer AS seer_correct
+FROM stated;
 COMMENT ON VIEW _seer_outcomes IS 'Private. One row per sample, with Full, Marker and SEER side by side.';
 
 CREATE OR REPLACE MACRO seer_at(tau) AS TABLE
@@ -102,7 +109,7 @@ WITH choices AS (
     SELECT
         *,
         unnest(['full', 'marker', 'margin', 'geometry_full', 'seer', 'seer_reciprocal']) AS policy
-    FROM _seer_decided
+    FROM _seer_outcomes
 ),
 sourced AS (
     SELECT
@@ -121,7 +128,7 @@ sourced AS (
 )
 SELECT
     run_id, position, run, model, dataset, sample_id, image_id, family, relation, hard, answer, policy, source,
-    is_correct(full_prediction, answer) AS full_correct,
+    full_correct, status AS sample_status,
     source_prediction(source, geometry_prediction, full_prediction, marker_prediction) AS prediction,
     CASE
         WHEN failed_roles IS NULL THEN false
@@ -136,7 +143,7 @@ COMMENT ON VIEW _seer_policies IS 'Private. One row per sample and policy built 
 CREATE OR REPLACE VIEW _seer_controls AS
 WITH wanted AS (
     SELECT *, CASE WHEN valid THEN policy WHEN NOT valid THEN 'full' END AS source
-    FROM (SELECT *, unnest(controls) AS policy FROM _seer_evidence WHERE len(controls) > 0)
+    FROM (SELECT * EXCLUDE (source, prediction), unnest(controls) AS policy FROM _seer_outcomes WHERE len(controls) > 0)
 ),
 scores AS (
     SELECT run_id, position, role AS policy, best
@@ -145,7 +152,7 @@ scores AS (
 )
 SELECT
     run_id, position, run, model, dataset, sample_id, image_id, family, relation, hard, answer, policy, source,
-    is_correct(full_prediction, answer) AS full_correct,
+    full_correct, status AS sample_status,
     CASE WHEN valid THEN options[best] WHEN NOT valid THEN full_prediction END AS prediction,
     coalesce(list_contains(failed_roles, coalesce(source, 'ground')), false) AS failed
 FROM wanted LEFT JOIN scores USING (run_id, position, policy);

@@ -42,7 +42,8 @@ parsed AS (
 )
 SELECT
     * EXCLUDE (failed),
-    is_correct(prediction, CASE WHEN options IS NULL THEN normalised(answer) ELSE answer END) AS correct,
+    CASE WHEN options IS NULL THEN normalised(answer) ELSE answer END AS graded_answer,
+    is_correct(prediction, graded_answer) AS correct,
     CASE WHEN prediction IS NULL AND reply IS NOT NULL THEN 'unparsed' ELSE decision_status(prediction, failed) END AS status
 FROM parsed;
 COMMENT ON VIEW _qa_answers IS 'Private. One row per sample of a question-answering run, graded.';

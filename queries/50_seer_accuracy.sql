@@ -43,7 +43,7 @@ SELECT
     count(*) FILTER (full_correct AND NOT correct) AS broken,
     count(*) FILTER (status = 'failed') AS failed,
     count(*) FILTER (status = 'pending') AS pending
-FROM _decisions JOIN (SELECT run_id, tau FROM _run_settings WHERE method = 'seer') USING (run_id)
+FROM _counted_decisions JOIN (SELECT run_id, tau FROM _run_settings WHERE method = 'seer') USING (run_id)
 GROUP BY run, model, dataset, policy;
 COMMENT ON VIEW seer_ablation IS 'One row per SEER run and policy, controls included, against Full.';
 
@@ -52,13 +52,13 @@ CREATE OR REPLACE VIEW seer_sweep AS
 WITH grid AS (SELECT step / 100 AS tau FROM range(101) t(step)),
 outcomes AS (
     SELECT
-        run, model, dataset, geometry_prediction, confidence,
+        run, model, dataset, CASE WHEN status = 'done' THEN geometry_prediction END AS geometry_prediction, confidence,
         is_correct(geometry_prediction, answer) AS by_geometry,
-        is_correct(
+        status = 'done' AND is_correct(
             source_prediction(seer_source(valid, false, full_margin, marker_margin), NULL, full_prediction, marker_prediction),
             answer
         ) AS by_margin
-    FROM _seer_evidence
+    FROM _seer_outcomes
 ),
 -- Confidences with the same nearest grid point, and on the same side of it, pass the same thresholds.
 alike AS (
@@ -81,17 +81,19 @@ COMMENT ON VIEW seer_sweep IS 'One row per SEER run and tau from 0 to 1 in steps
 
 CREATE OR REPLACE VIEW seer_reciprocal AS
 WITH checked AS (
-    SELECT *, source_prediction(checked_source, geometry_prediction, full_prediction, marker_prediction) AS checked
+    SELECT
+        *,
+        CASE WHEN status = 'done' THEN source_prediction(checked_source, geometry_prediction, full_prediction, marker_prediction) END AS checked
     FROM _seer_outcomes WHERE reciprocal
 )
 SELECT
     run, model, dataset, tau, count(*) AS n,
-    percent(count(*) FILTER (seer_correct), count(*)) AS seer,
-    percent(count(*) FILTER (is_correct(checked, answer)), count(*)) AS reciprocal,
+    percent(count(checked) FILTER (seer_correct), count(*)) AS seer,
+    percent(count(*) FILTER (checked = answer), count(*)) AS reciprocal,
     count(*) FILTER (triggered) AS triggered,
     count(*) FILTER (checked <> prediction) AS changed,
-    count(*) FILTER (is_correct(checked, answer) AND NOT seer_correct) AS fixed,
-    count(*) FILTER (seer_correct AND NOT is_correct(checked, answer)) AS broken,
+    count(*) FILTER (checked = answer AND NOT seer_correct) AS fixed,
+    count(*) FILTER (seer_correct AND checked <> answer) AS broken,
     count(*) - count(checked) AS unanswered
 FROM checked
 GROUP BY run, model, dataset, tau;

@@ -32,7 +32,7 @@ CREATE OR REPLACE VIEW seer_by_source AS
 WITH counted AS (
     SELECT
         run, source, count(*) AS n, count(*) FILTER (seer_correct) AS seer_right, count(*) FILTER (full_correct) AS full_right
-    FROM _seer_outcomes GROUP BY run, source
+    FROM _seer_outcomes WHERE status = 'done' GROUP BY run, source
 )
 SELECT
     run, model, dataset, tau, source, coalesce(n, 0) AS n, percent(coalesce(n, 0), n_samples) AS share,
@@ -48,7 +48,7 @@ counted AS (
         run, floor(confidence * 4) / 4 AS low, count(*) AS n,
         count(*) FILTER (geometry_prediction = answer) AS geometry_right,
         count(*) FILTER (full_prediction = answer) AS full_right
-    FROM _seer_evidence WHERE geometry_prediction IS NOT NULL GROUP BY ALL
+    FROM _seer_outcomes WHERE geometry_prediction IS NOT NULL AND status = 'done' GROUP BY ALL
 )
 SELECT
     run, model, dataset, low::DOUBLE AS confidence_from, high::DOUBLE AS confidence_below, coalesce(n, 0) AS n,

@@ -4,7 +4,7 @@
 CREATE OR REPLACE MACRO auroc(rank_sum, positives, n) AS
     (rank_sum - positives * (positives + 1) / 2) / nullif(positives * (n - positives), 0);
 
-CREATE OR REPLACE MACRO _risk_metrics(slicing, coverages) AS TABLE
+CREATE OR REPLACE MACRO _metrics_of(risk_rows, slicing, coverages) AS TABLE
 WITH sliced AS (
     SELECT
         *, said_yes = negative AS wrong, said_yes AND negative AS hallucinated,
@@ -14,7 +14,7 @@ WITH sliced AS (
             WHEN 'direct_answer' THEN ['all', CASE WHEN said_yes THEN 'yes' ELSE 'no' END]
             ELSE ['all']
         END) AS slice
-    FROM _risks
+    FROM query_table(risk_rows)
     WHERE template = 'canonical' OR slicing = 'template'
 ),
 ordered AS (
@@ -38,9 +38,22 @@ SELECT
     count(*) FILTER (kept AND hallucinated) / nullif(count(*) FILTER (kept AND negative), 0) AS hallucination_fpr,
     auroc(sum(mean_rank) FILTER (wrong), count(*) FILTER (wrong), n) AS error_auroc,
     auroc(sum(mean_rank) FILTER (hallucinated), count(*) FILTER (hallucinated), n) AS hallucination_auroc,
-    sum(round(wrong_so_far / turn * 1e15)::BIGINT) / 1e15 / n AS aurc  -- as integers, so that row order cannot change it
+    sum(round(wrong_so_far / turn * 1e15)::BIGINT) / 1e15 / n AS aurc,  -- as integers, so that row order cannot change it
+    count(*) FILTER (NOT wrong) / n AS direct_accuracy,
+    count(*) FILTER (hallucinated) / nullif(count(*) FILTER (negative), 0) AS direct_fpr
 FROM cut
 GROUP BY run, model, dataset, template, slice, risk, coverage, n;
+
+CREATE OR REPLACE MACRO _risk_metrics(slicing, coverages) AS TABLE
+SELECT * EXCLUDE (direct_accuracy, direct_fpr) FROM _metrics_of('_risks', slicing, coverages);
+
+-- For a row that sets risks side by side: on the samples that have all of those that the run has.
+CREATE OR REPLACE MACRO _metrics_together(names) AS TABLE
+WITH shared_risks AS (
+    FROM _risks WHERE template = 'canonical' AND list_contains(names, risk)
+    QUALIFY count(*) OVER (PARTITION BY run_id, position) = count(DISTINCT risk) OVER (PARTITION BY run_id)
+)
+FROM _metrics_of('shared_risks', 'all', [0.8]);
 
 CREATE OR REPLACE MACRO risk_metrics_at(share) AS TABLE
 SELECT * EXCLUDE (template, slice)
@@ -66,8 +79,8 @@ FROM _run_settings JOIN answers USING (run);
 COMMENT ON VIEW recap_direct IS 'One row per RECAP run: how its answers do with none rejected.';
 
 CREATE OR REPLACE VIEW recap_main AS
-SELECT m.* EXCLUDE (template, slice, accepted, aurc), direct_accuracy, direct_fpr, d.n - m.n AS missing, no_probes
-FROM _risk_metrics('all', [0.7, 0.8, 0.9]) m JOIN recap_direct d USING (run);
+SELECT m.* EXCLUDE (template, slice, accepted, aurc), d.n - m.n AS missing, no_probes
+FROM _metrics_of('_risks', 'all', [0.7, 0.8, 0.9]) m JOIN recap_direct d USING (run);
 COMMENT ON VIEW recap_main IS 'One row per RECAP run, risk and coverage of 70, 80 and 90%.';
 
 CREATE OR REPLACE VIEW recap_by_family AS

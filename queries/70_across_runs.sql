@@ -7,7 +7,7 @@ answers AS (
     SELECT
         d.run, d.policy, d.sample_id, d.image_id, d.correct, d.status IN ('done', 'unparsed') AS answered,
         (s.image_sha256, s.subject, s.object, s.relation, s.question, s.answer) AS asked
-    FROM _decisions d JOIN _run_samples s USING (run_id, position)
+    FROM _counted_decisions d JOIN _run_samples s USING (run_id, position)
     WHERE list_contains(flatten(pairs), d.run) AND d.policy IN ('full', 'marker', 'seer', 'direct')
 ),
 -- SEER's answer and a direct one are both their run's last word, so they pair with each other.
@@ -15,7 +15,7 @@ staged AS (SELECT *, CASE policy WHEN 'direct' THEN 'seer' ELSE policy END AS st
 SELECT
     baseline, b.run, a.sample_id, a.image_id,
     CASE WHEN a.policy = b.policy THEN a.policy ELSE a.policy || ' / ' || b.policy END AS policy,
-    a.correct AS baseline_correct, b.correct, a.answered AND b.answered AS answered
+    a.correct AND b.answered AS baseline_correct, b.correct AND a.answered AS correct, a.answered AND b.answered AS answered
 FROM (FROM staged JOIN wanted USING (run)) b
 JOIN staged a ON a.run = b.baseline AND a.sample_id = b.sample_id AND a.stage = b.stage AND a.asked IS NOT DISTINCT FROM b.asked;
 
@@ -36,6 +36,27 @@ COMMENT ON MACRO TABLE paired_decisions IS 'Two runs side by side: one row per c
 
 CREATE OR REPLACE MACRO compare_runs(baseline_run, other_run) AS TABLE FROM _compared([[baseline_run, other_run]]);
 COMMENT ON MACRO TABLE compare_runs IS 'A paired comparison of two runs on their common samples, one row per policy.';
+
+CREATE OR REPLACE VIEW run_marks AS
+WITH sizes AS (
+    SELECT dataset, n + coalesce((summary -> 'left_out' ->> 'over --limit')::BIGINT, 0) AS whole FROM datasets
+),
+impossible AS (SELECT request FROM _results WHERE list_min(nll) < -1e-5 OR list_max(nll) > 3.5e38),
+marks AS (
+    SELECT run_id, 'incomplete' AS mark, NULL AS detail FROM _completion WHERE NOT complete
+    UNION ALL
+    SELECT run_id, 'oracle', NULL FROM _run_settings WHERE oracle
+    UNION ALL
+    SELECT run_id, 'borrowed grounder', settings ->> 'grounder' FROM _runs WHERE (provenance -> 'grounder') <> (provenance -> 'model')
+    UNION ALL
+    SELECT run_id, 'limited', format('to {} of {}', n_samples, whole) FROM _run_settings JOIN sizes USING (dataset) WHERE n_samples < whole
+    UNION ALL
+    SELECT run_id, 'no valid pair', NULL FROM _plans GROUP BY run_id HAVING NOT bool_or(valid)
+    UNION ALL
+    SELECT DISTINCT run_id, 'bad scores', NULL FROM _steps SEMI JOIN impossible USING (request)
+)
+SELECT run, mark, detail::VARCHAR AS detail FROM marks JOIN _runs USING (run_id);
+COMMENT ON VIEW run_marks IS 'One row per run and mark: what a reader of its numbers must know. Every report shows them.';
 
 CREATE OR REPLACE VIEW integrity AS
 WITH findings AS (

@@ -21,7 +21,9 @@ SELECT unnest(checks, max_depth := 2) FROM (SELECT [
     {'finding': 'audit labels of no sample', 'count': (SELECT count(*) FROM _audit_labels ANTI JOIN _samples USING (dataset_id, position))},
     {'finding': 'requests both answered and failed', 'count': (SELECT count(*) FROM _failures SEMI JOIN _results USING (request))},
     {'finding': 'results with no answer', 'count': (SELECT count(*) FROM _results WHERE nll IS NULL AND reply IS NULL)},
-    {'finding': 'scores that are not finite', 'count': (SELECT count(*) FROM _results WHERE NOT isfinite(list_sum(nll)))},
+    {'finding': 'scores that are not finite', 'count': (
+        SELECT count(*) FROM _results WHERE NOT list_bool_and(list_transform(nll, lambda x: isfinite(x)))
+    )},
     {'finding': 'scores that differ from their tokens', 'count': (
         SELECT count(*) FROM _results
         WHERE nll <> mean_nlls(logprobs) OR best IS DISTINCT FROM best_option(nll) OR margin IS DISTINCT FROM nll_margin(nll)

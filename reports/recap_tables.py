@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from seerdb.reports import recap_resampling
 from seerdb.reports.context import Context, TableSpec
+from seerdb.reports.marks import LEFT_OUT
 from seerdb.reports.selective import DRAWS
 from seerdb.reports.table import Table
 from seerdb.store.schema import literal
@@ -74,8 +75,8 @@ def _matrix(metric: str) -> Callable[[Context], Table]:
             f"any_value({metric}) FILTER (risk = '{risk}') AS {risk}" for risk in context.risks or _MECHANISMS
         )
         return context.table(
-            f"SELECT run, model, dataset, min(n) FILTER (risk IN {list(context.risks or _MECHANISMS)}) AS n, {cells} "
-            f"FROM risk_metrics WHERE {context.chosen('recap')} GROUP BY run, model, dataset ORDER BY run"
+            f"SELECT run, model, dataset, n, {cells} FROM _metrics_together({list(context.risks or _MECHANISMS)}) "
+            f"WHERE {context.chosen('recap')} GROUP BY ALL ORDER BY run"
         )
 
     return build
@@ -94,8 +95,8 @@ def _scale(context: Context) -> Table:
         for risk, label in (("confidence", "confidence"), ("recap_selector", "selector"))
     )
     table = context.table(
-        f"SELECT run, model, dataset, min(n) AS n, direct_accuracy, direct_fpr, {cells} FROM recap_main "
-        f"WHERE coverage = 0.8 AND risk IN ('confidence', 'recap_selector') AND {context.chosen('recap')} GROUP BY ALL"
+        f"SELECT run, model, dataset, n, direct_accuracy, direct_fpr, {cells} "
+        f"FROM _metrics_together(['confidence', 'recap_selector']) WHERE {context.chosen('recap')} GROUP BY ALL"
     )
     table.rows.sort(key=lambda row: (row[2], _billions(row[1]), row[0]))
     return table
@@ -106,14 +107,14 @@ def _view(view: str, order: str = "") -> Callable[[Context], Table]:
 
 
 def _spec(name: str, title: str, build: Callable[[Context], Table], note: str = _SHARES) -> TableSpec:
-    return TableSpec(f"recap_{name}", title, "recap", build, notes=(note,))
+    return TableSpec(f"recap_{name}", title, "recap", build, notes=(note,), unanswered=LEFT_OUT)
 
 
 TABLES = [
     _spec("main", "RECAP against confidence, at 70, 80 and 90% coverage", _main),
     _spec("family", "RECAP by family", _headline("recap_by_family", "family, coverage, {risk}")),
     _spec("relation", "RECAP by relation", _headline("recap_by_relation", "relation, coverage, {risk}")),
-    _spec("scale", "RECAP by model size, at 80% coverage", _scale),
+    _spec("scale", "RECAP by model size, at 80% coverage", _scale, _SHARES.replace("the risk.", "both risks.")),
     _spec(
         "ablation",
         "Every risk, also by direct answer",
@@ -123,13 +124,13 @@ TABLES = [
         "mechanism",
         "Hallucination AUROC of each mechanism",
         _matrix("hallucination_auroc"),
-        "n is the fewest samples that a risk has.",
+        "n counts the samples that have all of the row's risks.",
     ),
     _spec(
         "aurc",
         "Area under the risk-coverage curve",
         _matrix("aurc"),
-        "Lower is better. n is the fewest samples that a risk has.",
+        "Lower is better. n counts the samples that have all of the row's risks.",
     ),
     _spec("curves", "Risk-coverage curves", _headline("recap_curves", "{risk}, coverage")),
     _spec("intervals", "Intervals of RECAP's metrics", recap_resampling.intervals, _RESAMPLED),

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.samples import Picture
 from seerdb.reports import catalog
+from seerdb.reports.marks import as_text, stored_marks
 from seerdb.reports.table import Table
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info
@@ -62,7 +63,15 @@ class Data:
 
     def runs(self) -> dict[str, dict[str, Any]]:
         query = "SELECT run, method, model, dataset, n_samples AS n, tau, oracle, reciprocal, controls FROM _run_settings ORDER BY run"
-        return {row["run"]: row for row in self.query(query).to_pylist()}
+        marks = self.kept("marks", self._marks)
+        return {row["run"]: row | {"marks": marks.get(row["run"], "")} for row in self.query(query).to_pylist()}
+
+    def _marks(self) -> dict[str, str]:
+        with self.database.reading() as connection:
+            marks = stored_marks(connection)
+        return {
+            run: as_text(mark for mark in own if mark[0] != "incomplete") for run, own in marks.items()
+        }  # progress says that
 
     def run(self, name: str) -> dict[str, Any]:
         if name not in self.runs():

@@ -11,18 +11,24 @@ from seerdb.reports.explorer.data import Data
 from seerdb.store.memory import query_tables
 
 OUTCOMES = {
-    "right": "correct",
-    "wrong": "NOT correct",
-    "fixed": "correct AND NOT full_correct",
-    "broken": "full_correct AND NOT correct",
+    "right": "counted AND correct",
+    "wrong": "NOT (counted AND correct)",
+    "fixed": "counted AND correct AND NOT full_correct",
+    "broken": "counted AND full_correct AND NOT correct",
     "invalid": "NOT valid",
     "valid": "valid",
     "triggered": "triggered",
-    "failed": "coalesce(sample_status, status) = 'failed'",
-    "pending": "coalesce(sample_status, status) = 'pending'",
+    "answered": "counted",
+    "failed": "'failed' IN (sample_status, status)",
+    "pending": "NOT counted AND ('failed' IN (sample_status, status)) IS NOT TRUE",
     "unparsed": "status = 'unparsed'",
     "unanswered": "prediction IS NULL",
 }
+# As in the tables, a sample counts only once all the answers that are compared are in.
+_ROWS = """(
+    SELECT *, coalesce(sample_status, 'done') = 'done' AND coalesce(status, 'done') IN ('done', 'unparsed') AS counted
+    FROM samples JOIN decisions USING (sample_id)
+)"""
 _EQUAL = ("relation", "family", "subset", "source", "answer", "prediction", "n_options", "answer_position")
 _RANGES = {
     f"{column}_{end}": f"{column} {sign}"
@@ -83,7 +89,7 @@ def _matching(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
         "position, sample_id, subject, object, question, relation, answer, source, prediction, correct, status, valid"
     )
     shown += ", risk" * bool(risk) + ", other" * bool(other)
-    query = f"SELECT {shown} FROM samples JOIN decisions USING (sample_id){joins} WHERE {' AND '.join(conditions)} {cut} ORDER BY {order}"
+    query = f"SELECT {shown} FROM {_ROWS}{joins} WHERE {' AND '.join(conditions)} {cut} ORDER BY {order}"
     return query_tables(query, parameters, tables)
 
 
@@ -122,6 +128,8 @@ def behind(table: str, record: Mapping[str, Any], column: str) -> dict[str, Any]
         row["prediction"] = record["direct_answer"]
     if table == "confusion" and record["prediction"] is None:
         row["outcome"] = "unanswered"
+    if table in ("source", "confidence") or column == "geometry_coverage":
+        row["outcome"] = "answered"
     if table == "sweep":
         row["tau"] = record["tau"]
     if table in ("confidence", "margin"):

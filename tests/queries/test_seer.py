@@ -142,7 +142,7 @@ def test_accuracy_tables(seeded, table, column, slices):
     assert {row[column] for row in rows} == {name for s in samples for name in slices(s)}
     for row in rows:
         members = [s for s in samples if row[column] in slices(s)]
-        right = {policy: [reference.correct(s, policy, TAU) for s in members] for policy in ("full", "marker", "seer")}
+        right = {policy: [reference.counted(s, policy, TAU) for s in members] for policy in ("full", "marker", "seer")}
         moves = Counter(zip(right["full"], right["seer"], strict=True))
         assert {policy: row[policy] for policy in right} == {
             policy: percent(values) for policy, values in right.items()
@@ -165,21 +165,21 @@ def test_accuracy_tables(seeded, table, column, slices):
 def test_ablation_sweep_and_reciprocal(seeded):
     project, samples = seeded
     ablation = {row["policy"]: row["accuracy"] for row in project.report("ablation", "--run", "r")}
-    assert ablation == {policy: percent(reference.correct(s, policy, TAU) for s in samples) for policy in POLICIES}
+    assert ablation == {policy: percent(reference.counted(s, policy, TAU) for s in samples) for policy in POLICIES}
 
     sweep = project.report("sweep", "--run", "r")
     assert [row["tau"] for row in sweep] == [step / 100 for step in range(101)]
     for row in sweep:
-        assert row["accuracy"] == percent(reference.correct(s, "seer", row["tau"]) for s in samples)
-        assert row["geometry_coverage"] == percent(reference.eligible(s, row["tau"]) for s in samples)
-        assert row["geometry_precision"] == percent(
-            s.says["geometry"] == s.answer for s in samples if reference.eligible(s, row["tau"])
-        )
+        assert row["accuracy"] == percent(reference.counted(s, "seer", row["tau"], TAU) for s in samples)
+        decided = [s for s in samples if reference.eligible(s, row["tau"]) and reference.answered(s, TAU)]
+        assert row["geometry_coverage"] == pytest.approx(100 * len(decided) / len(samples))
+        assert row["geometry_precision"] == percent(s.says["geometry"] == s.answer for s in decided)
 
     [row] = project.report("reciprocal")
     pairs = [
         [s.says[reference.source(s, policy, TAU)] for policy in ("seer", "seer_reciprocal")] + [s.answer]
         for s in samples
+        if reference.answered(s, TAU, "seer_reciprocal")
     ]
     assert row["triggered"] == sum(reference.triggered(s, TAU) for s in samples)
     assert row["changed"] == sum(bool(new) and old != new for old, new, _ in pairs) > 0
@@ -201,14 +201,15 @@ def test_reliability_confusion_and_position(seeded):
     assert row["subject_iou"] == pytest.approx(
         mean(iou(s.boxes["subject"], s.subject_bbox) for s in samples if s.valid)
     )
+    answered = [s for s in samples if reference.answered(s, TAU)]
     for row in project.report("source", "--run", "r"):
         assert row["seer"] == percent(
-            reference.correct(s, "seer", TAU) for s in samples if reference.source(s, "seer", TAU) == row["source"]
+            reference.correct(s, "seer", TAU) for s in answered if reference.source(s, "seer", TAU) == row["source"]
         )
     for row in project.report("confidence", "--run", "r"):
         members = [
             s
-            for s in samples
+            for s in answered
             if s.says["geometry"] and row["confidence_from"] <= s.confidence < (row["confidence_below"] or 9)
         ]
         assert (row["n"], row["geometry_precision"]) == (
@@ -226,7 +227,7 @@ def test_reliability_confusion_and_position(seeded):
             for s in samples
             if (len(s.options), s.options.index(s.answer) + 1) == (row["n_options"], row["answer_position"])
         ]
-        assert row["full"] == percent(reference.correct(s, "full", TAU) for s in members)
+        assert row["full"] == percent(reference.counted(s, "full", TAU) for s in members)
     confusion = {
         (row["answer"], row["prediction"]): row["n"]
         for row in project.report("confusion", "--run", "r")
@@ -260,6 +261,7 @@ def test_efficiency_comparison_and_integrity(seeded):
     moves = Counter(
         (reference.correct(a, "seer", TAU), reference.correct(b, "seer", 0.25))
         for a, b in zip(samples, scanned, strict=False)
+        if reference.answered(a, TAU)
     )
     assert (row["policy"], row["n"], row["fixed"], row["broken"]) == (
         "seer",

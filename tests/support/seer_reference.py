@@ -113,3 +113,13 @@ def source(sample, policy, tau):
 
 def correct(sample, policy, tau):
     return sample.says[source(sample, policy, tau)] == sample.answer
+
+
+def answered(sample, tau, *policies):
+    """Whether Full, Marker, SEER and these policies all have their answers."""
+    return all(sample.says[source(sample, policy, tau)] for policy in ("full", "marker", "seer", *policies))
+
+
+def counted(sample, policy, tau, own_tau=None):
+    """Correct, as a table counts it."""
+    return answered(sample, tau if own_tau is None else own_tau) and correct(sample, policy, tau)
