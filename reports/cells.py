@@ -23,8 +23,10 @@ def shown(table: Table, column: str, value: Any) -> str:
         if column == "tau":
             return f"{value:g}"
         if column == "p":
-            return "<0.001" if value < 0.001 else f"{value:.3f}"
+            return "<0.001" if value < 0.001 else "<0.05" if 0.0495 <= value < 0.05 else f"{value:.3f}"
         text = f"{value:.1f}" if re.fullmatch(table.percent, column) else f"{value:.3f}"
+        if float(text) == 0 != value and column in ("gain_low", "gain_high"):
+            return f"{value:.1g}"  # which side of zero it is on is the point
         return text.removeprefix("-") if float(text) == 0 else text
     return printable(as_text(value))
 

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seerdb.reports.statistics import random_state
-
 METRICS = ("selective_accuracy", "hallucination_fpr", "error_auroc", "hallucination_auroc", "aurc")
 COVERAGE = 0.8
 DRAWS = 1000
@@ -77,7 +75,8 @@ def point_metrics(answers: Answers, risk: np.ndarray, coverage: float = COVERAGE
 def image_weights(images: np.ndarray, draws: int, seed: int) -> Iterator[np.ndarray]:
     """Blocks of [draws, samples], from drawing images with replacement."""
     names, image_of = np.unique(images, return_inverse=True)
-    chance, step = random_state(seed), max(1, _MOST_CELLS // len(images))
+    chance = np.random.RandomState(seed)  # its stream is frozen across NumPy releases, so reports repeat
+    step = max(1, _MOST_CELLS // len(images))
     for start in range(0, draws, step):
         drawn = chance.randint(len(names), size=(min(step, draws - start), len(names)))
         places = (drawn + len(names) * np.arange(len(drawn))[:, None]).ravel()

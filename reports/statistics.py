@@ -1,65 +1,113 @@
-"""Intervals and tests that resample images, since samples that share an image are not independent."""
+"""Score intervals and tests on the effective sample size, since samples that share an image are not independent."""
 
-from collections import Counter
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-from scipy.special import gammaln
+from scipy.special import betaincinv, ndtr, ndtri, stdtr, stdtrit  # scipy.stats takes a second to import
 
-DRAWS = 2000
-SEED = 0
+ALPHA = 0.05
+_Z = float(ndtri(1 - ALPHA / 2))
+_FEW_MISSES = 3  # up to which Wilson's bound on their side is too tight (Brown, Cai and DasGupta, 2001)
 
 
 class Images(NamedTuple):
-    """`count` images that each have `size` samples, whose values sum to `total`."""
+    """`count` images that each have `size` samples, of which `ups` have the value 1, `downs` -1 and the rest 0."""
 
     size: int
-    total: int
+    ups: int
+    downs: int
     count: int  # type: ignore[assignment]
 
 
-def random_state(seed: int = SEED) -> np.random.RandomState:
-    return np.random.RandomState(seed)  # its stream is frozen across NumPy releases, so reports repeat
+class Estimate(NamedTuple):
+    """The 95% interval of a mean, and for a gain the p-value of the test that it inverts."""
+
+    low: float
+    high: float
+    p: float | None = None
 
 
-def mean_interval(images: Sequence[Images], draws: int = DRAWS, seed: int = SEED) -> tuple[float, float] | None:
-    """The 95% percentile bootstrap interval of the per-sample mean. One image gives none."""
-    sizes, totals, counts = np.array(sorted(images)).reshape(-1, 3).T
-    if counts.sum() < 2:
+class _Counts:
+    def __init__(self, kinds: Sequence[Images]) -> None:
+        self._kinds = sorted(kinds)  # so that sums do not depend on the order of rows
+        self.images, self.n = self._sum(lambda _: 1), self._sum(lambda image: image.size)
+        self.ups, self.downs = self._sum(lambda image: image.ups), self._sum(lambda image: image.downs)
+        self.mean = (self.ups - self.downs) / self.n
+        # The design effect if all samples of an image were one and the same. None can be larger.
+        self.worst_effect = self._sum(lambda image: image.size**2) / self.n
+        # Images that all have the same mean do not rule out a few more that differ.
+        self.least_effect = min(1, 5 * self.worst_effect / self.images)
+
+    def _sum(self, value: Callable[[Images], float]) -> float:
+        return sum(value(image) * image.count for image in self._kinds)
+
+    def _apart(self, image: Images) -> float:
+        """The squared deviations of an image's samples, each on its own."""
+        return image.ups + image.downs - 2 * self.mean * (image.ups - image.downs) + image.size * self.mean**2
+
+    def _together(self, image: Images) -> float:
+        """The squared deviation of an image's sum, corrected for its own pull on the mean."""
+        return (image.ups - image.downs - image.size * self.mean) ** 2 / (1 - image.size / self.n)
+
+    def design_effect(self) -> float:
+        """How many times the variance is that of independent samples."""
+        worst, together = self.worst_effect, self._sum(self._together)
+        apart = self._sum(self._apart) * self.n / (self.n - 1)
+        # A few changed samples say little of how changes cluster, so the estimate starts from the worst case.
+        prior = 2 / (3 + apart)
+        by_variance = (together + prior * worst) / (apart + prior)
+        # That ratio is too low when the changes happen to fall in small images; the correlation within images is not.
+        room = self._sum(lambda image: (image.size - 1) * self._apart(image)) + prior * (worst - 1)
+        by_correlation = 1 + (worst - 1) * (together - apart + prior * (worst - 1)) / room if room else 1
+        return max(by_variance, by_correlation)
+
+    def effective_n(self, freedom: int) -> float:
+        """With Student's allowance for a design effect that was estimated, which its two bounds do not need."""
+        allowance = (float(stdtrit(freedom, 1 - ALPHA / 2)) / _Z) ** 2
+        return self.n / max(self.least_effect, min(self.design_effect() * allowance, self.worst_effect))
+
+
+def accuracy_estimate(kinds: Sequence[Images]) -> Estimate | None:
+    """Wilson's interval, with `ups` the right answers. One image gives none."""
+    if (counts := _Counts(kinds)).images < 2:
         return None
-    # Drawing images with replacement is drawing how many of each kind there are.
-    drawn = random_state(seed).multinomial(counts.sum(), counts / counts.sum(), size=draws)
-    low, high = np.quantile((drawn @ totals) / (drawn @ sizes), [0.025, 0.975])
-    return float(low), float(high)
+    n, share = counts.effective_n(counts.images - 1), counts.mean
+    return Estimate(_wilson_low(share, n), 1 - _wilson_low(1 - share, n))
 
 
-def sign_flip_p(images: Sequence[Images]) -> float:
-    """The exact two-sided p-value of the summed difference, when each image's sign is a coin toss."""
-    magnitudes: Counter[int] = Counter()
-    for image in images:
-        magnitudes[abs(image.total)] += image.count
-    del magnitudes[0]
-    chances = np.ones(1)  # of each sum of the magnitudes that come up positive
-    for magnitude, count in sorted(magnitudes.items()):
-        step = np.zeros(magnitude * count + 1)
-        step[::magnitude] = _fair_coins(count)
-        chances = _convolved(chances, step)
-    sums = 2 * np.arange(len(chances)) - (len(chances) - 1)
-    observed = abs(sum(image.total * image.count for image in images))
-    # A large convolution goes through the FFT, whose rounding would drown anything below the floor.
-    return float(f"{np.clip(chances[np.abs(sums) >= observed].sum(), 1e-12, 1):.8g}")
+def _wilson_low(share: float, n: float) -> float:
+    if not share:
+        return 0.0
+    low = (share + _Z**2 / (2 * n) - _Z * math.sqrt(share * (1 - share) / n + (_Z / (2 * n)) ** 2)) / (1 + _Z**2 / n)
+    is_rare = round(share * n) <= _FEW_MISSES and share < 0.5
+    return min(low, float(betaincinv(share * n, n - share * n + 1, ALPHA))) if is_rare else low
 
 
-# scipy.stats and scipy.signal have both, and take a second to import, which every report would pay.
-def _fair_coins(count: int) -> np.ndarray:
-    heads = np.arange(count + 1)
-    return np.exp(gammaln(count + 1) - gammaln(heads + 1) - gammaln(count - heads + 1) - count * np.log(2))
+def gain_estimate(kinds: Sequence[Images]) -> Estimate | None:
+    """Tango's interval and test, with `ups` the fixed samples and `downs` the broken. One image gives none."""
+    if (counts := _Counts(kinds)).images < 2:
+        return None
+    freedom = 2 * (counts.images - 1)  # Tango's test is cautious by itself, and covers enough with half the allowance
+    n, fixed, broken = counts.effective_n(freedom), counts.ups / counts.n, counts.downs / counts.n
+
+    def end(outside: float) -> float:
+        inside = counts.mean
+        for _ in range(50):
+            middle = (inside + outside) / 2
+            is_inside = n * (counts.mean - middle) ** 2 <= _Z**2 * _variance_at(middle, fixed, broken)
+            inside, outside = (middle, outside) if is_inside else (inside, middle)
+        return inside
+
+    # The same statistic at a gain of zero. As in `effective_n`, the estimate is kept between its bounds.
+    score = abs(counts.mean) * math.sqrt(counts.n / (fixed + broken)) if counts.mean else 0.0
+    estimated = stdtr(freedom, -score / math.sqrt(counts.design_effect()))
+    lowest, highest = (ndtr(-score / math.sqrt(effect)) for effect in (counts.least_effect, counts.worst_effect))
+    return Estimate(end(-1), end(1), float(2 * max(lowest, min(estimated, highest))))
 
 
-def _convolved(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    size = len(first) + len(second) - 1
-    if len(first) * len(second) < 1_000_000:
-        return np.convolve(first, second)
-    padded = 1 << size.bit_length()
-    return np.fft.irfft(np.fft.rfft(first, padded) * np.fft.rfft(second, padded))[:size]
+def _variance_at(gain: float, fixed: float, broken: float) -> float:
+    """Of one sample's difference, by maximum likelihood if the true gain were this one."""
+    slope = (2 - fixed + broken) * gain - fixed - broken
+    likely_broken = (math.sqrt(max(0, slope**2 + 8 * broken * gain * (1 - gain))) - slope) / 4
+    return 2 * likely_broken + gain * (1 - gain)
