@@ -1,11 +1,17 @@
 """Writing a whole report: every table in every format, and the plots."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from seerdb.core.hashing import file_sha256
 from seerdb.reports.formats import SUFFIXES, render
-from seerdb.reports.plots import write_plots
+from seerdb.reports.plots import PLOTS, write_plots
 from seerdb.reports.table import Table
+
+_RECORD = ".seerdb-report"
 
 
 def write_text(path: Path, text: str) -> Path:
@@ -15,11 +21,47 @@ def write_text(path: Path, text: str) -> Path:
 
 
 def write_folder(tables: Sequence[Table], folder: Path, formats: Sequence[str]) -> list[Path]:
-    written = [
-        write_text(folder / f"{table.name}{SUFFIXES[format]}", render([table], format, fit_window=False))
+    """Also records which runs each file shows, so that a later report can take away those of deleted runs."""
+    runs_of = {
+        write_text(folder / f"{table.name}{SUFFIXES[format]}", render([table], format, fit_window=False)): table.runs
         for table in tables
         for format in formats
-    ]
+    }
     if "html" in formats and len(tables) > 1:
-        written.append(write_text(folder / "index.html", render(tables, "html")))
-    return [*written, *write_plots(tables, folder)]
+        runs_of[write_text(folder / "index.html", render(tables, "html"))] = sorted(
+            {run for t in tables for run in t.runs}
+        )
+    by_name = {table.name: table for table in tables}
+    runs_of |= {plot: by_name[PLOTS[plot.stem][0]].runs for plot in write_plots(tables, folder)}
+    written = {file.name: {"sha256": file_sha256(file), "runs": runs} for file, runs in runs_of.items()}
+    _save_record(folder, _record(folder) | written)
+    return list(runs_of)
+
+
+def remove_outdated(folder: Path, runs: Collection[str]) -> list[str]:
+    """Remove the files that a report wrote, that nobody has edited, and that show a run which is not among `runs`."""
+    record = _record(folder)
+    outdated = [name for name, about in record.items() if not set(about["runs"]) <= set(runs)]
+    removed = [name for name in outdated if file_sha256(folder / name) == record[name]["sha256"]]
+    for name in removed:
+        (folder / name).unlink()
+    _save_record(folder, {name: about for name, about in record.items() if name not in removed})
+    return removed
+
+
+def left_from_earlier(folder: Path, written: Collection[Path], tables: Collection[str]) -> list[str]:
+    """Files with the name of a table or plot that this report did not write."""
+    names = {f"{name}{suffix}" for name in tables for suffix in SUFFIXES.values()}
+    names |= {f"{name}.{suffix}" for name in PLOTS for suffix in ("pdf", "png")}
+    return sorted(file.name for file in folder.iterdir() if file.name in names and file not in written)
+
+
+def _record(folder: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError):
+        record = json.loads((folder / _RECORD).read_bytes())
+        return {file.name: record[file.name] for file in folder.iterdir() if file.name in record and file.is_file()}
+    return {}
+
+
+def _save_record(folder: Path, record: dict[str, Any]) -> None:
+    write_text(folder / _RECORD, json.dumps(record, sort_keys=True) + "\n")

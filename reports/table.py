@@ -16,6 +16,7 @@ class Table:
     sql: str = ""
     rounds: bool = True  # whether formats for reading may round numbers; CSV and JSON never do
     percent: str = ""  # a pattern for the columns that hold percentages or points, which get one decimal
+    runs: list[str] = field(default_factory=list)  # those that its rows name
 
     @classmethod
     def of(cls, name: str, title: str, data: pa.Table, sql: str = "", rounds: bool = True) -> "Table":

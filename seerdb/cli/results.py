@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from seerdb.cli.common import DbOption, caught_up, say
-from seerdb.core.errors import InputError
+from seerdb.core.errors import InputError, first_few
 from seerdb.core.extensions import load_extension
 from seerdb.reports.formats import SUFFIXES, check_format, render
 from seerdb.reports.table import Table
@@ -77,9 +77,16 @@ def report(
     elif out is None:
         print(render(tables, format or "table"), end="")
     else:
-        from seerdb.reports.folder import write_folder, write_text
+        from seerdb.reports.folder import left_from_earlier, remove_outdated, write_folder, write_text
 
         if to_folder:
-            say(f"Wrote {len(write_folder(tables, out, [format] if format else list(SUFFIXES)))} files to {out}")
+            written = write_folder(tables, out, [format] if format else list(SUFFIXES))
+            say(f"Wrote {len(written)} files to {out}")
+            if removed := remove_outdated(out, context.every_run):
+                say(f"Removed {len(removed)} that an earlier report wrote of runs since deleted: {first_few(removed)}")
+            if not table and (left := left_from_earlier(out, written, catalog.TABLES)):
+                say(
+                    f"Warning: {len(left)} files in {out} are not from this report, and may be outdated: {first_few(left)}"
+                )
         else:
             say(f"Wrote {write_text(out, render(tables, format or 'table', fit_window=False))}")
