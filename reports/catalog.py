@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from seerdb.core.errors import InputError, unknown
-from seerdb.datasets.encodings import read_text
 from seerdb.reports import qa_tables, recap_tables, run_tables, seer_tables
 from seerdb.reports.audits import tables as audit_tables
-from seerdb.reports.context import Context, Metrics, NotApplicable, TableSpec
+from seerdb.reports.context import Context, Metrics, NotApplicable
 from seerdb.reports.formats import render
+from seerdb.reports.own_queries import own_query
 from seerdb.reports.table import Table
 from seerdb.store.database import Database
 
@@ -57,7 +57,7 @@ def named_tables(context: Context, name: str | None) -> list[Table]:
     if name in (None, "main"):
         return main_tables(context)
     if name.lower().endswith(".sql"):
-        return [context.build(_own_query(Path(name)))]
+        return [context.build(own_query(Path(name)))]
     key, methods = name.replace("-", "_"), {run.method for run in context.runs}
     if len(methods) == 1 and f"{min(methods)}_{key}" in TABLES:
         key = f"{min(methods)}_{key}"  # among RECAP runs alone, `ablation` is RECAP's
@@ -100,21 +100,3 @@ def describe_tables(context: Context) -> list[dict[str, Any]]:
         }
         for table in every_table(context)
     ]
-
-
-def _own_query(path: Path) -> TableSpec:
-    sql = read_text(path)
-
-    def build(context: Context) -> Table:
-        try:
-            table = context.table(sql)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
-        if context.named:
-            if "run" not in table.columns:
-                raise InputError(f"{path} gives no `run` column, so --run cannot filter it. Select one, or drop --run.")
-            names = {run.run for run in context.runs}
-            table.rows = [row for row in table.rows if row[table.columns.index("run")] in names]
-        return table
-
-    return TableSpec(path.stem, path.stem, None, build)

@@ -1,5 +1,6 @@
 """What a table is built from: an open database and the chosen runs."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,15 +8,16 @@ from typing import Any
 
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.paths import last_part
+from seerdb.reports.marks import Mark, as_text, notes, stored_marks
 from seerdb.reports.table import Table
 from seerdb.store.database import run_query
 from seerdb.store.schema import Connection, literal
 
-_MARK_NOTES = {
-    "incomplete": "Incomplete: failed and pending samples stay in n and count as not correct.",
-    "oracle": "Oracle: the boxes are the dataset's own annotations, from which its labels may be derived.",
-    "scan": "Scan boxes give a place and no size: their crops are nearly the whole image, and topology has no geometry.",
-}
+_SCAN_NOTE = (
+    "Scan boxes give a place and no size: their crops are nearly the whole image, and topology has no geometry."
+)
+_OF_A_CHECKPOINT = ("weights", "base_url", "code", "version", "declared_version", "arguments", "uncut_arguments")
+RUN_COLUMNS = ("run", "baseline", "source_run")
 
 
 Metrics = Mapping[str, Callable[..., Any]]  # users' own, by column name
@@ -34,6 +36,14 @@ class RunFacts:
     tau: float | None
     grounding: str | None
     oracle: bool
+    identity: str | None  # of its model, as JSON; a loaded cache has none
+
+    def has_model_of(self, other: "RunFacts") -> bool:
+        """One name can stand for several checkpoints, told apart by their weights, arguments, version or server."""
+        if self.model != other.model or not (self.identity and other.identity):
+            return self.model == other.model
+        ours, theirs = json.loads(self.identity), json.loads(other.identity)
+        return all(ours.get(key) == theirs.get(key) for key in _OF_A_CHECKPOINT)
 
 
 class Context:
@@ -48,13 +58,16 @@ class Context:
         self.connection, self.by, self.risks = connection, by, risks
         self.metrics = metrics or {}
         self._remembered: dict[str, list[dict[str, Any]]] = {}
-        query = "SELECT run, method, model, dataset, tau, grounding, oracle FROM _run_settings ORDER BY run"
+        query = """
+            SELECT s.run, s.method, s.model, dataset, tau, grounding, oracle, provenance -> 'model'
+            FROM _run_settings s JOIN _runs USING (run_id) ORDER BY s.run
+        """
         self._known = {row[0]: RunFacts(*row) for row in connection.execute(query).fetchall()}
         for name in names:
             if name not in self._known:
                 raise unknown("run", name, self._known, "Start one with `seerdb run`.")
         self.runs = [self._known[name] for name in dict.fromkeys(names or self._known)]
-        self.named = bool(names)
+        self.named, self.every_run = bool(names), list(self._known)
         self._queries: list[str] = []
 
     def of_method(self, method: str | None) -> list[RunFacts]:
@@ -92,38 +105,34 @@ class Context:
         table.notes = [*spec.notes, *table.notes]
         if spec.method == "seer" and "run" in table.columns and "tau" not in table.columns:
             table.add_column("tau", [self._known[record["run"]].tau for record in table.records()], after="dataset")
+        self._mark(table, spec)
         # A checkpoint's folder is this machine's business; its name is the table's.
         for place in (place for place, column in enumerate(table.columns) if column in ("model", "grounder")):
             for row in table.rows:
                 row[place] = last_part(row[place]) if isinstance(row[place], str) else row[place]
-        self._mark(table, spec.method == "seer")
         return table
 
     @cached_property
-    def _incomplete(self) -> set[str]:
-        return {run for (run,) in self.connection.execute("SELECT run FROM _completion WHERE NOT complete").fetchall()}
+    def marks(self) -> dict[str, list[Mark]]:
+        """By run."""
+        return stored_marks(self.connection)
 
-    def marks(self, *names: object) -> list[str]:
-        runs = [self._known[name] for name in names if isinstance(name, str) and name in self._known]
-        marks = {
-            "incomplete": any(run.run in self._incomplete for run in runs),
-            "oracle": any(run.oracle for run in runs),
-        }
-        return [mark for mark, applies in marks.items() if applies]
+    def named_runs(self, table: Table) -> list[list[str]]:
+        """For each row, the runs that it names."""
+        places = [place for place, column in enumerate(table.columns) if column in RUN_COLUMNS]
+        return [[row[p] for p in places if isinstance(row[p], str) and row[p] in self._known] for row in table.rows]
 
-    def _mark(self, table: Table, about_seer: bool) -> None:
-        """Marks are a column, so that they survive in CSV and JSON, and in a row copied on its own."""
-        keys = [key for key in ("run", "baseline", "source_run") if key in table.columns]
-        everyone = [run.run for run in self.runs]
-        named = [[record[key] for key in keys] if keys else everyone for record in table.records()]
-        marks = [self.marks(*names) for names in named]
-        table.drop_columns("marks")
-        if keys or any(marks):
-            table.add_column("marks", [", ".join(found) for found in marks])
-        used = {mark for found in marks for mark in found}
-        if about_seer and keys and any(self._known[name].grounding == "scan" for names in named for name in names):
-            used.add("scan")
-        table.notes += [note for mark, note in _MARK_NOTES.items() if mark in used]
+    def _mark(self, table: Table, spec: "TableSpec") -> None:
+        named = self.named_runs(table)
+        found = spec.marks_of(self, table) if spec.marks_of else None
+        found = found or [[mark for name in names for mark in self.marks.get(name, [])] for names in named]
+        if any(found) or set(RUN_COLUMNS) & set(table.columns):
+            table.columns = ["marks (field)" if column == "marks" else column for column in table.columns]
+            table.add_column("marks", [as_text(own) for own in found])
+        table.runs = sorted({name for names in named for name in names})
+        table.notes += notes((mark for own in found for mark in own), spec.unanswered)
+        if spec.method == "seer" and any(self._known[name].grounding == "scan" for name in table.runs):
+            table.notes.append(_SCAN_NOTE)
 
 
 @dataclass(frozen=True)
@@ -134,3 +143,5 @@ class TableSpec:
     build: Callable[[Context], Table]
     percent: str = ""  # a pattern for its columns of percentages
     notes: Sequence[str] = field(default=())
+    unanswered: str = ""  # what it makes of samples with no answer, said when a run is incomplete
+    marks_of: Callable[[Context, Table], list[list[Mark]] | None] | None = None  # for rows that name no run

@@ -8,13 +8,13 @@ from typing import Any
 from seerdb.core.errors import USER_CODE_FAULTS, InputError, described, unknown
 from seerdb.reports.context import Context, NotApplicable, TableSpec
 from seerdb.reports.gains import add_interval, image_counts
-from seerdb.reports.statistics import DRAWS
+from seerdb.reports.marks import as_text, stored_marks
 from seerdb.reports.table import Table
 from seerdb.store.database import Database
 from seerdb.store.schema import literal
 
 _NOTE = (
-    f"In percent; cost in US dollars. The 95% interval resamples images ({DRAWS:,} seeded draws). "
+    "In percent; cost in US dollars. The 95% interval is Wilson's, and allows for samples that share an image. "
     "An unparsed reply is wrong. F1 and the yes-rate are over yes/no questions."
 )
 
@@ -24,7 +24,7 @@ def _with_interval(context: Context, table: Table, field: str = "NULL::VARCHAR")
     whole = "slice" not in table.columns
     if whole:
         table.add_column("slice", ["all"] * len(table.rows))
-    add_interval(table, counts, ("run", "slice"), "accuracy", tested=False)
+    add_interval(table, counts, ("run", "slice"), "accuracy")
     for name, metric in context.metrics.items():
         table.add_column(name, [_own_metric(context, name, metric, field, record) for record in table.records()])
     if whole:
@@ -34,7 +34,7 @@ def _with_interval(context: Context, table: Table, field: str = "NULL::VARCHAR")
 
 def _own_metric(context: Context, name: str, metric: Callable[..., Any], field: str, record: dict[str, Any]) -> float:
     rows = context.remembered(
-        f"SELECT coalesce(prediction, '') AS prediction, answer FROM _qa_slices({field}) "
+        f"SELECT coalesce(prediction, '') AS prediction, graded_answer AS answer FROM _qa_slices({field}) "
         f"WHERE run = {literal(record['run'])} AND slice = {literal(record['slice'])} ORDER BY position"
     )
     try:
@@ -74,7 +74,15 @@ def _leaderboard(context: Context) -> Table:
 
 
 TABLES = [
-    TableSpec(name, title, "qa", build, r"accuracy.*|f1|yes_rate", (_NOTE,))
+    TableSpec(
+        name,
+        title,
+        "qa",
+        build,
+        r"accuracy.*|f1|yes_rate",
+        (_NOTE,),
+        "Those samples stay in n and count as not correct.",
+    )
     for name, title, build in (
         ("qa_main", "Question answering", _main),
         ("qa_by", "Question answering by a field", _by),
@@ -95,6 +103,8 @@ def result_file(database: Database, run: str, with_samples: bool = True) -> str:
         """,
         [run],
     )
+    with database.reading() as connection:
+        marks = as_text(stored_marks(connection)[run])
     size = totals.pop("n")
     shares = {name: totals[name] and totals[name] / 100 for name in ("accuracy", "f1", "yes_rate")}
     counts = {
@@ -106,6 +116,7 @@ def result_file(database: Database, run: str, with_samples: bool = True) -> str:
         "model": {"name": about["model"], "run": run, "settings": json.loads(about["settings"])},
         "dataset": about["dataset"],
         "dataset_size": size,
+        "marks": marks,
         "metrics": totals | shares | counts,
         "sample_results": samples if with_samples else [],
     }

@@ -1,7 +1,7 @@
 """RECAP's tables that resample or re-rank: intervals, the confidence veto, and transfer."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,7 @@ from seerdb.reports.table import Table
 from seerdb.store.schema import literal
 
 VETO_SPLITS = 20
+_FEW_IMAGES = 30
 _CORE = ("confidence", "recap_evidence", "recap_selector")
 _CONSTRAINED = ("constraint_bidirectional", "constraint_combined")
 _COMPARED = ("confidence", "prompt_sc", "vcd_selector", *_CONSTRAINED, "recap_evidence", "recap_selector")
@@ -71,18 +72,30 @@ def _table(records: list[Record], needs: str) -> Table:
     return Table("", "", list(records[0]), [list(record.values()) for record in records])
 
 
+def _resampled(table: Table, images: Mapping[str, int]) -> Table:
+    """`images` has the fewest images behind any of each run's bounds."""
+    if few := [f"{run} ({count})" for run, count in images.items() if count < _FEW_IMAGES]:
+        table.notes.append(
+            f"Too few images: under {_FEW_IMAGES}, the bootstrap's bounds are too narrow. So it is for {', '.join(few)}."
+        )
+    if any(record.get("low") is not None and record["low"] == record["high"] for record in table.records()):
+        table.notes.append("An interval of zero width means that no draw differed, not that the value is certain.")
+    return table
+
+
 def intervals(context: Context) -> Table:
-    records, samples = [], _samples(context)
+    records, samples, images = [], _samples(context), dict[str, int]()
     for run in context.of_method("recap"):
         for name in context.risks or _COMPARED:
             answers, risks = _having(list(samples[run.run].values()), [name])
             if len(answers):
+                images[run.run] = min(len(set(answers.images)), images.get(run.run, _FEW_IMAGES))
                 point, draws = point_metrics(answers, risks[name]), bootstrap(answers, risks)[name]
                 for metric in METRICS:
                     low, high = interval(draws[metric], answers)
                     found = {"risk": name, "metric": metric, "n": len(answers), "value": point[metric]}
                     records.append(_head(run) | found | {"low": low, "high": high})
-    return _table(records, "a RECAP run with answered probes")
+    return _resampled(_table(records, "a RECAP run with answered probes"), images)
 
 
 def paired(context: Context) -> Table:
@@ -92,9 +105,10 @@ def paired(context: Context) -> Table:
         f"SELECT run, variant, likelihood_calls_per_sample FROM recap_cost WHERE {context.chosen('recap')}"
     )
     calls = {(row["run"], row["variant"]): row["likelihood_calls_per_sample"] for row in costs}
+    images: dict[str, int] = {}
     with_recap = [run for run in runs if any("recap_selector" in sample.risks for sample in samples[run.run].values())]
     for run in with_recap:
-        others = [other for other in runs if other not in with_recap and other.model == run.model]
+        others = [other for other in runs if other not in with_recap and other.has_model_of(run)]
         for baseline, against in ((other, name) for other in (run, *others) for name in _COMPARED[:-2]):
             if baseline != run and against == "confidence":
                 continue
@@ -103,6 +117,7 @@ def paired(context: Context) -> Table:
             )
             if not len(answers):
                 continue
+            images[run.run] = min(len(set(answers.images)), images.get(run.run, _FEW_IMAGES))
             points, draws = (
                 {name: point_metrics(answers, risk) for name, risk in risks.items()},
                 bootstrap(answers, risks),
@@ -120,7 +135,7 @@ def paired(context: Context) -> Table:
                         "other_calls": calls[baseline.run, _CALLS_OF.get(against, against)],
                     }
                 )
-    table = _table(records, "a RECAP run with answered probes")
+    table = _resampled(_table(records, "a RECAP run with answered probes"), images)
     if all(record["baseline"] == record["run"] for record in records):
         table.drop_columns("baseline")
     return table
@@ -182,7 +197,11 @@ def veto(context: Context) -> Table:
         for run in context.of_method("recap")
         for split in _veto_splits(list(samples[run.run].values()))
     ]
-    table = _table(records, "a RECAP run on at least four images")
+    halves = {
+        run: len({sample.image for sample in samples[run].values()}) // 2
+        for run in dict.fromkeys(r["run"] for r in records)
+    }
+    table = _resampled(_table(records, "a RECAP run on at least four images"), halves)
     for run in context.of_method("recap"):
         if own := [record for record in records if record["run"] == run.run]:
             values = [record["hallucination_auroc"] for record in own if record["hallucination_auroc"] is not None]
@@ -214,10 +233,14 @@ def transfer(context: Context) -> Table:
         removed = sum(sample.image in shared for sample in samples[target.run].values())
         for source in sources:
             _, known = _having(list(samples[source.run].values()), _CORE[:2])
-            if source.model == target.model and len(known["confidence"]) and (len(answers) or removed):
+            if source.has_model_of(target) and len(known["confidence"]) and (len(answers) or removed):
                 head = _head(target) | {"source_run": source.run, "n": len(answers), "removed": removed}
                 records += [head | found for found in _transferred(answers, risks, known)]
-    return _table(records, "RECAP runs of one model on GSR-Bench and on another dataset, or --run SOURCE --run TARGET")
+    return _table(
+        records,
+        "RECAP runs of one model, with the same weights, version and params, "
+        "on GSR-Bench and on another dataset, or --run SOURCE --run TARGET",
+    )
 
 
 def _transferred(answers: Answers, risks: dict[str, np.ndarray], known: dict[str, np.ndarray]) -> Iterator[Record]:

@@ -2,6 +2,7 @@
 
 from seerdb.reports.context import Context, NotApplicable, RunFacts, TableSpec
 from seerdb.reports.gains import GAIN_NOTE, add_interval, image_counts
+from seerdb.reports.marks import KEPT_IN_N
 from seerdb.reports.table import Table
 from seerdb.store.schema import literal
 
@@ -41,6 +42,6 @@ def _integrity(context: Context) -> Table:
 
 
 TABLES = [
-    TableSpec("compare", "Paired comparison of runs", None, _compare, r".*accuracy|gain.*", (GAIN_NOTE,)),
+    TableSpec("compare", "Paired comparison of runs", None, _compare, r".*accuracy|gain.*", (GAIN_NOTE,), KEPT_IN_N),
     TableSpec("integrity", "Integrity", None, _integrity),
 ]

@@ -159,7 +159,7 @@ def _recap_reason(decisions: Table, risks: Table) -> str:
 def as_text(story: SampleStory) -> str:
     sample = story.sample
     facts = {
-        "run": f"{sample['run']} ({sample['model']})" + (", with oracle boxes" if sample["oracle"] else ""),
+        "run": f"{sample['run']} ({sample['model']})" + _whose_boxes(sample),
         "sample": sample["sample_id"],
         "image": story.picture and story.picture.path,
         **{name: sample[name] for name in ("subject", "object", "question")},
@@ -189,6 +189,12 @@ def as_text(story: SampleStory) -> str:
         if table.rows:
             parts.append(f"{title}\n{render([table], 'table', fit_window=False)}")
     return "\n".join([*parts, printable(story.reason) + "\n"])
+
+
+def _whose_boxes(sample: dict[str, Any]) -> str:
+    if sample["grounder"] in (None, "self"):
+        return ""
+    return ", with oracle boxes" if sample["oracle"] else f", with the boxes of {sample['grounder']}"
 
 
 def _roles(roles: list[str]) -> str:

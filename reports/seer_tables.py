@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from seerdb.reports.context import Context, TableSpec
 from seerdb.reports.gains import GAIN_NOTE, SEER_GAIN, add_interval, image_counts
+from seerdb.reports.marks import KEPT_IN_N, LEFT_OUT
 from seerdb.reports.table import Table
 
 _PERCENT = r"full|marker|seer|reciprocal|accuracy|gain.*|geometry_.*|valid_rate|both_found|share|reused"
@@ -11,6 +12,12 @@ _POLICY_ORDER = (
     "list_position(['full', 'marker', 'margin', 'geometry_full', 'seer', 'seer_reciprocal'], policy), policy"
 )
 _IN_PERCENT = "Accuracies and rates in percent."
+_UNANSWERED = {
+    **dict.fromkeys(("sweep", "reciprocal", "position"), KEPT_IN_N),
+    **dict.fromkeys(("source", "confidence", "margin"), LEFT_OUT),
+    "grounding": "A sample that is not grounded stays in n, and is not valid.",
+    "efficiency": "Only answered requests are counted, over the whole n.",
+}
 
 
 def _accuracy(view: str, slicing: str) -> Callable[[Context], Table]:
@@ -27,7 +34,7 @@ def _ablation(context: Context) -> Table:
     table = context.view("seer_ablation", _POLICY_ORDER, "seer")
     gains = image_counts(
         context,
-        "(FROM _decisions WHERE full_correct IS NOT NULL AND policy <> 'full')",
+        "(FROM _counted_decisions WHERE full_correct IS NOT NULL AND policy <> 'full')",
         "policy",
         "correct::INTEGER - full_correct::INTEGER",
     )
@@ -35,11 +42,19 @@ def _ablation(context: Context) -> Table:
 
 
 def _tested(name: str, title: str, build: Callable[[Context], Table], *notes: str) -> TableSpec:
-    return TableSpec(name, title, "seer", build, _PERCENT, (GAIN_NOTE, *notes))
+    return TableSpec(name, title, "seer", build, _PERCENT, (GAIN_NOTE, *notes), KEPT_IN_N)
 
 
 def _plain(name: str, title: str, view: str, order: str = "", note: str = _IN_PERCENT) -> TableSpec:
-    return TableSpec(name, title, "seer", lambda context: context.view(view, order, "seer"), _PERCENT, (note,))
+    return TableSpec(
+        name,
+        title,
+        "seer",
+        lambda context: context.view(view, order, "seer"),
+        _PERCENT,
+        (note,),
+        _UNANSWERED.get(name, ""),
+    )
 
 
 TABLES = [

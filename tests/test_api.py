@@ -85,5 +85,5 @@ def test_settings_are_keywords_and_sums_are_numbers(project):
     db = seerdb.connect(project.db.path)
     run = db.run("seer", "d", SCORER, limit=3, grounder="annotated", tau=0.1, controls=["auto_crop"])
     db.resume(run, limit=5)
-    assert db.report(runs=run)[["n", "tau", "marks"]].values.tolist()[0] == [5, 0.1, "oracle"]
+    assert db.report(runs=run)[["n", "tau", "marks"]].values.tolist()[0] == [5, 0.1, "oracle, limited to 5 of 9"]
     assert db.sql("SELECT sum(n) AS total FROM runs").total.dtype.kind in "if"

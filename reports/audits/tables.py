@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from seerdb.reports.context import Context, TableSpec
 from seerdb.reports.gains import GAIN_NOTE, SEER_GAIN, add_interval, image_counts
+from seerdb.reports.marks import KEPT_IN_N
 from seerdb.reports.table import Table
 
 
@@ -41,8 +42,15 @@ TABLES = [
         _accuracy("semantic"),
         _PERCENT,
         (GAIN_NOTE, _STRICT),
+        KEPT_IN_N,
     ),
     TableSpec(
-        "audit_grounding", "Accuracy by grounding consensus", "seer", _accuracy("grounding"), _PERCENT, (GAIN_NOTE,)
+        "audit_grounding",
+        "Accuracy by grounding consensus",
+        "seer",
+        _accuracy("grounding"),
+        _PERCENT,
+        (GAIN_NOTE,),
+        KEPT_IN_N,
     ),
 ]

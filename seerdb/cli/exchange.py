@@ -65,7 +65,7 @@ def export_bundle(runs: Runs, out: Annotated[Path, typer.Option(help="A folder."
 
     with catalog.reporting(caught_up(db), sorted(set(runs))) as context:
         write_bundle(context.connection, runs, out, catalog.describe_tables(context))
-        incomplete = [run for run in runs if "incomplete" in context.marks(run)]
+        incomplete = [run for run in runs if "incomplete" in dict(context.marks.get(run, []))]
     say(f"Wrote {out}" + (f"; incomplete: {first_few(incomplete)}" if incomplete else ""))
     if findings := audit_release(out)[1]:
         listed = first_few(f"{name} has {finding}" for name, finding in findings)

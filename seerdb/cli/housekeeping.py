@@ -7,12 +7,15 @@ import typer
 
 from seerdb.cli.common import Commands, DbOption, caught_up, say
 from seerdb.core.errors import SeerdbError
+from seerdb.core.plans import RULES
+from seerdb.reports.cells import printable
 from seerdb.reports.formats import render
 from seerdb.reports.table import Table
 from seerdb.store import housekeeping
 from seerdb.store.claims import claimed
 from seerdb.store.database import Database
-from seerdb.store.runs import get_run
+from seerdb.store.datasets import dataset_info
+from seerdb.store.runs import all_runs, get_run
 from seerdb.store.spool import Spool
 
 
@@ -54,10 +57,11 @@ def snapshot(
 
 
 def check(db: DbOption = None) -> None:
-    """Verify that the stored rows are consistent. Exits 1 if they are not."""
+    """Verify that the stored rows are consistent, and exit 1 if not. Also name what an earlier seerdb misread."""
     database = caught_up(db)
     findings = database.query("FROM store_check")
     print(render([Table.of("check", f"Consistency of {database.path}", findings)], "table"), end="")
+    _name_earlier_faults(database)
     spool = Spool(database)
     if waiting := spool.files():
         say(f"{len(waiting):,} spool files wait for a command that can write.")
@@ -68,4 +72,27 @@ def check(db: DbOption = None) -> None:
     if faults := [row["finding"] for row in findings.to_pylist() if row["count"]]:
         raise SeerdbError(
             f"The database has {', '.join(faults)}. Restore a backup, or delete the runs that are affected."
+        )
+
+
+def _name_earlier_faults(database: Database) -> None:
+    from seerdb.engine.earlier_faults import images_as_seen, misread_boxes
+    from seerdb.engine.images import check_images
+
+    earlier = [run for run in all_runs(database).values() if run.rules < RULES]
+    if rows := [[run.name, *row] for run in earlier for row in misread_boxes(database, run)]:
+        advice = "These runs keep their boxes. A run's command with a new --name reads its stored replies afresh."
+        table = Table(
+            "boxes", "Boxes that would now be read differently", ["run", "sample_id", "stored", "now"], rows, [advice]
+        )
+        print("\n" + render([table], "table", fit_window=False), end="")
+    for run in earlier:
+        images = check_images(database, dataset_info(database, run.dataset), run.n_samples)
+        if warning := images_as_seen(database, run, images)[1]:
+            print(f"\n{printable(warning)}")
+    for row in database.rows("SELECT run FROM run_marks WHERE mark = 'bad scores' ORDER BY run"):
+        print(
+            printable(
+                f"\nRun '{row['run']}' has scores that cannot be log-probabilities. Mend its model, and add --recompute."
+            )
         )

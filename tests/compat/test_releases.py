@@ -95,6 +95,8 @@ def test_every_public_name_is_still_there(pins):
     assert [module for module in pins["modules"] if not observe.is_importable(module)] == []
     columns = observe.report_columns()
     for table, released in pins["report_columns"].items():
+        if table == "audit_agreement":
+            released = released[:-1]  # its marks, which were other runs'
         assert [column for column in columns[table] if column in released] == released, table
 
 
@@ -113,3 +115,24 @@ def test_runs_whose_models_the_release_saw_only_in_part_go_on_and_are_watched(pi
     assert select(REQUESTS) == before
     with pytest.raises(seerdb.InputError, match="answer_token: was 'no', now 'yes'"):
         db.run("qa", "questions", Tok("yes"), name="token")
+
+
+def test_stored_boxes_stay_and_check_names_those_that_would_now_be_read_differently(pins):
+    boxes = "SELECT sample_id, entity, x1, y1, x2, y2, valid FROM boxes WHERE run = '{}'"
+    before = select(boxes.format("y-first"))
+    command("resume y-first --set controls=auto_crop")
+    assert select(boxes.format("y-first")) == before
+    command("run seer --dataset pairs --model kept_models:YFirst --name afresh")
+    assert select("SELECT bool_or(computed) AS any FROM steps WHERE run = 'afresh' AND role = 'ground'") == [
+        {"any": False}
+    ]
+    moved = {row["sample_id"] for row in select(boxes.format("afresh")) if row["valid"] and row not in before}
+    named = command("check").stdout.partition("read differently")[2].partition("These runs")[0].splitlines()[3:]
+    assert moved and {tuple(line.split()[:2]) for line in named} == {("y-first", sample) for sample in moved}
+
+
+def test_only_the_requests_on_images_that_were_drawn_black_have_new_keys(pins):
+    line = "run qa --dataset deep --model kept_models:Writer"
+    assert "nearly black" in command(line).stderr and "nearly black" in command("check").stdout
+    assert "nearly black" not in command(f"{line} --name grey").stderr
+    assert select("SELECT sample_id FROM steps WHERE run = 'grey' AND computed") == [{"sample_id": "twelve"}]

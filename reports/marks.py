@@ -1,0 +1,45 @@
+"""What a reader of a run's numbers must know. Marks are a column, so that they survive in any format and copied row."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from seerdb.core.paths import last_part
+from seerdb.store.schema import Connection
+
+# How a table treats the samples of an incomplete run that lack an answer.
+KEPT_IN_N = (
+    "A sample that lacks an answer for its row stays in n, is correct in no column, and is neither fixed nor broken."
+)
+LEFT_OUT = "Each row rests only on the samples that have all of its answers."
+
+_NOTES = {
+    "incomplete": "Incomplete: some of the run's requests are pending or failed.",
+    "oracle": "Oracle: the boxes are the dataset's own annotations, from which its labels may be derived.",
+    "borrowed grounder": "Borrowed grounder: another model found the boxes, so the evidence is not self-grounded.",
+    "limited": "Limited: only the first samples of the dataset.",
+    "no valid pair": "No valid pair: every policy kept the Full answer, so a gain of 0 says nothing of SEER.",
+    "bad scores": "Bad scores: some of the model's scores cannot be log-probabilities, so its answers may be reversed.",
+}
+
+Mark = tuple[str, str]  # its kind, and its text
+
+
+def stored_marks(connection: Connection) -> dict[str, list[Mark]]:
+    """By run."""
+    marks = defaultdict(list)
+    for run, kind, detail in connection.execute("FROM run_marks").fetchall():
+        marks[run].append((kind, f"{kind} {last_part(detail)}" if detail else kind))
+    return marks
+
+
+def as_text(marks: Iterable[Mark]) -> str:
+    return ", ".join(text for _, text in sorted(set(marks), key=lambda mark: (list(_NOTES).index(mark[0]), mark)))
+
+
+def notes(marks: Iterable[Mark], unanswered: str) -> list[str]:
+    kinds = {kind for kind, _ in marks}
+    return [
+        f"{note} {unanswered}".strip() if kind == "incomplete" else note
+        for kind, note in _NOTES.items()
+        if kind in kinds
+    ]

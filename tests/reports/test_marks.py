@@ -1,0 +1,175 @@
+"""Tables say what was run, and unfinished ones say only what is so."""
+
+import json
+import re
+
+import pytest
+
+import seerdb
+from seerdb.reports import plots
+from seerdb.reports.formats import SUFFIXES
+from tests.support.project import TALKER
+from tests.support.tables import question_rows, relation_rows, write_jsonl
+
+PARROT = "tests.support.fakes:Parrot"
+MARKS = {
+    "borrowed": f"borrowed grounder {TALKER}",
+    "short": "limited to 4 of 12",
+    "blind": "no valid pair",
+    "plain": "",
+}
+
+
+@pytest.fixture(scope="module")
+def marked(new_project):
+    project = new_project()
+    project.add(images=4)
+    project.run("--grounder", TALKER, name="borrowed")
+    project.run("--limit", 4, name="short")
+    assert "has no valid pair" in project.run("--set", "box_format=fractions", model=TALKER, name="blind").stderr
+    project.run("--grounder", TALKER, model=TALKER, name="plain")
+    return project
+
+
+def test_each_mark_is_in_every_format_and_plot(marked):
+    assert {row["run"]: row["marks"] for row in marked.report()} == MARKS
+    for format in SUFFIXES:
+        printed = marked.cli("report", "--format", format).stdout
+        assert all(mark in printed for mark in MARKS.values()), format
+    for table, plot in list(plots.PLOTS.values())[:3]:
+        figure = plot(marked.report(table))
+        texts = "".join(each.get_text() for each in figure.findobj(lambda artist: hasattr(artist, "get_text")))
+        assert all("".join(mark.split()) in "".join(texts.split()) for mark in MARKS.values()), table
+
+
+def test_a_dataset_that_was_cut_short_at_import_is_marked(project):
+    project.cli(
+        "import",
+        "table",
+        write_jsonl(project.folder / "d.jsonl", question_rows(project.folder, 5)),
+        "--name",
+        "d",
+        "--limit",
+        2,
+    )
+    project.run("--output", project.folder / "r.json", method="qa", model=TALKER)
+    assert (
+        project.report()[0]["marks"]
+        == json.loads((project.folder / "r.json").read_text())["marks"]
+        == "limited to 2 of 5"
+    )
+
+
+@pytest.mark.parametrize(
+    ("query", "marks"),
+    [
+        ("SELECT count(*) FROM samples", [None]),
+        ("SELECT count(*) FROM decisions WHERE run = 'plain'", [None]),
+        ("SELECT count(*) FROM decisions WHERE run <> 'short' AND run <> 'borrowed'", [MARKS["blind"]]),
+        (
+            "SELECT run AS name, count(*) FROM decisions GROUP BY ALL ORDER BY ALL",
+            [MARKS[run] for run in sorted(MARKS)],
+        ),
+    ],
+)
+def test_a_users_table_has_the_marks_of_the_runs_that_it_uses(marked, tmp_path, query, marks):
+    (file := tmp_path / "mine.sql").write_text(query)
+    assert [row.get("marks") for row in marked.report(file)] == marks
+
+
+def test_nothing_is_fixed_before_full_is_asked(project):
+    project.add(images=12)
+    project.run("--grounder", "annotated", "--set", "reciprocal=true", name="whole")
+    project.run("--grounder", "annotated", "--set", "reciprocal=true", "--set", "params.seed=1")
+    with project.db.writing() as connection:  # as if it had been stopped after the first six samples
+        own = "SELECT request FROM _steps JOIN _runs USING (run_id) WHERE run = 'r' AND position >= 6"
+        connection.execute(f"DELETE FROM _results WHERE request IN ({own})")
+    assert project.value(
+        "SELECT count(*) FROM decisions WHERE run = 'r' AND policy = 'seer' AND correct AND sample_id[2:]::INT >= 6"
+    )
+    rows = [row for table in ("main", "relation", "ablation") for row in project.report(table, "--run", "r")]
+    for row in rows:
+        answered = row["n"] - row["pending"] - row["failed"]
+        assert row["fixed"] + row["broken"] <= answered <= 6
+        assert row.get("seer", row.get("accuracy")) * row["n"] / 100 <= answered + 1e-9
+    for row in project.report("compare", "--run", "r", "--run", "whole"):
+        assert row["fixed"] + row["broken"] <= row["n"] - row["unanswered"] == 6
+    assert project.report("sweep", "--run", "r")[50]["accuracy"] == rows[0]["seer"]
+    assert sum(row["n"] for row in project.report("source", "--run", "r")) == 6
+
+
+def test_a_recap_row_has_one_denominator(project, monkeypatch):
+    project.add(images=12, statements=1)
+    monkeypatch.setenv("FAKE_FAIL", "is to the right of|is behind")
+    project.run(method="recap", code=1)
+    right = dict(project.tuples("SELECT sample_id, correct FROM decisions"))
+
+    def expected(risk):
+        samples = project.tuples("SELECT sample_id FROM risks WHERE risk = ?", risk)
+        return len(samples), pytest.approx(sum(right[sample] for (sample,) in samples) / len(samples))
+
+    assert expected("confidence")[0] > expected("recap_selector")[0]
+    for row in project.report():
+        assert (row["n"], row["direct_accuracy"]) == expected(row["risk"])
+    [scale], [areas] = project.report("scale"), project.report("aurc")
+    assert (scale["n"], scale["direct_accuracy"]) == expected("recap_selector") and areas["n"] == scale["n"]
+    assert areas["confidence"] != project.value("SELECT aurc FROM risk_metrics WHERE risk = 'confidence'")
+    assert "stay" not in project.cli("report").stdout
+    for table in ("intervals", "paired", "veto"):
+        assert re.search(r"Too few images.* r \(\d+\)", project.cli("report", table).stdout)
+
+
+def test_transfer_needs_one_checkpoint(project):
+    project.add(statements=1)
+    other = relation_rows(project.folder / "other", statements=1, seed=1)
+    project.add("target", [row | {"image": f"other/{row['image']}"} for row in other])
+    for name, more in {"same": (), "params": ("--set", "params.seed=1"), "version": ("--set", "version=2")}.items():
+        project.run(*more, method="recap", name=name)
+    project.run(method="recap", dataset="target")
+    rows = project.report("transfer", *(part for run in ("same", "params", "version", "r") for part in ("--run", run)))
+    assert {row["source_run"] for row in rows} == {"same"}
+
+
+def test_scores_that_the_first_release_let_in_are_marked_and_break_nothing(project):
+    project.add(statements=1)
+    for seed, (name, nll) in enumerate({"flipped": "[-0.1, -2]", "huge": "[1e308, 1e308]", "good": "nll"}.items()):
+        project.run("--set", f"params.seed={seed}", method="recap", name=name)
+        with project.db.writing() as connection:
+            own = "WHERE paid_by IN (SELECT run_id FROM _runs WHERE run = ?)"
+            connection.execute(
+                f"UPDATE _results SET logprobs = list_transform({nll}, lambda x: [-x]), nll = {nll} {own}", [name]
+            )
+            connection.execute("UPDATE _results SET best = best_option(nll), margin = nll_margin(nll)")
+    assert {row["run"]: row["marks"] for row in project.report()} == {
+        "flipped": "bad scores",
+        "huge": "bad scores",
+        "good": "",
+    }
+    assert project.cli("check").stdout.count("cannot be log-probabilities") == 2
+
+
+def test_a_users_metric_gets_both_sides_in_one_form(project):
+    rows = question_rows(project.folder, 2)
+    project.add(
+        rows=[
+            row | {"question": f"Say:{reply}", "answer": "Paris"}
+            for row, reply in zip(rows, ("Paris", "Rome."), strict=True)
+        ]
+    )
+    project.run(method="qa", model=PARROT)
+    exact = {"exact": lambda predictions, answers: sum(map(str.__eq__, predictions, answers)) / len(answers)}
+    assert seerdb.connect(project.db.path).report(metrics=exact).exact[0] == 0.5
+
+
+def test_a_report_takes_away_its_own_tables_of_deleted_runs(project, tmp_path):
+    project.add(statements=1)
+    project.run(method="recap", name="gone")
+    project.run(method="qa", model=TALKER)
+    project.cli("report", "--out", tmp_path, "--format", "md")
+    for name in ("recap_cost.md", "main.tex", "notes.md"):
+        (tmp_path / name).write_text("mine")
+    project.cli("delete", "run", "gone")
+    errors = project.cli("report", "--out", tmp_path, "--format", "md").stderr
+    tables = {"qa_main.md", "leaderboard.md", "integrity.md"}
+    assert {file.name for file in tmp_path.glob("[a-z]*")} == tables | {"recap_cost.md", "main.tex", "notes.md"}
+    assert "may be outdated: main.tex, recap_cost.md" in errors
