@@ -62,7 +62,7 @@ class _Counts:
         by_correlation = 1 + (worst - 1) * (together - apart + prior * (worst - 1)) / room if room else 1
         return max(by_variance, by_correlation)
 
-    def effective_n(self, freedom: int) -> float:
+    def effective_n(self, freedom: float) -> float:
         """With Student's allowance for a design effect that was estimated, which its two bounds do not need."""
         allowance = (float(stdtrit(freedom, 1 - ALPHA / 2)) / _Z) ** 2
         return self.n / max(self.least_effect, min(self.design_effect() * allowance, self.worst_effect))
