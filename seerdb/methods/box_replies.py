@@ -6,14 +6,36 @@ from dataclasses import dataclass, replace
 from seerdb.core.boxes import Box, Pair, checked_pair
 from seerdb.core.models import BoxFormat
 from seerdb.core.requests import Frame
-from seerdb.methods.box_owners import OBJECT, SUBJECT, Names, exact_owner, names_a_thing, owners, same_name, words
+from seerdb.methods.box_owners import (
+    OBJECT,
+    SUBJECT,
+    Names,
+    adjacent_owners,
+    exact_owner,
+    label_owners,
+    names_a_thing,
+    owners,
+    same_name,
+    words,
+)
 from seerdb.methods.box_structures import Written, has_other_layout, written_boxes
 
-_OPENS_THOUGHT = re.compile(r"<(?:\w+:)?think(?:ing)?>|◁think▷|\[THINK\]|<\|channel>thought|<\|begin_of_thought\|>")
-_CLOSES_THOUGHT = re.compile(r"</(?:\w+:)?think(?:ing)?>|◁/think▷|\[/THINK\]|<channel\|>|<\|end_of_thought\|>|<answer>")
+_THOUGHT = r"(?:\w+:)?(?:think|thinking|thought|reasoning)>"
+_OPENS_THOUGHT = re.compile(
+    rf"<{_THOUGHT}|◁think▷|\[THINK\]|<\|channel>thought|<\|begin_of_thought\|>|<\|channel\|>analysis", re.I
+)
+_CLOSES_THOUGHT = re.compile(
+    rf"</{_THOUGHT}|◁/think▷|\[/THINK\]|<channel\|>|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>|<answer>|<conclusion>|</tool_call>",
+    re.I,
+)
+_FINAL_ANSWER = re.compile(r"\bfinal answer\b", re.I)
+_SECOND_THOUGHTS = re.compile(
+    r"\b(but wait|wait[,.!]|hmm|on second thought|correction|let me (correct|re-?\w+)|that's wrong)", re.I
+)
 _REFERENCE = re.compile(r"(?:<\|?ref\|?>|<\|object_ref_start\|>)([^<]*)<?")
 _ATTACHED = re.compile(r"\w\[$")  # as in cup[[...]]
-_CLAUSE_END = re.compile(r"[\n;!]|\.\s")
+_CLAUSE_END = re.compile(r"[\n;!。]|\.\s")
+_UNIT = re.compile(r"(?<=\bin )pixel|pixel(?= coordinates)|percent(?=ages)", re.I)
 _SCALES = {"thousandths": 1000, "tagged": 1000, "fractions": 1}
 _OVERSHOOT = 0.02  # of the image, by which a box may pass its edge
 _PATCH_ROUNDING = 14  # pixels that a server may add to a side
@@ -31,12 +53,16 @@ def parse_pair(
     reply: str, names: Names, box_format: BoxFormat, frame: Frame, size: tuple[int, int], cut_off: bool = False
 ) -> Pair:
     """The pair in pixels of the original, whose size is `size` and which the model saw as `frame`."""
-    *thoughts, answer = _CLOSES_THOUGHT.split(reply)
+    *thoughts, answer = _CLOSES_THOUGHT.split(reply.replace("\\_", "_"))  # LLaVA escapes underscores, as Markdown does
     if _OPENS_THOUGHT.search(answer):
         return checked_pair(None, None, *size, "the reply ended while the model was still thinking")
+    if written_boxes(final := _FINAL_ANSWER.split(answer)[-1]):
+        answer = final
     boxes = written_boxes(answer)
     if cut_off and not thoughts:
         boxes = _before_any_prose(answer, boxes, names)
+    if boxes and _SECOND_THOUGHTS.search(answer, boxes[0].end):
+        return checked_pair(None, None, *size, "the reply has second thoughts about its boxes")
     if doubt := _doubt_of_scale(answer, boxes, box_format, frame):
         return checked_pair(None, None, *size, doubt)
     chosen = _assign(_attributed(answer, boxes, names), same_name(*names))
@@ -61,6 +87,8 @@ def _doubt_of_scale(text: str, boxes: list[Written], box_format: BoxFormat, fram
         return None
     if has_other_layout(text):
         return "the reply says that its boxes are not [x1, y1, x2, y2]"
+    if (unit := _UNIT.search(text)) and unit[0].lower() not in box_format:
+        return f"the reply speaks of {unit[0].lower()} coordinates; see the box_format setting"
     if _SCALES.get(box_format) != 1000 and any(box.in_thousandths for box in boxes):
         return "box_2d is in thousandths; see the box_format setting"
     for axis, limit in enumerate(_limits(box_format, frame)):
@@ -68,6 +96,12 @@ def _doubt_of_scale(text: str, boxes: list[Written], box_format: BoxFormat, fram
         if not all(-room <= edge <= limit + room for box in boxes for edge in box.edges[axis::2]):
             scale = "the image's size in pixels" if box_format == "pixels" else limit
             return f"the coordinates are not between 0 and {scale}; see the box_format setting"
+    across, down = _limits(box_format, frame)
+    edges = [box.edges for box in boxes]
+    if any(x2 < x1 or y2 < y1 for x1, y1, x2, y2 in edges) and all(
+        x + w <= across and y + h <= down for x, y, w, h in edges
+    ):
+        return "the corners are out of order, so the boxes may be [x, y, width, height]"
     if box_format != "fractions" and 0 < max(edge for box in boxes for edge in box.edges) <= 1:
         return "the coordinates seem to be fractions of the image; see the box_format setting"
     return None
@@ -114,13 +148,19 @@ def _attributed(text: str, boxes: list[Written], names: Names) -> list[_Found]:
         elif found and not words(before) and len(found[-1].owners) < 2:  # one name, then a list of boxes
             found.append(replace(found[-1], box=box))
         else:
-            clause = _last_clause(before, names)
-            found.append(
-                replace(
-                    _labelled(box, [clause], names), is_bare=not names_a_thing(clause) and not _ATTACHED.search(before)
-                )
-            )
+            found.append(_in_prose(box, before, names))
+    if len(found) > 2 and found[0].is_bare and not boxes[-1].labels and names_a_thing(gaps[-1]):
+        return []  # the first box has no name before it and the last has one after it, so each name may follow its box
     return found
+
+
+def _in_prose(box: Written, before: str, names: Names) -> _Found:
+    clause = _last_clause(before, names)
+    if (exact := exact_owner(clause, names)) is not None:
+        return _Found(box, [exact], is_exact=True)
+    adjacent = adjacent_owners(clause, names) if before.endswith(clause) else None
+    is_bare = not names_a_thing(clause) and not _ATTACHED.search(before)
+    return _Found(box, owners(clause, names) if adjacent is None else adjacent, is_bare=is_bare)
 
 
 def _last_clause(text: str, names: Names) -> str:
@@ -138,7 +178,7 @@ def _labelled(box: Written, labels: list[str], names: Names) -> _Found:
     exact = {exact_owner(label, names) for label in labels} - {None}
     if len(exact) == 1:
         return _Found(box, [OBJECT if OBJECT in exact else SUBJECT], is_exact=True)
-    return _Found(box, owners(labels[0], names) if len(labels) == 1 else [])
+    return _Found(box, label_owners(labels[0], names) if len(labels) == 1 else [])
 
 
 def _assign(found: list[_Found], is_same_name: bool) -> list[Written | None]:

@@ -13,11 +13,12 @@ _DIGITS = r"-?\d{1,9}(?:\.\d{1,20})?|-?\.\d{1,20}"
 _NUMBER = rf"""["']?({_DIGITS})["']?"""
 _GAP = r"\s{0,40}"
 _COMMA = rf"{_GAP},{_GAP}"
+_POINT = rf"[\[(]{_GAP}{_NUMBER}{_COMMA}{_NUMBER}{_GAP}[\])]"
 _BOX = re.compile(
     "|".join(
         [
             rf"[\[(]{_GAP}{_COMMA.join([_NUMBER] * 4)}{_GAP}[\])]",
-            _COMMA.join([rf"[\[(]{_GAP}{_NUMBER}{_COMMA}{_NUMBER}{_GAP}[\])]"] * 2),
+            rf"(?<![\])],)(?<![\])], ){_POINT}{_COMMA}{_POINT}(?!{_COMMA}\({_GAP}\d)",  # two corners, not a polygon's
             _COMMA.join(rf"""{edge}["']?{_GAP}[:=]{_GAP}{_NUMBER}""" for edge in ("x1", "\\W?y1", "\\W?x2", "\\W?y2")),
             rf"<box>{_GAP}{'[ ,]{1,4}'.join([_NUMBER] * 4)}{_GAP}</box>",
         ]
@@ -30,11 +31,14 @@ _DEEPEST = 20
 _LABEL_KEYS = ("label", "name", "entity")
 _NAMED_EDGES = (("x1", "y1", "x2", "y2"), ("xmin", "ymin", "xmax", "ymax"), ("left", "top", "right", "bottom"))
 _BOX_WORDS = set(
-    """box boxes bbox bboxes bb boundingbox bounding 2d xyxy rect region coords coordinates position location""".split()
+    """box boxes bbox bboxes bb box2d boundingbox bounding 2d xyxy rect region coords coordinates position location""".split()
 )
 _LIST_WORDS = set("""objects entities items results result detections annotations data output answer""".split())
-_OTHER_LAYOUT = re.compile(r"xywh|cxcy|yxyx|ymin,\s*xmin|y1,\s*x1|\bwidth,\s*height\]|\bw,\s*h\]", re.IGNORECASE)
-_Y_FIRST = re.compile(r"(?<![a-z])box_2d")  # Gemini's and Gemma's key
+_OTHER_LAYOUT = re.compile(
+    r"xywh|cxcy|yxyx|y_?min,\s*x_?min|top,\s*left,\s*bottom|y1,\s*x1|\bwidth,\s*height\]|\bw,\s*h\]", re.IGNORECASE
+)
+_POINTS = re.compile(r"\bpoints?(_2d)?\b")  # two of which would pass for corners
+_Y_FIRST = re.compile(r"(?<![a-z])box_?2d")  # Gemini's and Gemma's key
 
 
 @dataclass
@@ -62,7 +66,7 @@ def written_boxes(text: str) -> list[Written]:
     boxes, place, read = list[Written](), 0, 0
     while (start := text.find("{", place)) >= 0:
         structure, place = _parse(text, start)
-        if inside := list(_walk(structure)):
+        if (inside := list(_walk(structure))) or _POINTS.search(text, start, place):
             boxes += _in_prose(text, read, start)
             for box in inside:
                 box.start, box.end = start, place
@@ -174,11 +178,12 @@ def _walk(node: Any) -> Iterator[Written]:
     for key, value in node.items():
         own = _key_as_label(key)
         own = own and (_texts(fields.get(own[0], [])) or own)  # "subject": "cup", "subject_bbox": [...]
-        boxes = [] if own and has_box_key and (stated or texts) else _edges_in(value)
+        boxes = [] if _POINTS.search(key) or (own and has_box_key and (stated or texts)) else _edges_in(value)
         labels = stated or own or texts or unlabelled
         is_parallel = len(boxes) > 1 and any(isinstance(v, list) and _texts(v) == labels for v in fields.values())
         for place, edges_found in enumerate(boxes):
             yield _box(edges_found, key.casefold(), labels[place : place + 1] or ["?"] if is_parallel else labels)
         for box in inner[key]:
             box.labels = box.labels or own or stated or texts
-            yield box
+            is_nested = _Y_FIRST.search(key) and box.key and not box.in_thousandths  # "box_2d": {"cup": [...]}
+            yield _box(box.edges, key, box.labels) if is_nested else box

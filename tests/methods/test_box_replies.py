@@ -52,6 +52,17 @@ def parse(reply, names=("cat", "dog"), box_format="thousandths", **more):
         f"{A}\n{B}",
         f"Here they are:\n```json\n[{A}, {B}]\n```",
         f"The left cat can be seen at {A}. In the picture the dog is at {B}.",
+        f"A dog[{B}] lies to the right of a cat[{A}] on a rug[[0, 0, 999, 999]].",
+        f"The cat is to the left of the dog {B}. The dog is right of the cat {A}.",
+        f"The cat is on the table [0, 0, 999, 999]. The cat is at {A}. The dog is at {B}.",
+        f"The cat is white and has a collar. Its bounding box is {A}. The dog is at {B}.",
+        f"cat位于{A}，dog位于{B}。",
+        f"[{entry('cat, white', A)}, {entry('dog/puppy', B)}]",
+        f"[{entry('pair of cats', A)}, {entry('dog chasing a cat', B)}]",
+        json.dumps([{"label": "sleeping cat", "box": A}, {"label": "cat's dog", "box": B}]),
+        f"<REASONING>Maybe cat {B}, dog {A}. No.</REASONING><CONCLUSION>cat {A}, dog {B}</CONCLUSION>",
+        f"First guess: the cat is at {B} and the dog at {A}. Wait, no.\n\nFinal answer: cat {A}, dog {B}",
+        '{"box\\_2d": {"cat": [200, 100, 400, 300], "dog": [500, 500, 900, 900]}}',
         f"{B} dog, {A} cat, [1, 1, 50, 50] fork",
         f"1. **Dog**\n   - Bounding box: {B}\n2. **Cat**\n   - Bounding box: {A}",
         f"In this image the bounding box of the dog is {B}, while the cat, on the left, is at {A}.",
@@ -95,6 +106,20 @@ def test_replies_that_give_both_boxes(reply):
             "subject and object box missing: no box in the reply is clearly",
         ),
         (f"picture: {A}\ncan: {B}", "subject and object box missing"),
+        (f"Maybe the cat is at {A} and the dog at {B}. But wait, the", "second thoughts"),
+        (f"The cat is hidden behind the teapot {A}. The dog is at {B}.", "subject box missing"),
+        (f"[{entry('cat', '[400, 300, 100, 120]')}, {entry('dog', '[600, 500, 300, 300]')}]", "[x, y, width, height]"),
+        (
+            '[{"label": "cat", "point_2d": [[1, 2], [150, 260]]}, {"label": "dog", "points": [[600, 500], [700, 620]]}]',
+            "no box",
+        ),
+        (f"Coordinates are in pixels:\ncat: {A}\ndog: {B}", "speaks of pixel coordinates"),
+        (f"[{entry('dog bed', B)}, {entry('cat', A)}]", "object box missing"),
+        (
+            f"- box: {A}\n  is: fork\n- box: {B}\n  is: cat\n- box: [1, 1, 50, 50]\n  is: dog",
+            "subject and object box missing",
+        ),
+        ("cat: (100,200),(300,210),(300,400),(100,400)\ndog: (600,500),(900,510),(900,800),(600,800)", "no box"),
         (f"Fork and spoon: {A} {B}", "subject and object box missing"),
         (f"cat: none, fork: {A}, dog: {B}", "subject box missing"),
         (f"There is no cat, but a fork is at {A}. The dog is at {B}.", "subject box missing"),
@@ -114,6 +139,9 @@ def test_a_name_inside_the_other_name_and_equal_names():
     assert parse(f"dog: {B}\nhot dog: {A}", ("hot dog", "dog")).subject == pytest.approx(CAT)
     assert parse(f"[{entry('cat', A)}, {entry('cat', B)}]", ("cat", "cat")).object == pytest.approx(DOG)
     assert "cut off" in parse(f'[{entry("cat", A)}, {{"bbox_2d": [5', cut_off=True).problem
+    for reply in (f"[{entry('wheels', B)}, {entry('wheel', A)}]", f"The wheels are at {B}. The wheel is at {A}."):
+        assert parse(reply, ("wheel", "wheels")).subject == pytest.approx(CAT)
+    assert parse(f"盘子在{B}，杯子在{A}。", ("杯子", "盘子")).subject == pytest.approx(CAT)
     assert "between 0 and 1" in parse(f"cat {A} dog {B}", box_format="fractions").problem
 
 
