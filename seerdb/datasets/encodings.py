@@ -3,6 +3,7 @@
 import codecs
 import json
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,6 +15,7 @@ log = logging.getLogger("seerdb")
 
 MAX_LINE = 16_000_000  # characters
 _GUESS = "cp1252"
+_NOT_ASCII = re.compile(rb"[\x80-\xff][^\r\n]*")
 _REMEDY = "Save it as UTF-8, or give its encoding: --encoding NAME, where the command takes it."
 
 _named: ContextVar[str | None] = ContextVar("encoding", default=None)
@@ -47,17 +49,16 @@ def _decoded(path: Path, data: bytes) -> str:
     from bs4.dammit import UnicodeDammit
 
     encodings = likely_encodings(data[:4])
+    # The first line that is not ASCII decides, so that one damaged byte later does not turn UTF-8 into another encoding.
+    if len(encodings) > 1 and (sample := _NOT_ASCII.search(data)):
+        found = UnicodeDammit(sample[0], encodings).original_encoding
+        encodings = [_GUESS] if found == _GUESS else encodings
     try:
-        if len(encodings) == 1:
-            return data.decode(encodings[0])
-        found = UnicodeDammit(data, encodings)
-        if found.original_encoding not in encodings or found.contains_replacement_characters:
-            data.decode()  # for the place of the fault
+        text = data.decode(encodings[0])
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
+        line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: the text is not valid {encodings[0]}. {_REMEDY}") from None
-    text = found.unicode_markup or ""
-    if found.original_encoding == _GUESS and "\0" not in text:
+    if encodings == [_GUESS] and _named.get() is None and "\0" not in text:
         _warn_of_guess(path, text)
     return text
 

@@ -175,7 +175,7 @@ def test_every_form_gives_the_same_dataset(folder, name):
         ("x.csv", sheet([[*ROWS[0], "extra"]]), "row 2: 11 cells under 10 columns"),
         ("x.csv", sheet() + '010,"open', "row 5: a quote is not closed"),
         ("x.csv", sheet(header=[*HEADER[:-1], "Answer"]), "two columns are named 'answer'"),
-        ("x.csv", sheet().encode("utf-8-sig") + "é".encode("cp1252"), "line 5: the text is not valid utf-8"),
+        ("x.csv", sheet().encode() + "é".encode("cp1252"), "line 5: the text is not valid utf-8"),
         ("x.csv", sheet().encode() + b"\x81", "line 5: the text is not valid utf-8"),
         (
             "x.csv",
