@@ -16,7 +16,7 @@ from seerdb.store.schema import Connection, literal
 _SCAN_NOTE = (
     "Scan boxes give a place and no size: their crops are nearly the whole image, and topology has no geometry."
 )
-_OF_A_CHECKPOINT = ("weights", "base_url", "code", "version", "declared_version", "arguments", "uncut_arguments")
+_OF_A_CHECKPOINT = ("weights", "base_url", "code", "version", "declared_version", "arguments", "uncut")
 RUN_COLUMNS = ("run", "baseline", "source_run")
 
 

@@ -27,6 +27,13 @@ def _with_interval(context: Context, table: Table, field: str = "NULL::VARCHAR")
     add_interval(table, counts, ("run", "slice"), "accuracy")
     for name, metric in context.metrics.items():
         table.add_column(name, [_own_metric(context, name, metric, field, record) for record in table.records()])
+    unpriced = context.rows(
+        "SELECT run, count(*) FILTER (status IN ('done', 'unparsed') AND NOT coalesce(isfinite(cost), false)) AS n "
+        f"FROM _qa_answers WHERE {context.chosen('qa')} GROUP BY run HAVING n > 0 AND count(cost) > 0 ORDER BY run"
+    )
+    table.notes += [
+        f"The cost of {row['run']} leaves out {row['n']:,} replies that came with none." for row in unpriced
+    ]
     if whole:
         table.drop_columns("slice")
     return table

@@ -18,7 +18,9 @@ _SECRET = re.compile(
     re.IGNORECASE,
 )
 _TOKEN = re.compile(r"(.*_)?token", re.IGNORECASE)
-_CREDENTIAL = re.compile(r"[A-Za-z0-9_.~+/=:-]{20,}")
+_CREDENTIAL = re.compile(
+    r"(?=.*([A-Za-z0-9]{16}|(\d.*){8}))[A-Za-z0-9_.~+/=:-]{20,}"
+)  # not words joined by underscores
 _DIGEST = re.compile(r"[0-9a-f]{32}")
 
 
@@ -133,7 +135,9 @@ def recipe(instance: Any) -> dict[str, list[Any]]:
     """The type and value of each argument that its identity holds only as a digest, where that is safe to store."""
     found: dict[str, list[Any]] = {}
     for name, value in _held(instance):
-        if isinstance(value, Path):
+        if value is not None and is_secret(name, value):
+            found[name] = ["secret", None]
+        elif isinstance(value, Path):
             found[name] = ["path", str(value)]
         elif isinstance(value, list | tuple | dict) and _is_storable(name, value):
             found[name] = ["tuple" if isinstance(value, tuple) else "json", value]
@@ -154,12 +158,20 @@ def make_again(run: str, identity: Mapping[str, Any], stored_recipe: Mapping[str
     """The object that a run was made with, from its class and its stored arguments."""
     advice = f"\nRun '{run}' was made with a model object. Give that again: db.resume({run!r}, model=OBJECT)."
     kinds: dict[str, Any] = {"path": Path, "tuple": tuple, "json": lambda value: value}
-    known = {name: kinds[kind](value) for name, (kind, value) in stored_recipe.items()}
-    for name, value in identity["arguments"].items():
-        if name not in known and isinstance(value, str) and _DIGEST.fullmatch(value):
-            raise InputError(f"The argument '{name}' of model '{identity['class']}' was not stored.{advice}")
+    known = {name: kinds[kind](value) for name, (kind, value) in stored_recipe.items() if kind in kinds}
+    name, stored = identity["class"], identity["arguments"]
+    digested = {key for key, value in stored.items() if isinstance(value, str) and _DIGEST.fullmatch(value)}
+    if absent := sorted((digested | stored_recipe.keys()) - known.keys()):
+        raise InputError(f"The argument '{absent[0]}' of model '{name}' was not stored.{advice}")
     try:
-        kind = load_extension("model", identity["class"])
+        kind = load_extension("model", name)
     except InputError as error:
         raise InputError(f"{error}{advice}") from None
-    return make(identity["class"], kind, identity["arguments"] | known, advice)
+    values = stored | known
+    for parameter in inspect.signature(kind).parameters.values():
+        values |= values.pop(parameter.name, {}) if parameter.kind is parameter.VAR_KEYWORD else {}
+    made = make(name, kind, values, advice)
+    found = arguments(name, made, identity.get("declared_version"))
+    if stored not in (found, without_tokens(found)):  # as when __init__ changes an argument before it keeps it
+        raise InputError(f"Model '{name}' comes out differently when it is made from its stored arguments.{advice}")
+    return made

@@ -5,7 +5,7 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,7 @@ class CustomSettings(ModelSettings):
     def _no_secrets(cls, params: dict[str, Any]) -> dict[str, Any]:
         if secret := next((name for name, value in params.items() if classes.is_secret(name, value)), None):
             raise InputError(
-                f"params.{secret} would be stored with the run. Have the model read it from the environment."
+                f"params.{secret} looks like a secret, and would be stored with the run. Have the model read it from the environment."
             )
         return params
 
@@ -122,9 +122,7 @@ class _CustomRunner:
                 result = Result(request.key, reply=reply.encode(errors="replace").decode())
             else:
                 scores = self._model.score(path, request.prompt, data, list(request.continuations))
-                logprobs = [
-                    [float(value) for value in tokens] for _, tokens in zip(request.continuations, scores, strict=True)
-                ]
+                logprobs = _token_lists(scores, len(request.continuations))
                 result = Result(request.key, continuations=list(request.continuations), logprobs=logprobs)
         except SeerdbError:
             raise
@@ -132,3 +130,12 @@ class _CustomRunner:
             return Result(request.key, described(error))
         result.seconds = time.perf_counter() - started
         return result
+
+
+def _token_lists(scores: Any, options: int) -> list[list[float]]:
+    with suppress(TypeError, ValueError):
+        if len(logprobs := [[float(value) for value in tokens] for tokens in scores]) == options:
+            return logprobs
+    raise TypeError(
+        "score must return one list of token log-probabilities for each option, such as [[-0.1], [-2.3, -0.4]]"
+    )

@@ -9,7 +9,7 @@ from typing import Any
 
 from seerdb.core.errors import USER_CODE_FAULTS, InputError, described
 
-_REFERENCE = re.compile(r"[A-Za-z_][\w.]+:[A-Za-z_][\w.]*")
+_REFERENCE = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
 
 
 def installed(kind: str) -> list[str]:

@@ -11,7 +11,7 @@ _OF_ANY_MACHINE = re.compile(
     r"/(home|Users|root|mnt|media|scratch|nfs|gpfs|lustre|tmp|work|workspace|Volumes|srv|data|content|opt|var)/\S"
     r"|~/|[A-Za-z]:[\\/]\S|\\\\[\w.-]+\\\w"
 )
-_SYSTEM_FOLDERS = ("bin", "dev", "etc", "lib", "proc", "sbin", "sys", "usr")
+_SYSTEM_FOLDERS = ("bin", "boot", "dev", "etc", "lib", "proc", "run", "sbin", "sys", "usr")
 
 
 def is_absolute_path(text: str) -> bool:

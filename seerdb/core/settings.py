@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from datetime import date
 from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from seerdb.core.errors import InputError, unknown
 
@@ -46,11 +45,6 @@ class ModelSettings(Settings):
     """What every kind of model takes."""
 
     version: Annotated[str | None, Added(None)] = Field(None, min_length=1)
-
-    @field_validator("version", mode="before")
-    @classmethod
-    def _date_as_text(cls, given: Any) -> Any:
-        return str(given) if isinstance(given, date) else given  # as YAML reads 2026-01-31
 
     def declared(self) -> dict[str, str]:
         """Its part of the model's identity: the user's word for what seerdb cannot see."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from seerdb.core.models import Model
-from seerdb.core.requests import Result
+from seerdb.core.requests import Job, Result
 from seerdb.engine.setup import Setup
 from seerdb.store.database import Database
 from seerdb.store.runs import money_spent
@@ -22,6 +22,11 @@ class Budget:
         self._spent += sum(result.cost or 0 for result in results)
         if model.info.device == "hosted":
             self._unpriced |= any(result.cost is None and not result.error for result in results)
+
+    def portions(self, model: Model, job: Job) -> list[Job]:
+        """Under a cap requests go singly, or an image with many questions would take the run far past it."""
+        is_capped = self._cap is not None and model.info.device == "hosted"
+        return [Job(job.view, [request]) for request in job.requests] if is_capped else [job]
 
     def refusal(self, model: Model) -> str | None:
         """Why no more requests may be sent to this model."""

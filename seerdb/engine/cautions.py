@@ -6,7 +6,7 @@ from datetime import datetime
 from seerdb.core.models import ModelInfo
 from seerdb.engine.setup import Setup
 from seerdb.store.database import Database, id_of
-from seerdb.store.runs import reused_answers
+from seerdb.store.runs import earlier_answers
 
 log = logging.getLogger("seerdb")
 
@@ -15,17 +15,18 @@ def warn_of_unseen_models(database: Database, setup: Setup, had_work: bool, comm
     """A hosted model or a user's class can change behind its name."""
     models = {"": setup.model.info} | ({} if setup.grounder is setup.model else {"grounder.": setup.grounder.info})
     unseen = {prefix: model for prefix, model in models.items() if not model.weights_are_seen}
-    reused = reused_answers(database, setup.run.name, command_began) if unseen and had_work else []
+    earlier = earlier_answers(database, setup.run.name, command_began) if unseen else []
     for prefix, model in unseen.items():
-        own = [row for row in reused if len(models) == 1 or row["grounds"] == bool(prefix)]
-        if own:
-            count, oldest = sum(row["requests"] for row in own), min(row["oldest"] for row in own)
-            log.warning(
-                f"Run '{setup.run.name}' takes {count:,} stored answers, the oldest from {oldest:%Y-%m-%d %H:%M} UTC. "
-                + _remedy(model, prefix)
+        if rows := [row for row in earlier if len(models) == 1 or row["grounds"] == bool(prefix)]:
+            count, oldest = sum(row["requests"] for row in rows), min(row["oldest"] for row in rows)
+            is_foreign = had_work and not all(row["own"] for row in rows)
+            said = f"takes {count:,} stored answers" if is_foreign else f"keeps {count:,} answers"
+            # Going on with a run is routine, so it is a warning only where a note would not be shown, as in a notebook.
+            level = logging.INFO if not is_foreign and log.isEnabledFor(logging.INFO) else logging.WARNING
+            log.log(
+                level,
+                f"Run '{setup.run.name}' {said}, the oldest from {oldest:%Y-%m-%d %H:%M} UTC. {_remedy(model, prefix)}",
             )
-        elif not had_work:
-            log.info(f"Run '{setup.run.name}' was already complete, so nothing was asked. {_remedy(model, prefix)}")
 
 
 def _remedy(model: ModelInfo, prefix: str) -> str:

@@ -14,9 +14,11 @@ from seerdb.datasets.importing import check_source
 from seerdb.datasets.intake import Source
 from seerdb.engine.spec import RunSpec, sort_settings
 from seerdb.engine.yaml_files import read_yaml
+from seerdb.runners.hosted import is_hosted
 
 Shape = TypeVar("Shape", bound=BaseModel)
 MOST_RUNS = 10_000
+_VERSIONS = [(part, "settings", key) for part in ("models", "runs") for key in ("version", "grounder.version")]
 
 
 class DatasetEntry(Settings):
@@ -82,7 +84,7 @@ class Experiment:
 def read_experiment(path: Path) -> Experiment:
     from seerdb.engine.bench_file import from_bench_file
 
-    content = read_yaml(path)
+    content = read_yaml(path, _VERSIONS)
     try:
         if not isinstance(content, dict):
             raise InputError("it must be a mapping with the keys datasets, models and runs.")
@@ -163,6 +165,11 @@ def _from_grid(grid: _Grid, folder: Path) -> Experiment:
         for kind, chosen, known in (("dataset", entry.datasets, datasets), ("model", entry.models, models)):
             for name in set(chosen or []) - set(known):
                 raise InputError(f"runs[{index}].{kind}s: {unknown(kind, name, known)}")
+        services = {name.partition(":")[0] for name in entry.models or models if is_hosted(name)}
+        if len(services) > 1 and "base_url" in entry.settings:
+            raise InputError(
+                f"runs[{index}].settings.base_url would get the keys of both services. Give it under each model."
+            )
         grounder = {"grounder": _folder_or_name(folder, entry.grounder)} if entry.grounder else {}
         runs += [
             RunSpec(

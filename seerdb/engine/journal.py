@@ -31,6 +31,7 @@ class Journal:
         self._told = False
         self.computed = 0
         self.failed = 0
+        self.last_error: str | None = None
 
     def add_run(self) -> None:
         self._changes.add_run(self._run)
@@ -54,9 +55,10 @@ class Journal:
     def add_results(self, results: Sequence[Result]) -> None:
         with self._signals.held_back():
             self._spool.add_results(self._run, results)
-            failed = sum(result.error is not None for result in results)
-            self.failed += failed
-            self.computed += len(results) - failed
+            errors = [result.error for result in results if result.error is not None]
+            self.failed += len(errors)
+            self.computed += len(results) - len(errors)
+            self.last_error = errors[-1] if errors else self.last_error
 
     def flush_if_due(self) -> None:
         if time.monotonic() - self._last_flush >= _FLUSH_EVERY:

@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -88,7 +89,7 @@ def execute(
             with signals.caught():
                 return execution.complete()
         except BaseException as error:
-            execution.save_what_is_left(refused=isinstance(error, InputError))
+            execution.save_what_is_left(error)
             slot.release()
             if isinstance(error, Interrupted):
                 error.args = (f"Stopped; finished work is saved. To go on: {resume_command(database, name)}",)
@@ -114,6 +115,10 @@ class _Execution:
             journal.add_run()
         while True:
             self._work_through(open_samples(database, self._setup))
+            if self._setup.afresh and journal.failed and not journal.computed:
+                raise SeerdbError(
+                    f"No request was answered ({journal.last_error}), so run '{run.name}' keeps its earlier answers."
+                )
             self._get_under_way()
             try:
                 journal.flush()
@@ -146,9 +151,10 @@ class _Execution:
         self._journal.confirm()
         self._under_way = True
 
-    def save_what_is_left(self, refused: bool) -> None:
+    def save_what_is_left(self, error: BaseException) -> None:
         """Store what can be stored. Whatever cannot is in the spool, and the first error is the one to tell."""
-        undo = refused and not self._under_way
+        is_refusal = isinstance(error, SeerdbError if self._setup.afresh else InputError)
+        undo = is_refusal and not self._under_way
         with suppress(SeerdbError):
             self._journal.withdraw() if undo else self._journal.confirm()
             self._journal.flush(patience=2)
@@ -182,14 +188,20 @@ class _Execution:
         may_be_refused = self._setup.planner.needs_all_pairs and this_pass is self._passes[0]
         computed_before = journal.computed
         runner: Runner | None = None
-        in_flight = _InFlight()
+        in_flight, portions = _InFlight(), deque[Job]()
+
+        def next_job() -> Job | None:
+            if not portions and (job := scheduler.next_job()):
+                portions.extend(self._budget.portions(model, job))
+            return portions.popleft() if portions else None
+
         while not scheduler.done:
             self._signals.check()
             refusal = self._budget.refusal(model)
             room = 0 if refusal else runner.capacity if runner else 1
-            if not room and not in_flight and scheduler.next_job():
+            if not room and not in_flight and next_job():
                 raise SeerdbError(refusal)
-            while len(in_flight) < room and (job := scheduler.next_job()):
+            while len(in_flight) < room and (job := next_job()):
                 if runner is None:
                     runner = self._slot.runner(model)
                     room = runner.capacity

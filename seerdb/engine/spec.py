@@ -85,9 +85,8 @@ def transfer_grounder(spec: RunSpec) -> str | None:
 def inherited_by_grounder(model: str, grounder: str) -> set[str]:
     """The run's settings that its transfer grounder takes too."""
     other_service = is_hosted(model) and model.partition(":")[0] != grounder.partition(":")[0]
-    return (
-        set(settings_class(grounder).model_fields) - _NOT_FOR_GROUNDER - (_OF_ONE_SERVICE if other_service else set())
-    )
+    withheld = _NOT_FOR_GROUNDER - ({"version"} if model == grounder else set())
+    return set(settings_class(grounder).model_fields) - withheld - (_OF_ONE_SERVICE if other_service else set())
 
 
 def _take(settings: dict[str, Any], prefix: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Reading YAML with no key given twice, and no more of it than its aliases may expand to."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,28 @@ MOST_CHARACTERS = 1_000_000  # with every alias written out
 
 
 class _Loader(yaml.SafeLoader):
+    def __init__(self, text: str, as_written: Sequence[Sequence[str]]) -> None:
+        super().__init__(text)
+        self.as_written = as_written
+
     def construct_document(self, node: yaml.Node) -> Any:
         _expanded_size(node, {})
+        for path in self.as_written:
+            for scalar in _scalars_at(node, path):
+                scalar.tag = scalar.tag if scalar.tag.endswith(":null") else "tag:yaml.org,2002:str"
         return super().construct_document(node)
+
+
+def _scalars_at(node: yaml.Node, path: Sequence[str]) -> Iterator[yaml.Node]:
+    """Under these keys, through any lists on the way."""
+    if isinstance(node, yaml.SequenceNode):
+        yield from (found for member in node.value for found in _scalars_at(member, path))
+    elif isinstance(node, yaml.MappingNode):
+        for key, value in node.value if path else ():
+            if key.value in (path[0], "<<"):
+                yield from _scalars_at(value, path if key.value == "<<" else path[1:])
+    elif not path:
+        yield node
 
 
 def _expanded_size(node: yaml.Node, sizes: dict[int, int]) -> int:
@@ -45,12 +65,13 @@ def _check_keys(mapping: yaml.MappingNode) -> None:
         seen.add(key.value)
 
 
-def read_yaml(path: Path) -> Any:
+def read_yaml(path: Path, as_written: Sequence[Sequence[str]] = ()) -> Any:
+    """`as_written` has the paths of keys whose values stay text, so that 1.10 is not 1.1."""
     text = read_text(path)
     if len(text) > MOST_CHARACTERS:
         raise InputError(f"{path} is longer than the limit of {MOST_CHARACTERS:,} characters. Split it.")
     try:
-        return yaml.load(text, _Loader)
+        return _Loader(text, as_written).get_single_data()
     except InputError as error:
         raise InputError(f"{path}, {error}") from None
     except yaml.MarkedYAMLError as error:

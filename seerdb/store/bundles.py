@@ -57,7 +57,9 @@ def _portable_provenance(provenance: dict[str, Any]) -> dict[str, Any]:
     cleaned = portable(provenance)
     for role in ("model", "grounder"):
         if cleaned.get(role) != provenance.get(role):
-            cleaned[role]["uncut_arguments"] = digest(provenance[role].get("arguments"))
+            cleaned[role]["uncut"] = digest(
+                [provenance[role].get(key) for key in ("arguments", "version", "declared_version")]
+            )
     return cleaned
 
 

@@ -82,13 +82,14 @@ def is_interrupted(database: Database, run: Run) -> bool:
     return not rows or rows[0]["open"]
 
 
-def reused_answers(database: Database, name: str, before: datetime) -> list[dict[str, Any]]:
-    """The answers of a run that another computed before a time, counted apart for grounding."""
+def earlier_answers(database: Database, name: str, before: datetime) -> list[dict[str, Any]]:
+    """A run's answers from before a time, counted apart for grounding and for those that it computed itself."""
     return database.rows(
         """
-        SELECT is_grounding(role) AS grounds, count(DISTINCT request) AS requests, min(computed_at) AS oldest
+        SELECT is_grounding(role) AS grounds, paid_by IS NOT DISTINCT FROM $1 AS own,
+            count(DISTINCT request) AS requests, min(computed_at) AS oldest
         FROM _steps JOIN _results USING (request)
-        WHERE run_id = $1 AND paid_by IS DISTINCT FROM $1 AND computed_at < $2 GROUP BY ALL
+        WHERE run_id = $1 AND computed_at < $2 GROUP BY ALL
         """,
         [id_of(name), before],
     )

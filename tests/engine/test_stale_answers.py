@@ -1,5 +1,6 @@
 """Models that change behind their names: versions, recomputing, and the warning."""
 
+import subprocess
 import sys
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 
 import seerdb
 from tests.support.chat_server import KEY, ChatServer, completion
-from tests.support.project import TALKER, wait_until
+from tests.support.project import ROOT, TALKER, wait_until
 from tests.support.servers import serving
 from tests.support.tables import question_rows
 
@@ -34,7 +35,7 @@ def test_two_checkpoints_served_in_turn_under_one_name(asked):
 
         assert UNSEEN not in ask("first")
         server.script = lambda *_: completion("No.")
-        assert "already complete" in ask("first") and "Warning: Run 'stale' takes 4 stored answers" in ask("stale")
+        assert "keeps 4 answers" in ask("first") and "Warning: Run 'stale' takes 4 stored answers" in ask("stale")
         assert "Or add --recompute" in ask("first", "--set", "version=2", code=2)
         assert UNSEEN not in ask("second", "--set", "version=2") + ask("fresh", "--recompute")
         assert yes_rates(asked) == {"first": 100, "stale": 100, "second": 0, "fresh": 0}
@@ -143,6 +144,7 @@ def test_tokens_that_shape_answers_count_and_credentials_do_not(asked):
     models = [Tok("yes"), Tok("no"), Tok(None, token="yes"), Tok(None, token="no"), Tok("no", "hunter2", KEY, KEY)]
     runs = [db.run("qa", "d", model) for model in models]
     assert [yes_rates(asked)[run] for run in runs] == [100, 0, 100, 0, 0] and runs[1] == runs[4]
+    assert len({db.run("qa", "d", Tok(f"reserved_special_token_{number}")) for number in (250, 251)}) == 2
     db.run("qa", "d", Tok("yes", "hunter2", KEY, "hunter3"), name="secrets")
     stored = str(asked.rows("FROM _runs"))
     assert KEY not in stored and "hunter" not in stored
@@ -176,3 +178,47 @@ def test_a_run_of_an_object_with_arguments_resumes(asked):
     seerdb.connect(asked.db.path).resume("private", model=model, limit=3)
     with pytest.raises(seerdb.InputError, match="reply: was 'no', now 'yes'"):
         db.resume(run, model=Configured("yes", Path("w.pt"), ("a", "b")))
+
+
+class Doubling:
+    def __init__(self, scale=1, access_token=None, **more):
+        self.scale, self.access_token, self.more = 2 * scale, access_token, more
+
+    def predict(self, image_path, question, image_bytes):
+        return f"{self.scale} {self.more}"
+
+
+def test_an_object_is_never_made_again_as_another(asked):
+    for name, model in {"changed": Doubling(5), "secret": Doubling(0, "abc"), "same": Doubling(0, a=1)}.items():
+        seerdb.connect(asked.db.path).run("qa", "d", model, name=name)
+    for name in ("changed", "secret"):
+        assert "model=OBJECT" in asked.refused("resume", name, "--recompute")
+    asked.cli("resume", "same", "--recompute")
+    assert asked.value("SELECT DISTINCT reply FROM answers WHERE run = 'same'") == "0 {'a': 1}"
+
+
+def test_a_run_that_goes_on_says_what_it_keeps_also_in_python(asked):
+    script = f"import seerdb; db = seerdb.connect({str(asked.db.path)!r})\n"
+    script += f"for limit in (2, 2, 4): db.run('qa', 'd', {TALKER!r}, limit=limit, quiet=True)"
+    lines = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True).stderr.splitlines()
+    assert len(lines) == 2 and all("keeps 2 answers" in line and UNSEEN in line for line in lines)
+
+
+@pytest.mark.parametrize("fault", [(503, b"down", {}), (402, b"no credit", {})])
+def test_a_recompute_that_gets_no_answer_leaves_the_run_as_it_was(asked, fault):
+    with serving(server := ChatServer()) as address:
+        asked.run("--set", f"base_url={address}/v1", "--set", "retries=0", method="qa", model="openai:policy")
+        server.script = lambda *_: fault
+        assert fault[1].decode() in asked.cli("resume", "r", "--recompute", code=1).stderr
+    assert yes_rates(asked) == {"r": 100} and asked.value("SELECT complete FROM run_progress")
+
+
+def test_a_grid_keeps_versions_as_written_and_an_address_to_one_service(asked):
+    models = ", ".join(f"{{model: '{TALKER}', settings: {{version: {text}}}}}" for text in ("1.10", "1.1", "0100"))
+    (grid := asked.folder / "grid.yaml").write_text(f"{{datasets: [d], models: [{models}], runs: [qa]}}")
+    asked.cli("run", grid)
+    assert asked.tuples("SELECT settings ->> 'version' FROM runs ORDER BY ALL") == [("0100",), ("1.1",), ("1.10",)]
+    with serving(ChatServer()) as address:
+        runs = f"[{{method: qa, settings: {{base_url: '{address}'}}}}]"
+        grid.write_text(f"{{datasets: [d], models: ['openai:x', 'openrouter:y'], runs: {runs}}}")
+        assert "would get the keys of both" in asked.refused("run", grid)

@@ -204,6 +204,7 @@ def test_usage_that_makes_no_sense_is_unknown_and_the_answer_is_kept(project):
     with serving(ChatServer(lambda prompt, *_: completion() | {"usage": usages[int(prompt[13])]})) as address:
         assert "stored as unknown" in ask(project, address).stderr
     assert project.tuples("SELECT cost, tokens, yes_rate FROM qa_main") == [(0.5, 0, 100)]
+    assert "The cost of r leaves out 6 replies" in project.cli("report").stdout
     with project.db.writing() as connection:  # as the first release stored it
         connection.execute("UPDATE _results SET cost = 'nan' WHERE cost IS NULL")
     assert project.report()[0]["cost"] == 0.5
@@ -231,3 +232,10 @@ def test_a_key_goes_only_to_its_own_service(project, monkeypatch):
         )
     assert "grounder.base_url: was" in project.refused("resume", "r")
     project.cli("resume", "r", "--set", f"grounder.base_url={address}/v1")
+
+
+def test_the_cap_holds_when_all_questions_are_on_one_image(project):
+    project.add(rows=[row | {"image": "0.png"} for row in question_rows(project.folder, 20)])
+    with serving(server := ChatServer()) as address:
+        ask(project, address, "concurrency=2", "max_cost=0.03", code=1)
+    assert len(server.requests) <= 4
