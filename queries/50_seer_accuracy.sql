@@ -100,7 +100,7 @@ GROUP BY run, model, dataset, tau;
 COMMENT ON VIEW seer_reciprocal IS 'One row per run with the reciprocal check: what it changed in SEER''s decisions.';
 
 CREATE OR REPLACE VIEW seer_confusion AS
-SELECT run, model, dataset, policy, answer, prediction, count(*) AS n
+SELECT run, model, dataset, policy, answer, CASE WHEN sample_status = 'done' THEN prediction END AS prediction, count(*) AS n
 FROM _seer_policies
 WHERE policy IN ('full', 'marker', 'seer')
 GROUP BY ALL;

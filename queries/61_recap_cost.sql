@@ -11,7 +11,7 @@ WITH used AS (
         WHEN starts_with(probe, 'prompt_sc_') THEN ['prompt_sc']
         ELSE [probe]
     END) AS variant
-    FROM _probes JOIN _shown_steps USING (run_id, position, role, request) WHERE margin IS NOT NULL
+    FROM _probes JOIN _shown_steps USING (run_id, position, role, request)
 ),
 counted AS (
     SELECT run_id, variant, count(DISTINCT position) AS n, count(*) AS probes

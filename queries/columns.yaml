@@ -161,7 +161,7 @@ recap_low_cost.n: *having_the_risk
 recap_main.n: *having_the_risk
 recap_prompt_agreement.n: *having_the_risk
 risk_metrics.n: *having_the_risk
-recap_cost.n: Samples with an answered probe.
+recap_cost.n: Samples with a planned probe, answered or not.
 recap_direct.n: Samples whose relation RECAP has probes for.
 no_loss: Mean NLL of no.
 no_probes: Samples left out because RECAP has no probes for their relation.

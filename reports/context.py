@@ -37,6 +37,7 @@ class RunFacts:
     grounding: str | None
     oracle: bool
     identity: str | None  # of its model, as JSON; a loaded cache has none
+    recomputed: str | None  # the label of its model's answers, if they were asked afresh
 
     def has_model_of(self, other: "RunFacts") -> bool:
         """One name can stand for several checkpoints, told apart by their weights, arguments, version or server."""
@@ -59,7 +60,8 @@ class Context:
         self.metrics = metrics or {}
         self._remembered: dict[str, list[dict[str, Any]]] = {}
         query = """
-            SELECT s.run, s.method, s.model, dataset, tau, grounding, oracle, provenance -> 'model'
+            SELECT s.run, s.method, s.model, dataset, tau, grounding, oracle, provenance -> 'model',
+                provenance -> 'answers' ->> 'model'
             FROM _run_settings s JOIN _runs USING (run_id) ORDER BY s.run
         """
         self._known = {row[0]: RunFacts(*row) for row in connection.execute(query).fetchall()}
@@ -122,13 +124,24 @@ class Context:
         places = [place for place, column in enumerate(table.columns) if column in RUN_COLUMNS]
         return [[row[p] for p in places if isinstance(row[p], str) and row[p] in self._known] for row in table.rows]
 
+    def _marks_text(self, record: dict[str, Any], marks: list[Mark]) -> str:
+        """The marks of a row's baseline or source stand apart, or they would pass for its own run's."""
+        own, rest, parts = set(self.marks.get(str(record.get("run")), [])), set(marks), []
+        for column in RUN_COLUMNS[1:]:
+            if record.get(column) != record.get("run") and (theirs := self.marks.get(str(record.get(column)))):
+                parts.append(f"{column.removesuffix('_run')}: {as_text(theirs)}")
+                rest -= set(theirs)
+        return "; ".join(filter(None, [as_text(own | rest), *parts]))
+
     def _mark(self, table: Table, spec: "TableSpec") -> None:
         named = self.named_runs(table)
-        found = spec.marks_of(self, table) if spec.marks_of else None
-        found = found or [[mark for name in names for mark in self.marks.get(name, [])] for names in named]
+        found = [[mark for name in names for mark in self.marks.get(name, [])] for names in named]
+        if spec.marks_of:
+            found = [own + more for own, more in zip(found, spec.marks_of(self, table), strict=True)]
         if any(found) or set(RUN_COLUMNS) & set(table.columns):
+            texts = [self._marks_text(record, marks) for record, marks in zip(table.records(), found, strict=True)]
             table.columns = ["marks (field)" if column == "marks" else column for column in table.columns]
-            table.add_column("marks", [as_text(own) for own in found])
+            table.add_column("marks", texts)
         table.runs = sorted({name for names in named for name in names})
         table.notes += notes((mark for own in found for mark in own), spec.unanswered)
         if spec.method == "seer" and any(self._known[name].grounding == "scan" for name in table.runs):
@@ -144,4 +157,4 @@ class TableSpec:
     percent: str = ""  # a pattern for its columns of percentages
     notes: Sequence[str] = field(default=())
     unanswered: str = ""  # what it makes of samples with no answer, said when a run is incomplete
-    marks_of: Callable[[Context, Table], list[list[Mark]] | None] | None = None  # for rows that name no run
+    marks_of: Callable[[Context, Table], list[list[Mark]]] | None = None  # beyond those of the runs that a row names

@@ -7,9 +7,7 @@ from seerdb.core.paths import last_part
 from seerdb.store.schema import Connection
 
 # How a table treats the samples of an incomplete run that lack an answer.
-KEPT_IN_N = (
-    "A sample that lacks an answer for its row stays in n, is correct in no column, and is neither fixed nor broken."
-)
+KEPT_IN_N = "A sample that lacks an answer for its row stays in n, is correct on neither side of it, and is neither fixed nor broken."
 LEFT_OUT = "Each row rests only on the samples that have all of its answers."
 
 _NOTES = {

@@ -1,8 +1,12 @@
 """A user's own SQL file as a table, with the marks of the runs that it uses."""
 
+import logging
+import re
 from collections import defaultdict
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from seerdb.core.errors import InputError
 from seerdb.datasets.encodings import read_text
@@ -11,6 +15,8 @@ from seerdb.reports.marks import Mark
 from seerdb.reports.table import Table
 from seerdb.store.database import run_query
 from seerdb.store.runs import runs_hidden
+
+log = logging.getLogger("seerdb")
 
 
 def own_query(path: Path) -> TableSpec:
@@ -28,29 +34,38 @@ def own_query(path: Path) -> TableSpec:
             table.rows = [row for row in table.rows if row[table.columns.index("run")] in names]
         return table
 
-    def marks_of(context: Context, table: Table) -> list[list[Mark]] | None:
-        named = context.named_runs(table)
-        return None if all(named) else _marks_by_trial(context, sql, _comparable(table), named)
-
-    return TableSpec(path.stem, path.stem, None, build, marks_of=marks_of)
+    return TableSpec(path.stem, path.stem, None, build, marks_of=partial(_marks_by_trial, path, sql))
 
 
-def _marks_by_trial(context: Context, sql: str, rows: list[str], named: list[list[str]]) -> list[list[Mark]]:
-    """A row that names no run has a mark if the query no longer gives it once the runs with that mark are hidden."""
-    marked, found = defaultdict(set), [list[Mark]() for _ in rows]
+def _marks_by_trial(path: Path, sql: str, context: Context, table: Table) -> list[list[Mark]]:
+    """A row has a mark if the query no longer gives it once the runs with that mark are hidden."""
+
+    def given() -> set[str]:
+        with suppress(InputError):
+            return set(_comparable(Table.of("", "", run_query(context.connection, sql))))
+        return set()
+
+    marked, rows, found = defaultdict(set), _comparable(table), [list[Mark]() for _ in table.rows]
     for run, marks in context.marks.items():
         for mark in marks:
             marked[mark].add(run)
+    if marked and not given().issuperset(rows):
+        log.warning(f"{path} gives other rows each time, so they have only the marks of the runs that they name.")
+        return found
     for mark, runs in marked.items():
-        without = set[str]()
-        with runs_hidden(context.connection, runs), suppress(InputError):
-            without = set(_comparable(Table.of("", "", run_query(context.connection, sql))))
-        for row, names, own in zip(rows, named, found, strict=True):
-            if runs.intersection(names) if names else row not in without:
-                own.append(mark)
+        with runs_hidden(context.connection, runs):
+            unchanged = given()
+        for row, own in zip(rows, found, strict=True):
+            own += [mark] * (row not in unchanged)
     return found
 
 
 def _comparable(table: Table) -> list[str]:
-    """Rounded, since a parallel sum can differ in its last digits."""
-    return [repr([f"{value:.9g}" if isinstance(value, float) else value for value in row]) for row in table.rows]
+    """Less what parallel work leaves to chance: a sum's last digits, and the order within a list or a joined text."""
+
+    def settled(value: Any) -> str:
+        if isinstance(value, float):
+            return f"{value:.9g}"
+        return repr(sorted(re.findall(r"\w+", str(value))) if isinstance(value, str | list) else value)
+
+    return [repr(list(map(settled, row))) for row in table.rows]

@@ -223,6 +223,7 @@ def transfer(context: Context) -> Table:
     }
     targets = [run for run in runs if run.dataset in external] or (runs[-1:] if context.named else [])
     sources = [run for run in runs if run.dataset not in {target.dataset for target in targets}]
+    doubts = []
     for target in targets if sources else []:
         primary = ", ".join(literal(source.dataset) for source in sources)
         rows = context.rows(
@@ -236,11 +237,17 @@ def transfer(context: Context) -> Table:
             if source.has_model_of(target) and len(known["confidence"]) and (len(answers) or removed):
                 head = _head(target) | {"source_run": source.run, "n": len(answers), "removed": removed}
                 records += [head | found for found in _transferred(answers, risks, known)]
-    return _table(
+                if source.recomputed != target.recomputed:
+                    doubts.append(
+                        f"{source.run} and {target.run} were not recomputed together, so their model may differ."
+                    )
+    table = _table(
         records,
         "RECAP runs of one model, with the same weights, version and params, "
         "on GSR-Bench and on another dataset, or --run SOURCE --run TARGET",
     )
+    table.notes += doubts
+    return table
 
 
 def _transferred(answers: Answers, risks: dict[str, np.ndarray], known: dict[str, np.ndarray]) -> Iterator[Record]:

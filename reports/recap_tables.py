@@ -107,7 +107,9 @@ def _view(view: str, order: str = "") -> Callable[[Context], Table]:
 
 
 def _spec(name: str, title: str, build: Callable[[Context], Table], note: str = _SHARES) -> TableSpec:
-    return TableSpec(f"recap_{name}", title, "recap", build, notes=(note,), unanswered=LEFT_OUT)
+    return TableSpec(
+        f"recap_{name}", title, "recap", build, notes=(note,), unanswered="" if name == "cost" else LEFT_OUT
+    )
 
 
 TABLES = [

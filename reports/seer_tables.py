@@ -13,7 +13,7 @@ _POLICY_ORDER = (
 )
 _IN_PERCENT = "Accuracies and rates in percent."
 _UNANSWERED = {
-    **dict.fromkeys(("sweep", "reciprocal", "position"), KEPT_IN_N),
+    **dict.fromkeys(("sweep", "reciprocal", "position", "confusion"), KEPT_IN_N),
     **dict.fromkeys(("source", "confidence", "margin"), LEFT_OUT),
     "grounding": "A sample that is not grounded stays in n, and is not valid.",
     "efficiency": "Only answered requests are counted, over the whole n.",

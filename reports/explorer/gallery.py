@@ -22,7 +22,7 @@ OUTCOMES = {
     "failed": "'failed' IN (sample_status, status)",
     "pending": "NOT counted AND ('failed' IN (sample_status, status)) IS NOT TRUE",
     "unparsed": "status = 'unparsed'",
-    "unanswered": "prediction IS NULL",
+    "unanswered": "prediction IS NULL OR NOT counted",
 }
 # As in the tables, a sample counts only once all the answers that are compared are in.
 _ROWS = """(
@@ -67,7 +67,7 @@ def _matching(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
     if outcome := filters.get("outcome"):
         if outcome not in OUTCOMES:
             raise unknown("outcome", outcome, OUTCOMES)
-        conditions.append(OUTCOMES[outcome])
+        conditions.append(f"({OUTCOMES[outcome]})")
     if other := filters.get("differs"):
         tables["theirs"] = (
             data.decisions(data.run(other)["run"])
@@ -126,8 +126,8 @@ def behind(table: str, record: Mapping[str, Any], column: str) -> dict[str, Any]
     row = {name: record[name] for name in (*_EQUAL, "policy", "risk") if record.get(name) not in (None, "all")}
     if record.get("direct_answer", "all") != "all":
         row["prediction"] = record["direct_answer"]
-    if table == "confusion" and record["prediction"] is None:
-        row["outcome"] = "unanswered"
+    if table == "confusion":
+        row["outcome"] = "unanswered" if record["prediction"] is None else "answered"
     if table in ("source", "confidence") or column == "geometry_coverage":
         row["outcome"] = "answered"
     if table == "sweep":

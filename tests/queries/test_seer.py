@@ -233,7 +233,9 @@ def test_reliability_confusion_and_position(seeded):
         for row in project.report("confusion", "--run", "r")
         if row["policy"] == "seer"
     }
-    assert confusion == Counter((s.answer, s.says[reference.source(s, "seer", TAU)]) for s in samples)
+    assert confusion == Counter(
+        (s.answer, s.says[reference.source(s, "seer", TAU)] if s in answered else None) for s in samples
+    )
 
 
 def test_efficiency_comparison_and_integrity(seeded):

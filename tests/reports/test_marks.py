@@ -42,6 +42,11 @@ def test_each_mark_is_in_every_format_and_plot(marked):
         assert all("".join(mark.split()) in "".join(texts.split()) for mark in MARKS.values()), table
 
 
+def test_a_baselines_marks_do_not_pass_for_the_other_runs(marked):
+    rows = marked.report("compare", "--run", "borrowed", "--run", "short")
+    assert {row["marks"] for row in rows} == {f"{MARKS['short']}; baseline: {MARKS['borrowed']}"}
+
+
 def test_a_dataset_that_was_cut_short_at_import_is_marked(project):
     project.cli(
         "import",
@@ -64,6 +69,8 @@ def test_a_dataset_that_was_cut_short_at_import_is_marked(project):
     ("query", "marks"),
     [
         ("SELECT count(*) FROM samples", [None]),
+        ("SELECT random(), count(*) FROM decisions WHERE run = 'plain'", [None]),
+        ("SELECT a.run, b.n FROM runs a, runs b WHERE a.run = 'plain' AND b.run = 'short'", [MARKS["short"]]),
         ("SELECT count(*) FROM decisions WHERE run = 'plain'", [None]),
         ("SELECT count(*) FROM decisions WHERE run <> 'short' AND run <> 'borrowed'", [MARKS["blind"]]),
         (
@@ -114,6 +121,10 @@ def test_a_recap_row_has_one_denominator(project, monkeypatch):
     [scale], [areas] = project.report("scale"), project.report("aurc")
     assert (scale["n"], scale["direct_accuracy"]) == expected("recap_selector") and areas["n"] == scale["n"]
     assert areas["confidence"] != project.value("SELECT aurc FROM risk_metrics WHERE risk = 'confidence'")
+    ons = project.value(
+        "SELECT count(*) FROM samples WHERE relation = 'on'"
+    )  # six probes, and two more for its support
+    assert project.report("cost")[1]["likelihood_calls_per_sample"] == pytest.approx(12 + 4 * ons / 36)
     assert "stay" not in project.cli("report").stdout
     for table in ("intervals", "paired", "veto"):
         assert re.search(r"Too few images.* r \(\d+\)", project.cli("report", table).stdout)
