@@ -124,10 +124,8 @@ def _find(name: str, settings: Settings, stored: Run | None, role: str, instance
     kept = None
     if stored:
         stored_name, prefix = (stored.model, "") if role == "model" else (stored.settings.get(role), GROUNDER_PREFIX)
-        if stored_name == full_name(name) and stored.settings.get(f"{prefix}revision") == getattr(
-            settings, "revision", None
-        ):
-            kept = stored.provenance.get(role)
+        is_same_revision = stored.settings.get(f"{prefix}revision") == getattr(settings, "revision", None)
+        kept = stored.provenance.get(role) if stored_name == full_name(name) and is_same_revision else None
     return find_model(name, settings, kept, instance)
 
 
@@ -160,11 +158,8 @@ def resume_spec(run: Run, overrides: Mapping[str, Any], limit: int | None = None
         # An override reaches the grounder too, as it would on a first run, so the grounder's stored value must give way.
         inherited = inherited_by_grounder(run.model, grounder)
         stale = inherited & overrides.keys()
-        if (
-            run.rules == 1
-            and "base_url" not in inherited
-            and run.settings.get("base_url") == spec.settings.get("grounder.base_url")
-        ):
+        has_models_address = run.settings.get("base_url") == run.settings.get("grounder.base_url")
+        if run.rules == 1 and has_models_address and "base_url" not in inherited:
             stale.add("base_url")  # the first release gave the model's address to a grounder of any service
         for key in stale:
             spec.settings.pop(GROUNDER_PREFIX + key, None)
