@@ -68,10 +68,8 @@ class Data:
 
     def _marks(self) -> dict[str, str]:
         with self.database.reading() as connection:
-            marks = stored_marks(connection)
-        return {
-            run: as_text(mark for mark in own if mark[0] != "incomplete") for run, own in marks.items()
-        }  # progress says that
+            marks = stored_marks(connection, but="incomplete")  # the progress beside them says that
+        return {run: as_text(own) for run, own in marks.items()}
 
     def run(self, name: str) -> dict[str, Any]:
         if name not in self.runs():

@@ -4,6 +4,7 @@ import logging
 from datetime import datetime
 
 from seerdb.core.models import ModelInfo
+from seerdb.core.plans import Run
 from seerdb.engine.setup import Setup
 from seerdb.store.database import Database, id_of
 from seerdb.store.runs import earlier_answers
@@ -36,11 +37,13 @@ def _remedy(model: ModelInfo, prefix: str) -> str:
     )
 
 
-def warn_if_no_valid_pair(database: Database, run: str) -> None:
+def warn_if_no_valid_pair(database: Database, run: Run) -> None:
+    if "grounding" not in run.settings:
+        return
     query = "SELECT problem, count(*) AS n FROM _plans WHERE run_id = ? AND valid IS NOT NULL GROUP BY ALL ORDER BY n DESC, problem"
-    reasons = database.rows(query, [id_of(run)])
+    reasons = database.rows(query, [id_of(run.name)])
     if reasons and all(row["problem"] for row in reasons):
         log.warning(
-            f"Run '{run}' has no valid pair of boxes, so SEER is Full on every sample. The most common reason, in "
+            f"Run '{run.name}' has no valid pair of boxes, so SEER is Full on every sample. The most common reason, in "
             f"{reasons[0]['n']:,}: {reasons[0]['problem']}. Look at a sample with `seerdb show`."
         )

@@ -131,7 +131,7 @@ class _Execution:
             run.plan_version = stored_version  # another process's answers were stored first: plan from those
         if not self._grounding_only:
             warn_of_unseen_models(database, self._setup, self._had_work, self._slot.made_at)
-            warn_if_no_valid_pair(database, run.name)
+            warn_if_no_valid_pair(database, run)
             problems += self._shortfall()
         return Outcome(run.name, journal.computed, problems)
 

@@ -21,7 +21,6 @@ _LONGEST_SUFFIX = 30
 def run_name(database: Database, spec: RunSpec, taken: Mapping[str, str] | None = None) -> str:
     """The given name, or the default one. `taken` has the models of runs that are named but not stored yet."""
     sort_settings(spec)
-    dataset_info(database, spec.dataset)
     if spec.name is not None and not spec.named_by_default:
         if not spec.name.strip():
             raise InputError("A run's name cannot be empty. Give --name a value, or leave it out.")
@@ -37,6 +36,7 @@ def run_name(database: Database, spec: RunSpec, taken: Mapping[str, str] | None 
 @contextmanager
 def claimed_name(database: Database, spec: RunSpec) -> Iterator[str]:
     """Hold the run. Commands that start together, and have stored nothing yet, still get a default name each."""
+    dataset_info(database, spec.dataset)  # before a lock makes a folder beside a database that is not there
     model, taken = full_name(spec.model), dict[str, str]()
     while True:
         name = run_name(database, spec, taken)
