@@ -1,6 +1,5 @@
 """Sending requests to a hosted model: a few at a time, with retries. An error is never taken for an answer."""
 
-import asyncio
 import base64
 import json
 import logging
@@ -9,7 +8,8 @@ import threading
 import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from queue import SimpleQueue
+from itertools import takewhile
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import openai
@@ -40,18 +40,16 @@ class HostedRunner:
         self._slug, self._settings, self._is_openrouter = slug, settings, is_openrouter
         self._key, self._key_variable = key, key_variable
         headers = {"HTTP-Referer": settings.http_referer, "X-Title": settings.x_title}
-        self._client = openai.AsyncOpenAI(
+        self._client = openai.OpenAI(
             api_key=key or "none",
             base_url=settings.base_url,
-            timeout=None,  # its own starts again with every byte that arrives
+            timeout=settings.timeout,
             max_retries=0,  # its own retries would miss an error inside a 200 reply
             default_headers={name: value for name, value in headers.items() if value},
         )
         if is_openrouter:
             self._client.organization = self._client.project = None  # which the client reads from OpenAI's variables
-        self._loop = asyncio.new_event_loop()  # only a coroutine can be cut off at its deadline
-        threading.Thread(target=self._serve, daemon=True).start()
-        self._completions = self._client.chat.completions.with_raw_response
+        self._completions = self._client.chat.completions.with_streaming_response
         # Under a cap nothing waits in line, so that the overshoot is at most the requests already sent.
         self.capacity = settings.concurrency * (1 if settings.max_cost is not None else 2)
         self._waiting: SimpleQueue[tuple[Request, View | None] | None] = SimpleQueue()
@@ -84,14 +82,6 @@ class HostedRunner:
         self._stopping.set()
         for _ in range(self._settings.concurrency):
             self._waiting.put(None)
-        self._loop.call_soon_threadsafe(self._loop.stop)
-
-    def _serve(self) -> None:
-        self._loop.run_forever()
-        for task in (tasks := asyncio.all_tasks(self._loop)):
-            task.cancel()
-        self._loop.run_until_complete(asyncio.wait([*tasks, self._loop.create_task(self._client.close())]))
-        self._loop.close()
 
     def _work(self) -> None:
         while task := self._waiting.get():
@@ -163,13 +153,15 @@ class HostedRunner:
     def _send(self, body: dict[str, Any], result: Result) -> dict[str, Any]:
         """One attempt. Returns the reply's first choice."""
         try:
-            text = asyncio.run_coroutine_threadsafe(self._post(body), self._loop).result()
+            text = self._post(body).decode(errors="replace")
         except openai.APIStatusError as error:
             self._reached = True
             detail = error.body.get("message") if isinstance(error.body, dict) else error.body
             raise self._fault(
                 error.status_code, str(detail or error.message), error.response.headers.get("Retry-After")
             ) from None
+        except (Empty, openai.APITimeoutError):
+            raise _TryAgain(f"no reply within {self._settings.timeout:g} s; see the timeout setting") from None
         except openai.APIConnectionError as error:
             raise _TryAgain(f"connection failed: {first_line(error.__cause__ or error)}", unreachable=True) from None
         self._reached = True
@@ -195,11 +187,28 @@ class HostedRunner:
             raise _TryAgain("the reply has no choices")
         return choice
 
-    async def _post(self, body: dict[str, Any]) -> str:
+    def _post(self, body: dict[str, Any]) -> bytes:
+        """The client's own timeout starts again with every byte, so a thread reads the reply and can be left behind."""
+        outcome: SimpleQueue[bytes | Exception] = SimpleQueue()
+        abandoned = threading.Event()
+
+        def read() -> None:
+            try:
+                with self._completions.create(**body) as response:
+                    outcome.put(b"".join(takewhile(lambda _: not abandoned.is_set(), response.iter_bytes())))
+            except openai.APIError as error:
+                outcome.put(error)
+            except Exception as error:  # in the middle of the body, the client passes on its HTTP library's own
+                outcome.put(_TryAgain(f"the reply broke off: {described(error)}"))
+
+        threading.Thread(target=read, daemon=True).start()
         try:
-            return (await asyncio.wait_for(self._completions.create(**body), self._settings.timeout)).text
-        except asyncio.TimeoutError:
-            raise _TryAgain(f"no reply within {self._settings.timeout:g} s; see the timeout setting") from None
+            reply = outcome.get(timeout=self._settings.timeout)
+        finally:
+            abandoned.set()
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
 
     def _fault(self, status: int, message: str, retry_after: str | None) -> Exception:
         said = f"HTTP {status}: {' '.join(self._without_key(message).split())[:300]}"
