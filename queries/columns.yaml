@@ -28,7 +28,7 @@ grounder: "Who found the boxes: `self`, `annotated` or a model's name."
 grounding: "How the boxes were found: `scan`, `boxes` or `annotated`."
 hard: Whether the subject or object shares its name with another object of the scene graph.
 height: Height in pixels.
-image_id: The image's id. Intervals resample by it.
+image_id: The image's id. Intervals take the samples that share one together.
 image_keys: Source-qualified ids of the image, such as `coco:139`, which hold across datasets.
 image_path: The image's path within the dataset's image folder.
 image_root: The dataset's image folder; NULL for the folder beside the database.
