@@ -14,7 +14,6 @@ from seerdb.datasets.importing import build_dataset
 from seerdb.datasets.intake import Source
 from seerdb.engine.loop import execute
 from seerdb.engine.models import model_slot
-from seerdb.engine.naming import run_name
 from seerdb.engine.recompute import ask_afresh
 from seerdb.engine.setup import resume_spec
 from seerdb.engine.spec import RunSpec
@@ -37,9 +36,8 @@ class SeerDB:
     def __init__(self, path: PathLike | None = None) -> None:
         self._database = Database(path)
         self.path = self._database.path
-        self._objects = WeakValueDictionary[
-            str, Any
-        ]()  # the model objects of its runs, for as long as the caller has them
+        # The model objects of its runs, for as long as the caller has them.
+        self._objects = WeakValueDictionary[str, Any]()
 
     def import_dataset(
         self,
@@ -93,9 +91,6 @@ class SeerDB:
         spec = RunSpec(
             method, dataset, os.fspath(model) if named else reference_to(model), name, limit, settings, instance
         )
-        if instance is not None:
-            with suppress(TypeError):  # an object with __slots__ takes no weak reference
-                self._objects[run_name(self._database, spec)] = instance
         return self._carry_out(spec, workers, scheduler, quiet, recompute)
 
     def resume(
@@ -121,6 +116,8 @@ class SeerDB:
             ask_afresh(self._database, [spec])
         with model_slot(workers, scheduler) as slot:
             outcome = execute(self._database, spec, slot, quiet)
+        with suppress(TypeError):  # None, and an object with __slots__, take no weak reference
+            self._objects[outcome.run] = spec.instance
         if outcome.problems:
             raise SeerdbError("\n".join(outcome.problems))
         return outcome.run

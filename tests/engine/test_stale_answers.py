@@ -222,3 +222,12 @@ def test_a_grid_keeps_versions_as_written_and_an_address_to_one_service(asked):
         runs = f"[{{method: qa, settings: {{base_url: '{address}'}}}}]"
         grid.write_text(f"{{datasets: [d], models: ['openai:x', 'openrouter:y'], runs: {runs}}}")
         assert "would get the keys of both" in asked.refused("run", grid)
+
+
+def test_an_object_that_was_refused_is_not_the_one_that_resumes(asked):
+    db, right, wrong = seerdb.connect(asked.db.path), Tok("no"), Tok("yes")
+    db.run("qa", "d", right, name="r")
+    with pytest.raises(seerdb.InputError):
+        db.run("qa", "d", wrong, name="r")
+    db.resume("r", recompute=True)
+    assert yes_rates(asked) == {"r": 0}
