@@ -61,7 +61,6 @@ def check(db: DbOption = None) -> None:
     database = caught_up(db)
     findings = database.query("FROM store_check")
     print(render([Table.of("check", f"Consistency of {database.path}", findings)], "table"), end="")
-    _name_earlier_faults(database)
     spool = Spool(database)
     if waiting := spool.files():
         say(f"{len(waiting):,} spool files wait for a command that can write.")
@@ -73,6 +72,7 @@ def check(db: DbOption = None) -> None:
         raise SeerdbError(
             f"The database has {', '.join(faults)}. Restore a backup, or delete the runs that are affected."
         )
+    _name_earlier_faults(database)  # which needs consistent rows
 
 
 def _name_earlier_faults(database: Database) -> None:
@@ -86,9 +86,10 @@ def _name_earlier_faults(database: Database) -> None:
             "boxes", "Boxes that would now be read differently", ["run", "sample_id", "stored", "now"], rows, [advice]
         )
         print("\n" + render([table], "table", fit_window=False), end="")
+    most_samples = {run.dataset: run.n_samples for run in sorted(earlier, key=lambda run: run.n_samples)}
+    images = {name: check_images(database, dataset_info(database, name), n) for name, n in most_samples.items()}
     for run in earlier:
-        images = check_images(database, dataset_info(database, run.dataset), run.n_samples)
-        if warning := images_as_seen(database, run, images)[1]:
+        if warning := images_as_seen(database, run, images[run.dataset])[1]:
             print(f"\n{printable(warning)}")
     for row in database.rows("SELECT run FROM run_marks WHERE mark = 'bad scores' ORDER BY run"):
         print(

@@ -229,6 +229,9 @@ def test_check_finds_a_fault_and_snapshot_overwrites_only_its_own(project, tmp_p
     with project.db.writing() as connection:
         connection.execute("INSERT INTO _results FROM _results LIMIT 1")
     assert "results stored twice" in project.cli("check", code=1).stderr
+    with project.db.writing() as connection:
+        connection.execute("DELETE FROM _datasets")
+    assert "samples of no dataset" in project.cli("check", code=1).stderr
 
 
 @pytest.mark.parametrize("archive", RELEASED, ids=lambda path: path.name)
