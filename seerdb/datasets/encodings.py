@@ -46,11 +46,11 @@ def likely_encodings(start: bytes) -> list[str]:
 
 
 def _decoded(path: Path, data: bytes) -> str:
-    from bs4.dammit import UnicodeDammit
-
     encodings = likely_encodings(data[:4])
     # The first line that is not ASCII decides, so that one damaged byte later does not turn UTF-8 into another encoding.
-    if len(encodings) > 1 and (sample := _NOT_ASCII.search(data)):
+    if len(encodings) > 1 and not data.isascii() and (sample := _NOT_ASCII.search(data)):
+        from bs4.dammit import UnicodeDammit
+
         found = UnicodeDammit(sample[0], encodings).original_encoding
         encodings = [_GUESS] if found == _GUESS else encodings
     try:

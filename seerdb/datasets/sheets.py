@@ -96,12 +96,12 @@ def _check_distinct(place: str, names: list[str]) -> None:
             raise InputError(f"{place}: two columns are named '{name}'. Rename or remove one.")
 
 
-def _delimited(path: Path, lines: list[str], delimiter: str) -> Cells:
+def _delimited(path: Path, lines: Iterable[str], delimiter: str) -> Cells:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     # Spaces after a closing quote are harmless, and would be the one thing that strict reading refuses wrongly.
     padded = re.compile(rf'(?<=[^"]") +(?=$|{re.escape(delimiter)}(?:[^"]*"[^"]*")*[^"]*$)')
     if delimiter == "\t":
-        lines = [_OPENS_WITH_QUOTED_WORD.sub(_quoted, line) if '"' in line else line for line in lines]
+        lines = (_OPENS_WITH_QUOTED_WORD.sub(_quoted, line) if '"' in line else line for line in lines)
     source = ((padded.sub("", line) if '" ' in line else line) + "\n" for line in lines)
     reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True)
     number = 1

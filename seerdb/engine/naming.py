@@ -8,7 +8,7 @@ from typing import Any
 from seerdb.core.errors import InputError
 from seerdb.core.hashing import digest
 from seerdb.core.settings import Settings
-from seerdb.engine.spec import GROUNDER_PREFIX, RunSpec, sort_settings
+from seerdb.engine.spec import GROUNDER_PREFIX, RunSpec, SortedSettings, sort_settings
 from seerdb.runners.registry import find_model, full_name
 from seerdb.store.claims import RunInUse, claimed
 from seerdb.store.database import Database
@@ -20,12 +20,12 @@ _LONGEST_SUFFIX = 30
 
 def run_name(database: Database, spec: RunSpec, taken: Mapping[str, str] | None = None) -> str:
     """The given name, or the default one. `taken` has the models of runs that are named but not stored yet."""
-    sort_settings(spec)
+    given = sort_settings(spec)
     if spec.name is not None and not spec.named_by_default:
         if not spec.name.strip():
             raise InputError("A run's name cannot be empty. Give --name a value, or leave it out.")
         return spec.name
-    model, short = full_name(spec.model), _short_name(spec)
+    model, short = full_name(spec.model), _short_name(spec, given)
     long = f"{short}-{digest(model)[:6]}"  # for a model whose last part is another's too
     models = {**(taken or {}), **{run.name: run.model for run in all_runs(database).values()}}
     if short in models:
@@ -53,8 +53,7 @@ def claimed_name(database: Database, spec: RunSpec) -> Iterator[str]:
                 return
 
 
-def _short_name(spec: RunSpec) -> str:
-    given = sort_settings(spec)
+def _short_name(spec: RunSpec, given: SortedSettings) -> str:
     chosen = _chosen(given.method) | _chosen(given.model)
     if given.grounder:
         chosen |= {GROUNDER_PREFIX + key: value for key, value in _chosen(given.grounder).items()}

@@ -76,7 +76,8 @@ def white_level(data: bytes) -> int | None:
 
 
 def with_white_level(picture: Picture) -> Picture:
-    return replace(picture, white=white_level(read_bytes(picture)))
+    data = read_bytes(picture)
+    return replace(picture, data=data, white=white_level(data))
 
 
 def has_doubtful_range(data: bytes) -> bool:
