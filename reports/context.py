@@ -35,7 +35,6 @@ class RunFacts:
     dataset: str
     tau: float | None
     grounding: str | None
-    oracle: bool
     identity: str | None  # of its model, as JSON; a loaded cache has none
     recomputed: str | None  # the label of its model's answers, if they were asked afresh
 
@@ -60,7 +59,7 @@ class Context:
         self.metrics = metrics or {}
         self._remembered: dict[str, list[dict[str, Any]]] = {}
         query = """
-            SELECT s.run, s.method, s.model, dataset, tau, grounding, oracle, provenance -> 'model',
+            SELECT s.run, s.method, s.model, dataset, tau, grounding, provenance -> 'model',
                 provenance -> 'answers' ->> 'model'
             FROM _run_settings s JOIN _runs USING (run_id) ORDER BY s.run
         """

@@ -18,9 +18,8 @@ _SECRET = re.compile(
     re.IGNORECASE,
 )
 _TOKEN = re.compile(r"(.*_)?token", re.IGNORECASE)
-_CREDENTIAL = re.compile(
-    r"(?=.*([A-Za-z0-9]{16}|(\d.*){8}))[A-Za-z0-9_.~+/=:-]{20,}"
-)  # not words joined by underscores
+# Long and random, unlike words joined by underscores.
+_CREDENTIAL = re.compile(r"(?=.*([A-Za-z0-9]{16}|(\d.*){8}))[A-Za-z0-9_.~+/=:-]{20,}")
 _DIGEST = re.compile(r"[0-9a-f]{32}")
 
 

@@ -22,9 +22,8 @@ class ModelInfo:
     writes_boxes: bool = True
     reply_tokens: int = 256  # the default limit of a reply
     scores: bool = True  # whether it can answer a Score
-    first_identity: dict[str, Any] | None = (
-        None  # as the first release saw it, which missed some versions and arguments
-    )
+    # As the first release saw it, which missed some versions and arguments.
+    first_identity: dict[str, Any] | None = None
     key: str = field(init=False)  # its part of a request's key
 
     def __post_init__(self) -> None:

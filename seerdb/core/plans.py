@@ -88,6 +88,10 @@ class Run:
     def rules(self) -> int:
         return self.provenance.get("rules", 1)
 
+    def identity(self, role: str) -> dict[str, Any]:
+        """Of its `model` or `grounder`, with any part that was overlooked when it began and has been watched since."""
+        return self.provenance.get("watched", {}).get(role) or self.provenance.get(role, {})
+
 
 class LoadedProbe(NamedTuple):
     """A RECAP probe that was scored elsewhere."""

@@ -108,9 +108,8 @@ def _subject(run: Run) -> dict[str, str]:
 
 
 def _model_differences(stored: Run, run: Run) -> Iterator[str]:
-    identities = stored.provenance | stored.provenance.get("watched", {})
     for role in ("model", "grounder"):
-        yield from _differences(identities.get(role, {}), run.provenance.get(role, {}), f"{role}'s ")
+        yield from _differences(stored.identity(role), run.identity(role), f"{role}'s ")
 
 
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[str]:

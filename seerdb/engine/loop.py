@@ -156,7 +156,10 @@ class _Execution:
         is_refusal = isinstance(error, SeerdbError if self._setup.afresh else InputError)
         undo = is_refusal and not self._under_way
         with suppress(SeerdbError):
-            self._journal.withdraw() if undo else self._journal.confirm()
+            if undo:
+                self._journal.withdraw()
+            else:
+                self._journal.confirm()
             self._journal.flush(patience=2)
             if undo and not self._setup.stored:
                 delete_run(self._database, self._setup.run.name)  # so that the name is free once the cause is mended

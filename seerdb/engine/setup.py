@@ -148,7 +148,7 @@ def resume_spec(run: Run, overrides: Mapping[str, Any], limit: int | None = None
     """The command that goes on with a run. A model object that is not given is made again from its arguments."""
     _refuse_if_loaded(run)
     spec = RunSpec(run.method, run.dataset, run.model, run.name, limit or run.n_samples, dict(run.settings), instance)
-    identity = (run.provenance | run.provenance.get("watched", {})).get("model", {})
+    identity = run.identity("model")
     had_arguments = identity.get("arguments", {}) != run.settings.get("params", {})
     if instance is not None:
         spec.model = reference_to(instance)

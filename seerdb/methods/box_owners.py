@@ -96,10 +96,8 @@ def _phrases(text: str, names: Names) -> Iterator[tuple[str, list[str | int]]]:
     for entity in sorted((SUBJECT, OBJECT), key=lambda entity: -len(names[entity])):
         name, place = stems(_TOKEN.findall(names[entity].casefold())), 0
         while name and place < len(tokens):
-            span = tokens[place : place + len(name)]
-            if stems([token for token in span if isinstance(token, str)]) == name and tokens[place - 1 : place] != [
-                "bounding"
-            ]:
+            span = [token for token in tokens[place : place + len(name)] if isinstance(token, str)]
+            if stems(span) == name and tokens[place - 1 : place] != ["bounding"]:
                 tokens[place : place + len(name)] = [entity]
             place += 1
     joint, phrase = "", list[str | int]()

@@ -75,10 +75,12 @@ def _keep_image_ids(database: Database, dataset: Dataset) -> None:
     """An image with no id of its own is named by its path, which added rows can change by widening the image folder."""
     query = "SELECT DISTINCT image_sha256, image_id FROM _samples WHERE dataset_id = ? AND image_sha256 IS NOT NULL"
     stored = database.rows(query, [id_of(dataset.name)])
+    if not stored:
+        return
     ids, taken = {row["image_sha256"]: row["image_id"] for row in stored}, {row["image_id"] for row in stored}
     pairs = {(row["image_sha256"], row["image_id"]) for row in stored}
-    paths = {sample.image_path for sample in dataset.samples} if stored else set()
-    for sample in dataset.samples if stored else []:
+    paths = {sample.image_path for sample in dataset.samples}
+    for sample in dataset.samples:
         if sample.image_sha256 and sample.image_id in paths and (sample.image_sha256, sample.image_id) not in pairs:
             own = f"{sample.image_id}#{sample.image_sha256[:8]}" if sample.image_id in taken else sample.image_id
             sample.image_id = ids.get(sample.image_sha256, own)
