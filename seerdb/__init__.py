@@ -4,12 +4,15 @@ import os
 from typing import TYPE_CHECKING
 
 from seerdb.core.errors import InputError, SeerdbError
+from seerdb.moved import keep_old_paths
 
 if TYPE_CHECKING:
     from seerdb.api import SeerDB
 
 __version__ = "0.1.0"
 __all__ = ["InputError", "SeerdbError", "connect"]
+
+keep_old_paths()
 
 
 def connect(path: str | os.PathLike[str] | None = None) -> "SeerDB":

@@ -1,0 +1,46 @@
+"""Where the modules of earlier releases went, so that their old paths still import."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+# By former module: those that have its contents now. One that is gone is another name for the first of them.
+HOMES: dict[str, tuple[str, ...]] = {}
+RENAMED: dict[str, str] = {}
+
+
+class _Finder(MetaPathFinder):
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if not name.startswith("seerdb.") or (homes := HOMES.get(name.removeprefix("seerdb."))) is None:
+            return None
+        spec = PathFinder.find_spec(name, path) or ModuleSpec(name, None)
+        spec.loader = _Loader(spec.loader, [f"seerdb.{home}" for home in homes])
+        return spec
+
+
+class _Loader(Loader):
+    def __init__(self, own: Loader | None, homes: list[str]) -> None:
+        self._own, self._homes = own, homes
+
+    def exec_module(self, module: ModuleType) -> None:
+        if self._own and module.__spec__:
+            module.__loader__ = module.__spec__.loader = self._own
+            self._own.exec_module(module)
+        else:
+            sys.modules[module.__name__] = import_module(self._homes[0])
+        vars(sys.modules[module.__name__])["__getattr__"] = self._find
+
+    def _find(self, name: str) -> Any:
+        current = RENAMED.get(name, name)
+        for home in self._homes if not name.startswith("__") else ():
+            if current in (members := vars(import_module(home))):
+                return members[current]
+        raise AttributeError(name)
+
+
+def keep_old_paths() -> None:
+    sys.meta_path.insert(0, _Finder())
