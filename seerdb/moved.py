@@ -9,7 +9,25 @@ from types import ModuleType
 from typing import Any
 
 # By former module: those that have its contents now. One that is gone is another name for the first of them.
-HOMES: dict[str, tuple[str, ...]] = {}
+HOMES: dict[str, tuple[str, ...]] = {
+    "datasets.aro": ("datasets.formats.aro",),
+    "datasets.captions": ("datasets.formats.captions",),
+    "datasets.coco": ("datasets.formats.coco",),
+    "datasets.custom": ("datasets.formats.custom",),
+    "datasets.gqa": ("datasets.formats.gqa",),
+    "datasets.gsrbench": ("datasets.formats.gsrbench",),
+    "datasets.hallusionbench": ("datasets.formats.hallusionbench",),
+    "datasets.pathfinder": ("datasets.formats.pathfinder",),
+    "datasets.scene_graphs": ("datasets.formats.scene_graphs",),
+    "datasets.spatialsense": ("datasets.formats.spatialsense",),
+    "datasets.statements": ("datasets.formats.statements",),
+    "datasets.sugarcrepe": ("datasets.formats.sugarcrepe",),
+    "datasets.table": ("datasets.formats.table",),
+    "datasets.vg": ("datasets.formats.vg",),
+    "datasets.vpt": ("datasets.formats.vpt",),
+    "datasets.vsr": ("datasets.formats.vsr",),
+    "datasets.whatsup": ("datasets.formats.whatsup",),
+}
 RENAMED: dict[str, str] = {}
 
 

@@ -1,1 +1,1 @@
-"""Importers, one module per format, and split protocols."""
+"""From files to datasets, and from datasets to splits."""

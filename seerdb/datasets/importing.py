@@ -12,9 +12,9 @@ from seerdb.core.extensions import installed, is_extension
 from seerdb.core.hashing import digest, file_sha256
 from seerdb.core.samples import Sample
 from seerdb.core.settings import parse_settings
-from seerdb.datasets import custom
 from seerdb.datasets.download import Downloader
 from seerdb.datasets.encodings import reading_as
+from seerdb.datasets.formats import custom
 from seerdb.datasets.images import attach_images, store_image_bytes
 from seerdb.datasets.intake import Intake, Source
 from seerdb.datasets.splits import at_most_per_relation, ranked
@@ -32,7 +32,7 @@ def check_source(source: Source) -> ModuleType:
         return custom
     if source.format not in FORMATS:
         raise unknown("format", source.format, [*FORMATS, *installed("dataset")])
-    importer = import_module(f"seerdb.datasets.{source.format}")
+    importer = import_module(f"seerdb.datasets.formats.{source.format}")
     if hasattr(importer, "Params"):
         parse_settings(importer.Params, source.params)
     elif source.params:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from seerdb.datasets.statements import parse_caption
+from seerdb.datasets.formats.statements import parse_caption
 from tests.support.tables import write_image
 
 SCENE_WORDS = {

@@ -6,10 +6,10 @@ from seerdb.core.boxes import Box
 from seerdb.core.hashing import digest
 from seerdb.core.relations import family_of
 from seerdb.datasets import cells
-from seerdb.datasets.captions import add_caption_choice
+from seerdb.datasets.formats.captions import add_caption_choice
+from seerdb.datasets.formats.table import relation_name
 from seerdb.datasets.intake import BadRow, Intake
 from seerdb.datasets.json_files import json_list
-from seerdb.datasets.table import relation_name
 
 
 def read(intake: Intake) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from seerdb.core.errors import USER_CODE_FAULTS, InputError, SeerdbError, described
 from seerdb.core.extensions import load_extension
-from seerdb.datasets import table
+from seerdb.datasets.formats import table
 from seerdb.datasets.intake import BadRow, Intake
 
 

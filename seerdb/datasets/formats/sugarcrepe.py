@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from seerdb.datasets import cells
-from seerdb.datasets.captions import add_caption_choice
+from seerdb.datasets.formats.captions import add_caption_choice
 from seerdb.datasets.intake import Intake
 from seerdb.datasets.json_files import json_members
 

@@ -3,10 +3,10 @@
 from seerdb.core.boxes import Box
 from seerdb.core.settings import Settings
 from seerdb.datasets import cells
+from seerdb.datasets.formats.statements import add_statement
+from seerdb.datasets.formats.table import relation_name
 from seerdb.datasets.intake import Intake
 from seerdb.datasets.json_files import json_list
-from seerdb.datasets.statements import add_statement
-from seerdb.datasets.table import relation_name
 
 
 class Params(Settings):

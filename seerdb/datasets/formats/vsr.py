@@ -10,9 +10,9 @@ from seerdb.core.errors import InputError
 from seerdb.core.hashing import digest
 from seerdb.datasets import cells
 from seerdb.datasets.download import COCO_IMAGES, Downloader
+from seerdb.datasets.formats.statements import add_statement
 from seerdb.datasets.intake import BadRow, Intake
 from seerdb.datasets.sheets import read_rows
-from seerdb.datasets.statements import add_statement
 
 _REPOSITORY = "https://raw.githubusercontent.com/cambridgeltl/visual-spatial-reasoning/master/data"
 

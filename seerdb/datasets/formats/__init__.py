@@ -1,0 +1,1 @@
+"""Importers, one module per format, and the parts that several of them share."""
