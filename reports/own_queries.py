@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from seerdb.core.errors import InputError
-from seerdb.datasets.encodings import read_text
+from seerdb.datasets.files.encodings import read_text
 from seerdb.reports.context import Context, TableSpec
 from seerdb.reports.marks import Mark
 from seerdb.reports.table import Table

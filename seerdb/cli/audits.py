@@ -43,7 +43,7 @@ def load(
     db: DbOption = None,
 ) -> None:
     """Read both sheets back, and print how far they agree."""
-    from seerdb.datasets.encodings import reading_as
+    from seerdb.datasets.files.encodings import reading_as
     from seerdb.engine.audit_sheets import find_sheet, load_audit
     from seerdb.reports.audits.build import changed_cards, default_key_path
 

@@ -21,7 +21,7 @@ def load_scores(
     db: DbOption = None,
 ) -> None:
     """Load RECAP scores that were computed elsewhere. No model and no images are needed."""
-    from seerdb.datasets.encodings import reading_as
+    from seerdb.datasets.files.encodings import reading_as
     from seerdb.engine.loading import load_scores as load
 
     database = Database(db)

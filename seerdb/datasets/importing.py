@@ -12,8 +12,8 @@ from seerdb.core.extensions import installed, is_extension
 from seerdb.core.hashing import digest, file_sha256
 from seerdb.core.samples import Sample
 from seerdb.core.settings import parse_settings
-from seerdb.datasets.download import Downloader
-from seerdb.datasets.encodings import reading_as
+from seerdb.datasets.files.download import Downloader
+from seerdb.datasets.files.encodings import reading_as
 from seerdb.datasets.formats import custom
 from seerdb.datasets.images import attach_images, store_image_bytes
 from seerdb.datasets.intake import Intake, Source

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from seerdb.core.errors import InputError, first_few, one_per_line
-from seerdb.datasets import cells
-from seerdb.datasets.encodings import read_text
+from seerdb.datasets.files import cells
+from seerdb.datasets.files.encodings import read_text
+from seerdb.datasets.files.json_files import parse_json
+from seerdb.datasets.files.sheets import column_name, read_rows
 from seerdb.datasets.formats.table import relation_name
-from seerdb.datasets.json_files import parse_json
-from seerdb.datasets.sheets import column_name, read_rows
 from seerdb.store.audits import save_labels
 from seerdb.store.database import Database
 

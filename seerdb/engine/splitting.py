@@ -11,9 +11,9 @@ from seerdb.core.errors import InputError, first_few
 from seerdb.core.plans import now
 from seerdb.core.samples import Sample
 from seerdb.datasets import splits
-from seerdb.datasets.encodings import read_text
+from seerdb.datasets.files.encodings import read_text
+from seerdb.datasets.files.json_files import parse_json
 from seerdb.datasets.importing import sample_counts
-from seerdb.datasets.json_files import parse_json
 from seerdb.store.database import Database
 from seerdb.store.datasets import DatasetInfo, dataset_info, image_identities, load_samples
 

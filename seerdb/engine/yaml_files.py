@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from seerdb.core.errors import InputError, first_line
-from seerdb.datasets.encodings import read_text
+from seerdb.datasets.files.encodings import read_text
 
 MOST_CHARACTERS = 1_000_000  # with every alias written out
 

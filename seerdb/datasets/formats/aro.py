@@ -5,11 +5,11 @@ from pathlib import PurePosixPath
 from seerdb.core.boxes import Box
 from seerdb.core.hashing import digest
 from seerdb.core.relations import family_of
-from seerdb.datasets import cells
+from seerdb.datasets.files import cells
+from seerdb.datasets.files.json_files import json_list
 from seerdb.datasets.formats.captions import add_caption_choice
 from seerdb.datasets.formats.table import relation_name
 from seerdb.datasets.intake import BadRow, Intake
-from seerdb.datasets.json_files import json_list
 
 
 def read(intake: Intake) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from seerdb.core.hashing import shuffled
 from seerdb.core.samples import Sample
-from seerdb.datasets import cells
+from seerdb.datasets.files import cells
 from seerdb.datasets.intake import Intake
 
 QUESTION = "Which caption describes the image?"

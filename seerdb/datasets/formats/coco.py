@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from seerdb.core.boxes import Box
 from seerdb.core.hashing import shuffled
 from seerdb.core.samples import Sample
-from seerdb.datasets import cells
+from seerdb.datasets.files import cells
+from seerdb.datasets.files.json_files import json_list
 from seerdb.datasets.intake import Intake
-from seerdb.datasets.json_files import json_list
 
 MIN_AREA = 0.01  # of the image, by the box: COCO's own `area` is the mask's
 MIN_DISTANCE = 0.2  # between centres, as a share of the image's side

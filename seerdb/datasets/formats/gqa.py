@@ -1,8 +1,8 @@
 """GQA scene graphs: `val_sceneGraphs.json` or `train_sceneGraphs.json`."""
 
+from seerdb.datasets.files.json_files import json_members
 from seerdb.datasets.formats.scene_graphs import Scene, add_scene, entity, order_images
 from seerdb.datasets.intake import Intake
-from seerdb.datasets.json_files import json_members
 
 
 def read(intake: Intake) -> None:

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from seerdb.core.errors import InputError
-from seerdb.datasets.download import COCO_IMAGES, Downloader, drive_url
+from seerdb.datasets.files.download import COCO_IMAGES, Downloader, drive_url
+from seerdb.datasets.files.json_files import json_list
 from seerdb.datasets.formats.statements import add_captions
 from seerdb.datasets.intake import Intake
-from seerdb.datasets.json_files import json_list
 
 # Google Drive ids, from the loader of What'sUp's authors.
 _FILES = {

@@ -1,9 +1,9 @@
 """HallusionBench: yes/no questions, some on edited images and some on none."""
 
 from seerdb.core.samples import YES_NO, Sample
-from seerdb.datasets import cells
+from seerdb.datasets.files import cells
+from seerdb.datasets.files.json_files import json_list
 from seerdb.datasets.intake import Intake
-from seerdb.datasets.json_files import json_list
 
 _ID_FIELDS = ("category", "subcategory", "set_id", "figure_id", "question_id")  # ids restart in each subcategory
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from seerdb.core.errors import InputError, first_line
 from seerdb.core.samples import YES_NO, Sample
-from seerdb.datasets import cells
-from seerdb.datasets.encodings import read_text, split_lines
+from seerdb.datasets.files import cells
+from seerdb.datasets.files.encodings import read_text, split_lines
 from seerdb.datasets.formats import table
 from seerdb.datasets.intake import BadRow, Intake
 

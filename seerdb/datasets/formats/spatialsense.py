@@ -2,11 +2,11 @@
 
 from seerdb.core.boxes import Box
 from seerdb.core.settings import Settings
-from seerdb.datasets import cells
+from seerdb.datasets.files import cells
+from seerdb.datasets.files.json_files import json_list
 from seerdb.datasets.formats.statements import add_statement
 from seerdb.datasets.formats.table import relation_name
 from seerdb.datasets.intake import Intake
-from seerdb.datasets.json_files import json_list
 
 
 class Params(Settings):

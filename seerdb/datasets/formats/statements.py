@@ -6,7 +6,7 @@ from typing import Any
 
 from seerdb.core import relations
 from seerdb.core.samples import YES_NO, Sample
-from seerdb.datasets import cells
+from seerdb.datasets.files import cells
 from seerdb.datasets.intake import BadRow, Intake
 
 _ARTICLE = r"(?:an?|the) "

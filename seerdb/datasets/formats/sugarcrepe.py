@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from seerdb.datasets import cells
+from seerdb.datasets.files import cells
+from seerdb.datasets.files.json_files import json_members
 from seerdb.datasets.formats.captions import add_caption_choice
 from seerdb.datasets.intake import Intake
-from seerdb.datasets.json_files import json_members
 
 _FILES = [
     f"{edit}.json"

@@ -8,9 +8,9 @@ from seerdb.core import relations
 from seerdb.core.errors import first_few
 from seerdb.core.hashing import shuffled
 from seerdb.core.samples import YES_NO, Sample
-from seerdb.datasets import cells
+from seerdb.datasets.files import cells
+from seerdb.datasets.files.sheets import read_rows
 from seerdb.datasets.intake import BadRow, Intake
-from seerdb.datasets.sheets import read_rows
 
 _ALIASES = {"image_path": "image", "target_relation": "relation", "sample_id": "id"}
 _NEEDED = "id, image and answer, with subject, object and options (or relation), or with question"

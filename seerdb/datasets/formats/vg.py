@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from seerdb.datasets.files.json_files import json_list
 from seerdb.datasets.formats.scene_graphs import Entity, Scene, add_scene, entity, order_images
 from seerdb.datasets.intake import Intake
-from seerdb.datasets.json_files import json_list
 
 
 def read(intake: Intake) -> None:

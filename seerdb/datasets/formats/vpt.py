@@ -10,9 +10,9 @@ from typing import Any, Literal
 from seerdb.core.errors import InputError, first_line
 from seerdb.core.samples import YES_NO, Sample
 from seerdb.core.settings import Settings
-from seerdb.datasets import cells
+from seerdb.datasets.files import cells
+from seerdb.datasets.files.sheets import parquet_rows, read_rows
 from seerdb.datasets.intake import BadRow, Intake
-from seerdb.datasets.sheets import parquet_rows, read_rows
 
 CAN_SEE = "Can the green observer see the red ball? Answer yes or no."
 GREEN_CLOSER = "Is the green object closer to the camera than the red ball? Answer yes or no."

@@ -8,11 +8,11 @@ from typing import Any
 from seerdb.core import relations
 from seerdb.core.errors import InputError
 from seerdb.core.hashing import digest
-from seerdb.datasets import cells
-from seerdb.datasets.download import COCO_IMAGES, Downloader
+from seerdb.datasets.files import cells
+from seerdb.datasets.files.download import COCO_IMAGES, Downloader
+from seerdb.datasets.files.sheets import read_rows
 from seerdb.datasets.formats.statements import add_statement
 from seerdb.datasets.intake import BadRow, Intake
-from seerdb.datasets.sheets import read_rows
 
 _REPOSITORY = "https://raw.githubusercontent.com/cambridgeltl/visual-spatial-reasoning/master/data"
 

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from seerdb.datasets import cells
-from seerdb.datasets.download import Downloader, drive_url
+from seerdb.datasets.files import cells
+from seerdb.datasets.files.download import Downloader, drive_url
+from seerdb.datasets.files.json_files import json_list
 from seerdb.datasets.formats.statements import add_captions
 from seerdb.datasets.intake import Intake
-from seerdb.datasets.json_files import json_list
 
 # By file: the Google Drive ids of the file and of its images' archive, from the authors' loader.
 _FILES = {

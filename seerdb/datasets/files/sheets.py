@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from seerdb.core.errors import InputError, first_line
-from seerdb.datasets import cells
-from seerdb.datasets.encodings import MAX_LINE, read_text, split_lines
-from seerdb.datasets.json_files import json_lines, parse_json
+from seerdb.datasets.files import cells
+from seerdb.datasets.files.encodings import MAX_LINE, read_text, split_lines
+from seerdb.datasets.files.json_files import json_lines, parse_json
 
 Rows = Iterator[tuple[str, dict[str, Any]]]  # each row's place in the file, and its cells by column name
 Cells = Iterator[tuple[int, list[str]]]

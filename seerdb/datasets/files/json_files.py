@@ -11,7 +11,7 @@ import ijson
 import numpy as np
 
 from seerdb.core.errors import InputError, first_line
-from seerdb.datasets.encodings import likely_encodings, read_text, split_lines
+from seerdb.datasets.files.encodings import likely_encodings, read_text, split_lines
 
 MAX_DEPTH = 100
 _SMALL = 1 << 25  # bytes; a file under this is decoded whole, which also serves Windows-1252

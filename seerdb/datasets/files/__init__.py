@@ -1,0 +1,1 @@
+"""Fetching and reading files as people and publishers really save them."""
