@@ -10,8 +10,8 @@ from weakref import WeakValueDictionary
 from seerdb.core.errors import SeerdbError
 from seerdb.core.extensions import reference_to
 from seerdb.core.relations import parse_families
+from seerdb.datasets.collector import Source
 from seerdb.datasets.importing import build_dataset
-from seerdb.datasets.intake import Source
 from seerdb.engine.loop import execute
 from seerdb.engine.models import model_slot
 from seerdb.engine.recompute import ask_afresh

@@ -20,6 +20,8 @@ HOMES: dict[str, tuple[str, ...]] = {
     "datasets.gqa": ("datasets.formats.gqa",),
     "datasets.gsrbench": ("datasets.formats.gsrbench",),
     "datasets.hallusionbench": ("datasets.formats.hallusionbench",),
+    "datasets.images": ("datasets.image_checks",),
+    "datasets.intake": ("datasets.collector",),
     "datasets.json_files": ("datasets.files.json_files",),
     "datasets.pathfinder": ("datasets.formats.pathfinder",),
     "datasets.scene_graphs": ("datasets.formats.scene_graphs",),
@@ -33,7 +35,7 @@ HOMES: dict[str, tuple[str, ...]] = {
     "datasets.vsr": ("datasets.formats.vsr",),
     "datasets.whatsup": ("datasets.formats.whatsup",),
 }
-RENAMED: dict[str, str] = {}
+RENAMED = {"Intake": "SampleCollector"}
 
 
 class _Finder(MetaPathFinder):

@@ -47,8 +47,8 @@ def import_dataset(
     db: DbOption = None,
 ) -> None:
     """Check a dataset and its images, and store it."""
+    from seerdb.datasets.collector import Source
     from seerdb.datasets.importing import build_dataset
-    from seerdb.datasets.intake import Source
     from seerdb.engine.spec import parse_assignments, take_params
 
     database = Database(db)

@@ -12,11 +12,11 @@ from seerdb.core.extensions import installed, is_extension
 from seerdb.core.hashing import digest, file_sha256
 from seerdb.core.samples import Sample
 from seerdb.core.settings import parse_settings
+from seerdb.datasets.collector import SampleCollector, Source
 from seerdb.datasets.files.download import Downloader
 from seerdb.datasets.files.encodings import reading_as
 from seerdb.datasets.formats import custom
-from seerdb.datasets.images import attach_images, store_image_bytes
-from seerdb.datasets.intake import Intake, Source
+from seerdb.datasets.image_checks import attach_images, store_image_bytes
 from seerdb.datasets.splits import at_most_per_relation, ranked
 
 FORMATS = (
@@ -47,47 +47,49 @@ def build_dataset(name: str, source: Source, byte_store: Path) -> Dataset:
     importer = check_source(source)
     if source.download:
         with reading_as(source.encoding):
-            importer.download(Intake(source), Downloader(source.mirror))
-    intake = Intake(source)
+            importer.download(SampleCollector(source), Downloader(source.mirror))
+    collector = SampleCollector(source)
     with without_collection(), reading_as(None if importer is custom else source.encoding):
-        importer.read(intake)
+        importer.read(collector)
         if source.shuffle:
-            intake.samples = ranked(intake.samples, source.seed, "shuffle")
+            collector.samples = ranked(collector.samples, source.seed, "shuffle")
         if source.max_per_relation:
             _narrow(
-                intake, at_most_per_relation(intake.samples, source.max_per_relation, source.seed), "--max-per-relation"
+                collector,
+                at_most_per_relation(collector.samples, source.max_per_relation, source.seed),
+                "--max-per-relation",
             )
         if source.limit:
-            _narrow(intake, intake.samples[: source.limit], "--limit")
-        if not intake.samples:
-            reasons = "; ".join(f"{reason}: {count:,}" for reason, count in (+intake.left_out).items())
+            _narrow(collector, collector.samples[: source.limit], "--limit")
+        if not collector.samples:
+            reasons = "; ".join(f"{reason}: {count:,}" for reason, count in (+collector.left_out).items())
             advice = f"All were left out ({reasons})." if reasons else f"Check that it is a {source.format} file."
-            raise InputError(f"{source.path} gives no samples from its {intake.read:,} {intake.unit}. {advice}")
-        skipped = attach_images(intake)
-    if intake.image_bytes:
-        store_image_bytes(intake, byte_store)
-    root = None if intake.image_bytes else intake.image_root.resolve()
-    return Dataset(name, source.format, intake.samples, root, _summary(intake, skipped))
+            raise InputError(f"{source.path} gives no samples from its {collector.read:,} {collector.unit}. {advice}")
+        skipped = attach_images(collector)
+    if collector.image_bytes:
+        store_image_bytes(collector, byte_store)
+    root = None if collector.image_bytes else collector.image_root.resolve()
+    return Dataset(name, source.format, collector.samples, root, _summary(collector, skipped))
 
 
-def _narrow(intake: Intake, kept: list[Sample], option: str) -> None:
-    intake.left_out[f"over {option}"] += len(intake.samples) - len(kept)
-    intake.samples = kept
+def _narrow(collector: SampleCollector, kept: list[Sample], option: str) -> None:
+    collector.left_out[f"over {option}"] += len(collector.samples) - len(kept)
+    collector.samples = kept
 
 
-def _summary(intake: Intake, skipped: list[str]) -> dict[str, Any]:
-    source = intake.source
-    sums = [file_sha256(file) for file in intake.files]
+def _summary(collector: SampleCollector, skipped: list[str]) -> dict[str, Any]:
+    source = collector.source
+    sums = [file_sha256(file) for file in collector.files]
     return {
         "source": source.path.name or source.format,
         "source_sha256": sums[0] if len(sums) == 1 else digest(sums) if sums else None,
         "options": {"families": source.families, "seed": source.seed, "max_per_relation": source.max_per_relation},
-        "unit": intake.unit,
-        "read": intake.read,
-        "left_out": dict((+intake.left_out).most_common()),
-        **sample_counts(intake.samples),
+        "unit": collector.unit,
+        "read": collector.read,
+        "left_out": dict((+collector.left_out).most_common()),
+        **sample_counts(collector.samples),
         "skipped_images": skipped[:_MOST_SKIPPED_RECORDED],
-        "notes": intake.notes,
+        "notes": collector.notes,
     }
 
 

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.extensions import is_extension
 from seerdb.core.settings import Settings
-from seerdb.datasets.intake import Source
+from seerdb.datasets.collector import Source
 from seerdb.engine.experiment_file import DatasetEntry, Experiment, beside, check_grid_size, validated
 from seerdb.engine.spec import RunSpec
 

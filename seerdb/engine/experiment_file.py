@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.relations import parse_families
 from seerdb.core.settings import Settings
+from seerdb.datasets.collector import Source
 from seerdb.datasets.importing import check_source
-from seerdb.datasets.intake import Source
 from seerdb.engine.spec import RunSpec, sort_settings
 from seerdb.engine.yaml_files import read_yaml
 from seerdb.runners.hosted import is_hosted

@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seerdb.core.errors import InputError
+from seerdb.datasets.collector import Source
 from seerdb.datasets.importing import build_dataset
-from seerdb.datasets.intake import Source
 from tests.support.tables import write_image
 
 HEADER = ["id", "image", "subject", "object", "options", "relation", "question", "answer", "subject_bbox", "note"]

@@ -8,7 +8,7 @@ import unicodedata
 from typing import Any
 
 from seerdb.core.boxes import Box
-from seerdb.datasets.intake import BadRow
+from seerdb.datasets.collector import BadRow
 
 # With what spreadsheets write for TRUE and FALSE in other languages.
 _YES = {"yes", "y", "true", "wahr", "vrai", "verdadero", "vero", "waar"}

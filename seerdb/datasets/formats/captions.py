@@ -4,21 +4,23 @@ from typing import Any
 
 from seerdb.core.hashing import shuffled
 from seerdb.core.samples import Sample
+from seerdb.datasets.collector import SampleCollector
 from seerdb.datasets.files import cells
-from seerdb.datasets.intake import Intake
 
 QUESTION = "Which caption describes the image?"
 
 
-def add_caption_choice(intake: Intake, sample_id: str, captions: tuple[str, str], key: str, **fields: Any) -> None:
+def add_caption_choice(
+    collector: SampleCollector, sample_id: str, captions: tuple[str, str], key: str, **fields: Any
+) -> None:
     """The true caption comes first here, and at a seeded place in the sample."""
     true, false = map(cells.name, captions)
     if not true or not false or true.casefold() == false.casefold():
-        intake.left_out["the two captions are the same, or one is empty"] += 1
+        collector.left_out["the two captions are the same, or one is empty"] += 1
         return
-    options = shuffled((true, false), intake.source.seed, sample_id)
+    options = shuffled((true, false), collector.source.seed, sample_id)
     sample = Sample(
-        intake.free_id(sample_id), "question", true, image_id=key, image_keys=(key,), options=options, **fields
+        collector.free_id(sample_id), "question", true, image_id=key, image_keys=(key,), options=options, **fields
     )
     sample.question = QUESTION
-    intake.keep(sample)
+    collector.keep(sample)

@@ -7,16 +7,16 @@ from typing import Any
 
 from seerdb.core.errors import USER_CODE_FAULTS, InputError, SeerdbError, described
 from seerdb.core.extensions import load_extension
+from seerdb.datasets.collector import BadRow, SampleCollector
 from seerdb.datasets.formats import table
-from seerdb.datasets.intake import BadRow, Intake
 
 
-def read(intake: Intake) -> None:
-    source = intake.source
-    intake.file = Path(source.format)
-    intake.default_images(Path.cwd())  # the dataset's paths are as it would open them itself
-    for number, row in enumerate(_rows(intake), 1):
-        with intake.row(f"sample {number}"):
+def read(collector: SampleCollector) -> None:
+    source = collector.source
+    collector.file = Path(source.format)
+    collector.default_images(Path.cwd())  # the dataset's paths are as it would open them itself
+    for number, row in enumerate(_rows(collector), 1):
+        with collector.row(f"sample {number}"):
             if not isinstance(row, Mapping):
                 raise BadRow(
                     f"it is a {type(row).__name__}. Yield dicts with id, image_path or image_bytes, question and answer."
@@ -24,13 +24,13 @@ def read(intake: Intake) -> None:
             extra = row.get("metadata")
             fields = {**extra, **row, "metadata": None} if isinstance(extra, Mapping) else row
             table.add_row(
-                intake, {name: value for name, value in fields.items() if value is not None}, needs_image=False
+                collector, {name: value for name, value in fields.items() if value is not None}, needs_image=False
             )
-    table.finish(intake)
+    table.finish(collector)
 
 
-def _rows(intake: Intake) -> Iterator[Any]:
-    source = intake.source
+def _rows(collector: SampleCollector) -> Iterator[Any]:
+    source = collector.source
     try:
         rows = load_extension("dataset", source.format) if source.rows is None else source.rows
         if inspect.isclass(rows) or inspect.isroutine(rows):
@@ -41,5 +41,5 @@ def _rows(intake: Intake) -> Iterator[Any]:
         raise
     except USER_CODE_FAULTS as error:
         raise InputError(
-            f"Dataset '{source.format}' failed after {intake.read:,} samples: {described(error)}"
+            f"Dataset '{source.format}' failed after {collector.read:,} samples: {described(error)}"
         ) from None

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from seerdb.core.errors import InputError
+from seerdb.datasets.collector import SampleCollector
 from seerdb.datasets.files.download import COCO_IMAGES, Downloader, drive_url
 from seerdb.datasets.files.json_files import json_list
 from seerdb.datasets.formats.statements import add_captions
-from seerdb.datasets.intake import Intake
 
 # Google Drive ids, from the loader of What'sUp's authors.
 _FILES = {
@@ -16,15 +16,15 @@ _FILES = {
 _VG_IMAGES = "1idW7Buoz7fQm4-670n-oERw9U-2JLJvE"
 
 
-def read(intake: Intake) -> None:
-    for file in intake.files_named(_FILES):
-        origin = _origin(intake.open(file))
+def read(collector: SampleCollector) -> None:
+    for file in collector.files_named(_FILES):
+        origin = _origin(collector.open(file))
         for number, row in enumerate(json_list(file), 1):
-            with intake.row(f"entry {number}"):
-                intake.read += 1
+            with collector.row(f"entry {number}"):
+                collector.read += 1
                 image = int(row[0])
-                path = intake.locate(*_image_paths(origin, image))
-                add_captions(intake, f"{origin}-{image}", row[1:], f"{origin}:{image}", path, origin)
+                path = collector.locate(*_image_paths(origin, image))
+                add_captions(collector, f"{origin}-{image}", row[1:], f"{origin}:{image}", path, origin)
 
 
 def _origin(file: Path) -> str:
@@ -41,11 +41,11 @@ def _image_paths(origin: str, image: int) -> list[str]:
     return [f"{folder}{image}.jpg" for folder in ("vg_images/", "", "images/", "VG_100K/", "VG_100K_2/")]
 
 
-def download(intake: Intake, downloader: Downloader) -> None:
-    for file in intake.files_to_download(_FILES):
+def download(collector: SampleCollector, downloader: Downloader) -> None:
+    for file in collector.files_to_download(_FILES):
         downloader.fetch(drive_url(_FILES[file.name]), file)
-        root, origin = intake.source.images or file.parent, _origin(file)
-        with intake.row("image ids"):
+        root, origin = collector.source.images or file.parent, _origin(file)
+        with collector.row("image ids"):
             wanted = [_image_paths(origin, int(row[0])) for row in json_list(file)]
         missing = [paths[0] for paths in wanted if not any((root / path).is_file() for path in paths)]
         if origin == "coco":

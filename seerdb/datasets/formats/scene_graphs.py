@@ -11,7 +11,7 @@ from seerdb.core import relations
 from seerdb.core.boxes import Box
 from seerdb.core.hashing import seeded
 from seerdb.core.samples import Sample
-from seerdb.datasets.intake import Intake
+from seerdb.datasets.collector import SampleCollector
 
 _ORDERS = {family: list(permutations(relations.FAMILIES[family])) for family in relations.SEER_FAMILIES}
 
@@ -42,27 +42,27 @@ class Scene(NamedTuple):
 
 
 def add_scene(
-    intake: Intake, scene: Scene, entities: Iterable[Entity], edges: Iterable[tuple[Entity, str, Entity]]
+    collector: SampleCollector, scene: Scene, entities: Iterable[Entity], edges: Iterable[tuple[Entity, str, Entity]]
 ) -> None:
     askable: dict[tuple[str, str, str], list[tuple[Entity, Entity, str]]] = {}
     for subject, predicate, object in edges:
-        intake.read += 1
+        collector.read += 1
         relation = relations.canonical(predicate, True)
         if relation is None or (family := relations.FAMILY_OF[relation]) not in _ORDERS:
-            intake.left_out["relation outside the four families"] += 1
-        elif not intake.wants(family):
+            collector.left_out["relation outside the four families"] += 1
+        elif not collector.wants(family):
             pass
         elif not subject.name or not object.name:
-            intake.left_out["an entity has no name"] += 1
+            collector.left_out["an entity has no name"] += 1
         elif subject.name == object.name:
-            intake.left_out["subject and object have the same name"] += 1
+            collector.left_out["subject and object have the same name"] += 1
         else:
             askable.setdefault((subject.name, object.name, family), []).append((subject, object, relation))
 
     namesakes = Counter(name for _, name in {each[:2] for each in entities})
     keys = (f"vg:{scene.number}", f"coco:{scene.coco_id}") if scene.coco_id else (f"vg:{scene.number}",)
     file = f"{scene.number}.jpg"
-    path = intake.locate(file, f"VG_100K/{file}", f"VG_100K_2/{file}") if askable else file
+    path = collector.locate(file, f"VG_100K/{file}", f"VG_100K_2/{file}") if askable else file
     boxes: dict[Entity, Box] = {}
 
     def box_of(thing: Entity) -> Box:
@@ -71,13 +71,13 @@ def add_scene(
     for (_, _, family), rows in sorted(askable.items()):
         if len(rows) > 1:
             if len({relation for _, _, relation in rows}) > 1:
-                intake.left_out["the same names have two targets"] += len(rows)
+                collector.left_out["the same names have two targets"] += len(rows)
                 continue
-            intake.left_out["repeats another row's names and target"] += len(rows) - 1
+            collector.left_out["repeats another row's names and target"] += len(rows) - 1
         subject, object, relation = min(rows)
-        sample_id = intake.free_id(f"{scene.number}-{subject.id}-{object.id}-{family}")
+        sample_id = collector.free_id(f"{scene.number}-{subject.id}-{object.id}-{family}")
         orders = _ORDERS[family]
-        intake.keep(
+        collector.keep(
             Sample(
                 sample_id,
                 "choice",
@@ -91,7 +91,7 @@ def add_scene(
                 object=object.name,
                 relation=relation,
                 family=family,
-                options=orders[seeded(intake.source.seed, sample_id) % len(orders)],
+                options=orders[seeded(collector.source.seed, sample_id) % len(orders)],
                 subject_box=box_of(subject),
                 object_box=box_of(object),
                 hard=namesakes[subject.name] > 1 or namesakes[object.name] > 1,
@@ -99,7 +99,7 @@ def add_scene(
         )
 
 
-def order_images(intake: Intake) -> None:
+def order_images(collector: SampleCollector) -> None:
     """A seeded order of images, whatever the file's was, so that a run's --limit takes a fair few."""
-    ranks = {image: seeded(intake.source.seed, image) for image in {sample.image_id for sample in intake.samples}}
-    intake.samples.sort(key=lambda sample: ranks[sample.image_id])
+    ranks = {image: seeded(collector.source.seed, image) for image in {sample.image_id for sample in collector.samples}}
+    collector.samples.sort(key=lambda sample: ranks[sample.image_id])

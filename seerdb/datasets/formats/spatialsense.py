@@ -2,31 +2,31 @@
 
 from seerdb.core.boxes import Box
 from seerdb.core.settings import Settings
+from seerdb.datasets.collector import SampleCollector
 from seerdb.datasets.files import cells
 from seerdb.datasets.files.json_files import json_list
 from seerdb.datasets.formats.statements import add_statement
 from seerdb.datasets.formats.table import relation_name
-from seerdb.datasets.intake import Intake
 
 
 class Params(Settings):
     split: str | None = None
 
 
-def read(intake: Intake) -> None:
-    file, split = intake.open(intake.source.path), intake.params(Params).split
-    intake.unit = "annotations"
-    intake.default_images(file.parent / "images")
+def read(collector: SampleCollector) -> None:
+    file, split = collector.open(collector.source.path), collector.params(Params).split
+    collector.unit = "annotations"
+    collector.default_images(file.parent / "images")
     for number, image in enumerate(json_list(file), 1):
-        with intake.row(f"image {number}"):
+        with collector.row(f"image {number}"):
             origin, name = "flickr" if image["url"].startswith("http") else "nyu", image["url"].rpartition("/")[2]
             for row in image["annotations"]:
-                intake.read += 1
+                collector.read += 1
                 if split not in (None, image["split"]):
-                    intake.left_out["in another split"] += 1
+                    collector.left_out["in another split"] += 1
                     continue
                 add_statement(
-                    intake,
+                    collector,
                     cells.text(row["_id"]),
                     (
                         cells.name(row["subject"]["name"]),
@@ -35,7 +35,7 @@ def read(intake: Intake) -> None:
                     ),
                     cells.yes_no(row["label"], "label"),
                     f"{origin}:{name}",
-                    image_path=intake.locate(f"{origin}/{name}", f"images/{origin}/{name}", name),
+                    image_path=collector.locate(f"{origin}/{name}", f"images/{origin}/{name}", name),
                     width=int(image["width"]),
                     height=int(image["height"]),
                     subject_box=_box(*row["subject"]["bbox"]),

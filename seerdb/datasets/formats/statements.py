@@ -6,8 +6,8 @@ from typing import Any
 
 from seerdb.core import relations
 from seerdb.core.samples import YES_NO, Sample
+from seerdb.datasets.collector import BadRow, SampleCollector
 from seerdb.datasets.files import cells
-from seerdb.datasets.intake import BadRow, Intake
 
 _ARTICLE = r"(?:an?|the) "
 _OPENING = rf"(?:a photo of )?(?!a photo of )(?:{_ARTICLE}|(?!{_ARTICLE}))"
@@ -35,20 +35,22 @@ def parse_caption(caption: str) -> tuple[str, str, str]:
 
 
 def add_statement(
-    intake: Intake, sample_id: str, claim: tuple[str, str, str], answer: str, key: str, **fields: Any
+    collector: SampleCollector, sample_id: str, claim: tuple[str, str, str], answer: str, key: str, **fields: Any
 ) -> None:
     """`key` is the image's source-qualified id."""
     subject, relation, object = claim
     family = relations.family_of([relation])
-    if intake.wants(family, "statement"):
+    if collector.wants(family, "statement"):
         sample = Sample(
-            intake.free_id(sample_id), "statement", answer, image_id=key, image_keys=(key,), options=YES_NO, **fields
+            collector.free_id(sample_id), "statement", answer, image_id=key, image_keys=(key,), options=YES_NO, **fields
         )
         sample.subject, sample.relation, sample.object, sample.family = subject, relation, object, family
-        intake.keep(sample)
+        collector.keep(sample)
 
 
-def add_captions(intake: Intake, prefix: str, captions: Sequence[str], key: str, path: str, subset: str) -> None:
+def add_captions(
+    collector: SampleCollector, prefix: str, captions: Sequence[str], key: str, path: str, subset: str
+) -> None:
     """One statement per caption: the first is true, and the others false."""
     if isinstance(captions, str) or len(captions) < 2:
         raise BadRow("it needs a true caption and at least one false one. Check the file.")
@@ -58,4 +60,4 @@ def add_captions(intake: Intake, prefix: str, captions: Sequence[str], key: str,
     for place, (caption, claim) in enumerate(zip(captions, claims, strict=True)):
         sample_id = "-".join([prefix, *claim]).replace(" ", "_")
         metadata = {"caption": caption, "subset": subset}
-        add_statement(intake, sample_id, claim, "no" if place else "yes", key, image_path=path, metadata=metadata)
+        add_statement(collector, sample_id, claim, "no" if place else "yes", key, image_path=path, metadata=metadata)

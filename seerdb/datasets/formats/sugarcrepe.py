@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from seerdb.datasets.collector import SampleCollector
 from seerdb.datasets.files import cells
 from seerdb.datasets.files.json_files import json_members
 from seerdb.datasets.formats.captions import add_caption_choice
-from seerdb.datasets.intake import Intake
 
 _FILES = [
     f"{edit}.json"
@@ -13,17 +13,17 @@ _FILES = [
 ]
 
 
-def read(intake: Intake) -> None:
-    for file in intake.files_named(_FILES):
-        for key, row in json_members(intake.open(file)):
-            with intake.row(f"entry {key}"):
-                intake.read += 1
+def read(collector: SampleCollector) -> None:
+    for file in collector.files_named(_FILES):
+        for key, row in json_members(collector.open(file)):
+            with collector.row(f"entry {key}"):
+                collector.read += 1
                 name = cells.path(row["filename"])
                 add_caption_choice(
-                    intake,
+                    collector,
                     f"{file.stem}-{key}",
                     (row["caption"], row["negative_caption"]),
                     f"coco:{int(Path(name).stem)}",
-                    image_path=intake.locate(name, f"val2017/{name}"),
+                    image_path=collector.locate(name, f"val2017/{name}"),
                     metadata={"subset": file.stem},
                 )

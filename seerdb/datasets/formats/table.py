@@ -8,9 +8,9 @@ from seerdb.core import relations
 from seerdb.core.errors import first_few
 from seerdb.core.hashing import shuffled
 from seerdb.core.samples import YES_NO, Sample
+from seerdb.datasets.collector import BadRow, SampleCollector
 from seerdb.datasets.files import cells
 from seerdb.datasets.files.sheets import read_rows
-from seerdb.datasets.intake import BadRow, Intake
 
 _ALIASES = {"image_path": "image", "target_relation": "relation", "sample_id": "id"}
 _NEEDED = "id, image and answer, with subject, object and options (or relation), or with question"
@@ -21,22 +21,22 @@ def _is_header(names: set[str]) -> bool:
     return len({_ALIASES.get(name, name) for name in names} & {"id", "image", "answer", "subject", "question"}) >= 3
 
 
-def read(intake: Intake) -> None:
-    for place, row in read_rows(intake.open(intake.source.path), _is_header, _NEEDED):
-        with intake.row(place):
-            add_row(intake, row)
-    finish(intake)
+def read(collector: SampleCollector) -> None:
+    for place, row in read_rows(collector.open(collector.source.path), _is_header, _NEEDED):
+        with collector.row(place):
+            add_row(collector, row)
+    finish(collector)
 
 
-def add_row(intake: Intake, row: dict[str, Any], needs_image: bool = True) -> None:
-    intake.read += 1
+def add_row(collector: SampleCollector, row: dict[str, Any], needs_image: bool = True) -> None:
+    collector.read += 1
     for alias, column in _ALIASES.items():
         if alias in row and column not in row:
             row[column] = row.pop(alias)
     _check_columns(row)
     sample = Sample(cells.text(_required(row, "id")), "question", "")
     if needs_image or "image" in row or "image_bytes" in row:
-        _read_image(intake, sample, row)
+        _read_image(collector, sample, row)
     else:
         sample.image_id = f"no-image:{sample.sample_id}"
     sample.question = unicodedata.normalize("NFC", cells.text(row.pop("question", None))) or None
@@ -46,14 +46,14 @@ def add_row(intake: Intake, row: dict[str, Any], needs_image: bool = True) -> No
         _read_relation(sample, row, options)
     else:
         _read_question(sample, row, options)
-    if sample.options and sample.options != YES_NO and intake.source.shuffle_options:
-        sample.options = shuffled(sample.options, intake.source.seed, sample.sample_id)
+    if sample.options and sample.options != YES_NO and collector.source.shuffle_options:
+        sample.options = shuffled(sample.options, collector.source.seed, sample.sample_id)
     if "hard" in row and (hard := cells.maybe_yes_no(row["hard"])):
         sample.hard = hard == "yes"
         del row["hard"]
     sample.metadata = row or None
-    if intake.wants(sample.family):
-        intake.keep(sample)
+    if collector.wants(sample.family):
+        collector.keep(sample)
 
 
 def _check_columns(row: dict[str, Any]) -> None:
@@ -78,12 +78,12 @@ def _required(row: dict[str, Any], column: str) -> Any:
     return value
 
 
-def _read_image(intake: Intake, sample: Sample, row: dict[str, Any]) -> None:
+def _read_image(collector: SampleCollector, sample: Sample, row: dict[str, Any]) -> None:
     image = row.pop("image_bytes", None) or row.get("image")
     data = image.get("bytes") if isinstance(image, dict) else image  # as Hugging Face's Parquet files hold images
     if isinstance(data, bytes):
         row.pop("image", None)
-        sample.image_path = intake.hold(data)
+        sample.image_path = collector.hold(data)
     else:
         if isinstance(image, dict):
             row["image"] = image.get("path")
@@ -140,9 +140,9 @@ def _check_options(options: tuple[str, ...], answer: str, written: list[str], gi
         raise BadRow(f"the answer '{given}' is not among the options {'|'.join(written)}. Correct one or the other.")
 
 
-def finish(intake: Intake) -> None:
+def finish(collector: SampleCollector) -> None:
     """What only the whole table can tell."""
-    questions = [sample for sample in intake.samples if sample.kind == "question" and not sample.options]
+    questions = [sample for sample in collector.samples if sample.kind == "question" and not sample.options]
     all_binary = all(cells.maybe_yes_no(sample.answer) for sample in questions)
     for sample in questions:
         # Among other answers, or to "how many", a 1 is a number and a Y is a letter.
@@ -150,13 +150,13 @@ def finish(intake: Intake) -> None:
         if is_word or (all_binary and not _COUNTING.search(sample.question or "")):
             sample.answer, sample.options = cells.yes_no(sample.answer), YES_NO
 
-    choices = [sample for sample in intake.samples if sample.options and sample.options != YES_NO]
+    choices = [sample for sample in collector.samples if sample.options and sample.options != YES_NO]
     if len(choices) >= 10 and len({(sample.options or ()).index(sample.answer) for sample in choices}) == 1:
-        intake.notes.append(
+        collector.notes.append(
             "The answer has the same place in every row, so position bias can pass for skill: see --shuffle-options."
         )
     words = {
-        word for s in intake.samples for word in ((s.options or ()) if s.kind == "choice" else [s.relation]) if word
+        word for s in collector.samples for word in ((s.options or ()) if s.kind == "choice" else [s.relation]) if word
     }
     if strange := sorted(words - relations.FAMILY_OF.keys()):
-        intake.notes.append(f"Kept as written, with no geometry and no RECAP probes: {first_few(strange, 8)}.")
+        collector.notes.append(f"Kept as written, with no geometry and no RECAP probes: {first_few(strange, 8)}.")

@@ -2,20 +2,20 @@
 
 from typing import Any
 
+from seerdb.datasets.collector import SampleCollector
 from seerdb.datasets.files.json_files import json_list
 from seerdb.datasets.formats.scene_graphs import Entity, Scene, add_scene, entity, order_images
-from seerdb.datasets.intake import Intake
 
 
-def read(intake: Intake) -> None:
-    file = intake.source.path
-    intake.unit = "relationships"
-    intake.default_images(file.parent / "images")
+def read(collector: SampleCollector) -> None:
+    file = collector.source.path
+    collector.unit = "relationships"
+    collector.default_images(file.parent / "images")
     scenes = {}
     if (sizes := file.with_name("image_data.json")).is_file():
-        intake.file = sizes
+        collector.file = sizes
         for number, image in enumerate(json_list(sizes), 1):
-            with intake.row(f"entry {number}"):
+            with collector.row(f"entry {number}"):
                 scene = Scene(
                     str(image.get("image_id", image.get("id"))),
                     int(image["width"]),
@@ -23,15 +23,15 @@ def read(intake: Intake) -> None:
                     image.get("coco_id"),
                 )
                 scenes[scene.number] = scene
-    for number, graph in enumerate(json_list(intake.open(file)), 1):
-        with intake.row(f"entry {number}"):
+    for number, graph in enumerate(json_list(collector.open(file)), 1):
+        with collector.row(f"entry {number}"):
             image_id = str(graph["image_id"])
             edges = [
                 (_entity(row["subject"]), row["predicate"], _entity(row["object"])) for row in graph["relationships"]
             ]
             entities = [thing for subject, _, object in edges for thing in (subject, object)]
-            add_scene(intake, scenes.get(image_id) or Scene(image_id, None, None), entities, edges)
-    order_images(intake)
+            add_scene(collector, scenes.get(image_id) or Scene(image_id, None, None), entities, edges)
+    order_images(collector)
 
 
 def _entity(fields: dict[str, Any]) -> Entity:

@@ -10,9 +10,9 @@ from typing import Any, Literal
 from seerdb.core.errors import InputError, first_line
 from seerdb.core.samples import YES_NO, Sample
 from seerdb.core.settings import Settings
+from seerdb.datasets.collector import BadRow, SampleCollector
 from seerdb.datasets.files import cells
 from seerdb.datasets.files.sheets import parquet_rows, read_rows
-from seerdb.datasets.intake import BadRow, Intake
 
 CAN_SEE = "Can the green observer see the red ball? Answer yes or no."
 GREEN_CLOSER = "Is the green object closer to the camera than the red ball? Answer yes or no."
@@ -30,21 +30,21 @@ class Params(Settings):
     negative_answer: str = "no"
 
 
-def read(intake: Intake) -> None:
-    path, params = intake.source.path, intake.params(Params)
+def read(collector: SampleCollector) -> None:
+    path, params = collector.source.path, collector.params(Params)
     if path.is_file() and path.suffix != ".parquet":
-        _read_sheet(intake, params)
+        _read_sheet(collector, params)
         return
     config = params.config or _config_in_name(path)
     for place, row in islice(
-        _release_rows(intake, params, config), None if intake.source.shuffle else intake.source.limit
+        _release_rows(collector, params, config), None if collector.source.shuffle else collector.source.limit
     ):
-        with intake.row(place):
-            intake.read += 1
+        with collector.row(place):
+            collector.read += 1
             image = row["image"]
             data = image["bytes"] if isinstance(image, dict) else image
-            file = intake.hold(data) if isinstance(data, bytes) else cells.path(data or image["path"])
-            _add(intake, params, config, row, cells.text(row["img_id"]), row["label"], file)
+            file = collector.hold(data) if isinstance(data, bytes) else cells.path(data or image["path"])
+            _add(collector, params, config, row, cells.text(row["img_id"]), row["label"], file)
 
 
 def _config_in_name(path: Path) -> str:
@@ -60,13 +60,13 @@ def _config_in_name(path: Path) -> str:
     raise InputError(f"{path} does not say which task it holds. Add --set config=depth, vpt-basic or vpt-strategy.")
 
 
-def _read_sheet(intake: Intake, params: Params) -> None:
-    file = intake.open(intake.source.path)
+def _read_sheet(collector: SampleCollector, params: Params) -> None:
+    file = collector.open(collector.source.path)
     for place, row in read_rows(file, lambda names: "img_url" in names, "img_url and label"):
-        with intake.row(place):
-            intake.read += 1
+        with collector.row(place):
+            collector.read += 1
             url = cells.path(row["img_url"])
-            path = intake.locate(url, f"train/{url}", f"test/{url}")
+            path = collector.locate(url, f"train/{url}", f"test/{url}")
             labels = {config: row[column] for column, config in _LABEL_COLUMNS.items() if column in row}
             labels = labels or {params.config or _config_in_name(file): row["label"]}
             if params.config:
@@ -74,16 +74,16 @@ def _read_sheet(intake: Intake, params: Params) -> None:
                     raise BadRow(f"it has no label for config={params.config}. Choose {' or '.join(labels)}.")
                 labels = {params.config: labels[params.config]}
             for config, label in labels.items():
-                _add(intake, params, config, row, url, label, path, f"#{config}" if len(labels) > 1 else "")
+                _add(collector, params, config, row, url, label, path, f"#{config}" if len(labels) > 1 else "")
 
 
-def _release_rows(intake: Intake, params: Params, config: str) -> Iterator[tuple[str, Any]]:
-    path = intake.source.path
+def _release_rows(collector: SampleCollector, params: Params, config: str) -> Iterator[tuple[str, Any]]:
+    path = collector.source.path
     files = [path] if path.is_file() else sorted(path.glob(f"{config}/{params.split}*.parquet"))
     files = files or sorted(path.glob(f"{config}/{params.split}/*.parquet"))
     if files and not (path / "README.md").is_file():
         for file in files:
-            yield from parquet_rows(intake.open(file))
+            yield from parquet_rows(collector.open(file))
         return
     if not path.is_dir() and (path.suffix or not re.fullmatch(r"[\w-]+/[\w-]+", path.as_posix())):
         raise InputError(
@@ -108,7 +108,7 @@ def _release_rows(intake: Intake, params: Params, config: str) -> Iterator[tuple
 
 
 def _add(
-    intake: Intake,
+    collector: SampleCollector,
     params: Params,
     config: str,
     row: dict[str, Any],
@@ -128,10 +128,10 @@ def _add(
     options = (params.positive_answer, params.negative_answer)
     options = YES_NO if tuple(word.lower() for word in options) == YES_NO else options
     sample = Sample(
-        intake.free_id(image_id + suffix), "question", options[not positive], image_path=path, options=options
+        collector.free_id(image_id + suffix), "question", options[not positive], image_path=path, options=options
     )
     sample.question = question or CAN_SEE
     if options != YES_NO:  # the run lists the options instead
         sample.question = sample.question.removesuffix(" Answer yes or no.")
     sample.metadata = {"config": config, **{field: cells.text(row[field]) for field in _METADATA if field in row}}
-    intake.keep(sample)
+    collector.keep(sample)

@@ -8,33 +8,33 @@ from typing import Any
 from seerdb.core import relations
 from seerdb.core.errors import InputError
 from seerdb.core.hashing import digest
+from seerdb.datasets.collector import BadRow, SampleCollector
 from seerdb.datasets.files import cells
 from seerdb.datasets.files.download import COCO_IMAGES, Downloader
 from seerdb.datasets.files.sheets import read_rows
 from seerdb.datasets.formats.statements import add_statement
-from seerdb.datasets.intake import BadRow, Intake
 
 _REPOSITORY = "https://raw.githubusercontent.com/cambridgeltl/visual-spatial-reasoning/master/data"
 
 
-def read(intake: Intake) -> None:
-    file = intake.open(intake.source.path)
-    intake.default_images(*(folder / "images" for folder in file.absolute().parents[:3]))
+def read(collector: SampleCollector) -> None:
+    file = collector.open(collector.source.path)
+    collector.default_images(*(folder / "images" for folder in file.absolute().parents[:3]))
     for place, row in _rows(file):
-        with intake.row(place):
-            intake.read += 1
+        with collector.row(place):
+            collector.read += 1
             caption, words = cells.name(row["caption"]), cells.name(row["relation"]).lower()
             parts = re.fullmatch(rf"The (.+?) (?:is |are )?{re.escape(words)} the (.+?)\.?", caption, re.IGNORECASE)
             if not parts:
                 raise BadRow(f"the caption '{caption}' does not read \"The X is {words} the Y\". Correct or remove it.")
             number = int(Path(row["image"]).stem)
             add_statement(
-                intake,
+                collector,
                 f"{number}-{digest(caption)[:6]}",
                 (parts[1], relations.canonical(words) or words, parts[2]),
                 cells.yes_no(row["label"], "label"),
                 f"coco:{number}",
-                image_path=intake.locate(*_image_paths(row)),
+                image_path=collector.locate(*_image_paths(row)),
                 metadata={
                     "caption": caption,
                     "source_relation": words,
@@ -53,21 +53,21 @@ def _image_paths(row: dict[str, Any]) -> tuple[str, str]:
     return name, f"{'val2017' if '/val2017/' in row.get('image_link', '') else 'train2017'}/{name}"
 
 
-def download(intake: Intake, downloader: Downloader) -> None:
-    file = intake.file
+def download(collector: SampleCollector, downloader: Downloader) -> None:
+    file = collector.file
     if not file.exists():
         if file.name not in ("train.jsonl", "dev.jsonl", "test.jsonl"):
             raise InputError(f"{file}: to download VSR, name the file train.jsonl, dev.jsonl or test.jsonl.")
         split = "zeroshot" if file.parent.name == "zeroshot" else "random"
         downloader.fetch(f"{_REPOSITORY}/splits/{split}/{file.name}", file)
-    intake.image_root = file.parent / "images"
-    intake.default_images(*(folder / "images" for folder in file.absolute().parents[:3]))
-    root, missing = intake.source.images or intake.image_root, {}
+    collector.image_root = file.parent / "images"
+    collector.default_images(*(folder / "images" for folder in file.absolute().parents[:3]))
+    root, missing = collector.source.images or collector.image_root, {}
     for place, row in _rows(file):
-        with intake.row(place):
+        with collector.row(place):
             flat, nested = _image_paths(row)
             family = relations.FAMILY_OF.get(relations.canonical(row["relation"]) or "")
-            if family in (intake.source.families or [family]) and not any(
+            if family in (collector.source.families or [family]) and not any(
                 (root / path).is_file() for path in (flat, nested)
             ):
                 missing[root / flat] = f"{COCO_IMAGES}/{nested}"

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from seerdb.datasets.collector import SampleCollector
 from seerdb.datasets.files import cells
 from seerdb.datasets.files.download import Downloader, drive_url
 from seerdb.datasets.files.json_files import json_list
 from seerdb.datasets.formats.statements import add_captions
-from seerdb.datasets.intake import Intake
 
 # By file: the Google Drive ids of the file and of its images' archive, from the authors' loader.
 _FILES = {
@@ -15,20 +15,20 @@ _FILES = {
 }
 
 
-def read(intake: Intake) -> None:
-    for file in intake.files_named(_FILES):
-        for number, row in enumerate(json_list(intake.open(file)), 1):
-            with intake.row(f"entry {number}"):
-                intake.read += 1
+def read(collector: SampleCollector) -> None:
+    for file in collector.files_named(_FILES):
+        for number, row in enumerate(json_list(collector.open(file)), 1):
+            with collector.row(f"entry {number}"):
+                collector.read += 1
                 paths = _image_paths(row["image_path"])
                 subset = "B" if "clevr" in paths[0] else "A"
                 key = f"whatsup:{paths[0].rpartition('.')[0]}"
                 add_captions(
-                    intake,
+                    collector,
                     f"{subset}-{Path(paths[0]).stem}",
                     row["caption_options"],
                     key,
-                    intake.locate(*paths),
+                    collector.locate(*paths),
                     subset,
                 )
 
@@ -39,12 +39,12 @@ def _image_paths(written: str) -> tuple[str, ...]:
     return path, f"data/{path}", Path(path).name
 
 
-def download(intake: Intake, downloader: Downloader) -> None:
-    for file in intake.files_to_download(_FILES):
+def download(collector: SampleCollector, downloader: Downloader) -> None:
+    for file in collector.files_to_download(_FILES):
         listing, archive = _FILES[file.name]
         downloader.fetch(drive_url(listing), file)
-        root = intake.source.images or file.parent
-        with intake.row("image paths"):
+        root = collector.source.images or file.parent
+        with collector.row("image paths"):
             wanted = [_image_paths(row["image_path"]) for row in json_list(file)]
         missing = [paths[0] for paths in wanted if not any((root / path).is_file() for path in paths)]
         downloader.fetch_from_archive(drive_url(archive), root, missing)

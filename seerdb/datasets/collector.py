@@ -34,10 +34,10 @@ class Source:
 
 
 class BadRow(ValueError):
-    """Why a row cannot be used, and what to do. Intake.row adds the file and the place."""
+    """Why a row cannot be used, and what to do. SampleCollector.row adds the file and the place."""
 
 
-class Intake:
+class SampleCollector:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.file = source.path  # the one being read
