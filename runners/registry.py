@@ -6,9 +6,9 @@ from typing import Any
 from seerdb.core.extensions import is_extension
 from seerdb.core.models import Model
 from seerdb.core.settings import Settings
-from seerdb.runners.checkpoint import Checkpoint, LocalSettings
 from seerdb.runners.custom import CustomModel, CustomSettings
-from seerdb.runners.hosted import HostedModel, HostedSettings, is_hosted
+from seerdb.runners.hosted.model import HostedModel, HostedSettings, is_hosted
+from seerdb.runners.local.checkpoint import Checkpoint, LocalSettings
 
 
 def _is_folder(name: str) -> bool:

@@ -6,6 +6,7 @@ import pickle
 import time
 from dataclasses import dataclass
 from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import distributed
@@ -15,7 +16,7 @@ from seerdb.core.errors import first_line
 from seerdb.core.hashing import digest
 from seerdb.core.models import Model, Runner
 from seerdb.core.requests import Job, Result
-from seerdb.runners.checkpoint import LocalSettings
+from seerdb.runners.local.checkpoint import LocalSettings
 from seerdb.runners.registry import find_model
 
 ADMITTED = "admitted"
@@ -35,10 +36,8 @@ def _posts(dask_worker: Any) -> dict[str, _Post]:
 
 def _software() -> str:
     """seerdb's version, and the code that turns a job into scores: checkouts of one version can differ."""
-    files = [
-        file for package in ("core", "evidence", "runners") for file in resources.files(f"seerdb.{package}").iterdir()
-    ]
-    sources = sorted(file.read_text(encoding="utf-8") for file in files if file.name.endswith(".py"))
+    folders = [Path(str(resources.files(f"seerdb.{package}"))) for package in ("core", "evidence", "runners")]
+    sources = sorted(file.read_text(encoding="utf-8") for folder in folders for file in folder.rglob("*.py"))
     return f"{seerdb.__version__}+{digest(sources)[:8]}"
 
 

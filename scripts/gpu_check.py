@@ -24,10 +24,10 @@ import seerdb  # noqa: E402
 
 seerdb.__path__.append(str(ROOT))  # so that runners/ is seerdb.runners, with nothing installed
 
-from seerdb.runners.chat import Chat  # noqa: E402
-from seerdb.runners.families import FAMILIES  # noqa: E402
-from seerdb.runners.rows import Question, Row  # noqa: E402
-from seerdb.runners.scoring import gap, score_packed, score_plain, tolerance  # noqa: E402
+from seerdb.runners.local.chat import Chat  # noqa: E402
+from seerdb.runners.local.families import FAMILIES  # noqa: E402
+from seerdb.runners.local.rows import Question, Row  # noqa: E402
+from seerdb.runners.local.scoring import gap, score_packed, score_plain, tolerance  # noqa: E402
 
 _TEXT_KEYS = (
     "hidden_size",

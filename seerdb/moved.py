@@ -34,6 +34,17 @@ HOMES: dict[str, tuple[str, ...]] = {
     "datasets.vpt": ("datasets.formats.vpt",),
     "datasets.vsr": ("datasets.formats.vsr",),
     "datasets.whatsup": ("datasets.formats.whatsup",),
+    "runners.chat": ("runners.local.chat",),
+    "runners.checkpoint": ("runners.local.checkpoint",),
+    "runners.families": ("runners.local.families",),
+    "runners.generation": ("runners.local.generation",),
+    "runners.hosted": ("runners.hosted.model",),
+    "runners.hosted_runner": ("runners.hosted.runner",),
+    "runners.local": ("runners.local.runner",),
+    "runners.rows": ("runners.local.rows",),
+    "runners.scoring": ("runners.local.scoring",),
+    "runners.sizing": ("runners.local.sizing",),
+    "runners.weights": ("runners.local.weights",),
 }
 RENAMED = {"Intake": "SampleCollector"}
 

@@ -14,7 +14,7 @@ from seerdb.datasets.collector import Source
 from seerdb.datasets.importing import check_source
 from seerdb.engine.spec import RunSpec, sort_settings
 from seerdb.engine.yaml_files import read_yaml
-from seerdb.runners.hosted import is_hosted
+from seerdb.runners.hosted.model import is_hosted
 
 Shape = TypeVar("Shape", bound=BaseModel)
 MOST_RUNS = 10_000

@@ -9,7 +9,7 @@ from typing import Any
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.settings import Settings, parse_settings
 from seerdb.engine.methods import find_method
-from seerdb.runners.hosted import is_hosted
+from seerdb.runners.hosted.model import is_hosted
 from seerdb.runners.registry import settings_class
 
 GROUNDER_PREFIX = "grounder."

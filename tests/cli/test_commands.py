@@ -7,8 +7,8 @@ from scripts.schema_page import schema_page
 from seerdb.cli.main import COMMANDS, GROUPS
 from seerdb.engine.methods import METHODS
 from seerdb.reports.catalog import TABLES
-from seerdb.runners.checkpoint import LocalSettings
-from seerdb.runners.hosted import HostedSettings
+from seerdb.runners.hosted.model import HostedSettings
+from seerdb.runners.local.checkpoint import LocalSettings
 from tests.support.project import ROOT, TALKER
 
 DOCS = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))

@@ -9,8 +9,8 @@ from PIL import Image
 
 from seerdb.core.requests import Frame
 from seerdb.methods.box_replies import parse_pair
-from seerdb.runners.families import FAMILIES
-from seerdb.runners.sizing import fit
+from seerdb.runners.local.families import FAMILIES
+from seerdb.runners.local.sizing import fit
 
 CAT, DOG = (10, 40, 30, 80), (50, 100, 90, 180)  # in an image of 100 by 200
 A, B = "[100, 200, 300, 400]", "[500, 500, 900, 900]"

@@ -9,7 +9,8 @@ from safetensors.torch import load_file, save_file
 
 from seerdb.core.requests import Job, Score
 from seerdb.evidence.draw import draw
-from seerdb.runners import checkpoint, local
+from seerdb.runners.local import checkpoint
+from seerdb.runners.local import runner as local
 from tests.support.plain_loop import PlainLoop
 from tests.support.project import ROOT, SMOLVLM
 from tests.support.running import answer_all, open_runner, view_of
@@ -200,8 +201,8 @@ def test_gpu_check_runs_on_a_cpu_without_the_other_dependencies(tiny, source):
 def test_a_token_that_would_span_the_join_is_not_scored(tiny):
     from transformers import AutoProcessor
 
-    from seerdb.runners.chat import Chat
-    from seerdb.runners.families import FAMILIES
+    from seerdb.runners.local.chat import Chat
+    from seerdb.runners.local.families import FAMILIES
 
     processor = AutoProcessor.from_pretrained(tiny("qwen3-vl"))
     processor.chat_template = "{{ messages[0].content[0].text }} le{{ messages[1].content[0].text if messages[1:] }}"

@@ -3,7 +3,7 @@
 from seerdb.core.hashing import file_sha256
 from seerdb.core.samples import Picture
 from seerdb.evidence import recipes
-from seerdb.runners.checkpoint import Checkpoint, LocalSettings
+from seerdb.runners.local.checkpoint import Checkpoint, LocalSettings
 from tests.support.tables import write_image
 
 

@@ -60,7 +60,7 @@ class HostedModel:
         self.info = ModelInfo(name, identity, "hosted", reply_tokens=_REPLY_TOKENS)
 
     def open(self) -> Runner:
-        from seerdb.runners.hosted_runner import HostedRunner
+        from seerdb.runners.hosted.runner import HostedRunner
 
         key = os.environ.get(self.key_variable, "").strip()
         if not key and (self.service == "openrouter" or self.base_url == SERVICES["openai"]):

@@ -11,8 +11,8 @@ from pydantic import Field
 from seerdb.core.errors import InputError, SeerdbError, first_few, first_line
 from seerdb.core.models import ModelInfo, Runner
 from seerdb.core.settings import ModelSettings
-from seerdb.runners.families import FAMILIES, OTHER
-from seerdb.runners.weights import folder_revision, hub_revision
+from seerdb.runners.local.families import FAMILIES, OTHER
+from seerdb.runners.local.weights import folder_revision, hub_revision
 
 # A release of any of these can change the pixels or the arithmetic.
 SHAPING_LIBRARIES = ("transformers", "torch", "torchvision", "pillow")
@@ -56,7 +56,7 @@ class Checkpoint:
                 "attn_implementation": settings.attn_implementation or ("sdpa" if self._family.packs else None),
             }
         )
-        from seerdb.runners.chat import Chat
+        from seerdb.runners.local.chat import Chat
 
         self._chat = Chat(self._processor, self._family, settings.answer_tokens == "authors")
         identity = {
@@ -101,7 +101,7 @@ class Checkpoint:
         return config, processor
 
     def open(self) -> Runner:
-        from seerdb.runners.local import LocalRunner
+        from seerdb.runners.local.runner import LocalRunner
 
         settings = self.settings
         return LocalRunner(

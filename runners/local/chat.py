@@ -7,8 +7,8 @@ from typing import Any
 from PIL import Image
 
 from seerdb.core.errors import RequestError
-from seerdb.runners.families import Family
-from seerdb.runners.rows import PER_TOKEN_INPUTS, Question, Row
+from seerdb.runners.local.families import Family
+from seerdb.runners.local.rows import PER_TOKEN_INPUTS, Question, Row
 
 _PROBE = "PLACEHOLDER"
 _OPEN_THOUGHT, _CLOSE_THOUGHT = "<think>", "</think>"

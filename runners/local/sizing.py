@@ -6,7 +6,7 @@ from typing import Any
 from PIL import Image
 
 from seerdb.core.requests import Frame
-from seerdb.runners.families import Family
+from seerdb.runners.local.families import Family
 
 _QWEN_MAX_RATIO = 200
 

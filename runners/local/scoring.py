@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from seerdb.runners.rows import Question, Row, forget_positions, stack_vision, to_model
+from seerdb.runners.local.rows import Question, Row, forget_positions, stack_vision, to_model
 
 Scores = list[list[float]]  # of one question: [continuation][token]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from seerdb.runners.rows import Row, forget_positions, stack_vision, to_model
+from seerdb.runners.local.rows import Row, forget_positions, stack_vision, to_model
 
 
 def _left_padded(rows: Sequence[torch.Tensor], value: int) -> torch.Tensor:

@@ -17,7 +17,7 @@ import openai
 from seerdb.core.errors import InputError, RequestError, SeerdbError, described, first_line
 from seerdb.core.requests import Generate, Job, Request, Result, Score, View
 from seerdb.evidence.draw import encoded
-from seerdb.runners.hosted import HostedSettings
+from seerdb.runners.hosted.model import HostedSettings
 from seerdb.runners.queues import drained
 
 log = logging.getLogger("seerdb")

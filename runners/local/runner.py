@@ -15,12 +15,12 @@ import torch
 from seerdb.core.errors import RequestError, SeerdbError, described, first_line
 from seerdb.core.requests import Frame, Generate, Job, Request, Result, Score
 from seerdb.evidence.draw import draw
-from seerdb.runners.chat import Chat
-from seerdb.runners.families import Family
-from seerdb.runners.generation import generate
-from seerdb.runners.rows import Row
-from seerdb.runners.scoring import Scores, Tree, gap, score_packed, score_plain, tolerance
-from seerdb.runners.sizing import fit
+from seerdb.runners.local.chat import Chat
+from seerdb.runners.local.families import Family
+from seerdb.runners.local.generation import generate
+from seerdb.runners.local.rows import Row
+from seerdb.runners.local.scoring import Scores, Tree, gap, score_packed, score_plain, tolerance
+from seerdb.runners.local.sizing import fit
 
 log = logging.getLogger("seerdb")
 

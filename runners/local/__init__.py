@@ -1,0 +1,1 @@
+"""Transformers checkpoints that run in this process."""
