@@ -5,10 +5,10 @@ from pathlib import Path
 
 from seerdb.cli.common import say
 from seerdb.core.errors import InputError, SeerdbError
-from seerdb.engine.experiment import prepare, run_all
-from seerdb.engine.experiment_file import read_experiment
 from seerdb.engine.models import ModelSlot
 from seerdb.engine.spec import RunSpec
+from seerdb.experiments.grid_file import read_experiment
+from seerdb.experiments.running import prepare, run_all
 from seerdb.reports import catalog
 from seerdb.reports.folder import write_text
 from seerdb.reports.formats import render

@@ -7,7 +7,6 @@ from dataclasses import replace
 from seerdb.core.datasets import content_sha256
 from seerdb.core.errors import InputError
 from seerdb.datasets.importing import build_dataset
-from seerdb.engine.experiment_file import Experiment
 from seerdb.engine.loop import Outcome, execute
 from seerdb.engine.models import ModelSlot
 from seerdb.engine.naming import run_name
@@ -15,6 +14,7 @@ from seerdb.engine.recompute import ask_afresh
 from seerdb.engine.setup import set_up
 from seerdb.engine.spec import RunSpec, transfer_grounder
 from seerdb.engine.splitting import make_split
+from seerdb.experiments.grid_file import Experiment
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, save_dataset
 

@@ -13,7 +13,7 @@ from seerdb.core.settings import Settings
 from seerdb.datasets.collector import Source
 from seerdb.datasets.importing import check_source
 from seerdb.engine.spec import RunSpec, sort_settings
-from seerdb.engine.yaml_files import read_yaml
+from seerdb.experiments.yaml_files import read_yaml
 from seerdb.runners.hosted.model import is_hosted
 
 Shape = TypeVar("Shape", bound=BaseModel)
@@ -82,7 +82,7 @@ class Experiment:
 
 
 def read_experiment(path: Path) -> Experiment:
-    from seerdb.engine.bench_file import from_bench_file
+    from seerdb.experiments.bench_file import from_bench_file
 
     content = read_yaml(path, _VERSIONS)
     try:
