@@ -44,8 +44,8 @@ def load(
 ) -> None:
     """Read both sheets back, and print how far they agree."""
     from seerdb.datasets.files.encodings import reading_as
-    from seerdb.engine.audit_sheets import find_sheet, load_audit
     from seerdb.reports.audits.build import changed_cards, default_key_path
+    from seerdb.workflows.audit_sheets import find_sheet, load_audit
 
     database, sheets = Database(db), [sheet_a or find_sheet(folder, "A"), sheet_b or find_sheet(folder, "B")]
     with reading_as(encoding):

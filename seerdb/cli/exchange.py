@@ -22,7 +22,7 @@ def load_scores(
 ) -> None:
     """Load RECAP scores that were computed elsewhere. No model and no images are needed."""
     from seerdb.datasets.files.encodings import reading_as
-    from seerdb.engine.loading import load_scores as load
+    from seerdb.workflows.probe_scores.loading import load_scores as load
 
     database = Database(db)
     with reading_as(encoding):
@@ -40,7 +40,7 @@ def export_scores(
 ) -> None:
     """Write RECAP runs as probe_scores.jsonl."""
     from seerdb.reports.folder import write_text
-    from seerdb.reports.probe_scores import probe_score_lines
+    from seerdb.workflows.probe_scores.writing import probe_score_lines
 
     database = caught_up(db)
     texts = {run: "".join(probe_score_lines(database, run)) for run in runs}

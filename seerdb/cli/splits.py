@@ -29,8 +29,8 @@ def _protocol(protocol: str, description: str) -> Callable[..., None]:
         manifest: Annotated[Path | None, typer.Option(help="Also write the manifest to this file.")] = None,
         db: DbOption = None,
     ) -> None:
-        from seerdb.engine.splitting import make_split
         from seerdb.reports.folder import write_text
+        from seerdb.workflows.splitting import make_split
 
         database = Database(db)
         _store(database, make_split(database, protocol, dataset, name, seed, per_relation, exclude or []))
@@ -55,7 +55,7 @@ def rebuild(
     db: DbOption = None,
 ) -> None:
     """Rebuild a split exactly from its manifest and its source."""
-    from seerdb.engine.splitting import rebuild_split
+    from seerdb.workflows.splitting import rebuild_split
 
     database = Database(db)
     _store(database, rebuild_split(database, manifest, name, source))

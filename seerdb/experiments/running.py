@@ -13,10 +13,10 @@ from seerdb.engine.naming import run_name
 from seerdb.engine.recompute import ask_afresh
 from seerdb.engine.setup import set_up
 from seerdb.engine.spec import RunSpec, transfer_grounder
-from seerdb.engine.splitting import make_split
 from seerdb.experiments.grid_file import Experiment
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, save_dataset
+from seerdb.workflows.splitting import make_split
 
 log = logging.getLogger("seerdb")
 

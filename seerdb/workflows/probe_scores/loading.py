@@ -8,10 +8,10 @@ from seerdb.core.hashing import digest, file_sha256
 from seerdb.core.plans import Run
 from seerdb.core.relations import FAMILY_OF
 from seerdb.datasets.importing import sample_counts
-from seerdb.datasets.probe_scores import read_probe_scores
 from seerdb.store.database import Database
 from seerdb.store.loaded_scores import save_loaded_scores
 from seerdb.store.runs import all_runs
+from seerdb.workflows.probe_scores.reading import read_probe_scores
 
 
 def load_scores(database: Database, path: Path, name: str, model: str) -> tuple[Run, bool]:

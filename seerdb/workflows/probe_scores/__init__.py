@@ -1,0 +1,1 @@
+"""`probe_scores.jsonl`, the cache that RECAP's authors' code writes and reads."""
