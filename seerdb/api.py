@@ -14,10 +14,10 @@ from seerdb.datasets.collector import Source
 from seerdb.datasets.importing import build_dataset
 from seerdb.engine.loop import execute
 from seerdb.engine.models import model_slot
-from seerdb.engine.recompute import ask_afresh
-from seerdb.engine.setup import resume_spec
-from seerdb.engine.spec import RunSpec
 from seerdb.reports import catalog
+from seerdb.runs.recompute import ask_afresh
+from seerdb.runs.setup import resume_spec
+from seerdb.runs.spec import RunSpec
 from seerdb.store.database import Database
 from seerdb.store.datasets import save_dataset
 from seerdb.store.flush import flush_if_free

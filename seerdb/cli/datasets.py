@@ -49,7 +49,7 @@ def import_dataset(
     """Check a dataset and its images, and store it."""
     from seerdb.datasets.collector import Source
     from seerdb.datasets.importing import build_dataset
-    from seerdb.engine.spec import parse_assignments, take_params
+    from seerdb.runs.spec import parse_assignments, take_params
 
     database = Database(db)
     chosen = None if families is None else parse_families(families)
@@ -85,6 +85,6 @@ def relocate(
     db: DbOption = None,
 ) -> None:
     """Point a dataset at the new place of its images. No score is computed again."""
-    from seerdb.engine.images import relocate as move
+    from seerdb.workflows.relocating import relocate as move
 
     print(f"Now in {images.resolve()}: {', '.join(move(Database(db), dataset, images))}")

@@ -19,7 +19,7 @@ def demo(model: Annotated[str, typer.Option(help="The model to try.")] = DEMO_MO
     from seerdb.datasets.collector import Source
     from seerdb.datasets.importing import build_dataset
     from seerdb.datasets.shapes import write_shapes
-    from seerdb.engine.spec import RunSpec
+    from seerdb.runs.spec import RunSpec
 
     database = Database(db)
     table = write_shapes(database.beside("demo"))

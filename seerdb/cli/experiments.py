@@ -6,13 +6,13 @@ from pathlib import Path
 from seerdb.cli.common import say
 from seerdb.core.errors import InputError, SeerdbError
 from seerdb.engine.models import ModelSlot
-from seerdb.engine.spec import RunSpec
 from seerdb.experiments.grid_file import read_experiment
 from seerdb.experiments.running import prepare, run_all
 from seerdb.reports import catalog
 from seerdb.reports.folder import write_text
 from seerdb.reports.formats import render
 from seerdb.reports.qa_tables import result_file
+from seerdb.runs.spec import RunSpec
 from seerdb.store.database import Database
 
 

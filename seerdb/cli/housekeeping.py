@@ -76,8 +76,8 @@ def check(db: DbOption = None) -> None:
 
 
 def _name_earlier_faults(database: Database) -> None:
-    from seerdb.engine.earlier_faults import images_as_seen, misread_boxes
-    from seerdb.engine.images import check_images
+    from seerdb.runs.earlier_faults import images_as_seen, misread_boxes
+    from seerdb.runs.image_files import check_images
 
     earlier = [run for run in all_runs(database).values() if run.rules < RULES]
     if rows := [[run.name, *row] for run in earlier for row in misread_boxes(database, run)]:

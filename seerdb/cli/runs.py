@@ -15,7 +15,7 @@ from seerdb.store import runs
 from seerdb.store.database import Database
 
 if TYPE_CHECKING:
-    from seerdb.engine.spec import RunSpec
+    from seerdb.runs.spec import RunSpec
 
 Limit = Annotated[int | None, typer.Option(min=1, help="Use the dataset's first samples. It can be raised later.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Count what is cached and what would be computed.")]
@@ -44,8 +44,8 @@ def run(
     """Run a method, or an experiment file. The same command again resumes."""
     from seerdb.cli import experiments
     from seerdb.engine.methods import find_method
-    from seerdb.engine.recompute import ask_afresh
-    from seerdb.engine.spec import RunSpec, parse_assignments
+    from seerdb.runs.recompute import ask_afresh
+    from seerdb.runs.spec import RunSpec, parse_assignments
 
     database = Database(db)
     if method.lower().endswith((".yaml", ".yml")):
@@ -84,9 +84,9 @@ def resume(
     db: DbOption = None,
 ) -> None:
     """Go on with a run, and retry its failed requests."""
-    from seerdb.engine.recompute import ask_afresh
-    from seerdb.engine.setup import resume_spec
-    from seerdb.engine.spec import parse_assignments
+    from seerdb.runs.recompute import ask_afresh
+    from seerdb.runs.setup import resume_spec
+    from seerdb.runs.spec import parse_assignments
 
     database = Database(db)
     spec = resume_spec(runs.get_run(database, run), parse_assignments(assignments or []), limit)

@@ -1,1 +1,1 @@
-"""The loop that plans, executes and commits a run."""
+"""The loop: plan, execute, commit."""

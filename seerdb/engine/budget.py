@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from seerdb.core.models import Model
 from seerdb.core.requests import Job, Result
-from seerdb.engine.setup import Setup
+from seerdb.runs.setup import Setup
 from seerdb.store.database import Database
 from seerdb.store.runs import money_spent
 

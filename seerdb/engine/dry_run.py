@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from seerdb.core.plans import Plan
-from seerdb.engine.naming import run_name
 from seerdb.engine.scheduler import Scheduler, image_groups
-from seerdb.engine.setup import run_images, set_up
-from seerdb.engine.spec import RunSpec
+from seerdb.runs.naming import run_name
+from seerdb.runs.setup import run_images, set_up
+from seerdb.runs.spec import RunSpec
 from seerdb.store.cache import ResultCache
 from seerdb.store.database import Database
 from seerdb.store.runs import unfinished_samples

@@ -15,15 +15,15 @@ from seerdb.core.models import Model, Runner
 from seerdb.core.plans import Step
 from seerdb.core.requests import Job
 from seerdb.engine.budget import Budget
-from seerdb.engine.cautions import warn_if_no_valid_pair, warn_of_unseen_models
 from seerdb.engine.journal import Journal
 from seerdb.engine.models import ModelSlot
-from seerdb.engine.naming import claimed_name
 from seerdb.engine.progress import Progress
 from seerdb.engine.scheduler import Scheduler, image_groups
-from seerdb.engine.setup import Setup, run_images, set_up
 from seerdb.engine.signals import Interrupted, StopSignals
-from seerdb.engine.spec import RunSpec
+from seerdb.runs.cautions import warn_if_no_valid_pair, warn_of_unseen_models
+from seerdb.runs.naming import claimed_name
+from seerdb.runs.setup import Setup, run_images, set_up
+from seerdb.runs.spec import RunSpec
 from seerdb.store import runs
 from seerdb.store.cache import ResultCache
 from seerdb.store.database import Database, DatabaseBusy

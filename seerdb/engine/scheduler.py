@@ -12,7 +12,7 @@ from seerdb.core.boxes import Box
 from seerdb.core.plans import Plan, Planner, Step
 from seerdb.core.requests import Job, Request, Result
 from seerdb.core.samples import Item, Picture
-from seerdb.engine.images import ImageFiles
+from seerdb.runs.image_files import ImageFiles
 from seerdb.store.cache import ResultCache
 
 _PAGE = 1000  # samples planned, and looked up in the cache, at a time

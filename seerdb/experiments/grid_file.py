@@ -12,9 +12,9 @@ from seerdb.core.relations import parse_families
 from seerdb.core.settings import Settings
 from seerdb.datasets.collector import Source
 from seerdb.datasets.importing import check_source
-from seerdb.engine.spec import RunSpec, sort_settings
 from seerdb.experiments.yaml_files import read_yaml
 from seerdb.runners.hosted.model import is_hosted
+from seerdb.runs.spec import RunSpec, sort_settings
 
 Shape = TypeVar("Shape", bound=BaseModel)
 MOST_RUNS = 10_000

@@ -9,11 +9,11 @@ from seerdb.core.errors import InputError
 from seerdb.datasets.importing import build_dataset
 from seerdb.engine.loop import Outcome, execute
 from seerdb.engine.models import ModelSlot
-from seerdb.engine.naming import run_name
-from seerdb.engine.recompute import ask_afresh
-from seerdb.engine.setup import set_up
-from seerdb.engine.spec import RunSpec, transfer_grounder
 from seerdb.experiments.grid_file import Experiment
+from seerdb.runs.naming import run_name
+from seerdb.runs.recompute import ask_afresh
+from seerdb.runs.setup import set_up
+from seerdb.runs.spec import RunSpec, transfer_grounder
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, save_dataset
 from seerdb.workflows.splitting import make_split

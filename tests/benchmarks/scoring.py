@@ -14,8 +14,8 @@ import torch
 
 from seerdb.engine.loop import execute
 from seerdb.engine.models import ModelSlot
-from seerdb.engine.spec import RunSpec
 from seerdb.runners.local.checkpoint import Checkpoint, LocalSettings
+from seerdb.runs.spec import RunSpec
 from tests.benchmarks.common import scratch_project, timed
 from tests.support.plain_loop import PlainLoop
 from tests.support.project import ROOT, SMOLVLM

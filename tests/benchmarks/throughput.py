@@ -5,7 +5,7 @@ import time
 
 from seerdb.engine.loop import execute
 from seerdb.engine.models import model_slot
-from seerdb.engine.spec import RunSpec
+from seerdb.runs.spec import RunSpec
 from tests.benchmarks.common import scratch_project, timed
 from tests.support.chat_server import ChatServer
 from tests.support.servers import serving

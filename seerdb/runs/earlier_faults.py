@@ -7,8 +7,8 @@ from dataclasses import replace
 from seerdb.core.boxes import Pair
 from seerdb.core.plans import RULES, Run
 from seerdb.core.requests import Frame
-from seerdb.engine.images import ImageFiles
 from seerdb.methods.box_replies import parse_pair
+from seerdb.runs.image_files import ImageFiles
 from seerdb.store.database import Database, id_of
 from seerdb.store.groundings import stored_groundings
 

@@ -1,4 +1,4 @@
-"""Following a dataset's image files after import: noticing that they changed, and finding them after a move."""
+"""Noticing that a dataset's image files have changed since its import."""
 
 import hashlib
 import json
@@ -11,12 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from seerdb.core.errors import InputError, first_few
-from seerdb.core.hashing import digest, file_sha256, file_stamp
+from seerdb.core.errors import first_few
+from seerdb.core.hashing import digest, file_stamp
 from seerdb.evidence.images import white_level
 from seerdb.store.database import Database
-from seerdb.store.datasets import DatasetInfo, dataset_info, image_files
-from seerdb.store.housekeeping import set_image_root
+from seerdb.store.datasets import DatasetInfo, image_files
 
 log = logging.getLogger("seerdb")
 
@@ -79,23 +78,3 @@ def _read(file: Path) -> _Note | None:
     with suppress(Exception):  # what is no image any more has changed, which its hash tells
         white = white_level(data)
     return _Note(stamp if is_settled else None, hashlib.sha256(data).hexdigest(), white)
-
-
-def relocate(database: Database, name: str, folder: Path) -> list[str]:
-    """Point a dataset at its images' new folder. Returns all that moved: its splits and others that shared the old one."""
-    folder, old = folder.resolve(), dataset_info(database, name).image_root
-    if wrong := _not_in(folder, image_files(database, name)):
-        raise InputError(
-            f"{len(wrong):,} images of '{name}' are missing from {folder} or differ there: {first_few(wrong)}. "
-            "Give the folder that holds those paths. Nothing was changed."
-        )
-    others = database.rows(
-        "SELECT dataset FROM datasets WHERE image_root = ? AND dataset <> ? ORDER BY ALL", [str(old), name]
-    )
-    moved = [name, *(row["dataset"] for row in others if not _not_in(folder, image_files(database, row["dataset"])))]
-    set_image_root(database, moved, folder)
-    return moved
-
-
-def _not_in(folder: Path, images: list[tuple[str, str]]) -> list[str]:
-    return [path for path, sha256 in images if not (folder / path).is_file() or file_sha256(folder / path) != sha256]

@@ -11,7 +11,7 @@ from seerdb.core.hashing import digest
 from seerdb.core.models import ModelInfo
 from seerdb.core.plans import Run
 from seerdb.core.settings import Settings
-from seerdb.engine.spec import GROUNDER_PREFIX, SortedSettings
+from seerdb.runs.spec import GROUNDER_PREFIX, SortedSettings
 
 log = logging.getLogger("seerdb")
 

@@ -8,8 +8,8 @@ from typing import Any
 from seerdb.core.errors import InputError
 from seerdb.core.hashing import digest
 from seerdb.core.settings import Settings
-from seerdb.engine.spec import GROUNDER_PREFIX, RunSpec, SortedSettings, sort_settings
 from seerdb.runners.registry import find_model, full_name
+from seerdb.runs.spec import GROUNDER_PREFIX, RunSpec, SortedSettings, sort_settings
 from seerdb.store.claims import RunInUse, claimed
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info

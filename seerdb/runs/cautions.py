@@ -5,7 +5,7 @@ from datetime import datetime
 
 from seerdb.core.models import ModelInfo
 from seerdb.core.plans import Run
-from seerdb.engine.setup import Setup
+from seerdb.runs.setup import Setup
 from seerdb.store.database import Database, id_of
 from seerdb.store.runs import earlier_answers
 

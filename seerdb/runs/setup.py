@@ -15,14 +15,14 @@ from seerdb.core.hashing import digest
 from seerdb.core.models import Model
 from seerdb.core.plans import RULES, Planner, Run
 from seerdb.core.settings import Settings
-from seerdb.engine.continuing import as_stored, continued, grounder_settings, keep_identity, with_stored_values
-from seerdb.engine.earlier_faults import has_earlier_boxes, images_as_seen
-from seerdb.engine.images import ImageFiles, check_images
 from seerdb.engine.methods import find_method
-from seerdb.engine.recompute import newest_label
-from seerdb.engine.spec import GROUNDER_PREFIX, RunSpec, inherited_by_grounder, sort_settings, transfer_grounder
 from seerdb.runners.classes import make_again, recipe
 from seerdb.runners.registry import find_model, full_name
+from seerdb.runs.continuing import as_stored, continued, grounder_settings, keep_identity, with_stored_values
+from seerdb.runs.earlier_faults import has_earlier_boxes, images_as_seen
+from seerdb.runs.image_files import ImageFiles, check_images
+from seerdb.runs.recompute import newest_label
+from seerdb.runs.spec import GROUNDER_PREFIX, RunSpec, inherited_by_grounder, sort_settings, transfer_grounder
 from seerdb.store.database import Database
 from seerdb.store.datasets import DatasetInfo, dataset_info, makeup
 from seerdb.store.groundings import stored_groundings

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 
 from seerdb.core.models import ModelInfo
 from seerdb.core.plans import Run, now
-from seerdb.engine.naming import run_name
-from seerdb.engine.spec import RunSpec
+from seerdb.runs.naming import run_name
+from seerdb.runs.spec import RunSpec
 from seerdb.store.database import Database
 from seerdb.store.flush import flush_if_free
 from seerdb.store.runs import all_runs, is_interrupted
