@@ -38,7 +38,7 @@ HOMES: dict[str, tuple[str, ...]] = {
     "engine.audit_sheets": ("workflows.audit_sheets",),
     "engine.bench_file": ("experiments.bench_file",),
     "engine.experiment": ("experiments.running",),
-    "engine.experiment_file": ("experiments.grid_file",),
+    "engine.experiment_file": ("experiments.grid_file", "experiments.experiment", "experiments.reading"),
     "engine.images": ("runs.image_files", "workflows.relocating"),
     "engine.loading": ("workflows.probe_scores.loading",),
     "engine.setup": ("runs.setup",),

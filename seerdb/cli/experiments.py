@@ -6,7 +6,7 @@ from pathlib import Path
 from seerdb.cli.common import say
 from seerdb.core.errors import InputError, SeerdbError
 from seerdb.engine.models import ModelSlot
-from seerdb.experiments.grid_file import read_experiment
+from seerdb.experiments.reading import read_experiment
 from seerdb.experiments.running import prepare, run_all
 from seerdb.reports import catalog
 from seerdb.reports.folder import write_text

@@ -9,7 +9,7 @@ from seerdb.core.errors import InputError
 from seerdb.datasets.importing import build_dataset
 from seerdb.engine.loop import Outcome, execute
 from seerdb.engine.models import ModelSlot
-from seerdb.experiments.grid_file import Experiment
+from seerdb.experiments.experiment import Experiment
 from seerdb.runs.naming import run_name
 from seerdb.runs.recompute import ask_afresh
 from seerdb.runs.setup import set_up

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from seerdb.experiments.grid_file import read_experiment
+from seerdb.experiments.reading import read_experiment
 from tests.support.chat_server import KEY, ChatServer
 from tests.support.project import ROOT, SCORER, TALKER
 from tests.support.servers import serving

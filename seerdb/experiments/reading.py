@@ -1,0 +1,35 @@
+"""Reading an experiment file, in seerdb's own shape or in Visual Reasoning Bench's. Nothing runs until all of it is valid."""
+
+from pathlib import Path
+
+from seerdb.core.errors import InputError
+from seerdb.datasets.importing import check_source
+from seerdb.experiments.bench_file import from_bench_file
+from seerdb.experiments.experiment import Experiment
+from seerdb.experiments.grid_file import from_grid_file
+from seerdb.experiments.yaml_files import read_yaml
+from seerdb.runs.spec import sort_settings
+
+_VERSIONS = [(part, "settings", key) for part in ("models", "runs") for key in ("version", "grounder.version")]
+
+
+def read_experiment(path: Path) -> Experiment:
+    content = read_yaml(path, _VERSIONS)
+    try:
+        if not isinstance(content, dict):
+            raise InputError("it must be a mapping with the keys datasets, models and runs.")
+        is_bench = not content.keys() & {"datasets", "runs"} and content.keys() & {
+            "dataset",
+            "model",
+            "evaluation",
+            "output",
+        }
+        experiment = (from_bench_file if is_bench else from_grid_file)(content, path)
+        for _, source in experiment.datasets:
+            if source:
+                check_source(source)
+        for spec in experiment.runs:
+            sort_settings(spec)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return experiment
