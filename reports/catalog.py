@@ -11,9 +11,9 @@ from seerdb.core.errors import InputError, unknown
 from seerdb.reports import qa_tables, recap_tables, run_tables, seer_tables
 from seerdb.reports.audits import tables as audit_tables
 from seerdb.reports.context import Context, Metrics, NotApplicable
-from seerdb.reports.formats import render
 from seerdb.reports.own_queries import own_query
-from seerdb.reports.table import Table
+from seerdb.reports.render.formats import render
+from seerdb.reports.render.table import Table
 from seerdb.store.database import Database
 
 TABLES = {

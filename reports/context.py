@@ -9,7 +9,7 @@ from typing import Any
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.paths import last_part
 from seerdb.reports.marks import Mark, as_text, notes, stored_marks
-from seerdb.reports.table import Table
+from seerdb.reports.render.table import Table
 from seerdb.store.database import run_query
 from seerdb.store.schema import Connection, literal
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from seerdb.core.hashing import file_sha256
-from seerdb.reports.formats import SUFFIXES, render
 from seerdb.reports.plots import PLOTS, write_plots
-from seerdb.reports.table import Table
+from seerdb.reports.render.formats import SUFFIXES, render
+from seerdb.reports.render.table import Table
 
 _RECORD = ".seerdb-report"
 

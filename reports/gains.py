@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from seerdb.reports.context import Context
+from seerdb.reports.render.table import Table
 from seerdb.reports.statistics import Images, accuracy_estimate, gain_estimate
-from seerdb.reports.table import Table
 
 _FEW_IMAGES = 10
 SEER_GAIN = "seer_correct::INTEGER - full_correct::INTEGER"

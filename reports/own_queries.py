@@ -12,7 +12,7 @@ from seerdb.core.errors import InputError
 from seerdb.datasets.files.encodings import read_text
 from seerdb.reports.context import Context, TableSpec
 from seerdb.reports.marks import Mark
-from seerdb.reports.table import Table
+from seerdb.reports.render.table import Table
 from seerdb.store.database import run_query
 from seerdb.store.runs import runs_hidden
 

@@ -11,7 +11,7 @@ import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 
-from seerdb.reports.table import Table
+from seerdb.reports.render.table import Table
 
 Records = list[dict[str, Any]]
 

@@ -9,7 +9,7 @@ from seerdb.core.errors import USER_CODE_FAULTS, InputError, described, unknown
 from seerdb.reports.context import Context, NotApplicable, TableSpec
 from seerdb.reports.gains import add_interval, image_counts
 from seerdb.reports.marks import as_text, stored_marks
-from seerdb.reports.table import Table
+from seerdb.reports.render.table import Table
 from seerdb.store.database import Database
 from seerdb.store.schema import literal
 

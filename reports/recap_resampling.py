@@ -9,6 +9,7 @@ import numpy as np
 
 from seerdb.core.hashing import seeded
 from seerdb.reports.context import Context, NotApplicable, RunFacts
+from seerdb.reports.render.table import Table
 from seerdb.reports.selective import (
     COVERAGE,
     METRICS,
@@ -19,7 +20,6 @@ from seerdb.reports.selective import (
     interval,
     point_metrics,
 )
-from seerdb.reports.table import Table
 from seerdb.store.schema import literal
 
 VETO_SPLITS = 20

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from seerdb.reports import recap_resampling
 from seerdb.reports.context import Context, TableSpec
 from seerdb.reports.marks import LEFT_OUT
+from seerdb.reports.render.table import Table
 from seerdb.reports.selective import DRAWS
-from seerdb.reports.table import Table
 from seerdb.store.schema import literal
 
 RISKS = (

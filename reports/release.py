@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from seerdb.core.errors import InputError
 from seerdb.core.paths import is_local_path
 from seerdb.reports.audits.questions import KEY_MARK
-from seerdb.reports.latex import LATEX_OPENING
+from seerdb.reports.render.latex import LATEX_OPENING
 from seerdb.store.bundles import MANIFEST
 
 ALLOW_FILE = ".release-allow"

@@ -14,9 +14,9 @@ from seerdb.core.boxes import Box
 from seerdb.core.errors import unknown
 from seerdb.core.requests import View
 from seerdb.core.samples import Picture
-from seerdb.reports.cells import printable
-from seerdb.reports.formats import render
-from seerdb.reports.table import Table
+from seerdb.reports.render.cells import printable
+from seerdb.reports.render.formats import render
+from seerdb.reports.render.table import Table
 from seerdb.store.database import Database, run_query
 from seerdb.store.runs import get_run
 

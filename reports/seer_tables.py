@@ -5,7 +5,7 @@ from collections.abc import Callable
 from seerdb.reports.context import Context, TableSpec
 from seerdb.reports.gains import GAIN_NOTE, SEER_GAIN, add_interval, image_counts
 from seerdb.reports.marks import KEPT_IN_N, LEFT_OUT
-from seerdb.reports.table import Table
+from seerdb.reports.render.table import Table
 
 _PERCENT = r"full|marker|seer|reciprocal|accuracy|gain.*|geometry_.*|valid_rate|both_found|share|reused"
 _POLICY_ORDER = (

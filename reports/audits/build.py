@@ -22,8 +22,8 @@ from seerdb.evidence.draw import draw
 from seerdb.evidence.images import with_white_level
 from seerdb.reports.audits.questions import COLUMNS, INSTRUCTIONS, KEY_MARK
 from seerdb.reports.folder import write_text
-from seerdb.reports.formats import render
-from seerdb.reports.table import Table
+from seerdb.reports.render.formats import render
+from seerdb.reports.render.table import Table
 from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import dataset_info
 from seerdb.store.runs import get_run

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from seerdb.reports.context import Context, TableSpec
 from seerdb.reports.gains import GAIN_NOTE, SEER_GAIN, add_interval, image_counts
 from seerdb.reports.marks import KEPT_IN_N
-from seerdb.reports.table import Table
+from seerdb.reports.render.table import Table
 
 
 def _agreement(context: Context) -> Table:

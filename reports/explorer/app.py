@@ -17,12 +17,12 @@ from seerdb.evidence import recipes
 from seerdb.evidence.draw import draw
 from seerdb.evidence.images import with_white_level
 from seerdb.reports import catalog
-from seerdb.reports.cells import is_numeric, shown
 from seerdb.reports.context import NotApplicable
 from seerdb.reports.explorer import gallery
 from seerdb.reports.explorer.data import Data
 from seerdb.reports.plots import PLOTS, plot_png
 from seerdb.reports.recap_tables import RISKS
+from seerdb.reports.render.cells import is_numeric, shown
 from seerdb.reports.sample import sample_story
 from seerdb.store.database import Database, id_of
 

@@ -12,7 +12,7 @@ from seerdb.core.errors import InputError, unknown
 from seerdb.core.samples import Picture
 from seerdb.reports import catalog
 from seerdb.reports.marks import as_text, stored_marks
-from seerdb.reports.table import Table
+from seerdb.reports.render.table import Table
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info
 

@@ -8,9 +8,9 @@ import typer
 from seerdb.cli.common import Commands, DbOption, EncodingOption, caught_up
 from seerdb.core.errors import SeerdbError
 from seerdb.reports.audits.questions import COLUMNS, GROUNDING_LABELS
-from seerdb.reports.cells import printable
-from seerdb.reports.formats import render
-from seerdb.reports.table import Table
+from seerdb.reports.render.cells import printable
+from seerdb.reports.render.formats import render
+from seerdb.reports.render.table import Table
 from seerdb.store.database import Database
 
 Key = Annotated[Path | None, typer.Option(help="The private key's file. Default: FOLDER.key.json, beside the folder.")]

@@ -8,9 +8,9 @@ import typer
 from seerdb.cli.common import Commands, DbOption, caught_up, say
 from seerdb.core.errors import SeerdbError
 from seerdb.core.plans import RULES
-from seerdb.reports.cells import printable
-from seerdb.reports.formats import render
-from seerdb.reports.table import Table
+from seerdb.reports.render.cells import printable
+from seerdb.reports.render.formats import render
+from seerdb.reports.render.table import Table
 from seerdb.store import housekeeping
 from seerdb.store.claims import claimed
 from seerdb.store.database import Database

@@ -8,8 +8,8 @@ import typer
 from seerdb.cli.common import DbOption, caught_up, say
 from seerdb.core.errors import InputError, first_few
 from seerdb.core.extensions import load_extension
-from seerdb.reports.formats import SUFFIXES, check_format, render
-from seerdb.reports.table import Table
+from seerdb.reports.render.formats import SUFFIXES, check_format, render
+from seerdb.reports.render.table import Table
 
 
 def show(

@@ -8,9 +8,9 @@ import typer
 from seerdb.cli.common import DbOption, SetOption, caught_up, say
 from seerdb.core.errors import InputError, SeerdbError
 from seerdb.engine.models import model_slot
-from seerdb.reports.cells import printable
-from seerdb.reports.formats import render
-from seerdb.reports.table import Table
+from seerdb.reports.render.cells import printable
+from seerdb.reports.render.formats import render
+from seerdb.reports.render.table import Table
 from seerdb.store import runs
 from seerdb.store.database import Database
 

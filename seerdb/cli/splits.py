@@ -11,8 +11,8 @@ from seerdb.cli.common import Commands, DbOption, say
 from seerdb.cli.datasets import Name, Seed, print_summary
 from seerdb.core.datasets import Dataset
 from seerdb.core.errors import SeerdbError
-from seerdb.reports.formats import render
-from seerdb.reports.table import Table
+from seerdb.reports.render.formats import render
+from seerdb.reports.render.table import Table
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, save_dataset
 

@@ -7,7 +7,7 @@ import pytest
 
 import seerdb
 from seerdb.reports import plots
-from seerdb.reports.formats import SUFFIXES
+from seerdb.reports.render.formats import SUFFIXES
 from tests.support.project import TALKER
 from tests.support.tables import question_rows, relation_rows, write_jsonl
 

@@ -8,7 +8,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from seerdb.reports.formats import SUFFIXES
+from seerdb.reports.render.formats import SUFFIXES
 from tests.support.project import TALKER
 from tests.support.tables import relation_rows
 

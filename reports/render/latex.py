@@ -3,8 +3,8 @@
 import re
 from itertools import groupby
 
-from seerdb.reports.cells import DASH, is_numeric, printable, shown_rows
-from seerdb.reports.table import Table
+from seerdb.reports.render.cells import DASH, is_numeric, printable, shown_rows
+from seerdb.reports.render.table import Table
 
 LATEX_OPENING = r"% Needs \usepackage{booktabs}."
 _HEADING = ("run", "model", "dataset", "marks")  # long, and the same for many rows, so they head those rows

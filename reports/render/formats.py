@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from seerdb.core.errors import unknown
-from seerdb.reports.cells import DASH, as_text, is_numeric, plain, printable, shown_rows
-from seerdb.reports.latex import latex
-from seerdb.reports.table import Table
+from seerdb.reports.render.cells import DASH, as_text, is_numeric, plain, printable, shown_rows
+from seerdb.reports.render.latex import latex
+from seerdb.reports.render.table import Table
 
 SUFFIXES = {"table": ".txt", "md": ".md", "latex": ".tex", "csv": ".csv", "json": ".json", "html": ".html"}
 

@@ -1,0 +1,1 @@
+"""Writing tables as text, in every format."""
