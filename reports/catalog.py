@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from seerdb.core.errors import InputError, unknown
-from seerdb.reports import qa_tables, recap_tables, run_tables, seer_tables
-from seerdb.reports.audits import tables as audit_tables
+from seerdb.reports import run_tables
 from seerdb.reports.context import Context, Metrics, NotApplicable
 from seerdb.reports.own_queries import own_query
+from seerdb.reports.qa import tables as qa_tables
+from seerdb.reports.recap import tables as recap_tables
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table
+from seerdb.reports.seer import audit_tables
+from seerdb.reports.seer import tables as seer_tables
 from seerdb.store.database import Database
 
 TABLES = {

@@ -21,7 +21,7 @@ from seerdb.reports.context import NotApplicable
 from seerdb.reports.explorer import gallery
 from seerdb.reports.explorer.data import Data
 from seerdb.reports.plots import PLOTS, plot_png
-from seerdb.reports.recap_tables import RISKS
+from seerdb.reports.recap.tables import RISKS
 from seerdb.reports.render.cells import is_numeric, shown
 from seerdb.reports.sample import sample_story
 from seerdb.store.database import Database, id_of

@@ -10,7 +10,7 @@ from seerdb.experiments.reading import read_experiment
 from seerdb.experiments.running import prepare, run_all
 from seerdb.reports import catalog
 from seerdb.reports.folder import write_text
-from seerdb.reports.qa_tables import result_file
+from seerdb.reports.qa.tables import result_file
 from seerdb.reports.render.formats import render
 from seerdb.runs.spec import RunSpec
 from seerdb.store.database import Database

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from seerdb.reports import selective
+from seerdb.reports.recap import selective
 from tests.benchmarks.common import command_cost, fill, scratch_project, timed
 
 if __name__ == "__main__":

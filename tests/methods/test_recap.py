@@ -4,7 +4,7 @@ import math
 import pytest
 
 from seerdb.methods.recap import BASELINES
-from seerdb.reports.recap_tables import RISKS, TABLES
+from seerdb.reports.recap.tables import RISKS, TABLES
 from tests.support import recap_reference as reference
 from tests.support.project import SCORER
 from tests.support.tables import relation_rows, write_image, write_jsonl

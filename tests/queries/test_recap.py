@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from scipy.stats import percentileofscore, spearmanr
 
-from seerdb.reports import selective
-from seerdb.reports.recap_resampling import calibration_images
-from seerdb.reports.recap_tables import RISKS
+from seerdb.reports.recap import selective
+from seerdb.reports.recap.resampling import calibration_images
+from seerdb.reports.recap.tables import RISKS
 from tests.support import recap_reference as reference
 from tests.support.tables import write_jsonl
 

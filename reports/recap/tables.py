@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable, Sequence
 
-from seerdb.reports import recap_resampling
 from seerdb.reports.context import Context, TableSpec
 from seerdb.reports.marks import LEFT_OUT
+from seerdb.reports.recap import resampling
+from seerdb.reports.recap.selective import DRAWS
 from seerdb.reports.render.table import Table
-from seerdb.reports.selective import DRAWS
 from seerdb.store.schema import literal
 
 RISKS = (
@@ -135,11 +135,11 @@ TABLES = [
         "Lower is better. n counts the samples that have all of the row's risks.",
     ),
     _spec("curves", "Risk-coverage curves", _headline("recap_curves", "{risk}, coverage")),
-    _spec("intervals", "Intervals of RECAP's metrics", recap_resampling.intervals, _RESAMPLED),
+    _spec("intervals", "Intervals of RECAP's metrics", resampling.intervals, _RESAMPLED),
     _spec(
         "paired",
         "RECAP's selector minus each baseline",
-        recap_resampling.paired,
+        resampling.paired,
         f"{_RESAMPLED} Calls are likelihood calls per sample.",
     ),
     _spec(
@@ -163,7 +163,7 @@ TABLES = [
     _spec(
         "veto",
         "Confidence veto on image-disjoint splits",
-        recap_resampling.veto,
+        resampling.veto,
         "The selector is used when, on the calibration half, direct hallucination FPR is below 0.5 and confidence's "
         "hallucination AUROC above it (one-sided 97.5% bounds). Metrics are of the test half, at 80% coverage.",
     ),
@@ -182,7 +182,7 @@ TABLES = [
     _spec(
         "transfer",
         "Image-disjoint transfer",
-        recap_resampling.transfer,
+        resampling.transfer,
         "removed counts the target's samples whose image a source dataset shares. "
         "frozen takes its ranks and its 80% threshold from the source run.",
     ),

@@ -9,8 +9,7 @@ import numpy as np
 
 from seerdb.core.hashing import seeded
 from seerdb.reports.context import Context, NotApplicable, RunFacts
-from seerdb.reports.render.table import Table
-from seerdb.reports.selective import (
+from seerdb.reports.recap.selective import (
     COVERAGE,
     METRICS,
     Answers,
@@ -20,6 +19,7 @@ from seerdb.reports.selective import (
     interval,
     point_metrics,
 )
+from seerdb.reports.render.table import Table
 from seerdb.store.schema import literal
 
 VETO_SPLITS = 20

@@ -1,0 +1,1 @@
+"""How question-answering runs are shown."""

@@ -1,0 +1,1 @@
+"""How RECAP's runs are shown."""

@@ -1,0 +1,1 @@
+"""How SEER's runs are shown."""
