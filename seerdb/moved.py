@@ -44,6 +44,11 @@ HOMES: dict[str, tuple[str, ...]] = {
     "engine.setup": ("runs.setup",),
     "engine.spec": ("runs.spec",),
     "engine.splitting": ("workflows.splitting",),
+    "methods.box_replies": ("methods.seer.box_replies",),
+    "methods.controls": ("methods.seer.controls",),
+    "methods.grounding": ("methods.seer.grounding",),
+    "methods.seer": ("methods.seer.method",),
+    "methods.seer_settings": ("methods.seer.settings",),
     "reports.audits.tables": ("reports.seer.audit_tables",),
     "reports.cells": ("reports.render.cells",),
     "reports.formats": ("reports.render.formats",),
@@ -66,6 +71,7 @@ HOMES: dict[str, tuple[str, ...]] = {
     "runners.scoring": ("runners.local.scoring",),
     "runners.sizing": ("runners.local.sizing",),
     "runners.weights": ("runners.local.weights",),
+    "store.rules": ("methods.seer.rules",),
 }
 RENAMED = {"Intake": "SampleCollector"}
 

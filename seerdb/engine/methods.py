@@ -13,10 +13,10 @@ from seerdb.core.relations import FAMILY_OF
 from seerdb.core.settings import Settings
 from seerdb.methods.qa import QaPlanner, QaSettings
 from seerdb.methods.recap import RecapPlanner, RecapSettings
-from seerdb.methods.seer import SeerPlanner
-from seerdb.methods.seer_settings import SeerSettings
+from seerdb.methods.seer.method import SeerPlanner
+from seerdb.methods.seer.rules import SqlRules
+from seerdb.methods.seer.settings import SeerSettings
 from seerdb.store.datasets import Makeup
-from seerdb.store.rules import SqlRules
 
 log = logging.getLogger("seerdb")
 

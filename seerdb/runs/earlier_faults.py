@@ -7,10 +7,10 @@ from dataclasses import replace
 from seerdb.core.boxes import Pair
 from seerdb.core.plans import RULES, Run
 from seerdb.core.requests import Frame
-from seerdb.methods.box_replies import parse_pair
+from seerdb.methods.seer.box_replies import parse_pair
+from seerdb.methods.seer.stored_boxes import stored_groundings
 from seerdb.runs.image_files import ImageFiles
 from seerdb.store.database import Database, id_of
-from seerdb.store.groundings import stored_groundings
 
 
 def has_earlier_boxes(run: Run) -> bool:

@@ -16,6 +16,7 @@ from seerdb.core.models import Model
 from seerdb.core.plans import RULES, Planner, Run
 from seerdb.core.settings import Settings
 from seerdb.engine.methods import find_method
+from seerdb.methods.seer.stored_boxes import stored_groundings
 from seerdb.runners.classes import make_again, recipe
 from seerdb.runners.registry import find_model, full_name
 from seerdb.runs.continuing import as_stored, continued, grounder_settings, keep_identity, with_stored_values
@@ -25,7 +26,6 @@ from seerdb.runs.recompute import newest_label
 from seerdb.runs.spec import GROUNDER_PREFIX, RunSpec, inherited_by_grounder, sort_settings, transfer_grounder
 from seerdb.store.database import Database
 from seerdb.store.datasets import DatasetInfo, dataset_info, makeup
-from seerdb.store.groundings import stored_groundings
 from seerdb.store.runs import all_runs
 
 log = logging.getLogger("seerdb")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from seerdb.core.requests import Frame
-from seerdb.methods.box_replies import parse_pair
+from seerdb.methods.seer.box_replies import parse_pair
 from seerdb.runners.local.families import FAMILIES
 from seerdb.runners.local.sizing import fit
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 from seerdb.core.relations import INVERSE, family_of
-from seerdb.methods.seer_settings import CONTROLS
+from seerdb.methods.seer.settings import CONTROLS
 from seerdb.store.memory import _connection
 from tests.support import seer_reference as reference
 from tests.support.project import SCORER, TALKER

@@ -11,10 +11,10 @@ from seerdb.core.relations import INVERSE
 from seerdb.core.requests import Result, Score, View
 from seerdb.core.samples import Item, Picture
 from seerdb.evidence import recipes
-from seerdb.methods.controls import Donors, random_boxes
-from seerdb.methods.grounding import BoxGrounder, Grounder, ScanGrounder
 from seerdb.methods.prompts import option_word, statement
-from seerdb.methods.seer_settings import SeerSettings
+from seerdb.methods.seer.controls import Donors, random_boxes
+from seerdb.methods.seer.grounding import BoxGrounder, Grounder, ScanGrounder
+from seerdb.methods.seer.settings import SeerSettings
 
 
 class SeerPlanner(Planner):

@@ -11,7 +11,7 @@ from seerdb.core.plans import Step
 from seerdb.core.requests import Frame, Generate, Result, Score
 from seerdb.core.samples import YES_NO, Picture
 from seerdb.evidence import recipes
-from seerdb.methods.box_replies import parse_pair
+from seerdb.methods.seer.box_replies import parse_pair
 
 STRIPS = ((0.0, 0.4), (0.2, 0.6), (0.4, 0.8), (0.6, 1.0))
 

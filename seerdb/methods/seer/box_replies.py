@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from seerdb.core.boxes import Box, Pair, checked_pair
 from seerdb.core.models import BoxFormat
 from seerdb.core.requests import Frame
-from seerdb.methods.box_owners import (
+from seerdb.methods.seer.box_owners import (
     OBJECT,
     SUBJECT,
     Names,
@@ -18,7 +18,7 @@ from seerdb.methods.box_owners import (
     same_name,
     words,
 )
-from seerdb.methods.box_structures import Written, has_other_layout, written_boxes
+from seerdb.methods.seer.box_structures import Written, has_other_layout, written_boxes
 
 _THOUGHT = r"(?:\w+:)?(?:think|thinking|thought|reasoning)>"
 _OPENS_THOUGHT = re.compile(

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from seerdb.methods.box_owners import words
+from seerdb.methods.seer.box_owners import words
 
 _DIGITS = r"-?\d{1,9}(?:\.\d{1,20})?|-?\.\d{1,20}"
 _NUMBER = rf"""["']?({_DIGITS})["']?"""

@@ -1,0 +1,1 @@
+"""SEER: self-grounded evidence for questions about relations."""
