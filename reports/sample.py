@@ -33,7 +33,7 @@ RowsOf = Callable[[str, str, str], pa.Table]  # from a view, a run and a sample'
 
 
 @dataclass
-class SampleStory:
+class SampleTrace:
     sample: dict[str, Any]
     picture: Picture | None
     steps: list[dict[str, Any]]
@@ -78,7 +78,7 @@ _STEPS = """
 """
 
 
-def sample_story(database: Database, run: str, sample_id: str, rows_of: RowsOf | None = None) -> SampleStory:
+def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf | None = None) -> SampleTrace:
     """`rows_of` gives a sample's rows of a view; the explorer has a quicker way than asking the database."""
 
     def query(view: str, run: str, sample_id: str) -> pa.Table:
@@ -124,7 +124,7 @@ def sample_story(database: Database, run: str, sample_id: str, rows_of: RowsOf |
         reason = _QA_REASONS[decisions.records()[0]["status"]]
     root, path = Path(sample["image_root"] or database.beside("images")), sample["image_path"]
     picture = Picture(str(root / path), sample["image_sha256"], sample["width"], sample["height"]) if path else None
-    return SampleStory(sample, picture, steps, boxes, scores, decisions, risks, reason)
+    return SampleTrace(sample, picture, steps, boxes, scores, decisions, risks, reason)
 
 
 def _seer_reason(evidence: dict[str, Any], boxes: Table) -> str:
@@ -156,12 +156,12 @@ def _recap_reason(decisions: Table, risks: Table) -> str:
     return f"{said}, the image's evidence is {side} it, and the selector ranks its risk at {values['recap_selector']:.2f} of 1."
 
 
-def as_text(story: SampleStory) -> str:
-    sample = story.sample
+def as_text(trace: SampleTrace) -> str:
+    sample = trace.sample
     facts = {
         "run": f"{sample['run']} ({sample['model']})" + _whose_boxes(sample),
         "sample": sample["sample_id"],
-        "image": story.picture and story.picture.path,
+        "image": trace.picture and trace.picture.path,
         **{name: sample[name] for name in ("subject", "object", "question")},
         "claim": sample["relation"] if sample["kind"] == "statement" else None,
         "options": sample["options"] and ", ".join(sample["options"]),
@@ -169,26 +169,26 @@ def as_text(story: SampleStory) -> str:
     }
     parts = ["".join(f"{name:9}{printable(value)}\n" for name, value in facts.items() if value)]
     prompts: dict[str, list[str]] = {}
-    for step in story.steps:
+    for step in trace.steps:
         if step["prompt"] is not None:
             prompts.setdefault(step["prompt"], []).append(step["role"])
     lines = [f"{_roles(roles)}: {json.dumps(prompt, ensure_ascii=False)}" for prompt, roles in prompts.items()]
     for field, verb in (("reply", "replied"), ("error", "failed")):
         lines += [
             f"{s['role']} {verb}: {json.dumps(s[field], ensure_ascii=False)}"
-            for s in story.steps
+            for s in trace.steps
             if s[field] is not None
         ]
     parts.append("Prompts\n" + "".join(f"  {printable(line)}\n" for line in lines))
     for title, table in (
-        ("Boxes", story.boxes),
-        ("Scores", story.scores),
-        ("Risks", story.risks),
-        ("Decisions", story.decisions),
+        ("Boxes", trace.boxes),
+        ("Scores", trace.scores),
+        ("Risks", trace.risks),
+        ("Decisions", trace.decisions),
     ):
         if table.rows:
             parts.append(f"{title}\n{render([table], 'table', fit_window=False)}")
-    return "\n".join([*parts, printable(story.reason) + "\n"])
+    return "\n".join([*parts, printable(trace.reason) + "\n"])
 
 
 def _whose_boxes(sample: dict[str, Any]) -> str:
@@ -201,12 +201,12 @@ def _roles(roles: list[str]) -> str:
     return f"{roles[0]} ... {roles[-1]}" if roles[0].startswith("scan_") else ", ".join(roles)
 
 
-def save_views(story: SampleStory, folder: Path) -> list[Path]:
+def save_views(trace: SampleTrace, folder: Path) -> list[Path]:
     from seerdb.evidence.draw import draw
 
     folder.mkdir(parents=True, exist_ok=True)
     written = []
-    for role, view in story.views().items():
+    for role, view in trace.views().items():
         draw(view).save(path := folder / f"{role}.png")
         written.append(path)
     return written

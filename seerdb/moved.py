@@ -57,6 +57,7 @@ HOMES: dict[str, tuple[str, ...]] = {
     "reports.qa_tables": ("reports.qa.tables",),
     "reports.recap_resampling": ("reports.recap.resampling",),
     "reports.recap_tables": ("reports.recap.tables",),
+    "reports.sample": ("reports.sample",),
     "reports.seer_tables": ("reports.seer.tables",),
     "reports.selective": ("reports.recap.selective",),
     "reports.table": ("reports.render.table",),
@@ -71,9 +72,16 @@ HOMES: dict[str, tuple[str, ...]] = {
     "runners.scoring": ("runners.local.scoring",),
     "runners.sizing": ("runners.local.sizing",),
     "runners.weights": ("runners.local.weights",),
+    "store.datasets": ("store.datasets",),
     "store.rules": ("methods.seer.rules",),
 }
-RENAMED = {"Intake": "SampleCollector"}
+RENAMED = {
+    "Intake": "SampleCollector",
+    "Makeup": "DatasetProfile",
+    "makeup": "dataset_profile",
+    "SampleStory": "SampleTrace",
+    "sample_story": "trace_sample",
+}
 
 
 class _Finder(MetaPathFinder):

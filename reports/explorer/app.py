@@ -23,7 +23,7 @@ from seerdb.reports.explorer.data import Data
 from seerdb.reports.plots import PLOTS, plot_png
 from seerdb.reports.recap.tables import RISKS
 from seerdb.reports.render.cells import is_numeric, shown
-from seerdb.reports.sample import sample_story
+from seerdb.reports.sample import trace_sample
 from seerdb.store.database import Database, id_of
 
 PAGE = 24
@@ -178,7 +178,7 @@ def samples() -> str:
 @pages.get("/sample")
 def sample() -> str:
     data, chosen, filters, sample_id = _data(), _run(), _filters(), request.args.get("id", "")
-    story = sample_story(data.database, chosen["run"], sample_id, data.rows_of)
+    trace = trace_sample(data.database, chosen["run"], sample_id, data.rows_of)
     ids = gallery.matching(data, chosen["run"], filters)["sample_id"]
     place = pc.index(ids, sample_id).as_py()
     neighbours = {
@@ -186,14 +186,14 @@ def sample() -> str:
         for side, step in (("previous", -1), ("next", 1))
         if place >= 0 and 0 <= place + step < len(ids)
     }
-    views = {view.recipe: role for role, view in reversed(story.views().items()) if not role.startswith("scan_")}
-    views |= {view.recipe: role for role, view in story.views().items() if role in ("full", "marker", "orig")}
+    views = {view.recipe: role for role, view in reversed(trace.views().items()) if not role.startswith("scan_")}
+    views |= {view.recipe: role for role, view in trace.views().items() if role in ("full", "marker", "orig")}
     roles = sorted(views.values(), key=lambda role: (role not in ("full", "orig"), role != "marker", role))
     return render_template(
         "sample.html",
         run=chosen,
         filters=filters,
-        story=story,
+        trace=trace,
         roles=roles,
         neighbours=neighbours,
         place=place,

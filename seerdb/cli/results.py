@@ -19,12 +19,12 @@ def show(
     db: DbOption = None,
 ) -> None:
     """Show one sample's boxes and scores, and why it was decided so."""
-    from seerdb.reports.sample import as_text, sample_story, save_views
+    from seerdb.reports.sample import as_text, save_views, trace_sample
 
-    story = sample_story(caught_up(db), run, sample)
-    print(as_text(story), end="")
+    trace = trace_sample(caught_up(db), run, sample)
+    print(as_text(trace), end="")
     if out:
-        say(f"Wrote {len(save_views(story, out))} views to {out}")
+        say(f"Wrote {len(save_views(trace, out))} views to {out}")
 
 
 def sql(

@@ -16,7 +16,7 @@ from seerdb.methods.recap import RecapPlanner, RecapSettings
 from seerdb.methods.seer.method import SeerPlanner
 from seerdb.methods.seer.rules import SqlRules
 from seerdb.methods.seer.settings import SeerSettings
-from seerdb.store.datasets import Makeup
+from seerdb.store.datasets import DatasetProfile
 
 log = logging.getLogger("seerdb")
 
@@ -24,11 +24,11 @@ log = logging.getLogger("seerdb")
 @dataclass(frozen=True)
 class Method:
     settings: type[Settings]
-    check: Callable[[Any, Makeup], None]  # raises InputError if the samples do not suit the method
+    check: Callable[[Any, DatasetProfile], None]  # raises InputError if the samples do not suit the method
     planner: Callable[[Any, ModelInfo, ModelInfo], Planner]  # from the settings, the model and the grounder
 
 
-def _check_seer(settings: SeerSettings, samples: Makeup) -> None:
+def _check_seer(settings: SeerSettings, samples: DatasetProfile) -> None:
     if samples.kinds["question"] or samples.without_image:
         raise InputError(
             f"SEER needs an image, a subject and an object in every sample, and dataset '{samples.dataset}' has "
@@ -41,7 +41,7 @@ def _check_seer(settings: SeerSettings, samples: Makeup) -> None:
         )
 
 
-def _check_recap(settings: RecapSettings, samples: Makeup) -> None:
+def _check_recap(settings: RecapSettings, samples: DatasetProfile) -> None:
     others = [kind for kind in samples.kinds if kind != "statement"]
     if others or samples.without_image:
         found = f"{others[0]} samples" if others else "samples with no image"
@@ -57,7 +57,7 @@ def _check_recap(settings: RecapSettings, samples: Makeup) -> None:
         log.warning(f"{sum(unprobed.values()):,} samples are left out, as RECAP has no probes for: {listed}.")
 
 
-def _check_qa(settings: QaSettings, samples: Makeup) -> None:
+def _check_qa(settings: QaSettings, samples: DatasetProfile) -> None:
     if settings.answer == "likelihood" and samples.without_options:
         raise InputError(
             f"answer=likelihood scores options, and {samples.without_options:,} samples of '{samples.dataset}' have none. "

@@ -25,7 +25,7 @@ from seerdb.runs.image_files import ImageFiles, check_images
 from seerdb.runs.recompute import newest_label
 from seerdb.runs.spec import GROUNDER_PREFIX, RunSpec, inherited_by_grounder, sort_settings, transfer_grounder
 from seerdb.store.database import Database
-from seerdb.store.datasets import DatasetInfo, dataset_info, makeup
+from seerdb.store.datasets import DatasetInfo, dataset_info, dataset_profile
 from seerdb.store.runs import all_runs
 
 log = logging.getLogger("seerdb")
@@ -57,7 +57,7 @@ def set_up(database: Database, spec: RunSpec, name: str) -> Setup:
             f"Run '{name}' already has {stored.n_samples:,} samples and keeps them. For fewer, give a new --name."
         )
         n_samples = stored.n_samples
-    method.check(given.method, makeup(database, dataset.name, n_samples))
+    method.check(given.method, dataset_profile(database, dataset.name, n_samples))
 
     earlier = stored.settings if stored and stored.method == spec.method else None
     if stored and earlier:

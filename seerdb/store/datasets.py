@@ -148,7 +148,7 @@ def image_files(database: Database, name: str, first: int | None = None) -> list
 
 
 @dataclass(frozen=True)
-class Makeup:
+class DatasetProfile:
     """What kinds of sample a run would get."""
 
     dataset: str
@@ -159,7 +159,7 @@ class Makeup:
     with_boxes: int
 
 
-def makeup(database: Database, name: str, first: int) -> Makeup:
+def dataset_profile(database: Database, name: str, first: int) -> DatasetProfile:
     [row] = database.rows(
         """
         SELECT
@@ -170,7 +170,7 @@ def makeup(database: Database, name: str, first: int) -> Makeup:
         """,
         [id_of(name), first],
     )
-    return Makeup(name, Counter(dict(row.pop("kinds"))), Counter(dict(row.pop("claims") or [])), **row)
+    return DatasetProfile(name, Counter(dict(row.pop("kinds"))), Counter(dict(row.pop("claims") or [])), **row)
 
 
 def image_identities(database: Database, names: list[str]) -> set[str]:
