@@ -1,12 +1,10 @@
 """A read-only SQLAlchemy engine that holds the file only while a connection is open."""
 
-import time
 from typing import Any
 
-import duckdb
 import sqlalchemy as sa
 
-from seerdb.store.database import PATIENCE, Database, is_lock_conflict
+from seerdb.store.database import Database
 
 
 def read_only_engine(database: Database) -> sa.Engine:
@@ -19,14 +17,7 @@ def read_only_engine(database: Database) -> sa.Engine:
     def wait_for_a_flush(dialect: Any, _record: Any, arguments: Any, options: Any) -> Any:
         if not is_current:
             options["database"] = str(database.readable_path())
-        deadline = time.monotonic() + PATIENCE
-        while True:
-            try:
-                return dialect.connect(*arguments, **options)
-            except duckdb.Error as error:
-                if not is_lock_conflict(error) or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.05)
+        return database.when_free(lambda: dialect.connect(*arguments, **options))
 
     return engine
 

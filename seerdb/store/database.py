@@ -10,10 +10,10 @@ import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -28,6 +28,8 @@ log = logging.getLogger("seerdb")
 
 # DuckDB 2.0's advice is for relations, which cannot run every statement that `execute` can.
 warnings.filterwarnings("ignore", "Arrow output on a DB-API result")
+
+Opened = TypeVar("Opened")
 
 DEFAULT_PATH = "seerdb.duckdb"
 PATIENCE = 10.0  # seconds; a flush holds the file for a fraction of one
@@ -157,13 +159,16 @@ class Database:
                 raise
 
     def _open(self, read_only: bool, patience: float) -> Connection:
+        # Without the prefix, DuckDB opens a CSV or SQLite file as if it were a database.
+        connection = self.when_free(lambda: duckdb.connect(f"duckdb:{self.path}", read_only=read_only), patience)
+        return connection.execute("SET enable_progress_bar = false")
+
+    def when_free(self, connect: Callable[[], Opened], patience: float = PATIENCE) -> Opened:
+        """Connect as soon as no other connection holds the file."""
         started, told = time.monotonic(), False
         while True:
             try:
-                # Without the prefix, DuckDB opens a CSV or SQLite file as if it were a database.
-                connection = duckdb.connect(f"duckdb:{self.path}", read_only=read_only)
-                connection.execute("SET enable_progress_bar = false")
-                return connection
+                return connect()
             except duckdb.Error as error:
                 if not is_lock_conflict(error):
                     raise self._cannot_open(error) from None
