@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from seerdb.core.boxes import Box
 from seerdb.core.errors import unknown
+from seerdb.core.paths import file_name
 from seerdb.core.requests import View
 from seerdb.core.samples import Picture
 from seerdb.reports.render.cells import printable
@@ -207,6 +208,6 @@ def save_views(trace: SampleTrace, folder: Path) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     written = []
     for role, view in trace.views().items():
-        draw(view).save(path := folder / f"{role}.png")
+        draw(view).save(path := folder / f"{file_name(role)}.png")
         written.append(path)
     return written

@@ -1,6 +1,5 @@
 """`seerdb export`, `load-scores` and `load-bundle`."""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +7,7 @@ import typer
 
 from seerdb.cli.common import Commands, DbOption, EncodingOption, caught_up, say
 from seerdb.core.errors import InputError, SeerdbError, first_few
+from seerdb.core.paths import file_name
 from seerdb.store.database import Database
 
 Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="The runs' names.")]
@@ -45,7 +45,7 @@ def export_scores(
     database = caught_up(db)
     texts = {run: "".join(probe_score_lines(database, run)) for run in runs}
     to_folder = out.is_dir() or not out.suffix
-    folders = {run: re.sub(r"[^\w.-]|^\.", "_", run) for run in texts}
+    folders = {run: file_name(run) for run in texts}
     if len(texts) > 1 and (not to_folder or len(set(folders.values())) < len(texts)):
         raise InputError("A scores file holds one run. Give --out a folder, or export the runs one at a time.")
     for run, text in texts.items():

@@ -1,10 +1,10 @@
 """`seerdb run EXPERIMENT.yaml`."""
 
-import re
 from pathlib import Path
 
 from seerdb.cli.common import say
 from seerdb.core.errors import InputError, SeerdbError
+from seerdb.core.paths import file_name
 from seerdb.engine.models import ModelSlot
 from seerdb.experiments.reading import read_experiment
 from seerdb.experiments.running import prepare, run_all
@@ -50,7 +50,7 @@ def run_experiment(database: Database, path: Path, slot: ModelSlot, output: Path
 def write_result(
     database: Database, run: str, output: Path, one_of_several: bool = False, with_samples: bool = True
 ) -> None:
-    name = re.sub(r"[^\w.-]", "_", run)
+    name = file_name(run)
     if output.suffix != ".json":
         output = output / f"{name}.json"
     elif one_of_several:

@@ -1,4 +1,4 @@
-"""Keeping a machine's own paths out of what is published, and leaving all other text as it is."""
+"""Paths in text: keeping a machine's own out of what is published, and making file names of users' names."""
 
 import os
 import re
@@ -51,3 +51,8 @@ def portable(value: Any) -> Any:
 
 def without_folders(message: str) -> str:
     return _WITHIN_TEXT.sub(lambda folders: "" if _starts_locally(folders[0]) else folders[0], message)
+
+
+def file_name(name: str) -> str:
+    """A run's or a role's name as a file's: in no other folder, and not hidden."""
+    return re.sub(r"[^\w.-]|^\.", "_", name)
