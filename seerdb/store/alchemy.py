@@ -1,9 +1,11 @@
 """A read-only SQLAlchemy engine that holds the file only while a connection is open."""
 
+from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
 
+from seerdb.core.errors import SeerdbError
 from seerdb.store.database import Database
 
 
@@ -17,7 +19,9 @@ def read_only_engine(database: Database) -> sa.Engine:
     def wait_for_a_flush(dialect: Any, _record: Any, arguments: Any, options: Any) -> Any:
         if not is_current:
             options["database"] = str(database.readable_path())
-        return database.when_free(lambda: dialect.connect(*arguments, **options))
+        with suppress(SeerdbError):
+            return database.when_free(lambda: dialect.connect(*arguments, **options))
+        return dialect.connect(*arguments, **options)  # so that the caller gets SQLAlchemy's own error
 
     return engine
 
