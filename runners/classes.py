@@ -11,6 +11,7 @@ from typing import Any
 
 from seerdb.core.errors import USER_CODE_FAULTS, InputError, described
 from seerdb.core.extensions import load_extension
+from seerdb.core.fingerprints import compiled
 from seerdb.core.hashing import digest
 
 _SECRET = re.compile(
@@ -45,16 +46,8 @@ def code_digest(kind: type) -> str:
         try:
             sources.append(inspect.getsource(base))
         except (OSError, TypeError):  # as in a notebook, which keeps no source for a class
-            sources += [_compiled(member.__code__) for member in vars(base).values() if inspect.isfunction(member)]
+            sources += [compiled(member.__code__) for member in vars(base).values() if inspect.isfunction(member)]
     return digest(sources)
-
-
-def _compiled(code: Any) -> list[Any]:
-    constants = [
-        _compiled(c) if inspect.iscode(c) else sorted(map(repr, c)) if isinstance(c, frozenset) else repr(c)
-        for c in code.co_consts
-    ]
-    return [code.co_code.hex(), code.co_names, constants]
 
 
 def sets_version_when_made(kind: type) -> bool:
