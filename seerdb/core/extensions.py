@@ -1,20 +1,29 @@
-"""Finding users' own datasets, models and metrics: as `module:Name`, or through an entry point."""
+"""Finding users' own code, as `module:Name` or through an entry point, and naming it when it fails."""
 
 import importlib
 import os
 import re
 import sys
-from importlib.metadata import entry_points
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.metadata import EntryPoints, entry_points
+from pathlib import Path
 from typing import Any
 
-from seerdb.core.errors import USER_CODE_FAULTS, InputError, described
+from seerdb.core.errors import USER_CODE_FAULTS, InputError, SeerdbError, described
+from seerdb.core.fingerprints import is_library
 
 _REFERENCE = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
 
 
+def _entry_points(kind: str) -> EntryPoints:
+    return entry_points(group="seerdb.policies" if kind == "policy" else f"seerdb.{kind}s")
+
+
 def installed(kind: str) -> list[str]:
-    """The names in the entry-point group seerdb.datasets, seerdb.models or seerdb.metrics."""
-    return sorted(entry_points(group=f"seerdb.{kind}s").names)
+    """The names in the entry-point group of a kind: seerdb.datasets for `dataset`."""
+    return sorted(_entry_points(kind).names)
 
 
 def is_extension(kind: str, name: str) -> bool:
@@ -24,7 +33,7 @@ def is_extension(kind: str, name: str) -> bool:
 def load_extension(kind: str, name: str) -> Any:
     try:
         if not _REFERENCE.fullmatch(name):
-            return entry_points(group=f"seerdb.{kind}s")[name].load()
+            return _entry_points(kind)[name].load()
         if os.getcwd() not in sys.path:
             sys.path.append(os.getcwd())  # last, so that a stray file there shadows no library
         module, _, attributes = name.partition(":")
@@ -33,12 +42,54 @@ def load_extension(kind: str, name: str) -> Any:
             found = getattr(found, attribute)
         return found
     except USER_CODE_FAULTS as error:
+        advice = (
+            "Mend it"
+            if place_of(error) or isinstance(error, SyntaxError)
+            else "Its module must be installed or in the current folder"
+        )
         raise InputError(
-            f"The {kind} '{name}' cannot be loaded ({described(error)}). "
-            "Its module must be installed or in the current folder."
+            f"The {kind} '{name}' cannot be loaded ({described(error)}{place_of(error)}). {advice}."
         ) from None
 
 
 def reference_to(thing: Any) -> str:
     named = thing if hasattr(thing, "__qualname__") else type(thing)
     return f"{named.__module__}:{named.__qualname__}"
+
+
+def loadable_reference(kind: str, thing: Any) -> str:
+    """The `module:Name` of a class or function, by which a later command finds it again."""
+    with suppress(InputError):
+        if is_extension(kind, name := reference_to(thing)) and load_extension(kind, name) is thing:
+            return name
+    raise InputError(
+        f"The {kind} '{reference_to(thing)}' cannot be found again by its name. "
+        "Give a class or function that is defined at the top level of a module or notebook."
+    )
+
+
+def place_of(error: BaseException) -> str:
+    """The last line of the user's own that an error passed through, such as ", at mine.py line 3"."""
+    own = [
+        (frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not is_library(frame.f_globals.get("__name__"))
+    ]
+    return f", at {Path(own[-1][0]).name} line {own[-1][1]}" if own else ""
+
+
+@contextmanager
+def blamed(label: str, doing: str) -> Iterator[None]:
+    """Turn whatever a plug-in raises into one message that names it."""
+    try:
+        yield
+    except USER_CODE_FAULTS as error:
+        raise failure(label, doing, error) from None
+
+
+def failure(label: str, doing: str, error: BaseException) -> SeerdbError:
+    if isinstance(error, SeerdbError):
+        return InputError(f"{label}: {error}") if isinstance(error, InputError) and place_of(error) else error
+    return InputError(
+        f"{label} failed {doing} ({described(error)}{place_of(error)}). Mend it, and run the command again."
+    )

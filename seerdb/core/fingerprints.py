@@ -63,10 +63,10 @@ class _Walk:
             return list(map(self.described, value))
         if isinstance(value, set | frozenset):
             return sorted(canonical_json(_Walk().described(member)) for member in value)
-        if isinstance(value, FunctionType) and not _is_library(value.__globals__.get("__name__")):
+        if isinstance(value, FunctionType) and not is_library(value.__globals__.get("__name__")):
             return self._function(value)
         if inspect.isclass(value):
-            return _name(value) if _is_library(value.__module__) else self._class(value)
+            return _name(value) if is_library(value.__module__) else self._class(value)
         if isinstance(value, ModuleType):
             return value.__name__
         if isinstance(value, property):
@@ -84,7 +84,7 @@ class _Walk:
         used = {name: function.__globals__[name] for name in names if name in function.__globals__}
         modules = [value for value in used.values() if isinstance(value, ModuleType)]
         for module in modules:  # which grows, as in helpers.filters.blur
-            members = {} if _is_library(module.__name__) else {n: vars(module)[n] for n in names if n in vars(module)}
+            members = {} if is_library(module.__name__) else {n: vars(module)[n] for n in names if n in vars(module)}
             used |= {f"{module.__name__}.{name}": member for name, member in members.items()}
             modules += [m for m in members.values() if isinstance(m, ModuleType) and m not in modules]
         enclosed = []
@@ -147,7 +147,8 @@ def _name(thing: Any) -> str:
     return f"{getattr(thing, '__module__', '')}:{getattr(thing, '__qualname__', '')}"
 
 
-def _is_library(module: str | None) -> bool:
+def is_library(module: str | None) -> bool:
+    """Whether it is seerdb's, Python's or an installed package's, and so not being worked on."""
     top = (module or "").partition(".")[0]
     file = getattr(sys.modules.get(module or ""), "__file__", None)
     return top == "seerdb" or (_is_installed(file) if file else top in sys.stdlib_module_names)
