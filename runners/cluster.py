@@ -12,8 +12,9 @@ from typing import Any
 
 from seerdb.core.errors import InputError, RequestError, SeerdbError, described, first_line
 from seerdb.core.models import Model
-from seerdb.core.requests import Job, Result
+from seerdb.core.requests import Job, Result, View
 from seerdb.core.samples import Picture
+from seerdb.evidence.draw import encoded, is_drawn_by_user
 from seerdb.evidence.images import read_bytes
 from seerdb.runners.queues import drained
 
@@ -133,18 +134,17 @@ class ClusterRunner:
             self._send([self._queued.popleft() for _ in range(size)])
 
     def _send(self, jobs: list[Job], alone: bool = False) -> None:
-        """Jobs travel with their images' bytes, so a worker needs no shared disk."""
+        """Jobs travel with their images' bytes, so a worker needs no shared disk, and none of a user's views."""
         pictures: dict[Picture, Picture] = {}
         sent, parcels = [], []
         for job in jobs:
             try:
-                if job.view and job.view.picture not in pictures:
-                    pictures[job.view.picture] = replace(job.view.picture, data=read_bytes(job.view.picture))
+                view = job.view and _with_bytes(job.view, pictures)
             except RequestError as error:
                 self._failures += [Result(request.key, str(error)) for request in job.requests]
                 continue
             sent.append(job)
-            parcels.append(Job(job.view and replace(job.view, picture=pictures[job.view.picture]), job.requests))
+            parcels.append(Job(view, job.requests))
         if sent:
             key, needs = f"seerdb-{uuid.uuid4().hex}", {self._token: 1}
             future = self._client.submit(worker.work, self._token, worker.pack(parcels), key=key, resources=needs)
@@ -171,3 +171,11 @@ class ClusterRunner:
         fitting = int(_TASK_SECONDS * len(jobs) / max(seconds, 1e-6))
         self._task_size = max(1, min(fitting, 2 * self._task_size, _MOST_JOBS_IN_A_TASK))
         return worker.unpack(packed)
+
+
+def _with_bytes(view: View, pictures: dict[Picture, Picture]) -> View:
+    if is_drawn_by_user(view):
+        return replace(view, png=encoded(view)[0])
+    if view.picture not in pictures:
+        pictures[view.picture] = replace(view.picture, data=read_bytes(view.picture))
+    return replace(view, picture=pictures[view.picture])

@@ -17,8 +17,9 @@ class View:
 
     picture: Picture
     recipe: str
-    width: int
-    height: int
+    width: int | None  # unknown where a user's function draws it
+    height: int | None
+    png: bytes | None = field(default=None, compare=False, repr=False)  # on a worker, which may not have that function
 
 
 def _key(kind: str, model: str, view: View | None, *rest: object) -> str:

@@ -12,7 +12,8 @@ from seerdb.core.boxes import Box
 from seerdb.core.errors import RequestError
 from seerdb.core.hashing import seeded
 from seerdb.core.requests import View
-from seerdb.evidence.images import load, plain_media_type, read_bytes
+from seerdb.evidence import functions
+from seerdb.evidence.images import decode, load, plain_media_type, read_bytes
 
 RED, BLUE, YELLOW = (255, 0, 0), (0, 0, 255), (255, 200, 0)
 
@@ -31,6 +32,7 @@ _FIELDS_OF_KIND: dict[str, set[str]] = {
     "marker": {"crop", "subject", "object"},
     "graph": {"crop", "subject", "object"},
     "noise": {"sigma", "seed"},
+    functions.KIND: {"function", "code", "arguments", "options"},
 }
 
 
@@ -42,10 +44,18 @@ def _recipe(view: View) -> dict[str, Any]:
     return recipe
 
 
+def is_drawn_by_user(view: View) -> bool:
+    return f'"kind":"{functions.KIND}"' in view.recipe
+
+
 def draw(view: View) -> Image.Image:
+    if view.png:
+        return decode(view.png)
     recipe = _recipe(view)
     original = load(view.picture, recipe.get("white"))
     image = original.crop(tuple(recipe["crop"])) if "crop" in recipe else original.copy()
+    if recipe["kind"] == functions.KIND:
+        return functions.apply(recipe, image)
     if recipe["kind"] == "noise":
         return _noisy(image, recipe["sigma"], seeded(recipe["seed"], view.picture.sha256))
     if recipe["kind"] in ("marker", "graph"):

@@ -54,7 +54,10 @@ def upright_size(data: bytes) -> tuple[int, int]:
 
 
 def decode(data: bytes, white: float | None = None) -> Image.Image:
-    image = ImageOps.exif_transpose(_open(data)[0])
+    return opaque_rgb(ImageOps.exif_transpose(_open(data)[0]), white)
+
+
+def opaque_rgb(image: Image.Image, white: float | None = None) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         image = _eight_bit(image, white)
     if image.has_transparency_data:

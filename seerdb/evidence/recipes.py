@@ -1,11 +1,14 @@
 """Evidence views as recipes. Coordinates are whole pixels of the upright original."""
 
+import json
 from typing import Any
 
 from seerdb.core.boxes import Box
+from seerdb.core.errors import InputError
 from seerdb.core.hashing import canonical_json
 from seerdb.core.requests import View
 from seerdb.core.samples import Picture
+from seerdb.evidence import functions
 
 _FULL = canonical_json({"kind": "full"})
 
@@ -24,10 +27,20 @@ def _cropped(picture: Picture, kind: str, region: Box, **rest: Any) -> View:
 
 
 def full(picture: Picture) -> View:
+    """The whole image.
+
+    Example:
+        self.score("full", views.full(item.picture), prompt, item.options)
+    """
     return View(picture, _recipe(picture, "full") if picture.white else _FULL, picture.width, picture.height)
 
 
 def crop(picture: Picture, region: Box) -> View:
+    """The part of the image within a box, which is clipped to it.
+
+    Example:
+        views.crop(item.picture, Box(0, 0, item.picture.width / 2, item.picture.height))
+    """
     return _cropped(picture, "crop", region)
 
 
@@ -38,12 +51,37 @@ def strip(picture: Picture, axis: str, start: float, end: float) -> View:
 
 
 def marker(picture: Picture, subject: Box, object: Box, padding: float, kind: str = "marker") -> View:
-    """The padded union of the boxes, marked S and O, or for the kind `graph` 1 and 2 with an arrow."""
+    """The padded union of the boxes, marked S and O, or for the kind `graph` 1 and 2 with an arrow.
+
+    Example:
+        views.marker(item.picture, Box(10, 10, 60, 80), Box(90, 20, 150, 70), padding=0.7)
+    """
     region = subject.union(object).padded(padding)
     return _cropped(picture, kind, region, subject=subject.pixels(), object=object.pixels())
 
 
 def noise(picture: Picture, sigma: float, seed: int) -> View:
-    """The image with seeded Gaussian noise, whose deviation is `sigma` of the 0-255 range."""
+    """The image with seeded Gaussian noise, whose deviation is `sigma` of the 0-255 range.
+
+    Example:
+        views.noise(item.picture, sigma=0.5, seed=0)
+    """
     recipe = _recipe(picture, "noise", sigma=sigma, seed=seed)
     return View(picture, recipe, picture.width, picture.height)
+
+
+def drawn(function: functions.Drawing | str, picture: Picture, /, *arguments: Any, **options: Any) -> View:
+    """What `function(image, *arguments, **options)` returns, given the image as PIL. Its code is in the cache key.
+
+    The arguments must be JSON values. Lists and boxes arrive as tuples.
+
+    Example:
+        views.drawn(PIL.ImageOps.solarize, item.picture, threshold=100)
+    """
+    name, code = functions.identified(function)
+    try:
+        json.dumps([arguments, options], allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The arguments of view '{name}' must be numbers, texts or lists of them ({error}).") from None
+    recipe = _recipe(picture, functions.KIND, function=name, code=code, arguments=arguments, options=options)
+    return View(picture, recipe, None, None)
