@@ -11,7 +11,7 @@ from seerdb.core.paths import last_part
 from seerdb.reports.marks import Mark, as_text, notes, stored_marks
 from seerdb.reports.render.table import Table
 from seerdb.store.database import run_query
-from seerdb.store.schema import Connection, literal
+from seerdb.store.sql import Connection, literal
 
 _SCAN_NOTE = (
     "Scan boxes give a place and no size: their crops are nearly the whole image, and topology has no geometry."

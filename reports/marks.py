@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from seerdb.core.paths import last_part
-from seerdb.store.schema import Connection
+from seerdb.store.sql import Connection
 
 # How a table treats the samples of an incomplete run that lack an answer.
 KEPT_IN_N = "A sample that lacks an answer for its row stays in n, is correct on neither side of it, and is neither fixed nor broken."

@@ -4,7 +4,7 @@ from seerdb.reports.context import Context, NotApplicable, RunFacts, TableSpec
 from seerdb.reports.gains import GAIN_NOTE, add_interval, image_counts
 from seerdb.reports.marks import KEPT_IN_N
 from seerdb.reports.render.table import Table
-from seerdb.store.schema import literal
+from seerdb.store.sql import literal
 
 
 def _pairs(context: Context) -> list[tuple[RunFacts, RunFacts]]:

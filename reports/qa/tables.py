@@ -11,7 +11,7 @@ from seerdb.reports.gains import add_interval, image_counts
 from seerdb.reports.marks import as_text, stored_marks
 from seerdb.reports.render.table import Table
 from seerdb.store.database import Database
-from seerdb.store.schema import literal
+from seerdb.store.sql import literal
 
 _NOTE = (
     "In percent; cost in US dollars. The 95% interval is Wilson's, and allows for samples that share an image. "

@@ -20,7 +20,7 @@ from seerdb.reports.recap.selective import (
     point_metrics,
 )
 from seerdb.reports.render.table import Table
-from seerdb.store.schema import literal
+from seerdb.store.sql import literal
 
 VETO_SPLITS = 20
 _FEW_IMAGES = 30

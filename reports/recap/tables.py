@@ -8,7 +8,7 @@ from seerdb.reports.marks import LEFT_OUT
 from seerdb.reports.recap import resampling
 from seerdb.reports.recap.selective import DRAWS
 from seerdb.reports.render.table import Table
-from seerdb.store.schema import literal
+from seerdb.store.sql import literal
 
 RISKS = (
     "confidence", "prompt_sc", "vcd_claim_contrast", "vcd_visual_contrast", "vcd_selector",

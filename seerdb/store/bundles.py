@@ -18,7 +18,7 @@ from seerdb.core.hashing import digest, file_sha256
 from seerdb.core.paths import last_part, portable, without_folders
 from seerdb.store import schema
 from seerdb.store.database import Database, id_of
-from seerdb.store.schema import Connection
+from seerdb.store.sql import Connection
 
 log = logging.getLogger("seerdb")
 

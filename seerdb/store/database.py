@@ -22,7 +22,7 @@ from seerdb.core.errors import InputError, SeerdbError, first_line
 from seerdb.core.hashing import seeded
 from seerdb.store import schema
 from seerdb.store.holders import seerdb_command
-from seerdb.store.schema import Connection
+from seerdb.store.sql import Connection
 
 log = logging.getLogger("seerdb")
 

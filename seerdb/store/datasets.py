@@ -17,7 +17,7 @@ from seerdb.core.hashing import canonical_json
 from seerdb.core.plans import now
 from seerdb.core.samples import Sample
 from seerdb.store.database import Database, id_of
-from seerdb.store.schema import Connection
+from seerdb.store.sql import Connection
 
 _BOXES = ("subject_box", "object_box", "crop")
 _LISTS = ("image_keys", "options")

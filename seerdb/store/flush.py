@@ -6,8 +6,8 @@ import pyarrow as pa
 
 from seerdb.core.errors import SeerdbError
 from seerdb.store.database import PATIENCE, Database
-from seerdb.store.schema import Connection
 from seerdb.store.spool import Spool
+from seerdb.store.sql import Connection
 
 _MOST_BYTES = 8 << 20  # of spool files in one transaction, which bounds memory after a long lock-out
 

@@ -2,21 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import takewhile
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
-from seerdb.store import schema
-
-_MACRO_FILES = ("00_scoring.sql", "01_seer_rules.sql")
+from seerdb.store.sql import Connection, queries
 
 
 @cache
-def _connection() -> schema.Connection:
+def _connection() -> Connection:
     connection = duckdb.connect()
-    for name in _MACRO_FILES:
-        connection.execute(schema.queries()[name])
+    for script in takewhile(lambda script: " VIEW " not in script, queries().values()):
+        connection.execute(script)
     return connection
 
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 from seerdb.core.errors import unknown
 from seerdb.core.plans import Run
 from seerdb.store.database import Database, id_of
-from seerdb.store.schema import Connection, literal
 from seerdb.store.spool import Spool
+from seerdb.store.sql import Connection, literal
 
 
 def all_runs(database: Database) -> dict[str, Run]:

@@ -7,23 +7,14 @@ from importlib import resources
 
 import duckdb
 
-Connection = duckdb.DuckDBPyConnection
-
-
-def _sql_files(package: str) -> dict[str, str]:
-    files = sorted(resources.files(package).iterdir(), key=lambda file: file.name)
-    return {file.name: file.read_text(encoding="utf-8") for file in files if file.name.endswith(".sql")}
+from seerdb.store.sql import Connection, literal, queries
 
 
 @cache
 def migrations() -> list[str]:
     """The scripts in order. A database at version N has had the first N."""
-    return list(_sql_files("seerdb.migrations").values())
-
-
-@cache
-def queries() -> dict[str, str]:
-    return _sql_files("seerdb.queries")
+    files = sorted(resources.files("seerdb.migrations").iterdir(), key=lambda file: file.name)
+    return [file.read_text(encoding="utf-8") for file in files if file.name.endswith(".sql")]
 
 
 def _column_comments_text() -> str:
@@ -78,8 +69,3 @@ def _comment_columns(connection: Connection) -> None:
         comment = comments.get(f"{view}.{column}", comments.get(column))
         if comment and f"VIEW {view} AS" in ours:
             connection.execute(f"COMMENT ON COLUMN {view}.{json.dumps(column)} IS {literal(comment)}")
-
-
-def literal(text: str) -> str:
-    """Text as a SQL string, for the few places that take no parameter."""
-    return "'" + text.replace("'", "''") + "'"

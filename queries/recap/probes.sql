@@ -1,6 +1,6 @@
 -- From RECAP's probes to its risks. A risk whose probes are missing has no row.
 
-CREATE OR REPLACE MACRO has_probes(family) AS family IN ('left_right', 'vertical', 'topology', 'depth', 'proximity');
+CREATE OR REPLACE MACRO has_probes(family) AS _is_family(family);
 
 CREATE OR REPLACE MACRO risk_name(name) AS CASE name WHEN 'rice_recap_selector' THEN 'recap_selector' ELSE name END;
 

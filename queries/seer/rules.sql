@@ -56,15 +56,6 @@ CREATE OR REPLACE MACRO source_prediction(source, geometry_prediction, full_pred
         WHEN 'geometry' THEN geometry_prediction WHEN 'full' THEN full_prediction WHEN 'marker' THEN marker_prediction
     END;
 
-CREATE OR REPLACE MACRO inverse_relation(relation) AS
-    CASE relation
-        WHEN 'left_of' THEN 'right_of' WHEN 'right_of' THEN 'left_of'
-        WHEN 'above' THEN 'below' WHEN 'below' THEN 'above'
-        WHEN 'inside' THEN 'contains' WHEN 'contains' THEN 'inside'
-        WHEN 'in_front_of' THEN 'behind' WHEN 'behind' THEN 'in_front_of'
-        WHEN 'near' THEN 'near' WHEN 'far' THEN 'far'
-    END;
-
 CREATE OR REPLACE MACRO is_invertible(claim, options) AS
     CASE
         WHEN claim IS NOT NULL THEN inverse_relation(claim) IS NOT NULL
