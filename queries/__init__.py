@@ -4,15 +4,23 @@ from pathlib import Path
 
 QUERIES = Path(__file__).parent
 
-# Each file uses only those before it.
+# Each file uses only those before it. A user's SQL may read the public views that come before its kind's slot.
 ORDER = (
     "common/scoring",
+    "common/grading",
     "seer/rules",
     "common/records",
     "common/splits",
     "seer/evidence",
+    "seer/decisions",
     "recap/probes",
+    "recap/decisions",
     "qa/answers",
+    "qa/decisions",
+    "common/method_slot",
+    "common/own_decisions",
+    "common/added_slots",
+    "recap/risks",
     "common/decisions",
     "seer/accuracy",
     "seer/diagnostics",
@@ -22,3 +30,5 @@ ORDER = (
     "seer/audits",
     "common/check",
 )
+# A method's `sql` is a bare query, as a user's is. These become views, and together `_built_in_decisions`.
+DECISIONS = tuple(name for name in ORDER if name.endswith("/decisions") and not name.startswith("common/"))

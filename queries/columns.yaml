@@ -41,7 +41,7 @@ manifest: For a split, how it was made, as JSON.
 marker_margin: Second-lowest NLL minus lowest, on the Marker view.
 marker_prediction: The option with the lowest NLL on the Marker view.
 metadata: The source row's other fields, as JSON.
-method: "`seer`, `recap` or `qa`."
+method: "`seer`, `recap`, `qa`, or the name of a user's method."
 model: The evaluated model.
 n: Samples, whether answered or not.
 n_tokens: Tokens in the continuation.
@@ -57,7 +57,7 @@ output_tokens: Tokens scored or generated.
 pending: Samples with no prediction yet.
 run_progress.pending: Distinct requests that have not been tried.
 planned: Distinct requests planned so far.
-policy: The rule that gave the prediction, such as `full`, `marker`, `seer` or a control.
+policy: The rule that gave the prediction, such as `full`, `marker`, `seer`, a control, or a user's own.
 position: The sample's place in its dataset, from 0.
 prediction: The answer given; NULL while a request that the policy needs is pending or failed.
 problem: Why the pair is invalid.
@@ -77,7 +77,7 @@ sample_id: The sample's id within its dataset.
 seconds: Model time; requests of one batch share its time.
 settings: The run's settings with defaults filled in, prompt templates included, as JSON.
 source: "The evidence that was followed: `geometry`, `full`, `marker` or a control's view."
-status: "`done`, `failed` or `pending`; for a graded reply, also `unparsed`."
+status: "`done`, `failed` or `pending`; also `unparsed` for a graded reply, and `undecided` where a user's SQL gives no prediction."
 subject: The entity whose place is asked about.
 subject_bbox: The subject's annotated box, [x1, y1, x2, y2].
 sum_nll: Summed negative log-likelihood.
@@ -107,7 +107,8 @@ encoder_passes_per_sample: Distinct views to encode, over n.
 finding: What was counted.
 fixed: Samples that Full gets wrong and this policy right.
 seer_reciprocal.fixed: Samples that SEER gets wrong and the check right.
-full: Accuracy on the Full view, in percent.
+full: Accuracy on the Full view, in percent. The word is reserved, so quote it or use `full_accuracy`.
+full_accuracy: Accuracy on the Full view, in percent.
 gain: Accuracy minus Full's, in points.
 geometry_coverage: Percent of samples that geometry decides.
 geometry_precision: Percent of geometry's answers that are right.
@@ -202,3 +203,25 @@ recap_main.direct_fpr: The share of yes among those of the n samples whose truth
 seer_by_source.n: &answered Samples that Full, Marker and SEER have all answered.
 seer_by_confidence.n: *answered
 seer_by_margin.n: Samples whose view has been scored.
+evidence_views.height: Height in pixels; NULL where a user's function draws the view.
+evidence_views.width: Width in pixels; NULL where a user's function draws the view.
+step_answers.margin: Second-lowest NLL minus lowest; NULL for a reply.
+step_answers.prediction: The option with the lowest NLL, or the sample's answer that the reply reads as; NULL if none.
+plugins.kind: "`method`, `policy`, `risk` or `table`."
+plugins.name: Its name; for a method, the one by which its code is found.
+plugins.problem: Why it is set aside; NULL while it works.
+digest: A digest of the SQL. A run names its method's in `provenance`.
+sql: The query.
+baseline_correct: Whether the baseline is right; false while the sample lacks an answer that is compared.
+baseline_prediction: The answer of the method's baseline, such as SEER's `full`; the final answer if it has none.
+run_samples.correct: Whether the final answer is right, as tables count it; NULL where the method leaves the sample out.
+run_samples.policy: The policy that is the run's final answer.
+predictions: "Each policy's answer by its name, as in `predictions['marker']`."
+risks: "Each risk by its name, as in `risks['confidence']`."
+subject_box: The subject's box as the run found it, with the fields x1, y1, x2 and y2.
+object_box: The object's box as the run found it.
+is_baseline: Whether this is the policy that gains are measured against.
+undecided: Answered samples for which a user's SQL gives no prediction; they count as wrong.
+policy_accuracy.broken: Samples that the baseline gets right and this policy wrong.
+policy_accuracy.fixed: Samples that the baseline gets wrong and this policy right.
+policy_accuracy.gain: Accuracy minus the baseline's, in points.

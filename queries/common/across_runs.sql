@@ -5,13 +5,13 @@ CREATE OR REPLACE MACRO _paired(pairs) AS TABLE
 WITH wanted AS (SELECT pair[1] AS baseline, pair[2] AS run FROM (SELECT unnest(pairs) AS pair)),
 answers AS (
     SELECT
-        d.run, d.policy, d.sample_id, d.image_id, d.correct, d.status IN ('done', 'unparsed') AS answered,
+        d.run, d.policy, d.sample_id, d.image_id, d.correct, _is_answered(d.status) AS answered, is_final,
         (s.image_sha256, s.subject, s.object, s.relation, s.question, s.answer) AS asked
     FROM _counted_decisions d JOIN _run_samples s USING (run_id, position)
-    WHERE list_contains(flatten(pairs), d.run) AND d.policy IN ('full', 'marker', 'seer', 'direct')
+    WHERE list_contains(flatten(pairs), d.run) AND is_compared
 ),
--- SEER's answer and a direct one are both their run's last word, so they pair with each other.
-staged AS (SELECT *, CASE policy WHEN 'direct' THEN 'seer' ELSE policy END AS stage FROM answers)
+-- Two runs' final answers pair with each other, whatever their names.
+staged AS (SELECT *, CASE WHEN is_final THEN '' ELSE policy END AS stage FROM answers)
 SELECT
     baseline, b.run, a.sample_id, a.image_id,
     CASE WHEN a.policy = b.policy THEN a.policy ELSE a.policy || ' / ' || b.policy END AS policy,

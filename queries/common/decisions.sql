@@ -1,23 +1,28 @@
--- Every method's answers, in one shape.
+-- Every run's answers, in one shape.
 
-CREATE OR REPLACE VIEW _decisions AS
-SELECT * EXCLUDE (failed), is_correct(prediction, answer) AS correct, decision_status(prediction, failed) AS status
-FROM (FROM _seer_policies UNION ALL BY NAME FROM _seer_controls UNION ALL BY NAME FROM _recap_direct)
-UNION ALL BY NAME
-SELECT
-    run_id, position, run, model, dataset, sample_id, image_id, family, relation, answer,
-    'direct' AS policy, 'full' AS source, prediction, correct, status
-FROM _qa_answers;
+CREATE OR REPLACE VIEW _decisions AS FROM _method_decisions UNION ALL BY NAME FROM _policy_slot;
 COMMENT ON VIEW _decisions IS 'Private. Decisions, with the columns that tables group by.';
 
-CREATE OR REPLACE MACRO _worse_status(first, second) AS
-    CASE WHEN 'failed' IN (first, second) THEN 'failed' WHEN 'pending' IN (first, second) THEN 'pending' ELSE first END;
-
-CREATE OR REPLACE VIEW _counted_decisions AS
-WITH stated AS (SELECT * REPLACE (_worse_status(status, sample_status) AS status) FROM _decisions)
-SELECT * REPLACE (correct AND status = 'done' AS correct, full_correct AND status = 'done' AS full_correct) FROM stated;
-COMMENT ON VIEW _counted_decisions IS 'Private. Decisions as tables count them: correct only beside the answers that they are compared with.';
+CREATE OR REPLACE VIEW _counted_decisions AS FROM _counted('_decisions');
+COMMENT ON VIEW _counted_decisions IS 'Private. Decisions as tables count them.';
 
 CREATE OR REPLACE VIEW decisions AS
 SELECT run, model, sample_id, policy, source, prediction, correct, answer, status FROM _decisions;
 COMMENT ON VIEW decisions IS 'One row per run, sample and policy, whether or not the sample has been answered yet.';
+
+CREATE OR REPLACE VIEW run_samples AS FROM _side_by_side('_decisions', 'risks');
+COMMENT ON VIEW run_samples IS 'One row per run and sample, with its question, final answer, other policies, risks and boxes. It needs no join.';
+
+CREATE OR REPLACE VIEW policy_accuracy AS
+SELECT
+    run, model, dataset, policy, bool_or(is_baseline) AS is_baseline, count(*) AS n,
+    percent(count(*) FILTER (correct), count(*)) AS accuracy,
+    percent(sum(correct::INTEGER - baseline_correct::INTEGER), count(*)) AS gain,
+    count(*) FILTER (correct AND NOT baseline_correct) AS fixed,
+    count(*) FILTER (baseline_correct AND NOT correct) AS broken,
+    count(*) FILTER (status = 'undecided') AS undecided,
+    count(*) FILTER (status = 'failed') AS failed,
+    count(*) FILTER (status = 'pending') AS pending
+FROM _counted_decisions
+GROUP BY run, model, dataset, policy;
+COMMENT ON VIEW policy_accuracy IS 'One row per run and policy of any method, against the method''s baseline.';

@@ -18,14 +18,16 @@ COMMENT ON VIEW samples IS 'One row per sample of a dataset.';
 CREATE OR REPLACE VIEW _run_settings AS
 SELECT
     run_id, run, method, model, dataset_id, dataset, n_samples, plan_version,
-    (settings ->> 'tau')::DOUBLE AS tau,
-    settings ->> 'grounder' AS grounder,
-    settings ->> 'grounding' AS grounding,
-    coalesce((settings ->> 'grounder') = 'annotated', false) AS oracle,
-    coalesce((settings ->> 'reciprocal') <> 'false', false) AS reciprocal,
-    coalesce((settings ->> 'force_binary') = 'true', false) AS force_binary,
-    coalesce((settings -> 'controls')::VARCHAR[], []) AS controls
-FROM _runs JOIN _datasets USING (dataset_id);
+    (built_in ->> 'tau')::DOUBLE AS tau,
+    built_in ->> 'grounder' AS grounder,
+    built_in ->> 'grounding' AS grounding,
+    coalesce((built_in ->> 'grounder') = 'annotated', (provenance ->> '$.plugin.oracle')::BOOLEAN, false) AS oracle,
+    coalesce((built_in ->> 'reciprocal') <> 'false', false) AS reciprocal,
+    coalesce((built_in ->> 'force_binary') = 'true', false) AS force_binary,
+    coalesce((built_in -> 'controls')::VARCHAR[], []) AS controls
+-- A user's method may have settings of these names that mean something else.
+FROM (SELECT *, CASE WHEN (provenance -> 'plugin') IS NULL THEN settings END AS built_in FROM _runs)
+JOIN _datasets USING (dataset_id);
 COMMENT ON VIEW _run_settings IS 'Private. One row per run, with the settings that views need as columns.';
 
 CREATE OR REPLACE VIEW runs AS
@@ -56,6 +58,13 @@ JOIN _run_samples USING (run_id, position)
 LEFT JOIN _results r ON r.request = t.request
 LEFT JOIN _failures f ON f.request = t.request;
 COMMENT ON VIEW steps IS 'One row per run, sample and role: its request, its state, any generated reply, and its cost.';
+
+CREATE OR REPLACE VIEW step_answers AS
+SELECT
+    run, model, sample_id, role,
+    coalesce(t.options[best], parsed_answer(normalised(reply), kind, s.options, force_binary)) AS prediction, margin, reply
+FROM _steps t JOIN _run_samples s USING (run_id, position) JOIN _results USING (request);
+COMMENT ON VIEW step_answers IS 'One row per run, sample and answered role: the best option and its margin, or the reply and how it reads.';
 
 CREATE OR REPLACE VIEW _unanswered AS
 SELECT run_id, position, role, request, error
@@ -114,7 +123,7 @@ SELECT
     grounder, grounding, box.x1, box.y1, box.x2, box.y2, valid, problem
 FROM entities JOIN _run_samples USING (run_id, position)
 WHERE valid IS NOT NULL;
-COMMENT ON VIEW boxes IS 'Two rows per grounded sample of a SEER run: the subject''s box and the object''s.';
+COMMENT ON VIEW boxes IS 'Two rows per grounded sample of a run: the subject''s box and the object''s.';
 
 CREATE OR REPLACE VIEW evidence_views AS
 SELECT run, model, sample_id, role, recipe::JSON AS recipe, t.width, t.height
@@ -142,3 +151,6 @@ SELECT
     len(token_logprobs) AS n_tokens, -list_sum(token_logprobs) AS sum_nll, token_logprobs
 FROM scored;
 COMMENT ON VIEW option_scores IS 'One row per run, sample, role and option, scan''s yes/no scores included.';
+
+CREATE OR REPLACE VIEW plugins AS SELECT kind, name, digest, array_to_string(sql, chr(10)) AS sql, problem FROM _plugins;
+COMMENT ON VIEW plugins IS 'One row per method, policy, risk or table of users'' own whose SQL is stored here.';

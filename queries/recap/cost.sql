@@ -59,7 +59,7 @@ SELECT
     avg(value) FILTER (NOT said_yes) AS no_to_yes,
     count(*) FILTER (value = 1 AND said_yes = negative) AS fixed,
     count(*) FILTER (value = 1 AND said_yes <> negative) AS broken
-FROM _risks
+FROM _probe_risks
 WHERE ends_with(risk, '_flip')
 GROUP BY run, model, dataset, variant;
 COMMENT ON VIEW recap_flips IS 'How often a constrained prompt changes the direct answer, and in which direction.';

@@ -117,7 +117,7 @@ COMMENT ON VIEW recap_prompts IS 'Each metric''s mean and population SD over the
 CREATE OR REPLACE VIEW recap_prompt_agreement AS
 WITH paired AS (
     SELECT a.run, a.model, a.dataset, risk, position, a.template, b.template AS other_template, a.value AS x, b.value AS y
-    FROM _risks a JOIN _risks b USING (run_id, position, risk)
+    FROM _probe_risks a JOIN _probe_risks b USING (run_id, position, risk)
     WHERE a.template < b.template
 ),
 ranked AS (

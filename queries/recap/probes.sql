@@ -7,7 +7,7 @@ CREATE OR REPLACE MACRO risk_name(name) AS CASE name WHEN 'rice_recap_selector' 
 CREATE OR REPLACE VIEW _probes AS
 WITH named AS (
     SELECT
-        run_id, position, role, request, prompt, (settings ->> 'support_beta')::DOUBLE AS run_beta,
+        run_id, position, role, request, prompt, TRY_CAST(settings ->> 'support_beta' AS DOUBLE) AS run_beta,
         CASE WHEN contains(role, '.') THEN split_part(role, '.', 1) ELSE 'canonical' END AS template,
         split_part(role, '.', -1) AS probe
     FROM _steps JOIN _runs USING (run_id)
@@ -75,7 +75,7 @@ SELECT
 FROM _run_samples JOIN direct USING (run_id, position) LEFT JOIN evidence USING (run_id, position, template)
 WHERE orig IS NOT NULL AND has_probes(family);
 
-CREATE OR REPLACE VIEW _risks AS
+CREATE OR REPLACE VIEW _probe_risks AS
 WITH plain AS (
     SELECT * FROM (
         SELECT
@@ -127,10 +127,10 @@ UNION ALL BY NAME
 SELECT r.* EXCLUDE (place) REPLACE (selector AS risk, greatest(r.place, c.place) AS value)
 FROM ranked r JOIN selectors USING (risk)
 JOIN (SELECT run_id, position, template, place FROM ranked WHERE risk = 'confidence') c USING (run_id, position, template);
-COMMENT ON VIEW _risks IS 'Private. One row per sample, prompt template and risk, with the direct answer and the truth.';
+COMMENT ON VIEW _probe_risks IS 'Private. One row per sample, prompt template and risk of RECAP''s own.';
 
-CREATE OR REPLACE VIEW risks AS SELECT run, model, sample_id, risk, value FROM _risks WHERE template = 'canonical';
-COMMENT ON VIEW risks IS 'One row per sample of a RECAP run and risk. Higher means reject first.';
+CREATE OR REPLACE VIEW _own_risks AS SELECT run, model, sample_id, risk, value FROM _probe_risks WHERE template = 'canonical';
+COMMENT ON VIEW _own_risks IS 'Private. `risks`, less users'' own.';
 
 CREATE OR REPLACE VIEW _recap_direct AS
 WITH asked AS (

@@ -1,11 +1,13 @@
 """The text of seerdb's views and macros."""
 
+import re
+from collections.abc import Iterable
 from functools import cache
 
 import duckdb
 
 from seerdb.core.relations import FAMILIES, INVERSE
-from seerdb.queries import ORDER, QUERIES
+from seerdb.queries import DECISIONS, ORDER, QUERIES
 
 Connection = duckdb.DuckDBPyConnection
 
@@ -13,7 +15,27 @@ Connection = duckdb.DuckDBPyConnection
 @cache
 def queries() -> dict[str, str]:
     """The scripts by name, in the order to run them."""
-    return {"relations": _relations()} | {name: (QUERIES / f"{name}.sql").read_text(encoding="utf-8") for name in ORDER}
+    scripts = {"relations": _relations()}
+    for name in ORDER:
+        text = (QUERIES / f"{name}.sql").read_text(encoding="utf-8")
+        scripts[name] = _private_view(_view_of(name), text) if name in DECISIONS else text
+        if name == DECISIONS[-1]:
+            union = " UNION ALL BY NAME ".join(f"FROM {_view_of(each)}" for each in DECISIONS)
+            scripts[name] += _private_view("_built_in_decisions", union)
+    return scripts
+
+
+def _view_of(name: str) -> str:
+    return "_" + name.replace("/", "_")
+
+
+def _private_view(name: str, query: str) -> str:
+    return f"CREATE OR REPLACE VIEW {name} AS\n{query};\nCOMMENT ON VIEW {name} IS 'Private. Decisions of built-in methods.';\n"
+
+
+def defined_in(scripts: Iterable[str]) -> set[str]:
+    """The names of the views and macros."""
+    return set(re.findall(r"CREATE OR REPLACE (?:VIEW|MACRO) (\w+)", "".join(scripts)))
 
 
 def _relations() -> str:
@@ -27,3 +49,7 @@ def _relations() -> str:
 def literal(text: str) -> str:
     """Text as a SQL string, for the few places that take no parameter."""
     return "'" + text.replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

@@ -1,0 +1,30 @@
+-- Grading replies. It is SQL, so that a reply is never asked for again in order to be graded differently.
+
+-- Without any thinking block, case, extra spaces, end punctuation, or quotes and emphasis around the whole.
+CREATE OR REPLACE MACRO normalised(reply) AS
+    regexp_replace(
+        regexp_replace(lower(nfc_normalize(regexp_replace(reply, '(?s)^.*</think>|<think>.*$', '', 'g'))), '[\s\p{Z}]+', ' ', 'g'),
+        '^[ "''`*“‘]+|[ "''`*”’.,;:!?。！？]+$', '', 'g'
+    );
+
+-- An opening "yes," or "no." decides. Otherwise exactly one of the two words must be there.
+CREATE OR REPLACE MACRO whole_word_yes_no(text) AS
+    CASE
+        WHEN regexp_matches(text, '^(yes|no)[*"'']*([.,;:!]| [-–—] )') THEN regexp_extract(text, '^(yes|no)')
+        WHEN list_contains(regexp_split_to_array(text, '[^\pL\pN]+'), 'yes') <> list_contains(regexp_split_to_array(text, '[^\pL\pN]+'), 'no')
+            THEN CASE WHEN list_contains(regexp_split_to_array(text, '[^\pL\pN]+'), 'yes') THEN 'yes' ELSE 'no' END
+    END;
+
+-- The answer that a normalised reply gives, or NULL if it cannot be read as one.
+CREATE OR REPLACE MACRO parsed_answer(text, kind, options, force_binary) AS
+    CASE
+        WHEN options IS NULL THEN nullif(text, '')
+        WHEN options = ['yes', 'no'] THEN
+            CASE
+                WHEN text IN ('yes', 'true') THEN 'yes' WHEN text IN ('no', 'false') THEN 'no'
+                WHEN force_binary THEN whole_word_yes_no(text)
+            END
+        ELSE list_filter(options, lambda choice:
+            text = normalised(choice) OR (kind = 'choice' AND text IN (replace(choice, '_', ' '), regexp_replace(choice, '^in_|_of$', '', 'g')))
+        )[1]
+    END;
