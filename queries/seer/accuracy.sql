@@ -21,7 +21,7 @@ SELECT
     count(*) FILTER (full_correct AND NOT seer_correct) AS broken,
     count(*) FILTER (status = 'failed') AS failed,
     count(*) FILTER (status = 'pending') AS pending,
-    oracle
+    oracle, "full" AS full_accuracy
 FROM _seer_slices(slicing)
 GROUP BY run, model, dataset, slice, tau, oracle;
 
@@ -35,16 +35,8 @@ CREATE OR REPLACE VIEW seer_by_subset AS SELECT * RENAME (slice AS subset) FROM 
 COMMENT ON VIEW seer_by_subset IS 'The main table on the hard subset and on the rest, for datasets that mark it.';
 
 CREATE OR REPLACE VIEW seer_ablation AS
-SELECT
-    run, model, dataset, policy, any_value(tau) AS tau, count(*) AS n,
-    percent(count(*) FILTER (correct), count(*)) AS accuracy,
-    percent(sum(correct::INTEGER - full_correct::INTEGER), count(*)) AS gain,
-    count(*) FILTER (correct AND NOT full_correct) AS fixed,
-    count(*) FILTER (full_correct AND NOT correct) AS broken,
-    count(*) FILTER (status = 'failed') AS failed,
-    count(*) FILTER (status = 'pending') AS pending
-FROM _counted_decisions JOIN (SELECT run_id, tau FROM _run_settings WHERE method = 'seer') USING (run_id)
-GROUP BY run, model, dataset, policy;
+SELECT run, model, dataset, policy, tau, n, accuracy, gain, fixed, broken, failed, pending
+FROM policy_accuracy JOIN (SELECT run, tau FROM _run_settings WHERE method = 'seer') USING (run);
 COMMENT ON VIEW seer_ablation IS 'One row per SEER run and policy, controls included, against Full.';
 
 -- A sample has two possible outcomes, with geometry and without, so it is decided twice and not once per tau.
@@ -111,7 +103,8 @@ SELECT
     run, model, dataset, tau, len(options) AS n_options, list_position(options, answer) AS answer_position, count(*) AS n,
     percent(count(*) FILTER (full_correct), count(*)) AS "full",
     percent(count(*) FILTER (marker_correct), count(*)) AS marker,
-    percent(count(*) FILTER (seer_correct), count(*)) AS seer
+    percent(count(*) FILTER (seer_correct), count(*)) AS seer,
+    "full" AS full_accuracy
 FROM _seer_outcomes
 GROUP BY run, model, dataset, tau, n_options, answer_position;
 COMMENT ON VIEW seer_by_position IS 'Accuracy by the place of the gold answer among the options, which shows position bias.';

@@ -48,7 +48,8 @@ SELECT
     percent(count(*) FILTER (seer_correct), count(*)) AS seer,
     percent(sum(seer_correct::INTEGER - full_correct::INTEGER), count(*)) AS gain,
     count(*) FILTER (seer_correct AND NOT full_correct) AS fixed,
-    count(*) FILTER (full_correct AND NOT seer_correct) AS broken
+    count(*) FILTER (full_correct AND NOT seer_correct) AS broken,
+    "full" AS full_accuracy
 FROM _audited
 WHERE audit_kind = wanted
 GROUP BY run, model, dataset, audit, consensus, tau;

@@ -36,7 +36,7 @@ WITH counted AS (
 )
 SELECT
     run, model, dataset, tau, source, coalesce(n, 0) AS n, percent(coalesce(n, 0), n_samples) AS share,
-    percent(seer_right, n) AS seer, percent(full_right, n) AS "full"
+    percent(seer_right, n) AS seer, percent(full_right, n) AS "full", "full" AS full_accuracy
 FROM (SELECT *, unnest(['geometry', 'full', 'marker']) AS source FROM _run_settings WHERE method = 'seer')
 LEFT JOIN counted USING (run, source);
 COMMENT ON VIEW seer_by_source IS 'One row per SEER run and source of evidence: how often it is followed, and how well it does.';
@@ -52,7 +52,7 @@ counted AS (
 )
 SELECT
     run, model, dataset, low::DOUBLE AS confidence_from, high::DOUBLE AS confidence_below, coalesce(n, 0) AS n,
-    percent(geometry_right, n) AS geometry_precision, percent(full_right, n) AS "full"
+    percent(geometry_right, n) AS geometry_precision, percent(full_right, n) AS "full", "full" AS full_accuracy
 FROM _run_settings CROSS JOIN bins LEFT JOIN counted USING (run, low)
 WHERE method = 'seer';
 COMMENT ON VIEW seer_by_confidence IS 'How often geometry is right, by its confidence, on the samples where it does not abstain.';
