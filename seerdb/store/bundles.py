@@ -18,6 +18,8 @@ from seerdb.core.hashing import digest, file_sha256
 from seerdb.core.paths import last_part, portable, without_folders
 from seerdb.store import schema
 from seerdb.store.database import Database, id_of
+from seerdb.store.plugins import settle
+from seerdb.store.slots import fill_slots, follow_runs
 from seerdb.store.sql import Connection
 
 log = logging.getLogger("seerdb")
@@ -42,24 +44,23 @@ _TABLES = {
     "failures": f"FROM _failures WHERE {_REQUESTS} ORDER BY request",
     "support_weights": f"FROM _support_weights WHERE {_RUNS} ORDER BY ALL",
     "audit_labels": f"FROM _audit_labels WHERE {_DATASETS} ORDER BY ALL",
+    # Users' policies, risks and tables are part of any run's report. A method's SQL is in its runs' provenance.
+    "plugins": "FROM _plugins WHERE kind <> 'method' AND problem IS NULL AND len($runs) > 0 ORDER BY ALL",
 }
 
 
 def _portable_settings(settings: dict[str, Any]) -> dict[str, Any]:
     exact = {"prompts": settings["prompts"]} if "prompts" in settings else {}
-    return (
-        portable(settings) | exact | ({"grounder": last_part(settings["grounder"])} if "grounder" in settings else {})
-    )
+    grounder = {"grounder": last_part(settings["grounder"])} if isinstance(settings.get("grounder"), str) else {}
+    return portable(settings) | exact | grounder
 
 
 def _portable_provenance(provenance: dict[str, Any]) -> dict[str, Any]:
     """Two models whose arguments differ only in a folder must not become one."""
     cleaned = portable(provenance)
-    for role in ("model", "grounder"):
-        if cleaned.get(role) != provenance.get(role):
-            cleaned[role]["uncut"] = digest(
-                [provenance[role].get(key) for key in ("arguments", "version", "declared_version")]
-            )
+    for role, identity in provenance.items():
+        if isinstance(identity, dict) and role not in ("object", "loaded", "watched") and cleaned[role] != identity:
+            cleaned[role]["uncut"] = digest([identity.get(key) for key in ("arguments", "version", "declared_version")])
     return cleaned
 
 
@@ -182,6 +183,9 @@ def load_bundle(database: Database, folder: Path) -> dict[str, bool]:
             ).fetchall()
         )
         connection.execute(_MERGE)
+        follow_runs(connection)
+        fill_slots(connection)
+    settle(database)
     return runs
 
 
@@ -211,6 +215,8 @@ _CLASHES = """
     WHERE (n.summary ->> 'content_sha256') <> (d.summary ->> 'content_sha256')
     UNION ALL
     SELECT DISTINCT 'audit', audit FROM (FROM new_audit_labels EXCEPT FROM _audit_labels) WHERE audit IN (SELECT audit FROM _audit_labels)
+    UNION ALL
+    SELECT kind, name FROM new_plugins n JOIN _plugins p USING (kind, name) WHERE n.digest <> p.digest
 """
 
 _MERGE = """
@@ -236,4 +242,5 @@ _MERGE = """
     INSERT INTO _failures FROM new_failures SEMI JOIN new_steps USING (request) ANTI JOIN _failures USING (request);
     DELETE FROM _failures WHERE request IN (SELECT request FROM _results);
     INSERT INTO _audit_labels FROM new_audit_labels ANTI JOIN _audit_labels USING (audit);
+    INSERT INTO _plugins FROM new_plugins ANTI JOIN _plugins USING (kind, name);
 """

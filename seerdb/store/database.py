@@ -22,6 +22,7 @@ from seerdb.core.errors import InputError, SeerdbError, first_line
 from seerdb.core.hashing import seeded
 from seerdb.store import schema
 from seerdb.store.holders import seerdb_command
+from seerdb.store.slots import culprit
 from seerdb.store.sql import Connection
 
 log = logging.getLogger("seerdb")
@@ -122,13 +123,8 @@ class Database:
         return self.query(sql, parameters).to_pylist()
 
     def frame(self, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> Any:
-        """As a pandas DataFrame, through DuckDB, which makes sums plain numbers where Arrow would make Decimals."""
         with self.reading() as connection:
-            return (
-                connection.from_arrow(table := run_query(connection, sql, parameters))
-                .df()
-                .set_axis(table.column_names, axis=1)
-            )
+            return as_frame(connection, run_query(connection, sql, parameters))
 
     @contextmanager
     def explaining_disk_errors(self) -> Iterator[None]:
@@ -278,4 +274,16 @@ def run_query(connection: Connection, sql: str, parameters: Sequence[Any] | dict
     except duckdb.Error as error:
         if "read-only" in str(error):
             raise InputError("Queries are read-only. To change a copy, make one with `seerdb snapshot`.") from None
-        raise InputError(f"The query failed: {str(error).strip()}") from None
+        is_of_rows = isinstance(error, duckdb.DataError | duckdb.InvalidInputException)
+        if is_of_rows and (message := culprit(connection)):
+            raise InputError(message) from None
+        is_reserved = isinstance(error, duckdb.ParserException) and re.search(
+            r"""(?<!["'\w])full\b(?!\s+(outer|join))""", sql, re.I
+        )
+        hint = "\nSQL reserves the word `full`: select `full_accuracy` instead." if is_reserved else ""
+        raise InputError(f"The query failed: {str(error).strip()}{hint}") from None
+
+
+def as_frame(connection: Connection, table: pa.Table) -> Any:
+    """A pandas DataFrame, through DuckDB, which makes sums plain numbers where Arrow would make Decimals."""
+    return connection.from_arrow(table).df().set_axis(table.column_names, axis=1)

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from seerdb.core.boxes import Box
-from seerdb.core.datasets import Dataset, content_sha256, without_collection
+from seerdb.core.datasets import Dataset, DatasetProfile, content_sha256, without_collection
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.hashing import canonical_json
 from seerdb.core.plans import now
@@ -147,30 +147,20 @@ def image_files(database: Database, name: str, first: int | None = None) -> list
         ).fetchall()
 
 
-@dataclass(frozen=True)
-class DatasetProfile:
-    """What kinds of sample a run would get."""
-
-    dataset: str
-    kinds: Counter[str]
-    claims: Counter[str]  # statements, by relation
-    without_image: int
-    without_options: int
-    with_boxes: int
-
-
 def dataset_profile(database: Database, name: str, first: int) -> DatasetProfile:
     [row] = database.rows(
         """
         SELECT
             histogram(kind) AS kinds, histogram(relation) FILTER (kind = 'statement') AS claims,
+            flatten(list(DISTINCT options) FILTER (options IS NOT NULL)) AS options,
             count(*) - count(image_path) AS without_image, count(*) - count(options) AS without_options,
             count(*) FILTER (subject_box IS NOT NULL AND object_box IS NOT NULL) AS with_boxes
         FROM _samples WHERE dataset_id = ? AND position < ?
         """,
         [id_of(name), first],
     )
-    return DatasetProfile(name, Counter(dict(row.pop("kinds"))), Counter(dict(row.pop("claims") or [])), **row)
+    kinds, claims = (Counter(dict(row.pop(column) or [])) for column in ("kinds", "claims"))
+    return DatasetProfile(name, kinds, claims, set(row.pop("options") or ()), **row)
 
 
 def image_identities(database: Database, names: list[str]) -> set[str]:

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from seerdb.core.errors import SeerdbError
 from seerdb.store.database import PATIENCE, Database
+from seerdb.store.slots import follow_runs
 from seerdb.store.spool import Spool
 from seerdb.store.sql import Connection
 
@@ -51,6 +52,7 @@ def _store_runs(connection: Connection) -> None:
         DELETE FROM _runs WHERE run_id IN (SELECT run_id FROM new_runs);
         INSERT INTO _runs BY NAME FROM new_runs;
     """)
+    follow_runs(connection)
 
 
 def _store_plans(connection: Connection) -> None:

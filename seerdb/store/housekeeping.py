@@ -8,6 +8,7 @@ from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import dataset_info
 from seerdb.store.flush import flush
 from seerdb.store.runs import all_runs, get_run
+from seerdb.store.slots import follow_runs
 
 
 def delete_run(database: Database, name: str, purge: bool = False) -> int:
@@ -43,6 +44,7 @@ def _delete_rows(database: Database, run_id: int, purge: bool) -> int:
         connection.execute("UPDATE _results SET paid_by = NULL WHERE paid_by = ?", [run_id])
         for table in ("_steps", "_plans", "_support_weights", "_runs"):
             connection.execute(f"DELETE FROM {table} WHERE run_id = ?", [run_id])
+        follow_runs(connection)
     return purged
 
 

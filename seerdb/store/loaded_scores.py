@@ -1,16 +1,27 @@
 """Storing RECAP scores that were computed elsewhere."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from seerdb.core.datasets import Dataset
 from seerdb.core.errors import InputError
 from seerdb.core.hashing import digest
-from seerdb.core.plans import LoadedProbe, Run
+from seerdb.core.plans import Run
 from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import insert_dataset
 from seerdb.store.spool import as_table, run_row
+
+
+class LoadedProbe(NamedTuple):
+    """A RECAP probe that was scored elsewhere."""
+
+    role: str
+    yes_loss: float
+    no_loss: float
+    beta: float | None  # of a support probe
+    prompt: str | None
 
 
 def save_loaded_scores(database: Database, run: Run, dataset: Dataset, probes: Sequence[Sequence[LoadedProbe]]) -> None:

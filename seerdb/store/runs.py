@@ -13,7 +13,7 @@ from seerdb.core.errors import unknown
 from seerdb.core.plans import Run
 from seerdb.store.database import Database, id_of
 from seerdb.store.spool import Spool
-from seerdb.store.sql import Connection, literal
+from seerdb.store.sql import Connection, identifier, literal
 
 
 def all_runs(database: Database) -> dict[str, Run]:
@@ -83,16 +83,22 @@ def is_interrupted(database: Database, run: Run) -> bool:
 
 
 def earlier_answers(database: Database, name: str, before: datetime) -> list[dict[str, Any]]:
-    """A run's answers from before a time, counted apart for grounding and for those that it computed itself."""
+    """A run's answers from before a time, counted by a role that they fill and by whether it computed them itself."""
     return database.rows(
         """
-        SELECT is_grounding(role) AS grounds, paid_by IS NOT DISTINCT FROM $1 AS own,
-            count(DISTINCT request) AS requests, min(computed_at) AS oldest
-        FROM _steps JOIN _results USING (request)
-        WHERE run_id = $1 AND computed_at < $2 GROUP BY ALL
+        SELECT role, paid_by IS NOT DISTINCT FROM $1 AS own, count(*) AS requests, min(computed_at) AS oldest
+        FROM (SELECT request, min(role) AS role FROM _steps WHERE run_id = $1 GROUP BY request) JOIN _results USING (request)
+        WHERE computed_at < $2 GROUP BY ALL
         """,
         [id_of(name), before],
     )
+
+
+def answered_steps(database: Database, name: str) -> set[tuple[int, str, str]]:
+    """The position, role and request of each of a run's steps that has a result."""
+    query = "SELECT position, role, replace(request::VARCHAR, '-', '') FROM _steps SEMI JOIN _results USING (request) WHERE run_id = ?"
+    with database.reading() as connection:
+        return set(connection.execute(query, [id_of(name)]).fetchall())
 
 
 @dataclass(frozen=True)
@@ -126,7 +132,7 @@ def money_spent(database: Database, name: str) -> float:
 def runs_hidden(connection: Connection, names: Iterable[str]) -> Iterator[None]:
     """Within it, this connection's views lack these runs: a temporary view comes before the table of its name."""
     [(catalog,)] = connection.execute("SELECT current_database()").fetchall()
-    table = '"' + catalog.replace('"', '""') + '".main._runs'
+    table = f"{identifier(catalog)}.main._runs"
     connection.execute(f"CREATE TEMP VIEW _runs AS FROM {table} WHERE run NOT IN ({', '.join(map(literal, names))})")
     try:
         yield

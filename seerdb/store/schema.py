@@ -1,13 +1,13 @@
 """Bringing a database's tables, views and comments up to this version."""
 
 import hashlib
-import json
 from functools import cache
 from importlib import resources
 
 import duckdb
 
-from seerdb.store.sql import Connection, literal, queries
+from seerdb.store.slots import fill_slots
+from seerdb.store.sql import Connection, defined_in, identifier, literal, queries
 
 
 @cache
@@ -51,12 +51,23 @@ def upgrade(connection: Connection, from_version: int) -> None:
         connection.execute(script)
     for script in queries().values():
         connection.execute(script)
+    _drop_former_views(connection)
+    fill_slots(connection)
     _comment_columns(connection)
     connection.execute("CREATE TABLE IF NOT EXISTS _seerdb (schema_version INTEGER, queries_digest VARCHAR)")
     connection.execute("DELETE FROM _seerdb")
     connection.execute("INSERT INTO _seerdb VALUES (?, ?)", [len(migrations()), queries_digest()])
     connection.commit()
     connection.execute("CHECKPOINT")
+
+
+def _drop_former_views(connection: Connection) -> None:
+    """Only seerdb's private ones: a public view never goes, and users may have stored their own."""
+    query = (
+        "SELECT view_name FROM duckdb_views() WHERE starts_with(view_name, '_') AND starts_with(comment, 'Private. ')"
+    )
+    for view in {name for (name,) in connection.execute(query).fetchall()} - defined_in(queries().values()):
+        connection.execute(f"DROP VIEW {identifier(view)}")
 
 
 def _comment_columns(connection: Connection) -> None:
@@ -68,4 +79,4 @@ def _comment_columns(connection: Connection) -> None:
     for view, column in columns:
         comment = comments.get(f"{view}.{column}", comments.get(column))
         if comment and f"VIEW {view} AS" in ours:
-            connection.execute(f"COMMENT ON COLUMN {view}.{json.dumps(column)} IS {literal(comment)}")
+            connection.execute(f"COMMENT ON COLUMN {view}.{identifier(column)} IS {literal(comment)}")

@@ -1,0 +1,157 @@
+"""A user's SQL as a part of the database: what it may read, and the query that checks and shapes its rows."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+
+from seerdb.core.errors import InputError, first_line, unknown
+from seerdb.store.sql import Connection, defined_in, literal, queries
+
+SLOTS = {"method": "_method_slot", "policy": "_policy_slot", "risk": "_risk_slot"}
+_COLUMNS = {
+    "method": ("run", "sample_id", "policy", "prediction"),
+    "policy": ("run", "sample_id", "prediction"),
+    "risk": ("run", "sample_id", "value"),
+    "table": (),
+}
+_OF_ITS_OWN_RUNS = {"runs", "steps", "step_answers", "option_scores", "evidence_views", "boxes"}  # for a method
+_WITHOUT_ADDITIONS = {"decisions", "risks", "run_samples"}  # for a policy or a risk
+_GENERATORS = {"unnest", "range", "generate_series", "json_each", "json_tree"}
+_UNREPEATABLE = {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "now", "today", "current_date"}
+_GOLD = {"answer", "correct", "baseline_correct"}
+
+
+@dataclass(frozen=True)
+class Plugin:
+    kind: str
+    name: str
+    digest: str
+    sql: Sequence[str]
+    problem: str | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind.capitalize()} '{self.name}'"
+
+
+def check(connection: Connection, plugin: Plugin) -> None:
+    """Refuse SQL that is wrong whatever rows it meets."""
+    try:
+        for sql in plugin.sql:
+            _check_reads(connection, plugin, sql)
+            described = connection.execute(f"DESCRIBE {_scoped(connection, plugin, sql)}").fetchall()
+            if absent := [name for name in _COLUMNS[plugin.kind] if name not in {row[0].lower() for row in described}]:
+                raise InputError(
+                    f"its SQL gives no column `{absent[0]}`. It must give {', '.join(_COLUMNS[plugin.kind])}."
+                )
+    except duckdb.Error as error:
+        raise InputError(f"{plugin.label}: its SQL is not valid ({cause(error)}). Correct it.") from None
+    except InputError as error:
+        raise InputError(f"{plugin.label}: {error}") from None
+
+
+def cause(error: duckdb.Error) -> str:
+    """Without the lines that quote the SQL, which seerdb has set within its own."""
+    text = str(error).partition("\nLINE ")[0].removeprefix("Invalid Input Error: ")
+    return " ".join(text.split()).rstrip(".") or first_line(error)
+
+
+def rows_query(connection: Connection, plugin: Plugin) -> str:
+    """Its rows by `run_id` and `position`. Running it raises an error if they cannot be right."""
+    parts = [f"({_scoped(connection, plugin, sql)})" for sql in plugin.sql]
+    if plugin.kind == "risk":
+        given = f"SELECT run, sample_id::VARCHAR AS sample_id, {literal(plugin.name)} AS risk, value::DOUBLE AS value FROM {parts[0]}"
+        return f"WITH _given AS ({given}) FROM _checked_risks('_given')"
+    parts.append("(SELECT NULL::VARCHAR AS source, NULL::VARCHAR AS reason WHERE false)")
+    policy, runs = ("policy::VARCHAR", _runs_of(plugin)) if plugin.kind == "method" else (literal(plugin.name), "true")
+    columns = ", ".join(f"{name}::VARCHAR AS {name}" for name in ("run", "sample_id", "source", "prediction", "reason"))
+    given = f"SELECT {columns}, {policy} AS policy FROM ({' UNION ALL BY NAME '.join(parts)}) WHERE {runs}"
+    return f"WITH _given AS ({given}) FROM _checked_answers('_given')"
+
+
+def reads_gold(connection: Connection, plugin: Plugin) -> bool:
+    columns = (
+        node["column_names"][-1] for sql in plugin.sql for node in _parts(connection, sql) if "column_names" in node
+    )
+    return any(column.lower() in _GOLD for column in columns)
+
+
+def _runs_of(method: Plugin) -> str:
+    return f"run IN (SELECT run FROM _runs WHERE (provenance ->> '$.plugin.digest') = {literal(method.digest)})"
+
+
+def _scoped(connection: Connection, plugin: Plugin, sql: str) -> str:
+    """The query, with the views that it names standing for the rows that it is to see."""
+    read = {node["table_name"].lower() for node in _parts(connection, sql) if node.get("type") == "BASE_TABLE"}
+    scopes = []
+    if plugin.kind == "method":
+        scopes = [f"{view} AS (FROM main.{view} WHERE {_runs_of(plugin)})" for view in sorted(read & _OF_ITS_OWN_RUNS)]
+    elif plugin.kind != "table":
+        scopes = [f"{view} AS (FROM _own_{view})" for view in sorted(read & _WITHOUT_ADDITIONS)]
+    return f"{'WITH ' * bool(scopes)}{', '.join(scopes)} SELECT * FROM {as_subquery(sql)}"
+
+
+def as_subquery(sql: str) -> str:
+    """One statement in brackets, less its closing semicolon."""
+    data = sql.encode()
+    for start, _ in reversed(duckdb.tokenize(sql)):
+        if data[start : start + 1] != b";":
+            break
+        data = data[:start]
+    return f"(\n{data.decode()}\n)"
+
+
+def _check_reads(connection: Connection, plugin: Plugin, sql: str) -> None:
+    """It must give the same rows on any machine and under any later seerdb, and must not read its own."""
+    parts = list(_parts(connection, sql))
+    allowed = _readable(plugin.kind)
+    own = {entry["key"].lower() for node in parts for entry in node.get("cte_map", {}).get("map", [])}
+    for node in parts:
+        if node.get("type") == "BASE_TABLE":
+            name = ".".join(filter(None, [node["catalog_name"], node["schema_name"], node["table_name"]])).lower()
+            known = allowed | own
+        elif node.get("type") == "TABLE_FUNCTION":
+            name, known = node["function"]["function_name"].lower(), allowed | _GENERATORS
+        elif node.get("function_name", "").lower() in _UNREPEATABLE:
+            raise InputError(
+                f"its SQL calls {node['function_name']}(), so its numbers would change. For chance, use hash(sample_id)."
+            )
+        else:
+            continue
+        if name not in known:
+            views = connection.execute("SELECT view_name FROM duckdb_views() WHERE NOT internal").fetchall()
+            choices = allowed & {view for (view,) in views}
+            if name in _readable("table"):
+                raise InputError(
+                    f"its SQL reads `{name}`, which is made from its own rows. It may read {', '.join(sorted(choices))}."
+                )
+            raise InputError(f"its SQL may read only seerdb's public views. {unknown('view', name, choices)}")
+
+
+def _readable(kind: str) -> set[str]:
+    names: set[str] = set()
+    for script in queries().values():
+        if SLOTS.get(kind) in defined_in([script]):
+            break
+        names |= defined_in([script])
+    return {name for name in names if not name.startswith("_")} | (set() if kind == "method" else _WITHOUT_ADDITIONS)
+
+
+def _parts(connection: Connection, sql: str) -> Iterator[dict[str, Any]]:
+    """Every node of the query's syntax tree."""
+    tree = json.loads(connection.execute("SELECT json_serialize_sql(?::VARCHAR)", [sql]).fetchall()[0][0])
+    if tree.get("error_type") == "parser":
+        line = sql.count("\n", 0, int(tree.get("position", 0))) + 1
+        raise InputError(f"its SQL is not valid (line {line}: {tree['error_message']}). Correct it.")
+    if len(tree.get("statements", ())) != 1:
+        raise InputError("its SQL must be one SELECT. Name its parts with WITH, and give a PIVOT its IN list.")
+    unvisited = [tree]
+    while unvisited:
+        if isinstance(node := unvisited.pop(), dict):
+            yield node
+            unvisited += node.values()
+        elif isinstance(node, list):
+            unvisited += node

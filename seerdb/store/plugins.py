@@ -1,0 +1,74 @@
+"""Adding and removing users' SQL, and setting aside any that fails, so that the rest of the file stays usable."""
+
+import logging
+
+from seerdb.core.errors import InputError, unknown
+from seerdb.core.plans import Run
+from seerdb.store.database import Database, DatabaseBusy
+from seerdb.store.plugin_sql import SLOTS, Plugin
+from seerdb.store.slots import fill_slots, problem_of, remedy, set_problem, stored_plugins
+
+log = logging.getLogger("seerdb")
+
+
+def save_plugin(database: Database, plugin: Plugin) -> str:
+    """Try it, then store it in place of any of its name. Returns `added`, `replaced` or `unchanged`."""
+    with database.reading() as connection:
+        if problem := problem_of(connection, plugin):
+            raise InputError(f"{plugin.label}: {problem} Nothing was changed.")
+        earlier = [each for each in stored_plugins(connection) if (each.kind, each.name) == (plugin.kind, plugin.name)]
+    if earlier == [plugin]:
+        return "unchanged"
+    with database.writing() as connection:
+        connection.execute("DELETE FROM _plugins WHERE kind = ? AND name = ?", [plugin.kind, plugin.name])
+        connection.execute(
+            "INSERT INTO _plugins VALUES (?, ?, ?, ?, NULL)", [plugin.kind, plugin.name, plugin.digest, plugin.sql]
+        )
+        fill_slots(connection)
+    return "replaced" if earlier else "added"
+
+
+def delete_plugin(database: Database, kind: str, name: str) -> None:
+    names = [row["name"] for row in database.rows("SELECT name FROM _plugins WHERE kind = ?", [kind])]
+    if name not in names:
+        raise unknown(kind, name, names, f"None has been added with `seerdb add {kind}`.")
+    with database.writing() as connection:
+        connection.execute("DELETE FROM _plugins WHERE kind = ? AND name = ?", [kind, name])
+        fill_slots(connection)
+
+
+def settle(database: Database) -> list[Plugin]:
+    """Try each plug-in on what is stored now. Returns those that are set aside."""
+    for kinds in (["method"], list(SLOTS)[1:]):  # the others read the methods' rows
+        with database.reading() as connection:
+            if not (plugins := stored_plugins(connection)):
+                return []
+            found = [(each, problem_of(connection, each)) for each in plugins if each.kind in kinds]
+        if changed := [(each, problem) for each, problem in found if bool(problem) != bool(each.problem)]:
+            with database.writing() as connection:
+                for each, problem in changed:
+                    set_problem(connection, each, problem)
+                fill_slots(connection)
+    with database.reading() as connection:
+        return [each for each in stored_plugins(connection) if each.problem]
+
+
+def set_aside_message(plugin: Plugin) -> str:
+    return f"{plugin.label} is set aside: {plugin.problem} {remedy(plugin)}"
+
+
+def settle_after_run(database: Database, run: Run) -> None:
+    """Refuse to call a run done whose own method's SQL fails, or never gives a policy that it declares."""
+    own = run.provenance.get("plugin", {})
+    try:
+        for plugin in settle(database):
+            if plugin.digest == own.get("digest"):
+                raise InputError(f"{set_aside_message(plugin)} The model's answers are stored.")
+    except DatabaseBusy:
+        return  # a query that fails names it
+    query = "SELECT policy FROM policy_accuracy WHERE run = ? AND policy IN (?, ?) AND undecided = n ORDER BY ALL"
+    for row in database.rows(query, [run.name, own["policy"], own["baseline"]]) if own else []:
+        log.warning(
+            f"Method '{own['reference']}' gives no prediction of policy '{row['policy']}' for any sample of run '{run.name}'. "
+            "Its `policy` and `baseline` must name policies of its SQL, or with no SQL, roles whose replies can be read."
+        )
