@@ -9,6 +9,12 @@ MAX_IOU = 0.95
 
 
 class Box(NamedTuple):
+    """Left, top, right and bottom, in pixels of the upright original.
+
+    Example:
+        Box(10, 20, 110, 80).padded(0.5).clipped(640, 480).pixels()  # [0, 0, 160, 110]
+    """
+
     x1: float
     y1: float
     x2: float
@@ -59,7 +65,11 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Pair:
-    """A grounded subject and object. `problem` says why the pair cannot serve as evidence."""
+    """A grounded subject and object. `problem` says why the pair cannot serve as evidence.
+
+    Example:
+        Pair(subject_box, None, "the object was not found")
+    """
 
     subject: Box | None
     object: Box | None

@@ -1,9 +1,10 @@
-"""A dataset ready to be stored."""
+"""A dataset ready to be stored, and what a method may know of one."""
 
 import gc
 import hashlib
 import math
 import struct
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,6 +25,24 @@ class Dataset:
     image_root: Path | None  # None: the content-addressed folder beside the database
     summary: dict[str, Any]
     manifest: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class DatasetProfile:
+    """What kinds of sample a run would get.
+
+    Example:
+        if data.without_image or data.options != {"left_of", "right_of"}:
+            raise InputError(f"Dataset '{data.dataset}' does not suit this method.")
+    """
+
+    dataset: str
+    kinds: Counter[str]  # samples that are a choice, a statement or a question
+    claims: Counter[str]  # statements, by relation
+    options: set[str]  # of all samples together
+    without_image: int
+    without_options: int
+    with_boxes: int
 
 
 _CONTENT = attrgetter(

@@ -10,13 +10,24 @@ USER_CODE_FAULTS = (Exception, SystemExit)
 
 
 class SeerdbError(Exception):
-    """Work failed or is incomplete."""
+    """Work failed or is incomplete.
+
+    Example:
+        try:
+            db.resume("first")
+        except seerdb.SeerdbError as error:
+            print(error)  # what was answered is stored
+    """
 
     exit_code = 1
 
 
 class InputError(SeerdbError):
-    """Wrong usage or bad input. The message names the cause and what to do."""
+    """Wrong usage or bad input. The message names the cause and what to do.
+
+    Example:
+        raise seerdb.InputError("Every sample needs options. Add an `options` column.")
+    """
 
     exit_code = 2
 

@@ -1,31 +1,36 @@
 """What a method wants computed for a sample, and the record of a run."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any
 
-from seerdb.core.boxes import Box, Pair
-from seerdb.core.models import ModelInfo
-from seerdb.core.requests import Request, Result
-from seerdb.core.samples import Item
-
-if TYPE_CHECKING:  # pydantic takes a tenth of a second to import, and `seerdb status` needs none of it
-    from seerdb.core.settings import Settings
+from seerdb.core.boxes import Pair
+from seerdb.core.requests import Request
 
 
 @dataclass(slots=True)
 class Step:
+    """A request, and the role that it fills for its sample. `Method.score` and `Method.generate` make them.
+
+    Example:
+        step = self.score("full", views.full(item.picture), prompt, item.options)
+        step.role  # "full"
+    """
+
     role: str
     request: Request
     options: tuple[str, ...] | None = None  # canonical names, in the order of the request's continuations
-    grounds: bool = False
 
 
 @dataclass(slots=True)
 class Plan:
-    """Every step that a sample is known to need. It is final when no result still to come can add one."""
+    """Every step that a sample is known to need. It is final when no result still to come can add one.
+
+    A method returns one, in place of a list of steps, to store the boxes that it found or to say itself what is final.
+
+    Example:
+        Plan(item.position, steps, pair=Pair(subject_box, object_box))
+    """
 
     position: int
     steps: list[Step]
@@ -33,33 +38,18 @@ class Plan:
     pair: Pair | None = None
 
 
-class Planner(ABC):
-    settings: "Settings"  # with every default resolved
-    scorers: Sequence[ModelInfo] = ()  # the models that it will send Score requests
-    needs_all_pairs = False  # whether the whole run must be grounded before any sample can finish
-    kept_pairs: Mapping[int, Pair] = {}  # by position: those that a stored run read from replies under earlier rules
+@dataclass(frozen=True)
+class Stage:
+    """Steps that one model answers. A step belongs to the first stage that matches its role.
 
-    @abstractmethod
-    def plan(self, item: Item, results: Mapping[str, Result]) -> Plan:
-        """The sample's steps, given the results so far."""
+    Example:
+        [Stage("captions", roles=("caption_*",), model="captioner"), Stage()]
+    """
 
-    def all_grounded(self) -> None:  # noqa: B027
-        """Called once the grounding pass is over, if there is one."""
-
-
-class Rules(Protocol):
-    """The SQL macros that a planner needs, so that it does not restate them."""
-
-    def needs_reciprocal(
-        self,
-        item: Item,
-        boxes: tuple[Box, Box],
-        sized: bool,
-        tau: float,
-        full: Sequence[Sequence[float]],
-        marker: Sequence[Sequence[float]],
-    ) -> bool:
-        """Whether the reciprocal check is triggered, given Full's and Marker's token log-probabilities."""
+    name: str = ""
+    roles: tuple[str, ...] = ("*",)  # shell patterns
+    model: str = "model"  # or one of the method's `other_models`
+    whole_run: bool = False  # whether later stages wait until every sample has been through it
 
 
 def now() -> datetime:
@@ -88,16 +78,11 @@ class Run:
     def rules(self) -> int:
         return self.provenance.get("rules", 1)
 
+    @property
+    def method_reference(self) -> str:
+        """The name by which its method is found."""
+        return self.provenance.get("plugin", {}).get("reference", self.method)
+
     def identity(self, role: str) -> dict[str, Any]:
-        """Of its `model` or `grounder`, with any part that was overlooked when it began and has been watched since."""
+        """Of its `model` or another, with any part that was overlooked when it began and has been watched since."""
         return self.provenance.get("watched", {}).get(role) or self.provenance.get(role, {})
-
-
-class LoadedProbe(NamedTuple):
-    """A RECAP probe that was scored elsewhere."""
-
-    role: str
-    yes_loss: float
-    no_loss: float
-    beta: float | None  # of a support probe
-    prompt: str | None

@@ -13,7 +13,6 @@ FAMILIES: dict[str, tuple[str, ...]] = {
     "depth": ("in_front_of", "behind"),
     "proximity": ("near", "far"),
 }
-SEER_FAMILIES = ("left_right", "vertical", "topology", "depth")
 FAMILY_OF = {relation: family for family, members in FAMILIES.items() for relation in members}
 
 _OPPOSITES = {"left_of": "right_of", "above": "below", "inside": "contains", "in_front_of": "behind"}

@@ -83,7 +83,12 @@ class Frame(NamedTuple):
 
 @dataclass(slots=True)
 class Result:
-    """The answer to one request, or the error that took its place."""
+    """The answer to one request, or the error that took its place.
+
+    Example:
+        result.reply  # of a step from `generate`
+        min(zip(result.nll(), step.options))[1]  # the best option of one from `score`
+    """
 
     key: str
     error: str | None = None

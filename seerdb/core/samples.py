@@ -47,7 +47,11 @@ class Picture:
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """All that a planner may know of a sample. The gold answer has no field here, so it cannot reach a request."""
+    """All that a planner may know of a sample. The gold answer has no field here, so it cannot reach a request.
+
+    Example:
+        f"Where is the {item.subject} relative to the {item.object}?"
+    """
 
     position: int
     sample_id: str
@@ -58,6 +62,6 @@ class Item:
     claim: str = ""  # a statement's relation; empty for a choice, whose relation is its answer
     question: str = ""
     options: tuple[str, ...] = ()
-    subject_box: Box | None = None  # annotations, for the oracle grounder alone
+    subject_box: Box | None = None  # annotations, only for a method that `reads_annotations`
     object_box: Box | None = None
     crop: Box | None = None

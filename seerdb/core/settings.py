@@ -14,18 +14,33 @@ class Added:
     """Annotates a setting that earlier releases lacked, with the value that gives their behaviour.
 
     A stored run that lacks the setting takes that value. At that value it enters no request key or default name.
+
+    Example:
+        repeats: Annotated[int, Added(1)] = 3
     """
 
     former: Any
 
 
 class Settings(BaseModel):
+    """What `--set NAME=VALUE` may give. It is a pydantic model, so each value is checked and converted.
+
+    Example:
+        class Settings(seerdb.Settings):
+            padding: float = 0.5
+    """
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, protected_namespaces=(), coerce_numbers_to_str=True)
 
     # Settings that cannot change an answer, and so may differ when a run is resumed.
     operational: ClassVar[frozenset[str]] = frozenset()
     # Settings that only add requests, so that a finished run can be given more of them.
     additive: ClassVar[frozenset[str]] = frozenset()
+
+    @classmethod
+    def grown(cls, name: str, stored: Any, given: Any) -> Any:
+        """An additive setting's value, when a run that has one is given another."""
+        return list(dict.fromkeys([*stored, *given])) if isinstance(given, list) else max(stored, given)
 
     @classmethod
     def former_values(cls) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""Planners: samples and earlier results in, requests out."""
+"""Methods: samples and earlier results in, requests out."""

@@ -13,7 +13,8 @@ from seerdb.core.hashing import seeded
 from seerdb.core.samples import Sample
 from seerdb.datasets.collector import SampleCollector
 
-_ORDERS = {family: list(permutations(relations.FAMILIES[family])) for family in relations.SEER_FAMILIES}
+CHOICE_FAMILIES = ("left_right", "vertical", "topology", "depth")
+_ORDERS = {family: list(permutations(relations.FAMILIES[family])) for family in CHOICE_FAMILIES}
 
 
 class Entity(NamedTuple):

@@ -8,7 +8,6 @@ from typing import Any
 
 from seerdb.core.errors import InputError, one_per_line
 from seerdb.core.paths import is_absolute_path
-from seerdb.core.plans import LoadedProbe
 from seerdb.core.relations import family_of
 from seerdb.core.requests import HIGHEST_LOGPROB, LOWEST_LOGPROB
 from seerdb.core.samples import YES_NO, Sample
@@ -17,6 +16,7 @@ from seerdb.datasets.files import cells
 from seerdb.datasets.files.encodings import read_text, split_lines
 from seerdb.datasets.files.json_files import parse_json
 from seerdb.datasets.formats.table import relation_name
+from seerdb.store.loaded_scores import LoadedProbe
 
 _DEFAULT_BETA = 0.5
 _KEPT_FIELDS = ("dataset", "source_dataset", "image", "source_caption")

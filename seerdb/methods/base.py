@@ -1,0 +1,206 @@
+"""The interface of a method. SEER, RECAP, question answering and users' own all subclass it."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any, ClassVar
+
+from seerdb.core.datasets import DatasetProfile
+from seerdb.core.errors import InputError
+from seerdb.core.models import ModelInfo
+from seerdb.core.plans import Plan, Run, Stage, Step
+from seerdb.core.requests import Generate, Result, Score, View
+from seerdb.core.samples import Item
+from seerdb.core.settings import Settings as BaseSettings
+from seerdb.methods.prompts import option_word
+from seerdb.store.database import Database
+
+Sql = str | os.PathLike[str]  # a .sql file, relative to the class's own; or a query's text
+
+
+class Results:
+    """The answers so far. A plan that looked for one which is still to come is made again when it arrives.
+
+    Example:
+        if caption := results.get(caption_step):
+            steps.append(self.score("answer", None, f"{caption.reply} {item.question}", item.options))
+    """
+
+    __slots__ = ("_by_key", "awaited")
+
+    def __init__(self, by_key: Mapping[str, Result]) -> None:
+        self._by_key = by_key
+        self.awaited: list[Step] = []
+
+    def get(self, step: Step) -> Result | None:
+        """The step's result, or None while it is pending or has failed.
+
+        Example:
+            is_unsure = (result := results.get(step)) and max(result.nll()) - min(result.nll()) < 0.5
+        """
+        if (result := self._by_key.get(step.request.key)) is None:
+            self.awaited.append(step)
+        return result
+
+
+class Method(ABC):
+    """What to ask a model about each sample (`plan`), and how to decide from its answers (`sql`).
+
+    Attributes:
+        name: What its runs are stored under. Default: the class's name in lower case.
+        Settings: A subclass of `seerdb.Settings`. `self.settings` holds a run's values.
+        sql: A query, or a list of them, that gives `run`, `sample_id`, `policy` and `prediction`, and optionally
+            `source` and `reason`. Without one, the roles named by `policy` and `baseline` are its policies.
+        policy: The policy that is the run's final answer.
+        baseline: The policy that gains are measured against.
+        report: A subclass of `seerdb.Report`, or its `module:Name`, for tables and explanations of its own.
+        other_models: Settings that name a further model, for a `Stage`. The value `self` means the run's own.
+        reads_annotations: Whether items carry the dataset's boxes. Tables then mark the run as an oracle.
+
+    Example:
+        class Blind(seerdb.Method):
+            policy, baseline = "blind", "seeing"
+
+            def plan(self, item, results):
+                return [
+                    self.score("seeing", seerdb.views.full(item.picture), item.question, item.options),
+                    self.score("blind", None, item.question, item.options),
+                ]
+    """
+
+    name: ClassVar[str]
+    Settings: ClassVar[type[BaseSettings]] = BaseSettings
+    sql: ClassVar[Sql | Sequence[Sql]] = ()
+    policy: ClassVar[str] = "direct"
+    baseline: ClassVar[str | None] = None
+    report: ClassVar[type | str | None] = None
+    other_models: ClassVar[Sequence[str]] = ()
+    own_model_values: ClassVar[Sequence[str]] = ("self",)
+    reads_annotations = False
+
+    settings: Any
+    models: Mapping[str, ModelInfo]  # under `model` and each of `other_models`, from `prepare` on
+
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.__name__.lower())
+
+    def __init__(self, settings: BaseSettings) -> None:
+        self.settings = settings
+        self._stage_of_role: dict[str, Stage] = {}
+
+    def check(self, data: DatasetProfile) -> None:  # noqa: B027
+        """Refuse samples that do not suit the method, before a model is touched or anything is stored.
+
+        Example:
+            if data.without_options:
+                raise seerdb.InputError("Every sample needs options.")
+        """
+
+    def prepare(self) -> None:  # noqa: B027
+        """Called once `self.models` is known. The run stores `self.settings` as this leaves them.
+
+        Example:
+            self.settings.max_tokens = self.settings.max_tokens or self.models["model"].reply_tokens
+        """
+
+    def stages(self) -> Sequence[Stage]:
+        """The order of work, for a method with several models. One model is in memory at a time.
+
+        Example:
+            return [Stage("captions", roles=("caption",), model="captioner"), Stage()]
+        """
+        return [Stage()]
+
+    @abstractmethod
+    def plan(self, item: Item, results: Results) -> Sequence[Step] | Plan:
+        """All of the sample's steps that are known so far, the answered ones included. The same input must give the same.
+
+        Example:
+            return [self.generate("direct", seerdb.views.full(item.picture), item.question)]
+        """
+
+    def after(self, stage: Stage) -> None:  # noqa: B027
+        """Called when the samples have been through a stage: all of the run's, if it is `whole_run`.
+
+        Example:
+            self.threshold = statistics.median(self.margins.values())
+        """
+
+    def code(self) -> Mapping[str, str]:
+        """A digest, by name, of whatever its plans rest on besides its class. If one changes, stored plans are checked.
+
+        Example:
+            return {"hints.txt": hashlib.sha256(Path("hints.txt").read_bytes()).hexdigest()}
+        """
+        return {}
+
+    def recall(self, database: Database, run: Run) -> None:  # noqa: B027
+        """Called after `prepare`, when a stored run goes on.
+
+        Example:
+            self.earlier = database.rows("FROM boxes WHERE run = ?", [run.name])
+        """
+
+    def review(self, database: Database, run: Run) -> Iterable[str]:
+        """Warnings for the end of a run, if its numbers may not be what they seem.
+
+        Example:
+            if database.rows("FROM steps WHERE run = ? AND cut_off", [run.name]):
+                yield "Some replies were cut off."
+        """
+        return ()
+
+    def score(
+        self, role: str, view: View | None, prompt: str, options: Sequence[str], words: Sequence[str] | None = None
+    ) -> Step:
+        """A step that scores each option as the answer. `words` are the texts to score: by default, `left` for `left_of`.
+
+        Example:
+            self.score("full", seerdb.views.full(item.picture), "Is the cup left or right?", item.options)
+        """
+        texts = tuple(map(option_word, options) if words is None else words)
+        return Step(role, Score(self.model_of(role).key, view, prompt, texts), tuple(options))
+
+    def generate(self, role: str, view: View | None, prompt: str, max_tokens: int | None = None) -> Step:
+        """A step that asks for a reply. With no view, the model gets no image.
+
+        Example:
+            self.generate("caption", seerdb.views.full(item.picture), "Describe the image.", max_tokens=64)
+        """
+        model = self.model_of(role)
+        return Step(role, Generate(model.key, view, prompt, max_tokens or model.reply_tokens))
+
+    def stage_of(self, role: str) -> Stage | None:
+        """The stage that computes a role's steps.
+
+        Example:
+            self.stage_of("caption").model  # "captioner"
+        """
+        if role not in self._stage_of_role:
+            for stage in self.stages():
+                if any(fnmatchcase(role, pattern) for pattern in stage.roles):
+                    return self._stage_of_role.setdefault(role, stage)
+        return self._stage_of_role.get(role)
+
+    def model_of(self, role: str) -> ModelInfo:
+        """The model that answers a role's steps.
+
+        Example:
+            self.model_of("ground").box_format  # "thousandths"
+        """
+        if (stage := self.stage_of(role)) is None:
+            raise InputError(f"No stage takes the role '{role}'. End `stages` with Stage(), which takes any.")
+        return self.models[stage.model]
+
+    def require_scores(self, model: str = "model") -> None:
+        """In `prepare`, refuse a model that gives no log-probabilities before any of an experiment's runs begins.
+
+        Example:
+            self.require_scores("captioner")
+        """
+        if not self.models[model].scores:
+            raise InputError(
+                f"This run scores options by their log-probabilities, which model '{self.models[model].name}' does not give. "
+                "It can still answer questions (`seerdb run qa`) and write SEER's boxes (--grounder)."
+            )

@@ -1,0 +1,87 @@
+"""Finding a method: one that comes with seerdb, an entry point, or `module:Class`."""
+
+import inspect
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from seerdb.core.errors import InputError, unknown
+from seerdb.core.extensions import installed, is_extension, load_extension
+from seerdb.core.settings import Settings
+from seerdb.datasets.files.encodings import read_text
+from seerdb.methods.base import Method
+from seerdb.methods.qa import Qa
+from seerdb.methods.recap import Recap
+from seerdb.methods.seer.method import Seer
+
+
+@dataclass(frozen=True)
+class MethodEntry:
+    reference: str  # as the user names it
+    kind: type[Method]
+    settings: type[Settings]
+
+    @property
+    def is_plugin(self) -> bool:
+        return self.reference not in METHODS
+
+    @property
+    def label(self) -> str:
+        return f"Method '{self.reference}'"
+
+    def other_models(self, given: Mapping[str, Any]) -> dict[str, str]:
+        """The names of the further models that a run with these settings has, by their setting."""
+        fields = self.settings.model_fields
+        defaults = {role: fields[role].default for role in self.kind.other_models if not fields[role].is_required()}
+        names = {role: given.get(role, defaults.get(role)) for role in self.kind.other_models}
+        return {role: str(name) for role, name in names.items() if name not in (None, *self.kind.own_model_values)}
+
+    def queries(self) -> list[str]:
+        """The texts of its SQL."""
+        sql = self.kind.sql
+        return [self._text(part) for part in ([sql] if isinstance(sql, str | os.PathLike) else sql)]
+
+    def _text(self, sql: str | os.PathLike[str]) -> str:
+        if isinstance(sql, str) and not sql.lower().endswith(".sql"):
+            return sql
+        owner = next(base for base in self.kind.__mro__ if "sql" in vars(base))
+        folder = Path(getattr(inspect.getmodule(owner), "__file__", "notebook")).parent
+        try:
+            return read_text(folder / sql)
+        except InputError as error:
+            raise InputError(f"{self.label}: {error}") from None
+
+
+METHODS = {kind.name: MethodEntry(kind.name, kind, kind.Settings) for kind in (Seer, Recap, Qa)}
+
+
+def find_method(name: str) -> MethodEntry:
+    if name in METHODS:
+        return METHODS[name]
+    if not is_extension("method", name):
+        raise InputError(f"{unknown('method', name, [*METHODS, *installed('method')])} Give your own as module:Class.")
+    kind = load_extension("method", name)
+    if fault := _fault_in(kind):
+        raise InputError(f"Method '{name}' {fault}.")
+    return MethodEntry(name, kind, kind.Settings)
+
+
+def _fault_in(kind: Any) -> str | None:
+    if not (inspect.isclass(kind) and issubclass(kind, Method)):
+        return "is not a subclass of seerdb.Method"
+    if inspect.isabstract(kind):
+        return "has no `plan`. Give it plan(self, item, results)"
+    if not re.fullmatch(r"\w[\w-]*", str(kind.name)) or kind.name in METHODS:
+        return f"cannot be named '{kind.name}'. Give it a `name` of letters, digits, - and _ that is not {', '.join(METHODS)}"
+    if not (inspect.isclass(kind.Settings) and issubclass(kind.Settings, Settings)):
+        return "has `Settings` that are not a subclass of seerdb.Settings"
+    if not isinstance(kind.policy, str) or not isinstance(kind.baseline, str | None):
+        return "must name one policy in `policy`, and one or none in `baseline`"
+    if not isinstance(kind.sql, str | os.PathLike | list | tuple):
+        return "must give a file's name, a query or a list of them as `sql`"
+    if isinstance(kind.other_models, str) or not set(kind.other_models) <= kind.Settings.model_fields.keys():
+        return "must list only names of its Settings in `other_models`"
+    return None
