@@ -6,12 +6,14 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from seerdb.core.models import ModelInfo
-from seerdb.core.plans import Plan, Planner, Step
-from seerdb.core.requests import Generate, Result, Score
+from seerdb.core.datasets import DatasetProfile
+from seerdb.core.errors import InputError
+from seerdb.core.plans import Step
 from seerdb.core.samples import YES_NO, Item
 from seerdb.evidence import recipes
+from seerdb.methods.base import Method, Results
 from seerdb.methods.prompts import PromptedSettings, Template, option_word, statement
+from seerdb.queries import QUERIES
 
 PROMPTS = {
     "question": Template("{question}", ("question",)),
@@ -31,24 +33,32 @@ class QaSettings(PromptedSettings):
     templates: ClassVar[Mapping[str, Template]] = PROMPTS
 
 
-class QaPlanner(Planner):
+class Qa(Method):
+    Settings = QaSettings
+    sql = QUERIES / "qa/decisions.sql"
+    report = "seerdb.reports.qa.report:QaReport"
+
     settings: QaSettings
 
-    def __init__(self, settings: QaSettings, model: ModelInfo) -> None:
-        self._model, self._max_tokens = model.key, settings.max_tokens or model.reply_tokens
-        self.settings = settings.model_copy(update={"max_tokens": self._max_tokens})
-        self.scorers = [model] if settings.answer == "likelihood" else []
+    def check(self, data: DatasetProfile) -> None:
+        if self.settings.answer == "likelihood" and data.without_options:
+            raise InputError(
+                f"answer=likelihood scores options, and {data.without_options:,} samples of '{data.dataset}' have none. "
+                "Add an `options` column, or leave the setting out."
+            )
 
-    def plan(self, item: Item, results: Mapping[str, Result]) -> Plan:
+    def prepare(self) -> None:
+        self.settings.max_tokens = self.settings.max_tokens or self.models["model"].reply_tokens
+        if self.settings.answer == "likelihood":
+            self.require_scores()
+
+    def plan(self, item: Item, results: Results) -> list[Step]:
         picture, words = item.picture, tuple(map(option_word, item.options)) if item.kind == "choice" else item.options
         view = (recipes.crop(picture, item.crop) if item.crop else recipes.full(picture)) if picture else None
         prompt = self._prompt(item, words)
-        request = (
-            Score(self._model, view, prompt, words)
-            if self.scorers
-            else Generate(self._model, view, prompt, self._max_tokens)
-        )
-        return Plan(item.position, [Step("answer", request, item.options if self.scorers else None)])
+        if self.settings.answer == "likelihood":
+            return [self.score("answer", view, prompt, item.options, words)]
+        return [self.generate("answer", view, prompt, self.settings.max_tokens)]
 
     def _prompt(self, item: Item, words: tuple[str, ...]) -> str:
         prompts, question = self.settings.prompts, item.question
@@ -57,7 +67,7 @@ class QaPlanner(Planner):
         question = question or prompts["relation"].format(subject=item.subject, object=item.object)
         if item.options == YES_NO:
             # A user's own question goes as written, unless the run insists on a yes or a no.
-            insists = self.settings.force_binary or self.scorers or not item.question
+            insists = self.settings.force_binary or self.settings.answer == "likelihood" or not item.question
             template = "yes_no" if insists and not _ASKS_FOR_YES_OR_NO.search(question) else "question"
         else:
             template = "choice" if words else "question"

@@ -1,18 +1,24 @@
 """RECAP's planner: yes/no probes of a statement, its opposite and its support, with the image and without."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 from pydantic import Field, field_validator
 
-from seerdb.core.models import ModelInfo
-from seerdb.core.plans import Plan, Planner, Step
+from seerdb.core.datasets import DatasetProfile
+from seerdb.core.errors import InputError, first_few
+from seerdb.core.plans import Step
 from seerdb.core.relations import FAMILY_OF, INVERSE
-from seerdb.core.requests import Result, Score, View
+from seerdb.core.requests import View
 from seerdb.core.samples import YES_NO, Item
 from seerdb.core.settings import parse_names
 from seerdb.evidence import recipes
+from seerdb.methods.base import Method, Results
 from seerdb.methods.prompts import PromptedSettings, Template, statement
+from seerdb.queries import QUERIES
+
+log = logging.getLogger("seerdb")
 
 BASELINES = ("prompt_sc", "vcd", "constraint", "templates")
 TEMPLATES = ("canonical", "image", "careful", "visible_only")
@@ -71,14 +77,35 @@ def evidence_claims(subject: str, relation: str, object: str) -> dict[str, Claim
     return {part: (subject, asked, object) for part, asked in relations.items() if asked}
 
 
-class RecapPlanner(Planner):
+class Recap(Method):
+    Settings = RecapSettings
+    sql = QUERIES / "recap/decisions.sql"
+    report = "seerdb.reports.recap.report:RecapReport"
+
     settings: RecapSettings
 
-    def __init__(self, settings: RecapSettings, model: ModelInfo) -> None:
-        self.settings, self._model, self.scorers = settings, model.key, [model]
+    def check(self, data: DatasetProfile) -> None:
+        others = [kind for kind in data.kinds if kind != "statement"]
+        if others or data.without_image:
+            found = f"{others[0]} samples" if others else "samples with no image"
+            raise InputError(
+                "RECAP needs yes/no statements, each with an image, a subject, a relation and an object, as in VSR or "
+                f"What'sUp. Dataset '{data.dataset}' has {found}. For choices use `seerdb run seer`, for questions `qa`."
+            )
+        unprobed = {relation: n for relation, n in data.claims.most_common() if relation not in FAMILY_OF}
+        listed = first_few((f"{relation} {n:,}" for relation, n in unprobed.items()), 8)
+        if len(unprobed) == len(data.claims):
+            raise InputError(
+                f"RECAP has no probes for any of these relations: {listed}. It knows {', '.join(FAMILY_OF)}."
+            )
+        if unprobed:
+            log.warning(f"{sum(unprobed.values()):,} samples are left out, as RECAP has no probes for: {listed}.")
 
-    def plan(self, item: Item, results: Mapping[str, Result]) -> Plan:
-        return Plan(item.position, list(self._probes(item)) if item.claim in FAMILY_OF else [])
+    def prepare(self) -> None:
+        self.require_scores()
+
+    def plan(self, item: Item, results: Results) -> list[Step]:
+        return list(self._probes(item)) if item.claim in FAMILY_OF else []
 
     def _probes(self, item: Item) -> Iterator[Step]:
         assert item.picture, "checked before the run starts"
@@ -104,4 +131,4 @@ class RecapPlanner(Planner):
         subject, relation, object = claim
         converse = statement(object, INVERSE.get(relation, "below"), subject)  # what is on a thing has it below
         fields = {"statement": statement(*claim), "converse": converse, "subject": subject, "object": object}
-        return Step(role, Score(self._model, view, self.settings.prompts[template].format(**fields), YES_NO), YES_NO)
+        return self.score(role, view, self.settings.prompts[template].format(**fields), YES_NO, YES_NO)

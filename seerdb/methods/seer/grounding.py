@@ -1,7 +1,6 @@
 """Finding the subject and object. A grounder is given the picture and the two names, and nothing else."""
 
 import math
-from collections.abc import Mapping
 from functools import lru_cache
 from typing import Protocol
 
@@ -11,15 +10,14 @@ from seerdb.core.plans import Step
 from seerdb.core.requests import Frame, Generate, Result, Score
 from seerdb.core.samples import YES_NO, Picture
 from seerdb.evidence import recipes
+from seerdb.methods.base import Results
 from seerdb.methods.seer.box_replies import parse_pair
 
 STRIPS = ((0.0, 0.4), (0.2, 0.6), (0.4, 0.8), (0.6, 1.0))
 
 
 class Grounder(Protocol):
-    def ground(
-        self, picture: Picture, names: tuple[str, str], results: Mapping[str, Result]
-    ) -> tuple[list[Step], Pair | None]:
+    def ground(self, picture: Picture, names: tuple[str, str], results: Results) -> tuple[list[Step], Pair | None]:
         """The steps that it needs, and the pair once they are all answered."""
 
 
@@ -33,20 +31,19 @@ class ScanGrounder:
     def _entity_steps(self, picture: Picture, name: str, entity: str) -> list[Step]:
         prompt = self._prompt.format(name=name)
         return [
-            Step(f"scan_{entity}_{axis}{index}", Score(self._model, view, prompt, YES_NO), YES_NO, grounds=True)
+            Step(f"scan_{entity}_{axis}{index}", Score(self._model, view, prompt, YES_NO), YES_NO)
             for axis in "xy"
             for index, strip in enumerate(STRIPS)
             for view in [recipes.strip(picture, axis, *strip)]
         ]
 
-    def ground(
-        self, picture: Picture, names: tuple[str, str], results: Mapping[str, Result]
-    ) -> tuple[list[Step], Pair | None]:
+    def ground(self, picture: Picture, names: tuple[str, str], results: Results) -> tuple[list[Step], Pair | None]:
         subject, object = self._steps(picture, names[0], "subject"), self._steps(picture, names[1], "object")
         steps = subject + object
-        if not all(step.request.key in results for step in steps):
+        answers = [answer for step in steps if (answer := results.get(step))]
+        if len(answers) < len(steps):
             return steps, None
-        first, second = (_scan_box(picture, [results[step.request.key] for step in own]) for own in (subject, object))
+        first, second = _scan_box(picture, answers[: len(subject)]), _scan_box(picture, answers[len(subject) :])
         return steps, checked_pair(first, second, picture.width, picture.height, "the scan gave no number")
 
 
@@ -69,13 +66,11 @@ class BoxGrounder:
         self._model, self._prompt, self._max_tokens = model, prompt, max_tokens
         self._box_format: BoxFormat = box_format
 
-    def ground(
-        self, picture: Picture, names: tuple[str, str], results: Mapping[str, Result]
-    ) -> tuple[list[Step], Pair | None]:
+    def ground(self, picture: Picture, names: tuple[str, str], results: Results) -> tuple[list[Step], Pair | None]:
         prompt = self._prompt.format(subject=names[0], object=names[1])
         request = Generate(self._model, recipes.full(picture), prompt, self._max_tokens)
-        steps = [Step("ground", request, grounds=True)]
-        if (result := results.get(request.key)) is None:
+        steps = [Step("ground", request)]
+        if (result := results.get(steps[0])) is None:
             return steps, None
         size = (picture.width, picture.height)
         frame = result.frame or Frame.whole(*size)

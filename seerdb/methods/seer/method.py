@@ -1,39 +1,88 @@
-"""SEER's planner: ground the pair, then score Full, Marker and whatever else the run asks for."""
+"""SEER: ground the pair, then score Full, Marker and whatever else the run asks for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
 from seerdb.core.boxes import Box, Pair, checked_pair
+from seerdb.core.datasets import DatasetProfile
 from seerdb.core.errors import InputError
-from seerdb.core.models import ModelInfo
-from seerdb.core.plans import Plan, Planner, Rules, Step
+from seerdb.core.plans import Plan, Run, Stage, Step
 from seerdb.core.relations import INVERSE
-from seerdb.core.requests import Result, Score, View
+from seerdb.core.requests import View
 from seerdb.core.samples import Item, Picture
 from seerdb.evidence import recipes
+from seerdb.evidence.functions import identified
+from seerdb.methods.base import Method, Results
 from seerdb.methods.prompts import option_word, statement
 from seerdb.methods.seer.controls import Donors, random_boxes
 from seerdb.methods.seer.grounding import BoxGrounder, Grounder, ScanGrounder
-from seerdb.methods.seer.settings import SeerSettings
+from seerdb.methods.seer.rules import needs_reciprocal
+from seerdb.methods.seer.settings import CONTROLS, SeerSettings
+from seerdb.methods.seer.stored_boxes import has_earlier_boxes, invalid_pairs, stored_groundings
+from seerdb.queries import QUERIES
+from seerdb.store.database import Database
 
 
-class SeerPlanner(Planner):
+class Seer(Method):
+    Settings = SeerSettings
+    sql = QUERIES / "seer/decisions.sql"
+    policy, baseline = "seer", "full"
+    report = "seerdb.reports.seer.report:SeerReport"
+    other_models, own_model_values = ("grounder",), ("self", "annotated")
+
     settings: SeerSettings
 
-    def __init__(self, settings: SeerSettings, model: ModelInfo, grounder: ModelInfo, rules: Rules) -> None:
-        self.settings = settings = settings.resolved(grounder)
-        self._model, self._rules, self._prompts = model.key, rules, settings.prompts
+    def check(self, data: DatasetProfile) -> None:
+        if data.kinds["question"] or data.without_image:
+            raise InputError(
+                f"SEER needs an image, a subject and an object in every sample, and dataset '{data.dataset}' has "
+                "samples without. For free questions, use `seerdb run qa`."
+            )
+        if self.settings.grounder == "annotated" and not data.with_boxes:
+            raise InputError(
+                f"--grounder annotated needs boxes, and dataset '{data.dataset}' has none. "
+                "Import it with subject_bbox and object_bbox, or use another grounder."
+            )
+
+    def prepare(self) -> None:
+        grounder = self.models["grounder"]
+        self.settings = settings = self.settings.resolved(grounder)
+        self.reads_annotations = settings.grounding == "annotated"
+        self._prompts, self._needs_all_pairs = settings.prompts, "wrong_pair" in settings.controls
         self._donors, self._ungrounded = Donors(), set[int]()
-        self.scorers = [model, grounder] if settings.grounding == "scan" else [model]
-        self.needs_all_pairs = "wrong_pair" in settings.controls
+        self._kept_pairs: dict[int, Pair] = {}  # those that a stored run read from replies under earlier rules
         self._grounder: Grounder | None = None
+        self.require_scores()
         if settings.grounding == "scan":
+            self.require_scores("grounder")
             self._grounder = ScanGrounder(grounder.key, self._prompts["scan"])
         elif settings.box_format and settings.grounding_max_tokens and settings.grounding == "boxes":
             prompt = self._prompts[f"boxes_{settings.box_format}"]
             self._grounder = BoxGrounder(grounder.key, prompt, settings.box_format, settings.grounding_max_tokens)
 
-    def all_grounded(self) -> None:
+    def code(self) -> dict[str, str]:
+        return dict(identified(control) for control in self.settings.controls if control not in CONTROLS)
+
+    def recall(self, database: Database, run: Run) -> None:
+        if has_earlier_boxes(run):
+            self._kept_pairs = {row["position"]: row["pair"] for row in stored_groundings(database, run.name)}
+
+    def review(self, database: Database, run: Run) -> Iterator[str]:
+        if (reasons := invalid_pairs(database, run.name)) and all(row["problem"] for row in reasons):
+            yield (
+                f"Run '{run.name}' has no valid pair of boxes, so SEER is Full on every sample. The most common reason, in "
+                f"{reasons[0]['n']:,}: {reasons[0]['problem']}. Look at a sample with `seerdb show`."
+            )
+
+    def stages(self) -> list[Stage]:
+        return [
+            Stage("grounding", ("ground", "scan_subject_*", "scan_object_*"), "grounder", self._needs_all_pairs),
+            Stage(),
+        ]
+
+    def after(self, stage: Stage) -> None:
+        if not stage.whole_run:
+            return
         if self._donors.distinct != 1:
             self._donors.seal()
         elif not self._ungrounded:  # or a retry may yet find a second pair
@@ -43,7 +92,7 @@ class SeerPlanner(Planner):
                 "from its stored results."
             )
 
-    def plan(self, item: Item, results: Mapping[str, Result]) -> Plan:
+    def plan(self, item: Item, results: Results) -> Plan:
         picture = item.picture
         assert picture, "checked before the run starts"
         steps, pair = self._ground(item, picture, results)
@@ -57,7 +106,7 @@ class SeerPlanner(Planner):
         marker = self._ask("marker", item, self._marked(picture, boxes), "marker")
         steps.append(marker)
         final = True
-        if self.needs_all_pairs and not self._donors.sealed:
+        if self._needs_all_pairs and not self._donors.sealed:
             self._donors.add(item.position, picture, (item.subject, item.object), boxes)
             final = False
         for control in self.settings.controls:
@@ -73,10 +122,10 @@ class SeerPlanner(Planner):
                 steps.append(self._ask("reverse_marker", reverse, self._marked(picture, boxes[::-1]), "marker"))
         return Plan(item.position, steps, final, pair)
 
-    def _ground(self, item: Item, picture: Picture, results: Mapping[str, Result]) -> tuple[list[Step], Pair | None]:
+    def _ground(self, item: Item, picture: Picture, results: Results) -> tuple[list[Step], Pair | None]:
         if self._grounder:
             steps, pair = self._grounder.ground(picture, (item.subject, item.object), results)
-            return steps, self.kept_pairs.get(item.position, pair)
+            return steps, self._kept_pairs.get(item.position, pair)
         return [], checked_pair(item.subject_box, item.object_box, picture.width, picture.height, "not annotated")
 
     def _marked(self, picture: Picture, boxes: tuple[Box, Box], kind: str = "marker") -> View:
@@ -94,10 +143,12 @@ class SeerPlanner(Planner):
             prompt = self._prompts["full"].format(**names, options=", ".join(words))
         if template:
             prompt = self._prompts[template].format(**names, question=prompt, **fields)
-        return Step(role, Score(self._model, view, prompt, words), item.options)
+        return self.score(role, view, prompt, item.options, words)
 
     def _control(self, control: str, item: Item, picture: Picture, boxes: tuple[Box, Box]) -> Step:
         names = (item.subject, item.object)
+        if control not in CONTROLS:
+            return self._ask(control, item, recipes.drawn(control, picture, boxes[0].pixels(), boxes[1].pixels()))
         if control == "auto_crop":
             return self._ask(
                 control, item, recipes.crop(picture, boxes[0].union(boxes[1]).padded(self.settings.padding))
@@ -117,15 +168,13 @@ class SeerPlanner(Planner):
             wrong = self._donors.borrow(item.position, picture, names)
         return self._ask(control, item, self._marked(picture, wrong), "marker")
 
-    def _triggered(
-        self, item: Item, boxes: tuple[Box, Box], full: Step, marker: Step, results: Mapping[str, Result]
-    ) -> bool | None:
+    def _triggered(self, item: Item, boxes: tuple[Box, Box], full: Step, marker: Step, results: Results) -> bool | None:
         """Whether the reciprocal check applies, or None until Full and Marker are scored."""
-        first, second = results.get(full.request.key), results.get(marker.request.key)
+        first, second = results.get(full), results.get(marker)
         if not (first and first.logprobs and second and second.logprobs):
             return None
         sized, tau = self.settings.grounding != "scan", self.settings.tau or 0.0
-        return self._rules.needs_reciprocal(item, boxes, sized, tau, first.logprobs, second.logprobs)
+        return needs_reciprocal(item, boxes, sized, tau, first.logprobs, second.logprobs)
 
 
 def _reversed(item: Item) -> Item | None:

@@ -22,25 +22,24 @@ _NEEDS_RECIPROCAL = """
 """
 
 
-class SqlRules:
-    def needs_reciprocal(
-        self,
-        item: Item,
-        boxes: tuple[Box, Box],
-        sized: bool,
-        tau: float,
-        full: Sequence[Sequence[float]],
-        marker: Sequence[Sequence[float]],
-    ) -> bool:
-        parameters = {
-            "family": family_of([item.claim] if item.claim else item.options),
-            "claim": item.claim or None,
-            "options": list(item.options),
-            "subject": boxes[0]._asdict(),
-            "object": boxes[1]._asdict(),
-            "sized": sized,
-            "tau": tau,
-            "full": full,
-            "marker": marker,
-        }
-        return query_tables(_NEEDS_RECIPROCAL, parameters).column(0)[0].as_py()
+def needs_reciprocal(
+    item: Item,
+    boxes: tuple[Box, Box],
+    sized: bool,
+    tau: float,
+    full: Sequence[Sequence[float]],
+    marker: Sequence[Sequence[float]],
+) -> bool:
+    """Whether the reciprocal check is triggered, given Full's and Marker's token log-probabilities."""
+    parameters = {
+        "family": family_of([item.claim] if item.claim else item.options),
+        "claim": item.claim or None,
+        "options": list(item.options),
+        "subject": boxes[0]._asdict(),
+        "object": boxes[1]._asdict(),
+        "sized": sized,
+        "tau": tau,
+        "full": full,
+        "marker": marker,
+    }
+    return query_tables(_NEEDS_RECIPROCAL, parameters).column(0)[0].as_py()

@@ -6,12 +6,16 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field, field_validator
 
 from seerdb.core.errors import InputError
+from seerdb.core.extensions import is_extension, loadable_reference
 from seerdb.core.models import BoxFormat, ModelInfo
 from seerdb.core.settings import parse_names
 from seerdb.methods.prompts import PromptedSettings, Template
 
 CONTROLS = ("auto_crop", "text_bbox", "random_boxes", "swapped_marks", "wrong_pair", "graph_of_mark")
+POLICIES = ("full", "marker", "margin", "geometry_full", "seer", "seer_reciprocal")
 _CONTROL_ALIASES = {"crop": "auto_crop", "random": "random_boxes", "swap": "swapped_marks", "graph": "graph_of_mark"}
+# An entry point of one of these names is no control.
+_TAKEN = (*CONTROLS, *_CONTROL_ALIASES, *POLICIES, "ground", "reverse_full", "reverse_marker", "all", "none")
 
 _NAMES = ("subject", "object")
 _FIND = "Find the {subject} and the {object} in this image. "
@@ -67,7 +71,16 @@ class SeerSettings(PromptedSettings):
     @field_validator("controls", mode="before")
     @classmethod
     def _known_controls(cls, given: Any) -> list[str]:
-        return parse_names(given, CONTROLS, "control", _CONTROL_ALIASES)
+        parts = given.split(",") if isinstance(given, str) else [given] if callable(given) else given or []
+        names = [loadable_reference("view", part) if callable(part) else str(part).strip() for part in parts]
+        own = {name for name in names if name not in _TAKEN and is_extension("view", name)}
+        return [*parse_names(set(names) - own, CONTROLS, "control", _CONTROL_ALIASES), *sorted(own)]
+
+    @classmethod
+    def grown(cls, name: str, stored: Any, given: Any) -> Any:
+        if name == "reciprocal":
+            return max(stored, given, key=[False, True, "all"].index)
+        return super().grown(name, stored, given)
 
     def resolved(self, grounder: ModelInfo) -> "SeerSettings":
         """With the defaults that depend on the grounding model filled in."""
