@@ -13,7 +13,7 @@ from seerdb.experiments.experiment import Experiment
 from seerdb.runs.naming import run_name
 from seerdb.runs.recompute import ask_afresh
 from seerdb.runs.setup import set_up
-from seerdb.runs.spec import RunSpec, transfer_grounder
+from seerdb.runs.spec import RunSpec, other_models
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, save_dataset
 from seerdb.workflows.splitting import make_split
@@ -55,12 +55,12 @@ def prepare(database: Database, experiment: Experiment, recompute: bool = False)
 def run_all(
     database: Database, specs: list[RunSpec], slot: ModelSlot, quiet: bool = False
 ) -> Iterator[tuple[RunSpec, Outcome]]:
-    """Model by model. A transfer grounder first grounds for all who need it, then does its own runs."""
-    grounders = [transfer_grounder(spec) for spec in specs]
-    for model in dict.fromkeys([*filter(None, grounders), *(spec.model for spec in specs)]):
-        for spec, grounder in zip(specs, grounders, strict=True):
-            if grounder == model:
-                execute(database, spec, slot, quiet, grounding_only=True)
+    """Model by model. One that others' runs begin with, as with a borrowed grounder, does that first, then its own runs."""
+    helpers = [next(iter(other_models(spec).values()), None) for spec in specs]
+    for model in dict.fromkeys([*filter(None, helpers), *(spec.model for spec in specs)]):
+        for spec, helper in zip(specs, helpers, strict=True):
+            if helper == model:
+                execute(database, spec, slot, quiet, first_pass_only=True)
         for spec in specs:
             if spec.model == model:
                 yield spec, execute(database, spec, slot, quiet)

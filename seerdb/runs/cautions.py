@@ -1,12 +1,13 @@
 """What to say when a run ends, if its numbers may not be what they seem."""
 
 import logging
+from collections import defaultdict
 from datetime import datetime
 
+from seerdb.core.extensions import blamed
 from seerdb.core.models import ModelInfo
-from seerdb.core.plans import Run
 from seerdb.runs.setup import Setup
-from seerdb.store.database import Database, id_of
+from seerdb.store.database import Database
 from seerdb.store.runs import earlier_answers
 
 log = logging.getLogger("seerdb")
@@ -14,11 +15,15 @@ log = logging.getLogger("seerdb")
 
 def warn_of_unseen_models(database: Database, setup: Setup, had_work: bool, command_began: datetime) -> None:
     """A hosted model or a user's class can change behind its name."""
-    models = {"": setup.model.info} | ({} if setup.grounder is setup.model else {"grounder.": setup.grounder.info})
-    unseen = {prefix: model for prefix, model in models.items() if not model.weights_are_seen}
-    earlier = earlier_answers(database, setup.run.name, command_began) if unseen else []
+    own = setup.models["model"]
+    prefixes = {role: "" if model is own else f"{role}." for role, model in setup.models.items()}
+    unseen = {prefixes[role]: model.info for role, model in setup.models.items() if not model.info.weights_are_seen}
+    asked_of = defaultdict(list)
+    for row in earlier_answers(database, setup.run.name, command_began) if unseen else []:
+        stage = setup.method.stage_of(row["role"])
+        asked_of[prefixes[stage.model] if stage else ""].append(row)
     for prefix, model in unseen.items():
-        if rows := [row for row in earlier if len(models) == 1 or row["grounds"] == bool(prefix)]:
+        if rows := asked_of[prefix]:
             count, oldest = sum(row["requests"] for row in rows), min(row["oldest"] for row in rows)
             is_foreign = had_work and not all(row["own"] for row in rows)
             said = f"takes {count:,} stored answers" if is_foreign else f"keeps {count:,} answers"
@@ -37,13 +42,7 @@ def _remedy(model: ModelInfo, prefix: str) -> str:
     )
 
 
-def warn_if_no_valid_pair(database: Database, run: Run) -> None:
-    if "grounding" not in run.settings:
-        return
-    query = "SELECT problem, count(*) AS n FROM _plans WHERE run_id = ? AND valid IS NOT NULL GROUP BY ALL ORDER BY n DESC, problem"
-    reasons = database.rows(query, [id_of(run.name)])
-    if reasons and all(row["problem"] for row in reasons):
-        log.warning(
-            f"Run '{run.name}' has no valid pair of boxes, so SEER is Full on every sample. The most common reason, in "
-            f"{reasons[0]['n']:,}: {reasons[0]['problem']}. Look at a sample with `seerdb show`."
-        )
+def warn_as_the_method_does(database: Database, setup: Setup) -> None:
+    with blamed(setup.label, "while reviewing the run"):
+        for warning in setup.method.review(database, setup.run) or ():
+            log.warning(warning)

@@ -11,7 +11,7 @@ from seerdb.core.hashing import digest
 from seerdb.core.models import ModelInfo
 from seerdb.core.plans import Run
 from seerdb.core.settings import Settings
-from seerdb.runs.spec import GROUNDER_PREFIX, SortedSettings
+from seerdb.runs.spec import SortedSettings
 
 log = logging.getLogger("seerdb")
 
@@ -25,16 +25,17 @@ _ABSENT = _Absent()
 
 
 def with_stored_values(given: SortedSettings, stored: Run) -> SortedSettings:
-    """A run keeps the controls, probes and checks that it has been given, and the behaviour from before newer settings."""
+    """A run keeps all that its additive settings have been given, and the behaviour from before newer settings."""
     values = _with_former_values(given.method, stored.settings).model_dump()
     for key in given.method.additive & stored.settings.keys():
-        old, new = stored.settings[key], values[key]
-        values[key] = old + new if isinstance(new, list) else max(old, new, key=[False, True, "all"].index)
+        values[key] = given.method.grown(key, stored.settings[key], values[key])
     return replace(
         given,
         method=type(given.method).model_validate(values),
         model=_with_former_values(given.model, stored.settings),
-        grounder=given.grounder and _with_former_values(given.grounder, grounder_settings(stored.settings)),
+        others={
+            role: _with_former_values(own, settings_of(role, stored.settings)) for role, own in given.others.items()
+        },
     )
 
 
@@ -43,10 +44,9 @@ def _with_former_values(settings: Settings, stored: Mapping[str, Any]) -> Settin
     return settings.model_copy(update={key: old for key, old in settings.former_values().items() if key not in present})
 
 
-def grounder_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        key.removeprefix(GROUNDER_PREFIX): value for key, value in settings.items() if key.startswith(GROUNDER_PREFIX)
-    }
+def settings_of(role: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a further model, among a run's."""
+    return {key.removeprefix(f"{role}."): value for key, value in settings.items() if key.startswith(f"{role}.")}
 
 
 def as_stored(settings: Settings, stored: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -77,38 +77,45 @@ def continued(stored: Run, run: Run, given: SortedSettings, afresh: bool) -> Run
     `afresh` says that it keeps none of its answers, so its models may have changed.
     """
     free = given.method.additive | given.model.operational
-    free |= {"version", f"{GROUNDER_PREFIX}version"} if afresh else set()
-    free |= {GROUNDER_PREFIX + key for key in (given.grounder.operational if given.grounder else ())}
+    free |= {"version", *(f"{role}.version" for role in given.others)} if afresh else set()
+    free |= {f"{role}.{key}" for role, own in given.others.items() for key in own.operational}
     before, after = ({key: value for key, value in each.settings.items() if key not in free} for each in (stored, run))
     differences = (
         list(_differences(_subject(stored), _subject(run)))
         or list(_differences(before, after))
-        or ([] if afresh else list(_model_differences(stored, run)))
+        or ([] if afresh else list(_model_differences(stored, run, ["model", *given.others])))
     )
     if differences:
-        of_model = all(re.match(r"(model's|grounder's|(grounder\.)?version:) ", line) for line in differences)
+        of_model = all(re.match(r"(\w+'s|(\w+\.)?version:) ", line) for line in differences)
         raise InputError(
             f"Run '{run.name}' exists, and would mix results if it went on with these differences:\n  "
             + "\n  ".join(differences)
             + "\nGive a new --name; results that still hold are reused there."
             + " Or add --recompute, to replace this run's answers." * of_model
         )
+    of_code = {key: run.provenance[key] for key in ("plugin", "code") if key in run.provenance}
     grown = any(stored.settings.get(key) != run.settings.get(key) for key in given.method.additive)
     return replace(
         stored,
         n_samples=run.n_samples,
         settings=run.settings,
-        provenance=run.provenance if afresh else stored.provenance,
-        plan_version=stored.plan_version + (grown or afresh),
+        provenance=run.provenance if afresh else stored.provenance | of_code,
+        plan_version=stored.plan_version + (grown or afresh or bool(changed_code(stored, run))),
     )
+
+
+def changed_code(stored: Run, run: Run) -> list[str]:
+    """The names of the user's code that the run's plans rest on, where it is not as it was."""
+    before, after = (each.provenance.get("code", {}) for each in (stored, run))
+    return [name for name in after if before.get(name, after[name]) != after[name]]
 
 
 def _subject(run: Run) -> dict[str, str]:
     return {"method": run.method, "dataset": run.dataset, "model": run.model}
 
 
-def _model_differences(stored: Run, run: Run) -> Iterator[str]:
-    for role in ("model", "grounder"):
+def _model_differences(stored: Run, run: Run, roles: list[str]) -> Iterator[str]:
+    for role in roles:
         yield from _differences(stored.identity(role), run.identity(role), f"{role}'s ")
 
 

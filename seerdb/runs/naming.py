@@ -8,8 +8,9 @@ from typing import Any
 from seerdb.core.errors import InputError
 from seerdb.core.hashing import digest
 from seerdb.core.settings import Settings
+from seerdb.methods.registry import find_method
 from seerdb.runners.registry import find_model, full_name
-from seerdb.runs.spec import GROUNDER_PREFIX, RunSpec, SortedSettings, sort_settings
+from seerdb.runs.spec import RunSpec, SortedSettings, sort_settings
 from seerdb.store.claims import RunInUse, claimed
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info
@@ -55,14 +56,15 @@ def claimed_name(database: Database, spec: RunSpec) -> Iterator[str]:
 
 def _short_name(spec: RunSpec, given: SortedSettings) -> str:
     chosen = _chosen(given.method) | _chosen(given.model)
-    if given.grounder:
-        chosen |= {GROUNDER_PREFIX + key: value for key, value in _chosen(given.grounder).items()}
-    suffix = "-".join(f"{'' if key == 'grounder' else key}{value}" for key, value in sorted(chosen.items()))
+    for role, settings in given.others.items():
+        chosen |= {f"{role}.{key}": value for key, value in _chosen(settings).items()}
+    method = find_method(spec.method).kind
+    suffix = "-".join(f"{'' if key in method.other_models else key}{value}" for key, value in sorted(chosen.items()))
     if len(suffix) > _LONGEST_SUFFIX or not re.fullmatch(r"[\w.-]*", suffix):
         suffix = digest(chosen)[:6]
     if spec.instance is not None:
         suffix = digest([chosen, find_model(spec.model, given.model, instance=spec.instance).info.key])[:6]
-    return "-".join(filter(None, [spec.method, spec.dataset, re.split(r"[/\\:]", full_name(spec.model))[-1], suffix]))
+    return "-".join(filter(None, [method.name, spec.dataset, re.split(r"[/\\:]", full_name(spec.model))[-1], suffix]))
 
 
 def _chosen(settings: Settings) -> dict[str, Any]:

@@ -10,20 +10,23 @@ from typing import Any
 
 import seerdb
 from seerdb.core.errors import InputError
-from seerdb.core.extensions import reference_to
+from seerdb.core.extensions import blamed, reference_to
+from seerdb.core.fingerprints import fingerprint
 from seerdb.core.hashing import digest
 from seerdb.core.models import Model
-from seerdb.core.plans import RULES, Planner, Run
+from seerdb.core.plans import RULES, Run
 from seerdb.core.settings import Settings
-from seerdb.engine.methods import find_method
-from seerdb.methods.seer.stored_boxes import stored_groundings
+from seerdb.evidence.functions import look_again
+from seerdb.methods.base import Method
+from seerdb.methods.registry import find_method
 from seerdb.runners.classes import make_again, recipe
 from seerdb.runners.registry import find_model, full_name
-from seerdb.runs.continuing import as_stored, continued, grounder_settings, keep_identity, with_stored_values
-from seerdb.runs.earlier_faults import has_earlier_boxes, images_as_seen
+from seerdb.runs.continuing import as_stored, continued, keep_identity, settings_of, with_stored_values
+from seerdb.runs.earlier_faults import images_as_seen
 from seerdb.runs.image_files import ImageFiles, check_images
+from seerdb.runs.plugin_records import plugin_record
 from seerdb.runs.recompute import newest_label
-from seerdb.runs.spec import GROUNDER_PREFIX, RunSpec, inherited_by_grounder, sort_settings, transfer_grounder
+from seerdb.runs.spec import RunSpec, inherited_settings, other_models, sort_settings
 from seerdb.store.database import Database
 from seerdb.store.datasets import DatasetInfo, dataset_info, dataset_profile
 from seerdb.store.runs import all_runs
@@ -38,14 +41,15 @@ class Setup:
     run: Run
     stored: Run | None  # as it was before this command
     dataset: DatasetInfo
-    planner: Planner
-    model: Model
-    grounder: Model  # the model itself, unless the run has a transfer grounder
+    label: str  # of its method, for messages
+    method: Method
+    models: dict[str, Model]  # under `model` and each of the method's `other_models`, where one may stand twice
     afresh: bool  # whether a stored run gives up its answers
 
 
 def set_up(database: Database, spec: RunSpec, name: str) -> Setup:
-    method, given = find_method(spec.method), sort_settings(spec)
+    look_again()
+    entry, given = find_method(spec.method), sort_settings(spec)
     dataset = dataset_info(database, spec.dataset)
     runs = all_runs(database)
     stored = runs.get(name)
@@ -57,41 +61,43 @@ def set_up(database: Database, spec: RunSpec, name: str) -> Setup:
             f"Run '{name}' already has {stored.n_samples:,} samples and keeps them. For fewer, give a new --name."
         )
         n_samples = stored.n_samples
-    method.check(given.method, dataset_profile(database, dataset.name, n_samples))
+    with blamed(entry.label, "while checking the dataset"):
+        entry.kind(given.method).check(dataset_profile(database, dataset.name, n_samples))
 
-    earlier = stored.settings if stored and stored.method == spec.method else None
+    earlier = stored.settings if stored and stored.method == entry.kind.name else None
     if stored and earlier:
         given = with_stored_values(given, stored)
     afresh = bool(stored and spec.recompute not in (None, stored.provenance.get("recomputed")))
     kept = None if afresh else stored
     models = {"model": _find(spec.model, given.model, kept, "model", spec.instance)}
     model_settings = as_stored(models["model"].settings, earlier)
-    if given.grounder_name and given.grounder:
-        models["grounder"] = _find(given.grounder_name, given.grounder, kept, "grounder")
-        own = as_stored(models["grounder"].settings, earlier and grounder_settings(earlier))
-        model_settings |= {GROUNDER_PREFIX + key: value for key, value in own.items()}
-        given.method = given.method.model_copy(update={"grounder": models["grounder"].info.name})
+    for role, other in other_models(spec).items():
+        models[role] = _find(other, given.others[role], kept, role)
+        own = as_stored(models[role].settings, earlier and settings_of(role, earlier))
+        model_settings |= {f"{role}.{key}": value for key, value in own.items()}
+        given.method = given.method.model_copy(update={role: models[role].info.name})
     provenance = _provenance(spec, models, runs.values())
     for role, each in models.items():
         kept = kept and keep_identity(kept, role, each.info)
         if label := (kept.provenance if kept else provenance).get("answers", {}).get(role):
             each.info.key = digest([each.info.key, label])
 
-    model, grounder = models["model"], models.get("grounder", models["model"])
-    planner = method.planner(given.method, model.info, grounder.info)
-    if kept and has_earlier_boxes(kept):
-        planner.kept_pairs = {row["position"]: row["pair"] for row in stored_groundings(database, name)}
-    for scorer in planner.scorers:
-        if not scorer.scores:
-            raise InputError(
-                f"This run scores options by their log-probabilities, which model '{scorer.name}' does not give. "
-                "It can still answer questions (`seerdb run qa`) and write SEER's boxes (--grounder)."
-            )
-    settings = as_stored(planner.settings, earlier) | model_settings
-    run = Run(name, spec.method, dataset.name, model.info.name, n_samples, settings, provenance)
+    models = dict.fromkeys(entry.kind.other_models, models["model"]) | models
+    with blamed(entry.label, "while preparing"):
+        code = {entry.kind.name: fingerprint(entry.kind)} if entry.is_plugin else {}
+        method = entry.kind(given.method)
+        method.models = {role: model.info for role, model in models.items()}
+        method.prepare()
+        if kept and earlier is not None:
+            method.recall(database, kept)
+        code |= method.code()
+        settings = as_stored(method.settings, earlier) | model_settings
+    provenance |= {"code": code} if code else {}
+    provenance |= {"plugin": plugin_record(database, entry, method)} if entry.is_plugin else {}
+    run = Run(name, entry.kind.name, dataset.name, models["model"].info.name, n_samples, settings, provenance)
     if stored:
         run = continued(kept or stored, run, given, afresh)
-    return Setup(run, stored, dataset, planner, model, grounder, afresh)
+    return Setup(run, stored, dataset, entry.label, method, models, afresh)
 
 
 def run_images(database: Database, setup: Setup) -> ImageFiles:
@@ -123,7 +129,7 @@ def _find(name: str, settings: Settings, stored: Run | None, role: str, instance
     """A run goes on with the Hub commit and the family that it began with, even if either has moved since."""
     kept = None
     if stored:
-        stored_name, prefix = (stored.model, "") if role == "model" else (stored.settings.get(role), GROUNDER_PREFIX)
+        stored_name, prefix = (stored.model, "") if role == "model" else (stored.settings.get(role), f"{role}.")
         is_same_revision = stored.settings.get(f"{prefix}revision") == getattr(settings, "revision", None)
         kept = stored.provenance.get(role) if stored_name == full_name(name) and is_same_revision else None
     return find_model(name, settings, kept, instance)
@@ -147,21 +153,23 @@ def _refuse_if_loaded(run: Run) -> None:
 def resume_spec(run: Run, overrides: Mapping[str, Any], limit: int | None = None, instance: Any = None) -> RunSpec:
     """The command that goes on with a run. A model object that is not given is made again from its arguments."""
     _refuse_if_loaded(run)
-    spec = RunSpec(run.method, run.dataset, run.model, run.name, limit or run.n_samples, dict(run.settings), instance)
+    spec = RunSpec(
+        run.method_reference, run.dataset, run.model, run.name, limit or run.n_samples, dict(run.settings), instance
+    )
     identity = run.identity("model")
     had_arguments = identity.get("arguments", {}) != run.settings.get("params", {})
     if instance is not None:
         spec.model = reference_to(instance)
     elif "object" in run.provenance or had_arguments:
         spec.instance = make_again(run.name, identity, run.provenance.get("object", {}).get("arguments", {}))
-    if grounder := transfer_grounder(spec):
-        # An override reaches the grounder too, as it would on a first run, so the grounder's stored value must give way.
-        inherited = inherited_by_grounder(run.model, grounder)
+    for role, other in other_models(spec).items():
+        # An override reaches the other model too, as it would on a first run, so that one's stored value must give way.
+        inherited = inherited_settings(run.model, other)
         stale = inherited & overrides.keys()
-        has_models_address = run.settings.get("base_url") == run.settings.get("grounder.base_url")
+        has_models_address = run.settings.get("base_url") == run.settings.get(f"{role}.base_url")
         if run.rules == 1 and has_models_address and "base_url" not in inherited:
-            stale.add("base_url")  # the first release gave the model's address to a grounder of any service
+            stale.add("base_url")  # the first release gave the model's address to a second model of any service
         for key in stale:
-            spec.settings.pop(GROUNDER_PREFIX + key, None)
+            spec.settings.pop(f"{role}.{key}", None)
     spec.settings |= overrides
     return spec

@@ -2,20 +2,20 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from seerdb.core.errors import InputError, unknown
+from seerdb.core.extensions import blamed
 from seerdb.core.settings import Settings, parse_settings
-from seerdb.engine.methods import find_method
+from seerdb.methods.registry import find_method
 from seerdb.runners.hosted.model import is_hosted
 from seerdb.runners.registry import settings_class
 
-GROUNDER_PREFIX = "grounder."
-# The grounder's boxes serve every evaluated model, so these settings of the evaluated one must not reach it.
-_NOT_FOR_GROUNDER = frozenset({"revision", "max_pixels", "answer_tokens", "params", "version"})
-# With the address, the grounder's key would go to the other service too.
+# Another model's answers serve every evaluated model, so these settings of the evaluated one must not reach it.
+_NOT_INHERITED = frozenset({"revision", "max_pixels", "answer_tokens", "params", "version"})
+# With the address, the other model's key would go to the wrong service too.
 _OF_ONE_SERVICE = frozenset({"base_url", "input_price", "output_price"})
 
 
@@ -36,8 +36,7 @@ class RunSpec:
 class SortedSettings:
     method: Settings
     model: Settings
-    grounder_name: str | None  # of a transfer grounder
-    grounder: Settings | None
+    others: dict[str, Settings]  # of the method's further models, by role. A run stores them as ROLE.NAME
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
@@ -55,38 +54,40 @@ def sort_settings(spec: RunSpec) -> SortedSettings:
     """Check every setting and hand it to its owner. No model is touched."""
     if spec.limit is not None and spec.limit < 1:
         raise InputError(f"The limit must be 1 or more, not {spec.limit}.")
-    method, model = find_method(spec.method).settings, settings_class(spec.model, spec.instance)
-    given = dict(spec.settings)
+    entry, model = find_method(spec.method), settings_class(spec.model, spec.instance)
+    method, given = entry.settings, dict(spec.settings)
+    for key in sorted(method.model_fields.keys() & model.model_fields.keys()):
+        raise InputError(f"{entry.label} has a setting '{key}', and so has the model. Give the method's another name.")
     _nest(given, "prompts", _take(given, "prompt.") | _take(given, "prompts."))
     _nest(given, "params", take_params(given))
-    name = transfer_grounder(spec)
-    grounder = settings_class(name) if name else None
-    grounder_only = _take(given, GROUNDER_PREFIX) if grounder else {}
-    _nest(grounder_only, "params", take_params(grounder_only))
-    inherited = inherited_by_grounder(spec.model, name) if name else set()
+    names = other_models(spec)
+    own = {role: _take(given, f"{role}.") for role in names}
+    inherited = {role: inherited_settings(spec.model, name) for role, name in names.items()}
 
-    known = {*method.model_fields, *model.model_fields, *inherited}
+    known = {*method.model_fields, *model.model_fields}.union(*inherited.values())
     for key in given:
         if key not in known:
             raise unknown("setting", key, known)
-    return SortedSettings(
-        parse_settings(method, _only(given, method.model_fields)),
-        parse_settings(model, _only(given, model.model_fields)),
-        name,
-        parse_settings(grounder, _only(given, inherited) | grounder_only, GROUNDER_PREFIX) if grounder else None,
-    )
+    with blamed(entry.label, "while reading its settings") if entry.is_plugin else nullcontext():
+        of_method = parse_settings(method, _only(given, method.model_fields))
+    of_model, others = parse_settings(model, _only(given, model.model_fields)), {}
+    for role, name in names.items():
+        _nest(own[role], "params", take_params(own[role]))
+        shared = _only(given, inherited[role] - method.model_fields.keys())
+        others[role] = parse_settings(settings_class(name), shared | own[role], f"{role}.")
+    return SortedSettings(of_method, of_model, others)
 
 
-def transfer_grounder(spec: RunSpec) -> str | None:
-    name = spec.settings.get("grounder") if "grounder" in find_method(spec.method).settings.model_fields else None
-    return None if name in (None, "self", "annotated") else str(name)
+def other_models(spec: RunSpec) -> dict[str, str]:
+    """The names of the run's further models, by role."""
+    return find_method(spec.method).other_models(spec.settings)
 
 
-def inherited_by_grounder(model: str, grounder: str) -> set[str]:
-    """The run's settings that its transfer grounder takes too."""
-    other_service = is_hosted(model) and model.partition(":")[0] != grounder.partition(":")[0]
-    withheld = _NOT_FOR_GROUNDER - ({"version"} if model == grounder else set())
-    return set(settings_class(grounder).model_fields) - withheld - (_OF_ONE_SERVICE if other_service else set())
+def inherited_settings(model: str, other: str) -> set[str]:
+    """The run's settings that a further model takes too."""
+    other_service = is_hosted(model) and model.partition(":")[0] != other.partition(":")[0]
+    withheld = _NOT_INHERITED - ({"version"} if model == other else set())
+    return set(settings_class(other).model_fields) - withheld - (_OF_ONE_SERVICE if other_service else set())
 
 
 def _take(settings: dict[str, Any], prefix: str) -> dict[str, Any]:

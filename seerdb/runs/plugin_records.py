@@ -1,0 +1,30 @@
+"""What a run keeps of a user's method, so that it is decided and reported where the method is not installed."""
+
+from typing import Any
+
+from seerdb.core.hashing import digest
+from seerdb.methods.base import Method
+from seerdb.methods.registry import MethodEntry
+from seerdb.store.database import Database
+from seerdb.store.plugin_sql import Plugin, check
+from seerdb.store.sql import literal
+
+
+def plugin_record(database: Database, entry: MethodEntry, method: Method) -> dict[str, Any]:
+    policy, baseline = method.policy, method.baseline or method.policy
+    roles = f"{literal(policy)}, {literal(baseline)}"
+    by_role = (
+        f"SELECT run, sample_id, role AS policy, role AS source, prediction FROM step_answers WHERE role IN ({roles})"
+    )
+    sql = entry.queries() or [by_role]
+    plugin = Plugin("method", entry.reference, digest([entry.kind.name, sql]), sql)
+    with database.reading() as connection:
+        check(connection, plugin)
+    return {
+        "reference": entry.reference,
+        "digest": plugin.digest,
+        "sql": sql,
+        "policy": policy,
+        "baseline": baseline,
+        "oracle": bool(method.reads_annotations),
+    }
