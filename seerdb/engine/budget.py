@@ -13,7 +13,7 @@ class Budget:
     """Counts what the run has paid in all of its attempts, so that resuming does not spend the cap again."""
 
     def __init__(self, database: Database, setup: Setup) -> None:
-        caps = [getattr(model.settings, "max_cost", None) for model in (setup.model, setup.grounder)]
+        caps = [getattr(model.settings, "max_cost", None) for model in setup.models.values()]
         self._cap = min((cap for cap in caps if cap is not None), default=None)
         self._spent = 0.0 if self._cap is None else money_spent(database, setup.run.name)
         self._unpriced = False

@@ -3,24 +3,25 @@
 import logging
 import shlex
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from seerdb.core.errors import InputError, SeerdbError
-from seerdb.core.models import Model, Runner
-from seerdb.core.plans import Step
+from seerdb.core.models import Runner
 from seerdb.core.requests import Job
 from seerdb.engine.budget import Budget
+from seerdb.engine.dry_run import refuse_other_requests
 from seerdb.engine.journal import Journal
 from seerdb.engine.models import ModelSlot
+from seerdb.engine.planning import Pass, Planner
 from seerdb.engine.progress import Progress
 from seerdb.engine.scheduler import Scheduler, image_groups
 from seerdb.engine.signals import Interrupted, StopSignals
-from seerdb.runs.cautions import warn_if_no_valid_pair, warn_of_unseen_models
+from seerdb.runs.cautions import warn_as_the_method_does, warn_of_unseen_models
 from seerdb.runs.naming import claimed_name
 from seerdb.runs.setup import Setup, run_images, set_up
 from seerdb.runs.spec import RunSpec
@@ -29,6 +30,7 @@ from seerdb.store.cache import ResultCache
 from seerdb.store.database import Database, DatabaseBusy
 from seerdb.store.flush import flush
 from seerdb.store.housekeeping import delete_run
+from seerdb.store.plugins import settle_after_run
 
 log = logging.getLogger("seerdb")
 
@@ -43,37 +45,12 @@ class Outcome:
     is_stored: bool = True  # false while its results wait in the spool
 
 
-@dataclass(frozen=True)
-class Pass:
-    label: str
-    model: Model
-    wanted: Callable[[Step], bool]
-
-
-def passes(setup: Setup) -> list[Pass]:
-    """One pass, or grounding first where another model does it or a control needs all of it."""
-    name = setup.run.name
-    if setup.grounder is setup.model and not setup.planner.needs_all_pairs:
-        return [Pass(name, setup.model, lambda step: True)]
-    return [
-        Pass(f"{name} (grounding)", setup.grounder, lambda step: step.grounds),
-        Pass(name, setup.model, lambda step: not step.grounds),
-    ]
-
-
-def open_samples(database: Database, setup: Setup) -> pa.Table:
-    samples = runs.unfinished_samples(database, setup.run)
-    if samples.num_rows and setup.planner.needs_all_pairs:
-        return runs.unfinished_samples(database, setup.run, everything=True)
-    return samples
-
-
 def resume_command(database: Database, name: str) -> str:
     return shlex.join(["seerdb", "resume", name, "--db", str(database.path)])
 
 
 def execute(
-    database: Database, spec: RunSpec, slot: ModelSlot, quiet: bool = False, grounding_only: bool = False
+    database: Database, spec: RunSpec, slot: ModelSlot, quiet: bool = False, first_pass_only: bool = False
 ) -> Outcome:
     """Bring the run to completion, as far as it can be. The slot keeps its model for the caller's next run."""
     signals = StopSignals()
@@ -82,9 +59,9 @@ def execute(
         with suppress(DatabaseBusy):
             flush(database, patience=0.5)
         setup = set_up(database, spec, name)
-        if slot.device and (not setup.stored or setup.afresh) and setup.model.info.device != "hosted":
+        if slot.device and (not setup.stored or setup.afresh) and setup.models["model"].info.device != "hosted":
             setup.run.provenance["device"] = slot.device
-        execution = _Execution(database, setup, slot, signals, quiet, grounding_only)
+        execution = _Execution(database, setup, slot, signals, quiet, first_pass_only)
         try:
             with signals.caught():
                 return execution.complete()
@@ -98,13 +75,21 @@ def execute(
 
 class _Execution:
     def __init__(
-        self, database: Database, setup: Setup, slot: ModelSlot, signals: StopSignals, quiet: bool, grounding_only: bool
+        self,
+        database: Database,
+        setup: Setup,
+        slot: ModelSlot,
+        signals: StopSignals,
+        quiet: bool,
+        first_pass_only: bool,
     ) -> None:
         self._database, self._setup, self._slot, self._signals, self._quiet = database, setup, slot, signals, quiet
         self._journal = Journal(database, setup.run, signals, tentative=setup.stored not in (None, setup.run))
-        self._passes, self._grounding_only = passes(setup)[: 1 if grounding_only else None], grounding_only
+        self._planner, self._first_pass_only = Planner(setup), first_pass_only
+        self._passes = self._planner.passes[: 1 if first_pass_only else None]
         self._budget = Budget(database, setup)
         self._images = run_images(database, setup)
+        refuse_other_requests(database, setup, self._planner, self._images)
         self._under_way = False  # until then, a refusal leaves the run as it was
         self._had_work = False
 
@@ -114,7 +99,7 @@ class _Execution:
         if run != self._setup.stored:
             journal.add_run()
         while True:
-            self._work_through(open_samples(database, self._setup))
+            self._work_through(self._open_samples())
             if self._setup.afresh and journal.failed and not journal.computed:
                 raise SeerdbError(
                     f"No request was answered ({journal.last_error}), so run '{run.name}' keeps its earlier answers."
@@ -129,11 +114,18 @@ class _Execution:
             if stored_version == run.plan_version:
                 break
             run.plan_version = stored_version  # another process's answers were stored first: plan from those
-        if not self._grounding_only:
+        if not self._first_pass_only:
             warn_of_unseen_models(database, self._setup, self._had_work, self._slot.made_at)
-            warn_if_no_valid_pair(database, run)
+            warn_as_the_method_does(database, self._setup)
+            settle_after_run(database, run)
             problems += self._shortfall()
         return Outcome(run.name, journal.computed, problems)
+
+    def _open_samples(self) -> pa.Table:
+        samples = runs.unfinished_samples(self._database, self._setup.run)
+        if samples.num_rows and self._planner.needs_whole_run:
+            return runs.unfinished_samples(self._database, self._setup.run, everything=True)
+        return samples
 
     def _shortfall(self) -> list[str]:
         """What the stored run lacks, so that success is never claimed from this process's own count."""
@@ -172,23 +164,22 @@ class _Execution:
         unplanned = samples if setup.afresh else samples.filter(pc.invert(samples["planned"]))
         for items in image_groups(unplanned, self._images):
             for item in items:
-                self._journal.add_plan(setup.planner.plan(item, {}))
+                self._journal.add_plan(self._planner.plan(item, {}))
             self._journal.flush_if_due()
         for each in self._passes:
             self._journal.try_flush()
             groups = image_groups(samples, self._images)
-            scheduler = Scheduler(
-                groups, setup.planner, ResultCache(self._database), each.wanted, self._journal.add_plan
-            )
-            with Progress(
-                each.label, setup.run.n_samples, setup.run.n_samples - samples.num_rows, self._quiet
-            ) as progress:
+            wanted = partial(self._planner.is_in, each)
+            scheduler = Scheduler(groups, self._planner, ResultCache(self._database), wanted, self._journal.add_plan)
+            stage = each.stages[-1].name
+            label = f"{setup.run.name} ({stage})" if stage else setup.run.name
+            with Progress(label, setup.run.n_samples, setup.run.n_samples - samples.num_rows, self._quiet) as progress:
                 self._drive(scheduler, each, progress)
-            setup.planner.all_grounded()
+            self._planner.after(each)
 
     def _drive(self, scheduler: Scheduler, this_pass: Pass, progress: Progress) -> None:
         journal, model = self._journal, this_pass.model
-        may_be_refused = self._setup.planner.needs_all_pairs and this_pass is self._passes[0]
+        may_be_refused = this_pass.stages[-1].whole_run
         computed_before = journal.computed
         runner: Runner | None = None
         in_flight, portions = _InFlight(), deque[Job]()

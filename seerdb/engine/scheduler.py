@@ -9,9 +9,10 @@ from typing import Any
 import pyarrow as pa
 
 from seerdb.core.boxes import Box
-from seerdb.core.plans import Plan, Planner, Step
+from seerdb.core.plans import Plan, Step
 from seerdb.core.requests import Job, Request, Result
 from seerdb.core.samples import Item, Picture
+from seerdb.engine.planning import Planner
 from seerdb.runs.image_files import ImageFiles
 from seerdb.store.cache import ResultCache
 

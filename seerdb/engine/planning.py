@@ -1,0 +1,126 @@
+"""Asking a method for its plans, and refusing any that would store an answer under the wrong name."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from seerdb.core.errors import USER_CODE_FAULTS, InputError, RequestError, unknown
+from seerdb.core.extensions import blamed, failure
+from seerdb.core.models import Model
+from seerdb.core.plans import Plan, Stage, Step
+from seerdb.core.requests import Result, Score, View
+from seerdb.core.samples import Item
+from seerdb.evidence.draw import draw, is_drawn_by_user
+from seerdb.evidence.images import UnreadableImage
+from seerdb.methods.base import Results
+from seerdb.runs.setup import Setup
+
+
+@dataclass
+class Pass:
+    """Stages in a row that one model answers, and so are worked through together."""
+
+    model: Model
+    stages: list[Stage]
+
+
+class Planner:
+    def __init__(self, setup: Setup) -> None:
+        self._method, self._label = setup.method, setup.label
+        self._tried_roles: set[str] = set()
+        self.passes: list[Pass] = []
+        with blamed(self._label, "while naming its stages"):
+            for stage in self._method.stages():
+                if stage.model not in setup.models:
+                    raise InputError(
+                        f"{self._label}, stage '{stage.name}': {unknown('model', stage.model, setup.models)}"
+                    )
+                model, last = setup.models[stage.model], self.passes[-1] if self.passes else None
+                if last and last.model is model and not last.stages[-1].whole_run:
+                    last.stages.append(stage)
+                else:
+                    self.passes.append(Pass(model, [stage]))
+        self.needs_whole_run = any(each.stages[-1].whole_run for each in self.passes)
+
+    def is_in(self, this_pass: Pass, step: Step) -> bool:
+        return self._method.stage_of(step.role) in this_pass.stages
+
+    def after(self, this_pass: Pass) -> None:
+        with blamed(self._label, "after a stage"):
+            for stage in this_pass.stages:
+                self._method.after(stage)
+
+    def plan(self, item: Item, by_key: Mapping[str, Result]) -> Plan:
+        results = Results(by_key)
+        if (item.subject_box or item.object_box) and not self._method.reads_annotations:
+            item = replace(item, subject_box=None, object_box=None)
+        try:
+            planned = self._method.plan(item, results)
+            if isinstance(planned, Plan):
+                plan = planned
+            else:
+                plan = Plan(item.position, [planned] if isinstance(planned, Step) else list(_listed(planned)))
+            plan.final = plan.final and not results.awaited
+            fault = self._fault_in(plan, item, results.awaited)
+        except USER_CODE_FAULTS as error:
+            raise failure(self._label, f"while planning sample '{item.sample_id}'", error) from None
+        if fault:
+            raise InputError(f"{self._label}, sample '{item.sample_id}': {fault}. Mend it, and run the command again.")
+        return plan
+
+    def _fault_in(self, plan: Plan, item: Item, awaited: list[Step]) -> str | None:
+        if plan.position != item.position:
+            return "its Plan has another position than the item's"
+        roles = set()
+        for step in plan.steps:
+            if not isinstance(step, Step):
+                return f"its plan holds {type(step).__name__}, not a step from self.score or self.generate"
+            if step.role in roles:
+                return f"two steps have the role '{step.role}'"
+            roles.add(step.role)
+            if fault := self._fault_in_step(step, item):
+                return f"step '{step.role}' {fault}"
+        if left_out := [step.role for step in awaited if step.role not in roles]:
+            return f"it waits for step '{left_out[0]}', and does not return it"
+        return None
+
+    def _fault_in_step(self, step: Step, item: Item) -> str | None:
+        request, view, model = step.request, step.request.view, self._method.model_of(step.role)
+        if request.model != model.key:
+            return "is for another model than its stage's"
+        if not isinstance(request.prompt, str) or not request.prompt:
+            return "has no text as its prompt"
+        if isinstance(request, Score):
+            texts = request.continuations
+            if (
+                not texts
+                or len(texts) != len(step.options or ())
+                or not all(isinstance(t, str) for t in step.options or ())
+            ):
+                return "needs options, and one text to score for each"
+            if not model.scores:
+                return f"scores options by their log-probabilities, which model '{model.name}' does not give"
+        if view and view.picture is not item.picture and view.picture.sha256 != (item.picture and item.picture.sha256):
+            return "shows another sample's image"
+        if view and step.role not in self._tried_roles:
+            self._tried_roles.add(step.role)
+            return _fault_in_drawing(view) if is_drawn_by_user(view) else None
+        return None
+
+
+def _listed(planned: Any) -> Sequence[Step]:
+    if planned is None:
+        raise TypeError("plan returned None, not a list of steps")
+    return planned
+
+
+def _fault_in_drawing(view: View) -> str | None:
+    """Try a user's view once, before every request on it fails or is stored under pixels that cannot be drawn again."""
+    try:
+        if draw(view) != draw(view):
+            return "has a view that draws other pixels each time; give its function a fixed seed"
+    except UnreadableImage:
+        return None  # which fails that image's requests alone
+    except RequestError as error:
+        return f"cannot be drawn: {error}"
+    return None
