@@ -1,13 +1,13 @@
 """Writing a whole report: every table in every format, and the plots."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from seerdb.core.hashing import file_sha256
-from seerdb.reports.plots import PLOTS, write_plots
+from seerdb.reports.render.figures import Plot, write_plots
 from seerdb.reports.render.formats import SUFFIXES, render
 from seerdb.reports.render.table import Table
 
@@ -20,7 +20,9 @@ def write_text(path: Path, text: str) -> Path:
     return path
 
 
-def write_folder(tables: Sequence[Table], folder: Path, formats: Sequence[str]) -> list[Path]:
+def write_folder(
+    tables: Sequence[Table], folder: Path, formats: Sequence[str], plots: Mapping[str, Plot]
+) -> list[Path]:
     """Also records which runs each file shows, so that a later report can take away those of deleted runs."""
     runs_of = {
         write_text(folder / f"{table.name}{SUFFIXES[format]}", render([table], format, fit_window=False)): table.runs
@@ -32,7 +34,7 @@ def write_folder(tables: Sequence[Table], folder: Path, formats: Sequence[str]) 
             {run for t in tables for run in t.runs}
         )
     by_name = {table.name: table for table in tables}
-    runs_of |= {plot: by_name[PLOTS[plot.stem][0]].runs for plot in write_plots(tables, folder)}
+    runs_of |= {plot: by_name[plots[plot.stem][0]].runs for plot in write_plots(tables, plots, folder)}
     written = {file.name: {"sha256": file_sha256(file), "runs": runs} for file, runs in runs_of.items()}
     _save_record(folder, _record(folder) | written)
     return list(runs_of)
@@ -49,10 +51,12 @@ def remove_outdated(folder: Path, runs: Collection[str]) -> list[str]:
     return removed
 
 
-def left_from_earlier(folder: Path, written: Collection[Path], tables: Collection[str]) -> list[str]:
+def left_from_earlier(
+    folder: Path, written: Collection[Path], tables: Collection[str], plots: Collection[str]
+) -> list[str]:
     """Files with the name of a table or plot that this report did not write."""
     names = {f"{name}{suffix}" for name in tables for suffix in SUFFIXES.values()}
-    names |= {f"{name}.{suffix}" for name in PLOTS for suffix in ("pdf", "png")}
+    names |= {f"{name}.{suffix}" for name in plots for suffix in ("pdf", "png")}
     return sorted(file.name for file in folder.iterdir() if file.name in names and file not in written)
 
 
