@@ -1,21 +1,26 @@
 """What a table is built from: an open database and the chosen runs."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
 
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.paths import last_part
 from seerdb.reports.marks import Mark, as_text, notes, stored_marks
 from seerdb.reports.render.table import Table
-from seerdb.store.database import run_query
+from seerdb.store.database import as_frame, run_query
+from seerdb.store.plugin_sql import Plugin
+from seerdb.store.slots import stored_plugins
 from seerdb.store.sql import Connection, literal
 
-_SCAN_NOTE = (
-    "Scan boxes give a place and no size: their crops are nearly the whole image, and topology has no geometry."
-)
+if TYPE_CHECKING:
+    import pandas as pd
+
 _OF_A_CHECKPOINT = ("weights", "base_url", "code", "version", "declared_version", "arguments", "uncut")
 RUN_COLUMNS = ("run", "baseline", "source_run")
 
@@ -33,8 +38,8 @@ class RunFacts:
     method: str
     model: str
     dataset: str
-    tau: float | None
-    grounding: str | None
+    reference: str  # by which its method is found
+    settings: dict[str, Any] = field(compare=False)
     identity: str | None  # of its model, as JSON; a loaded cache has none
     recomputed: str | None  # the label of its model's answers, if they were asked afresh
 
@@ -47,6 +52,13 @@ class RunFacts:
 
 
 class Context:
+    """What a table is built from: one moment of the database, and the chosen `runs`.
+
+    Example:
+        def families(context):
+            return context.sql("SELECT run, family, count(*) AS n FROM run_samples GROUP BY ALL ORDER BY ALL")
+    """
+
     def __init__(
         self,
         connection: Connection,
@@ -59,17 +71,48 @@ class Context:
         self.metrics = metrics or {}
         self._remembered: dict[str, list[dict[str, Any]]] = {}
         query = """
-            SELECT s.run, s.method, s.model, dataset, tau, grounding, provenance -> 'model',
-                provenance -> 'answers' ->> 'model'
+            SELECT s.run, s.method, s.model, dataset, coalesce(provenance ->> '$.plugin.reference', s.method), settings,
+                provenance -> 'model', provenance -> 'answers' ->> 'model'
             FROM _run_settings s JOIN _runs USING (run_id) ORDER BY s.run
         """
-        self._known = {row[0]: RunFacts(*row) for row in connection.execute(query).fetchall()}
+        self._known = {
+            run: RunFacts(run, method, model, dataset, reference, json.loads(settings), identity, recomputed)
+            for run, method, model, dataset, reference, settings, identity, recomputed in connection.execute(
+                query
+            ).fetchall()
+        }
         for name in names:
             if name not in self._known:
                 raise unknown("run", name, self._known, "Start one with `seerdb run`.")
         self.runs = [self._known[name] for name in dict.fromkeys(names or self._known)]
         self.named, self.every_run = bool(names), list(self._known)
         self._queries: list[str] = []
+
+    def sql(self, query: str) -> "pd.DataFrame":
+        """The rows of a read-only query.
+
+        Example:
+            context.sql(f"SELECT run, avg(correct::INTEGER) FROM run_samples WHERE {context.chosen()} GROUP BY run")
+        """
+        return as_frame(self.connection, self.arrow(query))
+
+    @cached_property
+    def plugins(self) -> list[Plugin]:
+        return stored_plugins(self.connection)
+
+    def added(self, kind: str) -> list[str]:
+        """The names of the users' policies, risks or tables that work."""
+        return [plugin.name for plugin in self.plugins if plugin.kind == kind and not plugin.problem]
+
+    def narrowed(self, methods: Collection[str]) -> "Context":
+        """With only the chosen runs of these methods."""
+        narrow = copy(self)
+        narrow.marks = self.marks  # computed once for all
+        narrow.runs = [run for run in self.runs if run.method in methods]
+        return narrow
+
+    def facts(self, run: str) -> RunFacts:
+        return self._known[run]
 
     def of_method(self, method: str | None) -> list[RunFacts]:
         return [run for run in self.runs if method in (None, run.method)]
@@ -79,8 +122,7 @@ class Context:
         return f"run IN ({', '.join(literal(run.run) for run in self.of_method(method)) or 'NULL'})"
 
     def rows(self, sql: str) -> list[dict[str, Any]]:
-        self._queries.append(sql)
-        return run_query(self.connection, sql).to_pylist()
+        return self.arrow(sql).to_pylist()
 
     def remembered(self, sql: str) -> list[dict[str, Any]]:
         """Rows that several tables of one report need."""
@@ -90,8 +132,11 @@ class Context:
         return self._remembered[sql]
 
     def table(self, sql: str) -> Table:
+        return Table.of("", "", self.arrow(sql))
+
+    def arrow(self, sql: str) -> pa.Table:
         self._queries.append(sql)
-        return Table.of("", "", run_query(self.connection, sql))
+        return run_query(self.connection, sql)
 
     def view(self, view: str, order: str = "", method: str | None = None) -> Table:
         return self.table(
@@ -101,12 +146,12 @@ class Context:
     def build(self, spec: "TableSpec") -> Table:
         self._queries = []
         table = spec.build(self)
-        table.name, table.title, table.percent = spec.name, spec.title, spec.percent
+        table.name, table.title, table.percent = spec.name, spec.title, table.percent or spec.percent
         table.sql = "".join(f"{query.strip().rstrip(';')};\n" for query in self._queries)
         table.notes = [*spec.notes, *table.notes]
-        if spec.method == "seer" and "run" in table.columns and "tau" not in table.columns:
-            table.add_column("tau", [self._known[record["run"]].tau for record in table.records()], after="dataset")
         self._mark(table, spec)
+        if spec.finish:
+            spec.finish(self, table)
         # A checkpoint's folder is this machine's business; its name is the table's.
         for place in (place for place, column in enumerate(table.columns) if column in ("model", "grounder")):
             for row in table.rows:
@@ -143,8 +188,6 @@ class Context:
             table.add_column("marks", texts)
         table.runs = sorted({name for names in named for name in names})
         table.notes += notes((mark for own in found for mark in own), spec.unanswered)
-        if spec.method == "seer" and any(self._known[name].grounding == "scan" for name in table.runs):
-            table.notes.append(_SCAN_NOTE)
 
 
 @dataclass(frozen=True)
@@ -157,3 +200,6 @@ class TableSpec:
     notes: Sequence[str] = field(default=())
     unanswered: str = ""  # what it makes of samples with no answer, said when a run is incomplete
     marks_of: Callable[[Context, Table], list[list[Mark]]] | None = None  # beyond those of the runs that a row names
+    finish: Callable[[Context, Table], None] | None = None  # once its rows have their marks
+    across_runs: bool = False  # whether it says nothing of one run alone
+    is_wanted: Callable[[Context], bool] = lambda _: True  # in a whole report

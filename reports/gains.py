@@ -9,7 +9,6 @@ from seerdb.reports.render.table import Table
 from seerdb.reports.statistics import Images, accuracy_estimate, gain_estimate
 
 _FEW_IMAGES = 10
-SEER_GAIN = "seer_correct::INTEGER - full_correct::INTEGER"
 GAIN_NOTE = (
     "Accuracy in percent, gains in points. Gains are paired by sample. The 95% interval and p come from one score test "
     "(Tango's), which allows for samples that share an image."
@@ -33,10 +32,15 @@ def add_interval(table: Table, counts: Iterable[dict[str, Any]], keys: Sequence[
     members = [groups.get((record[keys[0]], record[keys[1]])) for record in table.records()]
     estimate = gain_estimate if column == "gain" else accuracy_estimate
     found = [estimate(images) if images else None for images in members]
-    if any(images and 1 < sum(kind.count for kind in images) < _FEW_IMAGES for images in members):
-        table.notes.append(f"Some intervals rest on fewer than {_FEW_IMAGES} images, and are rough.")
+    note_few_images(table, (sum(kind.count for kind in images) for images in members if images))
     if column == "gain":
         table.add_column("p", [each and each.p for each in found], after=column)
     table.add_column(f"{column}_high", [each and 100 * each.high for each in found], after=column)
     table.add_column(f"{column}_low", [each and 100 * each.low for each in found], after=column)
     return table
+
+
+def note_few_images(table: Table, images: Iterable[int]) -> None:
+    note = f"Some intervals rest on fewer than {_FEW_IMAGES} images, and are rough."
+    if any(1 < count < _FEW_IMAGES for count in images) and note not in table.notes:
+        table.notes.append(note)

@@ -1,9 +1,18 @@
 """Tables that hold for runs of any method."""
 
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from seerdb.core.extensions import blamed
+from seerdb.methods.registry import METHODS
+from seerdb.reports.base import Report
 from seerdb.reports.context import Context, NotApplicable, RunFacts, TableSpec
 from seerdb.reports.gains import GAIN_NOTE, add_interval, image_counts
 from seerdb.reports.marks import KEPT_IN_N
+from seerdb.reports.registry import report_of
 from seerdb.reports.render.table import Table
+from seerdb.store.plugin_sql import reads_gold
 from seerdb.store.sql import literal
 
 
@@ -41,7 +50,103 @@ def _integrity(context: Context) -> Table:
     )
 
 
+def _policies(context: Context) -> Table:
+    """Each method's own order, then by name."""
+    table = context.view("policy_accuracy", "policy")
+    order = {run.run: list(report.policies) for run, report in zip(context.runs, _reports(context.runs), strict=True)}
+    table.rows.sort(key=lambda row: _place(order, dict(zip(table.columns, row, strict=True))))
+    compared = "(FROM _counted_decisions WHERE NOT is_baseline)"
+    add_interval(
+        table,
+        image_counts(context, compared, "policy", "correct::INTEGER - baseline_correct::INTEGER"),
+        ("run", "policy"),
+    )
+    for record in table.records():
+        if record["undecided"]:
+            table.notes.append(
+                f"{record['policy']} gives no prediction for {record['undecided']:,} samples of {record['run']}; they count as wrong."
+            )
+    table.drop_columns("is_baseline", "undecided")
+    return table
+
+
+def _place(order: dict[str, list[str]], record: dict[str, Any]) -> tuple[str, bool, int]:
+    own = order[record["run"]]
+    return record["run"], not record["is_baseline"], [*own, record["policy"]].index(record["policy"])
+
+
+def _reports(runs: Sequence[RunFacts]) -> list[Report]:
+    by_reference = {reference: report_of(reference) for reference in {run.reference for run in runs}}
+    return [by_reference[run.reference] for run in runs]
+
+
+def _with_accuracy_intervals(context: Context) -> Table:
+    counts = image_counts(context, "_counted_decisions", "policy", "correct::INTEGER")
+    return add_interval(_policies(context), counts, ("run", "policy"), "accuracy")
+
+
+def _ablation(context: Context) -> Table:
+    table = _policies(context)
+    policies = Counter(row[0] for row in table.rows)
+    table.rows = [row for row in table.rows if policies[row[0]] > 1]
+    if not table.rows:
+        raise NotApplicable(
+            "Table 'ablation' is about runs with several policies, such as seer runs, and none is chosen."
+        )
+    taus = {
+        row["run"]: row["tau"] for row in context.rows(f"SELECT run, tau FROM _run_settings WHERE {context.chosen()}")
+    }
+    table.add_column("tau", [taus[row[0]] for row in table.rows], after="policy")
+    return table
+
+
+def _with_policy_notes(context: Context, table: Table) -> None:
+    runs = [context.facts(name) for name in table.runs]
+    for reference in dict.fromkeys(run.reference for run in runs):
+        with blamed(f"Method '{reference}'", "while writing a table's notes"):
+            table.notes += report_of(reference).policy_notes([run for run in runs if run.reference == reference])
+    shown = {record["policy"] for record in table.records()}
+    for plugin in context.plugins:
+        is_shown = (
+            plugin.name in shown if plugin.kind == "policy" else any(run.reference == plugin.name for run in runs)
+        )
+        if is_shown and not plugin.problem and reads_gold(context.connection, plugin):
+            table.notes.append(f"The SQL of {plugin.name} reads the gold answer, so it may be an oracle.")
+
+
+def _has_plugins(context: Context) -> bool:
+    return bool(context.added("policy")) or any(run.reference not in METHODS for run in context.runs)
+
+
+_PERCENT = r".*accuracy.*|gain.*"
+_BASELINE_NOTE = "Gains are against each run's first policy."
 TABLES = [
-    TableSpec("compare", "Paired comparison of runs", None, _compare, r".*accuracy|gain.*", (GAIN_NOTE,), KEPT_IN_N),
+    TableSpec(
+        "policies",
+        "Accuracy of each policy",
+        None,
+        _with_accuracy_intervals,
+        _PERCENT,
+        (GAIN_NOTE, _BASELINE_NOTE),
+        KEPT_IN_N,
+        finish=_with_policy_notes,
+        is_wanted=_has_plugins,
+    ),
+    TableSpec(
+        "ablation",
+        "Mechanism ablation and controls",
+        None,
+        _ablation,
+        _PERCENT,
+        (GAIN_NOTE,),
+        KEPT_IN_N,
+        finish=_with_policy_notes,
+        is_wanted=lambda context: (
+            _has_plugins(context) or any(len(report.policies) > 1 for report in _reports(context.runs))
+        ),
+    ),
+    TableSpec(
+        "compare", "Paired comparison of runs", None, _compare, _PERCENT, (GAIN_NOTE,), KEPT_IN_N, across_runs=True
+    ),
     TableSpec("integrity", "Integrity", None, _integrity),
 ]

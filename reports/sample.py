@@ -11,10 +11,13 @@ from typing import Any
 import pyarrow as pa
 
 from seerdb.core.boxes import Box
-from seerdb.core.errors import unknown
+from seerdb.core.errors import RequestError, SeerdbError, first_few, unknown
+from seerdb.core.extensions import blamed
 from seerdb.core.paths import file_name
 from seerdb.core.requests import View
 from seerdb.core.samples import Picture
+from seerdb.reports.base import Report
+from seerdb.reports.registry import report_of
 from seerdb.reports.render.cells import printable
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table
@@ -22,19 +25,22 @@ from seerdb.store.database import Database, run_query
 from seerdb.store.runs import get_run
 
 _SUGGESTIONS = 5000  # sample ids searched for a near match
-_SAMPLE = "SELECT s.*, image_root FROM _run_samples s JOIN _datasets USING (dataset_id) WHERE run = ? AND sample_id = ?"
-_QA_REASONS = {
-    "done": "The prediction is the model's own answer to the question.",
-    "unparsed": "The reply cannot be read as an answer, so it counts as wrong.",
-    "failed": "There is no answer, because the request failed.",
-    "pending": "There is no answer yet.",
-}
+_SAMPLE = """
+    SELECT s.*, image_root, coalesce(provenance ->> '$.plugin.reference', s.method) AS reference
+    FROM _run_samples s JOIN _datasets USING (dataset_id) JOIN _runs USING (run_id) WHERE s.run = ? AND sample_id = ?
+"""
 
 RowsOf = Callable[[str, str, str], pa.Table]  # from a view, a run and a sample's id
 
 
 @dataclass
 class SampleTrace:
+    """All that a run knows of one sample. `rows(VIEW)` gives its rows of any view that has `run` and `sample_id`.
+
+    Example:
+        return f"{trace.sample['subject']} was asked about {len(trace.steps)} times."
+    """
+
     sample: dict[str, Any]
     picture: Picture | None
     steps: list[dict[str, Any]]
@@ -42,7 +48,13 @@ class SampleTrace:
     scores: Table
     decisions: Table
     risks: Table
-    reason: str
+    rows: Callable[[str], pa.Table]
+    report: Report
+    reason: str = ""
+
+    def fold_of(self, role: str) -> str | None:
+        """The title under which a role is folded away, if it is."""
+        return next((title for title, prefix in self.report.folded_roles.items() if role.startswith(prefix)), None)
 
     def views(self) -> dict[str, View]:
         """By role."""
@@ -56,8 +68,8 @@ class SampleTrace:
     def prompts(self) -> dict[str, str | None]:
         return {step["role"]: step["prompt"] for step in self.steps}
 
-    def bars(self, scan: bool) -> list[tuple[str, list[dict[str, Any]]]]:
-        """Each role's options with the softmax of their scores: those of scan's strips, or all the others."""
+    def bars(self, fold: str | None = None) -> list[tuple[str, list[dict[str, Any]]]]:
+        """Each role's options with the softmax of their scores: those under a fold, or under none."""
         roles = []
         for role, group in groupby(self.scores.records(), key=lambda score: score["role"]):
             options = list(group)
@@ -67,7 +79,7 @@ class SampleTrace:
                 option | {"share": w / sum(weights), "best": option is best}
                 for option, w in zip(options, weights, strict=True)
             ]
-            roles += [(role, shares)] if role.startswith("scan_") == scan else []
+            roles += [(role, shares)] if self.fold_of(role) == fold else []
         return roles
 
 
@@ -75,7 +87,6 @@ _STEPS = """
     WITH own AS (FROM _steps WHERE run_id = ? AND position = ?)
     SELECT role, recipe, width, height, prompt, options, continuations, nll, logprobs, reply, error
     FROM own LEFT JOIN (FROM _results SEMI JOIN own USING (request)) USING (request) LEFT JOIN _failures USING (request)
-    ORDER BY role NOT IN ('full', 'orig'), role <> 'marker', is_grounding(role), contains(role, '.'), role
 """
 
 
@@ -85,9 +96,11 @@ def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf |
     def query(view: str, run: str, sample_id: str) -> pa.Table:
         return database.query(f"FROM {view} WHERE run = ? AND sample_id = ?", [run, sample_id])
 
+    def rows(view: str) -> pa.Table:
+        return (rows_of or query)(view, run, sample_id)
+
     def select(view: str, *columns: str) -> Table:
-        rows = (rows_of or query)(view, run, sample_id)
-        return Table.of(view, "", rows.select(columns).sort_by(columns[0]) if columns else rows)
+        return Table.of(view, "", rows(view).select(columns).sort_by(columns[0]))
 
     with database.reading() as connection:
         found = run_query(connection, _SAMPLE, [run, sample_id]).to_pylist()
@@ -103,6 +116,8 @@ def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf |
         ids = database.query("SELECT sample_id FROM _run_samples WHERE run = ? LIMIT ?", [run, _SUGGESTIONS])
         raise unknown("sample", sample_id, ids["sample_id"].to_pylist())
 
+    report = report_of(sample["reference"])
+    steps.sort(key=lambda step: _place_of(step["role"], report))
     boxes = Table("boxes", "", ["entity", "name", *Box._fields, "valid", "problem"], [], percent=r"[xy][12]")
     for plan, entity in product(plans, ("subject", "object")):
         edges = plan[f"{entity}_box"] or dict.fromkeys(Box._fields)
@@ -113,48 +128,20 @@ def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf |
             scored = step["logprobs"] and (step["continuations"][index], len(step["logprobs"][index]))
             text, tokens = scored or (None, None)  # a loaded cache has neither
             scores.rows.append([step["role"], step["options"][index], text, nll, tokens])
-    decisions, risks = (
-        select("decisions", "policy", "source", "prediction", "correct", "status"),
-        Table("risks", "", [], []),
-    )
-    if sample["method"] == "seer":
-        reason = _seer_reason(select("seer_evidence").records()[0], boxes)
-    elif sample["method"] == "recap":
-        reason = _recap_reason(decisions, risks := select("risks", "risk", "value"))
-    else:
-        reason = _QA_REASONS[decisions.records()[0]["status"]]
+    decisions = select("decisions", "policy", "source", "prediction", "correct", "status")
+    risks = select("risks", "risk", "value") if report.risks else Table("risks", "", [], [])
     root, path = Path(sample["image_root"] or database.beside("images")), sample["image_path"]
     picture = Picture(str(root / path), sample["image_sha256"], sample["width"], sample["height"]) if path else None
-    return SampleTrace(sample, picture, steps, boxes, scores, decisions, risks, reason)
+    trace = SampleTrace(sample, picture, steps, boxes, scores, decisions, risks, rows, report)
+    with blamed(f"Method '{sample['reference']}'", f"while explaining sample '{sample_id}'"):
+        trace.reason = str(report.explain(trace))
+    return trace
 
 
-def _seer_reason(evidence: dict[str, Any], boxes: Table) -> str:
-    source, prediction, tau = evidence["source"], evidence["prediction"], evidence["tau"]
-    if prediction is None:
-        return "SEER has no answer, because a request that it needs is pending or has failed."
-    if not evidence["valid"]:
-        return f"The pair is invalid ({boxes.records()[0]['problem']}), so SEER keeps the Full answer, {prediction}."
-    if source == "geometry":
-        return f"Geometry says {prediction} with confidence {evidence['confidence']:.3f}, which reaches tau {tau:g}."
-    if evidence["geometry_prediction"] is None:
-        why = "Geometry abstains"
-    else:
-        why = f"Geometry's confidence, {evidence['confidence']:.3f}, is under tau {tau:g}"
-    margins = f"Full {evidence['full_margin']:.3f}, Marker {evidence['marker_margin']:.3f}"
-    return f"{why}, so the larger margin decides ({margins}): {source.capitalize()} says {prediction}."
-
-
-def _recap_reason(decisions: Table, risks: Table) -> str:
-    if not decisions.rows:
-        return "RECAP has no probes for this relation."
-    values, answer = {row["risk"]: row["value"] for row in risks.records()}, decisions.records()[0]["prediction"]
-    if answer is None:
-        return "There is no answer, because the direct probe is pending or has failed."
-    said = f"The model answers {answer} by a margin of {abs(values['confidence']):.3f}"
-    if "recap_selector" not in values:
-        return f"{said}; a probe that RECAP needs is missing."
-    side = "against" if values["recap_evidence"] > 0 else "for"
-    return f"{said}, the image's evidence is {side} it, and the selector ranks its risk at {values['recap_selector']:.2f} of 1."
+def _place_of(role: str, report: Report) -> tuple[int, bool, bool, str]:
+    """A role with a dot is a variant of another."""
+    leading = [*report.leading_roles, role].index(role)
+    return leading, role.startswith(tuple(report.folded_roles.values())), "." in role, role
 
 
 def as_text(trace: SampleTrace) -> str:
@@ -173,7 +160,7 @@ def as_text(trace: SampleTrace) -> str:
     for step in trace.steps:
         if step["prompt"] is not None:
             prompts.setdefault(step["prompt"], []).append(step["role"])
-    lines = [f"{_roles(roles)}: {json.dumps(prompt, ensure_ascii=False)}" for prompt, roles in prompts.items()]
+    lines = [f"{_roles(trace, roles)}: {json.dumps(prompt, ensure_ascii=False)}" for prompt, roles in prompts.items()]
     for field, verb in (("reply", "replied"), ("error", "failed")):
         lines += [
             f"{s['role']} {verb}: {json.dumps(s[field], ensure_ascii=False)}"
@@ -193,21 +180,28 @@ def as_text(trace: SampleTrace) -> str:
 
 
 def _whose_boxes(sample: dict[str, Any]) -> str:
-    if sample["grounder"] in (None, "self"):
-        return ""
-    return ", with oracle boxes" if sample["oracle"] else f", with the boxes of {sample['grounder']}"
+    if sample["oracle"]:
+        return ", with oracle boxes"
+    return "" if sample["grounder"] in (None, "self") else f", with the boxes of {sample['grounder']}"
 
 
-def _roles(roles: list[str]) -> str:
-    return f"{roles[0]} ... {roles[-1]}" if roles[0].startswith("scan_") else ", ".join(roles)
+def _roles(trace: SampleTrace, roles: list[str]) -> str:
+    return f"{roles[0]} ... {roles[-1]}" if trace.fold_of(roles[0]) else ", ".join(roles)
 
 
 def save_views(trace: SampleTrace, folder: Path) -> list[Path]:
     from seerdb.evidence.draw import draw
 
     folder.mkdir(parents=True, exist_ok=True)
-    written = []
+    written, faults = [], {}
     for role, view in trace.views().items():
-        draw(view).save(path := folder / f"{file_name(role)}.png")
-        written.append(path)
+        try:
+            draw(view).save(path := folder / f"{file_name(role)}.png")
+            written.append(path)
+        except RequestError as error:
+            faults[role] = str(error).rstrip(".")
+    if faults:
+        raise SeerdbError(
+            f"Wrote {len(written)} views to {folder}, but not {first_few(faults)}: {next(iter(faults.values()))}."
+        )
     return written

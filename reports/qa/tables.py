@@ -1,16 +1,13 @@
-"""The question-answering tables, users' own metrics, and Visual Reasoning Bench's result files."""
+"""The question-answering tables, and users' own metrics."""
 
 import inspect
-import json
 from collections.abc import Callable
 from typing import Any
 
 from seerdb.core.errors import USER_CODE_FAULTS, InputError, described, unknown
 from seerdb.reports.context import Context, NotApplicable, TableSpec
 from seerdb.reports.gains import add_interval, image_counts
-from seerdb.reports.marks import as_text, stored_marks
 from seerdb.reports.render.table import Table
-from seerdb.store.database import Database
 from seerdb.store.sql import literal
 
 _NOTE = (
@@ -89,6 +86,7 @@ TABLES = [
         r"accuracy.*|f1|yes_rate",
         (_NOTE,),
         "Those samples stay in n and count as not correct.",
+        across_runs=name != "qa_main",
     )
     for name, title, build in (
         ("qa_main", "Question answering", _main),
@@ -96,35 +94,3 @@ TABLES = [
         ("leaderboard", "Leaderboard", _leaderboard),
     )
 ]
-
-
-def result_file(database: Database, run: str, with_samples: bool = True) -> str:
-    """A run in the shape of Visual Reasoning Bench's results, where metrics are shares from 0 to 1."""
-    [about] = database.rows("SELECT model, dataset, settings FROM runs WHERE run = ?", [run])
-    [totals] = database.rows("SELECT * EXCLUDE (run, model, dataset) FROM qa_main WHERE run = ?", [run])
-    samples = database.rows(
-        """
-        SELECT sample_id AS id, coalesce(question, prompt) AS question, prediction, reply AS raw_output,
-            answer AS ground_truth, correct, status
-        FROM _qa_answers WHERE run = ? ORDER BY position
-        """,
-        [run],
-    )
-    with database.reading() as connection:
-        marks = as_text(stored_marks(connection)[run])
-    size = totals.pop("n")
-    shares = {name: totals[name] and totals[name] / 100 for name in ("accuracy", "f1", "yes_rate")}
-    counts = {
-        "correct": sum(sample["correct"] for sample in samples),
-        "total": size,
-        "complete": not totals["failed"] + totals["pending"],
-    }
-    result = {
-        "model": {"name": about["model"], "run": run, "settings": json.loads(about["settings"])},
-        "dataset": about["dataset"],
-        "dataset_size": size,
-        "marks": marks,
-        "metrics": totals | shares | counts,
-        "sample_results": samples if with_samples else [],
-    }
-    return json.dumps(result, indent=2, ensure_ascii=False) + "\n"

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,7 @@ def _resampled(table: Table, images: Mapping[str, int]) -> Table:
 def intervals(context: Context) -> Table:
     records, samples, images = [], _samples(context), dict[str, int]()
     for run in context.of_method("recap"):
-        for name in context.risks or _COMPARED:
+        for name in context.risks or (*_COMPARED, *context.added("risk")):
             answers, risks = _having(list(samples[run.run].values()), [name])
             if len(answers):
                 images[run.run] = min(len(set(answers.images)), images.get(run.run, _FEW_IMAGES))
@@ -109,7 +110,7 @@ def paired(context: Context) -> Table:
     with_recap = [run for run in runs if any("recap_selector" in sample.risks for sample in samples[run.run].values())]
     for run in with_recap:
         others = [other for other in runs if other not in with_recap and other.has_model_of(run)]
-        for baseline, against in ((other, name) for other in (run, *others) for name in _COMPARED[:-2]):
+        for baseline, against in product((run, *others), (*_COMPARED[:-2], *context.added("risk"))):
             if baseline != run and against == "confidence":
                 continue
             answers, risks = _having(
@@ -132,7 +133,7 @@ def paired(context: Context) -> Table:
                     | {"recap_selector": ours, "other": theirs, "difference": difference, "low": low, "high": high}
                     | {
                         "recap_calls": calls[run.run, "recap"],
-                        "other_calls": calls[baseline.run, _CALLS_OF.get(against, against)],
+                        "other_calls": calls.get((baseline.run, _CALLS_OF.get(against, against))),
                     }
                 )
     table = _resampled(_table(records, "a RECAP run with answered probes"), images)

@@ -8,7 +8,7 @@ from seerdb.reports.marks import LEFT_OUT
 from seerdb.reports.recap import resampling
 from seerdb.reports.recap.selective import DRAWS
 from seerdb.reports.render.table import Table
-from seerdb.store.sql import literal
+from seerdb.store.sql import identifier, literal
 
 RISKS = (
     "confidence", "prompt_sc", "vcd_claim_contrast", "vcd_visual_contrast", "vcd_selector",
@@ -22,7 +22,7 @@ _MECHANISMS = (
     "confidence", "recap_claim_delta", "recap_img_pair", "recap_pair_delta",
     "recap_evidence", "recap_answer_conditioned", "recap_selector",
 )  # fmt: skip
-_RISK_ORDER = f"list_position({list(RISKS)}, risk)"
+_RISK_ORDER = f"list_position({list(RISKS)}, risk), risk"
 _SHARES = "Metrics are shares from 0 to 1. A hallucination is a yes where the truth is no; n counts the samples that have the risk."
 _RESAMPLED = (
     f"At 80% coverage. The 95% intervals resample images ({DRAWS:,} seeded draws), with each sample's risks held fixed."
@@ -39,6 +39,7 @@ def _headline_risks(context: Context) -> Sequence[str]:
         *(_VCD if len(having) == len(context.of_method("recap")) else ()),
         "recap_evidence",
         "recap_selector",
+        *context.added("risk"),
     )
 
 
@@ -71,11 +72,12 @@ def _main(context: Context) -> Table:
 
 def _matrix(metric: str) -> Callable[[Context], Table]:
     def build(context: Context) -> Table:
+        risks = context.risks or _MECHANISMS
         cells = ", ".join(
-            f"any_value({metric}) FILTER (risk = '{risk}') AS {risk}" for risk in context.risks or _MECHANISMS
+            f"any_value({metric}) FILTER (risk = {literal(risk)}) AS {identifier(risk)}" for risk in risks
         )
         return context.table(
-            f"SELECT run, model, dataset, n, {cells} FROM _metrics_together({list(context.risks or _MECHANISMS)}) "
+            f"SELECT run, model, dataset, n, {cells} FROM _metrics_together([{', '.join(map(literal, risks))}]) "
             f"WHERE {context.chosen('recap')} GROUP BY ALL ORDER BY run"
         )
 
@@ -108,7 +110,13 @@ def _view(view: str, order: str = "") -> Callable[[Context], Table]:
 
 def _spec(name: str, title: str, build: Callable[[Context], Table], note: str = _SHARES) -> TableSpec:
     return TableSpec(
-        f"recap_{name}", title, "recap", build, notes=(note,), unanswered="" if name == "cost" else LEFT_OUT
+        f"recap_{name}",
+        title,
+        "recap",
+        build,
+        notes=(note,),
+        unanswered="" if name == "cost" else LEFT_OUT,
+        across_runs=name in ("scale", "transfer"),
     )
 
 
@@ -120,7 +128,12 @@ TABLES = [
     _spec(
         "ablation",
         "Every risk, also by direct answer",
-        lambda context: _of_risks(context, "recap_ablation", context.risks or RISKS, f"{_RISK_ORDER}, direct_answer"),
+        lambda context: _of_risks(
+            context,
+            "recap_ablation",
+            context.risks or (*RISKS, *context.added("risk")),
+            f"{_RISK_ORDER}, direct_answer",
+        ),
     ),
     _spec(
         "mechanism",

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from seerdb.reports.context import Context, TableSpec
-from seerdb.reports.gains import GAIN_NOTE, SEER_GAIN, add_interval, image_counts
+from seerdb.reports.gains import GAIN_NOTE, add_interval, image_counts
 from seerdb.reports.marks import KEPT_IN_N
 from seerdb.reports.render.table import Table
+from seerdb.reports.seer.tables import SEER_GAIN, finish
 
 
 def _agreement(context: Context) -> Table:
@@ -43,6 +44,7 @@ TABLES = [
         _PERCENT,
         (GAIN_NOTE, _STRICT),
         KEPT_IN_N,
+        finish=finish,
     ),
     TableSpec(
         "audit_grounding",
@@ -52,5 +54,6 @@ TABLES = [
         _PERCENT,
         (GAIN_NOTE,),
         KEPT_IN_N,
+        finish=finish,
     ),
 ]

@@ -1,15 +1,18 @@
 """SEER's tables. Each is a view of queries/, in a fixed order, with intervals where it shows a gain."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from seerdb.reports.context import Context, TableSpec
-from seerdb.reports.gains import GAIN_NOTE, SEER_GAIN, add_interval, image_counts
+from seerdb.methods.seer.settings import POLICIES
+from seerdb.reports.context import Context, RunFacts, TableSpec
+from seerdb.reports.gains import GAIN_NOTE, add_interval, image_counts
 from seerdb.reports.marks import KEPT_IN_N, LEFT_OUT
 from seerdb.reports.render.table import Table
 
+SEER_GAIN = "seer_correct::INTEGER - full_correct::INTEGER"
 _PERCENT = r"full|marker|seer|reciprocal|accuracy|gain.*|geometry_.*|valid_rate|both_found|share|reused"
-_POLICY_ORDER = (
-    "list_position(['full', 'marker', 'margin', 'geometry_full', 'seer', 'seer_reciprocal'], policy), policy"
+_POLICY_ORDER = f"list_position({list(POLICIES)}, policy), policy"
+_SCAN_NOTE = (
+    "Scan boxes give a place and no size: their crops are nearly the whole image, and topology has no geometry."
 )
 _IN_PERCENT = "Accuracies and rates in percent."
 _UNANSWERED = {
@@ -30,19 +33,22 @@ def _accuracy(view: str, slicing: str) -> Callable[[Context], Table]:
     return build
 
 
-def _ablation(context: Context) -> Table:
-    table = context.view("seer_ablation", _POLICY_ORDER, "seer")
-    gains = image_counts(
-        context,
-        "(FROM _counted_decisions WHERE full_correct IS NOT NULL AND policy <> 'full')",
-        "policy",
-        "correct::INTEGER - full_correct::INTEGER",
-    )
-    return add_interval(table, gains, ("run", "policy"))
+def scan_notes(runs: Iterable[RunFacts]) -> list[str]:
+    return [_SCAN_NOTE] * any(run.settings["grounding"] == "scan" for run in runs)
 
 
-def _tested(name: str, title: str, build: Callable[[Context], Table], *notes: str) -> TableSpec:
-    return TableSpec(name, title, "seer", build, _PERCENT, (GAIN_NOTE, *notes), KEPT_IN_N)
+def finish(context: Context, table: Table) -> None:
+    """Every row says at which tau it holds."""
+    table.drop_columns("full_accuracy")  # which is `full` again
+    if "run" in table.columns and "tau" not in table.columns:
+        table.add_column(
+            "tau", [context.facts(record["run"]).settings["tau"] for record in table.records()], after="dataset"
+        )
+    table.notes += scan_notes(map(context.facts, table.runs))
+
+
+def _tested(name: str, title: str, build: Callable[[Context], Table]) -> TableSpec:
+    return TableSpec(name, title, "seer", build, _PERCENT, (GAIN_NOTE,), KEPT_IN_N, finish=finish)
 
 
 def _plain(name: str, title: str, view: str, order: str = "", note: str = _IN_PERCENT) -> TableSpec:
@@ -54,6 +60,7 @@ def _plain(name: str, title: str, view: str, order: str = "", note: str = _IN_PE
         _PERCENT,
         (note,),
         _UNANSWERED.get(name, ""),
+        finish=finish,
     )
 
 
@@ -61,12 +68,6 @@ TABLES = [
     _tested("main", "Full, Marker and SEER", _accuracy("seer_main", "family")),
     _tested("relation", "Full, Marker and SEER by relation", _accuracy("seer_by_relation", "relation")),
     _tested("hard", "Full, Marker and SEER on the hard subset", _accuracy("seer_by_subset", "subset")),
-    _tested(
-        "ablation",
-        "Mechanism ablation and controls",
-        _ablation,
-        "margin is SEER without geometry; geometry_full is SEER without Marker. An invalid pair keeps the Full answer.",
-    ),
     _plain("sweep", "Threshold sweep", "seer_sweep", "tau"),
     _plain("grounding", "Valid boxes and their overlap with annotations", "seer_grounding"),
     _plain("source", "Accuracy by source of evidence", "seer_by_source", "source <> 'geometry', source"),

@@ -1,0 +1,139 @@
+"""How a method's runs are shown. Every part has a default that suits any method."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from seerdb.core.plans import Run
+from seerdb.reports.context import RunFacts
+from seerdb.reports.render.table import Table
+from seerdb.store.database import Database
+
+if TYPE_CHECKING:
+    import flask
+
+    from seerdb.reports.render.figures import Plot
+    from seerdb.reports.sample import SampleTrace
+
+_REASONS = {
+    "failed": "There is no answer, because a request failed.",
+    "pending": "There is no answer yet.",
+    "undecided": "The method's SQL gives no prediction, so the sample counts as wrong.",
+}
+
+
+class Report:
+    """A method's own tables, explanation and explorer filters. Where its code is absent, the defaults are used.
+
+    Attributes:
+        tables: Functions of a `Context` that return a DataFrame or a query's text. Each is named as its function is.
+        main_table: The one that `seerdb report` prints.
+        filters: By name, conditions on `run_samples`. The explorer offers each as an outcome.
+        policies: The order of its policies. No user's policy may take one of these names.
+        risks: Likewise, its risks.
+        options: Those of `by` and `metric` that its tables heed.
+        leading_roles: Those that a sample's page shows first.
+        folded_roles: By title, the prefix of roles that it folds away.
+        scores_title: What it calls the scores.
+        sample_columns: A query, for `$run`, of `position` and further columns that galleries can filter by.
+        outcomes: By name, conditions on those columns.
+        ranges: Those of them that galleries can bound, by NAME_from and NAME_below.
+        parameters: Further numbers that a gallery's URL may give, for `decisions_query`.
+        panel: A template of `pages`, shown on a run's page.
+
+    Example:
+        class MirrorReport(seerdb.Report):
+            filters = {"disagree": "predictions['full'] <> predictions['mirrored']"}
+
+        class Mirror(seerdb.Method):
+            report = MirrorReport
+    """
+
+    tables: ClassVar[Sequence[Any]] = ()
+    main_table: ClassVar[str] = "policies"
+    filters: ClassVar[Mapping[str, str]] = {}
+    policies: ClassVar[Sequence[str]] = ()
+    risks: ClassVar[Sequence[str]] = ()
+    options: ClassVar[Sequence[str]] = ()
+    leading_roles: ClassVar[Sequence[str]] = ()
+    folded_roles: ClassVar[Mapping[str, str]] = {}
+    scores_title: ClassVar[str] = "Scores"
+    sample_columns: ClassVar[str | None] = None
+    outcomes: ClassVar[Mapping[str, str]] = {}
+    ranges: ClassVar[Sequence[str]] = ()
+    parameters: ClassVar[Sequence[str]] = ()
+    panel: ClassVar[str | None] = None
+
+    def explain(self, trace: "SampleTrace") -> str:
+        """Why a sample was decided so. The default is the `reason` that the method's SQL gives, or its source.
+
+        Example:
+            return f"The margins were {trace.rows('step_answers')['margin'].to_pylist()}."
+        """
+        final = [row for row in trace.rows("_decisions").to_pylist() if row["is_final"]]
+        if not final:
+            return "The sample has no decision, because the method's SQL is set aside."
+        [row] = final
+        source = f" follows '{row['source']}', and" if row["source"] not in (None, row["policy"]) else ""
+        return row["reason"] or _REASONS.get(
+            row["status"], f"Policy '{row['policy']}'{source} answers {row['prediction']}."
+        )
+
+    def policy_notes(self, runs: Sequence[RunFacts]) -> Iterable[str]:
+        """Notes for a table of the policies of these runs of its method.
+
+        Example:
+            return ["mirrored is the answer on the mirror image, with left and right exchanged."]
+        """
+        return ()
+
+    def plots(self) -> Mapping[str, "Plot"]:
+        """By name: a table, and the function that draws its rows as a matplotlib Figure.
+
+        Example:
+            return {"flips": ("flips", draw_flips)}
+        """
+        return {}
+
+    def behind(self, table: str, record: Mapping[str, Any], column: str, row: dict[str, Any]) -> dict[str, Any] | None:
+        """The gallery filters that open the samples behind a cell of one of its tables, or None. `row` has the row's.
+
+        Example:
+            return row | {"outcome": "disagree"} if column == "flips" else None
+        """
+        return None
+
+    def decisions_query(self, number: Callable[[str], float | None]) -> tuple[str, dict[str, Any]] | None:
+        """A query for `$run` to stand in for `decisions` in a gallery, and its parameters. `number` reads one of the URL.
+
+        Example:
+            return (AT_TAU, {"tau": tau}) if (tau := number("tau")) is not None else None
+        """
+        return None
+
+    def pages(self) -> "flask.Blueprint | None":
+        """Routes, templates and scripts of its own for the explorer.
+
+        Example:
+            return flask.Blueprint("mirror", __name__, template_folder="templates")
+        """
+        return None
+
+    def result_file(self, database: Database, run: str, with_samples: bool) -> str:
+        """The JSON that `seerdb run --output` writes. Without this method, that option is refused.
+
+        Example:
+            return json.dumps(database.rows("FROM policy_accuracy WHERE run = ?", [run]))
+        """
+        raise NotImplementedError
+
+    def earlier_faults(self, database: Database, runs: Sequence[Run]) -> Iterable[Table]:
+        """For `seerdb check`: what these runs stored under an earlier seerdb that would now be done differently.
+
+        Example:
+            return [table for table in misread(database, runs) if table.rows]
+        """
+        return ()
+
+
+def writes_result_files(report: Report) -> bool:
+    return type(report).result_file is not Report.result_file

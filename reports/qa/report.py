@@ -1,0 +1,34 @@
+"""Question answering's tables, explanations and result files."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from seerdb.reports.base import Report
+from seerdb.reports.explorer.links import cell_filters
+from seerdb.reports.qa.result_files import result_file
+from seerdb.reports.qa.tables import TABLES
+from seerdb.reports.sample import SampleTrace
+from seerdb.store.database import Database
+
+_REASONS = {
+    "done": "The prediction is the model's own answer to the question.",
+    "unparsed": "The reply cannot be read as an answer, so it counts as wrong.",
+    "failed": "There is no answer, because the request failed.",
+    "pending": "There is no answer yet.",
+}
+
+
+class QaReport(Report):
+    tables = TABLES
+    main_table = "qa_main"
+    policies = ("direct",)
+    options = ("by", "metric")
+
+    def explain(self, trace: SampleTrace) -> str:
+        return next(_REASONS[row["status"]] for row in trace.decisions.records() if row["policy"] == "direct")
+
+    def behind(self, table: str, record: Mapping[str, Any], column: str, row: dict[str, Any]) -> dict[str, Any] | None:
+        return row | {"prediction": "yes"} if column == "yes_rate" else cell_filters(row, column)
+
+    def result_file(self, database: Database, run: str, with_samples: bool) -> str:
+        return result_file(database, run, with_samples)

@@ -1,0 +1,60 @@
+"""RECAP's tables, plot, explanations and explorer links."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from seerdb.reports.base import Report
+from seerdb.reports.explorer.links import cell_filters
+from seerdb.reports.recap.tables import RISKS, TABLES
+from seerdb.reports.render.table import Table
+from seerdb.reports.sample import SampleTrace
+
+if TYPE_CHECKING:
+    from seerdb.reports.render.figures import Plot
+
+_AT_COVERAGE = ("accepted", "selective_accuracy", "selective_error", "hallucination_fpr")
+_OVER_A_RISK = ("error_auroc", "hallucination_auroc", "aurc")
+# Their rows are resamplings or requests rather than sets of samples.
+_NOT_OF_SAMPLES = ("recap_cost", "recap_flips", "recap_low", "recap_paired", "recap_prompt", "recap_veto")
+
+
+class RecapReport(Report):
+    tables = TABLES
+    main_table = "recap_main"
+    policies = ("direct",)
+    risks = RISKS
+    leading_roles = ("orig",)
+    scores_title = "Probes"
+
+    def explain(self, trace: SampleTrace) -> str:
+        return _reason(trace.decisions, trace.risks)
+
+    def plots(self) -> Mapping[str, "Plot"]:
+        from seerdb.reports.recap.plots import PLOTS
+
+        return PLOTS
+
+    def behind(self, table: str, record: Mapping[str, Any], column: str, row: dict[str, Any]) -> dict[str, Any] | None:
+        if table.startswith(_NOT_OF_SAMPLES):
+            return None
+        if record.get("direct_answer", "all") != "all":
+            row["prediction"] = record["direct_answer"]
+        if "risk" in row and column in (*_AT_COVERAGE, *_OVER_A_RISK):
+            return row | ({"coverage": record["coverage"]} if column in _AT_COVERAGE else {})
+        if table in ("recap_mechanism", "recap_aurc") and isinstance(record[column], float):
+            return {"risk": column}
+        return cell_filters(row, column.removeprefix("direct_"))
+
+
+def _reason(decisions: Table, risks: Table) -> str:
+    if not decisions.rows:
+        return "RECAP has no probes for this relation."
+    values = {row["risk"]: row["value"] for row in risks.records()}
+    [answer] = [row["prediction"] for row in decisions.records() if row["policy"] == "direct"]
+    if answer is None:
+        return "There is no answer, because the direct probe is pending or has failed."
+    said = f"The model answers {answer} by a margin of {abs(values['confidence']):.3f}"
+    if "recap_selector" not in values:
+        return f"{said}; a probe that RECAP needs is missing."
+    side = "against" if values["recap_evidence"] > 0 else "for"
+    return f"{said}, the image's evidence is {side} it, and the selector ranks its risk at {values['recap_selector']:.2f} of 1."

@@ -1,0 +1,113 @@
+"""SEER's tables, plots, explanations and explorer filters."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from seerdb.core.plans import Run
+from seerdb.methods.seer.settings import CONTROLS, POLICIES
+from seerdb.methods.seer.stored_boxes import misread_boxes
+from seerdb.reports.base import Report
+from seerdb.reports.context import RunFacts
+from seerdb.reports.explorer.links import cell_filters
+from seerdb.reports.render.table import Table
+from seerdb.reports.sample import SampleTrace
+from seerdb.reports.seer import audit_tables, tables
+from seerdb.reports.seer.tables import scan_notes
+from seerdb.store.database import Database
+
+if TYPE_CHECKING:
+    import flask
+
+    from seerdb.reports.render.figures import Plot
+
+_AT_TAU = "SELECT sample_id, source, prediction, correct, NULL::VARCHAR AS status FROM seer_at($tau) WHERE run = $run"
+_BY_COLUMN: dict[str, dict[str, str]] = {
+    **{policy: {"policy": policy, "outcome": "right"} for policy in ("full", "marker")},
+    "seer": {"outcome": "right"},
+    "triggered": {"outcome": "triggered"},
+    "share": {},
+    "valid_rate": {"outcome": "valid"},
+    "geometry_coverage": {"source": "geometry", "outcome": "answered"},
+}
+
+
+class SeerReport(Report):
+    tables = (*tables.TABLES, *audit_tables.TABLES)
+    main_table = "main"
+    policies = (*POLICIES, *sorted(CONTROLS))
+    leading_roles = ("full", "marker")
+    folded_roles: ClassVar = {"Scan's strips": "scan_"}
+    sample_columns = """
+        SELECT
+            position, triggered, CASE WHEN geometry_prediction IS NOT NULL THEN confidence END AS confidence,
+            full_margin, marker_margin
+        FROM _seer_decided WHERE run = $run
+    """
+    outcomes: ClassVar = {"triggered": "triggered"}
+    ranges = ("confidence", "full_margin", "marker_margin")
+    parameters = ("tau",)
+    panel = "tau_slider.html"
+
+    def explain(self, trace: SampleTrace) -> str:
+        return _reason(trace.rows("seer_evidence").to_pylist()[0], trace.boxes)
+
+    def policy_notes(self, runs: Sequence[RunFacts]) -> list[str]:
+        return [
+            "margin is SEER without geometry; geometry_full is SEER without Marker. An invalid pair keeps the Full answer.",
+            *scan_notes(runs),
+        ]
+
+    def plots(self) -> Mapping[str, "Plot"]:
+        from seerdb.reports.seer.plots import PLOTS
+
+        return PLOTS
+
+    def pages(self) -> "flask.Blueprint":
+        from seerdb.reports.seer.pages import pages
+
+        return pages
+
+    def decisions_query(self, number: Callable[[str], float | None]) -> tuple[str, dict[str, Any]] | None:
+        return None if (tau := number("tau")) is None else (_AT_TAU, {"tau": tau})
+
+    def behind(self, table: str, record: Mapping[str, Any], column: str, row: dict[str, Any]) -> dict[str, Any] | None:
+        if table.startswith(("audit_", "efficiency")):
+            return None  # their rows are cards or requests
+        if table == "confusion":
+            row["outcome"] = "unanswered" if record["prediction"] is None else "answered"
+        if table in ("source", "confidence"):
+            row["outcome"] = "answered"
+        if table == "sweep":
+            row["tau"] = record["tau"]
+        if table in ("confidence", "margin"):
+            measure = f"{record['role']}_margin" if table == "margin" else table
+            bounds = {f"{measure}_{end}": record[f"{table}_{end}"] for end in ("from", "below")}
+            row |= {name: bound for name, bound in bounds.items() if bound is not None}
+            row |= {"policy": record["role"]} if table == "margin" else {}
+        if table == "reciprocal" and column in ("fixed", "broken", "changed"):
+            return None  # these are against SEER, and the gallery's are against Full
+        if table == "source" and column == "full":
+            return row  # the source is SEER's, so Full's policy cannot filter by it
+        return row | _BY_COLUMN[column] if column in _BY_COLUMN else cell_filters(row, column)
+
+    def earlier_faults(self, database: Database, runs: Sequence[Run]) -> Iterator[Table]:
+        if rows := [[run.name, *row] for run in runs for row in misread_boxes(database, run)]:
+            advice = "These runs keep their boxes. A run's command with a new --name reads its stored replies afresh."
+            columns = ["run", "sample_id", "stored", "now"]
+            yield Table("boxes", "Boxes that would now be read differently", columns, rows, [advice])
+
+
+def _reason(evidence: dict[str, Any], boxes: Table) -> str:
+    source, prediction, tau = evidence["source"], evidence["prediction"], evidence["tau"]
+    if prediction is None:
+        return "SEER has no answer, because a request that it needs is pending or has failed."
+    if not evidence["valid"]:
+        return f"The pair is invalid ({boxes.records()[0]['problem']}), so SEER keeps the Full answer, {prediction}."
+    if source == "geometry":
+        return f"Geometry says {prediction} with confidence {evidence['confidence']:.3f}, which reaches tau {tau:g}."
+    if evidence["geometry_prediction"] is None:
+        why = "Geometry abstains"
+    else:
+        why = f"Geometry's confidence, {evidence['confidence']:.3f}, is under tau {tau:g}"
+    margins = f"Full {evidence['full_margin']:.3f}, Marker {evidence['marker_margin']:.3f}"
+    return f"{why}, so the larger margin decides ({margins}): {source.capitalize()} says {prediction}."
