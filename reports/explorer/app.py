@@ -16,19 +16,18 @@ from seerdb.core.requests import View
 from seerdb.evidence import recipes
 from seerdb.evidence.draw import draw
 from seerdb.evidence.images import with_white_level
-from seerdb.reports import catalog
 from seerdb.reports.context import NotApplicable
 from seerdb.reports.explorer import gallery
-from seerdb.reports.explorer.data import Data
-from seerdb.reports.plots import PLOTS, plot_png
-from seerdb.reports.recap.tables import RISKS
+from seerdb.reports.explorer.data import Data, chosen_run, current_data
+from seerdb.reports.own_tables import BrokenTable
+from seerdb.reports.registry import built_in_reports, report_of
 from seerdb.reports.render.cells import is_numeric, shown
+from seerdb.reports.render.figures import plot_png
 from seerdb.reports.sample import trace_sample
 from seerdb.store.database import Database, id_of
 
 PAGE = 24
 _THUMBNAIL = (320, 320)
-_ACROSS_RUNS = ("compare", "leaderboard", "qa_by", "recap_scale", "recap_transfer")
 _PLACEHOLDER = (
     '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 320 240"><rect width="320" height="240" fill="#e8e8e8"/>'
     '<text x="160" y="125" text-anchor="middle" font-family="sans-serif" fill="#666">image not available</text></svg>'
@@ -46,6 +45,10 @@ def create_app(database: Database) -> flask.Flask:
     app.extensions["data"] = Data(database)
     app.jinja_env.globals.update(shown=shown, is_numeric=is_numeric, behind=gallery.behind)
     app.register_blueprint(pages)
+    stored = database.rows("SELECT name FROM plugins WHERE kind = 'method' ORDER BY name")
+    own = (report_of(reference).pages() for reference in (*built_in_reports(), *(row["name"] for row in stored)))
+    for blueprint in {blueprint.name: blueprint for blueprint in own if blueprint}.values():
+        app.register_blueprint(blueprint)
     return app
 
 
@@ -63,16 +66,8 @@ def create_server(database: Database, port: int) -> BaseWSGIServer:
         )
 
 
-def _data() -> Data:
-    return flask.current_app.extensions["data"]
-
-
-def _run() -> dict[str, Any]:
-    return _data().run(request.args.get("run", ""))
-
-
 def _filters() -> dict[str, str]:
-    return {name: request.args[name] for name in gallery.FILTERS if request.args.get(name)}
+    return gallery.filters_in(request.args, current_data().report(chosen_run()["run"]))
 
 
 @pages.after_app_request
@@ -90,78 +85,67 @@ def _explained(error: SeerdbError) -> tuple[str, int]:
 @pages.get("/")
 def runs() -> str:
     return render_template(
-        "runs.html", runs=_data().runs(), progress=_data().progress(), path=_data().database.path.name
+        "runs.html",
+        runs=current_data().runs(),
+        progress=current_data().progress(),
+        path=current_data().database.path.name,
     )
 
 
 @pages.get("/progress")
 def progress() -> Response:
-    return flask.jsonify(_data().progress())
+    return flask.jsonify(current_data().progress())
 
 
 @pages.get("/run")
 def run() -> str:
-    data, chosen = _data(), _run()
-    name = request.args.get("table") or catalog.MAIN_TABLES[chosen["method"]]
+    data, chosen = current_data(), chosen_run()
+    report = data.report(chosen["run"])
+    name = request.args.get("table") or report.main_table
     table, absent = None, None
     try:
         table = data.table(chosen["run"], name)
-    except NotApplicable as error:
+    except (NotApplicable, BrokenTable) as error:
         absent = str(error)
-    specs = [
-        spec
-        for spec in catalog.TABLES.values()
-        if spec.method in (None, chosen["method"]) and spec.name not in _ACROSS_RUNS
-    ]
-    plots = [plot for plot, (source, _) in PLOTS.items() if source == name and table and table.rows]
-    state = data.progress()[chosen["run"]]
     return render_template(
-        "run.html", run=chosen, state=state, specs=specs, name=name, table=table, absent=absent, plots=plots
+        "run.html",
+        run=chosen,
+        report=report,
+        state=data.progress()[chosen["run"]],
+        specs=data.tables(chosen["run"]).values(),
+        name=name,
+        table=table,
+        absent=absent,
+        plots=[plot for plot, (source, _) in report.plots().items() if source == name and table and table.rows],
     )
-
-
-@pages.get("/tau")
-def tau() -> Response:
-    step = min(100, max(0, round(100 * gallery.number(request.args, "tau"))))
-    sweep = _data().table(_run()["run"], "sweep")
-    return flask.jsonify({column: shown(sweep, column, value) for column, value in sweep.records()[step].items()})
 
 
 @pages.get("/plot")
 def plot() -> Response:
-    data, name, run_name = _data(), request.args.get("plot", ""), _run()["run"]
-    if name not in PLOTS:
-        raise unknown("plot", name, PLOTS)
+    data, name, run_name = current_data(), request.args.get("plot", ""), chosen_run()["run"]
+    if name not in (plots := data.report(run_name).plots()):
+        raise unknown("plot", name, plots)
     return Response(
-        data.kept(("plot", run_name, name), lambda: plot_png(name, data.table(run_name, PLOTS[name][0]))),
+        data.kept(("plot", run_name, name), lambda: plot_png(plots[name], data.table(run_name, plots[name][0]))),
         mimetype="image/png",
     )
 
 
 @pages.get("/samples")
 def samples() -> str:
-    data, chosen, filters = _data(), _run(), _filters()
+    data, chosen, filters = current_data(), chosen_run(), _filters()
     found = gallery.matching(data, chosen["run"], filters)
     last = max(1, -(-found.num_rows // PAGE))
     page = min(max(request.args.get("page", 1, int), 1), last)
     choices: dict[str, Any] = {
         "relation": sorted(data.samples(chosen["run"])["relation"].drop_null().unique().to_pylist()),
-        "outcome": list(gallery.OUTCOMES),
+        "outcome": gallery.outcomes(data.report(chosen["run"])),
         "differs": [name for name in data.runs() if name != chosen["run"]],
     }
-    if chosen["method"] == "seer":
-        policies = [
-            "seer",
-            "full",
-            "marker",
-            "margin",
-            "geometry_full",
-            *["seer_reciprocal"] * chosen["reciprocal"],
-            *chosen["controls"],
-        ]
-        choices |= {"source": ["geometry", "full", "marker"], "policy": policies}
-    if chosen["method"] == "recap":
-        choices["risk"] = RISKS
+    if len(policies := data.policies(chosen["run"])) > 1:
+        sources = data.decisions(chosen["run"], filters.get("policy"))["source"].drop_null().unique().to_pylist()
+        choices |= {"source": sorted({*sources, *filter(None, [filters.get("source")])}), "policy": policies}
+    choices |= {"risk": risks} if (risks := data.risks(chosen["run"])) else {}
     rows = found.slice((page - 1) * PAGE, PAGE).to_pylist()
     return render_template(
         "samples.html",
@@ -177,7 +161,7 @@ def samples() -> str:
 
 @pages.get("/sample")
 def sample() -> str:
-    data, chosen, filters, sample_id = _data(), _run(), _filters(), request.args.get("id", "")
+    data, chosen, filters, sample_id = current_data(), chosen_run(), _filters(), request.args.get("id", "")
     trace = trace_sample(data.database, chosen["run"], sample_id, data.rows_of)
     ids = gallery.matching(data, chosen["run"], filters)["sample_id"]
     place = pc.index(ids, sample_id).as_py()
@@ -186,15 +170,16 @@ def sample() -> str:
         for side, step in (("previous", -1), ("next", 1))
         if place >= 0 and 0 <= place + step < len(ids)
     }
-    views = {view.recipe: role for role, view in reversed(trace.views().items()) if not role.startswith("scan_")}
-    views |= {view.recipe: role for role, view in trace.views().items() if role in ("full", "marker", "orig")}
-    roles = sorted(views.values(), key=lambda role: (role not in ("full", "orig"), role != "marker", role))
+    first_roles: dict[str, str] = {}
+    for role, view in trace.views().items():
+        if not trace.fold_of(role):
+            first_roles.setdefault(view.recipe, role)
     return render_template(
         "sample.html",
         run=chosen,
         filters=filters,
         trace=trace,
-        roles=roles,
+        roles=list(first_roles.values()),
         neighbours=neighbours,
         place=place,
         total=len(ids),
@@ -204,7 +189,7 @@ def sample() -> str:
 @pages.get("/image")
 def image() -> Response:
     """A sample's image or one of its recorded views. The URL names a sample, never a file."""
-    data, run_name, position = _data(), _run()["run"], request.args.get("position", -1, int)
+    data, run_name, position = current_data(), chosen_run()["run"], request.args.get("position", -1, int)
     picture, buffer = data.picture(run_name, position), io.BytesIO()
     if picture:
         view = None

@@ -1,17 +1,22 @@
 """What the explorer's pages read. Whole-run results are kept in memory until the database file changes."""
 
+import json
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+import flask
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.samples import Picture
 from seerdb.reports import catalog
+from seerdb.reports.base import Report
+from seerdb.reports.context import TableSpec
 from seerdb.reports.marks import as_text, stored_marks
+from seerdb.reports.registry import report_of
 from seerdb.reports.render.table import Table
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info
@@ -19,24 +24,25 @@ from seerdb.store.datasets import dataset_info
 T = TypeVar("T")
 _MOST_KEPT = 48
 
-# One row per sample under one policy. SEER's evidence columns are there for every run, NULL where they do not apply.
 _SAMPLES = """
     SELECT
-        s.position, s.sample_id, s.subject, s.object, s.question, s.relation, s.family, s.answer,
-        CASE WHEN s.hard THEN 'hard' WHEN NOT s.hard THEN 'not hard' END AS subset,
-        len(s.options) AS n_options, list_position(s.options, s.answer) AS answer_position,
-        s.image_path, s.image_sha256, s.width, s.height, s.metadata,
-        e.valid, e.triggered, CASE WHEN e.geometry_prediction IS NOT NULL THEN e.confidence END AS confidence,
-        e.full_margin, e.marker_margin, e.full_correct, e.status AS sample_status
-    FROM _run_samples s LEFT JOIN (FROM _seer_outcomes WHERE run = $run) e USING (position)
-    WHERE s.run = $run ORDER BY position
+        s.position, sample_id, subject, object, question, relation, family, answer,
+        CASE WHEN hard THEN 'hard' WHEN NOT hard THEN 'not hard' END AS subset,
+        len(options) AS n_options, list_position(options, answer) AS answer_position,
+        image_path, image_sha256, width, height, metadata, valid
+    FROM _run_samples s LEFT JOIN _plans USING (run_id, position)
+    WHERE run = $run ORDER BY position
 """
-_DECISIONS = (
-    "SELECT sample_id, source, prediction, correct, status FROM decisions WHERE run = $run AND policy = $policy"
-)
-_DECISIONS_AT = (
-    "SELECT sample_id, source, prediction, correct, NULL::VARCHAR AS status FROM seer_at($tau) WHERE run = $run"
-)
+_DECISIONS = """
+    SELECT sample_id, policy, is_final, source, prediction, correct, status, baseline_correct, sample_status
+    FROM _decisions WHERE run = $run
+"""
+_RUNS = """
+    SELECT
+        s.run, s.method, coalesce(provenance ->> '$.plugin.reference', s.method) AS reference, s.model, dataset,
+        s.n_samples AS n, oracle, settings
+    FROM _run_settings s JOIN _runs USING (run_id) ORDER BY s.run
+"""
 
 
 class Data:
@@ -62,9 +68,18 @@ class Data:
         return self.kept((sql, *parameters.items()), lambda: self.database.query(sql, parameters))
 
     def runs(self) -> dict[str, dict[str, Any]]:
-        query = "SELECT run, method, model, dataset, n_samples AS n, tau, oracle, reciprocal, controls FROM _run_settings ORDER BY run"
-        marks = self.kept("marks", self._marks)
-        return {row["run"]: row | {"marks": marks.get(row["run"], "")} for row in self.query(query).to_pylist()}
+        def listed() -> dict[str, dict[str, Any]]:
+            marks = self._marks()
+            return {
+                row["run"]: row | {"marks": marks.get(row["run"], ""), "settings": json.loads(row["settings"])}
+                for row in self.database.rows(_RUNS)
+            }
+
+        return self.kept("runs", listed)
+
+    def report(self, run: str) -> Report:
+        reference = self.run(run)["reference"]
+        return self.kept(("report", reference), lambda: report_of(reference))
 
     def _marks(self) -> dict[str, str]:
         with self.database.reading() as connection:
@@ -79,9 +94,20 @@ class Data:
     def progress(self) -> dict[str, dict[str, Any]]:
         return {row["run"]: row for row in self.query("FROM run_progress").to_pylist()}
 
+    def tables(self, run: str) -> dict[str, TableSpec]:
+        """Those that a run's page can show."""
+
+        def known() -> dict[str, TableSpec]:
+            with catalog.reporting(self.database, [run]) as context:
+                specs = catalog.known_tables(context).values()
+                own = [spec for spec in specs if context.of_method(spec.method) and not spec.across_runs]
+                return {spec.name: spec for spec in own if spec.is_wanted(context)}
+
+        return self.kept(("tables", run), known)
+
     def table(self, run: str, name: str | None) -> Table:
-        if name and name not in catalog.TABLES:  # a page may name a table, never a file
-            raise unknown("table", name, catalog.TABLES)
+        if name and name not in catalog.TABLES and name not in self.tables(run):  # never a file or a module
+            raise unknown("table", name, self.tables(run))
 
         def build() -> Table:
             with catalog.reporting(self.database, [run]) as context:
@@ -92,12 +118,20 @@ class Data:
     def samples(self, run: str) -> pa.Table:
         return self.query(_SAMPLES, run=run)
 
-    def decisions(self, run: str, policy: str | None = None, tau: float | None = None) -> pa.Table:
-        if tau is not None:
-            return self.query(_DECISIONS_AT, run=run, tau=tau)
-        return self.query(
-            _DECISIONS, run=run, policy=policy or ("seer" if self.run(run)["method"] == "seer" else "direct")
-        )
+    def decisions(self, run: str, policy: str | None = None) -> pa.Table:
+        """Under one policy, by default the final one."""
+        every = self.query(_DECISIONS, run=run)
+        return every.filter(pc.equal(every["policy"], policy) if policy else every["is_final"])
+
+    def policies(self, run: str) -> list[str]:
+        order = [*self.decisions(run)["policy"].unique().to_pylist(), *self.report(run).policies]
+        present = sorted(self.query(_DECISIONS, run=run)["policy"].unique().to_pylist())
+        return [policy for policy in dict.fromkeys([*order, *present]) if policy in present]
+
+    def risks(self, run: str) -> list[str]:
+        own = list(self.report(run).risks)
+        added = "SELECT name FROM plugins WHERE kind = 'risk' AND problem IS NULL ORDER BY name"
+        return own and [*own, *self.query(added)["name"].to_pylist()]
 
     def rows_of(self, view: str, run: str, sample_id: str) -> pa.Table:
         """One sample's rows of a view that is costly to compute for less than a whole run."""
@@ -115,3 +149,11 @@ class Data:
             if row["image_path"]
             else None
         )
+
+
+def current_data() -> Data:
+    return flask.current_app.extensions["data"]
+
+
+def chosen_run() -> dict[str, Any]:
+    return current_data().run(flask.request.args.get("run", ""))

@@ -19,27 +19,6 @@ function followProgress() {
   }, POLL_MS);
 }
 
-function followSlider() {
-  const slider = document.querySelector("#tau");
-  if (!slider) return;
-  const show = async () => {
-    const tau = slider.value;
-    const reply = await fetch(`${slider.dataset.source}&tau=${tau}`);
-    if (!reply.ok) return;
-    const row = await reply.json();
-    if (tau !== slider.value) return; // it has moved on since
-    for (const cell of document.querySelectorAll("[data-sweep]")) cell.textContent = row[cell.dataset.sweep];
-    document.querySelector("#at-tau").href = `${slider.dataset.gallery}&tau=${tau}&outcome=right`;
-  };
-  slider.addEventListener("input", () => {
-    const url = new URL(location);
-    url.searchParams.set("tau", slider.value);
-    history.replaceState(null, "", url);
-    show();
-  });
-  show();
-}
-
 function followFilters() {
   const form = document.querySelector(".filters");
   form?.addEventListener("change", () => {
@@ -56,6 +35,5 @@ function followKeys() {
 }
 
 followProgress();
-followSlider();
 followFilters();
 followKeys();
