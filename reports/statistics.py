@@ -111,3 +111,17 @@ def _variance_at(gain: float, fixed: float, broken: float) -> float:
     slope = (2 - fixed + broken) * gain - fixed - broken
     likely_broken = (math.sqrt(max(0, slope**2 + 8 * broken * gain * (1 - gain))) - slope) / 4
     return 2 * likely_broken + gain * (1 - gain)
+
+
+def mean_estimate(sizes: Sequence[int], totals: Sequence[float]) -> Estimate | None:
+    """Student's interval and test against zero, from each image's size and total. Images that all agree give none."""
+    n, mean = sum(sizes), math.fsum(totals) / sum(sizes)
+    if len(sizes) < 2:
+        return None
+    variance = math.fsum((total - size * mean) ** 2 / (1 - size / n) for size, total in zip(sizes, totals, strict=True))
+    error = math.sqrt(variance) / n
+    if error <= 1e-12 * abs(mean):
+        return None
+    freedom = max(1.0, n**2 / sum(size**2 for size in sizes) - 1)  # fewer where a few images hold most samples
+    margin = float(stdtrit(freedom, 1 - ALPHA / 2)) * error
+    return Estimate(mean - margin, mean + margin, float(2 * stdtr(freedom, -abs(mean) / error)))
