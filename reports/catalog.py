@@ -1,30 +1,37 @@
 """The tables that `seerdb report` knows, and how one is chosen."""
 
 import hashlib
+import logging
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from seerdb.core.errors import InputError, unknown
+from seerdb.core.extensions import installed, is_extension, load_extension
 from seerdb.reports import run_tables
-from seerdb.reports.context import Context, Metrics, NotApplicable
+from seerdb.reports.base import Report
+from seerdb.reports.context import Context, Metrics, NotApplicable, TableSpec
 from seerdb.reports.own_queries import own_query
-from seerdb.reports.qa import tables as qa_tables
-from seerdb.reports.recap import tables as recap_tables
+from seerdb.reports.own_tables import BrokenTable, function_table, installed_table, stored_table
+from seerdb.reports.registry import built_in_reports, report_of
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table
-from seerdb.reports.seer import audit_tables
-from seerdb.reports.seer import tables as seer_tables
 from seerdb.store.database import Database
+from seerdb.store.plugins import set_aside_message
 
-TABLES = {
+if TYPE_CHECKING:
+    from seerdb.reports.render.figures import Plot
+
+log = logging.getLogger("seerdb")
+
+TABLES: dict[str, TableSpec] = {
     spec.name: spec
-    for module in (seer_tables, recap_tables, qa_tables, audit_tables, run_tables)
-    for spec in module.TABLES
+    for own in (*(report.tables for report in built_in_reports().values()), run_tables.TABLES)
+    for spec in own
 }
-MAIN_TABLES = {"seer": "main", "recap": "recap_main", "qa": "qa_main"}
 
 
 @contextmanager
@@ -38,22 +45,60 @@ def reporting(
     """One connection for the whole report, so that all of its tables show the same moment."""
     with database.reading() as connection:
         risks = [connection.execute("SELECT risk_name(?)", [risk]).fetchall()[0][0] for risk in risks]
-        for risk in risks:
-            if risk not in recap_tables.RISKS:
-                raise unknown("risk", risk, recap_tables.RISKS)
         context = Context(connection, runs, by, risks, metrics)
-        if (by or metrics) and not context.of_method("qa"):
+        known = [*(risk for report in built_in_reports().values() for risk in report.risks), *context.added("risk")]
+        for risk in risks:
+            if risk not in known:
+                raise InputError(f"{unknown('risk', risk, known)} `seerdb add risk` adds your own.")
+        if (by or metrics) and not any(report.options for report in reports_of(context).values()):
             raise InputError(
-                "--by and --metric are for qa runs, and none is chosen. See `seerdb report --list` for other tables."
+                "--by and --metric are for qa runs, and none is chosen. `seerdb stats` splits any run by any column."
             )
+        for plugin in context.plugins:
+            if plugin.problem:
+                log.warning(set_aside_message(plugin))
         yield context
+
+
+def reports_of(context: Context) -> dict[str, Report]:
+    """By the method of each chosen run, the built-in ones first."""
+    references = {run.method: run.reference for run in context.runs}
+    return {
+        method: report_of(references[method])
+        for method in (*built_in_reports(), *sorted(references))
+        if method in references
+    }
+
+
+def known_tables(context: Context | None) -> dict[str, TableSpec]:
+    """seerdb's, then those of the runs' own methods, those that the file holds, and those that are installed."""
+    own: list[TableSpec] = []
+    if context:
+        for method, report in reports_of(context).items():
+            own += [function_table(each, method=method) for each in report.tables if not isinstance(each, TableSpec)]
+        own += [stored_table(plugin) for plugin in context.plugins if plugin.kind == "table"]
+    own += map(installed_table, installed("table"))
+    return TABLES | {spec.name: spec for spec in reversed(own) if spec.name not in TABLES}
+
+
+def known_plots(context: Context) -> dict[str, "Plot"]:
+    reports = (*reports_of(context).values(), *built_in_reports().values())
+    return {name: plot for report in reports for name, plot in report.plots().items()}
 
 
 def main_tables(context: Context) -> list[Table]:
     """The main table of each method among the runs."""
     if not context.runs:
         raise InputError("There are no runs to report yet. Start one with `seerdb run`.")
-    return [context.build(TABLES[name]) for method, name in MAIN_TABLES.items() if context.of_method(method)]
+    methods = defaultdict(list)
+    for method, report in reports_of(context).items():
+        methods[report.main_table].append(method)
+    known = TABLES if methods.keys() <= TABLES.keys() else known_tables(context)
+    for name in methods.keys() - known.keys():
+        raise InputError(
+            f"Method '{methods[name][0]}' names a main table that it lacks. {unknown('table', name, known)}"
+        )
+    return [context.narrowed(own).build(known[name]) for name, own in methods.items()]
 
 
 def named_tables(context: Context, name: str | None) -> list[Table]:
@@ -61,12 +106,15 @@ def named_tables(context: Context, name: str | None) -> list[Table]:
         return main_tables(context)
     if name.lower().endswith(".sql"):
         return [context.build(own_query(Path(name)))]
-    key, methods = name.replace("-", "_"), {run.method for run in context.runs}
-    if len(methods) == 1 and f"{min(methods)}_{key}" in TABLES:
-        key = f"{min(methods)}_{key}"  # among RECAP runs alone, `ablation` is RECAP's
-    spec = TABLES.get(key)
+    known, methods = known_tables(context), {run.method for run in context.runs}
+    key = name if name in known else name.replace("-", "_")
+    if len(methods) == 1 and f"{min(methods)}_{key}" in known:
+        key = f"{min(methods)}_{key}"  # among one method's runs alone, `ablation` is its own if it has one
+    spec = known.get(key)
+    if spec is None and is_extension("table", name):
+        spec = function_table(load_extension("table", name), name.rpartition(":")[2])
     if spec is None:
-        raise unknown("table", name, TABLES)
+        raise unknown("table", name, known)
     if not context.of_method(spec.method):
         kind = f"{spec.method} runs" if spec.method else "runs"
         raise InputError(
@@ -80,10 +128,13 @@ def every_table(context: Context) -> list[Table]:
     if not context.runs:
         main_tables(context)
     tables = []
-    for spec in TABLES.values():
-        if context.of_method(spec.method):
-            with suppress(NotApplicable):
-                tables.append(context.build(spec))
+    for spec in known_tables(context).values():
+        if context.of_method(spec.method) and spec.is_wanted(context):
+            try:
+                with suppress(NotApplicable):
+                    tables.append(context.build(spec))
+            except BrokenTable as error:
+                log.warning(f"{error} It is left out.")
     return [table for table in tables if table.rows]
 
 
@@ -93,11 +144,11 @@ def describe_tables(context: Context) -> list[dict[str, Any]]:
         "SELECT view_name AS name FROM duckdb_views() WHERE NOT internal "
         "UNION SELECT function_name FROM duckdb_functions() WHERE function_type = 'table_macro' AND NOT internal"
     )
-    known = {row["name"] for row in names}
+    known, specs = {row["name"] for row in names}, known_tables(context)
     return [
         {
             "table": table.name,
-            "runs": [run.run for run in context.of_method(TABLES[table.name].method)],
+            "runs": [run.run for run in context.of_method(specs[table.name].method)],
             "views": sorted(known & set(re.findall(r"FROM (\w+)", table.sql))),
             "csv_sha256": hashlib.sha256(render([table], "csv").encode()).hexdigest(),
         }

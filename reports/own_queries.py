@@ -14,6 +14,7 @@ from seerdb.reports.context import Context, TableSpec
 from seerdb.reports.marks import Mark
 from seerdb.reports.render.table import Table
 from seerdb.store.database import run_query
+from seerdb.store.joins import warn_of_loose_join
 from seerdb.store.runs import runs_hidden
 
 log = logging.getLogger("seerdb")
@@ -21,23 +22,34 @@ log = logging.getLogger("seerdb")
 
 def own_query(path: Path) -> TableSpec:
     sql = read_text(path)
-
-    def build(context: Context) -> Table:
-        try:
-            table = context.table(sql)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
-        if context.named:
-            if "run" not in table.columns:
-                raise InputError(f"{path} gives no `run` column, so --run cannot filter it. Select one, or drop --run.")
-            names = {run.run for run in context.runs}
-            table.rows = [row for row in table.rows if row[table.columns.index("run")] in names]
-        return table
-
-    return TableSpec(path.stem, path.stem, None, build, marks_of=partial(_marks_by_trial, path, sql))
+    return TableSpec(
+        path.stem,
+        path.stem,
+        None,
+        partial(query_rows, str(path), sql),
+        marks_of=partial(marks_by_trial, str(path), sql),
+    )
 
 
-def _marks_by_trial(path: Path, sql: str, context: Context, table: Table) -> list[list[Mark]]:
+def query_rows(label: str, sql: str, context: Context) -> Table:
+    warn_of_loose_join(context.connection, sql)
+    try:
+        table = context.table(sql)
+    except InputError as error:
+        raise InputError(f"{label}: {error}") from None
+    if context.named and "run" not in table.columns:
+        raise InputError(f"{label} gives no `run` column, so --run cannot filter it. Select one, or drop --run.")
+    return of_chosen_runs(context, table) if context.named else table
+
+
+def of_chosen_runs(context: Context, table: Table) -> Table:
+    if "run" in table.columns:
+        names = {run.run for run in context.runs}
+        table.rows = [row for row in table.rows if row[table.columns.index("run")] in names]
+    return table
+
+
+def marks_by_trial(label: str, sql: str, context: Context, table: Table) -> list[list[Mark]]:
     """A row has a mark if the query no longer gives it once the runs with that mark are hidden."""
 
     def given() -> set[str]:
@@ -50,7 +62,7 @@ def _marks_by_trial(path: Path, sql: str, context: Context, table: Table) -> lis
         for mark in marks:
             marked[mark].add(run)
     if marked and not given().issuperset(rows):
-        log.warning(f"{path} gives other rows each time, so they have only the marks of the runs that they name.")
+        log.warning(f"{label} gives other rows each time, so they have only the marks of the runs that they name.")
         return found
     for mark, runs in marked.items():
         with runs_hidden(context.connection, runs):

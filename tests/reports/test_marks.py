@@ -6,8 +6,8 @@ import re
 import pytest
 
 import seerdb
-from seerdb.reports import plots
 from seerdb.reports.render.formats import SUFFIXES
+from seerdb.reports.seer.plots import PLOTS
 from tests.support.project import TALKER
 from tests.support.tables import question_rows, relation_rows, write_jsonl
 
@@ -36,7 +36,7 @@ def test_each_mark_is_in_every_format_and_plot(marked):
     for format in SUFFIXES:
         printed = marked.cli("report", "--format", format).stdout
         assert all(mark in printed for mark in MARKS.values()), format
-    for table, plot in list(plots.PLOTS.values())[:3]:
+    for table, plot in PLOTS.values():
         figure = plot(marked.report(table))
         texts = "".join(each.get_text() for each in figure.findobj(lambda artist: hasattr(artist, "get_text")))
         assert all("".join(mark.split()) in "".join(texts.split()) for mark in MARKS.values()), table
