@@ -9,8 +9,9 @@ from seerdb.engine.models import ModelSlot
 from seerdb.experiments.reading import read_experiment
 from seerdb.experiments.running import prepare, run_all
 from seerdb.reports import catalog
+from seerdb.reports.base import writes_result_files
 from seerdb.reports.folder import write_text
-from seerdb.reports.qa.tables import result_file
+from seerdb.reports.registry import report_of
 from seerdb.reports.render.formats import render
 from seerdb.runs.spec import RunSpec
 from seerdb.store.database import Database
@@ -23,17 +24,17 @@ def planned_runs(database: Database, path: Path, recompute: bool) -> list[RunSpe
 def run_experiment(database: Database, path: Path, slot: ModelSlot, output: Path | None, recompute: bool) -> None:
     experiment = read_experiment(path)
     output = output or experiment.results_dir
-    if output and not any(spec.method == "qa" for spec in experiment.runs):
+    if output and not any(_has_result_file(spec) for spec in experiment.runs):
         raise InputError(f"--output writes the results of qa runs, and {path} has none. Use `seerdb report --out`.")
     specs = prepare(database, experiment, recompute)
-    several = sum(spec.method == "qa" for spec in specs) > 1
+    several = sum(_has_result_file(spec) for spec in specs) > 1
     problems, stored = [], []
     for spec, outcome in run_all(database, specs, slot, experiment.quiet):
         say(f"Run '{outcome.run}': computed {outcome.computed:,} requests.")
         problems += [f"{outcome.run}: {problem}" for problem in outcome.problems]
         stored += [outcome.run] * outcome.is_stored
-        if output and spec.method == "qa" and outcome.is_stored:
-            write_result(database, outcome.run, output, several, experiment.save_predictions)
+        if output and _has_result_file(spec) and outcome.is_stored:
+            write_result(database, spec, outcome.run, output, several, experiment.save_predictions)
     if len(stored) < len(specs):
         raise SeerdbError("\n".join(problems))
     with catalog.reporting(database, stored) as context:
@@ -47,12 +48,16 @@ def run_experiment(database: Database, path: Path, slot: ModelSlot, output: Path
         raise SeerdbError("\n".join(problems))
 
 
+def _has_result_file(spec: RunSpec) -> bool:
+    return writes_result_files(report_of(spec.method))
+
+
 def write_result(
-    database: Database, run: str, output: Path, one_of_several: bool = False, with_samples: bool = True
+    database: Database, spec: RunSpec, run: str, output: Path, one_of_several: bool = False, with_samples: bool = True
 ) -> None:
     name = file_name(run)
     if output.suffix != ".json":
         output = output / f"{name}.json"
     elif one_of_several:
         output = output.with_name(f"{output.stem}-{name}.json")
-    say(f"Wrote {write_text(output, result_file(database, run, with_samples))}")
+    say(f"Wrote {write_text(output, report_of(spec.method).result_file(database, run, with_samples))}")

@@ -15,6 +15,7 @@ from seerdb.store import housekeeping
 from seerdb.store.claims import claimed
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info
+from seerdb.store.plugins import set_aside_message, settle
 from seerdb.store.runs import all_runs, get_run
 from seerdb.store.spool import Spool
 
@@ -73,19 +74,19 @@ def check(db: DbOption = None) -> None:
             f"The database has {', '.join(faults)}. Restore a backup, or delete the runs that are affected."
         )
     _name_earlier_faults(database)  # which needs consistent rows
+    if broken := settle(database):
+        raise SeerdbError("\n".join(map(set_aside_message, broken)))
 
 
 def _name_earlier_faults(database: Database) -> None:
-    from seerdb.runs.earlier_faults import images_as_seen, misread_boxes
+    from seerdb.reports.registry import built_in_reports
+    from seerdb.runs.earlier_faults import images_as_seen
     from seerdb.runs.image_files import check_images
 
     earlier = [run for run in all_runs(database).values() if run.rules < RULES]
-    if rows := [[run.name, *row] for run in earlier for row in misread_boxes(database, run)]:
-        advice = "These runs keep their boxes. A run's command with a new --name reads its stored replies afresh."
-        table = Table(
-            "boxes", "Boxes that would now be read differently", ["run", "sample_id", "stored", "now"], rows, [advice]
-        )
-        print("\n" + render([table], "table", fit_window=False), end="")
+    for method, report in built_in_reports().items():
+        for table in report.earlier_faults(database, [run for run in earlier if run.method == method]):
+            print("\n" + render([table], "table", fit_window=False), end="")
     most_samples = {run.dataset: run.n_samples for run in sorted(earlier, key=lambda run: run.n_samples)}
     images = {name: check_images(database, dataset_info(database, name), n) for name, n in most_samples.items()}
     for run in earlier:

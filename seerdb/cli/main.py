@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 import seerdb
-from seerdb.cli import audits, datasets, demo, exchange, housekeeping, results, runs, splits, view
+from seerdb.cli import audits, datasets, demo, exchange, housekeeping, plugins, results, runs, splits, view
 from seerdb.cli.common import Commands, say
 from seerdb.core.errors import SeerdbError
 from seerdb.engine.signals import StopSignals
@@ -76,6 +76,7 @@ COMMANDS: Commands = {
     "status": runs.status,
     "show": results.show,
     "sql": results.sql,
+    "stats": results.stats,
     "report": results.report,
     "load-scores": exchange.load_scores,
     "load-bundle": exchange.load_bundle,
@@ -87,7 +88,8 @@ GROUPS: dict[str, tuple[str, Commands]] = {
     "split": ("Make and check SEER's splits.", splits.COMMANDS),
     "export": ("Write runs to files that others can load.", exchange.EXPORT_COMMANDS),
     "audit": ("Blinded human audits, and the check before a release.", audits.COMMANDS),
-    "delete": ("Delete a run or a dataset.", housekeeping.DELETE_COMMANDS),
+    "add": ("Store a policy, a risk or a table of your own.", plugins.ADD_COMMANDS),
+    "delete": ("Delete a run, a dataset, or what was added.", housekeeping.DELETE_COMMANDS | plugins.DELETE_COMMANDS),
 }
 
 

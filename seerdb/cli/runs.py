@@ -25,7 +25,9 @@ Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Use the 
 
 
 def run(
-    method: Annotated[str, typer.Argument(help="seer, recap, qa, or an experiment's .yaml file.")],
+    method: Annotated[
+        str, typer.Argument(help="seer, recap, qa, your own module:Class, or an experiment's .yaml file.")
+    ],
     dataset: Annotated[str | None, typer.Option(help="An imported dataset.")] = None,
     model: Annotated[
         str | None, typer.Option(help="A Hugging Face id, a folder, openrouter:SLUG, openai:NAME or module:Class.")
@@ -43,7 +45,9 @@ def run(
 ) -> None:
     """Run a method, or an experiment file. The same command again resumes."""
     from seerdb.cli import experiments
-    from seerdb.engine.methods import find_method
+    from seerdb.methods.registry import find_method
+    from seerdb.reports.base import writes_result_files
+    from seerdb.reports.registry import report_of
     from seerdb.runs.recompute import ask_afresh
     from seerdb.runs.spec import RunSpec, parse_assignments
 
@@ -61,7 +65,7 @@ def run(
     find_method(method)
     if dataset is None or model is None:
         raise InputError(f"`seerdb run {method}` needs --dataset and --model.")
-    if output and method != "qa":
+    if output and not writes_result_files(report_of(method)):
         raise InputError("--output writes the results of qa runs. For the others, use `seerdb report --out`.")
     settings = parse_assignments(assignments or []) | ({"grounder": grounder} if grounder else {})
     spec = RunSpec(method, dataset, model, name, limit, settings)
@@ -126,7 +130,7 @@ def carry_out(
         outcome = execute(database, spec, slot)
     say(f"Run '{outcome.run}': computed {outcome.computed:,} requests.")
     if output and outcome.is_stored:
-        write_result(database, outcome.run, output)
+        write_result(database, spec, outcome.run, output)
     if outcome.problems:
         raise SeerdbError("\n".join(outcome.problems))
     with reporting(database, [outcome.run]) as context:
