@@ -1,22 +1,64 @@
-"""Evaluate how vision-language models reason about space, with every step in one DuckDB file."""
+"""Evaluate how vision-language models reason about space, with every step in one DuckDB file.
+
+The names in `__all__` are the public ones.
+"""
 
 import os
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from seerdb.core.errors import InputError, SeerdbError
 from seerdb.moved import keep_old_paths
 
 if TYPE_CHECKING:
-    from seerdb.api import SeerDB
+    from seerdb import views as views
+    from seerdb.api import SeerDB as SeerDB
+    from seerdb.core.boxes import Box as Box
+    from seerdb.core.boxes import Pair as Pair
+    from seerdb.core.datasets import DatasetProfile as DatasetProfile
+    from seerdb.core.plans import Plan as Plan
+    from seerdb.core.plans import Stage as Stage
+    from seerdb.core.plans import Step as Step
+    from seerdb.core.requests import Result as Result
+    from seerdb.core.samples import Item as Item
+    from seerdb.core.settings import Added as Added
+    from seerdb.core.settings import Settings as Settings
+    from seerdb.methods.base import Method as Method
+    from seerdb.methods.base import Results as Results
+    from seerdb.reports.base import Report as Report
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "SeerdbError", "connect"]
+# Each is imported on first use, so that importing seerdb stays instant.
+_NAMES_BY_MODULE = {
+    "api": ("SeerDB",),
+    "core.boxes": ("Box", "Pair"),
+    "core.datasets": ("DatasetProfile",),
+    "core.plans": ("Plan", "Stage", "Step"),
+    "core.requests": ("Result",),
+    "core.samples": ("Item",),
+    "core.settings": ("Added", "Settings"),
+    "methods.base": ("Method", "Results"),
+    "reports.base": ("Report",),
+}
+__all__ = ["InputError", "SeerdbError", "connect", "views"]
+__all__ += [name for names in _NAMES_BY_MODULE.values() for name in names]
 
 keep_old_paths()
 
 
-def connect(path: str | os.PathLike[str] | None = None) -> "SeerDB":
-    """The database at `path`, else at $SEERDB_DB, else ./seerdb.duckdb."""
-    from seerdb.api import SeerDB  # here, so that importing seerdb stays instant
+def __getattr__(name: str) -> Any:
+    if name == "views":
+        return import_module("seerdb.views")
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(import_module(f"seerdb.{module}"), name)
+    raise AttributeError(f"module 'seerdb' has no attribute '{name}'")
 
-    return SeerDB(path)
+
+def connect(path: str | os.PathLike[str] | None = None) -> "SeerDB":
+    """The database at `path`, else at $SEERDB_DB, else ./seerdb.duckdb.
+
+    Example:
+        db = seerdb.connect("study.duckdb")
+    """
+    return __getattr__("SeerDB")(path)

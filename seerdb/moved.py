@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
@@ -10,6 +11,8 @@ from typing import Any
 
 # By former module: those that have its contents now. One that is gone is another name for the first of them.
 HOMES: dict[str, tuple[str, ...]] = {
+    "core.plans": ("store.loaded_scores",),
+    "core.relations": ("datasets.formats.scene_graphs",),
     "datasets.aro": ("datasets.formats.aro",),
     "datasets.captions": ("datasets.formats.captions",),
     "datasets.cells": ("datasets.files.cells",),
@@ -41,7 +44,9 @@ HOMES: dict[str, tuple[str, ...]] = {
     "engine.experiment_file": ("experiments.grid_file", "experiments.experiment", "experiments.reading"),
     "engine.images": ("runs.image_files", "workflows.relocating"),
     "engine.loading": ("workflows.probe_scores.loading",),
-    "engine.setup": ("runs.setup",),
+    "engine.loop": ("engine.planning",),
+    "engine.methods": ("methods.registry",),
+    "engine.setup": ("runs.setup", "runs.naming"),
     "engine.spec": ("runs.spec",),
     "engine.splitting": ("workflows.splitting",),
     "methods.box_replies": ("methods.seer.box_replies",),
@@ -52,9 +57,11 @@ HOMES: dict[str, tuple[str, ...]] = {
     "reports.audits.tables": ("reports.seer.audit_tables",),
     "reports.cells": ("reports.render.cells",),
     "reports.formats": ("reports.render.formats",),
+    "reports.gains": ("reports.seer.tables",),
     "reports.latex": ("reports.render.latex",),
+    "reports.plots": ("reports.render.figures",),
     "reports.probe_scores": ("workflows.probe_scores.writing",),
-    "reports.qa_tables": ("reports.qa.tables",),
+    "reports.qa_tables": ("reports.qa.tables", "reports.qa.result_files"),
     "reports.recap_resampling": ("reports.recap.resampling",),
     "reports.recap_tables": ("reports.recap.tables",),
     "reports.sample": ("reports.sample",),
@@ -74,8 +81,10 @@ HOMES: dict[str, tuple[str, ...]] = {
     "runners.weights": ("runners.local.weights",),
     "store.datasets": ("store.datasets",),
     "store.rules": ("methods.seer.rules",),
+    "store.runs": ("store.claims",),
 }
 RENAMED = {
+    "SEER_FAMILIES": "CHOICE_FAMILIES",
     "Intake": "SampleCollector",
     "Makeup": "DatasetProfile",
     "makeup": "dataset_profile",
@@ -103,11 +112,13 @@ class _Loader(Loader):
             self._own.exec_module(module)
         else:
             sys.modules[module.__name__] = import_module(self._homes[0])
-        vars(sys.modules[module.__name__])["__getattr__"] = self._find
+        loaded = sys.modules[module.__name__]
+        vars(loaded)["__getattr__"] = partial(self._find, getattr(loaded, "__path__", []))
 
-    def _find(self, name: str) -> Any:
+    def _find(self, folders: list[str], name: str) -> Any:
         current = RENAMED.get(name, name)
-        for home in self._homes if not name.startswith("__") else ():
+        is_for_python = name.startswith("__") or PathFinder.find_spec(name, folders)  # which imports a submodule itself
+        for home in () if is_for_python else self._homes:
             if current in (members := vars(import_module(home))):
                 return members[current]
         raise AttributeError(name)
