@@ -23,7 +23,7 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	rm -rf $(LINKS) && mkdir -p $(LINKS)/seerdb
 	ln -s "$(CURDIR)"/seerdb/* $(foreach part,migrations queries reports runners,"$(CURDIR)/$(part)") $(LINKS)/seerdb/
-	cd $(LINKS) && "$(CURDIR)/$(BIN)/mypy" --config-file ../../pyproject.toml --cache-dir ../mypy seerdb ../../scripts
+	cd $(LINKS) && "$(CURDIR)/$(BIN)/mypy" --config-file ../../pyproject.toml --cache-dir ../mypy seerdb ../../scripts ../../examples
 	cd $(LINKS) && "$(CURDIR)/$(BIN)/lint-imports" ../../pyproject.toml --no-cache
 
 format: $(VENV)/installed
