@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from seerdb.store.database import Database
+from tests.support.plugins import user_folder
 from tests.support.project import ROOT, Project
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -49,3 +50,10 @@ def tiny(tmp_path_factory):
     from tests.support.tiny_models import save_tiny
 
     return cache(lambda family, seed=0: save_tiny(family, tmp_path_factory.mktemp(family), seed))
+
+
+@pytest.fixture
+def user(tmp_path_factory, monkeypatch):
+    """The current folder, which holds the examples."""
+    with user_folder(tmp_path_factory.mktemp("user"), monkeypatch) as folder:
+        yield folder

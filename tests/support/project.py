@@ -45,11 +45,11 @@ class Project:
         assert not result.stdout and sum(line.startswith("Error: ") for line in result.stderr.splitlines()) == 1
         return result.stderr
 
-    def spawn(self, *args, env=None, **options):
+    def spawn(self, *args, env=None, cwd=ROOT, **options):
         command = [sys.executable, "-m", "seerdb", *map(str, args), "--db", str(self.db.path)]
         environment = os.environ | {"FAKE_LOG": str(self.log)} | (env or {})
         return subprocess.Popen(
-            command, cwd=ROOT, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options
+            command, cwd=cwd, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options
         )
 
     def add(self, name="d", rows=None, **shape):
