@@ -76,7 +76,12 @@ def _built(name: str, function: Callable[[Context], Any], context: Context) -> T
             rows = pa.Table.from_pandas(given.reset_index(drop=not any(given.index.names)), preserve_index=False)
         else:
             raise TypeError(f"it returned {type(given).__name__}, not a DataFrame or a query's text")
-        return summarised(context, rows) if is_per_sample(rows) else of_chosen_runs(context, Table.of("", "", rows))
+        if is_per_sample(rows):
+            return summarised(context, rows)
+        table = of_chosen_runs(context, Table.of("", "", rows))
+        if context.named and "run" not in table.columns:
+            table.notes.append("It has no `run` column, so it is not narrowed to the chosen runs.")
+        return table
     except InputError as error:
         raise BrokenTable(f"Table '{name}': {str(error).removeprefix(f'Table {name!r}: ')}") from None
     except USER_CODE_FAULTS as error:
