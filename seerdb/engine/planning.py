@@ -40,7 +40,8 @@ class Planner:
                     last.stages.append(stage)
                 else:
                     self.passes.append(Pass(model, [stage]))
-        self.needs_whole_run = any(each.stages[-1].whole_run for each in self.passes)
+        self._awaited_passes = [each for each in self.passes if each.stages[-1].whole_run]
+        self.needs_whole_run = bool(self._awaited_passes)
 
     def is_in(self, this_pass: Pass, step: Step) -> bool:
         return self._method.stage_of(step.role) in this_pass.stages
@@ -49,6 +50,7 @@ class Planner:
         with blamed(self._label, "after a stage"):
             for stage in this_pass.stages:
                 self._method.after(stage)
+        self._awaited_passes = [each for each in self._awaited_passes if each is not this_pass]
 
     def plan(self, item: Item, by_key: Mapping[str, Result]) -> Plan:
         results = Results(by_key)
@@ -60,7 +62,7 @@ class Planner:
                 plan = planned
             else:
                 plan = Plan(item.position, [planned] if isinstance(planned, Step) else list(_listed(planned)))
-            plan.final = plan.final and not results.awaited
+            plan.final = plan.final and not results.awaited and not self._awaited_passes
             fault = self._fault_in(plan, item, results.awaited)
         except USER_CODE_FAULTS as error:
             raise failure(self._label, f"while planning sample '{item.sample_id}'", error) from None

@@ -63,18 +63,19 @@ def _store_plans(connection: Connection) -> None:
         WHERE age IN (SELECT max(age) FROM spooled GROUP BY run_id, position) AND run_id IN (SELECT run_id FROM _runs);
 
         CREATE OR REPLACE TEMP TABLE new_steps AS
-        SELECT * REPLACE (request::UUID AS request)
+        SELECT * REPLACE (request::UUID AS request), hash(options) AS named  -- a method may rename what it scores
         FROM (SELECT run_id, position, unnest(steps, max_depth := 2) FROM new_plans);
 
         CREATE OR REPLACE TEMP TABLE old_steps AS
-        SELECT _steps.rowid AS place, run_id, position, role, request
+        SELECT _steps.rowid AS place, run_id, position, role, request, hash(options) AS named
         FROM _steps SEMI JOIN new_plans USING (run_id, position);
 
         DELETE FROM _steps
-        WHERE rowid IN (SELECT place FROM old_steps ANTI JOIN new_steps USING (run_id, position, role, request));
+        WHERE rowid IN (SELECT place FROM old_steps ANTI JOIN new_steps USING (run_id, position, role, request, named));
 
         INSERT INTO _steps BY NAME
-        FROM new_steps ANTI JOIN old_steps USING (run_id, position, role, request) ORDER BY run_id, position, role;
+        SELECT * EXCLUDE (named) FROM new_steps ANTI JOIN old_steps USING (run_id, position, role, request, named)
+        ORDER BY run_id, position, role;
 
         DELETE FROM _plans USING new_plans n WHERE _plans.run_id = n.run_id AND _plans.position = n.position;
         INSERT INTO _plans BY NAME SELECT * EXCLUDE (steps) FROM new_plans ORDER BY run_id, position;

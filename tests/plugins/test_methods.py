@@ -2,7 +2,9 @@
 
 import io
 import json
+import os
 import signal
+import statistics
 
 import duckdb
 import pytest
@@ -80,6 +82,11 @@ def test_each_run_keeps_the_sql_and_the_requests_that_it_was_made_with(project, 
     )
     project.cli("resume", "first")
     assert project.value("SELECT count(*) FROM step_answers WHERE run = 'first' AND role = 'blind'") == 9
+    blind = "SELECT prediction FROM step_answers WHERE run = 'first' AND role = 'blind' ORDER BY sample_id"
+    before = project.tuples(blind)
+    user.edit("mirror.py", "None, prompt, item.options", 'None, prompt, item.options[::-1], words.split(", ")')
+    assert "computed 0 requests" in project.cli("resume", "first").stderr
+    assert project.tuples(blind) == [(OTHER[prediction],) for (prediction,) in before]
     user.edit("mirror.py", "Answer with", "Reply with")
     assert "'mirror' has changed: it no longer asks 27" in project.refused("resume", "first")
     assert project.value("SELECT bool_and(complete) FROM run_progress")
@@ -142,6 +149,40 @@ def test_a_method_with_two_rounds_two_models_and_a_report_of_its_own(project, us
     assert "Lengths of the captions" in client.get("/run?run=r&table=lengths").text
     assert client.get("/run?run=r&table=mine:lengths").status_code == 404
     assert 'id="total">2<' in client.get("/samples?run=r&outcome=first_two").text
+
+
+class AskAgain(seerdb.Method):
+    """Asks again about the less sure half of the run."""
+
+    def prepare(self):
+        self.margins, self.middle = {}, None
+
+    def stages(self):
+        return [seerdb.Stage("first", ["direct"], whole_run=True), seerdb.Stage()]
+
+    def after(self, stage):
+        if os.environ.get("STOP_BETWEEN_STAGES"):
+            raise KeyboardInterrupt
+        self.middle = statistics.median(self.margins.values())
+
+    def plan(self, item, results):
+        steps = [self.score("direct", None, item.sample_id, item.options)]
+        if first := results.get(steps[0]):
+            self.margins[item.position] = max(first.nll()) - min(first.nll())
+            if self.middle and self.margins[item.position] < self.middle:
+                steps.append(self.score("again", None, f"{item.sample_id}?", item.options))
+        return steps
+
+
+def test_a_run_that_is_stopped_between_its_stages_is_not_complete(project, monkeypatch):
+    project.add(rows=sides(project.folder))
+    monkeypatch.setenv("STOP_BETWEEN_STAGES", "1")
+    project.run(method=f"{__name__}:AskAgain", code=130)
+    assert project.tuples("SELECT done, finished FROM run_progress") == [(9, 0)]
+    monkeypatch.delenv("STOP_BETWEEN_STAGES")
+    project.cli("resume", "r")
+    unsure = project.tuples("SELECT sample_id FROM step_answers WHERE role = 'direct' ORDER BY margin LIMIT 4")
+    assert set(project.tuples("SELECT sample_id FROM step_answers WHERE role = 'again'")) == set(unsure)
 
 
 class Terse(seerdb.Method):
