@@ -12,7 +12,7 @@ from seerdb.reports.gains import GAIN_NOTE, add_interval, image_counts
 from seerdb.reports.marks import KEPT_IN_N
 from seerdb.reports.registry import report_of
 from seerdb.reports.render.table import Table
-from seerdb.store.plugin_sql import reads_gold
+from seerdb.store.plugin_sql import oracle_note
 from seerdb.store.sql import literal
 
 
@@ -110,8 +110,10 @@ def _with_policy_notes(context: Context, table: Table) -> None:
         is_shown = (
             plugin.name in shown if plugin.kind == "policy" else any(run.reference == plugin.name for run in runs)
         )
-        if is_shown and not plugin.problem and reads_gold(context.connection, plugin):
-            table.notes.append(f"The SQL of {plugin.name} reads the gold answer, so it may be an oracle.")
+        if plugin.problem and plugin.kind in ("method", "policy"):
+            table.notes.append(f"{plugin.label} is set aside, because its SQL fails, and so has no rows.")
+        elif is_shown and (note := oracle_note(context.connection, plugin)):
+            table.notes.append(note)
 
 
 def _has_plugins(context: Context) -> bool:

@@ -14,7 +14,7 @@ WHERE CASE
     WHEN policy IS NULL THEN error(concat('it gives a row with no policy for sample ', sample_id, ' of run ', run))
     WHEN n_rows > 1 THEN error(concat('it gives ', n_rows, ' rows of policy ', policy, ' for sample ', sample_id, ' of run ', run))
     WHEN NOT list_contains(options, prediction)
-        THEN error(concat('its prediction ', prediction, ' for sample ', sample_id, ' is none of the options ', options::VARCHAR))
+        THEN error(concat('its prediction ', prediction, ' for sample ', sample_id, ' of run ', run, ' is none of the options ', options::VARCHAR))
     ELSE true
 END;
 

@@ -21,7 +21,7 @@ _OF_ITS_OWN_RUNS = {"runs", "steps", "step_answers", "option_scores", "evidence_
 _WITHOUT_ADDITIONS = {"decisions", "risks", "run_samples"}  # for a policy or a risk
 _GENERATORS = {"unnest", "range", "generate_series", "json_each", "json_tree"}
 _UNREPEATABLE = {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "now", "today", "current_date"}
-_GOLD = {"answer", "correct", "baseline_correct"}
+_GOLD = {"answer", "correct", "baseline_correct", "subject_bbox", "object_bbox"}
 
 
 @dataclass(frozen=True)
@@ -72,11 +72,12 @@ def rows_query(connection: Connection, plugin: Plugin) -> str:
     return f"WITH _given AS ({given}) FROM _checked_answers('_given')"
 
 
-def reads_gold(connection: Connection, plugin: Plugin) -> bool:
-    columns = (
-        node["column_names"][-1] for sql in plugin.sql for node in _parts(connection, sql) if "column_names" in node
-    )
-    return any(column.lower() in _GOLD for column in columns)
+def oracle_note(connection: Connection, plugin: Plugin) -> str | None:
+    """If it names a column that gives the answer away. A choice's `relation` does, and a risk sees only statements."""
+    gold = _GOLD | (set() if plugin.kind == "risk" else {"relation"})
+    nodes = (node for sql in plugin.sql for node in _parts(connection, sql) if "column_names" in node)
+    read = min(gold & {node["column_names"][-1].lower() for node in nodes}, default=None)
+    return read and f"{plugin.label} reads `{read}`, which can give the gold answer away, so it may be an oracle."
 
 
 def _runs_of(method: Plugin) -> str:

@@ -14,14 +14,14 @@ from seerdb.reports.context import Context
 from seerdb.reports.own_tables import stored_table
 from seerdb.reports.registry import built_in_reports
 from seerdb.store.database import Database
-from seerdb.store.plugin_sql import Plugin, reads_gold
+from seerdb.store.plugin_sql import Plugin, oracle_note
 from seerdb.store.plugins import save_plugin
 
 log = logging.getLogger("seerdb")
 
 KINDS = ("policy", "risk", "table")
 _RUNS_WITH = {
-    "policy": "SELECT DISTINCT run FROM decisions WHERE policy = ? ORDER BY run",
+    "policy": "SELECT DISTINCT run FROM decisions WHERE policy = ? AND prediction IS NOT NULL ORDER BY run",
     "risk": "SELECT DISTINCT run FROM risks WHERE risk = ? ORDER BY run",
 }
 
@@ -40,12 +40,12 @@ def add_sql(database: Database, kind: str, source: str | os.PathLike[str], name:
     if kind == "table":
         return name, f"{said}."
     with database.reading() as connection:
-        if reads_gold(connection, plugin):
-            log.warning(f"{plugin.label} reads the gold answer, so it may be an oracle.")
+        if note := oracle_note(connection, plugin):
+            log.warning(note)
     runs = [row["run"] for row in database.rows(_RUNS_WITH[kind], [name])]
     if not runs:
-        needs = "a RECAP run's" if kind == "risk" else "a run's"
-        log.warning(f"{plugin.label} applies to no run yet: it gives no row with {needs} name and sample ids.")
+        needs = "no value for a sample of a RECAP run" if kind == "risk" else "no prediction for any finished sample"
+        log.warning(f"{plugin.label} gives {needs} yet.")
     return name, f"{said}; it applies to {first_few(runs)}." if runs else f"{said}."
 
 

@@ -64,7 +64,7 @@ def test_a_policy_may_read_the_decisions_and_keeps_the_samples_that_it_leaves_ou
     assert rows["r", "some"]["gain"] == pytest.approx(rows["r", "some"]["accuracy"] - rows["r", "full"]["accuracy"])
     assert ("qa", "some") not in rows and rows["qa", "cheat"]["gain"] == 100 - rows["qa", "direct"]["accuracy"]
     printed = project.cli("report", "ablation").stdout
-    assert "some gives no prediction for 5 samples" in printed and "cheat reads the gold answer" in printed
+    assert "some gives no prediction for 5 samples" in printed and "'cheat' reads `answer`" in printed
 
 
 def test_a_risk_gets_its_intervals_in_recaps_tables(project, user):
