@@ -15,7 +15,7 @@ from seerdb.reports.marks import Mark
 from seerdb.reports.render.table import Table
 from seerdb.store.database import run_query
 from seerdb.store.joins import warn_of_loose_join
-from seerdb.store.runs import runs_hidden
+from seerdb.store.sql import runs_hidden
 
 log = logging.getLogger("seerdb")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-from seerdb.core.errors import SeerdbError
+from seerdb.core.errors import SeerdbError, unknown
 from seerdb.core.extensions import loadable_reference, reference_to
 from seerdb.core.relations import parse_families
 from seerdb.datasets.collector import Source
@@ -25,8 +25,9 @@ from seerdb.store.database import Database, as_frame, run_query
 from seerdb.store.datasets import save_dataset
 from seerdb.store.flush import flush_if_free
 from seerdb.store.joins import warn_of_loose_join
+from seerdb.store.plugins import delete_plugin
 from seerdb.store.runs import get_run
-from seerdb.workflows.adding import add_sql
+from seerdb.workflows.adding import KINDS, add_sql
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -181,6 +182,16 @@ class SeerDB:
         """
         flush_if_free(self._database)
         return add_sql(self._database, kind, sql, name)[0]
+
+    def remove(self, kind: str, name: str) -> None:
+        """As `seerdb delete policy`, `risk` or `table`.
+
+        Example:
+            db.remove("policy", "first_option")
+        """
+        if kind not in KINDS:
+            raise unknown("kind", kind, KINDS)
+        delete_plugin(self._database, kind, name)
 
     def report(
         self,

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from seerdb.core.extensions import reference_to
 from seerdb.core.hashing import digest
 from seerdb.methods.base import Method
 from seerdb.methods.registry import MethodEntry
@@ -17,11 +18,11 @@ def plugin_record(database: Database, entry: MethodEntry, method: Method) -> dic
         f"SELECT run, sample_id, role AS policy, role AS source, prediction FROM step_answers WHERE role IN ({roles})"
     )
     sql = entry.queries() or [by_role]
-    plugin = Plugin("method", entry.reference, digest([entry.kind.name, sql]), sql)
+    plugin = Plugin("method", entry.reference, digest([entry.kind.name, policy, baseline, sql]), sql)
     with database.reading() as connection:
         check(connection, plugin)
     return {
-        "reference": entry.reference,
+        "reference": entry.reference if ":" in entry.reference else reference_to(entry.kind),  # an entry point may go
         "digest": plugin.digest,
         "sql": sql,
         "policy": policy,

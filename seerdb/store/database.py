@@ -22,8 +22,8 @@ from seerdb.core.errors import InputError, SeerdbError, first_line
 from seerdb.core.hashing import seeded
 from seerdb.store import schema
 from seerdb.store.holders import seerdb_command
-from seerdb.store.slots import culprit
 from seerdb.store.sql import Connection
+from seerdb.store.trials import culprit
 
 log = logging.getLogger("seerdb")
 

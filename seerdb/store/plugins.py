@@ -1,14 +1,13 @@
 """Adding and removing users' SQL, and setting aside any that fails, so that the rest of the file stays usable."""
 
-import logging
+from contextlib import suppress
 
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.plans import Run
 from seerdb.store.database import Database, DatabaseBusy
 from seerdb.store.plugin_sql import SLOTS, Plugin
-from seerdb.store.slots import fill_slots, problem_of, remedy, set_problem, stored_plugins
-
-log = logging.getLogger("seerdb")
+from seerdb.store.slots import fill_slots, set_problem, stored_plugins
+from seerdb.store.trials import problem_of, remedy
 
 
 def save_plugin(database: Database, plugin: Plugin) -> str:
@@ -58,17 +57,9 @@ def set_aside_message(plugin: Plugin) -> str:
 
 
 def settle_after_run(database: Database, run: Run) -> None:
-    """Refuse to call a run done whose own method's SQL fails, or never gives a policy that it declares."""
+    """Refuse to call a run done whose own method's SQL fails."""
     own = run.provenance.get("plugin", {})
-    try:
+    with suppress(DatabaseBusy):  # a query that fails then names it
         for plugin in settle(database):
             if plugin.digest == own.get("digest"):
                 raise InputError(f"{set_aside_message(plugin)} The model's answers are stored.")
-    except DatabaseBusy:
-        return  # a query that fails names it
-    query = "SELECT policy FROM policy_accuracy WHERE run = ? AND policy IN (?, ?) AND undecided = n ORDER BY ALL"
-    for row in database.rows(query, [run.name, own["policy"], own["baseline"]]) if own else []:
-        log.warning(
-            f"Method '{own['reference']}' gives no prediction of policy '{row['policy']}' for any sample of run '{run.name}'. "
-            "Its `policy` and `baseline` must name policies of its SQL, or with no SQL, roles whose replies can be read."
-        )

@@ -1,8 +1,6 @@
 """Reading runs and their unfinished samples."""
 
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -13,7 +11,6 @@ from seerdb.core.errors import unknown
 from seerdb.core.plans import Run
 from seerdb.store.database import Database, id_of
 from seerdb.store.spool import Spool
-from seerdb.store.sql import Connection, identifier, literal
 
 
 def all_runs(database: Database) -> dict[str, Run]:
@@ -126,15 +123,3 @@ def money_spent(database: Database, name: str) -> float:
         connection.register("spooled", spool.read(spool.files(), "results"))
         paid = "SELECT coalesce(exact_sum(cost), 0) FROM (SELECT paid_by, cost FROM _results UNION ALL SELECT paid_by, cost FROM spooled)"
         return connection.execute(f"{paid} WHERE paid_by = ?", [id_of(name)]).fetchall()[0][0]
-
-
-@contextmanager
-def runs_hidden(connection: Connection, names: Iterable[str]) -> Iterator[None]:
-    """Within it, this connection's views lack these runs: a temporary view comes before the table of its name."""
-    [(catalog,)] = connection.execute("SELECT current_database()").fetchall()
-    table = f"{identifier(catalog)}.main._runs"
-    connection.execute(f"CREATE TEMP VIEW _runs AS FROM {table} WHERE run NOT IN ({', '.join(map(literal, names))})")
-    try:
-        yield
-    finally:
-        connection.execute("DROP VIEW temp._runs")

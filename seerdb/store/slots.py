@@ -2,10 +2,8 @@
 
 from collections.abc import Iterable
 
-import duckdb
-
 from seerdb.core.errors import InputError
-from seerdb.store.plugin_sql import SLOTS, Plugin, cause, check, rows_query
+from seerdb.store.plugin_sql import SLOTS, Plugin, check, rows_query
 from seerdb.store.sql import Connection, queries
 
 _DECISIONS_OF = {"method": "_decisions_of_methods", "policy": "_decisions_of_policies"}
@@ -62,36 +60,3 @@ def slot_query(connection: Connection, kind: str, plugins: Iterable[Plugin]) -> 
 
 def set_problem(connection: Connection, plugin: Plugin, problem: str | None) -> None:
     connection.execute("UPDATE _plugins SET problem = ? WHERE digest = ?", [problem, plugin.digest])
-
-
-def problem_of(connection: Connection, plugin: Plugin) -> str | None:
-    """Run it on all that is stored. A failure would end a transaction, so the connection must be in none."""
-    try:
-        check(connection, plugin)
-        if plugin.kind in SLOTS:
-            connection.execute(
-                f"SELECT count(COLUMNS(*)) FROM ({slot_query(connection, plugin.kind, [plugin])})"
-            ).fetchall()
-    except InputError as error:
-        return str(error).removeprefix(f"{plugin.label}: ")
-    except duckdb.Error as error:
-        return f"its SQL fails ({cause(error)}). Correct it."
-    return None
-
-
-def remedy(plugin: Plugin) -> str:
-    if plugin.kind == "method":
-        return "Then resume its runs, which computes nothing again; or delete them."
-    return f"Then add it again; or `seerdb delete {plugin.kind} {plugin.name}`."
-
-
-def culprit(connection: Connection) -> str | None:
-    """After a query has failed: the message for a plug-in that fails on rows stored since it was last tried."""
-    try:
-        plugins = stored_plugins(connection)
-    except duckdb.Error:
-        return None
-    for plugin in plugins:
-        if not plugin.problem and (problem := problem_of(connection, plugin)):
-            return f"{plugin.label}: {problem} {remedy(plugin)} `seerdb check` sets it aside meanwhile."
-    return None

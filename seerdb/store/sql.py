@@ -1,7 +1,8 @@
-"""The text of seerdb's views and macros."""
+"""The text of seerdb's views and macros, and small helpers for writing SQL."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import duckdb
@@ -53,3 +54,15 @@ def literal(text: str) -> str:
 
 def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+@contextmanager
+def runs_hidden(connection: Connection, names: Iterable[str]) -> Iterator[None]:
+    """Within it, this connection's views lack these runs: a temporary view comes before the table of its name."""
+    [(catalog,)] = connection.execute("SELECT current_database()").fetchall()
+    table = f"{identifier(catalog)}.main._runs"
+    connection.execute(f"CREATE TEMP VIEW _runs AS FROM {table} WHERE run NOT IN ({', '.join(map(literal, names))})")
+    try:
+        yield
+    finally:
+        connection.execute("DROP VIEW temp._runs")

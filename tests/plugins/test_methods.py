@@ -258,6 +258,7 @@ def test_sql_that_fails_on_its_rows_is_set_aside_until_it_is_mended(project, use
     faults = {
         "THEN inverse_relation(prediction)": ("THEN 'left'", "its prediction left for sample"),
         ", role) = 1": (", role) > 0", "gives 2 rows of policy mirror"),
+        "sample_id, 'mirror',": ("sample_id, 'miror',", "names 'mirror' as its `policy` or `baseline`"),
         "margin DESC": ("role::INTEGER", "Could not convert"),
     }
     for old, (new, expected) in faults.items():

@@ -135,3 +135,19 @@ def test_a_policy_that_fails_on_a_later_run_is_named_and_set_aside(project, user
     assert "Policy 'fixed': its SQL fails" in project.refused("sql", "FROM decisions")
     project.cli("check", code=1)
     assert len(project.rows("FROM decisions")) == 45
+
+
+def test_sql_whose_rows_rest_on_other_runs_is_refused_or_set_aside(project):
+    project.add(images=6, statements=1)
+    project.run(method="recap")
+    db = seerdb.connect(project.db.path)
+    centred = "SELECT run, sample_id, value - avg(value) OVER ({}) AS value FROM risks WHERE risk = 'confidence'"
+    db.add("risk", centred.format(""), name="loose")
+    db.add("risk", centred.format("PARTITION BY run"), name="tight")
+    warned = project.run("--set", "params.seed=1", method="recap", name="other").stderr
+    assert "Risk 'loose' is set aside" in warned and "tight" not in warned
+    surer_half = "SELECT run, sample_id, if(margin > median(margin) OVER (), 'yes', 'no') AS prediction FROM step_answers WHERE role = 'orig'"
+    with pytest.raises(seerdb.InputError, match="when other runs are left out"):
+        db.add("policy", surer_half, name="loose")
+    db.remove("risk", "loose")
+    assert list(db.sql("FROM plugins").name) == ["tight"]
