@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 from seerdb.core.hashing import canonical_json, digest, file_sha256
@@ -57,7 +57,7 @@ class _Walk:
     def _parts(self, value: Any) -> Any:
         if isinstance(value, bytes | bytearray):
             return hashlib.sha256(value).hexdigest()
-        if isinstance(value, dict):
+        if isinstance(value, dict | MappingProxyType):
             return [[self.described(key), self.described(inner)] for key, inner in value.items()]
         if isinstance(value, list | tuple):
             return list(map(self.described, value))
@@ -68,31 +68,38 @@ class _Walk:
         if inspect.isclass(value):
             return _name(value) if is_library(value.__module__) else self._class(value)
         if isinstance(value, ModuleType):
-            return value.__name__
+            return value.__name__ if is_library(value.__name__) else self.described(_settings_in(vars(value)))
         if isinstance(value, property):
             return self.described(value.fget)
         if inspect.ismethod(value):
             return self.described((value.__func__, value.__self__))
         for wrapped in ("__wrapped__", "func"):  # a decorated function, a class method or a cached property
             if inspect.isroutine(value) and hasattr(value, wrapped):
-                return self.described(getattr(value, wrapped))
+                return self.described(
+                    [getattr(value, wrapped), getattr(value, "registry", None)]
+                )  # of a singledispatch
         return _name(value) if inspect.isroutine(value) else [self.described(type(value)), self._state(value)]
 
     def _function(self, function: FunctionType) -> Any:
         codes = list(_nested(function.__code__))
+        texts = {text for code in codes for text in code.co_consts if isinstance(text, str)}
         names = sorted({name for code in codes for name in code.co_names})
+        imported = [name for code in codes for name in _imports_in(code)]
+        imported += sorted(texts) if {"import_module", "__import__"} & set(names) else []
+        names += sorted(texts) if {"getattr", "globals", "vars"} & set(names) else []
         used = {name: function.__globals__[name] for name in names if name in function.__globals__}
         modules = [value for value in used.values() if isinstance(value, ModuleType)]
         for module in modules:  # which grows, as in helpers.filters.blur
             members = {} if is_library(module.__name__) else {n: vars(module)[n] for n in names if n in vars(module)}
             used |= {f"{module.__name__}.{name}": member for name, member in members.items()}
             modules += [m for m in members.values() if isinstance(m, ModuleType) and m not in modules]
+        used |= _settings_in(function.__globals__) if "globals" in names else {}
         enclosed = []
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # an empty cell
                 enclosed.append(cell.cell_contents)
-        values = self.described([used, enclosed, function.__defaults__, function.__kwdefaults__])
-        return [_text(function.__code__), values, [found for code in codes for found in _imported_files(code)]]
+        values = self.described([used, enclosed, function.__defaults__, function.__kwdefaults__, vars(function)])
+        return [_text(function.__code__), values, [_own_package(name or function.__module__) for name in imported]]
 
     def _class(self, kind: type) -> Any:
         members = {
@@ -100,7 +107,9 @@ class _Walk:
             for name, member in vars(kind).items()
             if inspect.isfunction(member) or not name.startswith(("__", "_abc_"))
         }
-        return self.described([kind.__bases__, members])
+        fields = getattr(kind, "model_fields", {})  # pydantic takes defaults out of its classes
+        defaults = {name: (field.default, field.default_factory) for name, field in fields.items()}
+        return self.described([kind.__bases__, members, defaults])
 
     def _state(self, value: Any) -> Any:
         with suppress(Exception):
@@ -133,14 +142,32 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
-def _imported_files(code: CodeType) -> Iterator[str]:
-    """Of the user's modules that are imported inside a function."""
-    for name in (step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"):
-        with suppress(ImportError, ValueError, OSError):
-            top = find_spec(name.partition(".")[0])
-            is_own = top and top.name != "seerdb" and not (top.origin and _is_installed(top.origin))
-            if is_own and (spec := find_spec(name)) and spec.origin:
-                yield file_sha256(Path(spec.origin))
+def _imports_in(code: CodeType) -> Iterator[str]:
+    """The modules' names, with an empty one for a relative import."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, step in zip(steps, steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            yield "" if level.argval else step.argval
+
+
+def _settings_in(members: dict[str, Any]) -> dict[str, Any]:
+    """A module's plain values, any of which may be read under a name that is computed."""
+    return {
+        name: value
+        for name, value in members.items()
+        if not name.startswith("_") and isinstance(value, str | int | float | tuple | list | dict)
+    }
+
+
+def _own_package(module: str) -> list[str]:
+    """For an import inside a function, which may not have run yet: all files of the package, if it is the user's."""
+    with suppress(ImportError, ValueError, OSError):
+        if (top := find_spec(module.partition(".")[0])) and top.name != "seerdb":
+            folders = [folder for folder in top.submodule_search_locations or () if not _is_installed(folder)]
+            files = [file for folder in folders for file in Path(folder).rglob("*.py")]
+            files += [Path(top.origin)] if top.has_location and top.origin and not _is_installed(top.origin) else []
+            return sorted(map(file_sha256, set(files)))
+    return []
 
 
 def _name(thing: Any) -> str:

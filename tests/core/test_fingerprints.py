@@ -13,6 +13,7 @@ CODE = """
 import functools, logging, re
 import numpy as np
 from PIL import ImageFilter
+import importlib, pydantic
 import helpers
 
 RADIUS = 8
@@ -38,6 +39,23 @@ class Brush:
     def stroke():
         return 23
 
+class Config(pydantic.BaseModel):
+    radius: int = 41
+
+@functools.singledispatch
+def chosen(value):
+    return 0
+
+@chosen.register
+def _(value: int):
+    return 43
+
+def tagged(name):
+    from lab import config
+    return tagged.size, getattr(helpers, name), globals()["LEVEL"], importlib.import_module("later")
+
+tagged.size, LEVEL = 47, 53
+
 def unused():
     return 99
 
@@ -45,15 +63,23 @@ def view(image, strength=0.5):
     # a comment
     import late
     log.debug(view)
-    return RADIUS, FILTER, KERNEL, WORDS, PATTERN, cached(), double(1), part(1), Brush(), helpers.shade()
+    return RADIUS, FILTER, KERNEL, WORDS, PATTERN, cached(), double(1), part(1), Brush(), helpers.shade(), Config(), chosen, tagged
 """
-FILES = {"mine": CODE, "helpers": "def shade():\n    return 31\n", "late": "X = 37\n"}
+FILES = {
+    "mine": CODE,
+    "helpers": "DEPTH = 59\ndef shade():\n    return 31\n",
+    "late": "X = 37\n",
+    "later": "X = 61\n",
+    "lab/__init__": "",
+    "lab/config": "X = 67\n",
+}
 
 
 @pytest.fixture
 def load(tmp_path_factory, monkeypatch):
     def loaded(old="", new=""):
         folder = tmp_path_factory.mktemp("code")
+        (folder / "lab").mkdir()
         assert not old or sum(text.count(old) for text in FILES.values()) == 1
         for name, text in FILES.items():
             (folder / f"{name}.py").write_text(text.replace(old, new))
@@ -77,11 +103,12 @@ def test_whatever_a_function_refers_to_is_in_its_fingerprint(load):
         "scaled(2)": "scaled(3)",
         "x * factor": "x + factor",
         "17": "18",
-        "= 5": "= 6",
+        "width = 5": "width = 6",
         "23": "24",
         "31": "32",
         "37": "38",
         "0.5": "0.6",
+        **{str(number): "100" for number in (41, 43, 47, 53, 59, 61, 67)},
     }
     found = [fingerprint(load(*edit).view) for edit in [(), *edits.items()]]
     assert len(set(found)) == len(found)
