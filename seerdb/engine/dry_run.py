@@ -2,10 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from seerdb.core.errors import InputError, first_few
-from seerdb.core.plans import Plan
+from seerdb.core.plans import Plan, Step
 from seerdb.core.requests import Job
 from seerdb.engine.planning import Planner
 from seerdb.engine.scheduler import Scheduler, image_groups
@@ -17,7 +18,7 @@ from seerdb.runs.spec import RunSpec
 from seerdb.store.cache import ResultCache
 from seerdb.store.database import Database
 from seerdb.store.flush import flush_if_free
-from seerdb.store.runs import answered_steps, unfinished_samples
+from seerdb.store.runs import stored_steps, unfinished_samples
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Forecast:
 def forecast(database: Database, spec: RunSpec) -> Forecast:
     setup = set_up(database, spec, run_name(database, spec))
     planner, images = Planner(setup), run_images(database, setup)
-    refuse_other_requests(database, setup, planner, images)
+    check_stored_plans(database, setup, images)
     counts, requests = Forecast(setup.run.name, setup.run.n_samples), set[str]()
 
     def record(plan: Plan) -> None:
@@ -47,24 +48,38 @@ def forecast(database: Database, spec: RunSpec) -> Forecast:
     return counts
 
 
-def refuse_other_requests(database: Database, setup: Setup, planner: Planner, images: ImageFiles) -> None:
-    """A run goes on with changed code only if that still asks everything that the run has an answer to."""
-    changed = setup.stored and not setup.afresh and changed_code(setup.stored, setup.run)
-    if not changed:
+def check_stored_plans(database: Database, setup: Setup, images: ImageFiles) -> None:
+    """A run that rests on a user's code goes on only if that still asks everything that the run has an answer to.
+
+    A method may read files, so its plans are compared even where its code is the same. If it asks more, all are made again.
+    """
+    stored = setup.stored
+    if (
+        not stored
+        or setup.afresh
+        or not ((changed := changed_code(stored, setup.run)) or "plugin" in stored.provenance)
+    ):
         return
     flush_if_free(database)
-    answered = answered_steps(database, setup.run.name)
+    as_stored = replace(setup, run=stored, method=setup.new_method())
+    planner = Planner(as_stored)
+    if planner.needs_whole_run and unfinished_samples(database, stored).num_rows:
+        return  # every sample is about to be planned again, so nothing can be mixed
+    before, now = stored_steps(database, stored.name), dict[tuple[int, str, str], tuple[str, ...]]()
 
     def record(plan: Plan) -> None:
-        answered.difference_update((plan.position, step.role, step.request.key) for step in plan.steps)
+        now.update({(plan.position, step.role, step.request.key): step.options or () for step in plan.steps})
 
-    deque(_missing_jobs(database, setup, planner, images, record), maxlen=0)
-    if answered:
-        roles = first_few(sorted({role for _, role, _ in answered}))
+    deque(_missing_jobs(database, as_stored, planner, images, record), maxlen=0)
+    if lost := [key for key, (_, is_answered) in before.items() if is_answered and key not in now]:
+        cause = f"'{changed[0]}' has changed" if changed else f"something that '{stored.method}' reads has changed"
         raise InputError(
-            f"Run '{setup.run.name}' exists, and '{changed[0]}' has changed: it no longer asks {len(answered):,} of the "
-            f"run's answered steps ({roles}). Give a new --name, or delete the run; results that still hold are reused."
+            f"Run '{stored.name}' exists, and {cause}: it no longer asks {len(lost):,} of the run's answered steps "
+            f"({first_few(sorted({role for _, role, _ in lost}))}). Give a new --name, or delete the run; results that still hold are reused."
         )
+    finished = set(range(stored.n_samples)) - set(unfinished_samples(database, stored)["position"].to_pylist())
+    if any(key[0] in finished and (key not in before or before[key][0] != options) for key, options in now.items()):
+        setup.run.plan_version = stored.plan_version + 1
 
 
 def _missing_jobs(
@@ -73,13 +88,14 @@ def _missing_jobs(
     """Plan every sample as far as stored results allow."""
     samples, cache = unfinished_samples(database, setup.run, everything=True), ResultCache(database)
 
-    def jobs(record: Callable[[Plan], None]) -> Iterator[Job]:
-        scheduler = Scheduler(image_groups(samples, images), planner, cache, lambda step: True, record)
+    def jobs(record: Callable[[Plan], None], wanted: Callable[[Step], bool]) -> Iterator[Job]:
+        scheduler = Scheduler(image_groups(samples, images), planner, cache, wanted, record)
         while (job := scheduler.next_job()) or not scheduler.exhausted:
             yield from [job] if job else []
 
     for each in planner.passes:
         if each.stages[-1].whole_run:
-            deque(jobs(lambda plan: None), maxlen=0)
+            if list(jobs(lambda plan: None, partial(planner.is_in, each))):
+                break  # what comes after it is not known yet
             planner.after(each)
-    yield from jobs(record)
+    yield from jobs(record, lambda step: True)

@@ -14,7 +14,7 @@ from seerdb.core.errors import InputError, SeerdbError
 from seerdb.core.models import Runner
 from seerdb.core.requests import Job
 from seerdb.engine.budget import Budget
-from seerdb.engine.dry_run import refuse_other_requests
+from seerdb.engine.dry_run import check_stored_plans
 from seerdb.engine.journal import Journal
 from seerdb.engine.models import ModelSlot
 from seerdb.engine.planning import Pass, Planner
@@ -84,12 +84,12 @@ class _Execution:
         first_pass_only: bool,
     ) -> None:
         self._database, self._setup, self._slot, self._signals, self._quiet = database, setup, slot, signals, quiet
-        self._journal = Journal(database, setup.run, signals, tentative=setup.stored not in (None, setup.run))
         self._planner, self._first_pass_only = Planner(setup), first_pass_only
         self._passes = self._planner.passes[: 1 if first_pass_only else None]
         self._budget = Budget(database, setup)
         self._images = run_images(database, setup)
-        refuse_other_requests(database, setup, self._planner, self._images)
+        check_stored_plans(database, setup, self._images)
+        self._journal = Journal(database, setup.run, signals, tentative=setup.stored not in (None, setup.run))
         self._under_way = False  # until then, a refusal leaves the run as it was
         self._had_work = False
 

@@ -62,15 +62,15 @@ class Planner:
                 plan = planned
             else:
                 plan = Plan(item.position, [planned] if isinstance(planned, Step) else list(_listed(planned)))
-            plan.final = plan.final and not results.awaited and not self._awaited_passes
-            fault = self._fault_in(plan, item, results.awaited)
+            plan.final = plan.final and not results.is_waiting and not self._awaited_passes
+            fault = self._fault_in(plan, item, results.consulted)
         except USER_CODE_FAULTS as error:
             raise failure(self._label, f"while planning sample '{item.sample_id}'", error) from None
         if fault:
             raise InputError(f"{self._label}, sample '{item.sample_id}': {fault}. Mend it, and run the command again.")
         return plan
 
-    def _fault_in(self, plan: Plan, item: Item, awaited: list[Step]) -> str | None:
+    def _fault_in(self, plan: Plan, item: Item, consulted: list[Step]) -> str | None:
         if plan.position != item.position:
             return "its Plan has another position than the item's"
         roles = set()
@@ -82,8 +82,8 @@ class Planner:
             roles.add(step.role)
             if fault := self._fault_in_step(step, item):
                 return f"step '{step.role}' {fault}"
-        if left_out := [step.role for step in awaited if step.role not in roles]:
-            return f"it waits for step '{left_out[0]}', and does not return it"
+        if left_out := [step.role for step in consulted if step.role not in roles]:
+            return f"it reads step '{left_out[0]}', and does not return it"
         return None
 
     def _fault_in_step(self, step: Step, item: Item) -> str | None:
@@ -100,6 +100,9 @@ class Planner:
                 or not all(isinstance(t, str) for t in step.options or ())
             ):
                 return "needs options, and one text to score for each"
+            is_its_answer = not self._method.sql and step.role in (self._method.policy, self._method.baseline)
+            if is_its_answer and item.options and not set(step.options or ()) <= set(item.options):
+                return f"must take its options from {list(item.options)}; give other texts to score as `words`"
             if not model.scores:
                 return f"scores options by their log-probabilities, which model '{model.name}' does not give"
         if view and view.picture is not item.picture and view.picture.sha256 != (item.picture and item.picture.sha256):

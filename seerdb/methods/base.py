@@ -27,11 +27,12 @@ class Results:
             steps.append(self.score("answer", None, f"{caption.reply} {item.question}", item.options))
     """
 
-    __slots__ = ("_by_key", "awaited")
+    __slots__ = ("_by_key", "consulted", "is_waiting")
 
     def __init__(self, by_key: Mapping[str, Result]) -> None:
         self._by_key = by_key
-        self.awaited: list[Step] = []
+        self.consulted: list[Step] = []
+        self.is_waiting = False
 
     def get(self, step: Step) -> Result | None:
         """The step's result, or None while it is pending or has failed.
@@ -39,8 +40,9 @@ class Results:
         Example:
             is_unsure = (result := results.get(step)) and max(result.nll()) - min(result.nll()) < 0.5
         """
+        self.consulted.append(step)
         if (result := self._by_key.get(step.request.key)) is None:
-            self.awaited.append(step)
+            self.is_waiting = True
         return result
 
 
@@ -128,7 +130,7 @@ class Method(ABC):
         """
 
     def code(self) -> Mapping[str, str]:
-        """A digest, by name, of whatever its plans rest on besides its class. If one changes, stored plans are checked.
+        """A digest, by name, of whatever its plans rest on besides its class. The run's provenance records them.
 
         Example:
             return {"hints.txt": hashlib.sha256(Path("hints.txt").read_bytes()).hexdigest()}
@@ -159,6 +161,7 @@ class Method(ABC):
         Example:
             self.score("full", seerdb.views.full(item.picture), "Is the cup left or right?", item.options)
         """
+        _check_view(view)
         texts = tuple(map(option_word, options) if words is None else words)
         return Step(role, Score(self.model_of(role).key, view, prompt, texts), tuple(options))
 
@@ -168,6 +171,7 @@ class Method(ABC):
         Example:
             self.generate("caption", seerdb.views.full(item.picture), "Describe the image.", max_tokens=64)
         """
+        _check_view(view)
         model = self.model_of(role)
         return Step(role, Generate(model.key, view, prompt, max_tokens or model.reply_tokens))
 
@@ -204,3 +208,10 @@ class Method(ABC):
                 f"This run scores options by their log-probabilities, which model '{self.models[model].name}' does not give. "
                 "It can still answer questions (`seerdb run qa`) and write SEER's boxes (--grounder)."
             )
+
+
+def _check_view(view: Any) -> None:
+    if not isinstance(view, View | None):
+        raise InputError(
+            f"a step takes a view, such as views.full(item.picture), or None; not a {type(view).__name__}."
+        )

@@ -2,7 +2,7 @@
 
 import logging
 import platform
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
@@ -43,6 +43,7 @@ class Setup:
     dataset: DatasetInfo
     label: str  # of its method, for messages
     method: Method
+    new_method: Callable[[], Method]  # another like it, with none of the state that planning leaves
     models: dict[str, Model]  # under `model` and each of the method's `other_models`, where one may stand twice
     afresh: bool  # whether a stored run gives up its answers
 
@@ -83,13 +84,21 @@ def set_up(database: Database, spec: RunSpec, name: str) -> Setup:
             each.info.key = digest([each.info.key, label])
 
     models = dict.fromkeys(entry.kind.other_models, models["model"]) | models
+
+    def new_method() -> Method:
+        with blamed(entry.label, "while preparing"):
+            made = entry.kind(given.method.model_copy(deep=True))
+            made.models = {role: model.info for role, model in models.items()}
+            made.prepare()
+            if kept and earlier is not None:
+                made.recall(database, kept)
+            return made
+
+    code = (
+        {entry.kind.name: fingerprint(entry.kind)} if entry.is_plugin else {}
+    )  # before `prepare` changes what it holds
+    method = new_method()
     with blamed(entry.label, "while preparing"):
-        code = {entry.kind.name: fingerprint(entry.kind)} if entry.is_plugin else {}
-        method = entry.kind(given.method)
-        method.models = {role: model.info for role, model in models.items()}
-        method.prepare()
-        if kept and earlier is not None:
-            method.recall(database, kept)
         code |= method.code()
         settings = as_stored(method.settings, earlier) | model_settings
     provenance |= {"code": code} if code else {}
@@ -97,7 +106,7 @@ def set_up(database: Database, spec: RunSpec, name: str) -> Setup:
     run = Run(name, entry.kind.name, dataset.name, models["model"].info.name, n_samples, settings, provenance)
     if stored:
         run = continued(kept or stored, run, given, afresh)
-    return Setup(run, stored, dataset, entry.label, method, models, afresh)
+    return Setup(run, stored, dataset, entry.label, method, new_method, models, afresh)
 
 
 def run_images(database: Database, setup: Setup) -> ImageFiles:

@@ -91,11 +91,17 @@ def earlier_answers(database: Database, name: str, before: datetime) -> list[dic
     )
 
 
-def answered_steps(database: Database, name: str) -> set[tuple[int, str, str]]:
-    """The position, role and request of each of a run's steps that has a result."""
-    query = "SELECT position, role, replace(request::VARCHAR, '-', '') FROM _steps SEMI JOIN _results USING (request) WHERE run_id = ?"
+def stored_steps(database: Database, name: str) -> dict[tuple[int, str, str], tuple[tuple[str, ...], bool]]:
+    """By position, role and request: each step's options, and whether it has a result."""
+    query = """
+        SELECT position, role, replace(t.request::VARCHAR, '-', ''), options, r.request IS NOT NULL
+        FROM _steps t LEFT JOIN _results r ON r.request = t.request WHERE run_id = ?
+    """
     with database.reading() as connection:
-        return set(connection.execute(query, [id_of(name)]).fetchall())
+        rows = connection.execute(query, [id_of(name)]).fetchall()
+    return {
+        (position, role, key): (tuple(options or ()), is_answered) for position, role, key, options, is_answered in rows
+    }
 
 
 @dataclass(frozen=True)

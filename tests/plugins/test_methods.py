@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import statistics
+from pathlib import Path
 
 import duckdb
 import pytest
@@ -183,6 +184,34 @@ def test_a_run_that_is_stopped_between_its_stages_is_not_complete(project, monke
     project.cli("resume", "r")
     unsure = project.tuples("SELECT sample_id FROM step_answers WHERE role = 'direct' ORDER BY margin LIMIT 4")
     assert set(project.tuples("SELECT sample_id FROM step_answers WHERE role = 'again'")) == set(unsure)
+    assert "computed 0 requests" in project.cli("resume", "r").stderr
+    project.run("--dry-run", method=f"{__name__}:AskAgain", model=TALKER, name="new")
+
+
+class FromFile(seerdb.Method):
+    class Settings(seerdb.Settings):
+        sizes: tuple[float, ...] = ()
+
+    def plan(self, item, results):
+        prompts = Path("prompts.txt").read_text().split()
+        return [
+            self.score(role, None, text, item.options) for role, text in zip(("direct", "more"), prompts, strict=False)
+        ]
+
+
+def test_a_run_never_mixes_prompts_that_its_method_reads_from_a_file(project, user):
+    project.add(rows=sides(project.folder))
+    user.write("prompts.txt", "first")
+    project.run("--limit", 4, "--set", "sizes=0.5,2", method=f"{__name__}:FromFile")
+    assert json.loads(project.value("SELECT settings -> 'sizes' FROM runs")) == [0.5, 2]
+    user.write("prompts.txt", "other")
+    assert "something that 'fromfile' reads has changed" in project.refused("resume", "r", "--limit", 9)
+    user.write("prompts.txt", "first second")
+    project.cli("resume", "r", "--limit", 9, "--set", "sizes=[0.5, 2]")
+    assert project.tuples("SELECT prompt, count(*) FROM steps GROUP BY ALL ORDER BY ALL") == [
+        ("first", 9),
+        ("second", 9),
+    ]
 
 
 class Terse(seerdb.Method):
@@ -225,11 +254,12 @@ def test_a_bad_method_gets_one_message_and_leaves_nothing(project, user):
         ("assert item.picture", "return", "returned None"),
         ('"mirrored"', '"full"', "two steps have the role 'full'"),
         (full, '"full"', "holds str, not a step"),
+        ("views.full(item.picture)", "item.picture", "such as views.full(item.picture)"),
         (full, 'self.score("full", None, prompt, [])', "needs options"),
         (
             "        return [",
             '        results.get(self.generate("x", None, "?"))\n        return [',
-            "waits for step 'x'",
+            "reads step 'x'",
         ),
         ("ImageOps.mirror", "ImageOps.posterize", "step 'mirrored' cannot be drawn"),
         ("ImageOps.mirror", "lambda image: image", "top level"),
