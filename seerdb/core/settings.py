@@ -1,6 +1,8 @@
 """The base of every group of settings, and the messages for wrong ones."""
 
+import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, TypeVar
 
@@ -24,6 +26,8 @@ class Added:
 
 class Settings(BaseModel):
     """What `--set NAME=VALUE` may give. It is a pydantic model, so each value is checked and converted.
+
+    A list may be given as `a,b` or as JSON.
 
     Example:
         class Settings(seerdb.Settings):
@@ -66,6 +70,7 @@ class ModelSettings(Settings):
         return {} if self.version is None else {"declared_version": self.version}
 
 
+_COLLECTIONS = ("list_type", "tuple_type", "dict_type")
 S = TypeVar("S", bound=Settings)
 
 
@@ -75,12 +80,23 @@ def parse_settings(kind: type[S], values: Mapping[str, Any], prefix: str = "") -
     except ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0]) if problem["loc"] else ""
+        is_text = problem["type"] in _COLLECTIONS and isinstance(values.get(name), str)
+        if is_text and (members := _members(values[name], problem["type"] == "dict_type")) is not None:
+            return parse_settings(kind, {**values, name: members}, prefix)
         if problem["type"] == "extra_forbidden":
             raise unknown("setting", prefix + name, (prefix + known for known in kind.model_fields)) from None
         if problem["type"] == "missing":
             raise InputError(f"Setting '{prefix}{name}' is required.") from None
         reason = problem["msg"].removeprefix("Value error, ")
         raise InputError(f"Setting {prefix}{name}={problem['input']} is not valid: {reason}.") from None
+
+
+def _members(text: str, is_mapping: bool) -> list[Any] | dict[str, Any] | None:
+    """A collection as the command line gives it: JSON, or values between commas."""
+    with suppress(ValueError):
+        if isinstance(found := json.loads(text), list | dict):
+            return found
+    return None if is_mapping else [part.strip() for part in text.split(",") if part.strip()]
 
 
 def parse_names(
