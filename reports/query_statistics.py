@@ -77,6 +77,10 @@ def summarised(
     if question.baseline and question.baseline[0] == "run":
         table.add_column("baseline", [question.baseline[1]] * len(table.rows), after="dataset")
     table.notes += _notes(question)
+    if paired and (
+        alone := sorted({key[0] for key in own} - {key[0] for key in paired} - {(question.baseline or ("", ""))[1]})
+    ):
+        table.notes.append(f"No row of {first_few(alone)} has a partner.")
     note_few_images(table, (len(images["sizes"]) for images in (*own.values(), *(paired or {}).values())))
     return table
 
@@ -94,6 +98,10 @@ def _question(rows: pa.Table, value: str | None, by: Sequence[str], against: str
         against = "baseline_correct"
     column, equals, wanted = (against or "").partition("=")
     beside, baseline = (None, (column, wanted)) if equals else (against, None)
+    if beside and beside not in names:
+        raise InputError(
+            f"{unknown('column', beside, names)} To pair with other rows, give COLUMN=VALUE, such as run={beside}."
+        )
     for name in filter(None, (value, column, *by)):
         if name not in names:
             raise unknown("column", name, names)
@@ -122,9 +130,8 @@ def _is_share(rows: pa.Table, name: str) -> bool:
         raise InputError(
             f"The column `{name}` is neither true/false nor a number. Name the value's column with --value."
         )
-    return pa.types.is_boolean(kind) or (
-        pa.types.is_integer(kind) and set(pc.unique(rows[name]).to_pylist()) <= {0, 1, None}
-    )
+    is_cast = "correct" in name and pa.types.is_integer(kind)  # a count that happens to be 0 or 1 is no share
+    return pa.types.is_boolean(kind) or (is_cast and set(pc.unique(rows[name]).to_pylist()) <= {0, 1, None})
 
 
 def _checked(context: Context, rows: pa.Table, question: _Question) -> pa.Table:

@@ -21,11 +21,14 @@ if TYPE_CHECKING:
     from seerdb.core.plans import Step as Step
     from seerdb.core.requests import Result as Result
     from seerdb.core.samples import Item as Item
+    from seerdb.core.samples import Picture as Picture
     from seerdb.core.settings import Added as Added
     from seerdb.core.settings import Settings as Settings
     from seerdb.methods.base import Method as Method
     from seerdb.methods.base import Results as Results
     from seerdb.reports.base import Report as Report
+    from seerdb.reports.context import Context as Context
+    from seerdb.reports.sample import SampleTrace as SampleTrace
 
 __version__ = "0.1.0"
 # Each is imported on first use, so that importing seerdb stays instant.
@@ -35,10 +38,12 @@ _NAMES_BY_MODULE = {
     "core.datasets": ("DatasetProfile",),
     "core.plans": ("Plan", "Stage", "Step"),
     "core.requests": ("Result",),
-    "core.samples": ("Item",),
+    "core.samples": ("Item", "Picture"),
     "core.settings": ("Added", "Settings"),
     "methods.base": ("Method", "Results"),
     "reports.base": ("Report",),
+    "reports.context": ("Context",),
+    "reports.sample": ("SampleTrace",),
 }
 __all__ = ["InputError", "SeerdbError", "connect", "views"]
 __all__ += [name for names in _NAMES_BY_MODULE.values() for name in names]

@@ -85,9 +85,11 @@ def _matching(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
             conditions.append(f"{ranges[name]} ?")
             parameters.append(number(filters, name))
     if outcome in report.filters:
-        tables["wanted"] = data.query(
-            f"SELECT sample_id FROM run_samples WHERE run = $run AND ({report.filters[outcome]})", run=run
-        )
+        query = f"SELECT sample_id FROM run_samples WHERE run = $run AND ({report.filters[outcome]})"
+        try:
+            tables["wanted"] = data.query(query, run=run)
+        except InputError as error:
+            raise InputError(f"Method '{data.run(run)['reference']}', filter '{outcome}': {error}") from None
         joins += " SEMI JOIN wanted USING (sample_id)"
     elif outcome:
         if outcome not in outcomes(report):

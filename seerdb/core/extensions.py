@@ -1,7 +1,6 @@
 """Finding users' own code, as `module:Name` or through an entry point, and naming it when it fails."""
 
 import importlib
-import os
 import re
 import sys
 import traceback
@@ -30,12 +29,17 @@ def is_extension(kind: str, name: str) -> bool:
     return bool(_REFERENCE.fullmatch(name)) or ("/" not in name and name in installed(kind))
 
 
+def look_in(folder: Path) -> None:
+    """For users' modules. It comes last, so that a stray file there shadows no library."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
 def load_extension(kind: str, name: str) -> Any:
     try:
         if not _REFERENCE.fullmatch(name):
             return _entry_points(kind)[name].load()
-        if os.getcwd() not in sys.path:
-            sys.path.append(os.getcwd())  # last, so that a stray file there shadows no library
+        look_in(Path.cwd())
         module, _, attributes = name.partition(":")
         found: Any = importlib.import_module(module)
         for attribute in attributes.split("."):

@@ -109,7 +109,11 @@ class Result:
         return replace(self, error=fault, logprobs=None) if fault else self
 
     def nll(self) -> list[float]:
-        """Mean negative log-likelihood per token of each continuation."""
+        """Mean negative log-likelihood per token of each continuation. The lowest is the model's choice.
+
+        Example:
+            best, second, *_ = sorted(result.nll())
+        """
         return [-sum(tokens) / len(tokens) for tokens in self.logprobs or []]
 
 

@@ -35,7 +35,11 @@ class Sample:
 
 @dataclass(frozen=True, slots=True)
 class Picture:
-    """An image file, and the bytes and upright size that it had at import."""
+    """An image file, and the bytes and upright size that it had at import.
+
+    Example:
+        is_wide = item.picture.width > item.picture.height
+    """
 
     path: str
     sha256: str

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from seerdb.core.errors import InputError
+from seerdb.core.extensions import look_in
 from seerdb.datasets.importing import check_source
 from seerdb.experiments.bench_file import from_bench_file
 from seerdb.experiments.experiment import Experiment
@@ -15,6 +16,8 @@ _VERSIONS = [(part, "settings", key) for part in ("models", "runs") for key in (
 
 def read_experiment(path: Path) -> Experiment:
     content = read_yaml(path, _VERSIONS)
+    for folder in (Path.cwd(), path.resolve().parent):
+        look_in(folder)
     try:
         if not isinstance(content, dict):
             raise InputError("it must be a mapping with the keys datasets, models and runs.")

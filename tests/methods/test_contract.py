@@ -64,6 +64,13 @@ def test_a_method_keeps_the_contract(project, user, monkeypatch, reference):
     assert client.get("/run?run=r").status_code == 200
 
 
+def test_an_experiment_finds_a_method_beside_its_file(project, user, monkeypatch):
+    project.add(rows=sides(project.folder))
+    grid = user.write("grid.yaml", f"datasets: [d]\nmodels: ['{TALKER}']\nruns: ['{MIRROR}']\n")
+    monkeypatch.chdir(project.folder)
+    assert "Run 'mirror-d-Talker': computed" in project.cli("run", grid).stderr
+
+
 def test_shared_code_names_no_method():
     """import-linter sees imports, and this sees names in strings and templates."""
     shared = ("seerdb/core", "seerdb/engine", "seerdb/runs", "reports/explorer")
