@@ -75,7 +75,8 @@ def check_stored_plans(database: Database, setup: Setup, images: ImageFiles) -> 
         cause = f"'{changed[0]}' has changed" if changed else f"something that '{stored.method}' reads has changed"
         raise InputError(
             f"Run '{stored.name}' exists, and {cause}: it no longer asks {len(lost):,} of the run's answered steps "
-            f"({first_few(sorted({role for _, role, _ in lost}))}). Give a new --name, or delete the run; results that still hold are reused."
+            f"({first_few(sorted({role for _, role, _ in lost}))}). Give a new --name, or delete the run; "
+            "results that still hold are reused."
         )
     finished = set(range(stored.n_samples)) - set(unfinished_samples(database, stored)["position"].to_pylist())
     if any(key[0] in finished and (key not in before or before[key][0] != options) for key, options in now.items()):

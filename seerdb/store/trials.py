@@ -27,7 +27,9 @@ def problem_of(connection: Connection, plugin: Plugin) -> str | None:
 def _undeclared(connection: Connection, plugin: Plugin) -> str | None:
     """A misspelt baseline would be wrong on every sample, and make any gain look large."""
     query = f"""
-        WITH given AS (SELECT run_id, list(DISTINCT policy ORDER BY policy) AS policies FROM ({rows_query(connection, plugin)}) GROUP BY ALL)
+        WITH given AS (
+            SELECT run_id, list(DISTINCT policy ORDER BY policy) AS policies FROM ({rows_query(connection, plugin)}) GROUP BY ALL
+        )
         SELECT run, unnest([provenance ->> '$.plugin.policy', provenance ->> '$.plugin.baseline']), coalesce(policies, [])
         FROM _runs LEFT JOIN given USING (run_id) SEMI JOIN (FROM _completion WHERE finished > 0) USING (run_id)
         WHERE (provenance ->> '$.plugin.digest') = ? ORDER BY run

@@ -146,7 +146,8 @@ def test_sql_whose_rows_rest_on_other_runs_is_refused_or_set_aside(project):
     db.add("risk", centred.format("PARTITION BY run"), name="tight")
     warned = project.run("--set", "params.seed=1", method="recap", name="other").stderr
     assert "Risk 'loose' is set aside" in warned and "tight" not in warned
-    surer_half = "SELECT run, sample_id, if(margin > median(margin) OVER (), 'yes', 'no') AS prediction FROM step_answers WHERE role = 'orig'"
+    surer_half = "SELECT run, sample_id, if(margin > median(margin) OVER (), 'yes', 'no') AS prediction "
+    surer_half += "FROM step_answers WHERE role = 'orig'"
     with pytest.raises(seerdb.InputError, match="when other runs are left out"):
         db.add("policy", surer_half, name="loose")
     db.remove("risk", "loose")
