@@ -120,13 +120,22 @@ class Data:
 
     def decisions(self, run: str, policy: str | None = None) -> pa.Table:
         """Under one policy, by default the final one."""
-        every = self.query(_DECISIONS, run=run)
-        return every.filter(pc.equal(every["policy"], policy) if policy else every["is_final"])
+
+        def chosen() -> pa.Table:
+            every = self.query(_DECISIONS, run=run)
+            return every.filter(pc.equal(every["policy"], policy) if policy else every["is_final"])
+
+        return self.kept(("decisions", run, policy), chosen)
 
     def policies(self, run: str) -> list[str]:
-        order = [*self.decisions(run)["policy"].unique().to_pylist(), *self.report(run).policies]
-        present = sorted(self.query(_DECISIONS, run=run)["policy"].unique().to_pylist())
-        return [policy for policy in dict.fromkeys([*order, *present]) if policy in present]
+        """The final one first."""
+
+        def ordered() -> list[str]:
+            order = [*self.decisions(run)["policy"].unique().to_pylist(), *self.report(run).policies]
+            present = sorted(self.query(_DECISIONS, run=run)["policy"].unique().to_pylist())
+            return [policy for policy in dict.fromkeys([*order, *present]) if policy in present]
+
+        return self.kept(("policies", run), ordered)
 
     def risks(self, run: str) -> list[str]:
         own = list(self.report(run).risks)
