@@ -27,6 +27,7 @@ class Pass:
 class Planner:
     def __init__(self, setup: Setup) -> None:
         self._method, self._label = setup.method, setup.label
+        self._deciding_roles = () if self._method.sql else (self._method.policy, self._method.baseline)
         self._tried_roles: set[str] = set()
         self.passes: list[Pass] = []
         with blamed(self._label, "while naming its stages"):
@@ -44,7 +45,7 @@ class Planner:
         self.needs_whole_run = bool(self._awaited_passes)
 
     def is_in(self, this_pass: Pass, step: Step) -> bool:
-        return self._method.stage_of(step.role) in this_pass.stages
+        return len(self.passes) == 1 or self._method.stage_of(step.role) in this_pass.stages
 
     def after(self, this_pass: Pass) -> None:
         with blamed(self._label, "after a stage"):
@@ -100,8 +101,7 @@ class Planner:
                 or not all(isinstance(t, str) for t in step.options or ())
             ):
                 return "needs options, and one text to score for each"
-            is_its_answer = not self._method.sql and step.role in (self._method.policy, self._method.baseline)
-            if is_its_answer and item.options and not set(step.options or ()) <= set(item.options):
+            if step.role in self._deciding_roles and item.options and not set(step.options or ()) <= set(item.options):
                 return f"must take its options from {list(item.options)}; give other texts to score as `words`"
             if not model.scores:
                 return f"scores options by their log-probabilities, which model '{model.name}' does not give"
