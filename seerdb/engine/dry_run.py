@@ -54,11 +54,9 @@ def check_stored_plans(database: Database, setup: Setup, images: ImageFiles) -> 
     A method may read files, so its plans are compared even where its code is the same. If it asks more, all are made again.
     """
     stored = setup.stored
-    if (
-        not stored
-        or setup.afresh
-        or not ((changed := changed_code(stored, setup.run)) or "plugin" in stored.provenance)
-    ):
+    if not stored or setup.afresh or "code" not in stored.provenance:
+        return
+    if not (changed := changed_code(stored, setup.run)) and "plugin" not in stored.provenance:
         return
     flush_if_free(database)
     as_stored = replace(setup, run=stored, method=setup.new_method())

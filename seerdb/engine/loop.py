@@ -115,10 +115,13 @@ class _Execution:
                 break
             run.plan_version = stored_version  # another process's answers were stored first: plan from those
         if not self._first_pass_only:
-            warn_of_unseen_models(database, self._setup, self._had_work, self._slot.made_at)
-            warn_as_the_method_does(database, self._setup)
-            settle_after_run(database, run)
-            problems += self._shortfall()
+            with database.reading():  # opening the file costs more than these queries
+                warn_of_unseen_models(database, self._setup, self._had_work, self._slot.made_at)
+                warn_as_the_method_does(database, self._setup)
+                problems += self._shortfall()
+                has_plugins = bool(database.rows("SELECT name FROM plugins"))
+            if has_plugins:
+                settle_after_run(database, run)
         return Outcome(run.name, journal.computed, problems)
 
     def _open_samples(self) -> pa.Table:

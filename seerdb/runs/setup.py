@@ -51,8 +51,8 @@ class Setup:
 def set_up(database: Database, spec: RunSpec, name: str) -> Setup:
     look_again()
     entry, given = find_method(spec.method), sort_settings(spec)
-    dataset = dataset_info(database, spec.dataset)
-    runs = all_runs(database)
+    with database.reading():  # opening the file costs more than these queries
+        dataset, runs = dataset_info(database, spec.dataset), all_runs(database)
     stored = runs.get(name)
     if stored:
         _refuse_if_loaded(stored)
