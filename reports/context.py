@@ -71,7 +71,7 @@ class Context:
         self.metrics = metrics or {}
         self._remembered: dict[str, list[dict[str, Any]]] = {}
         query = """
-            SELECT s.run, s.method, s.model, dataset, coalesce(provenance ->> '$.plugin.reference', s.method), settings,
+            SELECT s.run, s.method, s.model, dataset, reference, settings,
                 provenance -> 'model', provenance -> 'answers' ->> 'model'
             FROM _run_settings s JOIN _runs USING (run_id) ORDER BY s.run
         """

@@ -25,10 +25,7 @@ from seerdb.store.database import Database, run_query
 from seerdb.store.runs import get_run
 
 _SUGGESTIONS = 5000  # sample ids searched for a near match
-_SAMPLE = """
-    SELECT s.*, image_root, coalesce(provenance ->> '$.plugin.reference', s.method) AS reference
-    FROM _run_samples s JOIN _datasets USING (dataset_id) JOIN _runs USING (run_id) WHERE s.run = ? AND sample_id = ?
-"""
+_SAMPLE = "SELECT s.*, image_root FROM _run_samples s JOIN _datasets USING (dataset_id) WHERE run = ? AND sample_id = ?"
 
 RowsOf = Callable[[str, str, str], pa.Table]  # from a view, a run and a sample's id
 

@@ -18,6 +18,7 @@ COMMENT ON VIEW samples IS 'One row per sample of a dataset.';
 CREATE OR REPLACE VIEW _run_settings AS
 SELECT
     run_id, run, method, model, dataset_id, dataset, n_samples, plan_version,
+    coalesce(provenance ->> '$.plugin.reference', method) AS reference,
     (built_in ->> 'tau')::DOUBLE AS tau,
     built_in ->> 'grounder' AS grounder,
     built_in ->> 'grounding' AS grounding,

@@ -38,9 +38,7 @@ _DECISIONS = """
     FROM _decisions WHERE run = $run
 """
 _RUNS = """
-    SELECT
-        s.run, s.method, coalesce(provenance ->> '$.plugin.reference', s.method) AS reference, s.model, dataset,
-        s.n_samples AS n, oracle, settings
+    SELECT s.run, s.method, reference, s.model, dataset, s.n_samples AS n, oracle, settings
     FROM _run_settings s JOIN _runs USING (run_id) ORDER BY s.run
 """
 

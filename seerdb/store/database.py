@@ -122,10 +122,6 @@ class Database:
     def rows(self, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[dict[str, Any]]:
         return self.query(sql, parameters).to_pylist()
 
-    def frame(self, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> Any:
-        with self.reading() as connection:
-            return as_frame(connection, run_query(connection, sql, parameters))
-
     @contextmanager
     def explaining_disk_errors(self) -> Iterator[None]:
         try:
