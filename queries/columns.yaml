@@ -33,6 +33,10 @@ image_keys: Source-qualified ids of the image, such as `coco:139`, which hold ac
 image_path: The image's path within the dataset's image folder.
 image_root: The dataset's image folder; NULL for the folder beside the database.
 image_sha256: SHA-256 of the image file at import.
+images: Every image of a sample that has several, or whose text places one. The other columns describe the first.
+lettered: Whether the options are asked as A, B, C.
+accepted: Every right answer, where there are several.
+own_prompt: The benchmark's own prompt, which is sent as it is.
 imported_at: When the dataset was stored (UTC).
 input_tokens: Prompt tokens, the image's included, before any sharing.
 kind: "`choice`, `statement` or `question`."

@@ -28,3 +28,12 @@ CREATE OR REPLACE MACRO parsed_answer(text, kind, options, force_binary) AS
             text = normalised(choice) OR (kind = 'choice' AND text IN (replace(choice, '_', ' '), regexp_replace(choice, '^in_|_of$', '', 'g')))
         )[1]
     END;
+
+-- The number that a gold answer is, in figures or as a word. A code such as 007 is none.
+CREATE OR REPLACE MACRO _as_number(text) AS
+    CASE
+        WHEN regexp_full_match(text, '[-+]?((0|[1-9][0-9]*)([.][0-9]+)?|[.][0-9]+)') THEN text::DOUBLE
+        ELSE list_position(
+            string_split('zero one two three four five six seven eight nine ten eleven twelve', ' '), lower(text)
+        ) - 1
+    END;

@@ -10,10 +10,17 @@ COMMENT ON VIEW datasets IS 'One row per imported dataset or split.';
 
 CREATE OR REPLACE VIEW samples AS
 SELECT
-    dataset, sample_id, position, kind, image_id, subject, object, relation, family, question, options, answer, hard,
-    subject_box AS subject_bbox, object_box AS object_bbox, image_path, image_sha256, image_keys, width, height, metadata
+    dataset, sample_id, position, kind, coalesce(cluster, image_id) AS image_id, subject, object, relation, family, question,
+    options, answer, hard, subject_box AS subject_bbox, object_box AS object_bbox, image_path, image_sha256, image_keys, width,
+    height, metadata, images, coalesce(lettered, false) AS lettered, accepted, own_prompt
 FROM _samples JOIN _datasets USING (dataset_id);
 COMMENT ON VIEW samples IS 'One row per sample of a dataset.';
+
+CREATE OR REPLACE VIEW _sample_images AS
+SELECT dataset_id, position, image_path AS path, image_sha256 AS sha256 FROM _samples WHERE image_path IS NOT NULL
+UNION ALL
+SELECT dataset_id, position, image.path, image.sha256 FROM (SELECT dataset_id, position, unnest(images[2:]) AS image FROM _samples);
+COMMENT ON VIEW _sample_images IS 'Private. One row per image of a sample.';
 
 CREATE OR REPLACE VIEW _run_settings AS
 SELECT
@@ -44,7 +51,7 @@ LEFT JOIN (SELECT paid_by AS run_id, max(computed_at) AS last_computed_at FROM _
 COMMENT ON VIEW runs IS 'One row per run: what was run, with which settings, weights and libraries.';
 
 CREATE OR REPLACE VIEW _run_samples AS
-SELECT r.* EXCLUDE (dataset_id), s.*
+SELECT r.* EXCLUDE (dataset_id), s.* REPLACE (coalesce(cluster, image_id) AS image_id)
 FROM _run_settings r JOIN _samples s ON s.dataset_id = r.dataset_id
 WHERE s.position < r.n_samples;
 COMMENT ON VIEW _run_samples IS 'Private. One row per sample of a run: every denominator comes from here.';

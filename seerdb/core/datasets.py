@@ -5,9 +5,9 @@ import hashlib
 import math
 import struct
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
@@ -43,15 +43,24 @@ class DatasetProfile:
     without_image: int
     without_options: int
     with_boxes: int
+    with_several_images: int = 0
+    benchmark: Mapping[str, Any] = field(default_factory=dict)  # its catalogue entry's word on grading, if it has one
 
 
 _CONTENT = attrgetter(
     "sample_id", "kind", "image_id", "image_sha256", "subject", "object", "relation", "question",
     "options", "answer", "hard", "metadata",
 )  # fmt: skip
+_LATER = attrgetter("lettered", "accepted", "own_prompt")
 _BOXES = attrgetter("subject_box", "object_box", "crop")
 _NO_BOX = (-math.inf,) * 4
 _CHUNK = 2000
+
+
+def _content(sample: Sample) -> tuple[Any, ...]:
+    """A sample with none of the later fields has the digest that it had before them."""
+    later = (sample.images and [image.sha256 for image in sample.images], *_LATER(sample))
+    return _CONTENT(sample) + later if any(later) else _CONTENT(sample)
 
 
 def content_sha256(samples: Sequence[Sample]) -> str:
@@ -59,7 +68,7 @@ def content_sha256(samples: Sequence[Sample]) -> str:
     texts, boxes = hashlib.sha256(), hashlib.sha256()  # boxes go in as bytes: writing out millions of floats is slow
     for start in range(0, len(samples), _CHUNK):
         chunk = samples[start : start + _CHUNK]
-        rows = canonical_json(list(map(_CONTENT, chunk)))
+        rows = canonical_json([_content(sample) for sample in chunk])
         texts.update(f"{rows[1:-1]},".encode())  # each row and a comma, so the chunks' size plays no part either
         edges = list(chain.from_iterable([box or _NO_BOX for own in map(_BOXES, chunk) for box in own]))
         boxes.update(struct.pack(f"<{len(edges)}d", *edges))

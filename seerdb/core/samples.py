@@ -1,12 +1,22 @@
 """A dataset's rows, with their gold answers (Sample) and without (Item)."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from seerdb.core.boxes import Box
 
 Kind = Literal["choice", "statement", "question"]
 YES_NO = ("yes", "no")
+LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
+
+class ImageFile(NamedTuple):
+    """One of a sample's images. The import fills in all but its path."""
+
+    path: str
+    sha256: str | None = None
+    width: int | None = None
+    height: int | None = None
 
 
 @dataclass(slots=True)
@@ -31,6 +41,11 @@ class Sample:
     crop: Box | None = None  # the part of the image that the question is about
     hard: bool | None = None
     metadata: dict[str, Any] | None = None
+    images: tuple[ImageFile, ...] | None = None  # all, where it has several or its text places one
+    cluster: str | None = None  # the image_id that stands for all samples linked through any of their images
+    lettered: bool | None = None  # whether its options are asked as A, B, C
+    accepted: tuple[str, ...] | None = None  # every right answer, where there are several; `answer` is the first
+    own_prompt: str | None = None  # the benchmark's whole prompt, with any list of options
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,3 +84,7 @@ class Item:
     subject_box: Box | None = None  # annotations, only for a method that `reads_annotations`
     object_box: Box | None = None
     crop: Box | None = None
+    pictures: tuple[Picture, ...] = ()  # all, where it has several or its text places one as <image 1>
+    lettered: bool = False
+    own_prompt: str = ""
+    numeric: bool = False  # whether it has no options and asks for a number

@@ -25,14 +25,24 @@ def image_groups(samples: pa.Table, images: ImageFiles) -> Iterator[list[Item]]:
         yield [_item(row, images) for row in members]
 
 
-def _item(row: dict[str, Any], images: ImageFiles) -> Item:
-    path, sha256 = row["image_path"], row["image_sha256"]
-    white = images.white_levels.get(sha256)
-    picture = Picture(str(images.root / path), sha256, row["width"], row["height"], white=white) if path else None
-    texts: dict[str, Any] = {name: row[name] or "" for name in ("subject", "object", "claim", "question")}
+def _item(row: dict[str, Any], files: ImageFiles) -> Item:
+    def picture(path: str, sha256: str, width: int, height: int) -> Picture:
+        return Picture(str(files.root / path), sha256, width, height, white=files.white_levels.get(sha256))
+
+    first = picture(row["image_path"], row["image_sha256"], row["width"], row["height"]) if row["image_path"] else None
+    texts: dict[str, Any] = {name: row[name] or "" for name in ("subject", "object", "claim", "question", "own_prompt")}
     boxes: dict[str, Any] = {name: row[name] and Box(*row[name]) for name in ("subject_box", "object_box", "crop")}
     return Item(
-        row["position"], row["sample_id"], row["kind"], picture, options=tuple(row["options"] or ()), **texts, **boxes
+        row["position"],
+        row["sample_id"],
+        row["kind"],
+        first,
+        options=tuple(row["options"] or ()),
+        pictures=tuple(picture(**image) for image in row["images"] or ()),
+        lettered=bool(row["lettered"]),
+        numeric=row["numeric"],
+        **texts,
+        **boxes,
     )
 
 

@@ -15,15 +15,22 @@ from seerdb.core.datasets import Dataset, DatasetProfile, content_sha256, withou
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.hashing import canonical_json
 from seerdb.core.plans import now
-from seerdb.core.samples import Sample
+from seerdb.core.samples import ImageFile, Sample
 from seerdb.store.database import Database, id_of
 from seerdb.store.sql import Connection
 
 _BOXES = ("subject_box", "object_box", "crop")
-_LISTS = ("image_keys", "options")
+_LISTS = ("image_keys", "options", "accepted")
+_IMAGE = pa.struct({"path": pa.string(), "sha256": pa.string(), "width": pa.int32(), "height": pa.int32()})
 _TYPES = (
     {field.name: pa.string() for field in fields(Sample)}
-    | {"width": pa.int32(), "height": pa.int32(), "hard": pa.bool_()}
+    | {
+        "width": pa.int32(),
+        "height": pa.int32(),
+        "hard": pa.bool_(),
+        "lettered": pa.bool_(),
+        "images": pa.list_(_IMAGE),
+    }
     | dict.fromkeys(_LISTS, pa.list_(pa.string()))
     | dict.fromkeys(_BOXES, pa.list_(pa.float64()))
 )
@@ -131,6 +138,7 @@ def load_samples(database: Database, name: str) -> list[Sample]:
 def _sample(row: dict[str, Any]) -> Sample:
     row.update({name: Box(*row[name]) for name in _BOXES if row[name]})
     row.update({name: tuple(row[name]) for name in _LISTS if row[name] is not None})
+    row["images"] = row["images"] and tuple(ImageFile(**image) for image in row["images"])
     row["metadata"] = row["metadata"] and json.loads(row["metadata"])
     return Sample(**row)
 
@@ -140,8 +148,8 @@ def image_files(database: Database, name: str, first: int | None = None) -> list
     with database.reading() as connection:
         return connection.execute(
             """
-            SELECT DISTINCT image_path, image_sha256 FROM _samples
-            WHERE dataset_id = ? AND position < coalesce(?, position + 1) AND image_path IS NOT NULL ORDER BY ALL
+            SELECT DISTINCT path, sha256 FROM _sample_images
+            WHERE dataset_id = ? AND position < coalesce(?, position + 1) ORDER BY ALL
             """,
             [id_of(name), first],
         ).fetchall()
@@ -154,12 +162,15 @@ def dataset_profile(database: Database, name: str, first: int) -> DatasetProfile
             histogram(kind) AS kinds, histogram(relation) FILTER (kind = 'statement') AS claims,
             flatten(list(DISTINCT options) FILTER (options IS NOT NULL)) AS options,
             count(*) - count(image_path) AS without_image, count(*) - count(options) AS without_options,
-            count(*) FILTER (subject_box IS NOT NULL AND object_box IS NOT NULL) AS with_boxes
-        FROM _samples WHERE dataset_id = ? AND position < ?
+            count(*) FILTER (subject_box IS NOT NULL AND object_box IS NOT NULL) AS with_boxes,
+            count(*) FILTER (len(images) > 1) AS with_several_images,
+            (SELECT summary -> 'benchmark' FROM _datasets WHERE dataset_id = $1) AS benchmark
+        FROM _samples WHERE dataset_id = $1 AND position < $2
         """,
         [id_of(name), first],
     )
     kinds, claims = (Counter(dict(row.pop(column) or [])) for column in ("kinds", "claims"))
+    row["benchmark"] = json.loads(row["benchmark"] or "{}")
     return DatasetProfile(name, kinds, claims, set(row.pop("options") or ()), **row)
 
 

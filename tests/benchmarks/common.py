@@ -72,7 +72,7 @@ def _fill(project, runs, samples):
                     SELECT i, 384 * random() AS x, 288 * random() AS y, 384 * random() AS u, 288 * random() AS v
                     FROM range(12, {samples}) t(i)
                 );
-                INSERT INTO _steps
+                INSERT INTO _steps (run_id, position, role, request, recipe, width, height, prompt, options)
                 SELECT
                     {id_of(run)}, position, role, md5('{run}' || position || role)::UUID, recipe, s.width, s.height,
                     replace(prompt, 'cat', s.subject), CASE WHEN is_grounding(role) THEN t.options ELSE s.options END
