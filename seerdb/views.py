@@ -4,6 +4,6 @@ Example:
     seerdb.views.full(item.picture)
 """
 
-from seerdb.evidence.recipes import crop, drawn, full, marker, noise
+from seerdb.evidence.recipes import crop, drawn, full, marker, mirrored, noise, several
 
-__all__ = ["crop", "drawn", "full", "marker", "noise"]
+__all__ = ["crop", "drawn", "full", "marker", "mirrored", "noise", "several"]

@@ -20,6 +20,7 @@ class View:
     width: int | None  # unknown where a user's function draws it
     height: int | None
     png: bytes | None = field(default=None, compare=False, repr=False)  # on a worker, which may not have that function
+    parts: tuple["View", ...] = field(default=(), compare=False, repr=False)  # the images that its recipe names
 
 
 def _key(kind: str, model: str, view: View | None, *rest: object) -> str:

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 from seerdb.core.boxes import Box
 from seerdb.core.errors import RequestError
@@ -29,6 +29,7 @@ _FIELDS_OF_KIND: dict[str, set[str]] = {
     "full": set(),
     "crop": {"crop"},
     "strip": {"crop"},
+    "mirror": {"crop"},
     "marker": {"crop", "subject", "object"},
     "graph": {"crop", "subject", "object"},
     "noise": {"sigma", "seed"},
@@ -56,6 +57,8 @@ def draw(view: View) -> Image.Image:
     image = original.crop(tuple(recipe["crop"])) if "crop" in recipe else original.copy()
     if recipe["kind"] == functions.KIND:
         return functions.apply(recipe, image)
+    if recipe["kind"] == "mirror":
+        return ImageOps.mirror(image)
     if recipe["kind"] == "noise":
         return _noisy(image, recipe["sigma"], seeded(recipe["seed"], view.picture.sha256))
     if recipe["kind"] in ("marker", "graph"):

@@ -1,6 +1,7 @@
 """Evidence views as recipes. Coordinates are whole pixels of the upright original."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from seerdb.core.boxes import Box
@@ -68,6 +69,27 @@ def noise(picture: Picture, sigma: float, seed: int) -> View:
     """
     recipe = _recipe(picture, "noise", sigma=sigma, seed=seed)
     return View(picture, recipe, picture.width, picture.height)
+
+
+def mirrored(picture: Picture, region: Box | None = None) -> View:
+    """The image, or the part of it within a box, with left and right exchanged.
+
+    Example:
+        views.mirrored(item.picture)
+    """
+    return _cropped(picture, "mirror", region or Box(0, 0, picture.width, picture.height))
+
+
+def several(views: Sequence[View]) -> View:
+    """Views of a sample's images, shown together. The prompt places them by `<image 1>`; the others come before it.
+
+    Example:
+        views.several([views.full(picture) for picture in item.pictures])
+    """
+    if not views or any(view.parts for view in views):
+        raise InputError("views.several takes one or more views, each of one image.")
+    named = [{"sha256": view.picture.sha256, "view": json.loads(view.recipe)} for view in views]
+    return View(views[0].picture, canonical_json({"kind": "several", "images": named}), None, None, parts=tuple(views))
 
 
 def drawn(function: functions.Drawing | str, picture: Picture, /, *arguments: Any, **options: Any) -> View:

@@ -55,6 +55,7 @@ class Qa(Method):
     def plan(self, item: Item, results: Results) -> list[Step]:
         picture, words = item.picture, tuple(map(option_word, item.options)) if item.kind == "choice" else item.options
         view = (recipes.crop(picture, item.crop) if item.crop else recipes.full(picture)) if picture else None
+        view = recipes.several([recipes.full(each) for each in item.pictures]) if item.pictures else view
         prompt = self._prompt(item, words)
         if self.settings.answer == "likelihood":
             return [self.score("answer", view, prompt, item.options, words)]

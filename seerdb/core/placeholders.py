@@ -1,0 +1,20 @@
+"""Where a prompt's images go: at `<image 1>`, `<image 2>`, or else before its text."""
+
+import re
+
+PLACEHOLDER = re.compile(r"<image ([0-9]{1,4})>")
+
+
+def placed_numbers(text: str) -> list[int]:
+    return [int(number) for number in PLACEHOLDER.findall(text)]
+
+
+def laid_out(prompt: str, n_images: int) -> list[str | int]:
+    """The texts, and the images by their index from 0. An image is shown once, and named where it is placed again."""
+    parts: list[str | int] = []
+    for place, piece in enumerate(PLACEHOLDER.split(prompt)):
+        if place % 2 and 0 < int(piece) <= n_images and int(piece) - 1 not in parts:
+            parts.append(int(piece) - 1)
+        elif text := f"image {piece}" if place % 2 else piece:
+            parts.append(f"{parts.pop()}{text}" if parts and isinstance(parts[-1], str) else text)
+    return [*(index for index in range(n_images) if index not in parts), *parts]
