@@ -27,6 +27,7 @@ ORDER = (
     "recap/metrics",
     "recap/cost",
     "common/across_runs",
+    "qa/benchmarks",
     "seer/audits",
     "common/check",
 )

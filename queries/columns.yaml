@@ -189,6 +189,14 @@ rank: The place by accuracy among runs with the same dataset and n.
 tokens: Input and output tokens.
 unparsed: Replies that cannot be read as an answer; they count as wrong.
 yes_rate: Percent of the yes/no questions that were answered yes.
+benchmark: The title of the dataset's catalogue entry; NULL if it has none.
+field: The metadata field that the row is a category of; NULL in the overall row.
+category: That field's value, or `overall`.
+benchmark_scores.metric: "`accuracy`, `f1` or `mra`, after `circular` where the score rests on that control."
+score: The benchmark's metric, in percent, with its means over groups.
+plain_accuracy: Right answers, in percent of n, with no control and no mean over groups.
+official: Whether the run has the whole benchmark, answered, with any control that its authors use.
+caveat: Why the score is not official.
 agreement: Percent of cards with the same label on both sheets.
 audit: The audit's name.
 audit_agreement.kind: &audit_kind "`semantic` or `grounding`."

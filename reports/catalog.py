@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.extensions import installed, is_extension, load_extension
@@ -32,6 +32,13 @@ TABLES: dict[str, TableSpec] = {
     for own in (*(report.tables for report in built_in_reports().values()), run_tables.TABLES)
     for spec in own
 }
+
+
+@runtime_checkable
+class Followed(Protocol):
+    """A built-in report that names further tables to print after its main one."""
+
+    def after_main_table(self, context: Context) -> Sequence[str]: ...
 
 
 @contextmanager
@@ -87,7 +94,7 @@ def known_plots(context: Context) -> dict[str, "Plot"]:
 
 
 def main_tables(context: Context) -> list[Table]:
-    """The main table of each method among the runs."""
+    """The main table of each method among the runs, and then those that go with one."""
     if not context.runs:
         raise InputError("There are no runs to report yet. Start one with `seerdb run`.")
     methods = defaultdict(list)
@@ -98,7 +105,13 @@ def main_tables(context: Context) -> list[Table]:
         raise InputError(
             f"Method '{methods[name][0]}' names a main table that it lacks. {unknown('table', name, known)}"
         )
-    return [context.narrowed(own).build(known[name]) for name, own in methods.items()]
+    tables = [context.narrowed(own).build(known[name]) for name, own in methods.items()]
+    return tables + [context.build(TABLES[name]) for name in _after_main_tables(context)]
+
+
+def _after_main_tables(context: Context) -> list[str]:
+    reports = reports_of(context).values()
+    return [name for report in reports if isinstance(report, Followed) for name in report.after_main_table(context)]
 
 
 def named_tables(context: Context, name: str | None) -> list[Table]:

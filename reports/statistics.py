@@ -1,14 +1,16 @@
 """Score intervals and tests on the effective sample size, since samples that share an image are not independent."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from scipy.special import betaincinv, ndtr, ndtri, stdtr, stdtrit  # scipy.stats takes a second to import
 
 ALPHA = 0.05
 _Z = float(ndtri(1 - ALPHA / 2))
 _FEW_MISSES = 3  # up to which Wilson's bound on their side is too tight (Brown, Cai and DasGupta, 2001)
+_RESAMPLES = 2000
 
 
 class Images(NamedTuple):
@@ -26,6 +28,13 @@ class Estimate(NamedTuple):
     low: float
     high: float
     p: float | None = None
+
+
+class Ratio(NamedTuple):
+    """One term of a weighted sum of ratios. `totals` has each image's part of the numerator and of the denominator."""
+
+    weight: float
+    totals: Mapping[int, tuple[int, int]]
 
 
 class _Counts:
@@ -125,3 +134,20 @@ def mean_estimate(sizes: Sequence[int], totals: Sequence[float]) -> Estimate | N
     freedom = max(1.0, n**2 / sum(size**2 for size in sizes) - 1)  # fewer where a few images hold most samples
     margin = float(stdtrit(freedom, 1 - ALPHA / 2)) * error
     return Estimate(mean - margin, mean + margin, float(2 * stdtr(freedom, -abs(mean) / error)))
+
+
+def ratios_estimate(ratios: Sequence[Ratio]) -> Estimate | None:
+    """A seeded bootstrap over images, for a score such as F1 or a mean over groups. Images that all agree give none.
+
+    It is Rubin's, which weights the images in place of drawing them, so that no resample loses a small group.
+    """
+    images = {image for ratio in ratios for image in ratio.totals}
+    table = np.array([[ratio.totals.get(image, (0, 0)) for ratio in ratios] for image in images], float)
+    if not table[..., 1].sum(axis=0).all():
+        return None
+    # Images with equal totals are interchangeable, and the sum of their weights is one draw.
+    kinds, counts = np.unique(table, axis=0, return_counts=True)
+    weights = np.random.default_rng(0).gamma(counts, size=(_RESAMPLES, len(kinds)))
+    shares = np.einsum("rk,kg->rg", weights, kinds[..., 0]) / np.einsum("rk,kg->rg", weights, kinds[..., 1])
+    low, high = np.quantile((shares * [ratio.weight for ratio in ratios]).sum(axis=1), [ALPHA / 2, 1 - ALPHA / 2])
+    return Estimate(float(low), float(high)) if high - low > 1e-12 else None

@@ -1,10 +1,12 @@
 """Question answering's tables, explanations and result files."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from seerdb.reports.base import Report
+from seerdb.reports.context import Context
 from seerdb.reports.explorer.links import cell_filters
+from seerdb.reports.qa import benchmarks
 from seerdb.reports.qa.result_files import result_file
 from seerdb.reports.qa.tables import TABLES
 from seerdb.reports.sample import SampleTrace
@@ -19,15 +21,20 @@ _REASONS = {
 
 
 class QaReport(Report):
-    tables = TABLES
+    tables = (*TABLES, benchmarks.TABLE)
     main_table = "qa_main"
     policies = ("direct",)
     options = ("by", "metric")
+
+    def after_main_table(self, context: Context) -> Sequence[str]:
+        return [benchmarks.TABLE.name] if benchmarks.follows_main_table(context) else []
 
     def explain(self, trace: SampleTrace) -> str:
         return next(_REASONS[row["status"]] for row in trace.decisions.records() if row["policy"] == "direct")
 
     def behind(self, table: str, record: Mapping[str, Any], column: str, row: dict[str, Any]) -> dict[str, Any] | None:
+        if table == benchmarks.TABLE.name:
+            return None  # galleries have no filter for a category
         return row | {"prediction": "yes"} if column == "yes_rate" else cell_filters(row, column)
 
     def result_file(self, database: Database, run: str, with_samples: bool) -> str:

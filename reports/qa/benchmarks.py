@@ -1,0 +1,96 @@
+"""The table by category, with a benchmark's official score."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+from seerdb.reports.context import Context, NotApplicable, TableSpec
+from seerdb.reports.gains import note_few_images
+from seerdb.reports.render.table import Table
+from seerdb.reports.statistics import Estimate, Images, Ratio, accuracy_estimate, ratios_estimate
+
+_NOTE = (
+    "In percent. An unparsed reply is wrong. The 95% interval allows for samples that share an image: Wilson's for an "
+    "accuracy, and a bootstrap over images for any other score. plain_accuracy is the share of right answers."
+)
+
+
+def _runs(context: Context) -> list[dict[str, Any]]:
+    return context.rows(
+        f"SELECT run, benchmark, mean_over, leave_out FROM _benchmark_runs WHERE {context.chosen('qa')} ORDER BY run"
+    )
+
+
+def _build(context: Context) -> Table:
+    if not (runs := _runs(context)):
+        raise NotApplicable(
+            "This table needs a dataset from the catalogue, or one with a `category` column. "
+            "`seerdb report --by FIELD` splits a run by any other."
+        )
+    table = context.table(
+        "SELECT s.* FROM benchmark_scores s JOIN _benchmark_runs USING (run) "
+        f"WHERE {context.chosen('qa')} ORDER BY run, list_position(fields, field) NULLS LAST, category"
+    )
+    _add_intervals(context, table)
+    table.notes += dict.fromkeys(filter(None, map(_aggregation_note, runs)))
+    table.notes += dict.fromkeys(
+        f"{row['run']} does not give {row['benchmark']}'s official score: {row['caveat']}."
+        for row in table.records()
+        if row["benchmark"] and row["caveat"]
+    )
+    table.drop_columns("benchmark", "caveat")
+    return table
+
+
+def _aggregation_note(run: dict[str, Any]) -> str | None:
+    rules = [f"is the mean over {' of the mean over '.join(run['mean_over'])}"] if run["mean_over"] else []
+    rules += [f"leaves out {field} {', '.join(values)}" for field, values in run["leave_out"]]
+    return f"{run['benchmark']}'s overall score {', and '.join(rules)}." if rules else None
+
+
+def _add_intervals(context: Context, table: Table) -> None:
+    totals = context.rows(
+        "SELECT run, field, category, major, minor, dense_rank() OVER (PARTITION BY run ORDER BY image_id) AS image, "
+        "sum(points)::BIGINT AS points, sum(out_of)::BIGINT AS out_of "
+        f"FROM _benchmark_cells WHERE {context.chosen('qa')} GROUP BY run, field, category, major, minor, image_id"
+    )
+    by_row = defaultdict(list)
+    for total in totals:
+        by_row[total["run"], total["field"], total["category"]].append(total)
+    found = [_estimate(by_row[row["run"], row["field"], row["category"]], row["metric"]) for row in table.records()]
+    table.add_column("score_high", [each and 100 * each.high for each in found], after="score")
+    table.add_column("score_low", [each and 100 * each.low for each in found], after="score")
+    note_few_images(table, (len({total["image"] for total in own}) for own in by_row.values()))
+
+
+def _estimate(totals: list[dict[str, Any]], metric: str) -> Estimate | None:
+    """From each image's totals in each group of one row."""
+    groups: dict[tuple[str, str], dict[int, tuple[int, int]]] = defaultdict(dict)
+    for total in totals:
+        groups[total["major"], total["minor"]][total["image"]] = total["points"], total["out_of"]
+    if len(groups) == 1 and metric.endswith("accuracy"):
+        kinds = Counter((total["out_of"], total["points"]) for total in totals)
+        return accuracy_estimate([Images(size, right, 0, count) for (size, right), count in kinds.items()])
+    minors = Counter(major for major, _ in groups)
+    return ratios_estimate([Ratio(1 / (len(minors) * minors[key[0]]), groups[key]) for key in sorted(groups)])
+
+
+def follows_main_table(context: Context) -> bool:
+    """Only for a dataset with an entry or with letters: programs expect the main table alone of any other."""
+    return not context.by and bool(
+        context.rows(
+            f"SELECT run FROM _benchmark_runs WHERE {context.chosen('qa')} "
+            "AND (benchmark IS NOT NULL OR dataset_id IN (SELECT dataset_id FROM _samples WHERE lettered))"
+        )
+    )
+
+
+TABLE = TableSpec(
+    "benchmark_scores",
+    "Scores by category",
+    "qa",
+    _build,
+    r"score.*|plain_accuracy",
+    (_NOTE,),
+    "Those samples stay in n and count as not correct.",
+    is_wanted=lambda context: bool(_runs(context)),
+)
