@@ -1,5 +1,6 @@
 """Check the fast scoring path against the plain one, and print the throughput and peak memory of each.
 
+It does so on prompts of one image, and again on a mix of prompts with several images in their text.
 It needs only torch, transformers and Pillow, and no network. By default it builds Qwen3-VL at the 2B and 8B sizes with
 random weights, which shows speed, memory and gross faults; --checkpoint uses real weights. Exits 1 on a mismatch.
 """
@@ -10,6 +11,7 @@ import random
 import sys
 import time
 from collections.abc import Callable
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,7 @@ import seerdb  # noqa: E402
 
 seerdb.__path__.append(str(ROOT))  # so that runners/ is seerdb.runners, with nothing installed
 
+from seerdb.core.placeholders import laid_out  # noqa: E402
 from seerdb.runners.local.chat import Chat  # noqa: E402
 from seerdb.runners.local.families import FAMILIES  # noqa: E402
 from seerdb.runners.local.rows import Question, Row  # noqa: E402
@@ -46,6 +49,7 @@ SIZES = {
 _IMAGE, _START, _END, _FIRST_WORD = 1, 2, 3, 10  # token ids
 _IMAGE_SIZES = ((640, 480), (448, 640), (512, 320), (256, 256))  # multiples of Qwen3-VL's 32
 _PROMPTS_PER_IMAGE = 6
+_MOST_IMAGES = 3  # in one prompt
 
 
 def random_model(size: str, device: str, dtype: torch.dtype) -> Any:
@@ -66,33 +70,44 @@ def random_model(size: str, device: str, dtype: torch.dtype) -> Any:
         ).eval()
 
 
-def random_row(model: Any, size: tuple[int, int], chance: random.Random) -> Row:
+def image_sets(rows: int, most: int) -> list[list[tuple[int, int]]]:
+    """The sizes of each row's images: `most` in the first, and then fewer and more by turns."""
+    sizes = cycle(_IMAGE_SIZES)
+    return [list(islice(sizes, most - index % most)) for index in range(rows)]
+
+
+def random_row(model: Any, sizes: list[tuple[int, int]], chance: random.Random) -> Row:
     def words(count: int) -> list[int]:
         return [chance.randrange(_FIRST_WORD, model.config.text_config.vocab_size) for _ in range(count)]
 
-    columns, rows = size[0] // 16, size[1] // 16
-    head = [*words(3), _START, *[_IMAGE] * (columns * rows // 4), _END]
+    grids = [(height // 16, width // 16) for width, height in sizes]
+    head = [token for rows, columns in grids for token in (*words(3), _START, *[_IMAGE] * (columns * rows // 4), _END)]
     questions = [
         Question(head + words(chance.randint(15, 30)), [words(1), words(3)]) for _ in range(_PROMPTS_PER_IMAGE)
     ]
     vision = {
-        "pixel_values": torch.randn(columns * rows, 3 * 2 * 16 * 16),
-        "image_grid_thw": torch.tensor([[1, rows, columns]]),
+        "pixel_values": torch.randn(sum(rows * columns for rows, columns in grids), 3 * 2 * 16 * 16),
+        "image_grid_thw": torch.tensor([[1, *grid] for grid in grids]),
     }
-    return Row(questions, vision, {"mm_token_type_ids": (torch.tensor([questions[0].prompt]) == _IMAGE).int()})
+    token_types = (torch.tensor([questions[0].prompt]) == _IMAGE).int()
+    return Row(questions, vision, {"mm_token_type_ids": token_types}, len(sizes))
 
 
-def checkpoint_rows(name: str, model: Any, images: int, chance: random.Random) -> list[Row]:
+def checkpoint_rows(name: str, model: Any, sets: list[list[tuple[int, int]]], chance: random.Random) -> list[Row]:
     family = FAMILIES[model.config.model_type]
     processor = transformers.AutoProcessor.from_pretrained(name, **family.processor_options)
     step = processor.image_processor.patch_size * 2 if family.sizing == "qwen" else 1
     things = ("cat", "red cup", "bicycle", "old wooden chair", "lamp", "kite")
-    asks = [(f"Where is the {thing}? Answer with one of: left, far right.", ("left", "far right")) for thing in things]
+    questions = [f"Where is the {thing}? Answer with one of: left, far right." for thing in things]
     rows = []
-    for index in range(images):
-        width, height = (side // step * step for side in _IMAGE_SIZES[index % len(_IMAGE_SIZES)])
-        image = Image.frombytes("RGB", (8, 8), chance.randbytes(8 * 8 * 3)).resize((width, height))
-        rows += Chat(processor, family).rows(image, asks)
+    for sizes in sets:
+        noise = [Image.frombytes("RGB", (8, 8), chance.randbytes(8 * 8 * 3)) for _ in sizes]
+        images = [
+            image.resize([side // step * step for side in size]) for image, size in zip(noise, sizes, strict=True)
+        ]
+        placed = "".join(f"Then <image {number}>. " for number in range(2, len(images) + 1))
+        asks = [(laid_out(placed + question, len(images)), ("left", "far right")) for question in questions]
+        rows += Chat(processor, family).rows(images, asks)
     return rows
 
 
@@ -128,7 +143,10 @@ def check(label: str, model: Any, rows: list[Row], device: str, batch: int) -> b
             for tokens in q.continuations
         ]
 
-    print(f"{label}: {model.num_parameters() / 1e9:.2f}B parameters, {model.dtype}, {device}, {len(rows)} images")
+    most = max(row.n_images for row in rows)
+    shown = f"{len(rows)} images" if most == 1 else f"{len(rows)} sets of up to {most} images"
+    batch = max(1, batch // most)
+    print(f"{label}: {model.num_parameters() / 1e9:.2f}B parameters, {model.dtype}, {device}, {shown}")
     scores = []
     for path in (fast, plain):
         path(rows[:1])  # warm-up
@@ -155,20 +173,24 @@ def main() -> int:
     options = parser.parse_args()
     dtype, chance, on_cpu = getattr(torch, options.dtype), random.Random(0), options.device == "cpu"
     images = options.images or (4 if on_cpu else 32)
+    trials = [image_sets(images, 1), image_sets(max(2, images // 2), _MOST_IMAGES)]
     transformers.logging.set_verbosity_error()
+    agreed = []
     if options.checkpoint:
         model = transformers.AutoModelForImageTextToText.from_pretrained(options.checkpoint, dtype=dtype).to(
             options.device
         )
         if model.config.model_type not in FAMILIES:
             parser.error(f"{model.config.model_type} has no fast path to check")
-        rows = checkpoint_rows(options.checkpoint, model, images, chance)
-        return int(not check(options.checkpoint, model.eval(), rows, options.device, options.batch))
-    agreed = []
+        for sets in trials:
+            rows = checkpoint_rows(options.checkpoint, model, sets, chance)
+            agreed.append(check(options.checkpoint, model.eval(), rows, options.device, options.batch))
+        return int(not all(agreed))
     for size in options.size or (["tiny"] if on_cpu else ["2b", "8b"]):
         model = random_model(size, options.device, dtype)
-        rows = [random_row(model, _IMAGE_SIZES[index % len(_IMAGE_SIZES)], chance) for index in range(images)]
-        agreed.append(check(f"Qwen3-VL {size}, random weights", model, rows, options.device, options.batch))
+        for sets in trials:
+            rows = [random_row(model, sizes, chance) for sizes in sets]
+            agreed.append(check(f"Qwen3-VL {size}, random weights", model, rows, options.device, options.batch))
         del model
         gc.collect()
     return int(not all(agreed))

@@ -1,4 +1,4 @@
-"""Tokenised requests on one image, and how several such rows become one batch."""
+"""Tokenised requests on one view, and how several such rows become one batch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -21,6 +21,7 @@ class Row:
     questions: list[Question]
     vision: dict[str, Any] = field(default_factory=dict)  # the processor's image outputs; empty for text alone
     per_token: dict[str, torch.Tensor] = field(default_factory=dict)  # [1, tokens of the first prompt, ...]
+    n_images: int = 0
 
     def part(self, start: int, stop: int | None = None) -> "Row":
         return replace(self, questions=self.questions[start:stop])
@@ -38,7 +39,7 @@ class Row:
 
 
 def stack_vision(rows: Sequence[Row]) -> dict[str, Any]:
-    """The rows' image inputs, one after another. Images with fewer tiles get empty ones, as processors do."""
+    """The rows' image inputs, one after another. Rows with fewer tiles or images get empty ones, as processors do."""
     if len(rows) == 1:
         return rows[0].vision
     stacked = {}

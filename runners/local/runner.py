@@ -13,7 +13,8 @@ from typing import Any
 import torch
 
 from seerdb.core.errors import RequestError, SeerdbError, described, first_line
-from seerdb.core.requests import Frame, Generate, Job, Request, Result, Score
+from seerdb.core.placeholders import up_to_last_image
+from seerdb.core.requests import Frame, Generate, Job, Request, Result, Score, layout_of, shown_images
 from seerdb.evidence.draw import draw
 from seerdb.runners.local.chat import Chat
 from seerdb.runners.local.families import Family
@@ -56,7 +57,7 @@ class LocalRunner:
         self._budget = (batch_tokens or (1 if on_cpu else _GPU_BATCH_TOKENS)) if family.packs else 1
         self.capacity = 2 + self._budget // 128
         self._packs = family.packs
-        self._checked: set[tuple[bool, ...]] = set()
+        self._checked: set[tuple[int, ...]] = set()
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 1 << 30
         stops = model.generation_config.eos_token_id
         self._stop_ids = sorted(
@@ -101,13 +102,17 @@ class LocalRunner:
                 requests.append(request)
             except RequestError as error:
                 failures.append(_failure(request, error))
+        requests.sort(key=lambda request: repr(up_to_last_image(layout_of(request))))  # neighbours can share a row
         try:
-            image, frame = None, None
-            if job.view:
-                image, frame = fit(draw(job.view), self._family, self._image_processor, self._max_pixels)
-            rows = self._chat.rows(image, [(request.prompt, _options(request)) for request in requests])
+            fitted = [
+                fit(draw(view), self._family, self._image_processor, self._max_pixels)
+                for view in shown_images(job.view)
+            ]
+            asks = [(layout_of(request), _options(request)) for request in requests]
+            rows = self._chat.rows([image for image, _ in fitted], asks)
         except Exception as error:
             return [], failures + [_failure(request, error) for request in requests]
+        frame = fitted[0][1] if len(fitted) == 1 else None
         units, waiting = [], iter(requests)
         for row in rows:
             fitting = []
@@ -161,7 +166,7 @@ class LocalRunner:
                 request.key,
                 continuations=[self._chat.continuation(option) for option in _options(request)],
                 logprobs=logprobs,
-                encoder_passes=bool(unit.row.vision) * (1 / len(unit.requests) if packed else len(logprobs)),
+                encoder_passes=unit.row.n_images * (1 / len(unit.requests) if packed else len(logprobs)),
                 input_tokens=len(question.prompt),
                 output_tokens=sum(map(len, logprobs)),
             )
@@ -171,10 +176,10 @@ class LocalRunner:
 
     def _score_packed(self, rows: list[Row]) -> list[list[Scores]] | None:
         """The fast path. The first batch of each shape is checked against the plain one; None if it differs."""
-        index = min(range(len(rows)), key=lambda i: (len(rows[i].questions) == 1, len(rows[i].questions[0].prompt)))
+        index = min(range(len(rows)), key=lambda i: _order_for_checking(rows[i]))
         row, question = rows[index], rows[index].questions[-1]
         branches = len(row.questions) > 1 or sum(len(tokens) > 1 for tokens in question.continuations) > 1
-        shape = (bool(row.vision), branches, len(rows) > 1)
+        shape = (min(row.n_images, 2), branches, len(rows) > 1)
         if any(all(done >= needed for done, needed in zip(old, shape, strict=True)) for old in self._checked):
             return score_packed(self._model, rows, self._family.three_axis_positions, self._pad_id)
         expected = score_plain(self._model, row, question.prompt, question.continuations[-1])
@@ -205,7 +210,7 @@ class LocalRunner:
                 reply=self._chat.decode(tokens),
                 cut_off=cut_off,
                 frame=unit.frame,
-                encoder_passes=float(bool(unit.row.vision)),
+                encoder_passes=float(unit.row.n_images),
                 input_tokens=length,
                 output_tokens=len(tokens),
             )
@@ -215,6 +220,11 @@ class LocalRunner:
 
 def _options(request: Request) -> tuple[str, ...]:
     return request.continuations if isinstance(request, Score) else ()
+
+
+def _order_for_checking(row: Row) -> tuple[bool, bool, int]:
+    """The row with the most ways to go wrong, and of those the cheapest."""
+    return row.n_images < 2, len(row.questions) == 1, len(row.questions[0].prompt)
 
 
 def _within_limits(unit: _Unit) -> list[_Unit]:

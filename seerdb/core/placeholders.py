@@ -1,8 +1,11 @@
 """Where a prompt's images go: at `<image 1>`, `<image 2>`, or else before its text."""
 
 import re
+from collections.abc import Sequence
 
 PLACEHOLDER = re.compile(r"<image ([0-9]{1,4})>")
+
+Layout = Sequence[str | int]  # a prompt's texts, and its images by their index from 0
 
 
 def placed_numbers(text: str) -> list[int]:
@@ -18,3 +21,8 @@ def laid_out(prompt: str, n_images: int) -> list[str | int]:
         elif text := f"image {piece}" if place % 2 else piece:
             parts.append(f"{parts.pop()}{text}" if parts and isinstance(parts[-1], str) else text)
     return [*(index for index in range(n_images) if index not in parts), *parts]
+
+
+def up_to_last_image(layout: Layout) -> tuple[str | int, ...]:
+    """Prompts that agree this far can share one encoding of their images."""
+    return tuple(layout[: max((place + 1 for place, part in enumerate(layout) if isinstance(part, int)), default=0)])

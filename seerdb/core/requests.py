@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from seerdb.core.hashing import digest
+from seerdb.core.placeholders import Layout, laid_out
 from seerdb.core.samples import Picture
 
 HIGHEST_LOGPROB = 1e-5  # zero, but for rounding
@@ -21,6 +22,11 @@ class View:
     height: int | None
     png: bytes | None = field(default=None, compare=False, repr=False)  # on a worker, which may not have that function
     parts: tuple["View", ...] = field(default=(), compare=False, repr=False)  # the images that its recipe names
+
+
+def shown_images(view: View | None) -> tuple[View, ...]:
+    """A view of each image that the model is shown."""
+    return (view.parts or (view,)) if view else ()
 
 
 def _key(kind: str, model: str, view: View | None, *rest: object) -> str:
@@ -56,6 +62,13 @@ class Generate:
 
 
 Request = Score | Generate
+
+
+def layout_of(request: Request) -> Layout:
+    """Placeholders count only in a view of several. In any other, `<image 1>` is text, as its stored answers took it."""
+    if request.view and request.view.parts:
+        return laid_out(request.prompt, len(request.view.parts))
+    return [0, request.prompt] if request.view else [request.prompt]
 
 
 @dataclass(slots=True)

@@ -195,7 +195,8 @@ def test_gpu_check_runs_on_a_cpu_without_the_other_dependencies(tiny, source):
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    assert "bfloat16" in done.stdout and done.stdout.count("option scores/s") == 2 and done.stdout.endswith(": ok\n")
+    assert "bfloat16" in done.stdout and "up to 3 images" in done.stdout
+    assert done.stdout.count("option scores/s") == 4 and done.stdout.count(": ok\n") == 2
 
 
 def test_a_token_that_would_span_the_join_is_not_scored(tiny):
@@ -208,6 +209,6 @@ def test_a_token_that_would_span_the_join_is_not_scored(tiny):
     processor.chat_template = "{{ messages[0].content[0].text }} le{{ messages[1].content[0].text if messages[1:] }}"
     tokenizer = processor.tokenizer
     assert len(tokenizer.tokenize(" left")) == 1
-    [row] = Chat(processor, FAMILIES["qwen3_vl"]).rows(None, [("Where?", ["ft"])])
+    [row] = Chat(processor, FAMILIES["qwen3_vl"]).rows([], [(["Where?"], ["ft"])])
     [question] = row.questions
     assert (tokenizer.decode(question.prompt), tokenizer.decode(question.continuations[0])) == ("Where? le", "ft")

@@ -15,12 +15,18 @@ class PlainLoop:
         )
 
     def inputs(self, image, prompt, answer=None):
-        content = [{"type": "image"}] * (image is not None) + [{"type": "text", "text": prompt}]
+        """The prompt is a text that follows the image, or with no `image` a list of texts and images in their order."""
+        parts = [part for part in [image, *([prompt] if isinstance(prompt, str) else prompt)] if part is not None]
+        images = [self._sized(part) for part in parts if not isinstance(part, str)]
+        if self.type.startswith("llava"):  # its template would move the images in the text to the front
+            start = next((place for place, part in enumerate(parts) if isinstance(part, str)), len(parts))
+            parts[start:] = ["".join(part if isinstance(part, str) else "<image>" for part in parts[start:])]
+        content = [{"type": "text", "text": part} if isinstance(part, str) else {"type": "image"} for part in parts]
         text = self.processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
         if answer is not None:
             text += ("\n</think>\n\n" if text.endswith("<think>\n") else "") + answer
-        options = {} if image is None else {"images": [self._sized(image)]}
-        if image is not None and self.type.startswith("qwen"):
+        options = {"images": [images]} if images else {}
+        if images and self.type.startswith("qwen"):
             options["do_resize"] = False
         return self.processor(text=[text], return_tensors="pt", **options)
 

@@ -27,6 +27,15 @@ def _content(image):
     )
 
 
+def _images_first(image):
+    """As LLaVA's real templates do, wherever the images stand among the parts."""
+    return (
+        "{% for part in m.content if part.type == 'image' %}"
+        + image
+        + "{% endfor %}{% for part in m.content if part.type == 'text' %}{{ part.text }}{% endfor %}"
+    )
+
+
 def _chatml(image, system="", answer="", generation=""):
     turn = (
         "<|im_start|>{{ m.role }}\n{% if m.role == 'assistant' %}"
@@ -140,7 +149,7 @@ def _llava():
     tokenizer = _tokenizer(["</s>"], {"image_token": "<image>"}, sentencepiece=True)
     template = (
         "{% for m in messages %}{{ m.role | upper }}: "
-        + _content("<image>\n")
+        + _images_first("<image>\n")
         + " {% endfor %}{% if add_generation_prompt %}ASSISTANT:{% endif %}"
     )
     images = tf.CLIPImageProcessor(size={"shortest_edge": 28}, crop_size={"height": 28, "width": 28})
@@ -163,7 +172,7 @@ def _llava():
 def _onevision():
     tokenizer = _tokenizer(["<|im_end|>", "<|im_start|>"], {"image_token": "<image>", "video_token": "<video>"})
     # As in the real one, a turn and the generation prompt begin differently.
-    turns = "{% for m in messages %}<|im_start|>{{ m.role }} " + _content("<image>\n") + "<|im_end|>{% endfor %}"
+    turns = "{% for m in messages %}<|im_start|>{{ m.role }} " + _images_first("<image>\n") + "<|im_end|>{% endfor %}"
     template = turns + "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
     grid = [[28, 28], [28, 56], [56, 28], [56, 56], [28, 84]]
     images = tf.LlavaOnevisionImageProcessor(size={"height": 28, "width": 28}, image_grid_pinpoints=grid)

@@ -1,0 +1,90 @@
+"""Several images a prompt on every family's real architecture, against the plain loop."""
+
+import pytest
+from PIL import Image, ImageOps
+
+from seerdb.core.requests import Generate, Job, Score
+from seerdb.evidence import recipes
+from seerdb.runners.local import runner as local
+from tests.support.plain_loop import PlainLoop
+from tests.support.running import answer_all, open_runner, view_of
+from tests.support.tiny_models import BUILDERS
+
+OPTIONS = ("no", "far left")
+
+
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    """Each view, with its prompts and what the model must get for each."""
+    views = [view_of(tmp_path_factory.mktemp("images"), size) for size in ((64, 48), (150, 60), (70, 130))]
+    a, b, c = (Image.open(view.picture.path).convert("RGB") for view in views)
+    pair = {
+        "Is <image 1> the cat of <image 2>? Say.": ["Is ", a, " the cat of ", b, "? Say."],
+        "Is <image 2> the cat of <image 1>? Say.": ["Is ", b, " the cat of ", a, "? Say."],
+        "Is <image 1> the cat of <image 2> or <image 1>?": ["Is ", a, " the cat of ", b, " or image 1?"],
+    }
+    return [
+        (recipes.several(views[:2]), pair),
+        (
+            recipes.several([views[2], recipes.mirrored(views[1].picture), views[2]]),
+            {"Where is <image 3>": [c, ImageOps.mirror(b), "Where is ", c]},
+        ),
+        (recipes.several(views[1:2]), {"The dog in <image 1> is": ["The dog in ", b, " is"]}),
+        (views[2], {"The dog in <image 1> is": [c, "The dog in <image 1> is"]}),
+        (None, {"Is <image 1> the cat?": ["Is <image 1> the cat?"]}),
+    ]
+
+
+def asked(cases, kind, last):
+    """The jobs, and what the model must get for each request."""
+    jobs = [Job(view, [kind("m", view, prompt, last) for prompt in prompts]) for view, prompts in cases]
+    keys = [request.key for job in jobs for request in job.requests]
+    return jobs, dict(zip(keys, (parts for _, prompts in cases for parts in prompts.values()), strict=True))
+
+
+@pytest.mark.parametrize("family", BUILDERS)
+def test_scores_and_replies_equal_the_plain_loop_alone_and_batched(tiny, cases, family, monkeypatch):
+    monkeypatch.setattr(local.log, "warning", pytest.fail)  # of a fall back to the plain path
+    monkeypatch.setattr(local, "_free_memory", lambda: None)
+    (scoring, scored), (generating, generated) = asked(cases, Score, OPTIONS), asked(cases, Generate, 3)
+    runs = [answer_all(open_runner(tiny(family), batch_tokens=tokens), scoring + generating) for tokens in (1, 8000)]
+    assert [result.error for results in runs for result in results.values() if result.error] == []
+
+    plain, thought = PlainLoop(tiny(family)), "<think>\n" * family.endswith("thinking")
+    for key, parts in scored.items():
+        length = plain.inputs(None, parts, "")["input_ids"].shape[1]
+        expected = [plain.logprobs(None, parts, text, length) for text in runs[0][key].continuations]
+        for results in runs:
+            assert results[key].logprobs == [pytest.approx(tokens, abs=1e-4) for tokens in expected]
+            assert results[key].input_tokens == length
+    for key, parts in generated.items():
+        assert {results[key].reply for results in runs} == {thought + plain.reply(None, parts, 3)}
+
+    # The first and third prompts agree up to their last image, and so share a pass.
+    passes = [2 * n for n in (2, 2, 2, 3, 1, 1, 0)] if family == "gemma3" else [1, 2, 1, 3, 1, 1, 0]
+    for results in runs:
+        assert [results[key].encoder_passes for key in scored] == passes
+        assert [results[key].encoder_passes for key in generated] == [2, 2, 2, 3, 1, 1, 0]
+
+
+@pytest.mark.parametrize("family", ["llava-1.5", "llava-onevision"])
+def test_an_image_keeps_its_place_though_the_template_would_move_it(tiny, cases, family):
+    runner = open_runner(tiny(family))
+    [unit], _ = runner._prepare(Job(cases[0][0], [Generate("m", cases[0][0], "Is <image 1> the dog <image 2>?", 1)]))
+    text = runner._chat.tokenizer.decode(unit.row.questions[0].prompt)
+    image = "<image>" * (16 if family == "llava-1.5" else 17)  # OneVision tiles only an image that comes alone
+    assert f"Is {image} the dog {image}?" in text
+
+
+def test_a_fast_path_that_is_wrong_only_on_several_images_is_caught(tiny, cases, monkeypatch):
+    right, warnings = local.score_packed, []
+    monkeypatch.setattr(
+        local, "score_packed", lambda model, rows, _, pad: right(model, rows, rows[0].n_images < 2, pad)
+    )
+    monkeypatch.setattr(local.log, "warning", warnings.append)
+    one, two = (
+        Job(view, [Score("m", view, prompt, OPTIONS) for prompt in ("Where?", "Is it?")])
+        for view in (cases[3][0], cases[0][0])
+    )
+    answer_all(open_runner(tiny("qwen3-vl")), [one, two])
+    assert len(warnings) == 1 and "differs from the plain one" in warnings[0]
