@@ -174,6 +174,8 @@ class ClusterRunner:
 
 
 def _with_bytes(view: View, pictures: dict[Picture, Picture]) -> View:
+    if view.parts:
+        return replace(view, parts=tuple(_with_bytes(part, pictures) for part in view.parts))
     if is_drawn_by_user(view):
         return replace(view, png=encoded(view)[0])
     if view.picture not in pictures:

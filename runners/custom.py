@@ -1,11 +1,14 @@
-"""A user's own model: any class with `predict(image_path, question, image_bytes)`, and optionally `score`."""
+"""A user's own model: any class with `predict(image_path, question, image_bytes)`, and optionally `score`.
+
+For a question with several images it needs `predict_several` or `score_several`, which take lists of paths and bytes.
+"""
 
 import logging
 import tempfile
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +17,16 @@ from pydantic import Field, field_validator
 from seerdb.core.errors import USER_CODE_FAULTS, InputError, RequestError, SeerdbError, described
 from seerdb.core.extensions import load_extension, reference_to
 from seerdb.core.models import ModelInfo, Runner
-from seerdb.core.requests import Generate, Job, Request, Result, View
+from seerdb.core.requests import Generate, Job, Request, Result, Score, View, layout_of, shown_images
 from seerdb.core.settings import ModelSettings
 from seerdb.runners import classes
 
 log = logging.getLogger("seerdb")
+
+_FOR_SEVERAL = {
+    Generate: ("predict_several", "image_paths, question, image_bytes"),
+    Score: ("score_several", "image_paths, question, image_bytes, options"),
+}
 
 
 class CustomSettings(ModelSettings):
@@ -59,6 +67,11 @@ class CustomModel:
             first["arguments"] = classes.without_tokens(first["arguments"])
         self.info = ModelInfo(name, identity, "custom", writes_boxes=hasattr(self._class, "predict"))
         self.info.scores, self.info.first_identity = hasattr(self._class, "score"), first | settings.declared()
+        self.info.needs_for_several = {
+            kind: f"a method {method}({parameters})"
+            for kind, (method, parameters) in _FOR_SEVERAL.items()
+            if not hasattr(self._class, method)
+        }
 
     def open(self) -> Runner:
         model, self._made = self._make() if self._made is None else self._made, self.instance
@@ -74,12 +87,9 @@ class CustomModel:
 
 
 @contextmanager
-def _as_file(view: View | None) -> Iterator[tuple[str | None, bytes | None]]:
+def _as_file(view: View) -> Iterator[tuple[str, bytes]]:
     from seerdb.evidence.draw import encoded
 
-    if view is None:
-        yield None, None
-        return
     data, media_type, is_original = encoded(view)
     if is_original and view.picture.data is None:
         yield view.picture.path, data
@@ -104,24 +114,26 @@ class _CustomRunner:
     def collect(self) -> list[Result]:
         job = self._jobs.popleft()
         try:
-            with _as_file(job.view) as (path, data):
-                return [self._answer(request, path, data) for request in job.requests]
+            with ExitStack() as stack:
+                files = [stack.enter_context(_as_file(view)) for view in shown_images(job.view)]
+                return [self._answer(request, files) for request in job.requests]
         except RequestError as error:
             return [Result(request.key, str(error)) for request in job.requests]
 
     def close(self) -> None:
         self._jobs.clear()
 
-    def _answer(self, request: Request, path: str | None, data: bytes | None) -> Result:
+    def _answer(self, request: Request, files: list[tuple[str, bytes]]) -> Result:
         started = time.perf_counter()
+        method, arguments = _call(request, files)
         try:
             if isinstance(request, Generate):
-                reply = self._model.predict(path, request.prompt, data)
+                reply = getattr(self._model, method)(*arguments)
                 if not isinstance(reply, str):
-                    raise TypeError(f"predict returned {type(reply).__name__}, not text")
+                    raise TypeError(f"{method} returned {type(reply).__name__}, not text")
                 result = Result(request.key, reply=reply.encode(errors="replace").decode())
             else:
-                scores = self._model.score(path, request.prompt, data, list(request.continuations))
+                scores = getattr(self._model, method)(*arguments, list(request.continuations))
                 logprobs = _token_lists(scores, len(request.continuations))
                 result = Result(request.key, continuations=list(request.continuations), logprobs=logprobs)
         except SeerdbError:
@@ -130,6 +142,15 @@ class _CustomRunner:
             return Result(request.key, described(error))
         result.seconds = time.perf_counter() - started
         return result
+
+
+def _call(request: Request, files: list[tuple[str, bytes]]) -> tuple[str, tuple[Any, str, Any]]:
+    """The method's name and its first arguments. With several images, the question places each exactly once."""
+    if len(files) > 1:
+        question = "".join(part if isinstance(part, str) else f"<image {part + 1}>" for part in layout_of(request))
+        return _FOR_SEVERAL[type(request)][0], ([path for path, _ in files], question, [data for _, data in files])
+    path, data = files[0] if files else (None, None)
+    return "predict" if isinstance(request, Generate) else "score", (path, request.prompt, data)
 
 
 def _token_lists(scores: Any, options: int) -> list[list[float]]:

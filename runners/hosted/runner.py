@@ -15,7 +15,7 @@ from typing import Any
 import openai
 
 from seerdb.core.errors import InputError, RequestError, SeerdbError, described, first_line
-from seerdb.core.requests import Generate, Job, Request, Result, Score, View
+from seerdb.core.requests import Generate, Job, Request, Result, Score, View, layout_of, shown_images
 from seerdb.evidence.draw import encoded
 from seerdb.runners.hosted.model import HostedSettings
 from seerdb.runners.queues import drained
@@ -133,14 +133,9 @@ class HostedRunner:
         self._stopping.wait(seconds)
 
     def _body(self, request: Request, view: View | None) -> dict[str, Any]:
-        content: list[dict[str, Any]] = [{"type": "text", "text": request.prompt}]
-        if view:
-            data, media_type, _ = encoded(view)
-            url = f"data:{media_type};base64,{base64.b64encode(data).decode()}"
-            content.insert(0, {"type": "image_url", "image_url": {"url": url}})
         body = {
             "model": self._slug,
-            "messages": [{"role": "user", "content": content}],
+            "messages": [{"role": "user", "content": _content(request, view)}],
             "temperature": self._settings.temperature,
         }
         limit = "max_completion_tokens" if "//api.openai.com" in str(self._settings.base_url) else "max_tokens"
@@ -287,6 +282,18 @@ class HostedRunner:
     def _without_key(self, text: str) -> str:
         # A local server's stand-in key, such as "no", is no secret and would garble replies.
         return text.replace(self._key, "[API key]") if len(self._key) >= 8 else text
+
+
+def _content(request: Request, view: View | None) -> list[dict[str, Any]]:
+    content: list[dict[str, Any]] = []
+    for part in layout_of(request):
+        if isinstance(part, int):
+            data, media_type, _ = encoded(shown_images(view)[part])
+            url = f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+            content.append({"type": "image_url", "image_url": {"url": url}})
+        elif part.strip() or part == request.prompt:  # some services refuse a blank part, as between two images
+            content.append({"type": "text", "text": part})
+    return content
 
 
 def _seconds(retry_after: str | None) -> float | None:

@@ -22,6 +22,8 @@ class ModelInfo:
     writes_boxes: bool = True
     reply_tokens: int = 256  # the default limit of a reply
     scores: bool = True  # whether it can answer a Score
+    # By the kind of request that it answers on one image only: what it would need for several.
+    needs_for_several: dict[type, str] = field(default_factory=dict, kw_only=True)
     # As the first release saw it, which missed some versions and arguments.
     first_identity: dict[str, Any] | None = None
     key: str = field(init=False)  # its part of a request's key

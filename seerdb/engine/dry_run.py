@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from seerdb.core.errors import InputError, first_few
+from seerdb.core.placeholders import up_to_last_image
 from seerdb.core.plans import Plan, Step
-from seerdb.core.requests import Job
+from seerdb.core.requests import Job, layout_of, shown_images
 from seerdb.engine.planning import Planner
 from seerdb.engine.scheduler import Scheduler, image_groups
 from seerdb.runs.continuing import changed_code
@@ -43,7 +44,8 @@ def forecast(database: Database, spec: RunSpec) -> Forecast:
 
     for job in _missing_jobs(database, setup, planner, images, record):
         counts.to_compute += len(job.requests)
-        counts.image_encodings += job.view is not None
+        openings = {up_to_last_image(layout_of(request)) for request in job.requests}
+        counts.image_encodings += len(openings) * len(shown_images(job.view))
     counts.cached = len(requests) - counts.to_compute
     return counts
 

@@ -8,7 +8,7 @@ from seerdb.core.errors import USER_CODE_FAULTS, InputError, RequestError, unkno
 from seerdb.core.extensions import blamed, failure
 from seerdb.core.models import Model
 from seerdb.core.plans import Plan, Stage, Step
-from seerdb.core.requests import Result, Score, View
+from seerdb.core.requests import Result, Score, View, shown_images
 from seerdb.core.samples import Item
 from seerdb.evidence.draw import draw, is_drawn_by_user
 from seerdb.evidence.images import UnreadableImage
@@ -105,11 +105,15 @@ class Planner:
                 return f"must take its options from {list(item.options)}; give other texts to score as `words`"
             if not model.scores:
                 return f"scores options by their log-probabilities, which model '{model.name}' does not give"
-        if view and view.picture is not item.picture and view.picture.sha256 != (item.picture and item.picture.sha256):
-            return "shows another sample's image"
-        if view and step.role not in self._tried_roles:
+        if view is None:
+            return None
+        if (view.parts or view.picture is not item.picture) and (fault := _fault_in_images(view, item)):
+            return fault
+        if len(view.parts) > 1 and (need := model.needs_for_several.get(type(request))):
+            return f"shows {len(view.parts)} images, for which model '{model.name}' needs {need}"
+        if step.role not in self._tried_roles:
             self._tried_roles.add(step.role)
-            return _fault_in_drawing(view) if is_drawn_by_user(view) else None
+            return next(filter(None, map(_fault_in_drawing, filter(is_drawn_by_user, shown_images(view)))), None)
         return None
 
 
@@ -117,6 +121,15 @@ def _listed(planned: Any) -> Sequence[Step]:
     if planned is None:
         raise TypeError("plan returned None, not a list of steps")
     return planned
+
+
+def _fault_in_images(view: View, item: Item) -> str | None:
+    own = [picture.sha256 for picture in item.pictures or filter(None, [item.picture])]
+    if any(part.picture.sha256 not in own for part in shown_images(view)):
+        return "shows another sample's image"
+    if not view.parts and view.picture.sha256 != own[0]:  # only a recipe of several says which image it is of
+        return "shows an image other than the sample's first, so it must be given as views.several([VIEW])"
+    return None
 
 
 def _fault_in_drawing(view: View) -> str | None:

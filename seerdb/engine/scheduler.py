@@ -83,7 +83,7 @@ class Scheduler:
         self._tiebreak = count()
         self._waiting: dict[str, tuple[Request, list[tuple[_Group, _Member]]]] = {}
         self._failed: set[str] = set()
-        self._imageless: dict[str, Result] = {}  # the only results that two images can share
+        self._shareable: dict[str, Result] = {}  # results that two groups can share: on no image, or on several
         self.exhausted = False
         self.ended = 0  # samples with nothing more to do in this pass
 
@@ -103,8 +103,8 @@ class Scheduler:
             request, waiters = self._waiting.pop(result.key)
             if result.error:
                 self._failed.add(result.key)
-            elif request.view is None:
-                self._imageless[result.key] = result
+            elif request.view is None or request.view.parts:
+                self._shareable[result.key] = result
             for group, member in waiters:
                 if not result.error:
                     group.results[result.key] = result
@@ -132,10 +132,10 @@ class Scheduler:
         unsettled = groups
         while unsettled:
             sought = [(group, self._replan(group)) for group in unsettled]
-            found = self._cache.find({key for _, keys in sought for key in keys if key not in self._imageless})
+            found = self._cache.find({key for _, keys in sought for key in keys if key not in self._shareable})
             unsettled = []
             for group, keys in sought:
-                hits = {key: hit for key in keys if (hit := self._imageless.get(key) or found.get(key))}
+                hits = {key: hit for key in keys if (hit := self._shareable.get(key) or found.get(key))}
                 group.results |= hits
                 if hits:
                     unsettled.append(group)

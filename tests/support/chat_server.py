@@ -22,7 +22,7 @@ class ChatServer:
 
     def __call__(self, request):
         body = json.loads(request.body)
-        prompt = body["messages"][0]["content"][-1]["text"]
+        prompt = "".join(part.get("text", "") for part in body["messages"][0]["content"])
         with self._lock:
             attempt = sum(seen["prompt"] == prompt for seen in self.requests)
             self.requests.append({"prompt": prompt, "body": body, "headers": request.headers, "time": time.monotonic()})

@@ -61,6 +61,23 @@ class Talker(Scorer):
         return json.dumps([{"label": name, "bbox_2d": box} for name, box in zip(names, boxes, strict=True)])
 
 
+class Comparer(Talker):
+    """Also takes several images. What it is asked is logged with each one's hash."""
+
+    def predict_several(self, image_paths, question, image_bytes):
+        return self._draw(image_paths, question, image_bytes).choice(["A", "B"])
+
+    def score_several(self, image_paths, question, image_bytes, options):
+        draw = self._draw(image_paths, question, image_bytes)
+        return [[-3 * draw.random()] for _ in options]
+
+    def _draw(self, image_paths, question, image_bytes):
+        assert [Path(path).read_bytes() for path in image_paths] == image_bytes
+        images = [hashlib.sha256(data).hexdigest() for data in image_bytes]
+        self._called(images, question)
+        return chance(self.seed, images, question)
+
+
 class Parrot:
     """Replies with whatever follows the first colon of the question."""
 
