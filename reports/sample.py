@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import groupby, product
 from pathlib import Path
@@ -14,8 +14,9 @@ from seerdb.core.boxes import Box
 from seerdb.core.errors import RequestError, SeerdbError, first_few, unknown
 from seerdb.core.extensions import blamed
 from seerdb.core.paths import file_name
-from seerdb.core.requests import View
-from seerdb.core.samples import Picture
+from seerdb.core.requests import View, shown_images
+from seerdb.core.samples import LETTERS, Picture
+from seerdb.evidence import recipes
 from seerdb.reports.base import Report
 from seerdb.reports.registry import report_of
 from seerdb.reports.render.cells import printable
@@ -48,6 +49,7 @@ class SampleTrace:
     rows: Callable[[str], pa.Table]
     report: Report
     reason: str = ""
+    pictures: tuple[Picture, ...] = ()  # all, of which `picture` is the first
 
     def fold_of(self, role: str) -> str | None:
         """The title under which a role is folded away, if it is."""
@@ -55,12 +57,20 @@ class SampleTrace:
 
     def views(self) -> dict[str, View]:
         """By role."""
-        picture = self.picture
         return {
-            s["role"]: View(picture, s["recipe"], s["width"], s["height"])
+            s["role"]: recipes.stored(s["recipe"], s["width"], s["height"], self.pictures)
             for s in self.steps
-            if s["recipe"] and picture
+            if s["recipe"] and self.pictures
         }
+
+    def lettered_options(self) -> list[tuple[str, str]]:
+        """Each option behind its published letter, if the sample has letters."""
+        return list(zip(LETTERS, self.sample["options"] or (), strict=False)) if self.sample["lettered"] else []
+
+    def right_answers(self) -> list[str]:
+        """With their letters, if they have any."""
+        right = self.sample["accepted"] or [self.sample["answer"]]
+        return [f"{letter}. {option}" for letter, option in self.lettered_options() if option in right] or right
 
     def prompts(self) -> dict[str, str | None]:
         return {step["role"]: step["prompt"] for step in self.steps}
@@ -127,12 +137,18 @@ def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf |
             scores.rows.append([step["role"], step["options"][index], text, nll, tokens])
     decisions = select("decisions", "policy", "source", "prediction", "correct", "status")
     risks = select("risks", "risk", "value") if report.risks else Table("risks", "", [], [])
-    root, path = Path(sample["image_root"] or database.beside("images")), sample["image_path"]
-    picture = Picture(str(root / path), sample["image_sha256"], sample["width"], sample["height"]) if path else None
-    trace = SampleTrace(sample, picture, steps, boxes, scores, decisions, risks, rows, report)
+    pictures = pictures_of(sample, Path(sample["image_root"] or database.beside("images")))
+    first = pictures[0] if pictures else None
+    trace = SampleTrace(sample, first, steps, boxes, scores, decisions, risks, rows, report, pictures=pictures)
     with blamed(f"Method '{sample['reference']}'", f"while explaining sample '{sample_id}'"):
         trace.reason = str(report.explain(trace))
     return trace
+
+
+def pictures_of(sample: Mapping[str, Any], root: Path) -> tuple[Picture, ...]:
+    first = [sample[column] for column in ("image_path", "image_sha256", "width", "height")]
+    files = [list(image.values()) for image in sample["images"] or ()] or [first]
+    return tuple(Picture(str(root / path), *rest) for path, *rest in files if path)
 
 
 def _place_of(role: str, report: Report) -> tuple[int, bool, bool, str]:
@@ -142,15 +158,16 @@ def _place_of(role: str, report: Report) -> tuple[int, bool, bool, str]:
 
 
 def as_text(trace: SampleTrace) -> str:
-    sample = trace.sample
+    sample, is_several = trace.sample, len(trace.pictures) > 1
     facts = {
         "run": f"{sample['run']} ({sample['model']})" + _whose_boxes(sample),
         "sample": sample["sample_id"],
-        "image": trace.picture and trace.picture.path,
+        **{f"image {number}" if is_several else "image": each.path for number, each in enumerate(trace.pictures, 1)},
         **{name: sample[name] for name in ("subject", "object", "question")},
         "claim": sample["relation"] if sample["kind"] == "statement" else None,
-        "options": sample["options"] and ", ".join(sample["options"]),
-        "answer": sample["answer"],
+        "options": not sample["lettered"] and ", ".join(sample["options"] or ()),
+        **{f"option {letter}": option for letter, option in trace.lettered_options()},
+        "answer": " or ".join(trace.right_answers()),
     }
     parts = ["".join(f"{name:9}{printable(value)}\n" for name, value in facts.items() if value)]
     prompts: dict[str, list[str]] = {}
@@ -192,11 +209,13 @@ def save_views(trace: SampleTrace, folder: Path) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     written, faults = [], {}
     for role, view in trace.views().items():
-        try:
-            draw(view).save(path := folder / f"{file_name(role)}.png")
-            written.append(path)
-        except RequestError as error:
-            faults[role] = str(error).rstrip(".")
+        for number, image in enumerate(shown_images(view), 1):
+            name = f"{role}-image{number}" if len(view.parts) > 1 else role
+            try:
+                draw(image).save(path := folder / f"{file_name(name)}.png")
+                written.append(path)
+            except RequestError as error:
+                faults[name] = str(error).rstrip(".")
     if faults:
         raise SeerdbError(
             f"Wrote {len(written)} views to {folder}, but not {first_few(faults)}: {next(iter(faults.values()))}."

@@ -12,7 +12,7 @@ from flask import Response, render_template, request, url_for
 from werkzeug.serving import BaseWSGIServer, make_server
 
 from seerdb.core.errors import InputError, RequestError, SeerdbError, unknown
-from seerdb.core.requests import View
+from seerdb.core.requests import shown_images
 from seerdb.evidence import recipes
 from seerdb.evidence.draw import draw
 from seerdb.evidence.images import with_white_level
@@ -170,16 +170,16 @@ def sample() -> str:
         for side, step in (("previous", -1), ("next", 1))
         if place >= 0 and 0 <= place + step < len(ids)
     }
-    first_roles: dict[str, str] = {}
+    views: dict[str, tuple[str, int]] = {}  # by recipe: the first role that shows it, and how many images it has
     for role, view in trace.views().items():
         if not trace.fold_of(role):
-            first_roles.setdefault(view.recipe, role)
+            views.setdefault(view.recipe, (role, len(shown_images(view))))
     return render_template(
         "sample.html",
         run=chosen,
         filters=filters,
         trace=trace,
-        roles=list(first_roles.values()),
+        views=list(views.values()),
         neighbours=neighbours,
         place=place,
         total=len(ids),
@@ -190,16 +190,19 @@ def sample() -> str:
 def image() -> Response:
     """A sample's image or one of its recorded views. The URL names a sample, never a file."""
     data, run_name, position = current_data(), chosen_run()["run"], request.args.get("position", -1, int)
-    picture, buffer = data.picture(run_name, position), io.BytesIO()
-    if picture:
-        view = None
+    pictures, buffer = data.pictures(run_name, position), io.BytesIO()
+    if pictures:
+        images = [recipes.full(picture) for picture in pictures]
         if role := request.args.get("role"):
             query = "SELECT recipe, width, height FROM _steps WHERE run_id = ? AND position = ? AND role = ? AND recipe IS NOT NULL"
             if not (steps := data.database.rows(query, [id_of(run_name), position, role])):
                 raise InputError(f"This sample has no view '{role}'.")
-            view = View(picture, **steps[0])
+            images = list(shown_images(recipes.stored(**steps[0], pictures=pictures)))
+        if not 1 <= (number := request.args.get("number", 1, int)) <= len(images):
+            raise InputError(f"This sample has no image {number}.")
         with suppress(RequestError):
-            drawn = draw(view or recipes.full(with_white_level(picture)))
+            view = images[number - 1]
+            drawn = draw(view if role else recipes.full(with_white_level(view.picture)))
             if role:
                 drawn.save(buffer, "PNG", compress_level=1)
                 return Response(buffer.getvalue(), mimetype="image/png")

@@ -18,6 +18,7 @@ from seerdb.reports.context import TableSpec
 from seerdb.reports.marks import as_text, stored_marks
 from seerdb.reports.registry import report_of
 from seerdb.reports.render.table import Table
+from seerdb.reports.sample import pictures_of
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info
 
@@ -29,7 +30,7 @@ _SAMPLES = """
         s.position, sample_id, subject, object, question, relation, family, answer,
         CASE WHEN hard THEN 'hard' WHEN NOT hard THEN 'not hard' END AS subset,
         len(options) AS n_options, list_position(options, answer) AS answer_position,
-        image_path, image_sha256, width, height, metadata, valid
+        image_path, image_sha256, width, height, images, metadata, valid
     FROM _run_samples s LEFT JOIN _plans USING (run_id, position)
     WHERE run = $run ORDER BY position
 """
@@ -145,17 +146,13 @@ class Data:
         whole = self.query(f"FROM {view} WHERE run = $run", run=run)
         return whole.filter(pc.equal(whole["sample_id"], sample_id))
 
-    def picture(self, run: str, position: int) -> Picture | None:
+    def pictures(self, run: str, position: int) -> tuple[Picture, ...]:
         samples, dataset = self.samples(run), self.run(run)["dataset"]
         if not 0 <= position < samples.num_rows:
             raise InputError(f"Run '{run}' has no sample at position {position}.")
         [row] = samples.slice(position, 1).to_pylist()
         root = self.kept(("root", dataset), lambda: dataset_info(self.database, dataset).image_root)
-        return (
-            Picture(str(root / row["image_path"]), row["image_sha256"], row["width"], row["height"])
-            if row["image_path"]
-            else None
-        )
+        return pictures_of(row, root)
 
 
 def current_data() -> Data:

@@ -31,7 +31,10 @@ _ROWS = """(
     SELECT *, coalesce(sample_status, 'done') = 'done' AND coalesce(status, 'done') NOT IN ('pending', 'failed') AS counted
     FROM samples JOIN decisions USING (sample_id)
 )"""
-_SHOWN = "position, sample_id, subject, object, question, relation, answer, source, prediction, correct, status, valid"
+_SHOWN = """
+    position, sample_id, subject, object, question, relation, answer, source, prediction, correct, status, valid,
+    coalesce(len(images), 0) AS n_images
+"""
 
 
 def filters_in(arguments: Mapping[str, str], report: Report) -> dict[str, str]:

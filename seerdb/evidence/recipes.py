@@ -92,6 +92,15 @@ def several(views: Sequence[View]) -> View:
     return View(views[0].picture, canonical_json({"kind": "several", "images": named}), None, None, parts=tuple(views))
 
 
+def stored(recipe: str, width: int | None, height: int | None, pictures: Sequence[Picture]) -> View:
+    """A step's view, from its recipe and its sample's images. One that is not understood stays whole, and is not drawn."""
+    fields, by_sha256 = json.loads(recipe), {picture.sha256: picture for picture in pictures}
+    named = fields["images"] if fields.keys() == {"kind", "images"} and fields["kind"] == "several" else []
+    if named and all(each.keys() == {"sha256", "view"} and each["sha256"] in by_sha256 for each in named):
+        return several([View(by_sha256[each["sha256"]], canonical_json(each["view"]), None, None) for each in named])
+    return View(pictures[0], recipe, width, height)
+
+
 def drawn(function: functions.Drawing | str, picture: Picture, /, *arguments: Any, **options: Any) -> View:
     """What `function(image, *arguments, **options)` returns, given the image as PIL. Its code is in the cache key.
 
