@@ -22,7 +22,9 @@ _OF_A_RUN = ("model", "method", "dataset")
 _USUAL_VALUES = ("correct", "value")
 _MOST_GUESSED_GROUPS = 4
 _SAMPLES = """
-    SELECT run, sample_id, image_id, hash(image_sha256, subject, object, relation, question, answer) AS asked
+    SELECT
+        run, sample_id, image_id,
+        hash(image_sha256, _further_images(images), subject, object, relation, question, answer) AS asked
     FROM _run_samples WHERE run IN ({})
 """
 
@@ -183,7 +185,7 @@ def _alias(question: _Question, column: str) -> str:
 
 
 def _pairs(question: _Question) -> str:
-    """As in `compare`, two runs' samples are the same when they have one id and ask one thing of one image."""
+    """As in `compare`, two runs' samples are the same when they have one id and ask one thing of the same images."""
     if not question.baseline:
         return "SELECT *, value - beside AS x FROM given"
     column, wanted = question.baseline

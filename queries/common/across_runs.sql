@@ -1,12 +1,12 @@
 -- Tables that hold for any method.
 
--- `pairs` lists [baseline, run]. Samples are common when they have the same id and ask the same thing of the same image.
+-- `pairs` lists [baseline, run]. Samples are common when they have the same id and ask the same thing of the same images.
 CREATE OR REPLACE MACRO _paired(pairs) AS TABLE
 WITH wanted AS (SELECT pair[1] AS baseline, pair[2] AS run FROM (SELECT unnest(pairs) AS pair)),
 answers AS (
     SELECT
         d.run, d.policy, d.sample_id, d.image_id, d.correct, _is_answered(d.status) AS answered, is_final,
-        (s.image_sha256, s.subject, s.object, s.relation, s.question, s.answer) AS asked
+        (s.image_sha256, _further_images(s.images), s.subject, s.object, s.relation, s.question, s.answer) AS asked
     FROM _counted_decisions d JOIN _run_samples s USING (run_id, position)
     WHERE list_contains(flatten(pairs), d.run) AND is_compared
 ),

@@ -1,11 +1,25 @@
 -- Audits of datasets and splits.
 
+-- The hashes of a sample's images after the first, or NULL.
+CREATE OR REPLACE MACRO _further_images(images) AS
+    CASE WHEN len(images) > 1 THEN list_transform(images[2:], lambda image: image.sha256) END;
+
+-- `image_id` is as the other views give it, so it may stand for many images. `image` tells those apart.
 CREATE OR REPLACE VIEW _shared_images AS
-WITH images AS (SELECT DISTINCT dataset, image_id, image_sha256, image_keys FROM samples),
-identities AS (
-    SELECT dataset, image_id, unnest(list_append(coalesce(image_keys, []), image_sha256)) AS identity FROM images
-)
-SELECT DISTINCT a.dataset, a.image_id, b.dataset AS other_dataset
+WITH firsts AS (
+    SELECT DISTINCT dataset_id, coalesce(cluster, image_id) AS linked, image_id AS image, image_sha256, image_keys FROM _samples
+),
+further AS (
+    SELECT DISTINCT dataset_id, coalesce(cluster, image_id) AS linked, unnest(_further_images(images)) AS image_sha256 FROM _samples
+),
+known_ids AS (SELECT dataset_id, image_sha256, min(image) AS image FROM firsts GROUP BY ALL),
+images AS (
+    SELECT dataset_id, linked, image, unnest(list_append(coalesce(image_keys, []), image_sha256)) AS identity FROM firsts
+    UNION ALL
+    SELECT dataset_id, linked, coalesce(image, image_sha256), image_sha256 FROM further LEFT JOIN known_ids USING (dataset_id, image_sha256)
+),
+identities AS (SELECT dataset, linked, image, identity FROM images JOIN _datasets USING (dataset_id))
+SELECT DISTINCT a.dataset, a.linked AS image_id, a.image, b.dataset AS other_dataset
 FROM identities a JOIN identities b ON a.identity = b.identity AND a.dataset <> b.dataset;
 COMMENT ON VIEW _shared_images IS 'Private. One row per image of a dataset and other dataset that has it too.';
 
@@ -32,7 +46,7 @@ option_sets AS (
 targets AS (SELECT dataset_id, count(*) AS n FROM _samples GROUP BY dataset_id, coalesce(relation, answer)),
 tuples AS (
     SELECT dataset_id, count(*) - 1 AS repeats FROM _samples
-    GROUP BY dataset_id, coalesce(image_sha256, sample_id), subject, object, relation, question, crop,
+    GROUP BY dataset_id, coalesce(image_sha256, sample_id), _further_images(images), subject, object, relation, question, crop,
         CASE WHEN kind = 'question' THEN list_sort(options) END
 ),
 leaks AS (
@@ -44,7 +58,7 @@ violations AS (
     UNION ALL SELECT dataset_id, 'targets_are_balanced', uneven::INTEGER FROM option_sets
     UNION ALL SELECT dataset_id, 'at_most_n_per_target', greatest(n - per_relation, 0) FROM targets JOIN protocols USING (dataset_id)
     UNION ALL SELECT dataset_id, 'no_duplicate_tuple', repeats FROM tuples
-    UNION ALL SELECT dataset_id, 'one_tuple_per_image', count(image_sha256) - count(DISTINCT image_sha256) FROM _samples GROUP BY dataset_id
+    UNION ALL SELECT dataset_id, 'one_tuple_per_image', count(DISTINCT (position, sha256)) - count(DISTINCT sha256) FROM _sample_images GROUP BY dataset_id
     UNION ALL SELECT dataset_id, 'no_shared_image', shared_images FROM leaks
 ),
 invariants AS (
