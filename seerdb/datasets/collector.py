@@ -1,6 +1,5 @@
 """What every importer works with: the user's options, and a place to keep samples and count the rows left out."""
 
-import hashlib
 import os
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -12,6 +11,7 @@ from typing import Any
 from seerdb.core.errors import InputError
 from seerdb.core.samples import Sample
 from seerdb.core.settings import S, parse_settings
+from seerdb.datasets.held_images import HeldImages
 
 
 @dataclass
@@ -31,14 +31,21 @@ class Source:
     shuffle: bool = False  # a seeded order of the samples, before any limit
     rows: Any = None  # a user's dataset object, which `format` then only names
     encoding: str | None = None  # of its text files
+    columns: dict[str, str] = field(default_factory=dict)  # by a table's column: the source's, with commas between
+    former_reading: bool = False  # read a table as before it had letters, several images and their columns
 
 
 class BadRow(ValueError):
     """Why a row cannot be used, and what to do. SampleCollector.row adds the file and the place."""
 
 
+def shortened(text: str, most: int = 60) -> str:
+    """For a message: a cell can hold a whole image."""
+    return text if len(text) <= most else f"{text[: most * 2 // 3]}…{text[-most // 3 :]}"
+
+
 class SampleCollector:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, byte_store: Path) -> None:
         self.source = source
         self.file = source.path  # the one being read
         self.files: list[Path] = []
@@ -48,9 +55,11 @@ class SampleCollector:
         self.left_out: Counter[str] = Counter()
         self.notes: list[str] = []
         self.samples: list[Sample] = []
-        self.image_bytes: dict[str, bytes] = {}  # by image_path
+        self.summary: dict[str, Any] = {}  # what a reader adds to the stored one
+        self.held = HeldImages(byte_store)
         self.places: dict[str, str] = {}  # by sample id
         self._place = ""
+        self._files_from: list[tuple[int, Path]] = []  # each with the number of samples before it
         self._located: dict[Sequence[str], str] = {}
 
     def open(self, file: Path) -> Path:
@@ -79,11 +88,17 @@ class SampleCollector:
 
     def keep(self, sample: Sample) -> None:
         if sample.sample_id in self.places:
-            raise BadRow(
-                f"duplicate id '{sample.sample_id}', first used in {self.places[sample.sample_id]}. Make ids unique."
-            )
+            first = self.where(sample.sample_id).removeprefix(f"{self.file}, ")
+            raise BadRow(f"duplicate id '{shortened(sample.sample_id)}', first used in {first}. Make ids unique.")
+        if not self._files_from or self._files_from[-1][1] is not self.file:
+            self._files_from.append((len(self.places), self.file))
         self.places[sample.sample_id] = self._place
         self.samples.append(sample)
+
+    def where(self, sample_id: str) -> str:
+        """A kept sample's file and place, for one message: it takes a search."""
+        number = list(self.places).index(sample_id)
+        return f"{next(file for start, file in self._files_from[::-1] if start <= number)}, {self.places[sample_id]}"
 
     def free_id(self, wanted: str) -> str:
         """For ids that seerdb makes up, where a publisher's file may repeat a row."""
@@ -111,10 +126,7 @@ class SampleCollector:
 
     def hold(self, data: bytes) -> str:
         """Take an image that came as bytes, and return its content-addressed path."""
-        sha256 = hashlib.sha256(data).hexdigest()
-        path = f"{sha256[:2]}/{sha256}"
-        self.image_bytes[path] = data
-        return path
+        return self.held.add(data)
 
     def wants(self, family: str | None, what: str = "relation") -> bool:
         """Whether --families lets a family in. If not, it is counted as left out."""

@@ -2,17 +2,19 @@
 
 import hashlib
 import os
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 from seerdb.core.errors import InputError, first_few
-from seerdb.core.samples import Sample
-from seerdb.datasets.collector import SampleCollector
+from seerdb.core.samples import ImageFile, Sample
+from seerdb.datasets.collector import SampleCollector, shortened
 from seerdb.evidence.images import UnreadableImage, has_doubtful_range, upright_size
 
 _MOST_LISTED = 3
 _CHUNK = 64
+_MOST_THREADS_FOR_BYTES = 4  # each has a decoded image in memory, and such files can be very large
 
 
 class _Found(NamedTuple):
@@ -26,13 +28,13 @@ def attach_images(collector: SampleCollector) -> list[str]:
     if collector.source.images and not collector.source.images.is_dir():
         raise InputError(f"{collector.source.images} is not a folder. Give --images the folder that holds the images.")
     _make_relative(collector)
-    paths = list(dict.fromkeys(sample.image_path for sample in collector.samples if sample.image_path))
-    with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
+    paths = list(dict.fromkeys(_paths(collector.samples)))
+    with ThreadPoolExecutor(min(_MOST_THREADS_FOR_BYTES if collector.held.paths else 16, os.cpu_count() or 1)) as pool:
         chunks = [paths[start : start + _CHUNK] for start in range(0, len(paths), _CHUNK)]
         inspected = pool.map(lambda chunk: [_inspect(collector, path) for path in chunk], chunks)
         found = dict(zip(paths, (result for chunk in inspected for result in chunk), strict=True))
 
-    kept, faults, resized = [], dict[str, str](), set()
+    kept, faults, resized = [], dict[str, tuple[str, str]](), set()
     # Copies of one image are one image to the statistics.
     first_paths = {image.sha256: path for path, image in sorted(found.items())[::-1] if isinstance(image, _Found)}
     for sample in collector.samples:
@@ -40,8 +42,10 @@ def attach_images(collector: SampleCollector) -> list[str]:
             image = found[path]
             if isinstance(image, _Found) and image.size[::-1] == (sample.width, sample.height) != image.size:
                 image = "is turned a quarter from how it was annotated"
-            if isinstance(image, str):
-                faults.setdefault(path, f"{collector.image_root / path} {image} ({collector.places[sample.sample_id]})")
+            further = sample.images and _attach_several(sample, found)
+            if isinstance(image, str) or further:
+                for bad, cause in (further or {path: str(image)}).items():
+                    faults.setdefault(bad, (cause, sample.sample_id))
                 collector.left_out["its image is missing or unreadable"] += 1
                 continue
             if sample.width and (sample.width, sample.height) != image.size:
@@ -51,7 +55,7 @@ def attach_images(collector: SampleCollector) -> list[str]:
             sample.image_id = sample.image_id or first_paths[image.sha256]
         kept.append(sample)
     if faults and (not collector.source.skip_missing or not kept):
-        listed = "".join(f"\n  {fault}" for fault in list(faults.values())[:_MOST_LISTED])
+        listed = "".join(f"\n  {_fault(collector, path, *faults[path])}" for path in list(faults)[:_MOST_LISTED])
         raise InputError(
             f"{collector.file}: {len(faults):,} of {len(paths):,} images are missing or unreadable, such as:{listed}\n"
             "Point --images at their folder, or add --skip-missing to import the rest."
@@ -70,13 +74,45 @@ def attach_images(collector: SampleCollector) -> list[str]:
     return list(faults)
 
 
+def _paths(samples: list[Sample]) -> Iterator[str]:
+    for sample in samples:
+        if sample.images:
+            yield from (image.path for image in sample.images)
+        elif sample.image_path:
+            yield sample.image_path
+
+
+def _move(sample: Sample, paths: Mapping[str, str]) -> None:
+    sample.image_path = sample.image_path and paths.get(sample.image_path, sample.image_path)
+    if sample.images:
+        sample.images = tuple(image._replace(path=paths.get(image.path, image.path)) for image in sample.images)
+
+
+def _attach_several(sample: Sample, found: Mapping[str, _Found | str]) -> dict[str, str]:
+    """Returns what is wrong with any of the sample's images."""
+    own = [(image.path, found[image.path]) for image in sample.images or ()]
+    if faults := {path: image for path, image in own if isinstance(image, str)}:
+        return faults
+    sample.images = tuple(
+        ImageFile(path, image.sha256, *image.size) for path, image in own if isinstance(image, _Found)
+    )
+    # As keys, the further images count wherever datasets are checked for overlap.
+    sample.image_keys += tuple(image.sha256 for image in sample.images[1:] if image.sha256)
+    return {}
+
+
+def _fault(collector: SampleCollector, path: str, cause: str, sample_id: str) -> str:
+    image = "an embedded image" if path in collector.held.paths else collector.image_root / shortened(path, 200)
+    return f"{image} {cause} ({collector.where(sample_id).removeprefix(f'{collector.file}, ')})"
+
+
 def _inspect(collector: SampleCollector, path: str) -> _Found | str:
     """The image's hash and size, or what is wrong with it."""
     try:
-        file = collector.image_root / path
-        if path not in collector.image_bytes and not file.is_file():
+        file = collector.held.file(path) if path in collector.held.paths else collector.image_root / path
+        if not file.is_file():
             return "is missing"
-        data = collector.image_bytes.get(path) or file.read_bytes()
+        data = file.read_bytes()
         return _Found(hashlib.sha256(data).hexdigest(), upright_size(data), has_doubtful_range(data))
     except OSError as error:
         return f"cannot be read: {error.strerror}"
@@ -92,7 +128,7 @@ def _rescale(sample: Sample, size: tuple[int, int]) -> None:
 
 def _make_relative(collector: SampleCollector) -> None:
     """Move what absolute paths share into the image folder, so that one `relocate` moves them all."""
-    paths = {sample.image_path for sample in collector.samples if sample.image_path} - collector.image_bytes.keys()
+    paths = set(_paths(collector.samples)) - collector.held.paths
     if not any(map(os.path.isabs, paths)):
         return
     whole = {path: Path(os.path.abspath(collector.image_root / path)) for path in paths}
@@ -100,21 +136,15 @@ def _make_relative(collector: SampleCollector) -> None:
     if not all(file.is_relative_to(root) for file in whole.values()):
         root = Path(os.path.commonpath([file.parent for file in whole.values()]))
     collector.image_root = root
+    relative = {path: file.relative_to(root).as_posix() for path, file in whole.items()}
     for sample in collector.samples:
-        if sample.image_path in whole:
-            sample.image_path = whole[sample.image_path].relative_to(root).as_posix()
+        _move(sample, relative)
 
 
-def store_image_bytes(collector: SampleCollector, folder: Path) -> None:
-    """Put every image in the content-addressed folder, those of a dataset that mixes files and bytes included."""
+def hold_all_images(collector: SampleCollector) -> set[str]:
+    """A dataset has one image folder, so where it mixes files and bytes, its files go to the byte store too."""
+    files = set(_paths(collector.samples)) - collector.held.paths
+    copies = {path: collector.hold((collector.image_root / path).read_bytes()) for path in files}
     for sample in collector.samples:
-        if sample.image_path and sample.image_sha256:
-            path = f"{sample.image_sha256[:2]}/{sample.image_sha256}"
-            if not (target := folder / path).exists():
-                target.parent.mkdir(parents=True, exist_ok=True)
-                draft = target.with_suffix(f".{os.getpid()}.partial")
-                draft.write_bytes(
-                    collector.image_bytes.get(path) or (collector.image_root / sample.image_path).read_bytes()
-                )
-                draft.replace(target)
-            sample.image_path = path
+        _move(sample, copies)
+    return set(_paths(collector.samples))

@@ -1,6 +1,7 @@
 """Running an importer, and the steps that all of them share."""
 
 from collections import Counter
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -12,11 +13,11 @@ from seerdb.core.extensions import installed, is_extension
 from seerdb.core.hashing import digest, file_sha256
 from seerdb.core.samples import Sample
 from seerdb.core.settings import parse_settings
-from seerdb.datasets.collector import SampleCollector, Source
+from seerdb.datasets.collector import SampleCollector, Source, shortened
 from seerdb.datasets.files.download import Downloader
 from seerdb.datasets.files.encodings import reading_as
 from seerdb.datasets.formats import custom
-from seerdb.datasets.image_checks import attach_images, store_image_bytes
+from seerdb.datasets.image_checks import attach_images, hold_all_images
 from seerdb.datasets.splits import at_most_per_relation, ranked
 
 FORMATS = (
@@ -24,11 +25,20 @@ FORMATS = (
     "aro", "sugarcrepe", "hallusionbench", "pathfinder", "vpt",
 )  # fmt: skip
 _MOST_SKIPPED_RECORDED = 1000
+_LONGEST_MESSAGE = 1500
+
+
+def _is_custom(source: Source) -> bool:
+    return source.rows is not None or (source.format not in FORMATS and is_extension("dataset", source.format))
+
+
+def reads_table_rows(source: Source) -> bool:
+    return source.format in ("table", "pathfinder") or _is_custom(source)
 
 
 def check_source(source: Source) -> ModuleType:
     """The source's importer, if it takes the source's options."""
-    if source.rows is not None or (source.format not in FORMATS and is_extension("dataset", source.format)):
+    if _is_custom(source):
         return custom
     if source.format not in FORMATS:
         raise unknown("format", source.format, [*FORMATS, *installed("dataset")])
@@ -37,18 +47,41 @@ def check_source(source: Source) -> ModuleType:
         parse_settings(importer.Params, source.params)
     elif source.params:
         raise InputError(f"The {source.format} format has no settings, so '{next(iter(source.params))}' is unknown.")
+    if source.columns and source.format != "table":
+        raise InputError(f"--column is for the table format; the {source.format} format knows its own columns.")
     if source.download and not hasattr(importer, "download"):
         raise InputError("--download is for vsr, whatsup and gsrbench. docs/datasets.md says where to get the others.")
     return importer
 
 
-def build_dataset(name: str, source: Source, byte_store: Path) -> Dataset:
-    """Read, check and summarise a source. Images that come as bytes are saved in `byte_store`."""
+def build_dataset(
+    name: str, source: Source, byte_store: Path, check: Callable[[Dataset], None] | None = None
+) -> Dataset:
+    """Read, check and summarise a source. Images that come as bytes are saved in `byte_store`, unless `check` raises."""
     importer = check_source(source)
     if source.download:
         with reading_as(source.encoding):
-            importer.download(SampleCollector(source), Downloader(source.mirror))
-    collector = SampleCollector(source)
+            importer.download(SampleCollector(source, byte_store), Downloader(source.mirror))
+    collector = SampleCollector(source, byte_store)
+    try:
+        skipped = _collect(importer, collector)
+        held = hold_all_images(collector) if collector.held.paths else set()
+        root = None if held else collector.image_root.resolve()
+        dataset = Dataset(name, source.format, collector.samples, root, _summary(collector, skipped))
+        if held and check:
+            check(dataset)
+        for path in held:
+            collector.held.store(path)
+        return dataset
+    except InputError as error:  # a library's or a publisher's own words may quote a whole cell
+        raise InputError(shortened(str(error), _LONGEST_MESSAGE)) from None
+    finally:
+        collector.held.discard()
+
+
+def _collect(importer: ModuleType, collector: SampleCollector) -> list[str]:
+    """Leaves the checked samples in the collector, and returns the images that --skip-missing passed over."""
+    source = collector.source
     with without_collection(), reading_as(None if importer is custom else source.encoding):
         importer.read(collector)
         if source.shuffle:
@@ -65,11 +98,7 @@ def build_dataset(name: str, source: Source, byte_store: Path) -> Dataset:
             reasons = "; ".join(f"{reason}: {count:,}" for reason, count in (+collector.left_out).items())
             advice = f"All were left out ({reasons})." if reasons else f"Check that it is a {source.format} file."
             raise InputError(f"{source.path} gives no samples from its {collector.read:,} {collector.unit}. {advice}")
-        skipped = attach_images(collector)
-    if collector.image_bytes:
-        store_image_bytes(collector, byte_store)
-    root = None if collector.image_bytes else collector.image_root.resolve()
-    return Dataset(name, source.format, collector.samples, root, _summary(collector, skipped))
+        return attach_images(collector)
 
 
 def _narrow(collector: SampleCollector, kept: list[Sample], option: str) -> None:
@@ -88,15 +117,17 @@ def _summary(collector: SampleCollector, skipped: list[str]) -> dict[str, Any]:
         "read": collector.read,
         "left_out": dict((+collector.left_out).most_common()),
         **sample_counts(collector.samples),
-        "skipped_images": skipped[:_MOST_SKIPPED_RECORDED],
-        "notes": collector.notes,
+        "skipped_images": [shortened(path, 300) for path in skipped[:_MOST_SKIPPED_RECORDED]],
+        "notes": [shortened(note, _LONGEST_MESSAGE) for note in collector.notes],
+        **collector.summary,
     }
 
 
 def sample_counts(samples: list[Sample]) -> dict[str, Any]:
+    further = {image.sha256 for sample in samples if sample.images for image in sample.images}
     return {
         "kept": len(samples),
         "relations": dict(sorted(Counter(sample.relation for sample in samples if sample.relation).items())),
-        "images": len({sample.image_sha256 for sample in samples} - {None}),
+        "images": len(({sample.image_sha256 for sample in samples} | further) - {None}),
         "hard": sum(bool(sample.hard) for sample in samples),
     }
