@@ -75,6 +75,33 @@ def content_sha256(samples: Sequence[Sample]) -> str:
     return hashlib.sha256(texts.digest() + boxes.digest()).hexdigest()
 
 
+def link_clusters(samples: Sequence[Sample]) -> None:
+    """Name each group of samples that are linked through shared images by the image_id of its first."""
+    if not any(sample.images and len(sample.images) > 1 for sample in samples):
+        return
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    nodes: dict[tuple[str, str | None], int] = {}
+    own = [nodes.setdefault(("id", sample.image_id), len(nodes)) for sample in samples]
+    edges = [
+        (node, nodes.setdefault(("bytes", sha256), len(nodes)))
+        for node, sample in zip(own, samples, strict=True)
+        for sha256 in (sample.image_sha256, *(image.sha256 for image in sample.images or ()))
+        if sha256
+    ]
+    graph = coo_array(([True] * len(edges), tuple(zip(*edges, strict=True))), shape=(len(nodes), len(nodes)))
+    labels = connected_components(graph, directed=False)[1][own].tolist()
+    first: dict[int, str | None] = {}
+    linked = {
+        label
+        for label, sample in zip(labels, samples, strict=True)
+        if first.setdefault(label, sample.image_id) != sample.image_id
+    }
+    for label, sample in zip(labels, samples, strict=True):
+        sample.cluster = first[label] if label in linked else None
+
+
 @contextmanager
 def without_collection() -> Iterator[None]:
     """Samples have no cycles, and with millions of them the garbage collector would take much of the time."""

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from seerdb.core.boxes import Box
-from seerdb.core.datasets import Dataset, DatasetProfile, content_sha256, without_collection
+from seerdb.core.datasets import Dataset, DatasetProfile, content_sha256, link_clusters, without_collection
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.hashing import canonical_json
 from seerdb.core.plans import now
@@ -66,16 +66,34 @@ def dataset_info(database: Database, name: str) -> DatasetInfo:
     )
 
 
+def stored_summary(database: Database, name: str) -> dict[str, Any] | None:
+    rows = database.rows("SELECT summary FROM _datasets WHERE dataset = ?", [name]) if database.exists() else []
+    return json.loads(rows[0]["summary"]) if rows else None
+
+
+def check_fits(database: Database, dataset: Dataset) -> None:
+    """Refuse now what `save_dataset` would."""
+    _prepare(database, dataset, may_extend=True)
+    if database.exists():
+        with database.reading() as connection:
+            _outcome(connection, dataset, may_extend=True)
+
+
 @without_collection()
 def save_dataset(database: Database, dataset: Dataset, may_extend: bool = True) -> Saved:
     """Store it whole or not at all. Under a name in use, it must be the same samples, or those and more."""
+    _prepare(database, dataset, may_extend)
+    with database.writing() as connection:
+        return insert_dataset(connection, dataset, may_extend)
+
+
+def _prepare(database: Database, dataset: Dataset, may_extend: bool) -> None:
     if not dataset.name.strip():
         raise InputError("A dataset needs a name: give --name.")
     if may_extend and database.exists():
         _keep_image_ids(database, dataset)
     dataset.summary["content_sha256"] = content_sha256(dataset.samples)
-    with database.writing() as connection:
-        return insert_dataset(connection, dataset, may_extend)
+    link_clusters(dataset.samples)
 
 
 def _keep_image_ids(database: Database, dataset: Dataset) -> None:
@@ -87,26 +105,44 @@ def _keep_image_ids(database: Database, dataset: Dataset) -> None:
     ids, taken = {row["image_sha256"]: row["image_id"] for row in stored}, {row["image_id"] for row in stored}
     pairs = {(row["image_sha256"], row["image_id"]) for row in stored}
     paths = {sample.image_path for sample in dataset.samples}
+    paths.update(image.path for sample in dataset.samples if sample.images for image in sample.images)
     for sample in dataset.samples:
         if sample.image_sha256 and sample.image_id in paths and (sample.image_sha256, sample.image_id) not in pairs:
             own = f"{sample.image_id}#{sample.image_sha256[:8]}" if sample.image_id in taken else sample.image_id
             sample.image_id = ids.get(sample.image_sha256, own)
 
 
-def insert_dataset(connection: Connection, dataset: Dataset, may_extend: bool = False) -> Saved:
-    dataset_id = id_of(dataset.name)
+def _outcome(connection: Connection, dataset: Dataset, may_extend: bool) -> Saved:
     stored = connection.execute(
         "SELECT n, summary ->> 'content_sha256' FROM datasets WHERE dataset = ?", [dataset.name]
     ).fetchall()
-    kept, content = stored[0] if stored else (0, None)
-    if stored:
-        if content == dataset.summary["content_sha256"]:
-            return "unchanged"
-        if not may_extend or content != content_sha256(dataset.samples[:kept]):
-            raise InputError(
-                f"Dataset '{dataset.name}' already exists with other samples or images, and runs may rest on them. "
-                "Choose another --name; scores of unchanged questions are reused there."
-            )
+    if not stored:
+        return "new"
+    [(kept, content)] = stored
+    if content == dataset.summary["content_sha256"]:
+        return "unchanged"
+    if not may_extend or content != content_sha256(dataset.samples[:kept]):
+        raise InputError(
+            f"Dataset '{dataset.name}' already exists with other samples or images, and runs may rest on them. "
+            "Choose another --name; scores of unchanged questions are reused there."
+        )
+    return "extended"
+
+
+def _refresh_benchmark(connection: Connection, dataset_id: int, benchmark: Any) -> None:
+    """How a benchmark is graded and aggregated can be corrected while its samples stay."""
+    [(stored,)] = connection.execute("SELECT summary FROM _datasets WHERE dataset_id = ?", [dataset_id]).fetchall()
+    summary = json.dumps(json.loads(stored) | {"benchmark": benchmark})
+    connection.execute("UPDATE _datasets SET summary = ? WHERE dataset_id = ?", [summary, dataset_id])
+
+
+def insert_dataset(connection: Connection, dataset: Dataset, may_extend: bool = False) -> Saved:
+    dataset_id, saved = id_of(dataset.name), _outcome(connection, dataset, may_extend)
+    if saved == "unchanged":
+        if "benchmark" in dataset.summary:
+            _refresh_benchmark(connection, dataset_id, dataset.summary["benchmark"])
+        return saved
+    if saved == "extended":
         for table in ("_datasets", "_samples"):  # the same samples, whose paths may be from another folder now
             connection.execute(f"DELETE FROM {table} WHERE dataset_id = ?", [dataset_id])
     root = dataset.image_root and str(dataset.image_root)
@@ -118,7 +154,7 @@ def insert_dataset(connection: Connection, dataset: Dataset, may_extend: bool = 
     for start in range(0, len(dataset.samples), _CHUNK):
         connection.register("chunk", _as_table(dataset.samples[start : start + _CHUNK], start))
         connection.execute("INSERT INTO _samples BY NAME SELECT ? AS dataset_id, * FROM chunk", [dataset_id])
-    return "extended" if stored else "new"
+    return saved
 
 
 def _as_table(samples: list[Sample], start: int) -> pa.Table:
