@@ -5,10 +5,11 @@ import json
 import math
 import re
 import unicodedata
+from contextlib import suppress
 from typing import Any
 
 from seerdb.core.boxes import Box
-from seerdb.datasets.collector import BadRow
+from seerdb.datasets.collector import BadRow, shortened
 
 # With what spreadsheets write for TRUE and FALSE in other languages.
 _YES = {"yes", "y", "true", "wahr", "vrai", "verdadero", "vero", "waar"}
@@ -20,7 +21,7 @@ def text(value: Any) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, list | dict | bytes):
-        raise BadRow(f"{str(value)[:60]} is not a single value. Give text or a number.")
+        raise BadRow(f"{shortened(str(value))} is not a single value. Give text or a number.")
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 
@@ -43,21 +44,32 @@ def maybe_yes_no(value: Any) -> str | None:
 def yes_no(value: Any, column: str = "answer") -> str:
     answer = maybe_yes_no(value)
     if answer is None:
-        raise BadRow(f"{column} '{text(value)}' is not yes/no, true/false or 1/0. Correct it.")
+        raise BadRow(f"{column} '{shortened(text(value))}' is not yes/no, true/false or 1/0. Correct it.")
     return answer
 
 
-def options(value: Any) -> list[str]:
-    """A list, a list written out in a cell, or `a|b`."""
-    if isinstance(value, str) and value.strip().startswith("["):
+def written_list(value: Any) -> Any:
+    """The list that a cell writes out in JSON or Python, or else the value as it is."""
+    if isinstance(value, str) and value.lstrip().startswith("["):
         for parse in (json.loads, ast.literal_eval):
-            try:
-                value = parse(value.strip())
-                break
-            except (ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
-                continue
-    parts = value if isinstance(value, list | tuple) else text(value).split("|")
-    return [name(part) for part in parts if name(part)]
+            with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+                return parse(value.strip())
+    return value
+
+
+def places(value: Any) -> list[str]:
+    """A list, a list written out in a cell, or `a|b`, with its empty places."""
+    value = written_list(value)
+    return [name(part) for part in (value if isinstance(value, list | tuple) else text(value).split("|"))]
+
+
+def options(value: Any) -> list[str]:
+    return [part for part in places(value) if part]
+
+
+def whole(number: str) -> str:
+    """pandas writes 2 as 2.0 in a column that has a fraction or a gap. It never writes 007 or 3.50."""
+    return number[:-2] if number.endswith(".0") and re.fullmatch(r"-?(0|[1-9][0-9]*)\.0", number) else number
 
 
 def box(value: Any, column: str) -> Box | None:

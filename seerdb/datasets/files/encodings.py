@@ -4,7 +4,7 @@ import codecs
 import json
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -14,6 +14,8 @@ from seerdb.core.errors import InputError
 log = logging.getLogger("seerdb")
 
 MAX_LINE = 16_000_000  # characters
+MAX_SHEET_LINE = 250_000_000  # a row of a TSV file can hold many photographs
+_BLOCK = 1 << 20
 _GUESS = "cp1252"
 _NOT_ASCII = re.compile(rb"[\x80-\xff][^\r\n]*")
 _REMEDY = "Save it as UTF-8, or give its encoding: --encoding NAME, where the command takes it."
@@ -45,30 +47,41 @@ def likely_encodings(start: bytes) -> list[str]:
     return [named] if (named := _named.get()) else ["utf-8", _GUESS]
 
 
-def _decoded(path: Path, data: bytes) -> str:
-    encodings = likely_encodings(data[:4])
-    # The first line that is not ASCII decides, so that one damaged byte later does not turn UTF-8 into another encoding.
-    if len(encodings) > 1 and not data.isascii() and (sample := _NOT_ASCII.search(data)):
-        from bs4.dammit import UnicodeDammit
+def _guessed(encodings: list[str], data: bytes) -> list[str]:
+    """The first line that is not ASCII decides, so that one damaged byte later does not turn UTF-8 into another encoding."""
+    if len(encodings) == 1 or data.isascii() or not (sample := _NOT_ASCII.search(data)):
+        return encodings
+    from bs4.dammit import UnicodeDammit
 
-        found = UnicodeDammit(sample[0], encodings).original_encoding
-        encodings = [_GUESS] if found == _GUESS else encodings
-    try:
-        text = data.decode(encodings[0])
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: the text is not valid {encodings[0]}. {_REMEDY}") from None
-    if encodings == [_GUESS] and _named.get() is None and "\0" not in text:
-        _warn_of_guess(path, text)
-    return text
+    return [_GUESS] if UnicodeDammit(sample[0], encodings).original_encoding == _GUESS else encodings[:1]
 
 
-def _warn_of_guess(path: Path, text: str) -> None:
+def _decoded(path: Path) -> Iterator[str]:
+    with path.open("rb") as file:
+        encodings, lines = likely_encodings(file.peek(4)[:4]), 0
+        decoder = codecs.getincrementaldecoder(encodings[0])()
+        while data := file.read(_BLOCK) + file.readline(_BLOCK):
+            is_guess = len(encodings) > 1 and (encodings := _guessed(encodings, data)) == [_GUESS]
+            decoder = codecs.getincrementaldecoder(_GUESS)() if is_guess else decoder
+            try:
+                text = decoder.decode(data, final=not file.peek(1))
+            except UnicodeDecodeError as error:
+                line = lines + error.object.count(b"\n", 0, error.start) + 1
+                raise InputError(f"{path}, line {line}: the text is not valid {encodings[0]}. {_REMEDY}") from None
+            if "\0" in text:
+                raise InputError(f"{path} is not a text file. {_REMEDY}")
+            if is_guess:
+                _warn_of_guess(path, text, lines)
+            lines += text.count("\n")
+            yield text
+
+
+def _warn_of_guess(path: Path, text: str, lines_before: int) -> None:
     warned = _warned.get()
     if warned is None or path not in warned:
         place = next(place for place, character in enumerate(text) if not character.isascii())
         line, excerpt = (
-            text.count("\n", 0, place) + 1,
+            lines_before + text.count("\n", 0, place) + 1,
             text[max(0, place - 15) : place].split("\n")[-1] + text[place : place + 30].splitlines()[0],
         )
         log.warning(
@@ -78,28 +91,56 @@ def _warn_of_guess(path: Path, text: str) -> None:
         warned.add(path)
 
 
-def read_text(path: Path) -> str:
-    """The file's text with plain newlines."""
+def _blocks(path: Path) -> Iterator[str]:
+    """The file's text in pieces, with plain newlines."""
+    end = ""
     try:
-        text = _decoded(path, path.read_bytes())
+        for block in _decoded(path):
+            block = end + block.replace("\ufeff", "")
+            text = block.rstrip("\r\x1a")  # what these are depends on what follows
+            end = block[len(text) :]
+            yield _plain(text)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    if "\0" in text:
-        raise InputError(f"{path} is not a text file. {_REMEDY}")
-    return (
-        text.replace("\ufeff", "")
-        .replace("\r\r\n", "\n")
-        .replace("\r\n", "\n")
-        .replace("\r", "\n")
-        .removesuffix("\x1a")
-    )
+    yield _plain(end).removesuffix("\x1a")
+
+
+def _plain(text: str) -> str:
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def read_text(path: Path) -> str:
+    """The file's text with plain newlines."""
+    return "".join(_blocks(path))
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """The lines of a file that may not fit in memory."""
+    pieces: list[str] = []
+    number = 1
+    for block in _blocks(path):
+        first, *others = block.split("\n")
+        pieces.append(first)
+        if sum(map(len, pieces)) > MAX_SHEET_LINE:
+            raise _too_long(path, number, MAX_SHEET_LINE)
+        if others:
+            line, pieces = "".join(pieces), [others[-1]]
+            number += len(others)
+            yield line
+            yield from others[:-1]
+    yield "".join(pieces)
+
+
+def within_limit(path: Path, lines: Iterable[str]) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        if len(line) > MAX_LINE:
+            raise _too_long(path, number, MAX_LINE)
+        yield line
 
 
 def split_lines(path: Path, text: str) -> list[str]:
-    lines = text.split("\n")
-    for number, line in enumerate(lines, 1):
-        if len(line) > MAX_LINE:
-            raise InputError(
-                f"{path}, line {number}: longer than the limit of {MAX_LINE:,} characters. Check the file."
-            )
-    return lines
+    return list(within_limit(path, text.split("\n")))
+
+
+def _too_long(path: Path, number: int, limit: int) -> InputError:
+    return InputError(f"{path}, line {number}: longer than the limit of {limit:,} characters. Check the file.")

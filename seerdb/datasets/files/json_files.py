@@ -3,7 +3,7 @@
 import codecs
 import io
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,7 +11,7 @@ import ijson
 import numpy as np
 
 from seerdb.core.errors import InputError, first_line
-from seerdb.datasets.files.encodings import likely_encodings, read_text, split_lines
+from seerdb.datasets.files.encodings import likely_encodings, read_lines, read_text, within_limit
 
 MAX_DEPTH = 100
 _SMALL = 1 << 25  # bytes; a file under this is decoded whole, which also serves Windows-1252
@@ -68,7 +68,7 @@ def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
     if len(members) < len(pairs):
         keys = [key for key, _ in pairs]
-        raise ValueError(f"the key '{next(key for key in keys if keys.count(key) > 1)}' is given twice")
+        raise ValueError(f"the key '{next(key for key in keys if keys.count(key) > 1)[:60]}' is given twice")
     return members
 
 
@@ -102,8 +102,8 @@ def parse_json(path: Path, text: str, line: int | None = None) -> Any:
         raise InputError(f"{place}: {error}. Correct it.") from None
 
 
-def json_lines(path: Path, text: str | None = None) -> Iterator[tuple[str, Any]]:
+def json_lines(path: Path, lines: Iterable[str] | None = None) -> Iterator[tuple[str, Any]]:
     """Each line's place and value. Empty lines are passed over."""
-    for number, line in enumerate(split_lines(path, read_text(path) if text is None else text), 1):
+    for number, line in enumerate(within_limit(path, read_lines(path) if lines is None else lines), 1):
         if line.strip():
             yield f"line {number}", parse_json(path, line, number)

@@ -5,28 +5,38 @@ import json
 import math
 import re
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache, partial
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from seerdb.core.errors import InputError, first_line
+from seerdb.core.errors import InputError, first_few, first_line
+from seerdb.datasets.collector import shortened
 from seerdb.datasets.files import cells
-from seerdb.datasets.files.encodings import MAX_LINE, read_text, split_lines
+from seerdb.datasets.files.encodings import MAX_SHEET_LINE, read_lines, split_lines
 from seerdb.datasets.files.json_files import json_lines, parse_json
+from seerdb.datasets.files.parquet import parquet_rows
 
 Rows = Iterator[tuple[str, dict[str, Any]]]  # each row's place in the file, and its cells by column name
 Cells = Iterator[tuple[int, list[str]]]
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 50
+_MOST_HEAD_LINES, _MOST_HEAD_CHARACTERS = 1000, 1 << 22
 # Many TSV files quote nothing, and no writer that does quote could have written such a cell.
-_OPENS_WITH_QUOTED_WORD = re.compile(r'(?<![^\t])"[^"\t]+"(?!")(?= *[^ \t])[^\t]*')
+_OPENS_WITH_QUOTED_WORD = re.compile(r'"(?<![^\t]")[^"\t]+"(?!")(?= *[^ \t])[^\t]*')
 
 
+class NoHeader(InputError):
+    def __init__(self, path: Path, needed: str, names: list[str]) -> None:
+        seems = f" Its columns seem to be {first_few(map(shortened, names), 12)}." if len(names) > 1 else ""
+        super().__init__(f"{path} has no header row with the columns {needed}.{seems} Add one, or rename the columns.")
+        self.names = names
+
+
+@lru_cache(maxsize=4096)
 def column_name(header: object) -> str:
     """`Image Path`, `imagePath` and `image-path` are all image_path."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])|(?<=[a-z])(?=ID$)", " ", str(header).strip())
@@ -35,36 +45,73 @@ def column_name(header: object) -> str:
 
 def read_rows(path: Path, is_header: Callable[[set[str]], bool], needed: str) -> Rows:
     """`is_header` tells the header from title rows by its column names; `needed` describes them for a message."""
+    return ((place, filled(row)) for place, row in whole_rows(path, is_header, needed))
+
+
+def filled(row: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in row.items() if not is_empty(value)}
+
+
+def whole_rows(path: Path, is_header: Callable[[set[str]], bool], needed: str, label_names: bool = False) -> Rows:
+    """As `read_rows`, with the empty cells."""
     try:
         with path.open("rb") as file:
             start = file.read(4)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     if start == b"PAR1":
-        return _records(path, parquet_rows(path))
+        return named_rows(path, parquet_rows(path, label_names))
     if start == b"\xd0\xcf\x11\xe0":
         raise InputError(f"{path} is an old or encrypted Excel file. Save it as .xlsx or CSV.")
     if start == b"PK\x03\x04":
-        tables = _worksheets(path)
+        tables = starts = _worksheets(path)
     else:
-        text = read_text(path)
+        head = _head(rest := read_lines(path))
+        text = "\n".join(head)
         if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text):
-            return _records(path, _json_rows(path, text))
-        lines = split_lines(path, text)
-        tables = {f"columns split by {mark!r}": lambda mark=mark: _delimited(path, lines, mark) for mark in _DELIMITERS}  # type: ignore[misc]
-    headers = {name: found for name, table in tables.items() if (found := _header_row(table(), is_header))}
+            return named_rows(path, _json_rows(path, text, rest))
+        starts, tables = (
+            {f"columns split by {mark!r}": partial(_delimited, path, part, mark) for mark in _DELIMITERS}
+            for part in (head, chain(head, rest))
+        )
+    headers = {name: found for name, table in starts.items() if (found := _header_row(table(), is_header))}
     if not headers:
-        raise InputError(f"{path} has no header row with the columns {needed}. Add one, or rename the columns.")
+        raise NoHeader(path, needed, _likely_header(starts.values()))
     if len(headers) > 1:
         raise InputError(f"{path} can be read in two ways: {' or '.join(headers)}. Keep one table in the file.")
     [(name, header)] = headers.items()
     return _under_header(path, tables[name](), *header)
 
 
+def _head(lines: Iterator[str]) -> list[str]:
+    """Enough of a file to tell its kind and find its header."""
+    head, size, written = [], 0, 0
+    for line in lines:
+        head.append(line)
+        size, written = size + len(line), written + bool(line.strip())
+        if written > _MOST_HEAD_LINES or (size > _MOST_HEAD_CHARACTERS and written > 1):
+            break
+    return head
+
+
+def _names(row: list[str]) -> list[str]:
+    return [column_name(cell[:1000]) for cell in row]
+
+
+def _likely_header(tables: Iterable[Callable[[], Cells]]) -> list[str]:
+    """For a message: the first row that has the most cells."""
+    rows: list[list[str]] = [[]]
+    for table in tables:
+        with suppress(InputError):
+            for _, row in islice(table(), 5):
+                rows.append([name for name in _names(row) if name])
+    return max(rows, key=len)
+
+
 def _header_row(table: Cells, is_header: Callable[[set[str]], bool]) -> tuple[int, list[str]] | None:
     try:
         for number, row in islice(table, _MOST_TITLE_ROWS):
-            names = [column_name(cell) for cell in row]
+            names = _names(row)
             if is_header(set(names)):
                 return number, names
     except InputError:
@@ -77,7 +124,9 @@ def _under_header(path: Path, table: Cells, header_number: int, names: list[str]
     for number, row in table:
         if number <= header_number or not any(cell.strip() for cell in row):
             continue
-        if [column_name(cell) for cell in row] == names:
+        if len(row) == len(names) and all(
+            len(cell) < 1000 and column_name(cell) == name for cell, name in zip(row, names, strict=True)
+        ):
             continue  # the header again, where two files were joined
         if any(cell.strip() for cell in row[len(names) :]):
             raise InputError(
@@ -86,18 +135,18 @@ def _under_header(path: Path, table: Cells, header_number: int, names: list[str]
             )
         yield (
             f"row {number}",
-            {name: cell.strip() for name, cell in zip(names, row, strict=False) if name and cell.strip()},
+            {name: cell.strip() for name, cell in zip(names, chain(row, repeat("")), strict=False) if name},
         )
 
 
 def _check_distinct(place: str, names: list[str]) -> None:
     for name in names:
         if name and names.count(name) > 1:
-            raise InputError(f"{place}: two columns are named '{name}'. Rename or remove one.")
+            raise InputError(f"{place}: two columns are named '{shortened(name)}'. Rename or remove one.")
 
 
 def _delimited(path: Path, lines: Iterable[str], delimiter: str) -> Cells:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_SHEET_LINE))
     # Spaces after a closing quote are harmless, and would be the one thing that strict reading refuses wrongly.
     padded = re.compile(rf'(?<=[^"]") +(?=$|{re.escape(delimiter)}(?:[^"]*"[^"]*")*[^"]*$)')
     if delimiter == "\t":
@@ -117,7 +166,7 @@ def _quoted(cell: re.Match[str]) -> str:
     return '"' + cell[0].replace('"', '""') + '"'
 
 
-def _worksheets(path: Path) -> dict[str, Callable[[], Cells]]:
+def _worksheets(path: Path) -> Mapping[str, Callable[[], Cells]]:
     import openpyxl
 
     try:
@@ -138,39 +187,31 @@ def _as_shown(cell: Any) -> str:
     return shown.zfill(len(cell.number_format)) if shown.isdigit() and set(cell.number_format) == {"0"} else shown
 
 
-def parquet_rows(path: Path) -> Iterator[tuple[str, Any]]:
-    try:
-        rows = (row for batch in pq.ParquetFile(path).iter_batches(1024) for row in batch.to_pylist())
-        yield from ((f"row {number}", row) for number, row in enumerate(rows, 1))
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(
-            f"{path} is not a whole Parquet file ({first_line(error)}). Write or download it again."
-        ) from None
-
-
-def _json_rows(path: Path, text: str) -> Iterator[tuple[str, Any]]:
+def _json_rows(path: Path, head: str, later: Iterable[str]) -> Iterator[tuple[str, Any]]:
     """JSON Lines, a list of objects, or an object that holds one such list."""
-    first, _, rest = text.strip().partition("\n")
+    first, _, rest = head.strip().partition("\n")
     if not first or (rest and first.rstrip().endswith("}") and first.startswith("{")):
-        return json_lines(path, text)
+        return json_lines(path, chain(split_lines(path, head), later))
     if rest and first.startswith("{") and rest.lstrip().startswith("{"):
-        return json_lines(path, text)  # whose first line is broken
-    value = parse_json(path, text)
+        return json_lines(path, chain(split_lines(path, head), later))  # whose first line is broken
+    value = parse_json(path, "\n".join([head, *later]))
     if isinstance(value, dict):
         lists = [inner for inner in value.values() if isinstance(inner, list) and inner and isinstance(inner[0], dict)]
         value = lists[0] if len(lists) == 1 and "id" not in value else [value]
     return ((f"entry {number}", row) for number, row in enumerate(value if isinstance(value, list) else [value], 1))
 
 
-def _records(path: Path, rows: Iterable[tuple[str, Any]]) -> Rows:
+def named_rows(path: Path, rows: Iterable[tuple[str, Any]]) -> Rows:
     for place, row in rows:
         if not isinstance(row, dict):
-            raise InputError(f"{path}, {place}: {json.dumps(row)[:60]} is not an object with named fields. Correct it.")
+            raise InputError(
+                f"{path}, {place}: {shortened(json.dumps(row))} is not an object with named fields. Correct it."
+            )
         names = [column_name(key) for key in row]
         if len(set(names)) < len(names):
             _check_distinct(f"{path}, {place}", names)
-        yield place, {name: value for name, value in zip(names, row.values(), strict=True) if not _is_empty(value)}
+        yield place, dict(zip(names, row.values(), strict=True))
 
 
-def _is_empty(value: Any) -> bool:
+def is_empty(value: Any) -> bool:
     return value is None or value == "" or (isinstance(value, float) and math.isnan(value))
