@@ -1,18 +1,19 @@
 """3D-PC's perspective-taking and depth tasks: its CSV files, its Parquet files, or `3D-PC/3D-PC` on Hugging Face."""
 
 import hashlib
-import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
-from seerdb.core.errors import InputError, first_line
+from seerdb.core.errors import InputError
 from seerdb.core.samples import YES_NO, Sample
 from seerdb.core.settings import Settings
 from seerdb.datasets.collector import BadRow, SampleCollector
 from seerdb.datasets.files import cells
-from seerdb.datasets.files.sheets import parquet_rows, read_rows
+from seerdb.datasets.files.hub import hub_rows
+from seerdb.datasets.files.parquet import parquet_rows
+from seerdb.datasets.files.sheets import read_rows
 
 CAN_SEE = "Can the green observer see the red ball? Answer yes or no."
 GREEN_CLOSER = "Is the green object closer to the camera than the red ball? Answer yes or no."
@@ -85,26 +86,7 @@ def _release_rows(collector: SampleCollector, params: Params, config: str) -> It
         for file in files:
             yield from parquet_rows(collector.open(file))
         return
-    if not path.is_dir() and (path.suffix or not re.fullmatch(r"[\w-]+/[\w-]+", path.as_posix())):
-        raise InputError(
-            f"{path} is not a file, a folder or a Hugging Face dataset such as 3D-PC/3D-PC. Check the path."
-        )
-    try:
-        import datasets
-    except ImportError:
-        raise InputError(
-            "Reading from Hugging Face needs an extra: in seerdb's folder, pip install '.[datasets]'."
-        ) from None
-    try:
-        rows = datasets.load_dataset(
-            path.as_posix(), config, split=params.split, cache_dir=params.cache_dir, streaming=True
-        )
-        yield from (
-            (f"row {number}", row)
-            for number, row in enumerate(rows.cast_column("image", datasets.Image(decode=False)), 1)
-        )
-    except (OSError, ValueError, KeyError) as error:
-        raise InputError(f"{path} ({config}, {params.split}) cannot be loaded: {first_line(error)}") from None
+    yield from hub_rows(path, config, params.split, params.cache_dir)
 
 
 def _add(
