@@ -1,0 +1,101 @@
+"""Which of a source's columns are the `table` format's: by their names, their aliases, or `--column`."""
+
+import difflib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import takewhile
+from typing import Any
+
+from seerdb.core.errors import InputError, first_few, unknown
+from seerdb.core.samples import LETTERS
+from seerdb.datasets.collector import BadRow, shortened
+from seerdb.datasets.files.sheets import column_name, is_empty
+
+COLUMNS = (
+    "id", "image", "images", "image_id", "question", "hint", "prompt", "options", "answer",
+    "subject", "object", "relation", "subject_bbox", "object_bbox", "hard", "category",
+)  # fmt: skip
+FORMER_ALIASES = {"image_path": "image", "target_relation": "relation", "sample_id": "id"}
+ALIASES = FORMER_ALIASES | {"choices": "options", "index": "id"}
+# Metadata in the former reading.
+LATER_COLUMNS = frozenset({"choices", "index", "images", "hint", "own_prompt", *LETTERS, *LETTERS.lower()})
+_TELLING = {"id", "image", "images", "answer", "subject", "object", "question"}
+
+
+def parse_columns(given: Iterable[str] | Mapping[str, str | Sequence[str]]) -> dict[str, str]:
+    """From OURS=THEIRS texts, or from a mapping."""
+    if isinstance(given, Mapping):
+        given = [f"{ours}={theirs if isinstance(theirs, str) else ','.join(theirs)}" for ours, theirs in given.items()]
+    columns: dict[str, str] = {}
+    for assignment in given:
+        ours, _, theirs = assignment.partition("=")
+        if not ours.strip() or not theirs.strip(" ,"):
+            raise InputError(f"--column {assignment} is not valid: write it as OURS=THEIRS, such as question=text.")
+        ours = ALIASES.get(column_name(ours), column_name(ours))
+        if ours not in COLUMNS:
+            raise InputError(f"--column {assignment}: {unknown('column', ours, COLUMNS)} Ours comes first.")
+        if columns.setdefault(ours, theirs) != theirs:
+            raise InputError(f"--column gives '{ours}' twice. For several images or options, write {ours}=one,two.")
+    return columns
+
+
+class ColumnMapping:
+    def __init__(self, columns: Mapping[str, str]) -> None:
+        self._theirs = {
+            ours: [
+                column_name(name)
+                for name in (theirs.split(",") if ours in ("image", "images", "options") else [theirs])
+                if name.strip()
+            ]
+            for ours, theirs in columns.items()
+        }
+        self._used = {name for names in self._theirs.values() for name in names}
+        self._displaced = {*columns, *(alias for alias, ours in ALIASES.items() if ours in columns)}
+        if columns.keys() & {"image", "images"}:
+            self._displaced |= {"image", "images", "image_path", "image_bytes"}
+        self._seen: dict[str, None] = {}
+
+    def __contains__(self, ours: str) -> bool:
+        return ours in self._theirs
+
+    def is_header(self, names: set[str]) -> bool:
+        mapped = {ours for ours, theirs in self._theirs.items() if names.intersection(theirs)}
+        return len(({ALIASES.get(name, name) for name in names} | mapped) & _TELLING) >= 3
+
+    def renamed(self, row: dict[str, Any]) -> dict[str, Any]:
+        """A column that has our name, but is not the one meant, stays as `source_NAME`."""
+        if not self._theirs:
+            return row
+        self._seen.update(dict.fromkeys(row))
+        renamed = {
+            f"source_{name}" if name in self._displaced else name: value
+            for name, value in row.items()
+            if name not in self._used
+        }
+        for ours, theirs in self._theirs.items():
+            values = [row.get(name) for name in theirs]
+            if not all(map(is_empty, values)):
+                renamed["own_prompt" if ours == "prompt" else ours] = values if len(values) > 1 else values[0]
+        return renamed
+
+    def check(self, file: object, names: Collection[str] = ()) -> None:
+        """Refuse a mapping to a column that is neither among `names` nor in any row so far."""
+        known = [*names, *map(str, self._seen)]
+        for ours, theirs in self._theirs.items():
+            for name in theirs if known else ():
+                if name not in known:
+                    nearest = sorted(known, key=lambda other: -difflib.SequenceMatcher(None, name, other[:60]).ratio())
+                    raise InputError(
+                        f"{file} has no column '{name}', which --column gives for '{ours}'. "
+                        f"Its columns, nearest first: {first_few(map(shortened, nearest), 12)}."
+                    )
+
+
+def letter_columns(row: Mapping[str, Any]) -> list[str]:
+    """A, B, C and so on, as far as they run unbroken. Others, such as x and y, are not options."""
+    if "a" not in row and "A" not in row:
+        return []
+    letters = LETTERS if "A" in row else LETTERS.lower()
+    names = list(takewhile(row.__contains__, letters))
+    if len(names) > 1 and not is_empty(row.get(after_gap := letters[len(names) + 1 : len(names) + 2])):
+        raise BadRow(f"it has an option {after_gap.upper()} but no column {LETTERS[len(names)]}. Rename the columns.")
+    return names if len(names) > 1 else []
