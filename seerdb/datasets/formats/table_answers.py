@@ -1,0 +1,226 @@
+"""Which of a question's options its answer means, and whether a table's questions are asked with letters."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from seerdb.core.errors import InputError
+from seerdb.core.hashing import shuffled
+from seerdb.core.samples import LETTERS, YES_NO, Sample
+from seerdb.datasets.collector import BadRow, SampleCollector, shortened
+from seerdb.datasets.files import cells
+
+AnswersAre = Literal["auto", "letter", "index", "text"]
+
+_LETTER = re.compile(r"\(([A-Za-z])\)\.?|([A-Za-z])[.):]?")
+_PREFIXED = re.compile(r"(?:\(([A-Za-z])\) ?|([A-Za-z])[.):] )(\S.*)")
+_COUNTING = re.compile(r"\b(how many|number of|count|digit|0 or 1|1 or 0)\b", re.IGNORECASE)
+
+
+def listed(options: Sequence[str]) -> str:
+    return shortened("|".join(map(shortened, options)), 240)
+
+
+def _place_of(letter: re.Match[str] | None) -> int | None:
+    return LETTERS.index((letter[1] or letter[2]).upper()) if letter else None
+
+
+def _unprefixed(options: Sequence[str]) -> Sequence[str]:
+    """Without their letters, if each starts with its own."""
+    texts = []
+    for place, option in enumerate(options):
+        match = _PREFIXED.fullmatch(option)
+        if option and _place_of(match) != place:
+            return options
+        texts.append(match[3] if match else "")
+    return texts
+
+
+def _is_yes_no(options: Sequence[str]) -> bool:
+    return len(options) == 2 and {cells.maybe_yes_no(o) for o in options if not o[:1].isdigit()} == set(YES_NO)
+
+
+def by_letter(answer: str, options: Sequence[str]) -> str | None:
+    """The option that `B`, `(B)` or `B. right` names."""
+    prefixed = _PREFIXED.fullmatch(answer)
+    place = _place_of(prefixed or _LETTER.fullmatch(answer))
+    if place is None or place >= len(options) or (prefixed and prefixed[3] != _unprefixed(options)[place]):
+        return None
+    return options[place] or None
+
+
+def by_index(answer: str, options: Sequence[str]) -> str | None:
+    return {str(place): option for place, option in enumerate(options) if option}.get(cells.whole(answer))
+
+
+def _by_text(answer: str, options: Sequence[str]) -> str | None:
+    if answer in options:
+        return answer
+    if _is_yes_no(given := [option for option in options if option]):
+        return next((option for option in given if cells.maybe_yes_no(option) == cells.maybe_yes_no(answer)), None)
+    loose = cells.whole(answer).casefold()
+    for texts in (options, _unprefixed(options)):
+        found = {option for option, text in zip(options, texts, strict=True) if cells.whole(text).casefold() == loose}
+        if len(found) == 1:
+            return found.pop()
+    return None
+
+
+def _accept(sample: Sample, answers: Sequence[str]) -> None:
+    distinct = tuple(dict.fromkeys(answers))
+    sample.answer, sample.accepted = distinct[0], distinct if len(distinct) > 1 else None
+
+
+class Answers:
+    """Options stay as published until `finish`, since any row can show that the table is lettered."""
+
+    def __init__(self, collector: SampleCollector, answers_are: AnswersAre, lettered: bool | None) -> None:
+        self._collector, self._are, self._lettered = collector, answers_are, lettered
+        self._former = collector.source.former_reading
+        self._has_columns = self._has_letters = self._has_texts = False
+        self._two_ways: list[tuple[Sample, list[str], bool, bool]] = []  # as letters; is an option; in columns
+        self._with_gaps: list[Sample] = []
+
+    def read(self, sample: Sample, given: Any, options: list[str], in_columns: bool) -> None:
+        """`options` has an empty text in a place that has no option, which keeps the later ones' letters."""
+        answers = self._listed_answers(given, options)
+        if not answers:
+            raise BadRow("'answer' is an empty list. Give at least one.")
+        if not options:
+            _accept(sample, answers if self._former else [cells.whole(answer) for answer in answers])
+            return
+        if not self._former and any(option.endswith(".0") for option in options):
+            numbers = [cells.whole(option) for option in options]
+            if all(re.fullmatch(r"(-?\d+)?", n) for n in numbers) and len(set(numbers)) == len(set(options)):
+                options = numbers
+        sample.options = tuple(filter(None, options))
+        if len(sample.options) < 2:
+            raise BadRow(
+                f"options '{listed(sample.options)}' has only one. Give a list, or separate them as in left|right."
+            )
+        if len(sample.options) < len(options):
+            self._with_gaps.append(sample)
+        self._has_columns |= in_columns
+        readings = [self._readings(answer, options) for answer in answers]
+        _accept(sample, meant := [text or letter for text, letter in readings])
+        if (as_letters := [letter or text for text, letter in readings]) != meant:
+            self._two_ways.append((sample, as_letters, all(answer in options for answer in answers), in_columns))
+
+    def _listed_answers(self, given: Any, options: list[str]) -> list[str]:
+        if isinstance(given, list | tuple):
+            return cells.options(given)
+        answer = cells.name(given)
+        if self._former or ("[" not in answer and "|" not in answer) or (options and _by_text(answer, options)):
+            return [answer]
+        parts = cells.written_list(answer)
+        # With no options to tell by, [1, 2] and a|b may be the answer itself.
+        is_texts = isinstance(parts, list) and parts and all(isinstance(part, str) for part in parts)
+        return cells.options(answer) if options or is_texts else [answer]
+
+    def _readings(self, answer: str, options: list[str]) -> tuple[str, str]:
+        """The option that it is, and the one that it names. One of them may be empty."""
+        if self._are == "index":
+            text, letter = by_index(answer, options), None
+        else:
+            text = _by_text(answer, options) if self._are != "letter" else None
+            letter = by_letter(answer, options) if self._are != "text" and not self._former else None
+        if not text and not letter:
+            cause = {"letter": "is not the letter of one of", "index": "is not the index from 0 of one of"}
+            could_be_index = self._are == "auto" and by_index(answer, options)
+            advice = (
+                "If answers count from 0, add --set answers=index." if could_be_index else "Correct one or the other."
+            )
+            raise BadRow(
+                f"the answer '{shortened(answer)}' {cause.get(self._are, 'is not among')} the options {listed(options)}. {advice}"
+            )
+        self._has_letters |= not text
+        self._has_texts |= not letter
+        return text or "", letter or ""
+
+    def finish(self) -> None:
+        questions = [sample for sample in self._collector.samples if sample.kind == "question"]
+        choices = [sample for sample in questions if sample.options]
+        lettered = self._has_columns or self._has_letters if self._lettered is None else self._lettered
+        self._settle_two_ways()
+        for sample in choices:
+            self._ask_with_letters(sample) if lettered else self._ask_with_texts(sample)
+        repeats = [sample for sample in choices if len(set(sample.options or ())) < len(sample.options or ())]
+        if repeats and not lettered:
+            raise self._refusal(
+                repeats[0], f"two of the options {listed(repeats[0].options or ())} mean the same. Remove one."
+            )
+        self._note(repeats, "repeat an option. Either letter of a repeated answer is right")
+        for sample in self._with_gaps if lettered else ():
+            if sample.own_prompt and self._is_kept(sample):
+                raise self._refusal(
+                    sample, "an option before the last is empty, so its prompt's letters would not fit. Fill it in."
+                )
+        self._note(
+            self._with_gaps if lettered else [], "have an empty option before the last. Later ones move up a letter"
+        )
+        self._finish_open([sample for sample in questions if not sample.options])
+
+    def _settle_two_ways(self) -> None:
+        as_letters, as_texts = [], []
+        for sample, answers, is_option, in_columns in self._two_ways:
+            # Beside columns A, B, C an answer is a column's name, unless other rows show that answers are texts.
+            if (in_columns and not self._has_texts) or (self._has_letters and not is_option):
+                _accept(sample, answers)
+                as_letters.append(sample)
+            else:
+                as_texts.append(sample)
+        both = "have an answer that is one option's text and another's letter. It was read as the"
+        self._note(as_letters, f"{both} letter; --set answers=text reads it as the text")
+        self._note(as_texts, f"{both} text; --set answers=letter reads it as the letter")
+
+    def _ask_with_letters(self, sample: Sample) -> None:
+        options = sample.options or ()
+        if len(options) > len(LETTERS):
+            raise self._refusal(
+                sample, f"{len(options)} options are more than there are letters. Add --set lettered=false."
+            )
+        if (texts := _unprefixed(options)) is not options:
+            _accept(sample, [texts[options.index(answer)] for answer in sample.accepted or [sample.answer]])
+        sample.options, sample.lettered = tuple(texts), True
+        if self._collector.source.shuffle_options and any(
+            _place_of(_LETTER.fullmatch(text)) != place for place, text in enumerate(texts)
+        ):  # options that are only their letters refer to the question's own list
+            self._shuffle(sample)
+
+    def _ask_with_texts(self, sample: Sample) -> None:
+        if _is_yes_no(sample.options or ()):
+            _accept(sample, [cells.yes_no(answer) for answer in sample.accepted or [sample.answer]])
+            sample.options = YES_NO
+        elif self._collector.source.shuffle_options:
+            self._shuffle(sample)
+
+    def _shuffle(self, sample: Sample) -> None:
+        if sample.own_prompt:
+            raise self._refusal(
+                sample, "its own prompt fixes the options' order. Leave out the prompt, or --shuffle-options."
+            )
+        sample.options = shuffled(sample.options or (), self._collector.source.seed, sample.sample_id)
+
+    def _finish_open(self, questions: list[Sample]) -> None:
+        all_binary = all(cells.maybe_yes_no(sample.answer) for sample in questions)
+        for sample in questions:
+            # Among other answers, or to "how many", a 1 is a number and a Y is a letter.
+            is_word = sample.answer.lower() in (*YES_NO, "true", "false")
+            if not sample.accepted and (is_word or (all_binary and not _COUNTING.search(sample.question or ""))):
+                sample.answer, sample.options = cells.yes_no(sample.answer), YES_NO
+        if not all_binary and all(_LETTER.fullmatch(sample.answer) for sample in questions):
+            self._note(
+                questions, "have a letter as the answer, but no options. If a column holds them: --column options=NAME"
+            )
+
+    def _is_kept(self, sample: Sample) -> bool:
+        return sample.sample_id in self._collector.places
+
+    def _note(self, samples: list[Sample], what: str) -> None:
+        if kept := list(filter(self._is_kept, samples)):
+            self._collector.notes.append(
+                f"{len(kept):,} rows {what} (first: {self._collector.where(kept[0].sample_id)})."
+            )
+
+    def _refusal(self, sample: Sample, cause: str) -> InputError:
+        return InputError(f"{self._collector.where(sample.sample_id)}: {cause}")
