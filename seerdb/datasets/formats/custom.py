@@ -8,13 +8,15 @@ from typing import Any
 from seerdb.core.errors import USER_CODE_FAULTS, InputError, SeerdbError, described
 from seerdb.core.extensions import load_extension
 from seerdb.datasets.collector import BadRow, SampleCollector
-from seerdb.datasets.formats import table
+from seerdb.datasets.formats.table import Table
+from seerdb.datasets.formats.table_columns import LATER_COLUMNS
 
 
 def read(collector: SampleCollector) -> None:
     source = collector.source
     collector.file = Path(source.format)
     collector.default_images(Path.cwd())  # the dataset's paths are as it would open them itself
+    table = Table(collector, needs_image=False)
     for number, row in enumerate(_rows(collector), 1):
         with collector.row(f"sample {number}"):
             if not isinstance(row, Mapping):
@@ -23,10 +25,9 @@ def read(collector: SampleCollector) -> None:
                 )
             extra = row.get("metadata")
             fields = {**extra, **row, "metadata": None} if isinstance(extra, Mapping) else row
-            table.add_row(
-                collector, {name: value for name, value in fields.items() if value is not None}, needs_image=False
-            )
-    table.finish(collector)
+            cells = {name: value for name, value in fields.items() if value is not None}
+            table.add(cells, metadata={name: cells.pop(name) for name in LATER_COLUMNS & cells.keys() - row.keys()})
+    table.finish()
 
 
 def _rows(collector: SampleCollector) -> Iterator[Any]:

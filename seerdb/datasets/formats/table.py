@@ -1,59 +1,194 @@
-"""The `table` format: a user's own choices, statements or questions."""
+"""The `table` format: choices, statements or questions, a user's own or a benchmark's as published."""
 
-import re
 import unicodedata
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from seerdb.core import relations
-from seerdb.core.errors import first_few
+from seerdb.core.errors import InputError, first_few
 from seerdb.core.hashing import shuffled
 from seerdb.core.samples import YES_NO, Sample
-from seerdb.datasets.collector import BadRow, SampleCollector
+from seerdb.core.settings import Settings
+from seerdb.datasets.collector import BadRow, SampleCollector, shortened
 from seerdb.datasets.files import cells
-from seerdb.datasets.files.sheets import read_rows
+from seerdb.datasets.files.sheets import NoHeader, filled, is_empty
+from seerdb.datasets.files.sources import source_rows
+from seerdb.datasets.formats.table_answers import Answers, AnswersAre, by_index, by_letter, listed
+from seerdb.datasets.formats.table_columns import ALIASES, FORMER_ALIASES, ColumnMapping, letter_columns
+from seerdb.datasets.formats.table_images import RowImages, holds_image
 
-_ALIASES = {"image_path": "image", "target_relation": "relation", "sample_id": "id"}
-_NEEDED = "id, image and answer, with subject, object and options (or relation), or with question"
-_COUNTING = re.compile(r"\b(how many|number of|count|digit|0 or 1|1 or 0)\b", re.IGNORECASE)
+READING = 2  # in the summary. A dataset that has none keeps the former reading
+_NEEDED = "image and answer, with question, or with subject, object and options (or relation)"
+_RENAME = "Give other names as in --column question=text."
 
 
-def _is_header(names: set[str]) -> bool:
-    return len({_ALIASES.get(name, name) for name in names} & {"id", "image", "answer", "subject", "question"}) >= 3
+class Params(Settings):
+    answers: AnswersAre = "auto"
+    lettered: bool | None = None
+    config: str | None = None
+    split: str | None = None
+    cache_dir: str | None = None
 
 
 def read(collector: SampleCollector) -> None:
-    for place, row in read_rows(collector.open(collector.source.path), _is_header, _NEEDED):
-        with collector.row(place):
-            add_row(collector, row)
-    finish(collector)
+    params = collector.params(Params)
+    table = Table(collector, answers=params.answers, lettered=params.lettered)
+    where = (params.config, params.split, params.cache_dir)
+    try:
+        table.add_all(source_rows(collector, collector.source.path, table.columns.is_header, _NEEDED, *where))
+    except NoHeader as error:
+        table.columns.check(collector.file, error.names)
+        raise InputError(f"{error} {_RENAME}") from None
+    table.finish()
+
+
+class Table:
+    """Turns rows into a collector's samples. Add all rows, then call `finish`."""
+
+    def __init__(
+        self,
+        collector: SampleCollector,
+        *,
+        columns: Mapping[str, str] | None = None,
+        answers: AnswersAre = "auto",
+        lettered: bool | None = None,
+        needs_image: bool = True,
+    ) -> None:
+        self.columns = ColumnMapping(collector.source.columns if columns is None else columns)
+        self._collector, self._answers_are, self._needs_image = collector, answers, needs_image
+        self._answers, self._images = Answers(collector, answers, lettered), RowImages(collector)
+        self._former = collector.source.former_reading
+        self._unused_images: set[str] = set()  # columns
+
+    def add_all(self, rows: Iterable[tuple[str, dict[str, Any]]]) -> None:
+        """Rows with their places, and with or without their empty cells."""
+        for place, row in rows:
+            with self._collector.row(place):
+                self.add(row, drop_empty=True)
+
+    def add(self, row: dict[str, Any], metadata: Mapping[str, Any] | None = None, drop_empty: bool = False) -> None:
+        """Call it within `collector.row`. `metadata` is kept as that, whatever its names."""
+        self._collector.read += 1
+        row = self.columns.renamed(row)
+        in_columns = [] if self._former else self._take_letter_columns(row)
+        try:
+            self._add(filled(row) if drop_empty else row, in_columns, metadata or {})
+        except BadRow:
+            self.columns.check(self._collector.file)  # the likelier cause
+            raise
+
+    def _take_letter_columns(self, row: dict[str, Any]) -> list[str]:
+        names = letter_columns(row)
+        if not names or "options" in self.columns or any(not is_empty(row.get(o)) for o in ("options", "choices")):
+            return []
+        if is_empty(row.get("question")) and not is_empty(row.get("relation", row.get("target_relation"))):
+            return []
+        return [cells.name(row.pop(name)) for name in names]
+
+    def _add(self, row: dict[str, Any], in_columns: list[str], metadata: Mapping[str, Any]) -> None:
+        collector = self._collector
+        is_published = bool(in_columns) or ("index" in row and "id" not in row and "sample_id" not in row)
+        for alias, column in (FORMER_ALIASES if self._former else ALIASES).items():
+            if alias in row and column not in row:
+                row[column] = row.pop(alias)
+        if any(in_columns):
+            row["options"] = in_columns
+        _check_columns(row)
+        sample = Sample(cells.text(row.pop("id", None)) or str(collector.read), "question", "")
+        if not self._images.read(sample, row):
+            if not self._needs_image:
+                sample.image_id = f"no-image:{sample.sample_id}"
+            elif collector.source.skip_missing:
+                collector.left_out["its image is missing or unreadable"] += 1
+                return
+            else:
+                raise BadRow(
+                    f"'image' is empty or missing; it has {_names(row)}. Name its column, as in --column image=picture "
+                    "or --column images=one,two, or add --skip-missing to import the rest."
+                )
+        sample.question = _text(row.pop("question", None))
+        if not self._former:
+            sample.own_prompt = _text(row.pop("own_prompt", None))
+            if sample.question and (is_published or "hint" in self.columns) and (hint := _text(row.pop("hint", None))):
+                sample.question = f"Hint: {hint}\n{sample.question}"
+        self._read_task(sample, row, any(in_columns))
+        if "hard" in row and (hard := cells.maybe_yes_no(row["hard"])):
+            sample.hard = hard == "yes"
+            del row["hard"]
+        if row and not self._former:
+            for name in [name for name, value in row.items() if holds_image(value)]:
+                self._unused_images.add(str(name))
+                del row[name]
+        row.update(metadata)
+        sample.metadata = row or None
+        if collector.wants(sample.family):
+            collector.keep(sample)
+
+    def _read_task(self, sample: Sample, row: dict[str, Any], in_columns: bool) -> None:
+        options = cells.places(row.pop("options")) if "options" in row else []
+        while options and not options[-1]:
+            options.pop()
+        is_relation = "subject" in row and "object" in row and (options or "relation" in row)
+        named = (
+            self._named_option(row.get("answer"), options) if options and (is_relation or not sample.question) else None
+        )
+        if sample.question and (not is_relation or in_columns or named):
+            if not isinstance(given := row.pop("answer", None), list | tuple):
+                given = _required({"answer": given}, "answer")
+            self._answers.read(sample, given, options, in_columns)
+            return
+        if named:
+            row["answer"] = named
+        _read_relation(sample, row, [option for option in options if option])
+        if sample.options and sample.options != YES_NO and self._collector.source.shuffle_options:
+            sample.options = shuffled(sample.options, self._collector.source.seed, sample.sample_id)
+
+    def _named_option(self, given: Any, options: list[str]) -> str | None:
+        """Of a relation's options, the one that an answer gives by its letter or index."""
+        if self._former or self._answers_are == "text":
+            return None
+        answer = cells.name(given)
+        if self._answers_are == "index":
+            return by_index(answer, options)
+        named = by_letter(answer, options)
+        is_text = named and self._answers_are == "auto" and relation_name(answer) in map(relation_name, options)
+        return None if is_text else named
+
+    def finish(self) -> None:
+        """What only the whole table can tell."""
+        collector = self._collector
+        self.columns.check(collector.file)
+        self._images.finish()
+        self._answers.finish()
+        if self._former:
+            _note_former_reading(collector)
+        else:
+            collector.summary["reading"] = READING
+        if any(sample.metadata and "images" in sample.metadata for sample in collector.samples) and not self._former:
+            self._unused_images.add("images")
+        if self._unused_images:
+            collector.notes.append(
+                f"No model is shown the images in {first_few(map(shortened, sorted(self._unused_images)), 8)}. "
+                "To use them, name all image columns, as in --column images=one,two."
+            )
+        _note_biases(collector)
 
 
 def add_row(collector: SampleCollector, row: dict[str, Any], needs_image: bool = True) -> None:
-    collector.read += 1
-    for alias, column in _ALIASES.items():
-        if alias in row and column not in row:
-            row[column] = row.pop(alias)
-    _check_columns(row)
-    sample = Sample(cells.text(_required(row, "id")), "question", "")
-    if needs_image or "image" in row or "image_bytes" in row:
-        _read_image(collector, sample, row)
-    else:
-        sample.image_id = f"no-image:{sample.sample_id}"
-    sample.question = unicodedata.normalize("NFC", cells.text(row.pop("question", None))) or None
-    options = cells.options(row.pop("options", None))
-    placed = "subject" in row and "object" in row and (options or "relation" in row)
-    if placed or not sample.question:
-        _read_relation(sample, row, options)
-    else:
-        _read_question(sample, row, options)
-    if sample.options and sample.options != YES_NO and collector.source.shuffle_options:
-        sample.options = shuffled(sample.options, collector.source.seed, sample.sample_id)
-    if "hard" in row and (hard := cells.maybe_yes_no(row["hard"])):
-        sample.hard = hard == "yes"
-        del row["hard"]
-    sample.metadata = row or None
-    if collector.wants(sample.family):
-        collector.keep(sample)
+    """For rows with no options, which need nothing remembered for `finish`."""
+    Table(collector, needs_image=needs_image).add(row)
+
+
+def finish(collector: SampleCollector) -> None:
+    Table(collector).finish()
+
+
+def _text(value: Any) -> str | None:
+    return None if value is None else unicodedata.normalize("NFC", cells.text(value)) or None
+
+
+def _names(row: dict[str, Any]) -> str:
+    return first_few((shortened(str(name)) for name in row), 12) or "no other cells"
 
 
 def _check_columns(row: dict[str, Any]) -> None:
@@ -67,7 +202,7 @@ def _check_columns(row: dict[str, Any]) -> None:
     if absent := [f"'{column}'" for column in needed if column not in row]:
         verb = "is" if len(absent) == 1 else "are"
         raise BadRow(
-            f"{' and '.join(absent)} {verb} empty or missing; it has {first_few(map(str, row), 12)}. A row needs {_NEEDED}."
+            f"{' and '.join(absent)} {verb} empty or missing; it has {_names(row)}. A row needs {_NEEDED}. {_RENAME}"
         )
 
 
@@ -76,21 +211,6 @@ def _required(row: dict[str, Any], column: str) -> Any:
     if value is None or not cells.text(value):
         raise BadRow(f"'{column}' is empty or missing. A row needs {_NEEDED}.")
     return value
-
-
-def _read_image(collector: SampleCollector, sample: Sample, row: dict[str, Any]) -> None:
-    image = row.pop("image_bytes", None) or row.get("image")
-    data = image.get("bytes") if isinstance(image, dict) else image  # as Hugging Face's Parquet files hold images
-    if isinstance(data, bytes):
-        row.pop("image", None)
-        sample.image_path = collector.hold(data)
-    else:
-        if isinstance(image, dict):
-            row["image"] = image.get("path")
-        sample.image_path = cells.path(_required(row, "image"))
-    sample.image_id = cells.text(row.pop("image_id", None)) or None
-    if sample.image_id and re.fullmatch(r"[a-z][\w-]+:\S+", sample.image_id):
-        sample.image_keys = (sample.image_id,)
 
 
 def _read_relation(sample: Sample, row: dict[str, Any], options: list[str]) -> None:
@@ -109,20 +229,10 @@ def _read_relation(sample: Sample, row: dict[str, Any], options: list[str]) -> N
     sample.answer = sample.relation = relation_name(given)
     _check_options(sample.options, sample.answer, options, given)
     if target is not None and relation_name(target) != sample.answer:
-        raise BadRow(f"the answer is '{given}' but the target relation is '{target}'. Make them agree.")
+        raise BadRow(
+            f"the answer is '{shortened(str(given))}' but the target relation is '{shortened(str(target))}'. Make them agree."
+        )
     sample.family = relations.family_of(sample.options)
-
-
-def _read_question(sample: Sample, row: dict[str, Any], options: list[str]) -> None:
-    sample.answer = cells.name(_required(row, "answer"))
-    if {cells.maybe_yes_no(option) for option in options if not option[0].isdigit()} == set(YES_NO) and len(
-        options
-    ) == 2:
-        sample.answer, sample.options = cells.yes_no(sample.answer), YES_NO
-    elif options:
-        folded = [option.casefold() for option in options]
-        _check_options(tuple(folded), sample.answer.casefold(), options, sample.answer)
-        sample.answer, sample.options = options[folded.index(sample.answer.casefold())], tuple(options)
 
 
 def relation_name(value: Any) -> str:
@@ -133,23 +243,32 @@ def relation_name(value: Any) -> str:
 
 def _check_options(options: tuple[str, ...], answer: str, written: list[str], given: Any) -> None:
     if len(options) < 2:
-        raise BadRow(f"options '{'|'.join(written)}' has only one. Give a list, or separate them as in left|right.")
+        raise BadRow(f"options '{listed(written)}' has only one. Give a list, or separate them as in left|right.")
     if len(set(options)) < len(options):
-        raise BadRow(f"two of the options {'|'.join(written)} mean the same. Remove one.")
+        raise BadRow(f"two of the options {listed(written)} mean the same. Remove one.")
     if answer not in options:
-        raise BadRow(f"the answer '{given}' is not among the options {'|'.join(written)}. Correct one or the other.")
+        raise BadRow(
+            f"the answer '{shortened(str(given))}' is not among the options {listed(written)}. Correct one or the other."
+        )
 
 
-def finish(collector: SampleCollector) -> None:
-    """What only the whole table can tell."""
-    questions = [sample for sample in collector.samples if sample.kind == "question" and not sample.options]
-    all_binary = all(cells.maybe_yes_no(sample.answer) for sample in questions)
-    for sample in questions:
-        # Among other answers, or to "how many", a 1 is a number and a Y is a letter.
-        is_word = sample.answer.lower() in (*YES_NO, "true", "false")
-        if is_word or (all_binary and not _COUNTING.search(sample.question or "")):
-            sample.answer, sample.options = cells.yes_no(sample.answer), YES_NO
+def _note_former_reading(collector: SampleCollector) -> None:
+    if any(
+        sample.answer != cells.whole(sample.answer)
+        or sample.answer.startswith(("['", '["'))
+        or "<image 1>" in (sample.question or "")
+        or (
+            sample.metadata and (sample.metadata.keys() & {"choices", "images"} or sample.metadata.keys() >= {"a", "b"})
+        )
+        for sample in collector.samples
+    ):
+        collector.notes.append(
+            "It is read as by the earlier seerdb that stored it: `choices`, `images` and columns A, B, C are metadata, "
+            "and answers and <image 1> are plain text. Import it under a new name to get its options and images."
+        )
 
+
+def _note_biases(collector: SampleCollector) -> None:
     choices = [sample for sample in collector.samples if sample.options and sample.options != YES_NO]
     if len(choices) >= 10 and len({(sample.options or ()).index(sample.answer) for sample in choices}) == 1:
         collector.notes.append(
@@ -159,4 +278,6 @@ def finish(collector: SampleCollector) -> None:
         word for s in collector.samples for word in ((s.options or ()) if s.kind == "choice" else [s.relation]) if word
     }
     if strange := sorted(words - relations.FAMILY_OF.keys()):
-        collector.notes.append(f"Kept as written, with no geometry and no RECAP probes: {first_few(strange, 8)}.")
+        collector.notes.append(
+            f"Kept as written, with no geometry and no RECAP probes: {first_few(map(shortened, strange), 8)}."
+        )
