@@ -11,7 +11,7 @@ from seerdb.core.errors import SeerdbError, unknown
 from seerdb.core.extensions import loadable_reference, reference_to
 from seerdb.core.relations import parse_families
 from seerdb.datasets.collector import Source
-from seerdb.datasets.importing import build_dataset
+from seerdb.datasets.formats.table_columns import parse_columns
 from seerdb.engine.loop import execute
 from seerdb.engine.models import model_slot
 from seerdb.methods.base import Method
@@ -28,6 +28,7 @@ from seerdb.store.joins import warn_of_loose_join
 from seerdb.store.plugins import delete_plugin
 from seerdb.store.runs import get_run
 from seerdb.workflows.adding import KINDS, add_sql
+from seerdb.workflows.importing import read_dataset
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,12 +65,13 @@ class SeerDB:
         shuffle_options: bool = False,
         download: bool = False,
         encoding: str | None = None,
+        columns: Mapping[str, str | Sequence[str]] | None = None,
         **params: Any,
     ) -> dict[str, Any]:
         """As `seerdb import`, and returns the summary. `format` may also be any object that yields samples.
 
         Example:
-            db.import_dataset("table", "questions.csv", name="mine")
+            db.import_dataset("table", "questions.csv", name="mine", columns={"question": "text"})
         """
         label = format if isinstance(format, str) else reference_to(format)
         chosen = None if families is None else parse_families(families)
@@ -78,7 +80,11 @@ class SeerDB:
         )
         source.shuffle_options, source.download, source.params = shuffle_options, download, params
         source.rows, source.encoding = None if isinstance(format, str) else format, encoding
-        dataset = build_dataset(name, source, self._database.beside("images"))
+        if columns is not None and label != "table":  # a user's own dataset may take an argument of this name
+            source.params = params | {"columns": columns}
+        else:
+            source.columns = parse_columns(columns or {})
+        dataset = read_dataset(self._database, name, source)
         save_dataset(self._database, dataset)
         return dataset.summary
 

@@ -42,22 +42,27 @@ def import_dataset(
     mirror: Annotated[
         str | None, typer.Option(envvar="SEERDB_MIRROR", help="Download from MIRROR/HOST/PATH instead.")
     ] = None,
+    columns: Annotated[
+        list[str] | None,
+        typer.Option("--column", metavar="OURS=THEIRS", help="Read a table's column under our name; may be repeated."),
+    ] = None,
     encoding: EncodingOption = None,
     assignments: SetOption = None,
     db: DbOption = None,
 ) -> None:
     """Check a dataset and its images, and store it."""
     from seerdb.datasets.collector import Source
-    from seerdb.datasets.importing import build_dataset
+    from seerdb.datasets.formats.table_columns import parse_columns
     from seerdb.runs.spec import parse_assignments, take_params
+    from seerdb.workflows.importing import read_dataset
 
     database = Database(db)
     chosen = None if families is None else parse_families(families)
     source = Source(format, path, images, chosen, seed, max_per_relation, limit, skip_missing, shuffle_options)
     settings = parse_assignments(assignments or [])
     source.params, source.download, source.mirror = take_params(settings) | settings, download, mirror
-    source.encoding = encoding
-    dataset = build_dataset(name, source, database.beside("images"))
+    source.encoding, source.columns = encoding, parse_columns(columns or [])
+    dataset = read_dataset(database, name, source)
     print_summary(dataset, save_dataset(database, dataset))
 
 

@@ -26,6 +26,7 @@ class DatasetEntry(Settings):
     skip_missing: bool = False
     download: bool = False
     encoding: str | None = None
+    columns: dict[str, str | list[str]] = Field(default_factory=dict)
     settings: dict[str, Any] = Field(default_factory=dict)
     split: Literal["complete", "balance", "freeze"] | None = None
     source: str | None = None

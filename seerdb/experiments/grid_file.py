@@ -10,6 +10,8 @@ from seerdb.core.errors import InputError, unknown
 from seerdb.core.relations import parse_families
 from seerdb.core.settings import Settings
 from seerdb.datasets.collector import Source
+from seerdb.datasets.files.hub import is_hub_id
+from seerdb.datasets.formats.table_columns import parse_columns
 from seerdb.experiments.experiment import DatasetEntry, Experiment, beside, check_grid_size, validated
 from seerdb.runners.hosted.model import is_hosted
 from seerdb.runs.spec import RunSpec
@@ -94,7 +96,12 @@ def _source(entry: DatasetEntry, folder: Path) -> Source | None:
         )
     if not entry.format:
         return None
-    on_hub = entry.format == "vpt" and entry.path and not beside(folder, entry.path).exists()
+    on_hub = (
+        entry.path
+        and is_hub_id(Path(entry.path))
+        and entry.format in ("vpt", "table")
+        and not beside(folder, entry.path).exists()
+    )
     return Source(
         entry.format,
         Path(entry.path or "") if on_hub or not entry.path else beside(folder, entry.path),
@@ -107,4 +114,5 @@ def _source(entry: DatasetEntry, folder: Path) -> Source | None:
         params=entry.settings,
         download=entry.download,
         encoding=entry.encoding,
+        columns=parse_columns(entry.columns),
     )

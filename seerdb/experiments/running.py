@@ -16,6 +16,7 @@ from seerdb.runs.setup import set_up
 from seerdb.runs.spec import RunSpec, other_models
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, save_dataset
+from seerdb.workflows.importing import read_dataset
 from seerdb.workflows.splitting import make_split
 
 log = logging.getLogger("seerdb")
@@ -26,7 +27,12 @@ def prepare(database: Database, experiment: Experiment, recompute: bool = False)
     names = {}
     for entry, source in experiment.datasets:
         if source:
-            dataset = build_dataset(entry.name, source, database.beside("images"))
+            dataset = (
+                # Visual Reasoning Bench's datasets have its columns alone, and their names rest on that reading.
+                build_dataset(entry.name, replace(source, former_reading=True), database.beside("images"))
+                if experiment.names_by_content
+                else read_dataset(database, entry.name, source)
+            )
         elif entry.split and entry.source:
             dataset = make_split(
                 database, entry.split, entry.source, entry.name, entry.seed, entry.per_relation, entry.exclude
