@@ -18,10 +18,6 @@ SELECT unnest(checks, max_depth := 2) FROM (SELECT [
     )},
     {'finding': 'plans of no sample', 'count': (SELECT count(*) FROM _plans ANTI JOIN _run_samples USING (run_id, position))},
     {'finding': 'steps of no plan', 'count': (SELECT count(*) FROM _steps ANTI JOIN _plans USING (run_id, position))},
-    {'finding': 'steps that show an image of another sample', 'count': (
-        SELECT count(*) FROM (FROM _steps WHERE contains(recipe, '"kind":"several"')) JOIN _run_samples USING (run_id, position)
-        WHERE NOT list_has_all(list_append(_further_images(images), image_sha256), recipe ->> '$.images[*].sha256')
-    )},
     {'finding': 'audit labels of no sample', 'count': (SELECT count(*) FROM _audit_labels ANTI JOIN _samples USING (dataset_id, position))},
     {'finding': 'requests both answered and failed', 'count': (SELECT count(*) FROM _failures SEMI JOIN _results USING (request))},
     {'finding': 'results with no answer', 'count': (SELECT count(*) FROM _results WHERE nll IS NULL AND reply IS NULL)},

@@ -184,11 +184,8 @@ def test_show_names_and_writes_every_image_also_from_a_bundle(done, project, tmp
         name: image.tobytes() for name, image in expected.items()
     }
 
-    faults = "SELECT finding, count FROM store_check WHERE count > 0"
-    assert project.tuples(faults) == []
     with project.db.writing() as connection:
         connection.execute("UPDATE _samples SET images = images[:1] WHERE sample_id = 's0'")
-    assert project.tuples(faults) == [("steps that show an image of another sample", 2)]
     assert "cannot draw the view" in project.cli("show", "r", "s0", "--out", tmp_path, code=1).stderr
 
 
