@@ -45,10 +45,10 @@ def asked(cases, kind, last):
 @pytest.mark.parametrize("family", BUILDERS)
 def test_scores_and_replies_equal_the_plain_loop_alone_and_batched(tiny, cases, family, monkeypatch):
     monkeypatch.setattr(local.log, "warning", pytest.fail)  # of a fall back to the plain path
+    monkeypatch.setattr(local, "_describe", lambda error: pytest.fail(repr(error)))  # or the batch would be halved
     monkeypatch.setattr(local, "_free_memory", lambda: None)
     (scoring, scored), (generating, generated) = asked(cases, Score, OPTIONS), asked(cases, Generate, 3)
     runs = [answer_all(open_runner(tiny(family), batch_tokens=tokens), scoring + generating) for tokens in (1, 8000)]
-    assert [result.error for results in runs for result in results.values() if result.error] == []
 
     plain, thought = PlainLoop(tiny(family)), "<think>\n" * family.endswith("thinking")
     for key, parts in scored.items():
