@@ -1,0 +1,1 @@
+"""Question answering, with its controls and its judge."""
