@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from seerdb.core.boxes import Box, Pair, checked_pair
 from seerdb.core.models import BoxFormat
 from seerdb.core.requests import Frame
+from seerdb.core.thoughts import CLOSES_THOUGHT, OPENS_THOUGHT
 from seerdb.methods.seer.box_owners import (
     OBJECT,
     SUBJECT,
@@ -20,14 +21,7 @@ from seerdb.methods.seer.box_owners import (
 )
 from seerdb.methods.seer.box_structures import Written, has_other_layout, written_boxes
 
-_THOUGHT = r"(?:\w+:)?(?:think|thinking|thought|reasoning)>"
-_OPENS_THOUGHT = re.compile(
-    rf"<{_THOUGHT}|◁think▷|\[THINK\]|<\|channel>thought|<\|begin_of_thought\|>|<\|channel\|>analysis", re.I
-)
-_CLOSES_THOUGHT = re.compile(
-    rf"</{_THOUGHT}|◁/think▷|\[/THINK\]|<channel\|>|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>|<answer>|<conclusion>|</tool_call>",
-    re.I,
-)
+_ANSWER_BEGINS = re.compile(rf"{CLOSES_THOUGHT.pattern}|<answer>|<conclusion>|</tool_call>", re.I)
 _FINAL_ANSWER = re.compile(r"\bfinal answer\b", re.I)
 _SECOND_THOUGHTS = re.compile(
     r"\b(but wait|wait[,.!]|hmm|on second thought|correction|let me (correct|re-?\w+)|that's wrong)", re.I
@@ -53,8 +47,8 @@ def parse_pair(
     reply: str, names: Names, box_format: BoxFormat, frame: Frame, size: tuple[int, int], cut_off: bool = False
 ) -> Pair:
     """The pair in pixels of the original, whose size is `size` and which the model saw as `frame`."""
-    *thoughts, answer = _CLOSES_THOUGHT.split(reply.replace("\\_", "_"))  # LLaVA escapes underscores, as Markdown does
-    if _OPENS_THOUGHT.search(answer):
+    *thoughts, answer = _ANSWER_BEGINS.split(reply.replace("\\_", "_"))  # LLaVA escapes underscores, as Markdown does
+    if OPENS_THOUGHT.search(answer):
         return checked_pair(None, None, *size, "the reply ended while the model was still thinking")
     if written_boxes(final := _FINAL_ANSWER.split(answer)[-1]):
         answer = final
