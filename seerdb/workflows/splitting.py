@@ -4,7 +4,6 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from seerdb.core.datasets import Dataset, content_sha256
 from seerdb.core.errors import InputError, first_few
@@ -14,8 +13,9 @@ from seerdb.datasets import splits
 from seerdb.datasets.files.encodings import read_text
 from seerdb.datasets.files.json_files import parse_json
 from seerdb.datasets.importing import sample_counts
+from seerdb.runs.split_records import as_dataset, checksums
 from seerdb.store.database import Database
-from seerdb.store.datasets import DatasetInfo, dataset_info, image_identities, load_samples
+from seerdb.store.datasets import dataset_info, image_identities, load_samples
 
 
 def make_split(
@@ -64,8 +64,8 @@ def make_split(
         "seed": seed,
         "per_relation": per_relation,
         "target_complete": is_complete,
-        "source": _checksums(info),
-        "excluded": [_checksums(other) for other in excluded],
+        "source": checksums(info),
+        "excluded": [checksums(other) for other in excluded],
         "overlap_images_removed": len(overlap),
         "overlap_images_left": len({s.image_id for s in samples if not taken.isdisjoint(splits.identities(s))}),
         "created_at": f"{now():%Y-%m-%dT%H:%M:%SZ}",
@@ -73,7 +73,7 @@ def make_split(
         "relations": sample_counts(samples)["relations"],
         "sample_ids": [sample.sample_id for sample in samples],
     }
-    return _as_dataset(database, name, info, samples, manifest, left_out)
+    return as_dataset(database, name, info, samples, manifest, left_out)
 
 
 def rebuild_split(database: Database, manifest_file: Path, name: str, source: str | None = None) -> Dataset:
@@ -100,31 +100,4 @@ def rebuild_split(database: Database, manifest_file: Path, name: str, source: st
             f"Dataset '{info.name}' does not give the split in {manifest_file}: {cause}. "
             f"Make it as the manifest's source was made: {json.dumps(manifest['source'])}"
         )
-    return _as_dataset(database, name, info, samples, manifest, Counter({"not in the manifest": info.n - len(samples)}))
-
-
-def _checksums(info: DatasetInfo) -> dict[str, Any]:
-    recorded = {key: info.summary.get(key) for key in ("source", "source_sha256", "content_sha256", "options")}
-    return {"dataset": info.name, "format": info.format, **recorded}
-
-
-def _as_dataset(
-    database: Database,
-    name: str,
-    source: DatasetInfo,
-    samples: list[Sample],
-    manifest: dict[str, Any],
-    left_out: Counter[str],
-) -> Dataset:
-    summary = {
-        "source": source.name,
-        "source_sha256": source.summary["content_sha256"],
-        "options": {key: manifest.get(key) for key in ("seed", "per_relation")},
-        "unit": "samples",
-        "read": source.n,
-        "left_out": dict(+left_out),
-        "notes": [],
-        **sample_counts(samples),
-    }
-    root = None if source.image_root == database.beside("images") else source.image_root
-    return Dataset(name, manifest["protocol"], samples, root, summary, manifest)
+    return as_dataset(database, name, info, samples, manifest, Counter({"not in the manifest": info.n - len(samples)}))

@@ -1,0 +1,37 @@
+"""What every split records of itself and of its source."""
+
+from collections import Counter
+from typing import Any
+
+from seerdb.core.datasets import Dataset
+from seerdb.core.samples import Sample
+from seerdb.datasets.importing import sample_counts
+from seerdb.store.database import Database
+from seerdb.store.datasets import DatasetInfo
+
+
+def checksums(info: DatasetInfo) -> dict[str, Any]:
+    recorded = {key: info.summary.get(key) for key in ("source", "source_sha256", "content_sha256", "options")}
+    return {"dataset": info.name, "format": info.format, **recorded}
+
+
+def as_dataset(
+    database: Database,
+    name: str,
+    source: DatasetInfo,
+    samples: list[Sample],
+    manifest: dict[str, Any],
+    left_out: Counter[str],
+) -> Dataset:
+    summary = {
+        "source": source.name,
+        "source_sha256": source.summary["content_sha256"],
+        "options": {key: manifest.get(key) for key in ("seed", "per_relation")},
+        "unit": "samples",
+        "read": source.n,
+        "left_out": dict(+left_out),
+        "notes": [],
+        **sample_counts(samples),
+    }
+    root = None if source.image_root == database.beside("images") else source.image_root
+    return Dataset(name, manifest["protocol"], samples, root, summary, manifest)
