@@ -109,7 +109,8 @@ class Recap(Method):
 
     def _probes(self, item: Item) -> Iterator[Step]:
         assert item.picture, "checked before the run starts"
-        wanted, image = self.settings.probes, recipes.full(item.picture)
+        wanted = self.settings.probes
+        image = recipes.crop(item.picture, item.crop) if item.crop else recipes.full(item.picture)
         own = (item.subject, item.claim, item.object)
         claims = evidence_claims(*own)
         for template in TEMPLATES if "templates" in wanted else TEMPLATES[:1]:
@@ -120,6 +121,10 @@ class Recap(Method):
                 yield self._ask(f"{prefix}recap_img__{part}__{claim[1]}", template, claim, image)
                 yield self._ask(f"{prefix}recap_text__{part}__{claim[1]}", template, claim, None)
         if "vcd" in wanted:
+            if item.crop:
+                raise InputError(
+                    "the vcd probes add noise to a whole image, and this sample is a crop. Leave them out."
+                )
             noisy = recipes.noise(item.picture, self.settings.noise, self.settings.seed)
             for part in ("claim", "anti"):
                 yield self._ask(f"recap_vcd__{part}__{claims[part][1]}", "canonical", claims[part], noisy)

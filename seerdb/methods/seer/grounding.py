@@ -7,8 +7,9 @@ from typing import Protocol
 from seerdb.core.boxes import Box, Pair, checked_pair
 from seerdb.core.models import BoxFormat
 from seerdb.core.plans import Step
-from seerdb.core.requests import Frame, Generate, Result, Score
+from seerdb.core.requests import Frame, Generate, Result, Score, View
 from seerdb.core.samples import YES_NO, Picture
+from seerdb.datasets.relation_words import without_mark
 from seerdb.evidence import recipes
 from seerdb.methods.base import Results
 from seerdb.methods.seer.box_replies import parse_pair
@@ -16,9 +17,25 @@ from seerdb.methods.seer.box_replies import parse_pair
 STRIPS = ((0.0, 0.4), (0.2, 0.6), (0.4, 0.8), (0.6, 1.0))
 
 
+def region_of(picture: Picture, crop: Box | None) -> Box:
+    """The part of the image that a sample is about, in whole pixels."""
+    whole = Box(0, 0, picture.width, picture.height)
+    return Box(*(crop or whole).clipped(picture.width, picture.height).pixels())
+
+
+def shifted(box: Box, across: float, down: float) -> Box:
+    return Box(box.x1 + across, box.y1 + down, box.x2 + across, box.y2 + down)
+
+
+def _within(region: Box, shares: Box) -> Box:
+    return shifted(shares.scaled(region.width, region.height), region.x1, region.y1)
+
+
 class Grounder(Protocol):
-    def ground(self, picture: Picture, names: tuple[str, str], results: Results) -> tuple[list[Step], Pair | None]:
-        """The steps that it needs, and the pair once they are all answered."""
+    def ground(
+        self, picture: Picture, names: tuple[str, str], results: Results, crop: Box | None = None
+    ) -> tuple[list[Step], Pair | None]:
+        """The steps that it needs, and the pair once they are all answered. It looks only within `crop`."""
 
 
 class ScanGrounder:
@@ -28,29 +45,40 @@ class ScanGrounder:
         self._model, self._prompt = model, prompt
         self._steps = lru_cache(maxsize=4096)(self._entity_steps)
 
-    def _entity_steps(self, picture: Picture, name: str, entity: str) -> list[Step]:
+    def _entity_steps(self, picture: Picture, crop: Box | None, name: str, entity: str) -> list[Step]:
         prompt = self._prompt.format(name=name)
         return [
             Step(f"scan_{entity}_{axis}{index}", Score(self._model, view, prompt, YES_NO), YES_NO)
             for axis in "xy"
             for index, strip in enumerate(STRIPS)
-            for view in [recipes.strip(picture, axis, *strip)]
+            for view in [_strip(picture, crop, axis, *strip)]
         ]
 
-    def ground(self, picture: Picture, names: tuple[str, str], results: Results) -> tuple[list[Step], Pair | None]:
-        subject, object = self._steps(picture, names[0], "subject"), self._steps(picture, names[1], "object")
+    def ground(
+        self, picture: Picture, names: tuple[str, str], results: Results, crop: Box | None = None
+    ) -> tuple[list[Step], Pair | None]:
+        subject = self._steps(picture, crop, names[0], "subject")
+        object = self._steps(picture, crop, names[1], "object")
         steps = subject + object
         answers = [answer for step in steps if (answer := results.get(step))]
         if len(answers) < len(steps):
             return steps, None
-        first, second = _scan_box(picture, answers[: len(subject)]), _scan_box(picture, answers[len(subject) :])
+        region = region_of(picture, crop)
+        first, second = _scan_box(region, answers[: len(subject)]), _scan_box(region, answers[len(subject) :])
         return steps, checked_pair(first, second, picture.width, picture.height, "the scan gave no number")
 
 
-def _scan_box(picture: Picture, answers: list[Result]) -> Box:
+def _strip(picture: Picture, crop: Box | None, axis: str, start: float, end: float) -> View:
+    if crop is None:
+        return recipes.strip(picture, axis, start, end)
+    band = Box(start, 0, end, 1) if axis == "x" else Box(0, start, 1, end)
+    return recipes.crop(picture, _within(region_of(picture, crop), band))
+
+
+def _scan_box(region: Box, answers: list[Result]) -> Box:
     margins = [no - yes for yes, no in (answer.nll() for answer in answers)]
     (x1, x2), (y1, y2) = _expected_strip(margins[: len(STRIPS)]), _expected_strip(margins[len(STRIPS) :])
-    return Box(x1, y1, x2, y2).scaled(picture.width, picture.height)
+    return _within(region, Box(x1, y1, x2, y2))
 
 
 def _expected_strip(margins: list[float]) -> list[float]:
@@ -66,12 +94,20 @@ class BoxGrounder:
         self._model, self._prompt, self._max_tokens = model, prompt, max_tokens
         self._box_format: BoxFormat = box_format
 
-    def ground(self, picture: Picture, names: tuple[str, str], results: Results) -> tuple[list[Step], Pair | None]:
-        prompt = self._prompt.format(subject=names[0], object=names[1])
-        request = Generate(self._model, recipes.full(picture), prompt, self._max_tokens)
+    def ground(
+        self, picture: Picture, names: tuple[str, str], results: Results, crop: Box | None = None
+    ) -> tuple[list[Step], Pair | None]:
+        prompt, region = self._prompt.format(subject=names[0], object=names[1]), region_of(picture, crop)
+        request = Generate(self._model, recipes.crop(picture, region), prompt, self._max_tokens)
         steps = [Step("ground", request)]
         if (result := results.get(steps[0])) is None:
             return steps, None
-        size = (picture.width, picture.height)
+        size = (max(int(region.width), 1), max(int(region.height), 1))
         frame = result.frame or Frame.whole(*size)
-        return steps, parse_pair(result.reply or "", names, self._box_format, frame, size, bool(result.cut_off))
+        # A label may leave out a name's "(annotated by the red box)".
+        for labels in dict.fromkeys([names, (without_mark(names[0]), without_mark(names[1]))]):
+            pair = parse_pair(result.reply or "", labels, self._box_format, frame, size, bool(result.cut_off))
+            if pair.boxes() or without_mark(names[0]) == without_mark(names[1]):
+                break
+        subject, object = (box and shifted(box, region.x1, region.y1) for box in (pair.subject, pair.object))
+        return steps, Pair(subject, object, pair.problem)

@@ -15,7 +15,7 @@ from seerdb.evidence.functions import identified
 from seerdb.methods.base import Method, Results
 from seerdb.methods.prompts import option_word, statement
 from seerdb.methods.seer.controls import Donors, random_boxes
-from seerdb.methods.seer.grounding import BoxGrounder, Grounder, ScanGrounder
+from seerdb.methods.seer.grounding import BoxGrounder, Grounder, ScanGrounder, region_of, shifted
 from seerdb.methods.seer.rules import needs_reciprocal
 from seerdb.methods.seer.settings import CONTROLS, SeerSettings
 from seerdb.methods.seer.stored_boxes import has_earlier_boxes, invalid_pairs, stored_groundings
@@ -95,9 +95,10 @@ class Seer(Method):
     def plan(self, item: Item, results: Results) -> Plan:
         picture = item.picture
         assert picture, "checked before the run starts"
+        shown = recipes.crop(picture, item.crop) if item.crop else recipes.full(picture)
         steps, pair = self._ground(item, picture, results)
         (self._ungrounded.discard if pair else self._ungrounded.add)(item.position)
-        full = self._ask("full", item, recipes.full(picture))
+        full = self._ask("full", item, shown)
         steps = [*steps, full]
         boxes = pair and pair.boxes()
         if not boxes:
@@ -118,13 +119,13 @@ class Seer(Method):
             triggered = self.settings.reciprocal == "all" or self._triggered(item, boxes, full, marker, results)
             final = final and triggered is not None
             if triggered:
-                steps.append(self._ask("reverse_full", reverse, recipes.full(picture)))
+                steps.append(self._ask("reverse_full", reverse, shown))
                 steps.append(self._ask("reverse_marker", reverse, self._marked(picture, boxes[::-1]), "marker"))
         return Plan(item.position, steps, final, pair)
 
     def _ground(self, item: Item, picture: Picture, results: Results) -> tuple[list[Step], Pair | None]:
         if self._grounder:
-            steps, pair = self._grounder.ground(picture, (item.subject, item.object), results)
+            steps, pair = self._grounder.ground(picture, (item.subject, item.object), results, item.crop)
             return steps, self._kept_pairs.get(item.position, pair)
         return [], checked_pair(item.subject_box, item.object_box, picture.width, picture.height, "not annotated")
 
@@ -154,10 +155,11 @@ class Seer(Method):
                 control, item, recipes.crop(picture, boxes[0].union(boxes[1]).padded(self.settings.padding))
             )
         if control == "text_bbox":
-            places = {"subject_box": boxes[0].pixels(), "object_box": boxes[1].pixels()}
-            return self._ask(
-                control, item, recipes.full(picture), control, width=picture.width, height=picture.height, **places
-            )
+            region = region_of(picture, item.crop)
+            view = recipes.crop(picture, region)
+            first, second = (shifted(box, -region.x1, -region.y1).pixels() for box in boxes)
+            places = {"subject_box": first, "object_box": second}
+            return self._ask(control, item, view, control, width=view.width, height=view.height, **places)
         if control == "graph_of_mark":
             return self._ask(control, item, self._marked(picture, boxes, "graph"), control)
         if control == "swapped_marks":
