@@ -254,6 +254,27 @@ def test_pathfinder(project, tmp_path):
     assert (s["sample_id"], s["question"], s["answer"]) == ("007", "Connected?", "yes")
 
 
+def test_pathfinder_as_text_and_beside_its_combined_files(project, tmp_path):
+    rows = [[f"imgs/{n // 2}", f"sample_{n % 2}.png", n % 2, n // 3, 1.0, 14, 4, 2, 0.5, 1, 1] for n in range(4)]
+    level, expected = tmp_path / "curv_baseline", [(f"{r[0]}/{r[1][:-4]}", ("no", "yes")[r[3]]) for r in rows]
+    stand_ins(level, [f"{row[0]}/{row[1]}" for row in rows])
+    (metadata := level / "metadata").mkdir()
+    for batch, ending in enumerate(("\n", "\r\n")):
+        lines = [" ".join(map(str, row)) + ending for row in rows[2 * batch : 2 * batch + 2]]
+        (metadata / f"{batch}.npy").write_bytes("".join(lines).encode())
+    np.save(metadata / "combined.npy", np.array(rows, dtype="S"))  # as Python 2 saves strings
+    np.save(metadata / "combined_2.npy", np.array(rows[::-2], dtype="S"))
+    assert "Give one of its folders: curv_baseline" in project.refused("import", "pathfinder", tmp_path, "--name", "d")
+
+    summary, samples = imported(project, "pathfinder", level)
+    assert [(s["sample_id"], s["answer"]) for s in samples] == expected and "combined.npy" in summary["notes"][0]
+    (metadata / "1.npy").write_text("imgs/1 sample_0.png 0 1\nimgs/1 sample_1.png\n")
+    assert "1.npy, line 2: it needs" in project.refused("import", "pathfinder", level, "--name", "d")
+    for batch in range(2):
+        (metadata / f"{batch}.npy").unlink()
+    assert "nothing changed" in project.cli("import", "pathfinder", level, "--name", "d").stdout
+
+
 def assert_depth(sample, image_id, label):
     odd = hashlib.sha1(image_id.encode()).digest()[-1] % 2
     assert sample["question"].startswith("Is the red" if odd else "Is the green")
