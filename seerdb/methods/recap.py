@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 
 from seerdb.core.datasets import DatasetProfile
 from seerdb.core.errors import InputError, first_few
+from seerdb.core.own_words import own_statement
 from seerdb.core.plans import Step
 from seerdb.core.relations import FAMILY_OF, INVERSE
 from seerdb.core.requests import View
@@ -112,11 +113,11 @@ class Recap(Method):
         wanted = self.settings.probes
         image = recipes.crop(item.picture, item.crop) if item.crop else recipes.full(item.picture)
         own = (item.subject, item.claim, item.object)
-        claims = evidence_claims(*own)
+        claims, own_words = evidence_claims(*own), own_statement(item)
         for template in TEMPLATES if "templates" in wanted else TEMPLATES[:1]:
             prefix = "" if template == "canonical" else f"{template}."
-            yield self._ask(f"{prefix}orig", template, own, image)
-            yield self._ask(f"{prefix}text_only", template, own, None)
+            yield self._ask(f"{prefix}orig", template, own, image, own_words)
+            yield self._ask(f"{prefix}text_only", template, own, None, own_words)
             for part, claim in claims.items():
                 yield self._ask(f"{prefix}recap_img__{part}__{claim[1]}", template, claim, image)
                 yield self._ask(f"{prefix}recap_text__{part}__{claim[1]}", template, claim, None)
@@ -130,10 +131,10 @@ class Recap(Method):
                 yield self._ask(f"recap_vcd__{part}__{claims[part][1]}", "canonical", claims[part], noisy)
         for name in PROMPTS:
             if name.rpartition("_")[0] in wanted:  # prompt_sc_N and constraint_*
-                yield self._ask(name, name, own, image)
+                yield self._ask(name, name, own, image, own_words)
 
-    def _ask(self, role: str, template: str, claim: Claim, view: View | None) -> Step:
+    def _ask(self, role: str, template: str, claim: Claim, view: View | None, words: str | None = None) -> Step:
         subject, relation, object = claim
         converse = statement(object, INVERSE.get(relation, "below"), subject)  # what is on a thing has it below
-        fields = {"statement": statement(*claim), "converse": converse, "subject": subject, "object": object}
+        fields = {"statement": words or statement(*claim), "converse": converse, "subject": subject, "object": object}
         return self.score(role, view, self.settings.prompts[template].format(**fields), YES_NO, YES_NO)

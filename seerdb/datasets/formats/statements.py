@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from seerdb.core import relations
+from seerdb.core.own_words import ask_in_own_words
 from seerdb.core.samples import YES_NO, Sample
 from seerdb.datasets.collector import BadRow, SampleCollector
 from seerdb.datasets.files import cells
@@ -35,9 +36,15 @@ def parse_caption(caption: str) -> tuple[str, str, str]:
 
 
 def add_statement(
-    collector: SampleCollector, sample_id: str, claim: tuple[str, str, str], answer: str, key: str, **fields: Any
+    collector: SampleCollector,
+    sample_id: str,
+    claim: tuple[str, str, str],
+    answer: str,
+    key: str,
+    own_words: str | None = None,
+    **fields: Any,
 ) -> None:
-    """`key` is the image's source-qualified id."""
+    """`key` is the image's source-qualified id, and `own_words` the statement as it is to be asked."""
     subject, relation, object = claim
     family = relations.family_of([relation])
     if collector.wants(family, "statement"):
@@ -45,6 +52,8 @@ def add_statement(
             collector.free_id(sample_id), "statement", answer, image_id=key, image_keys=(key,), options=YES_NO, **fields
         )
         sample.subject, sample.relation, sample.object, sample.family = subject, relation, object, family
+        if own_words:
+            ask_in_own_words(sample, own_words)
         collector.keep(sample)
 
 

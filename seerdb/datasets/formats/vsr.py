@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Literal
 
 from seerdb.core import relations
 from seerdb.core.errors import InputError
 from seerdb.core.hashing import digest
+from seerdb.core.settings import Settings
 from seerdb.datasets.collector import BadRow, SampleCollector
 from seerdb.datasets.files import cells
 from seerdb.datasets.files.download import COCO_IMAGES, Downloader
@@ -17,8 +18,12 @@ from seerdb.datasets.formats.statements import add_statement
 _REPOSITORY = "https://raw.githubusercontent.com/cambridgeltl/visual-spatial-reasoning/master/data"
 
 
+class Params(Settings):
+    captions: Literal["canonical", "own"] = "canonical"
+
+
 def read(collector: SampleCollector) -> None:
-    file = collector.open(collector.source.path)
+    file, is_own = collector.open(collector.source.path), collector.params(Params).captions == "own"
     collector.default_images(*(folder / "images" for folder in file.absolute().parents[:3]))
     for place, row in _rows(file):
         with collector.row(place):
@@ -34,6 +39,7 @@ def read(collector: SampleCollector) -> None:
                 (parts[1], relations.canonical(words) or words, parts[2]),
                 cells.yes_no(row["label"], "label"),
                 f"coco:{number}",
+                own_words=f"the {caption[4:].removesuffix('.')}" if is_own else None,
                 image_path=collector.locate(*_image_paths(row)),
                 metadata={
                     "caption": caption,

@@ -6,6 +6,7 @@ from dataclasses import replace
 from seerdb.core.boxes import Box, Pair, checked_pair
 from seerdb.core.datasets import DatasetProfile
 from seerdb.core.errors import InputError
+from seerdb.core.own_words import own_statement
 from seerdb.core.plans import Plan, Run, Stage, Step
 from seerdb.core.relations import INVERSE
 from seerdb.core.requests import View
@@ -137,9 +138,8 @@ class Seer(Method):
         names = {"subject": item.subject, "object": item.object}
         words = tuple(map(option_word, item.options))
         if item.claim:
-            prompt = self._prompts["statement"].format(
-                **names, statement=statement(item.subject, item.claim, item.object)
-            )
+            stated = own_statement(item) or statement(item.subject, item.claim, item.object)
+            prompt = self._prompts["statement"].format(**names, statement=stated)
         else:
             prompt = self._prompts["full"].format(**names, options=", ".join(words))
         if template:
@@ -187,4 +187,4 @@ def _reversed(item: Item) -> Item | None:
         invertible = all(INVERSE.get(option) in item.options for option in item.options)
     if not invertible:
         return None
-    return replace(item, subject=item.object, object=item.subject, claim=INVERSE.get(item.claim, ""))
+    return replace(item, subject=item.object, object=item.subject, claim=INVERSE.get(item.claim, ""), own_prompt="")
