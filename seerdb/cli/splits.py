@@ -16,36 +16,52 @@ from seerdb.reports.render.table import Table
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, save_dataset
 
+Source = Annotated[str, typer.Argument(help="The dataset to draw from.")]
+Manifest = Annotated[Path | None, typer.Option(help="Also write the manifest to this file.")]
 Exclude = Annotated[list[str] | None, typer.Option(help="A dataset whose images must not appear; may be repeated.")]
 
 
 def _protocol(protocol: str, description: str) -> Callable[..., None]:
     def command(
-        dataset: Annotated[str, typer.Argument(help="The dataset to draw from.")],
+        dataset: Source,
         name: Name,
         seed: Seed = 0,
         per_relation: Annotated[int | None, typer.Option(min=1, help="At most this many samples per target.")] = None,
         exclude: Exclude = None,
-        manifest: Annotated[Path | None, typer.Option(help="Also write the manifest to this file.")] = None,
+        manifest: Manifest = None,
         db: DbOption = None,
     ) -> None:
-        from seerdb.reports.folder import write_text
         from seerdb.workflows.splitting import make_split
 
         database = Database(db)
-        _store(database, make_split(database, protocol, dataset, name, seed, per_relation, exclude or []))
-        if manifest:
-            write_text(manifest, json.dumps(dataset_info(database, name).manifest, indent=1) + "\n")
-            say(f"Wrote {manifest}")
+        _store(database, make_split(database, protocol, dataset, name, seed, per_relation, exclude or []), manifest)
 
     command.__doc__ = description
     return command
 
 
-def _store(database: Database, split: Dataset) -> None:
+def _conversion(protocol: str, description: str) -> Callable[..., None]:
+    def command(dataset: Source, name: Name, manifest: Manifest = None, db: DbOption = None) -> None:
+        from seerdb.workflows.splitting import make_split
+
+        database = Database(db)
+        _store(database, make_split(database, protocol, dataset, name), manifest)
+
+    command.__doc__ = description
+    return command
+
+
+def _store(database: Database, split: Dataset, manifest: Path | None = None) -> None:
+    from seerdb.reports.folder import write_text
+
     print_summary(split, save_dataset(database, split, may_extend=False))
     if split.manifest and split.manifest["excluded"]:
         print(f"  overlap   {split.manifest['overlap_images_removed']:,} images removed")
+    if split.manifest and "qualified" in split.manifest:
+        print(f"  qualified {split.manifest['qualified']:,} of {split.manifest['rows']:,} rows")
+    if manifest:
+        write_text(manifest, json.dumps(dataset_info(database, split.name).manifest, indent=1) + "\n")
+        say(f"Wrote {manifest}")
 
 
 def rebuild(
@@ -90,6 +106,8 @@ COMMANDS: Commands = {
         "balance", "Keep at most --per-relation samples per target; by default, as many as the rarest has."
     ),
     "freeze": _protocol("freeze", "Keep one sample per image, on no image of the excluded datasets."),
+    "relations": _conversion("relations", "Keep the questions that are a relation between two named things."),
+    "statements": _conversion("statements", "Turn those questions into yes/no statements."),
     "rebuild": rebuild,
     "audit": audit,
 }

@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from seerdb.core.datasets import DatasetProfile
 from seerdb.core.errors import InputError
@@ -59,6 +59,7 @@ class Method(ABC):
         report: A subclass of `seerdb.Report`, or its `module:Name`, for tables and explanations of its own.
         other_models: Settings that name a further model, for a `Stage`. The value `self` means the run's own.
         reads_annotations: Whether items carry the dataset's boxes. Tables then mark the run as an oracle.
+        needs: `relations` or `statements`. On a dataset with other samples, it then runs on the rows that qualify.
 
     Example:
         class Blind(seerdb.Method):
@@ -80,6 +81,7 @@ class Method(ABC):
     other_models: ClassVar[Sequence[str]] = ()
     own_model_values: ClassVar[Sequence[str]] = ("self",)
     reads_annotations = False
+    needs: ClassVar[Literal["relations", "statements"] | None] = None
 
     settings: Any
     models: Mapping[str, ModelInfo]  # under `model` and each of `other_models`, from `prepare` on

@@ -82,16 +82,17 @@ class Recap(Method):
     Settings = RecapSettings
     sql = QUERIES / "recap/decisions.sql"
     report = "seerdb.reports.recap.report:RecapReport"
+    needs = "statements"
 
     settings: RecapSettings
 
     def check(self, data: DatasetProfile) -> None:
         others = [kind for kind in data.kinds if kind != "statement"]
-        if others or data.without_image:
-            found = f"{others[0]} samples" if others else "samples with no image"
+        if others or data.without_image or data.with_several_images:
+            found = f"{others[0]} samples" if others else "samples with no image, or several"
             raise InputError(
                 "RECAP needs yes/no statements, each with an image, a subject, a relation and an object, as in VSR or "
-                f"What'sUp. Dataset '{data.dataset}' has {found}. For choices use `seerdb run seer`, for questions `qa`."
+                f"What'sUp. Dataset '{data.dataset}' has {found}. To run on the rows that qualify, give a new --name."
             )
         unprobed = {relation: n for relation, n in data.claims.most_common() if relation not in FAMILY_OF}
         listed = first_few((f"{relation} {n:,}" for relation, n in unprobed.items()), 8)

@@ -10,6 +10,7 @@ from seerdb.core.hashing import digest
 from seerdb.core.settings import Settings
 from seerdb.methods.registry import find_method
 from seerdb.runners.registry import find_model, full_name
+from seerdb.runs.qualifying import kept_only_if_run
 from seerdb.runs.spec import RunSpec, SortedSettings, sort_settings
 from seerdb.store.claims import RunInUse, claimed
 from seerdb.store.database import Database
@@ -40,10 +41,12 @@ def claimed_name(database: Database, spec: RunSpec) -> Iterator[str]:
     dataset_info(database, spec.dataset)  # before a lock makes a folder beside a database that is not there
     model, taken = full_name(spec.model), dict[str, str]()
     while True:
-        name = run_name(database, spec, taken)
         with ExitStack() as stack:
+            with database.reading():  # opening the file costs more than these queries
+                name = run_name(database, spec, taken)
+                dataset = stack.enter_context(kept_only_if_run(database, spec, name))
             try:
-                stack.enter_context(claimed(database, name, model, spec.dataset))
+                stack.enter_context(claimed(database, name, model, dataset))
             except RunInUse as busy:
                 if name in taken or busy.claim.model in (None, model):
                     raise

@@ -3,7 +3,7 @@
 import logging
 import platform
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
@@ -25,8 +25,9 @@ from seerdb.runs.continuing import as_stored, continued, keep_identity, settings
 from seerdb.runs.earlier_faults import images_as_seen
 from seerdb.runs.image_files import ImageFiles, check_images
 from seerdb.runs.plugin_records import plugin_record
+from seerdb.runs.qualifying import dataset_of_run, remove_unless_run, store_qualifying, tell_how_many
 from seerdb.runs.recompute import newest_label
-from seerdb.runs.spec import RunSpec, inherited_settings, other_models, sort_settings
+from seerdb.runs.spec import RunSpec, SortedSettings, inherited_settings, other_models, sort_settings
 from seerdb.store.database import Database
 from seerdb.store.datasets import DatasetInfo, dataset_info, dataset_profile
 from seerdb.store.runs import all_runs
@@ -50,10 +51,25 @@ class Setup:
 
 def set_up(database: Database, spec: RunSpec, name: str) -> Setup:
     look_again()
-    entry, given = find_method(spec.method), sort_settings(spec)
+    given = sort_settings(spec)
     with database.reading():  # opening the file costs more than these queries
         dataset, runs = dataset_info(database, spec.dataset), all_runs(database)
-    stored = runs.get(name)
+        own = dataset_of_run(database, spec, name)
+    with ExitStack() as on_refusal:
+        if own != spec.dataset:
+            if store_qualifying(database, spec.dataset, own):
+                on_refusal.callback(remove_unless_run, database, own)
+            dataset = dataset_info(database, own)
+        setup = _set_up_on(database, spec, name, given, dataset, runs)
+        on_refusal.pop_all()
+    tell_how_many(dataset)
+    return setup
+
+
+def _set_up_on(
+    database: Database, spec: RunSpec, name: str, given: SortedSettings, dataset: DatasetInfo, runs: Mapping[str, Run]
+) -> Setup:
+    entry, stored = find_method(spec.method), runs.get(name)
     if stored:
         _refuse_if_loaded(stored)
     n_samples = min(spec.limit or dataset.n, dataset.n)

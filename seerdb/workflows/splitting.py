@@ -13,6 +13,8 @@ from seerdb.datasets import splits
 from seerdb.datasets.files.encodings import read_text
 from seerdb.datasets.files.json_files import parse_json
 from seerdb.datasets.importing import sample_counts
+from seerdb.datasets.relation_rows import PROTOCOLS, converted
+from seerdb.runs.qualifying import qualifying_rows
 from seerdb.runs.split_records import as_dataset, checksums
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, image_identities, load_samples
@@ -27,6 +29,10 @@ def make_split(
     per_relation: int | None = None,
     exclude: Sequence[str] = (),
 ) -> Dataset:
+    if protocol in PROTOCOLS:
+        if per_relation or exclude:
+            raise InputError(f"The split `{protocol}` keeps every row that qualifies. Narrow it with a second split.")
+        return qualifying_rows(database, protocol, source, name)
     info, excluded = dataset_info(database, source), [dataset_info(database, other) for other in sorted(set(exclude))]
     samples = load_samples(database, source)
     left_out: Counter[str] = Counter()
@@ -84,6 +90,8 @@ def rebuild_split(database: Database, manifest_file: Path, name: str, source: st
         pool = load_samples(database, info.name)
         if manifest["protocol"] == "complete":
             pool = splits.completion_pool(pool)
+        elif manifest["protocol"] in PROTOCOLS:
+            pool = converted(pool, manifest["protocol"])[0]
         by_id = {sample.sample_id: sample for sample in pool}
         absent = [sample_id for sample_id in manifest["sample_ids"] if sample_id not in by_id]
         samples = [by_id[sample_id] for sample_id in manifest["sample_ids"] if sample_id in by_id]
@@ -100,4 +108,5 @@ def rebuild_split(database: Database, manifest_file: Path, name: str, source: st
             f"Dataset '{info.name}' does not give the split in {manifest_file}: {cause}. "
             f"Make it as the manifest's source was made: {json.dumps(manifest['source'])}"
         )
-    return as_dataset(database, name, info, samples, manifest, Counter({"not in the manifest": info.n - len(samples)}))
+    left_out = Counter({"not in the manifest": info.n - manifest.get("qualified", len(samples))})
+    return as_dataset(database, name, info, samples, manifest, left_out)

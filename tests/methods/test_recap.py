@@ -7,7 +7,7 @@ from seerdb.methods.recap import BASELINES
 from seerdb.reports.recap.tables import RISKS, TABLES
 from tests.support import recap_reference as reference
 from tests.support.project import SCORER
-from tests.support.tables import relation_rows, write_image, write_jsonl
+from tests.support.tables import question_rows, write_image, write_jsonl
 
 
 def statements(project, relations):
@@ -105,8 +105,8 @@ def test_a_failed_probe_removes_only_the_risks_that_need_it(project, monkeypatch
 
 
 def test_other_datasets_are_told_what_recap_needs(project):
-    project.add(rows=relation_rows(project.folder))
-    assert "RECAP needs yes/no statements" in project.refused("run", "recap", "--dataset", "d", "--model", SCORER)
+    project.add(rows=question_rows(project.folder, 2))
+    assert "between two named things" in project.refused("run", "recap", "--dataset", "d", "--model", SCORER)
 
 
 def test_every_fault_of_a_cache_is_reported_with_its_line(project):

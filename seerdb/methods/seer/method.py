@@ -30,14 +30,15 @@ class Seer(Method):
     policy, baseline = "seer", "full"
     report = "seerdb.reports.seer.report:SeerReport"
     other_models, own_model_values = ("grounder",), ("self", "annotated")
+    needs = "relations"
 
     settings: SeerSettings
 
     def check(self, data: DatasetProfile) -> None:
-        if data.kinds["question"] or data.without_image:
+        if data.kinds["question"] or data.without_image or data.with_several_images:
             raise InputError(
-                f"SEER needs an image, a subject and an object in every sample, and dataset '{data.dataset}' has "
-                "samples without. For free questions, use `seerdb run qa`."
+                f"SEER needs one image, a subject and an object in every sample, and dataset '{data.dataset}' has "
+                "samples without. To run on the rows that qualify, give a new --name."
             )
         if self.settings.grounder == "annotated" and not data.with_boxes:
             raise InputError(

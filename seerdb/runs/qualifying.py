@@ -1,0 +1,123 @@
+"""Running a method on the rows of a dataset that qualify for it. They are stored as a split, `DATASET:PROTOCOL`."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from seerdb.core.datasets import Dataset, content_sha256
+from seerdb.core.errors import InputError, SeerdbError, unknown
+from seerdb.core.plans import now
+from seerdb.datasets.importing import sample_counts
+from seerdb.datasets.relation_rows import KINDS, converted
+from seerdb.methods.registry import find_method
+from seerdb.runs.spec import RunSpec
+from seerdb.runs.split_records import as_dataset, checksums
+from seerdb.store.database import Database
+from seerdb.store.datasets import DatasetInfo, dataset_info, dataset_profile, load_samples, save_dataset
+from seerdb.store.housekeeping import delete_dataset
+from seerdb.store.recounting import store_counts
+from seerdb.store.runs import all_runs
+
+log = logging.getLogger("seerdb")
+
+
+def qualifying_rows(database: Database, protocol: str, source: str, name: str) -> Dataset:
+    info = dataset_info(database, source)
+    samples, left_out = converted(load_samples(database, source), protocol)
+    if not samples:
+        raise InputError(
+            f"No row of dataset '{source}' qualifies for `{protocol}`, which takes one image and a relation between two "
+            f"named things ({_reasons(left_out)}). docs/commands.md lists the questions that do. "
+            "For any others, use `seerdb run qa`."
+        )
+    manifest = {
+        "protocol": protocol,
+        "target_complete": False,
+        "source": checksums(info),
+        "excluded": [],
+        "rows": info.n,
+        "qualified": info.n - left_out.total(),
+        "left_out": dict(left_out),
+        "created_at": f"{now():%Y-%m-%dT%H:%M:%SZ}",
+        "sha256": content_sha256(samples),
+        "relations": sample_counts(samples)["relations"],
+        "sample_ids": [sample.sample_id for sample in samples],
+    }
+    return as_dataset(database, name, info, samples, manifest, left_out)
+
+
+def _reasons(left_out: dict[str, int]) -> str:
+    return "; ".join(f"{reason}: {count:,}" for reason, count in left_out.items())
+
+
+def dataset_of_run(database: Database, spec: RunSpec, run: str) -> str:
+    """The command's dataset if the method takes the samples that it would get, and else the name of its qualifying rows."""
+    protocol = find_method(spec.method).kind.needs
+    if protocol is None:
+        return spec.dataset
+    if protocol not in KINDS:
+        raise InputError(f"Method '{spec.method}', `needs`: {unknown('protocol', str(protocol), KINDS)}")
+    derived = f"{spec.dataset}:{protocol}"
+    with database.reading():
+        source, stored = dataset_info(database, spec.dataset), all_runs(database).get(run)
+        if stored and stored.dataset in (spec.dataset, derived):
+            return stored.dataset
+        data = dataset_profile(database, source.name, spec.limit or source.n)
+    suits = data.kinds.keys() <= KINDS[protocol] and not data.without_image and not data.with_several_images
+    return spec.dataset if suits else derived
+
+
+def _stored(database: Database, name: str) -> DatasetInfo | None:
+    with suppress(InputError):
+        return dataset_info(database, name)
+    return None
+
+
+def store_qualifying(database: Database, source: str, name: str) -> bool:
+    """Returns whether it is new. Rows are read again only if the source has changed, so a later parser moves no run."""
+    protocol, stored = name.rpartition(":")[2], _stored(database, name)
+    content = dataset_info(database, source).summary["content_sha256"]
+    if stored and (stored.format, stored.summary["source_sha256"]) == (protocol, content):
+        return False
+    rows = qualifying_rows(database, protocol, source, name)
+    if stored and (stored.format, stored.summary["content_sha256"]) != (
+        protocol,
+        content_sha256(rows.samples[: stored.n]),
+    ):
+        raise InputError(
+            f"Dataset '{name}' exists with other samples than '{source}' gives now, and runs may rest on them. Delete it, "
+            f"or make another with `seerdb split {protocol} {source} --name NEW` and run on that."
+        )
+    if save_dataset(database, rows) == "unchanged":
+        store_counts(database, rows)  # the source has grown by rows that do not qualify
+    return stored is None
+
+
+def remove_unless_run(database: Database, name: str) -> None:
+    with suppress(SeerdbError):  # a stored or a live run uses it, or it was never stored
+        delete_dataset(database, name)
+
+
+@contextmanager
+def kept_only_if_run(database: Database, spec: RunSpec, run: str) -> Iterator[str]:
+    """Gives the run's dataset. Qualifying rows that are first stored within the block are removed unless a run has them."""
+    name = dataset_of_run(database, spec, run)
+    is_new = name != spec.dataset and not _stored(database, name)
+    try:
+        yield name
+    finally:
+        if is_new:
+            remove_unless_run(database, name)
+
+
+def tell_how_many(dataset: DatasetInfo) -> None:
+    manifest: dict[str, Any] = dataset.manifest or {}
+    if "qualified" not in manifest:
+        return
+    rest = f" Left out: {_reasons(manifest['left_out'])}." if manifest["left_out"] else ""
+    log.log(
+        logging.INFO if log.isEnabledFor(logging.INFO) else logging.WARNING,  # a notebook shows no notes
+        f"{manifest['qualified']:,} of the {manifest['rows']:,} rows of '{manifest['source']['dataset']}' qualify. "
+        f"The run is on their {dataset.n:,} samples, as dataset '{dataset.name}'.{rest}",
+    )
