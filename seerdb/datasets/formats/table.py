@@ -78,6 +78,11 @@ class Table:
             raise
 
     def _take_letter_columns(self, row: dict[str, Any]) -> list[str]:
+        for column in ("options", "choices"):
+            keyed = row.get(column)  # as in {"A": "left", "B": "right"}
+            if isinstance(keyed, dict) and (keys := letter_columns(keyed)):
+                del row[column]
+                return [cells.name(keyed[key]) for key in keys]
         names = letter_columns(row)
         if not names or "options" in self.columns or any(not is_empty(row.get(o)) for o in ("options", "choices")):
             return []
