@@ -26,6 +26,7 @@ FORMATS = (
 )  # fmt: skip
 _MOST_SKIPPED_RECORDED = 1000
 _LONGEST_MESSAGE = 1500
+_READING = 2  # a stored table whose summary has none keeps the former reading
 
 
 def _is_custom(source: Source) -> bool:
@@ -119,6 +120,7 @@ def _summary(collector: SampleCollector, skipped: list[str]) -> dict[str, Any]:
         **sample_counts(collector.samples),
         "skipped_images": [shortened(path, 300) for path in skipped[:_MOST_SKIPPED_RECORDED]],
         "notes": [shortened(note, _LONGEST_MESSAGE) for note in collector.notes],
+        **({} if source.former_reading else {"reading": _READING}),
         **collector.summary,
     }
 

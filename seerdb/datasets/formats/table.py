@@ -17,7 +17,6 @@ from seerdb.datasets.formats.table_answers import Answers, AnswersAre, by_index,
 from seerdb.datasets.formats.table_columns import ALIASES, FORMER_ALIASES, ColumnMapping, letter_columns
 from seerdb.datasets.formats.table_images import RowImages, holds_image
 
-READING = 2  # in the summary. A dataset that has none keeps the former reading
 _NEEDED = "image and answer, with question, or with subject, object and options (or relation)"
 _RENAME = "Give other names as in --column question=text."
 
@@ -167,8 +166,6 @@ class Table:
         self._answers.finish()
         if self._former:
             _note_former_reading(collector)
-        else:
-            collector.summary["reading"] = READING
         if any(sample.metadata and "images" in sample.metadata for sample in collector.samples) and not self._former:
             self._unused_images.add("images")
         if self._unused_images:
