@@ -1,11 +1,16 @@
 """Importing generated scene graphs of the real files' sizes, and of a tenth of them.
 
 Each has about as many images and relations per image as the real one. The images are links to one small stand-in, so
-reading and hashing real photographs comes on top.
+reading and hashing real photographs comes on top. Then a TSV file of 2 GB with base64 images, and a million plain rows.
 """
 
+import base64
+import csv
+import io
 import json
 import random
+
+from PIL import Image
 
 from tests.benchmarks.common import command_cost, scratch_project
 from tests.support.tables import write_image
@@ -71,7 +76,43 @@ def bench(format, graph, brackets, megabytes):
     return seconds
 
 
+def bench_tsv(megabytes):
+    """As VLMEvalKit writes it, with every cell quoted. Each image differs, and one row in 500 has 20 of them."""
+    photograph = io.BytesIO()
+    Image.frombytes("RGB", (1024, 768), random.Random(0).randbytes(1024 * 768 * 3)).save(photograph, "JPEG", quality=90)
+    with scratch_project() as project:
+        with (file := project.folder / "bench.tsv").open("w", newline="") as out:
+            rows, count = csv.writer(out, delimiter="\t", quoting=csv.QUOTE_ALL), 0
+            rows.writerow(["index", "question", "hint", "A", "B", "answer", "category", "image"])
+            while out.tell() < megabytes * 1e6:
+                tails = [f"{count}.{n}".encode() for n in range(1 if count % 500 else 20)]
+                images = [base64.b64encode(photograph.getvalue() + tail).decode() for tail in tails]
+                rows.writerow(
+                    [count, "Where?", "", "left", "right", "AB"[count % 2], "x", images if images[1:] else images[0]]
+                )
+                count += 1
+        seconds, memory = command_cost(project, "import", "table", file, "--name", "d")
+        assert project.value("SELECT n FROM datasets") == count
+    print(
+        f"tsv {megabytes:4} MB, {count:7,} rows with base64 images   {seconds:6.1f} s  {memory:.2f} GB (target: under 1 GB)"
+    )
+
+
+def bench_rows(count):
+    with scratch_project() as project:
+        write_image(project.folder / "a.png")
+        with (file := project.folder / "rows.csv").open("w") as out:
+            out.write("id,image,question,options,answer,category\n")
+            out.writelines(
+                f"{n},a.png,Where is thing {n}?,left|right,{('left', 'right')[n % 2]},x\n" for n in range(count)
+            )
+        seconds, memory = command_cost(project, "import", "table", file, "--name", "d")
+    print(f"csv {count:,} plain rows   {seconds:6.1f} s  {memory:.2f} GB")
+
+
 if __name__ == "__main__":
+    bench_tsv(2000)
+    bench_rows(1_000_000)
     for *kind, megabytes in (("vg", vg_graph, "[]", 700), ("gqa", gqa_graph, "{}", 300)):
         tenth, whole = bench(*kind, megabytes // 10), bench(*kind, megabytes)
         print(f"    ten times the file takes {whole / tenth:.1f} times as long (targets: under 120 s and 4 GB, linear)")
