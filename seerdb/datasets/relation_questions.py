@@ -186,7 +186,8 @@ def _choice(claims: Sequence[Claim]) -> Choice:
     relations = []
     for claim, name in zip(claims, names, strict=True):
         if (claim.subject, claim.object) == (object, subject):
-            if not (inverse := (INVERSE | {"on": "below"}).get(name)):  # what is on a thing has it below
+            # A wall is not below the picture that is on it.
+            if not (inverse := "below" if claim.words == "on top of" else INVERSE.get(name)):
                 raise NoRelation(NO_INVERSE)
             name = inverse
         elif (claim.subject, claim.object) != (subject, object):

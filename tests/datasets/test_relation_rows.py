@@ -65,7 +65,7 @@ def read(*args, **fields):
             YES_NO,
             ("red car", "curb", "touching", "yes"),
         ),
-        (CAPTION, ("the cup is on the table", "the table is on the cup"), ("cup", "table", ("on", "below"), "on")),
+        (CAPTION, ("the cup is on top of the mat", "the mat is on top of the cup"), ("cup", "mat", ("on", "below"), "on")),
     ],
 )  # fmt: skip
 def test_published_shapes(question, options, expected):
@@ -98,6 +98,7 @@ def test_published_shapes(question, options, expected):
         ("Which caption is false?", ("the cup is above the mat", "the mat is above the cup"), "not read"),
         (CAPTION, ("the cup is near the mat", "the mat is near the cup"), "mean the same"),
         (CAPTION, ("the cup is facing the mat", "the mat is facing the cup"), "no inverse"),
+        (CAPTION, ("the wall is on the clock", "the clock is on the wall"), "no inverse"),
         (CAPTION, ("A cat sitting on a mat.", "A cat standing under a mat."), "not read"),
         (CAPTION, ("A dog jumps over a fence.", "A dog jumps under a fence."), "not read"),
         (CAPTION, ("A cat on a mat.", "A dog under a mat."), "not read"),
