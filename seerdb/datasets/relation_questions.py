@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from seerdb.core.placeholders import PLACEHOLDER
 from seerdb.core.relations import FAMILY_OF, INVERSE, canonical
-from seerdb.datasets.relation_words import POSTURE, RELATION, is_name, is_plain_name, is_sure_name
+from seerdb.datasets.relation_words import POSTURE, RELATION, is_name, is_plain_name, is_sure_name, may_end_in_verb
 
 NO_RELATION = "not read as one relation between two named things"
 OTHER_FRAME = "asked in 3D, or from a viewpoint that may not be the camera's"
@@ -76,10 +76,11 @@ _ABOUT_A_PAIR = [
 _WHICH_IS_TRUE = _pattern(
     r"which (?:caption|statement|sentence)(?: best)? (?:describes the (?:image|picture|photo)|is (?:true|correct))"
 )
-_ARTICLE = r"(?:(?:an?|the) |(?!(?:an?|the) ))"
+_THE_OR_NONE = r"the |(?!(?:an?|the) )"
 _CAPTION = _pattern(
-    rf"(?:there (?:is|are) )?{_ARTICLE}<S> (?P<verb>(?:(?:is|are) )?(?:(?P<posture>{POSTURE}) )?)"
-    rf"(?P<words>{RELATION}) {_ARTICLE}<O>"
+    rf"(?:there (?:is|are) )?(?:(?P<one_subject>an? )|{_THE_OR_NONE})<S> "
+    rf"(?P<verb>(?:(?:is|are) )?(?:(?P<posture>{POSTURE}) )?)"
+    rf"(?P<words>{RELATION}) (?:(?P<one_object>an? )|{_THE_OR_NONE})<O>"
 )
 
 
@@ -169,8 +170,10 @@ def _captions(options: Sequence[str]) -> list[Claim]:
         if not (found := _CAPTION.fullmatch(option.lower())):
             raise NoRelation(NO_RELATION)
         subject, object = _names(found, is_plain_name, "")
-        if not found["verb"] and re.fullmatch(r".+ \w+[^s]s", subject) and re.match("an? ", option.lower()):
-            raise NoRelation(NO_RELATION)  # the "jumps" of "a dog jumps over a fence"
+        if not found["verb"] and (
+            may_end_in_verb(subject, bool(found["one_subject"])) or may_end_in_verb(object, bool(found["one_object"]))
+        ):
+            raise NoRelation(NO_RELATION)
         claims.append(Claim(subject, found["words"], object))
         postures.add((found["posture"] or "")[:2])  # sit, sits and sitting are one
     if len(postures) > 1:

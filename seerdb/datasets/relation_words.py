@@ -22,7 +22,7 @@ POSTURE = _any_of(
     rests, rest"""
 )
 
-_NEGATIONS = "not no never neither nor without except"
+_NEGATIONS = "not no never neither nor none cannot without except least unlikely"
 _CLAUSES = "and or but between than when while if after before once as from that which who where is are was were be"
 _PRONOUNS = "you your yourself me my us our we it its them their he him his she her this these those each another"
 _PLACES = """left right front back top bottom side middle center centre corner edge foreground background distance
@@ -69,6 +69,7 @@ def is_name(name: str) -> bool:
         0 < len(words) <= 10
         and _IN_NO_NAME.isdisjoint(words)
         and {"left", "right"}.isdisjoint(words)
+        and not any(word.endswith(("n't", "n’t")) for word in words)
         and not (words[0] in _PLACES.split() and (len(words) == 1 or words[1] == "of"))
     )
 
@@ -87,3 +88,10 @@ def is_sure_name(name: str) -> bool:
     if not is_plain_name(name) or (len(words) > 1 and words[-1] in _ADJECTIVES):
         return False
     return _ADJECTIVES.issuperset(words[: -2 if " ".join(words[-2:]) in _COMPOUNDS else -1])
+
+
+def may_end_in_verb(name: str, is_one_thing: bool) -> bool:
+    """For a caption with no known verb: "a dog jumps", "people look". After "a", only a verb ends in s."""
+    if is_one_thing:
+        return bool(re.fullmatch(r".+ \w+[^su]s", name))
+    return not is_sure_name(name)

@@ -101,6 +101,10 @@ def test_published_shapes(question, options, expected):
         (CAPTION, ("the wall is on the clock", "the clock is on the wall"), "no inverse"),
         (CAPTION, ("A cat sitting on a mat.", "A cat standing under a mat."), "not read"),
         (CAPTION, ("A dog jumps over a fence.", "A dog jumps under a fence."), "not read"),
+        (CAPTION, ("People look over the fence.", "People look under the fence."), "not read"),
+        (CAPTION, ("A cat above a mat yawns.", "A cat below a mat yawns."), "not read"),
+        (CAPTION, ("A cat isn't above a mat.", "A cat isn't below a mat."), "not read"),
+        ("Where is the cup least likely located relative to the plate?", SIDES, "not read"),
         (CAPTION, ("A cat on a mat.", "A dog under a mat."), "not read"),
     ],
 )
