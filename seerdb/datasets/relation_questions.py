@@ -120,6 +120,12 @@ def read_choice(question: str, options: Sequence[str]) -> Choice:
     return _choice([Claim(subject, _option_words(option), object) for option in options])
 
 
+def check_prompt(own_prompt: str) -> None:
+    """A benchmark's prompt can set a viewpoint that its bare question leaves out."""
+    if _OTHER_FRAME.search(re.sub(_CAMERA, "", own_prompt, flags=re.IGNORECASE)):
+        raise NoRelation(OTHER_FRAME)
+
+
 def _asked(question: str, options: Sequence[str]) -> str:
     """The question alone: without its image, its list of options, and words that only say where to look or how to reply."""
     asked, _, rest = " ".join(PLACEHOLDER.sub(" ", question).split()).partition("?")

@@ -8,7 +8,7 @@ from seerdb.core.hashing import shuffled
 from seerdb.core.own_words import ask_in_own_words
 from seerdb.core.relations import FAMILY_OF, INVERSE, canonical, family_of
 from seerdb.core.samples import YES_NO, Sample
-from seerdb.datasets.relation_questions import NoRelation, read_choice, read_claim
+from seerdb.datasets.relation_questions import NoRelation, check_prompt, read_choice, read_claim
 
 _OPPOSITE = INVERSE | {"on": "below", "near": "far", "far": "near"}
 
@@ -36,6 +36,7 @@ def as_relation(sample: Sample) -> list[Sample]:
         row.subject, row.object, row.options = read_choice(question, options)
         row.kind, row.family = "choice", family_of(row.options)
         row.relation = row.answer = row.options[options.index(sample.answer)]
+    check_prompt(sample.own_prompt or "")
     return [row]
 
 

@@ -119,6 +119,12 @@ def test_a_row_needs_one_image_and_one_answer():
     assert read(question, accepted=YES_NO) == "has several right answers"
 
 
+def test_a_viewpoint_that_only_the_prompt_names_counts():
+    question = "Is the cat left of the dog?"
+    assert "viewpoint" in read(question, own_prompt=f"Take the dog's perspective. {question}")
+    assert read(question, own_prompt=f"From the camera's perspective: {question}") == ("cat", "dog", "left_of", "yes")
+
+
 # A world of places, against which any reading can be checked: each phrase holds on one axis, in one direction.
 PHRASES = {
     "to the left of": (0, -1), "left of": (0, -1), "to the right of": (0, 1), "at the right side of": (0, 1),
