@@ -119,5 +119,5 @@ def tell_how_many(dataset: DatasetInfo) -> None:
     log.log(
         logging.INFO if log.isEnabledFor(logging.INFO) else logging.WARNING,  # a notebook shows no notes
         f"{manifest['qualified']:,} of the {manifest['rows']:,} rows of '{manifest['source']['dataset']}' qualify. "
-        f"The run is on their {dataset.n:,} samples, as dataset '{dataset.name}'.{rest}",
+        f"The run is on dataset '{dataset.name}' (n = {dataset.n:,}).{rest}",
     )
