@@ -2,10 +2,21 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
-from typing import Any
+from typing import Any, NamedTuple
 
 from seerdb.core.boxes import Pair
 from seerdb.core.requests import Request
+
+
+class Reading(NamedTuple):
+    """The answer that a reply gives, or None if it is unparsed, and the rule that decided.
+
+    Example:
+        Reading(reply.options[0], "first word")
+    """
+
+    prediction: str | None
+    rule: str
 
 
 @dataclass(slots=True)
@@ -20,6 +31,7 @@ class Step:
     role: str
     request: Request
     options: tuple[str, ...] | None = None  # canonical names, in the order of the request's continuations
+    reading: Reading | None = None  # of its reply, once there is one
 
 
 @dataclass(slots=True)

@@ -63,11 +63,11 @@ def _store_plans(connection: Connection) -> None:
         WHERE age IN (SELECT max(age) FROM spooled GROUP BY run_id, position) AND run_id IN (SELECT run_id FROM _runs);
 
         CREATE OR REPLACE TEMP TABLE new_steps AS
-        SELECT * REPLACE (request::UUID AS request), hash(options) AS named  -- a method may rename what it scores
+        SELECT * REPLACE (request::UUID AS request), hash(options, reading, rule) AS named  -- which may change while the request stays
         FROM (SELECT run_id, position, unnest(steps, max_depth := 2) FROM new_plans);
 
         CREATE OR REPLACE TEMP TABLE old_steps AS
-        SELECT _steps.rowid AS place, run_id, position, role, request, hash(options) AS named
+        SELECT _steps.rowid AS place, run_id, position, role, request, hash(options, reading, rule) AS named
         FROM _steps SEMI JOIN new_plans USING (run_id, position);
 
         DELETE FROM _steps

@@ -43,6 +43,8 @@ _STEP = pa.struct(
         "height": _INT,
         "prompt": _TEXT,
         "options": pa.list_(_TEXT),
+        "reading": _TEXT,  # a file that lacks these two is read with NULL in them
+        "rule": _TEXT,
     }
 )
 SCHEMAS = {
@@ -99,7 +101,7 @@ _sequence = itertools.count()
 def _step_row(step: Step) -> tuple[Any, ...]:
     request, view = step.request, step.request.view
     drawn = (view.recipe, view.width, view.height) if view else (None, None, None)
-    return (step.role, request.key, *drawn, request.prompt, step.options)
+    return (step.role, request.key, *drawn, request.prompt, step.options, *(step.reading or (None, None)))
 
 
 def run_row(run: Run) -> tuple[Any, ...]:
