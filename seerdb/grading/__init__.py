@@ -1,0 +1,1 @@
+"""Reading the answer from a reply. Nothing here sees the right answer or calls a model."""

@@ -1,0 +1,80 @@
+"""The English that grading rests on: wrapping, denial, and words that only look like answers."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+
+_WRAPPERS = (
+    ("**", "**"), ("*", "*"), ("__", "__"), ('"', '"'), ("'", "'"), ("`", "`"), ("“", "”"), ("‘", "’"), ("(", ")"), ("（", "）"),
+    ("[", "]"), ("{", "}"), ("$", "$"), ("\\(", "\\)"), ("\\[", "\\]"), ("\\text{", "}"), ("\\textbf{", "}"), ("\\mathrm{", "}"),
+    ("\\mathbf{", "}"), ("\\boxed{", "}"),
+)  # fmt: skip
+_OPENERS = frozenset(opening[0] for opening, _ in _WRAPPERS)
+_END_MARKS = frozenset(".,;:!。！")
+# Markdown and LaTeX that may stand before an answer, and after it.
+OPENING_MARKUP = re.compile(r"""(?:[\s*_"'`“‘$#>\[{]|\\[(\[]|\\(?:text(?:bf)?|math(?:rm|bf)|boxed)\{)*""")
+CLOSING_MARKUP = r"""(?:[ \t*_"`”$\]}]|\\[)\]])*"""
+SENTENCE_END = re.compile(r"""[.!?。！？][*"”')]*(?:\s|$)|\n""")
+
+_CLAUSE_BREAK = re.compile(r"[.!?]\s|[;\n]|[,:](?!\W*(?:n?or|and)\b)|\s[-–—]\s|\b(?:but|so|therefore|thus|hence)\b")
+_DENIAL = re.compile(
+    r"\b(?:not|cannot|never|neither|nor|unable|impossible|unclear|unsure|except|unlike|without|whether|if|unless|assuming"
+    r"|(?:rather|other) than|instead of|opposite|incorrect|wrong|eliminat\w+|exclud\w+|rul\w+ out|unlikely|hard to|difficult to)\b"
+    r"|n['’]t\b|\bno\s+(?=\w|$)"
+)
+_DENIED_AFTER = re.compile(
+    r"""[\s*"')]*(?:\?|[-–—:]\s*(?:incorrect|wrong|no\b)|(?:is|are|was|does|do|would|could|can|seems?|looks?)"""
+    r"(?:n?['’]t|not|(?: also| clearly| definitely)? (?:not|never|(?:be )?(?:wrong|incorrect|unlikely|ruled out|eliminated|excluded)))\b)"
+)
+_LOOK_BACK = 160  # characters; no clause of an answer is longer
+
+# "Right" as correct, square or directly, and "left" as remaining.
+NOT_A_SIDE = re.compile(
+    r"\bright(?:-angled?|\s+(?:answers?|options?|choices?|letters?|angles?|triangles?|now|away|here|there|before|after|above|below"
+    r"|behind|beside|under|underneath|beneath|next to|in front|on top|side up|of way))\b|\b(?:that's|that is|you're|you are|all) right\b"
+    r"|\bleft (?:over|out|unattended|open|empty|blank)\b|\bhow (?:many|much) [^.?]{0,40}\b(?:is|are|be|was|were) left\b(?! of)",
+    re.I,
+)
+
+
+def unwrapped(text: str) -> Iterator[str]:
+    """The text, then with one more end mark or wrapping gone each time. `5!` and `A'` are met before `5` and `A`."""
+    text = text.strip()
+    while text:
+        yield text
+        if text[-1] in _END_MARKS:
+            text = text[:-1].rstrip()
+        elif text[0] in _OPENERS and (inner := _inside(text)):
+            text = inner
+        else:
+            return
+
+
+def _inside(text: str) -> str | None:
+    for opening, closing in _WRAPPERS:
+        if text.startswith(opening) and text.endswith(closing):
+            return text[len(opening) : -len(closing)].strip()
+    return None
+
+
+def bare(text: str) -> str:
+    return [text, *unwrapped(text)][-1]
+
+
+def folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).lower().split())
+
+
+def is_denied(lower: str, start: int, end: int) -> bool:
+    """Whether the words at this place are negated, supposed or asked about, and so not asserted."""
+    sentence = lower[max(0, start - _LOOK_BACK) : start].rpartition("\n")[2].rpartition(". ")[2]
+    is_negated = _DENIAL.search(sentence) and _DENIAL.search(_CLAUSE_BREAK.split(sentence)[-1])  # the first is quicker
+    if is_negated or _DENIED_AFTER.match(lower, end):
+        return True
+    stop = SENTENCE_END.search(lower, end)
+    return bool(stop and stop[0][0] in "?？")
+
+
+def lower_in_place(text: str) -> str:
+    """Lower case in which every character keeps its place, as İ would not."""
+    return text.replace("İ", "I").lower()
