@@ -45,6 +45,14 @@ def canonical(text: str, scene_graph: bool = False) -> str | None:
     return _CANONICAL.get(words)
 
 
+def spellings(relation: str) -> tuple[str, ...]:
+    """The ways to write a canonical relation."""
+    if relation in FAMILIES["left_right"]:
+        side = relation.removesuffix("_of")
+        return (side, f"{side} of", f"{side} side", *(f"{word} the {side}" for word in ("at", "to", "on")))
+    return (relation.replace("_", " "), *_SPELLINGS.get(relation, ()))
+
+
 def family_of(relations: Iterable[str]) -> str:
     """The family that all these relations share, `mixed` if they span several, or `other`."""
     families = {FAMILY_OF.get(relation, "other") for relation in relations}

@@ -1,0 +1,233 @@
+"""Options in a reply: by their letter, their text, or a synonym."""
+
+import re
+from collections import defaultdict
+from functools import cached_property, lru_cache
+
+from seerdb.core.relations import canonical, spellings
+from seerdb.core.samples import LETTERS, YES_NO
+from seerdb.grading.answers import SEVERAL, Mention
+from seerdb.grading.language import (
+    CLOSING_MARKUP,
+    NOT_A_SIDE,
+    OPENING_MARKUP,
+    SENTENCE_END,
+    bare,
+    folded,
+    lower_in_place,
+    unwrapped,
+)
+from seerdb.grading.numbers import NUMBER_WORDS, as_number
+
+_SAME = {"yes": ("true", "yeah", "yep"), "no": ("false", "nope"), "true": ("yes",), "false": ("no",)}
+_WORD_FOR = {str(value): word for word, value in NUMBER_WORDS.items()}
+_ARTICLE = re.compile(r"^(?:the|an?) ")
+_LONE_CAPITAL = re.compile(r"[B-Z] ")
+# These fill any sentence. They name an option only after "is", or at the end of a clause.
+_EVERYDAY = frozenset("a an the i on in at to of over within no none one all both true false same other front".split())
+_AFTER_A_VERB = re.compile(
+    r"\b(?:is|are|it's|be|say|located|placed|positioned|sits?|sitting|lies|lying|stands?|standing)\W+$"
+)
+_CLAUSE_ENDS = re.compile(rf"\)?{CLOSING_MARKUP}(?:[.,;:!。，！](?![0-9])|[-–—]\s|—|$|\n|(?:because|since|as)\b)")
+
+_LABELS = "point|box|picture|image|figure|object|region|view"
+_WHOLE_LETTER = re.compile(r"(?:(?:[Oo]ption|[Cc]hoice|[Ll]etter) )?\(?([A-Za-z])\)?")
+_LABELLED_LETTER = re.compile(rf"(?i:{_LABELS}) ([A-Z])")
+_IN_A_WORD = r"(?![\w'’]|-\w|\.[A-Za-z]\b)"
+_LEADING_LETTER = re.compile(
+    rf"((?:[Oo]ption|[Cc]hoice|[Ll]etter):? [*\"]*)?(?:[(（]\**([A-Za-z])\**[)）]|([A-Z]){_IN_A_WORD}\)?)"
+)
+_BEFORE_ITS_TEXT = re.compile(r"^[*.:]*\s*(?:[-–—]\s+)?")
+_BETWEEN_LETTER_AND_TEXT = re.compile(r"[*.:)]+ \**")
+_AFTER_A_LETTER = "is|because|since|as|and|or|seems|appears|would"  # none of which follows the article
+_MARKED_OFF = re.compile(rf"[*\"`”$}}\]]|{CLOSING_MARKUP}(?:[.,;:!。(\n]|[-–—]\s|$|(?:{_AFTER_A_LETTER})\b)")
+_CAPITAL = re.compile(rf"[A-Z](?<![\w°'’\\].)(?<![^\WA-Z]-.)(?<!\b[A-Z]\..){_IN_A_WORD}")
+_CHOSEN = re.compile(
+    rf"""(?:\b(?:letter|is|be|it's|choose|select|pick|say|go with):? (?:(?:{_LABELS}) )?[*"]*|\*\*)$"""
+)
+_LABEL = re.compile(rf"""\b(?:{_LABELS}|label(?:l?ed)?(?: with| as)?|marked) [*"']*$""")
+
+
+@lru_cache(maxsize=4096)
+def are_only_letters(options: tuple[str, ...]) -> bool:
+    """Whether the options have no text of their own, which then stands in the question or the image."""
+    return len(options) <= len(LETTERS) and all(
+        text.strip("().") == letter for text, letter in zip(options, LETTERS, strict=False)
+    )
+
+
+def _synonyms(text: str) -> list[str]:
+    relation, number = canonical(text), as_number(text)
+    others = spellings(relation) if relation else (number, _WORD_FOR.get(number)) if number else _SAME.get(text, ())
+    return [other for other in others if other]
+
+
+class Options:
+    def __init__(self, options: tuple[str, ...], lettered: bool) -> None:
+        self._options, self._lettered = options, lettered or are_only_letters(options)
+        has_letters = lettered or options != YES_NO  # a yes/no question lists nothing that a letter could count
+        self._by_letter = dict(zip(LETTERS, options, strict=False)) if has_letters else {}
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, str]:
+        """A looser spelling counts only where no option has it as a stricter one."""
+        if are_only_letters(self._options):
+            return {}
+        a_is_a_label = any(map(_LONE_CAPITAL.match, self._options))  # as in "A is closer", "B is closer"
+        tiers: list[dict[str, set[str]]] = [defaultdict(set) for _ in range(3)]
+        for option in self._options:
+            text = folded(bare(option))
+            short = text if a_is_a_label else _ARTICLE.sub("", text)
+            for tier, texts in zip(tiers, ([folded(option)], [text], [short, *_synonyms(short)]), strict=True):
+                for each in filter(None, texts):
+                    tier[each].add(option)
+        return {
+            text: SEVERAL if own[1:] else own[0] for tier in tiers[::-1] for text in tier if (own := list(tier[text]))
+        }
+
+    def exactly(self, text: str) -> str | None:
+        forms = list(unwrapped(text))
+        letter = forms and (found := _WHOLE_LETTER.fullmatch(forms[-1])) and found[1]
+        if self._lettered and letter in self._by_letter:
+            return self._by_letter[letter]
+        if option := self._by_text(forms):
+            return option
+        if self._lettered and forms and (found := _LABELLED_LETTER.fullmatch(forms[-1])):
+            letter = found[1]
+        return self._by_letter.get(letter.upper()) if letter else None
+
+    def _by_text(self, forms: list[str]) -> str | None:
+        for form in forms:
+            if form in self._options:
+                return form
+        for form in forms:
+            if option := self._by_spelling.get(folded(form)):
+                return option
+        if not forms:
+            return None
+        return self._by_spelling.get(as_number(forms[-1]) or _ARTICLE.sub("", folded(forms[-1])))
+
+    def at_start(self, line: str) -> Mention | None:
+        start = OPENING_MARKUP.match(line).end()  # type: ignore[union-attr]
+        letter = self._letter_at(line, start)
+        if letter:
+            rest = _BEFORE_ITS_TEXT.sub("", line[letter.end :], count=1)
+            if not rest:
+                return letter
+            if rest.startswith(letter.answer) and bare(rest) == bare(letter.answer):
+                return letter._replace(end=len(line))
+        lower = lower_in_place(line)
+        after_article = start + len(article[0]) if (article := _ARTICLE.match(lower[start : start + 4])) else start
+        texts = self._texts_in(line[: start + self._longest + 8])
+        text = next((each for each in texts if each.start in (start, after_article)), None)
+        if text and _CLAUSE_ENDS.match(lower, text.end) and (not letter or text.end > letter.end or not self._lettered):
+            return text
+        return letter and self._with_its_text(letter, line)
+
+    @cached_property
+    def _longest(self) -> int:
+        return max(map(len, self._by_spelling), default=0)
+
+    def _letter_at(self, line: str, start: int) -> Mention | None:
+        found = _LEADING_LETTER.match(line, start)
+        if not found or not (option := self._by_letter.get((found[2] or found[3]).upper())):
+            return None
+        is_marked = found[1] or found[0].endswith((")", "）")) or _MARKED_OFF.match(line, found.end())
+        return Mention(start, found.end(), option) if is_marked else None
+
+    def _with_its_text(self, letter: Mention, line: str) -> Mention:
+        """A letter that is followed by another option's text gives two answers."""
+        rest = _BEFORE_ITS_TEXT.sub("", line[letter.end :], count=1)
+        start = len(line) - len(rest)
+        if lower_in_place(rest).startswith(own := lower_in_place(letter.answer)) and not rest[len(own) :][:1].isalnum():
+            letter = letter._replace(end=start + len(own))
+        written = self._by_text(list(unwrapped(SENTENCE_END.split(rest, maxsplit=1)[0])))
+        return letter if written in (None, SEVERAL, letter.answer) else letter._replace(answer=SEVERAL)
+
+    def mentions(self, text: str) -> list[Mention]:
+        texts = self._texts_in(text)
+        if not self._lettered:
+            return texts
+        letters = [
+            one
+            for one in self._letters_in(text)
+            if not any(t.start <= one.start < t.end for t in texts if t.end - t.start > 1)
+        ]
+        mentions: list[Mention] = []
+        for one in sorted(texts + letters):
+            last = mentions[-1] if mentions else None
+            if last and last.answer == one.answer and _BETWEEN_LETTER_AND_TEXT.fullmatch(text, last.end, one.start):
+                mentions[-1] = Mention(last.start, one.end, one.answer)
+            else:
+                mentions.append(one)
+        return mentions
+
+    def _letters_in(self, text: str) -> list[Mention]:
+        mentions = []
+        for found in _CAPITAL.finditer(text):
+            if (option := self._by_letter.get(found[0])) is None:
+                continue
+            start, end = found.span()
+            before, around = text[max(0, start - 20) : start].lower(), text[start - 1 : start] + text[end : end + 1]
+            is_enclosed = around in ("**", '""', "[]", "{}") or (around.endswith(")") and not before[-2:-1].isalnum())
+            is_enclosed = is_enclosed or (around == " )" and text.count("(", 0, start) == text.count(")", 0, start))
+            is_label = bool(_LABEL.search(before))
+            is_marked_off = bool(_MARKED_OFF.match(text, end))
+            if is_enclosed or before.endswith(("option ", "choice ")) or (is_marked_off and _CHOSEN.search(before)):
+                mentions.append(Mention(start, end, option))
+            elif is_label or is_marked_off or found[0] not in "AI":
+                mentions.append(Mention(start, end, option, is_label and are_only_letters(self._options)))
+        return mentions
+
+    def _texts_in(self, text: str) -> list[Mention]:
+        """Of spellings that overlap, the longest stands, even if it runs into a word and so is no mention itself."""
+        lower, places = lower_in_place(text), []
+        for spelling, option in self._by_spelling.items():
+            start = lower.find(spelling)
+            while start >= 0:
+                if not _joins(lower, start):
+                    places.append((start, -len(spelling), option))
+                start = lower.find(spelling, start + 1)
+        mentions, reached = [], 0
+        for start, length, option in sorted(places):
+            if (end := start - length) <= reached:
+                continue
+            reached = end
+            if not _joins(lower, end) and _names_it(text, lower, start, end):
+                written = text[start:end]
+                mentions.append(Mention(start, end, written if written in self._options else option))
+        return mentions
+
+    def may_go_on(self, text: str) -> bool:
+        so_far = folded(text)
+        is_letter = self._lettered and text in self._by_letter
+        longer = {option for spelling, option in self._by_spelling.items() if spelling.startswith(so_far)}
+        return not is_letter and len(longer) > 1
+
+
+def _joins(text: str, place: int) -> bool:
+    """Whether a word or a number runs on across this place."""
+    before, after = text[max(0, place - 2) : place].rjust(2), text[place : place + 2].ljust(2)
+    if before[1].isalnum():
+        goes_on = (after[0] in "-" and after[1].isalnum()) or (
+            after[0] in ".,/:" and before[1].isdigit() and after[1].isdigit()
+        )
+        return after[0].isalnum() or (after[0] in "_'’" and after[1] != "s" and after[1].isalnum()) or goes_on
+    runs_in = (before[1] in "-'’_" and before[0].isalnum()) or (
+        before[1] in ".,/:" and before[0].isdigit() and after[0].isdigit()
+    )
+    return (after[0].isalnum() and runs_in) or (before[1] in "-−." and after[0].isdigit() and not before[0].isalnum())
+
+
+def _names_it(text: str, lower: str, start: int, end: int) -> bool:
+    words = lower[start:end]
+    if len(words) == 1 and not words.isdigit():
+        return bool(text[start].isupper() and _MARKED_OFF.match(text, end) and not text.startswith("'", end))
+    if words in _EVERYDAY:
+        follows_verb = words not in ("no", "one", "in") and _AFTER_A_VERB.search(lower, max(0, start - 16), start)
+        return bool(follows_verb or _CLAUSE_ENDS.match(lower, end))
+    if words.endswith(("left", "right")):
+        return not any(
+            idiom.start() < end <= idiom.end() for idiom in NOT_A_SIDE.finditer(lower, max(0, start - 60), end + 20)
+        )
+    return True
