@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from seerdb.core.boxes import Pair as Pair
     from seerdb.core.datasets import DatasetProfile as DatasetProfile
     from seerdb.core.plans import Plan as Plan
+    from seerdb.core.plans import Reading as Reading
     from seerdb.core.plans import Stage as Stage
     from seerdb.core.plans import Step as Step
     from seerdb.core.requests import Result as Result
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from seerdb.core.samples import Picture as Picture
     from seerdb.core.settings import Added as Added
     from seerdb.core.settings import Settings as Settings
+    from seerdb.grading.replies import Reply as Reply
+    from seerdb.grading.standard import read_reply as read_reply
     from seerdb.methods.base import Method as Method
     from seerdb.methods.base import Results as Results
     from seerdb.reports.base import Report as Report
@@ -36,10 +39,12 @@ _NAMES_BY_MODULE = {
     "api": ("SeerDB",),
     "core.boxes": ("Box", "Pair"),
     "core.datasets": ("DatasetProfile",),
-    "core.plans": ("Plan", "Stage", "Step"),
+    "core.plans": ("Plan", "Reading", "Stage", "Step"),
     "core.requests": ("Result",),
     "core.samples": ("Item", "Picture"),
     "core.settings": ("Added", "Settings"),
+    "grading.replies": ("Reply",),
+    "grading.standard": ("read_reply",),
     "methods.base": ("Method", "Results"),
     "reports.base": ("Report",),
     "reports.context": ("Context",),
