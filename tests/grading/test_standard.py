@@ -1,0 +1,173 @@
+"""The standard grader on written cases, and what must never decide a grade."""
+
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from seerdb import Reply, read_reply
+
+THINGS = ("cup", "lamp", "sofa", "red door")
+SIDES = ("left", "right")
+YES_NO = ("yes", "no")
+
+LETTERED = [
+    ("B", "lamp", "whole"),
+    ("(b).", "lamp", "whole"),
+    ("**Option B**", "lamp", "whole"),
+    ("B<|im_end|>", "lamp", "whole"),
+    ("The lamp", "lamp", "whole"),
+    ("B. lamp", "lamp", "opening"),
+    ("A", "cup", "whole"),
+    ("A lamp.", "lamp", "whole"),
+    ("A lamp stands there.", "lamp", "only one named"),
+    ("A is closest.", "cup", "opening"),
+    ("The answer is A. Wait, the sofa is nearer.\nFinal answer: C", "sofa", "declared"),
+    ("So $\\boxed{\\text{D}}$", "red door", "declared"),
+    ("<think>A?</think>It may be A. <answer>C</answer>", "sofa", "tagged"),
+    ("[THINK]cup[/THINK]sofa", "sofa", "whole"),
+    ("It is not the cup but the sofa.", "sofa", "only one named"),
+    ("I see a cup and a sofa.\n\n(C) sofa", "sofa", "set apart"),
+    ("The cup is far. The sofa is near. Therefore the sofa is meant.", "sofa", "concluded"),
+    ("B. sofa", None, "several"),
+    ("A or B", None, "several"),
+    ("The answer is B and C.", None, "several"),
+    ("A. cup\nB. lamp\nC. sofa", None, "several"),
+    ("E", None, "none"),
+    ("I cannot tell.", None, "none"),
+    ("It is not B.", None, "none"),
+    ("Is it the lamp?", None, "none"),
+    ("<think>The answer is B.", None, "cut off"),
+    (" ", None, "empty"),
+]
+
+
+@pytest.mark.parametrize(("text", "option", "rule"), LETTERED)
+def test_lettered_options(text, option, rule):
+    assert read_reply(Reply(text, THINGS, lettered=True)) == (option, rule)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "option"),
+    [
+        ("It is underneath.", ("above", "below"), "below"),
+        ("to the left of it", SIDES, "left"),
+        ("That's right, it is on the left.", SIDES, "left"),
+        ("The right answer is hard to find.", SIDES, None),
+        ("left or right", SIDES, None),
+        ("three", ("2", "3"), "3"),
+        ("There are 13.", ("1", "3"), None),
+        ("-3", ("3", "-3"), "-3"),
+        ("mW", ("MW", "mW"), "mW"),
+        ("mw", ("MW", "mW"), None),
+        ("", ("*", "+"), None),
+        ("True", YES_NO, "yes"),
+        ("No, I see yes written there.", YES_NO, "no"),
+        ("There is no way to tell.", YES_NO, None),
+        ("A", YES_NO, None),
+    ],
+)
+def test_options_by_their_text(text, options, option):
+    assert read_reply(Reply(text, options)).prediction == option
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [
+        ("3.0", "3"),
+        ("Twenty-one", "21"),
+        ("(42)", "42"),
+        ("1,200 m", "1200"),
+        ("There are two cups in image 1.", "2"),
+        ("I count 2, then 3. The answer is -0.50", "-0.5"),
+        ("2 or 3", None),
+        ("at least 4", None),
+        ("2 million", None),
+    ],
+)
+def test_numbers(text, number):
+    assert read_reply(Reply(text, numeric=True)).prediction == number
+
+
+@pytest.mark.parametrize(
+    ("text", "option"),
+    [
+        ("B. lamp, because it", "lamp"),
+        ("B", "lamp"),
+        ("First I look at the cup, which", None),
+        ("Let me see. If it is near, the answer is B. But the", None),
+        ("<think>hm</think>The answer is B. It is", "lamp"),
+    ],
+)
+def test_a_reply_that_was_cut_off(text, option):
+    assert read_reply(Reply(text, THINGS, lettered=True, cut_off=True)).prediction == option
+
+
+def test_a_number_or_an_option_that_may_have_gone_on_is_unparsed():
+    assert read_reply(Reply("12", numeric=True, cut_off=True)) == (None, "cut off")
+    assert read_reply(Reply("red", ("red", "red door"), cut_off=True)) == (None, "cut off")
+
+
+NOUNS = st.sampled_from("kettle window bicycle giraffe pillow bench mirror tower boat curtain".split())
+OPTIONS = st.lists(NOUNS, min_size=2, max_size=6, unique=True).map(tuple)
+FRAMES = st.sampled_from(
+    ["{}", "Answer: {}", "The answer is {}", "**{}**", "<answer>{}</answer>", "I looked.\n\n{}", "So, {}"]
+)
+OTHER_WORDS = st.sampled_from(["person is standing there.", "small dog", "very hard question.", "3D scene, I think."])
+
+
+def read(text, options):
+    return read_reply(Reply(text, options, lettered=True)).prediction
+
+
+@given(OPTIONS, FRAMES, OTHER_WORDS, st.sampled_from("Aa"), st.data())
+def test_the_article_never_decides(options, frame, rest, article, data):
+    named = data.draw(st.sampled_from(options))
+    assert read(frame.format(f"{article} {rest}"), options) is None
+    assert read(frame.format(f"{article} {named} is there."), options) == named
+
+
+@given(
+    OPTIONS,
+    FRAMES,
+    st.sampled_from("ABCDEF"),
+    st.text("abxyzXYZé7", min_size=1, max_size=5),
+    st.sampled_from(["{0}{1}", "{1}{0}", "{1}{0}{1}", "{0}-{1}", "x{1}-{0}", "{0}_{1}", "{0}'{1}"]),
+    st.sampled_from(["", ".", ")", " is it."]),
+)
+def test_a_letter_inside_a_word_never_decides(options, frame, letter, more, shape, end):
+    assert read(frame.format(shape.format(letter, more) + end), options) is None
+
+
+@given(
+    OPTIONS,
+    FRAMES,
+    st.sampled_from(
+        [
+            "not {}", "It is not {}.", "It isn't {}.", "definitely not {}", "{} is wrong.", "{} is not correct.", "never {}",
+            "It cannot be {}.", "I don't think it is {}.", "anything other than {}", "We can rule out {}.",
+        ]
+    ),
+    st.sampled_from(["{text}", "the {text}", "({letter})", "option {letter}", "{letter}", "({letter}) {text}", "{letter}. {text}"]),
+    st.data(),
+)  # fmt: skip
+def test_a_negated_option_never_decides(options, frame, denial, naming, data):
+    place = data.draw(st.integers(0, len(options) - 1))
+    text = denial.format(naming.format(text=options[place], letter="ABCDEF"[place]))
+    assert read(frame.format(text), options) is None
+
+
+@given(
+    NOUNS,
+    st.sampled_from([" stand", "s", "-side", " and a cup", ", left", " 2"]),
+    FRAMES,
+    st.booleans(),
+    st.booleans(),
+    st.data(),
+)
+def test_an_option_that_is_a_prefix_of_another_never_decides(short, more, frame, is_first, lettered, data):
+    long = short + more
+    options = (short, long) if is_first else (long, short)
+    sentence = data.draw(st.sampled_from(["{}", "{}.", "It is the {}.", "{}, as I see it."]))
+    assume(not sentence.startswith("{},") or more != ", left")
+    for meant in options:
+        assert read_reply(Reply(frame.format(sentence.format(meant)), options, lettered)).prediction == meant
