@@ -7,8 +7,8 @@ from typing import Any
 from seerdb.core.errors import USER_CODE_FAULTS, InputError, RequestError, unknown
 from seerdb.core.extensions import blamed, failure
 from seerdb.core.models import Model
-from seerdb.core.plans import Plan, Stage, Step
-from seerdb.core.requests import Result, Score, View, shown_images
+from seerdb.core.plans import Plan, Reading, Stage, Step
+from seerdb.core.requests import Generate, Result, Score, View, shown_images
 from seerdb.core.samples import Item
 from seerdb.evidence.draw import draw, is_drawn_by_user
 from seerdb.evidence.images import UnreadableImage
@@ -63,6 +63,8 @@ class Planner:
                 plan = planned
             else:
                 plan = Plan(item.position, [planned] if isinstance(planned, Step) else list(_listed(planned)))
+            if self._method.has_replies_read:
+                self._read_replies(item, plan, results)
             plan.final = plan.final and not results.is_waiting and not self._awaited_passes
             fault = self._fault_in(plan, item, results.consulted)
         except USER_CODE_FAULTS as error:
@@ -70,6 +72,13 @@ class Planner:
         if fault:
             raise InputError(f"{self._label}, sample '{item.sample_id}': {fault}. Mend it, and run the command again.")
         return plan
+
+    def _read_replies(self, item: Item, plan: Plan, results: Results) -> None:
+        for step in plan.steps:
+            if isinstance(step, Step) and isinstance(step.request, Generate) and (result := results.get(step)):
+                step.reading = self._method.read(item, step.role, result)
+                if not isinstance(step.reading, Reading) or not isinstance(step.reading.prediction, str | None):
+                    raise TypeError("read must return seerdb.Reading(a text or None, the rule's name)")
 
     def _fault_in(self, plan: Plan, item: Item, consulted: list[Step]) -> str | None:
         if plan.position != item.position:

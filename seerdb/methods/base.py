@@ -9,10 +9,12 @@ from typing import Any, ClassVar, Literal
 from seerdb.core.datasets import DatasetProfile
 from seerdb.core.errors import InputError
 from seerdb.core.models import ModelInfo
-from seerdb.core.plans import Plan, Run, Stage, Step
+from seerdb.core.plans import Plan, Reading, Run, Stage, Step
 from seerdb.core.requests import Generate, Result, Score, View
 from seerdb.core.samples import Item
 from seerdb.core.settings import Settings as BaseSettings
+from seerdb.grading.replies import Reply
+from seerdb.grading.standard import read_reply
 from seerdb.methods.prompts import option_word
 from seerdb.store.database import Database
 
@@ -59,6 +61,8 @@ class Method(ABC):
         report: A subclass of `seerdb.Report`, or its `module:Name`, for tables and explanations of its own.
         other_models: Settings that name a further model, for a `Stage`. The value `self` means the run's own.
         reads_annotations: Whether items carry the dataset's boxes. Tables then mark the run as an oracle.
+        takes_several_images: Whether it shows `item.pictures`. If not, a dataset that needs that is refused.
+        has_replies_read: Whether each reply is given to `read`.
         needs: `relations` or `statements`. On a dataset with other samples, it then runs on the rows that qualify.
 
     Example:
@@ -81,9 +85,12 @@ class Method(ABC):
     other_models: ClassVar[Sequence[str]] = ()
     own_model_values: ClassVar[Sequence[str]] = ("self",)
     reads_annotations = False
+    takes_several_images = False
+    has_replies_read = True
     needs: ClassVar[Literal["relations", "statements"] | None] = None
 
     settings: Any
+    data: DatasetProfile  # from `prepare` on
     models: Mapping[str, ModelInfo]  # under `model` and each of `other_models`, from `prepare` on
 
     def __init_subclass__(cls) -> None:
@@ -123,6 +130,16 @@ class Method(ABC):
         Example:
             return [self.generate("direct", seerdb.views.full(item.picture), item.question)]
         """
+
+    def read(self, item: Item, role: str, result: Result) -> Reading:
+        """The answer that a reply gives: the `prediction` of `step_answers`. By default, the standard grader's.
+
+        Example:
+            return seerdb.Reading(item.options[result.reply.count("!") % 2], "by its marks")
+        """
+        words = tuple(map(option_word, item.options)) if item.kind == "choice" else item.options
+        said, rule = read_reply(Reply(result.reply or "", words, item.lettered, item.numeric, bool(result.cut_off)))
+        return Reading(item.options[words.index(said)] if said and words else said, rule)
 
     def after(self, stage: Stage) -> None:  # noqa: B027
         """Called when the samples have been through a stage: all of the run's, if it is `whole_run`.

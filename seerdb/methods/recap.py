@@ -82,6 +82,7 @@ class Recap(Method):
     Settings = RecapSettings
     sql = QUERIES / "recap/decisions.sql"
     report = "seerdb.reports.recap.report:RecapReport"
+    has_replies_read = False
     needs = "statements"
 
     settings: RecapSettings

@@ -78,8 +78,14 @@ def _set_up_on(
             f"Run '{name}' already has {stored.n_samples:,} samples and keeps them. For fewer, give a new --name."
         )
         n_samples = stored.n_samples
+    data = dataset_profile(database, dataset.name, n_samples)
     with blamed(entry.label, "while checking the dataset"):
-        entry.kind(given.method).check(dataset_profile(database, dataset.name, n_samples))
+        entry.kind(given.method).check(data)
+    if data.with_several_images and not entry.kind.takes_several_images:
+        raise InputError(
+            f"{entry.label} shows one image, and {data.with_several_images:,} samples of '{dataset.name}' have several. "
+            "Let it show `item.pictures`, and give it `takes_several_images = True`."
+        )
 
     earlier = stored.settings if stored and stored.method == entry.kind.name else None
     if stored and earlier:
@@ -104,6 +110,7 @@ def _set_up_on(
     def new_method() -> Method:
         with blamed(entry.label, "while preparing"):
             made = entry.kind(given.method.model_copy(deep=True))
+            made.data = data
             made.models = {role: model.info for role, model in models.items()}
             made.prepare()
             if kept and earlier is not None:
