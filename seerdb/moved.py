@@ -52,7 +52,7 @@ HOMES: dict[str, tuple[str, ...]] = {
     "methods.box_replies": ("methods.seer.box_replies",),
     "methods.controls": ("methods.seer.controls",),
     "methods.grounding": ("methods.seer.grounding",),
-    "methods.qa": ("methods.qa.method",),
+    "methods.qa": ("methods.qa.method", "methods.qa.settings"),
     "methods.seer": ("methods.seer.method",),
     "methods.seer_settings": ("methods.seer.settings",),
     "reports.audits.tables": ("reports.seer.audit_tables",),

@@ -1,0 +1,30 @@
+"""Asking a second model which option an unparsed reply gives. It sees neither the image nor the right answer."""
+
+from seerdb.core.plans import Reading
+from seerdb.core.requests import Result
+from seerdb.core.samples import LETTERS
+from seerdb.grading.replies import Reply, spoken
+from seerdb.grading.standard import read_reply
+from seerdb.methods.qa.asking import Asking, lettered_lines
+
+JUDGE = "judge"
+
+
+def judge_role(role: str) -> str:
+    return f"{role}_{JUDGE}"
+
+
+def words_to_judge(asking: Asking, result: Result) -> str | None:
+    """None for a reply that is empty or unfinished, about which a judge could only guess."""
+    said = spoken(result.reply or "")
+    return said.text or None if said and not result.cut_off and 0 < len(asking.words) <= len(LETTERS) else None
+
+
+def judge_prompt(template: str, asking: Asking, words: str) -> str:
+    return template.format(question=asking.question, options=lettered_lines(asking.words).rstrip(), reply=words)
+
+
+def verdict(asking: Asking, result: Result) -> Reading:
+    letters = tuple(LETTERS[: len(asking.words)])
+    letter = read_reply(Reply(result.reply or "", letters, lettered=True, cut_off=bool(result.cut_off))).prediction
+    return Reading(asking.options[letters.index(letter)] if letter else None, JUDGE)

@@ -1,0 +1,61 @@
+"""The settings and prompts of question answering."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, field_validator
+
+from seerdb.core.extensions import loadable_reference
+from seerdb.core.settings import Added, parse_names
+from seerdb.grading.graders import EXACT, check_grader
+from seerdb.methods.prompts import PromptedSettings, Template
+
+CONTROLS = ("circular", "blind", "mirror")
+_JUDGE = (
+    "Someone was asked the question below. Say which option their reply gives. Do not answer the question yourself.\n\n"
+    "Question: {question}\n{options}\n\nTheir reply: {reply}\n\n"
+    "Write only that option's letter, or UNCLEAR if the reply settles on no single option."
+)
+PROMPTS = {
+    "question": Template("{question}", ("question",)),
+    "yes_no": Template("{question} Answer yes or no.", ("question",)),
+    "choice": Template("{question} Answer with one of: {options}.", ("question", "options")),
+    "relation": Template("Where is the {subject} relative to the {object}?", ("subject", "object")),
+    "statement": Template("Is it true that {statement}?", ("statement",)),
+    "lettered": Template(
+        "{question}\n{options}Answer with the letter of one option.", ("question", "options"), added=True
+    ),
+    "judge": Template(_JUDGE, ("question", "options", "reply"), added=True),
+}
+
+
+class QaSettings(PromptedSettings):
+    answer: Literal["generate", "likelihood"] = "generate"
+    max_tokens: int | None = Field(None, ge=1)
+    force_binary: bool = False
+    grader: Annotated[str | None, Added(EXACT)] = None  # the dataset's own, else the standard one
+    judge: Annotated[str | None, Added(None)] = Field(None, min_length=1)
+    controls: Annotated[list[str], Added([])] = Field(default_factory=list)
+
+    templates: ClassVar[Mapping[str, Template]] = PROMPTS
+    additive: ClassVar[frozenset[str]] = frozenset({"controls", "grader"})
+
+    @field_validator("grader", mode="before")
+    @classmethod
+    def _known_grader(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            check_grader(given)
+        return loadable_reference("grader", given) if callable(given) else given
+
+    @field_validator("controls", mode="before")
+    @classmethod
+    def _known_controls(cls, given: Any) -> Any:
+        return (
+            parse_names(given, CONTROLS, "control", {"mirrored": "mirror"})
+            if isinstance(given, str | list | tuple)
+            else given
+        )
+
+    @classmethod
+    def grown(cls, name: str, stored: Any, given: Any) -> Any:
+        return (given or stored) if name == "grader" else super().grown(name, stored, given)
