@@ -28,6 +28,7 @@ ORDER = (
     "recap/cost",
     "common/across_runs",
     "qa/benchmarks",
+    "qa/controls",
     "seer/audits",
     "common/check",
 )

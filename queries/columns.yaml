@@ -187,6 +187,12 @@ yes_to_no: The share of yes answers that become no.
 f1: F1 of yes among the yes/no questions, in percent.
 rank: The place by accuracy among runs with the same dataset and n.
 tokens: Input and output tokens.
+rule: The grader's rule that read the reply, or why none did.
+grader: What read the replies, `standard`, `exact` or a user's own.
+qa_controls.changed: Samples that the control asks differently from `direct`.
+qa_controls.gain: Accuracy minus that of `direct`, in points.
+qa_controls.fixed: Samples that `direct` gets wrong and this control right.
+qa_controls.broken: Samples that `direct` gets right and this control wrong.
 unparsed: Replies that cannot be read as an answer; they count as wrong.
 yes_rate: Percent of the yes/no questions that were answered yes.
 benchmark: The title of the dataset's catalogue entry; NULL if it has none.

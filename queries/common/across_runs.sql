@@ -6,6 +6,7 @@ WITH wanted AS (SELECT pair[1] AS baseline, pair[2] AS run FROM (SELECT unnest(p
 answers AS (
     SELECT
         d.run, d.policy, d.sample_id, d.image_id, d.correct, _is_answered(d.status) AS answered, is_final,
+        d.status = 'unparsed' AS unparsed,
         (s.image_sha256, _further_images(s.images), s.subject, s.object, s.relation, s.question, s.answer) AS asked
     FROM _counted_decisions d JOIN _run_samples s USING (run_id, position)
     WHERE list_contains(flatten(pairs), d.run) AND is_compared
@@ -15,7 +16,8 @@ staged AS (SELECT *, CASE WHEN is_final THEN '' ELSE policy END AS stage FROM an
 SELECT
     baseline, b.run, a.sample_id, a.image_id,
     CASE WHEN a.policy = b.policy THEN a.policy ELSE a.policy || ' / ' || b.policy END AS policy,
-    a.correct AND b.answered AS baseline_correct, b.correct AND a.answered AS correct, a.answered AND b.answered AS answered
+    a.correct AND b.answered AS baseline_correct, b.correct AND a.answered AS correct, a.answered AND b.answered AS answered,
+    a.unparsed AS baseline_unparsed, b.unparsed
 FROM (FROM staged JOIN wanted USING (run)) b
 JOIN staged a ON a.run = b.baseline AND a.sample_id = b.sample_id AND a.stage = b.stage AND a.asked IS NOT DISTINCT FROM b.asked;
 
@@ -27,14 +29,17 @@ SELECT
     percent(sum(correct::INTEGER - baseline_correct::INTEGER), count(*)) AS gain,
     count(*) FILTER (correct AND NOT baseline_correct) AS fixed,
     count(*) FILTER (baseline_correct AND NOT correct) AS broken,
-    count(*) FILTER (NOT answered) AS unanswered
+    count(*) FILTER (NOT answered) AS unanswered,
+    count(*) FILTER (baseline_unparsed) AS baseline_unparsed, count(*) FILTER (unparsed) AS unparsed
 FROM _paired(pairs)
 GROUP BY baseline, run, policy;
 
-CREATE OR REPLACE MACRO paired_decisions(baseline_run, other_run) AS TABLE FROM _paired([[baseline_run, other_run]]);
+CREATE OR REPLACE MACRO paired_decisions(baseline_run, other_run) AS TABLE
+SELECT * EXCLUDE (baseline_unparsed, unparsed) FROM _paired([[baseline_run, other_run]]);
 COMMENT ON MACRO TABLE paired_decisions IS 'Two runs side by side: one row per common sample and policy.';
 
-CREATE OR REPLACE MACRO compare_runs(baseline_run, other_run) AS TABLE FROM _compared([[baseline_run, other_run]]);
+CREATE OR REPLACE MACRO compare_runs(baseline_run, other_run) AS TABLE
+SELECT * EXCLUDE (baseline_unparsed, unparsed) FROM _compared([[baseline_run, other_run]]);
 COMMENT ON MACRO TABLE compare_runs IS 'A paired comparison of two runs on their common samples, one row per policy.';
 
 CREATE OR REPLACE VIEW run_marks AS
@@ -48,6 +53,8 @@ marks AS (
     SELECT run_id, 'oracle', NULL FROM _run_settings WHERE oracle
     UNION ALL
     SELECT run_id, 'borrowed grounder', settings ->> 'grounder' FROM _runs WHERE (provenance -> 'grounder') <> (provenance -> 'model')
+    UNION ALL
+    SELECT run_id, 'judged by', settings ->> 'judge' FROM _runs WHERE method = 'qa' AND (settings ->> 'judge') IS NOT NULL
     UNION ALL
     SELECT run_id, 'limited', format('to {} of {}', n_samples, whole) FROM _run_settings JOIN sizes USING (dataset) WHERE n_samples < whole
     UNION ALL

@@ -21,6 +21,7 @@ SELECT
     count(*) FILTER (correct AND NOT baseline_correct) AS fixed,
     count(*) FILTER (baseline_correct AND NOT correct) AS broken,
     count(*) FILTER (status = 'undecided') AS undecided,
+    count(*) FILTER (status = 'unparsed') AS unparsed,
     count(*) FILTER (status = 'failed') AS failed,
     count(*) FILTER (status = 'pending') AS pending
 FROM _counted_decisions

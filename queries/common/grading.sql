@@ -1,4 +1,4 @@
--- Grading replies. It is SQL, so that a reply is never asked for again in order to be graded differently.
+-- The `exact` grader, and how any grader's reading is compared with the right answer.
 
 -- Without any thinking block, case, extra spaces, end punctuation, or quotes and emphasis around the whole.
 CREATE OR REPLACE MACRO normalised(reply) AS
@@ -29,11 +29,37 @@ CREATE OR REPLACE MACRO parsed_answer(text, kind, options, force_binary) AS
         )[1]
     END;
 
+CREATE OR REPLACE MACRO _exact_answer(text, kind, options, force_binary, lettered) AS
+    coalesce(
+        CASE WHEN lettered AND regexp_full_match(text, '[a-z]') THEN options[ascii(text) - 96] END,
+        parsed_answer(text, kind, options, force_binary)
+    );
+
 -- The number that a gold answer is, in figures or as a word. A code such as 007 is none.
 CREATE OR REPLACE MACRO _as_number(text) AS
     CASE
-        WHEN regexp_full_match(text, '[-+]?((0|[1-9][0-9]*)([.][0-9]+)?|[.][0-9]+)') THEN text::DOUBLE
+        WHEN regexp_full_match(text, '[-+]?((0|[1-9][0-9]*|[1-9][0-9]{0,2}(,[0-9]{3})+)([.][0-9]+)?|[.][0-9]+)')
+            THEN replace(text, ',', '')::DOUBLE
         ELSE list_position(
-            string_split('zero one two three four five six seven eight nine ten eleven twelve', ' '), lower(text)
+            string_split(
+                'zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen '
+                || 'seventeen eighteen nineteen twenty', ' '
+            ),
+            lower(text)
         ) - 1
     END;
+
+-- An open answer without case, extra spaces or a full stop. Other marks may be part of it, as in 5! and x'.
+CREATE OR REPLACE MACRO _folded(text) AS
+    regexp_replace(trim(regexp_replace(lower(nfc_normalize(text)), '[\s\p{Z}]+', ' ', 'g')), '([^.。])[.。]$', '\1');
+
+CREATE OR REPLACE MACRO _unwrapped(text) AS
+    regexp_replace(
+        text, '^(?:(?:\*\*(.+)\*\*|\*(.+)\*|"(.+)"|''(.+)''|`(.+)`|“(.+)”|\((.+)\)|\$(.+)\$)[.,;:!。！]*|(.+?) ?[.,;:!。！]+)$', '\1\2\3\4\5\6\7\8\9'
+    );
+
+-- The one of the folded `golds` that a folded answer is, if any. A double tells numbers of up to 15 digits apart.
+CREATE OR REPLACE MACRO _matching(said, golds) AS
+    list_filter(golds, lambda gold:
+        gold IN (said, _unwrapped(said), _unwrapped(_unwrapped(said))) OR (length(gold) < 16 AND _as_number(gold) = _as_number(said))
+    )[1];

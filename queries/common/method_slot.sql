@@ -45,7 +45,8 @@ SELECT
     run_id, position, run, model, dataset, sample_id, image_id, family, relation, hard, answer, policy, source, prediction, reason,
     is_final, is_baseline, baseline_correct,
     CASE
-        WHEN options IS NULL THEN is_correct(normalised(prediction), normalised(answer)) ELSE is_correct(prediction, answer)
+        WHEN options IS NULL THEN _matching(_folded(prediction), list_transform(coalesce(accepted, [answer]), lambda own: _folded(own))) IS NOT NULL
+        ELSE coalesce(list_contains(coalesce(accepted, [answer]), prediction), false)
     END AS correct,
     CASE WHEN state = 'done' AND prediction IS NULL THEN 'undecided' ELSE state END AS status
 FROM joined;

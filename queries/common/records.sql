@@ -32,6 +32,7 @@ SELECT
     coalesce((built_in ->> 'grounder') = 'annotated', (provenance ->> '$.plugin.oracle')::BOOLEAN, false) AS oracle,
     coalesce((built_in ->> 'reciprocal') <> 'false', false) AS reciprocal,
     coalesce((built_in ->> 'force_binary') = 'true', false) AS force_binary,
+    coalesce(built_in ->> 'grader', 'exact') AS grader,
     coalesce((built_in -> 'controls')::VARCHAR[], []) AS controls
 -- A user's method may have settings of these names that mean something else.
 FROM (SELECT *, CASE WHEN (provenance -> 'plugin') IS NULL THEN settings END AS built_in FROM _runs)
@@ -70,7 +71,12 @@ COMMENT ON VIEW steps IS 'One row per run, sample and role: its request, its sta
 CREATE OR REPLACE VIEW step_answers AS
 SELECT
     run, model, sample_id, role,
-    coalesce(t.options[best], parsed_answer(normalised(reply), kind, s.options, force_binary)) AS prediction, margin, reply
+    CASE
+        WHEN best IS NOT NULL THEN t.options[best]
+        WHEN rule IS NULL AND grader = 'exact' THEN _exact_answer(normalised(reply), kind, s.options, force_binary, lettered)
+        ELSE reading
+    END AS prediction,
+    margin, reply
 FROM _steps t JOIN _run_samples s USING (run_id, position) JOIN _results USING (request);
 COMMENT ON VIEW step_answers IS 'One row per run, sample and answered role: the best option and its margin, or the reply and how it reads.';
 

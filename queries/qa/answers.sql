@@ -1,27 +1,68 @@
 -- Question answering: each sample's graded reply, and the tables of them.
 
-CREATE OR REPLACE VIEW _qa_answers AS
-WITH replies AS (
-    SELECT run_id, position, prompt, best, reply, cut_off, normalised(reply) AS text, error IS NOT NULL AS failed, input_tokens, output_tokens, cost
-    FROM _steps LEFT JOIN _results USING (request) LEFT JOIN _failures USING (request)
-    WHERE role = 'answer'
+-- A reading counts only while its plan is current, so that a stopped change of grader mixes none.
+CREATE OR REPLACE VIEW _qa_askings AS
+WITH asked AS (
+    SELECT
+        run_id, position, role, prompt, t.options[best] AS scored, reply, cut_off, reading, rule AS stored_rule,
+        error IS NOT NULL AS failed, input_tokens, output_tokens, cost, t.request
+    FROM _steps t LEFT JOIN _results USING (request) LEFT JOIN _failures USING (request)
+    WHERE role IN ('answer', 'blind', 'mirror') OR (role LIKE 'rotation%' AND role NOT LIKE '%judge')
 ),
-parsed AS (
-    SELECT *, coalesce(options[best], parsed_answer(text, kind, options, force_binary)) AS prediction
-    FROM _run_samples LEFT JOIN replies USING (run_id, position)
+failed_judges AS (
+    SELECT run_id, position, role[:-7] AS role, true AS judge_failed FROM _steps JOIN _failures USING (request) WHERE role LIKE '%judge'
+),
+said AS (
+    SELECT
+        s.*, a.* EXCLUDE (run_id, position, role), coalesce(a.role, 'answer') AS role,
+        coalesce(p.plan_version = s.plan_version, false) AS is_current,
+        CASE
+            WHEN scored IS NOT NULL THEN scored
+            WHEN grader = 'exact' THEN _exact_answer(normalised(reply), kind, options, force_binary, lettered)
+            WHEN is_current THEN CASE WHEN options IS NULL THEN _folded(reading) ELSE reading END
+        END AS given,
+        CASE WHEN options IS NULL
+            THEN list_transform(coalesce(accepted, [answer]), lambda own: CASE WHEN grader = 'exact' THEN normalised(own) ELSE _folded(own) END)
+            ELSE coalesce(accepted, [answer])
+        END AS golds
+    FROM _run_samples s
+    LEFT JOIN (FROM asked LEFT JOIN failed_judges USING (run_id, position, role)) a USING (run_id, position)
+    LEFT JOIN _plans p USING (run_id, position)
     WHERE method = 'qa'
+),
+matched AS (
+    SELECT
+        *, options IS NULL AND grader <> 'exact' AS is_loose,
+        CASE WHEN is_loose THEN _matching(given, golds) WHEN list_contains(golds, given) THEN given END AS hit,
+        CASE
+            WHEN scored IS NOT NULL THEN 'likelihood'
+            WHEN grader = 'exact' THEN CASE WHEN given IS NOT NULL THEN 'exact' WHEN reply IS NOT NULL THEN 'none' END
+            WHEN is_current THEN stored_rule
+        END AS rule
+    FROM said
 )
 SELECT
-    * EXCLUDE (failed),
-    CASE WHEN options IS NULL THEN normalised(answer) ELSE answer END AS graded_answer,
-    is_correct(prediction, graded_answer) AS correct,
-    CASE WHEN prediction IS NULL AND reply IS NOT NULL THEN 'unparsed' ELSE decision_status(prediction, failed) END AS status
-FROM parsed;
+    * EXCLUDE (scored, reading, stored_rule, failed, judge_failed, given, golds, is_loose, hit),
+    coalesce(hit, CASE WHEN is_loose THEN _unwrapped(given) ELSE given END) AS prediction,
+    coalesce(hit, golds[1]) AS graded_answer,
+    hit IS NOT NULL AS correct,
+    CASE WHEN given IS NULL AND rule IS NOT NULL THEN 'unparsed' ELSE decision_status(given, failed OR judge_failed) END AS status
+FROM matched;
+COMMENT ON VIEW _qa_askings IS 'Private. One row per time that a question-answering run asks a sample, graded.';
+
+CREATE OR REPLACE VIEW _qa_answers AS FROM _qa_askings WHERE role = 'answer';
 COMMENT ON VIEW _qa_answers IS 'Private. One row per sample of a question-answering run, graded.';
 
 CREATE OR REPLACE VIEW answers AS
-SELECT run, model, dataset, sample_id, prompt, reply, cut_off, prediction, answer, correct, status, metadata FROM _qa_answers;
+SELECT run, model, dataset, sample_id, prompt, reply, cut_off, prediction, answer, correct, status, metadata, rule FROM _qa_answers;
 COMMENT ON VIEW answers IS 'One row per sample of a question-answering run, with the raw reply.';
+
+CREATE OR REPLACE VIEW qa_rules AS
+SELECT
+    run, model, dataset, grader, rule, status, count(*) AS n, percent(count(*) FILTER (correct), count(*)) AS accuracy
+FROM _qa_answers WHERE rule IS NOT NULL
+GROUP BY run, model, dataset, grader, rule, status;
+COMMENT ON VIEW qa_rules IS 'One row per question-answering run and rule that read its replies, or left them unparsed.';
 
 CREATE OR REPLACE MACRO _qa_slices(field) AS TABLE
 SELECT

@@ -1,6 +1,24 @@
--- One row per sample.
+-- One row per sample, and one more for each control. Each group holds the plain answer, which is the baseline.
+WITH spread AS (
+    SELECT
+        *,
+        unnest(CASE WHEN role = 'answer' THEN list_prepend('direct', controls) WHEN role LIKE 'rotation%' THEN ['circular'] ELSE [role] END) AS policy
+    FROM _qa_askings
+),
+grouped AS (
+    SELECT
+        run_id, position, run, model, dataset, sample_id, image_id, family, relation, answer, policy, is_current,
+        -- Of a policy's own askings, the worst speaks for all: so circular is right only if every rotation is.
+        min((list_position(['failed', 'pending', 'unparsed', 'done'], status), correct, role, prediction, status))
+            FILTER (role <> 'answer' OR policy IN ('direct', 'circular')) AS worst,
+        bool_or(correct AND role = 'answer') AS baseline_correct,
+        any_value(status) FILTER (role = 'answer') AS sample_status
+    FROM spread GROUP BY ALL
+)
 SELECT
-    run_id, position, run, model, dataset, sample_id, image_id, family, relation, answer,
-    'direct' AS policy, 'full' AS source, prediction, correct, correct AS baseline_correct, status,
-    true AS is_final, true AS is_baseline, true AS is_compared
-FROM _qa_answers
+    * EXCLUDE (is_current, worst), 'full' AS source,
+    CASE WHEN is_current OR policy = 'direct' THEN worst[4] END AS prediction,
+    (is_current OR policy = 'direct') AND coalesce(worst[2], false) AS correct,
+    coalesce(CASE WHEN is_current OR policy = 'direct' THEN worst[5] END, 'pending') AS status,
+    policy = 'direct' AS is_final, policy = 'direct' AS is_baseline, policy = 'direct' AS is_compared
+FROM grouped

@@ -82,7 +82,7 @@ def from_bench_file(content: dict[str, Any], path: Path) -> Experiment:
     name, source = _dataset(file.dataset, path.parent)
     return Experiment(
         [(DatasetEntry(name=name), source)],
-        [_run(model, name, file.evaluation, path.parent) for model in models],
+        [_graded_exactly(_run(model, name, file.evaluation, path.parent)) for model in models],
         names_by_content=True,
         results_dir=Path(file.output.results_dir),
         save_predictions=file.output.save_predictions,
@@ -114,6 +114,12 @@ def _dataset(dataset: _Dataset, folder: Path) -> tuple[str, Source]:
     source.params = params.model_dump(include={"question_template", "positive_answer", "negative_answer"})
     source.params |= {"config": params.hf_config, "split": split, "cache_dir": params.hf_cache_dir}
     return f"vpt-{params.hf_config}-{split}", source
+
+
+def _graded_exactly(spec: RunSpec) -> RunSpec:
+    """As Visual Reasoning Bench grades."""
+    spec.settings.setdefault("grader", "exact")
+    return spec
 
 
 def _run(model: _Model, dataset: str, evaluation: _Evaluation, folder: Path) -> RunSpec:

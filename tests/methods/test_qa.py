@@ -24,7 +24,7 @@ BINARY = [
 ]
 
 
-def test_grading(project):
+def test_exact_grading(project):
     write_image(project.folder / "a.png")
     rows = [{"question": f"{n}:{reply}", "answer": "yes"} for n, (reply, *_) in enumerate(BINARY)]
     rows += [{"question": f"?:{reply}", "answer": "A  Café"} for reply in ("a cafe\u0301.", "a bar", "...")]
@@ -35,7 +35,7 @@ def test_grading(project):
     project.add(rows=[row | {"id": f"{n:02}", "image": "a.png"} for n, row in enumerate(rows)])
     rest = [("a café", True), ("a bar", False), (None, False), ("A b.", True), ("B a.", False), (None, False)]
     for column, forced in ((1, "false"), (2, "true")):
-        project.run("--set", f"force_binary={forced}", method="qa", model=PARROT, name=forced)
+        project.run("--set", f"force_binary={forced}", "--set", "grader=exact", method="qa", model=PARROT, name=forced)
         graded = project.tuples(
             "SELECT prediction, correct, status FROM decisions WHERE run = ? AND policy = 'direct' ORDER BY sample_id",
             forced,

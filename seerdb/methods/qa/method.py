@@ -1,42 +1,40 @@
-"""Question answering: one request a sample, for a reply or for the options' scores."""
+"""Question answering: a reply or the options' scores for each sample, and again for each control."""
 
-import re
-from collections.abc import Mapping
-from typing import ClassVar, Literal
-
-from pydantic import Field
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 
 from seerdb.core.datasets import DatasetProfile
 from seerdb.core.errors import InputError
-from seerdb.core.plans import Step
+from seerdb.core.placeholders import laid_out
+from seerdb.core.plans import Reading, Run, Stage, Step
+from seerdb.core.requests import Result, View
 from seerdb.core.samples import YES_NO, Item
 from seerdb.evidence import recipes
+from seerdb.grading.graders import EXACT, STANDARD, Grader, check_grader, find_grader, grader_code
+from seerdb.grading.replies import Reply
+from seerdb.grading.standard import whole_word_yes_no
 from seerdb.methods.base import Method, Results
-from seerdb.methods.prompts import PromptedSettings, Template, option_word, statement
+from seerdb.methods.qa.asking import Asking
+from seerdb.methods.qa.judging import JUDGE, judge_prompt, judge_role, verdict, words_to_judge
+from seerdb.methods.qa.settings import QaSettings
+from seerdb.methods.regrading import Regraded
 from seerdb.queries import QUERIES
+from seerdb.store.database import Database
 
-PROMPTS = {
-    "question": Template("{question}", ("question",)),
-    "yes_no": Template("{question} Answer yes or no.", ("question",)),
-    "choice": Template("{question} Answer with one of: {options}.", ("question", "options")),
-    "relation": Template("Where is the {subject} relative to the {object}?", ("subject", "object")),
-    "statement": Template("Is it true that {statement}?", ("statement",)),
-}
-_ASKS_FOR_YES_OR_NO = re.compile(r"\byes\W+(or\W+)?no\b", re.IGNORECASE)
+log = logging.getLogger("seerdb")
 
-
-class QaSettings(PromptedSettings):
-    answer: Literal["generate", "likelihood"] = "generate"
-    max_tokens: int | None = Field(None, ge=1)
-    force_binary: bool = False
-
-    templates: ClassVar[Mapping[str, Template]] = PROMPTS
+_ROTATION = "rotation_"
+_REFERS_TO_OTHERS = r"(?i:of the above)|\b[A-J]\)?,? (and|or|&|nor) \(?[A-J]\b"
 
 
 class Qa(Method):
     Settings = QaSettings
     sql = QUERIES / "qa/decisions.sql"
     report = "seerdb.reports.qa.report:QaReport"
+    other_models = (JUDGE,)
+    takes_several_images = True
+    has_replies_read = False  # it reads them itself, as each was asked
 
     settings: QaSettings
 
@@ -46,31 +44,128 @@ class Qa(Method):
                 f"answer=likelihood scores options, and {data.without_options:,} samples of '{data.dataset}' have none. "
                 "Add an `options` column, or leave the setting out."
             )
+        if self.settings.answer == "likelihood" and self.settings.judge:
+            raise InputError("A judge reads replies, and answer=likelihood writes none. Leave one of them out.")
 
     def prepare(self) -> None:
-        self.settings.max_tokens = self.settings.max_tokens or self.models["model"].reply_tokens
-        if self.settings.answer == "likelihood":
+        settings = self.settings
+        settings.max_tokens = settings.max_tokens or self.models["model"].reply_tokens
+        self._choose_grader(settings.grader)
+        if settings.answer == "likelihood":
             self.require_scores()
 
-    def plan(self, item: Item, results: Results) -> list[Step]:
-        picture, words = item.picture, tuple(map(option_word, item.options)) if item.kind == "choice" else item.options
-        view = (recipes.crop(picture, item.crop) if item.crop else recipes.full(picture)) if picture else None
-        view = recipes.several([recipes.full(each) for each in item.pictures]) if item.pictures else view
-        prompt = self._prompt(item, words)
-        if self.settings.answer == "likelihood":
-            return [self.score("answer", view, prompt, item.options, words)]
-        return [self.generate("answer", view, prompt, self.settings.max_tokens)]
+    def _choose_grader(self, given: str | None) -> str:
+        check_grader(name := given or self.data.benchmark.get("grader") or STANDARD)
+        settings = self.settings
+        if name == EXACT and settings.answer == "generate" and (settings.controls or settings.judge):
+            raise InputError(
+                "Controls and a judge do not go with the grader 'exact'. Run with --set grader=standard; "
+                "stored replies are kept, and graded again."
+            )
+        settings.grader = name
+        return name
 
-    def _prompt(self, item: Item, words: tuple[str, ...]) -> str:
-        prompts, question = self.settings.prompts, item.question
-        if not question and item.claim:
-            question = prompts["statement"].format(statement=statement(item.subject, item.claim, item.object))
-        question = question or prompts["relation"].format(subject=item.subject, object=item.object)
-        if item.options == YES_NO:
-            # A user's own question goes as written, unless the run insists on a yes or a no.
-            insists = self.settings.force_binary or self.settings.answer == "likelihood" or not item.question
-            template = "yes_no" if insists and not _ASKS_FOR_YES_OR_NO.search(question) else "question"
-        else:
-            template = "choice" if words else "question"
-        separator = " | " if any(" " in word or "," in word for word in words) else ", "
-        return prompts[template].format(question=question, options=separator.join(words))
+    def recall(self, database: Database, run: Run) -> None:
+        before = run.settings.get("grader", EXACT)
+        if before != self.settings.grader and self.settings.answer == "generate":
+            log.warning(f"Run '{run.name}' changes its grader from '{before}' to '{self.settings.grader}'.")
+
+    def code(self) -> Mapping[str, str]:
+        return grader_code(self.settings.grader or STANDARD)
+
+    def stages(self) -> list[Stage]:
+        if not self.settings.judge:
+            return [Stage()]
+        asked = ("answer", "blind", "mirror", *(f"{_ROTATION}*{digit}" for digit in range(10)))
+        return [Stage(roles=asked), Stage(JUDGE, model=JUDGE)]
+
+    def plan(self, item: Item, results: Results) -> list[Step]:
+        steps = []
+        for role, asking in self._askings(item):
+            view, prompt = self._view(item, role), asking.prompt(item, self.settings)
+            if item.pictures and not view:
+                prompt = "".join(map(str, laid_out(prompt, 0)))
+            if self.settings.answer == "likelihood":
+                steps.append(self.score(role, view, prompt, asking.options, asking.continuations()))
+                continue
+            steps.append(step := self.generate(role, view, prompt, self.settings.max_tokens))
+            if self._grader and (result := results.get(step)):
+                step.reading, words = self._read(self._grader, item, asking, result)
+                if words:
+                    question = judge_prompt(self.settings.prompts[JUDGE], asking, words)
+                    steps.append(judging := self.generate(judge_role(role), None, question))
+                    step.reading = verdict(asking, judged) if (judged := results.get(judging)) else None
+        return steps
+
+    def take_grader(self, name: str | None) -> str:
+        if self.settings.answer == "likelihood":
+            raise InputError("it scores options, and so has no replies to grade.")
+        own = None if self.settings.grader == EXACT else self.settings.grader
+        return self._choose_grader(name or own)
+
+    def readings(self, item: Item, replies: Mapping[str, Result]) -> Iterator[Regraded]:
+        for role, asking in self._askings(item):
+            if not (self._grader and (result := replies.get(role))):
+                yield Regraded(role, None, is_settled=not self._grader)
+                continue
+            reading, words = self._read(self._grader, item, asking, result)
+            if not words:
+                yield Regraded(role, reading)
+                continue
+            judged = replies.get(judge_role(role))
+            yield Regraded(judge_role(role), None)
+            yield Regraded(role, verdict(asking, judged) if judged else None, is_settled=bool(judged))
+
+    def _askings(self, item: Item) -> Iterator[tuple[str, Asking]]:
+        yield "answer", (asking := Asking.of(item, self.settings.prompts))
+        controls = self.settings.controls
+        for by in range(1, len(item.options)) if "circular" in controls else ():
+            if rotated := asking.rotated(by):
+                yield f"{_ROTATION}{by}", rotated
+        if "blind" in controls:
+            yield "blind", asking
+        if "mirror" in controls:
+            yield "mirror", asking.mirrored() if item.picture else asking
+
+    def _view(self, item: Item, role: str) -> View | None:
+        if role == "blind" or item.picture is None:
+            return None
+        if item.pictures:
+            return recipes.several(
+                [recipes.mirrored(each) if role == "mirror" else recipes.full(each) for each in item.pictures]
+            )
+        if role == "mirror":
+            return recipes.mirrored(item.picture, item.crop)
+        return recipes.crop(item.picture, item.crop) if item.crop else recipes.full(item.picture)
+
+    @cached_property
+    def _grader(self) -> Grader | None:
+        return None if self.settings.grader == EXACT else find_grader(self.settings.grader or STANDARD)
+
+    def _read(self, grader: Grader, item: Item, asking: Asking, result: Result) -> tuple[Reading, str | None]:
+        """The reading, and the reply's words if a judge is to see them."""
+        settings = self.settings
+        reply = Reply(
+            result.reply or "", asking.words, asking.lettered, item.numeric, bool(result.cut_off), asking.question
+        )
+        said, rule = grader(reply)
+        is_forced = settings.force_binary and asking.words == YES_NO and settings.grader == STANDARD
+        if said is None and is_forced and (word := whole_word_yes_no(reply)):
+            said, rule = word, "force_binary"
+        return Reading(asking.meant(said), rule), words_to_judge(
+            asking, result
+        ) if said is None and settings.judge else None
+
+    def review(self, database: Database, run: Run) -> Iterable[str]:
+        if "circular" not in self.settings.controls:
+            return
+        [row] = database.rows(
+            "SELECT count(*) AS n, min(sample_id) AS example FROM _run_samples "
+            "WHERE run = ? AND regexp_matches(array_to_string(options, chr(10)), ?)",
+            [run.name, _REFERS_TO_OTHERS],
+        )
+        if row["n"]:
+            yield (
+                f"In {row['n']:,} samples, such as '{row['example']}', an option seems to refer to others by letter or "
+                "place. A rotation can change what it means, so `circular` may count them wrong."
+            )
