@@ -9,6 +9,7 @@ from seerdb.methods.registry import METHODS
 from seerdb.reports.base import Report
 from seerdb.reports.context import Context, NotApplicable, RunFacts, TableSpec
 from seerdb.reports.gains import GAIN_NOTE, add_interval, image_counts
+from seerdb.reports.graders import grader_notes
 from seerdb.reports.marks import KEPT_IN_N
 from seerdb.reports.registry import report_of
 from seerdb.reports.render.table import Table
@@ -38,7 +39,14 @@ def _compare(context: Context) -> Table:
                 "Compare runs on one dataset, or on a dataset and its splits."
             )
     counts = image_counts(context, f"_paired({listed})", "policy", "correct::INTEGER - baseline_correct::INTEGER")
+    _drop_if_zero(table, "baseline_unparsed", "unparsed")
+    table.notes += grader_notes(context)
     return add_interval(table, counts, ("run", "policy"))
+
+
+def _drop_if_zero(table: Table, *columns: str) -> None:
+    if not any(record[column] for record in table.records() for column in columns):
+        table.drop_columns(*columns)
 
 
 def _integrity(context: Context) -> Table:
@@ -67,6 +75,7 @@ def _policies(context: Context) -> Table:
                 f"{record['policy']} gives no prediction for {record['undecided']:,} samples of {record['run']}; they count as wrong."
             )
     table.drop_columns("is_baseline", "undecided")
+    _drop_if_zero(table, "unparsed")
     return table
 
 

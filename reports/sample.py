@@ -92,7 +92,7 @@ class SampleTrace:
 
 _STEPS = """
     WITH own AS (FROM _steps WHERE run_id = ? AND position = ?)
-    SELECT role, recipe, width, height, prompt, options, continuations, nll, logprobs, reply, error
+    SELECT role, recipe, width, height, prompt, options, continuations, nll, logprobs, reply, error, rule
     FROM own LEFT JOIN (FROM _results SEMI JOIN own USING (request)) USING (request) LEFT JOIN _failures USING (request)
 """
 

@@ -6,7 +6,7 @@ from typing import Any
 from seerdb.reports.base import Report
 from seerdb.reports.context import Context
 from seerdb.reports.explorer.links import cell_filters
-from seerdb.reports.qa import benchmarks
+from seerdb.reports.qa import benchmarks, checks
 from seerdb.reports.qa.result_files import result_file
 from seerdb.reports.qa.tables import TABLES
 from seerdb.reports.sample import SampleTrace
@@ -21,20 +21,23 @@ _REASONS = {
 
 
 class QaReport(Report):
-    tables = (*TABLES, benchmarks.TABLE)
+    tables = (*TABLES, benchmarks.TABLE, checks.CONTROLS, checks.RULES)
     main_table = "qa_main"
-    policies = ("direct",)
+    policies = checks.POLICIES
     options = ("by", "metric")
 
     def after_main_table(self, context: Context) -> Sequence[str]:
-        return [benchmarks.TABLE.name] if benchmarks.follows_main_table(context) else []
+        follows = {benchmarks.TABLE.name: benchmarks.follows_main_table, checks.CONTROLS.name: checks.has_controls}
+        return [name for name, is_wanted in follows.items() if is_wanted(context)]
 
     def explain(self, trace: SampleTrace) -> str:
-        return next(_REASONS[row["status"]] for row in trace.decisions.records() if row["policy"] == "direct")
+        status = next(row["status"] for row in trace.decisions.records() if row["policy"] == "direct")
+        rules = [step["rule"] for step in trace.steps if step["role"] == "answer" and step["rule"]]
+        return " ".join([_REASONS[status], *(f"The grader's rule: {rule}." for rule in rules)])
 
     def behind(self, table: str, record: Mapping[str, Any], column: str, row: dict[str, Any]) -> dict[str, Any] | None:
-        if table == benchmarks.TABLE.name:
-            return None  # galleries have no filter for a category
+        if table in (benchmarks.TABLE.name, checks.RULES.name):
+            return None  # galleries have no filter for a category or a rule
         return row | {"prediction": "yes"} if column == "yes_rate" else cell_filters(row, column)
 
     def result_file(self, database: Database, run: str, with_samples: bool) -> str:

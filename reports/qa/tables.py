@@ -7,6 +7,7 @@ from typing import Any
 from seerdb.core.errors import USER_CODE_FAULTS, InputError, described, unknown
 from seerdb.reports.context import Context, NotApplicable, TableSpec
 from seerdb.reports.gains import add_interval, image_counts
+from seerdb.reports.graders import grader_notes
 from seerdb.reports.render.table import Table
 from seerdb.store.sql import literal
 
@@ -31,6 +32,7 @@ def _with_interval(context: Context, table: Table, field: str = "NULL::VARCHAR")
     table.notes += [
         f"The cost of {row['run']} leaves out {row['n']:,} replies that came with none." for row in unpriced
     ]
+    table.notes += grader_notes(context)
     if whole:
         table.drop_columns("slice")
     return table

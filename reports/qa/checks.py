@@ -1,0 +1,46 @@
+"""Tables that check a question-answering score: its controls, and the rules that read its replies."""
+
+from seerdb.reports.context import Context, NotApplicable, TableSpec
+from seerdb.reports.gains import GAIN_NOTE, add_interval, image_counts
+from seerdb.reports.marks import KEPT_IN_N
+from seerdb.reports.render.table import Table
+
+POLICIES = ("direct", "circular", "blind", "mirror")
+
+
+def has_controls(context: Context) -> bool:
+    return any(run.settings.get("controls") for run in context.of_method("qa"))
+
+
+def _controls(context: Context) -> Table:
+    if not has_controls(context):
+        raise NotApplicable("No chosen run has a control. To add them: seerdb resume RUN --set controls=all")
+    table = context.view("qa_controls", f"list_position({list(POLICIES)}, policy)", "qa")
+    controls = "(FROM _counted('_qa_decisions') WHERE NOT is_baseline)"
+    counts = image_counts(context, controls, "policy", "correct::INTEGER - baseline_correct::INTEGER")
+    return add_interval(table, counts, ("run", "policy"))
+
+
+CONTROLS = TableSpec(
+    "qa_controls",
+    "Does the model look?",
+    "qa",
+    _controls,
+    r"accuracy|gain.*",
+    (
+        GAIN_NOTE,
+        "circular is right only if every rotation of the options is. `changed` counts the samples that a control asks "
+        "differently; the others keep their direct answer.",
+    ),
+    KEPT_IN_N,
+    is_wanted=has_controls,
+)
+RULES = TableSpec(
+    "qa_rules",
+    "How replies were read",
+    "qa",
+    lambda context: context.view("qa_rules", "status, n DESC, rule", "qa"),
+    "accuracy",
+    ("For an unparsed reply, the rule says why.",),
+    is_wanted=lambda context: any(run.settings.get("grader", "exact") != "exact" for run in context.of_method("qa")),
+)
