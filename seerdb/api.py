@@ -29,6 +29,7 @@ from seerdb.store.plugins import delete_plugin
 from seerdb.store.runs import get_run
 from seerdb.workflows.adding import KINDS, add_sql
 from seerdb.workflows.importing import read_dataset
+from seerdb.workflows.regrading import regrade
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -136,6 +137,14 @@ class SeerDB:
         if model is None and known is not None and reference_to(known) == stored.model:
             model = known
         return self._carry_out(resume_spec(stored, settings, limit, model), None, None, quiet, recompute)
+
+    def regrade(self, run: str, grader: Any = None) -> None:
+        """As `seerdb regrade`. A grader is a name, or a function that can be imported.
+
+        Example:
+            db.regrade("first", "standard")
+        """
+        regrade(self._database, run, loadable_reference("grader", grader) if callable(grader) else grader)
 
     def _carry_out(
         self, spec: RunSpec, workers: int | None, scheduler: str | None, quiet: bool, recompute: bool

@@ -73,6 +73,7 @@ COMMANDS: Commands = {
     "relocate": datasets.relocate,
     "run": runs.run,
     "resume": runs.resume,
+    "regrade": runs.regrade,
     "status": runs.status,
     "show": results.show,
     "sql": results.sql,

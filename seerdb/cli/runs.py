@@ -1,4 +1,4 @@
-"""`seerdb run`, `resume` and `status`."""
+"""`seerdb run`, `resume`, `regrade` and `status`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -100,6 +100,32 @@ def resume(
         _print_forecast(database, spec)
     else:
         carry_out(database, spec, workers, scheduler)
+
+
+def regrade(
+    names: Annotated[list[str], typer.Argument(metavar="RUN...", help="Question-answering runs.")],
+    grader: Annotated[
+        str | None,
+        typer.Option(help="standard, exact or module:function. Default: the run's own, but standard for exact."),
+    ] = None,
+    db: DbOption = None,
+) -> None:
+    """Grade stored replies again, with no model."""
+    from seerdb.engine.loop import resume_command
+    from seerdb.reports.catalog import main_tables, reporting
+    from seerdb.workflows import regrading
+
+    database = Database(db)
+    for name in names:
+        runs.get_run(database, name)
+    for name in dict.fromkeys(names):
+        done = regrading.regrade(database, name, grader)
+        say(f"Run '{name}': graded {done.replies:,} replies with '{done.grader}'.")
+        if done.open_samples:
+            say(f"{done.open_samples:,} samples wait for a model. To go on: {resume_command(database, name)}")
+    with reporting(database, names) as context:
+        tables = main_tables(context)
+    print(render(tables, "table"), end="")
 
 
 def _print_forecast(database: Database, spec: "RunSpec") -> None:
