@@ -9,7 +9,8 @@ from seerdb.core.errors import InputError, unknown
 from seerdb.core.extensions import is_extension
 from seerdb.core.settings import Settings
 from seerdb.datasets.collector import Source
-from seerdb.experiments.experiment import DatasetEntry, Experiment, beside, check_grid_size, validated
+from seerdb.datasets.files.yaml_files import validated
+from seerdb.experiments.experiment import DatasetEntry, Experiment, beside, check_grid_size
 from seerdb.runs.spec import RunSpec
 
 DEFAULT_LLAVA = "llava-hf/llava-1.5-7b-hf"

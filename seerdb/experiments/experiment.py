@@ -2,16 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import Field
 
-from seerdb.core.errors import InputError, unknown
+from seerdb.core.errors import InputError
 from seerdb.core.settings import Settings
 from seerdb.datasets.collector import Source
 from seerdb.runs.spec import RunSpec
 
-Shape = TypeVar("Shape", bound=BaseModel)
 MOST_RUNS = 10_000
 
 
@@ -44,38 +43,6 @@ class Experiment:
     save_predictions: bool = True
     save_leaderboard: bool = False
     quiet: bool = False
-
-
-def validated(shape: type[Shape], content: Any, place: str = "") -> Shape:
-    try:
-        return shape.model_validate(content)
-    except ValidationError as error:
-        # A misspelt key is also a missing one, and the misspelling is what helps.
-        problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-        steps = problem["loc"]
-        where = (place + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)).lstrip(".")
-        if problem["type"] == "extra_forbidden":
-            raise InputError(
-                f"{where}: {unknown('key', str(steps[-1]), _shape_at(shape, steps[:-1]).model_fields)}"
-            ) from None
-        cause = "this key is required" if problem["type"] == "missing" else problem["msg"].removeprefix("Value error, ")
-        raise InputError(f"{where}: {cause}.") from None
-
-
-def _shape_at(shape: type[BaseModel], steps: tuple[int | str, ...]) -> type[BaseModel]:
-    for step in steps:
-        if isinstance(step, str):
-            kinds = [shape.model_fields[step].annotation]
-            while not (
-                shapes := [
-                    kind
-                    for kind in kinds
-                    if isinstance(kind, type) and not get_args(kind) and issubclass(kind, BaseModel)
-                ]
-            ):
-                kinds = [inner for kind in kinds for inner in get_args(kind)]
-            shape = shapes[0]
-    return shape
 
 
 def beside(folder: Path, written: str) -> Path:

@@ -11,8 +11,9 @@ from seerdb.core.relations import parse_families
 from seerdb.core.settings import Settings
 from seerdb.datasets.collector import Source
 from seerdb.datasets.files.hub import is_hub_id
+from seerdb.datasets.files.yaml_files import validated
 from seerdb.datasets.formats.table_columns import parse_columns
-from seerdb.experiments.experiment import DatasetEntry, Experiment, beside, check_grid_size, validated
+from seerdb.experiments.experiment import DatasetEntry, Experiment, beside, check_grid_size
 from seerdb.runners.hosted.model import is_hosted
 from seerdb.runs.spec import RunSpec
 

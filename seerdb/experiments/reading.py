@@ -4,11 +4,11 @@ from pathlib import Path
 
 from seerdb.core.errors import InputError
 from seerdb.core.extensions import look_in
+from seerdb.datasets.files.yaml_files import read_yaml
 from seerdb.datasets.importing import check_source
 from seerdb.experiments.bench_file import from_bench_file
 from seerdb.experiments.experiment import Experiment
 from seerdb.experiments.grid_file import from_grid_file
-from seerdb.experiments.yaml_files import read_yaml
 from seerdb.runs.spec import sort_settings
 
 _VERSIONS = [(part, "settings", key) for part in ("models", "runs") for key in ("version", "grounder.version")]

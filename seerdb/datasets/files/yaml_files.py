@@ -1,14 +1,16 @@
-"""Reading YAML with no key given twice, and no more of it than its aliases may expand to."""
+"""Reading YAML into a checked shape, with no key given twice and a limit on what its aliases expand to."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, get_args
 
 import yaml
+from pydantic import BaseModel, ValidationError
 
-from seerdb.core.errors import InputError, first_line
+from seerdb.core.errors import InputError, first_line, unknown
 from seerdb.datasets.files.encodings import read_text
 
+Shape = TypeVar("Shape", bound=BaseModel)
 MOST_CHARACTERS = 1_000_000  # with every alias written out
 
 
@@ -79,3 +81,35 @@ def read_yaml(path: Path, as_written: Sequence[Sequence[str]] = ()) -> Any:
         raise InputError(f"{path}, line {line}: not valid YAML: {error.problem}. Correct it.") from None
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"{path}: not valid YAML: {first_line(error)}. Correct it.") from None
+
+
+def validated(shape: type[Shape], content: Any, place: str = "") -> Shape:
+    try:
+        return shape.model_validate(content)
+    except ValidationError as error:
+        # A misspelt key is also a missing one, and the misspelling is what helps.
+        problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        steps = problem["loc"]
+        where = (place + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)).lstrip(".")
+        if problem["type"] == "extra_forbidden":
+            raise InputError(
+                f"{where}: {unknown('key', str(steps[-1]), _shape_at(shape, steps[:-1]).model_fields)}"
+            ) from None
+        cause = "this key is required" if problem["type"] == "missing" else problem["msg"].removeprefix("Value error, ")
+        raise InputError(f"{where}: {cause}.") from None
+
+
+def _shape_at(shape: type[BaseModel], steps: tuple[int | str, ...]) -> type[BaseModel]:
+    for step in steps:
+        if isinstance(step, str):
+            kinds = [shape.model_fields[step].annotation]
+            while not (
+                shapes := [
+                    kind
+                    for kind in kinds
+                    if isinstance(kind, type) and not get_args(kind) and issubclass(kind, BaseModel)
+                ]
+            ):
+                kinds = [inner for kind in kinds for inner in get_args(kind)]
+            shape = shapes[0]
+    return shape
