@@ -28,12 +28,12 @@ class _Loader(yaml.SafeLoader):
 
 
 def _scalars_at(node: yaml.Node, path: Sequence[str]) -> Iterator[yaml.Node]:
-    """Under these keys, through any lists on the way."""
+    """Under these keys, where * is any, through any lists on the way."""
     if isinstance(node, yaml.SequenceNode):
         yield from (found for member in node.value for found in _scalars_at(member, path))
     elif isinstance(node, yaml.MappingNode):
         for key, value in node.value if path else ():
-            if key.value in (path[0], "<<"):
+            if key.value in (path[0], "<<") or path[0] == "*":
                 yield from _scalars_at(value, path if key.value == "<<" else path[1:])
     elif not path:
         yield node

@@ -1,0 +1,17 @@
+title: BLINK
+source:
+  hub: BLINK-Benchmark/BLINK
+  files: "*/val-*.parquet"
+columns:
+  id: idx
+  prompt: prompt
+  options: choices
+  images: [image_1, image_2, image_3, image_4]
+answers: letter
+withheld: hidden
+categories: sub_task
+official:
+  mean_over: sub_task
+  samples: 1901
+licence: Apache-2.0. The images come from other datasets
+citation: "Fu et al., BLINK: Multimodal Large Language Models Can See but Not Perceive, 2024, arXiv:2404.12390"

@@ -1,0 +1,13 @@
+title: CV-Bench
+source:
+  hub: nyu-visionx/CV-Bench
+  files: test_[23]d.parquet
+columns: {id: idx, prompt: prompt, options: choices}
+answers: letter
+unique_within: type
+categories: [type, source, task]
+official:
+  mean_over: [type, source]  # 2D is the mean of ADE20K and COCO
+  samples: 2638
+licence: Apache-2.0. The images keep the terms of ADE20K, COCO and Omni3D
+citation: "Tong et al., Cambrian-1, 2024, arXiv:2406.16860"

@@ -1,0 +1,14 @@
+title: ERQA
+source:
+  hub: FlagEval/ERQA  # a Parquet copy of the authors' TFRecord file
+  files: data/test-*.parquet
+columns: {id: question_id}
+options_in_question: true
+instruction: Please answer
+image_places: visual_indices
+ignore: images_base64
+categories: question_type
+official:
+  samples: 400
+licence: CC BY 4.0
+citation: "Gemini Robotics Team, Gemini Robotics: Bringing AI into the Physical World, 2025"
