@@ -39,7 +39,8 @@ def parse_columns(given: Iterable[str] | Mapping[str, str | Sequence[str]]) -> d
 
 
 class ColumnMapping:
-    def __init__(self, columns: Mapping[str, str]) -> None:
+    def __init__(self, columns: Mapping[str, str], given_by: str = "--column") -> None:
+        self._given_by = given_by
         self._theirs = {
             ours: [
                 column_name(name)
@@ -85,7 +86,7 @@ class ColumnMapping:
                 if name not in known:
                     nearest = sorted(known, key=lambda other: -difflib.SequenceMatcher(None, name, other[:60]).ratio())
                     raise InputError(
-                        f"{file} has no column '{name}', which --column gives for '{ours}'. "
+                        f"{file} has no column '{name}', which {self._given_by} gives for '{ours}'. "
                         f"Its columns, nearest first: {first_few(map(shortened, nearest), 12)}."
                     )
 

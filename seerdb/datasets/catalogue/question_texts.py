@@ -1,0 +1,76 @@
+"""What benchmarks write into a question's text: its list of options, and the places of its images."""
+
+import re
+from collections.abc import Sequence
+from itertools import count, pairwise
+from typing import NamedTuple
+
+from seerdb.core.samples import LETTERS
+
+# At a line's start, a letter may touch its option, unless that makes it an abbreviation such as A.M.
+_MARK = re.compile(r"(?<![\w(])(?:\([A-Z]\)|[A-Z][.):])(?=[\s<]|$)|^[A-Z][.):](?![A-Z]\.)", re.MULTILINE)
+_HEADING = re.compile(r"\b(options|choices) ?:\s*$", re.IGNORECASE)
+
+
+class _Mark(NamedTuple):
+    start: int
+    end: int
+    letter: str
+    style: str  # what stands around the letter
+    opens_line: bool  # or follows a heading
+    follows_stop: bool
+
+
+def split_options(text: str) -> tuple[str, list[str]]:
+    """The question without its list, and the options without their letters. An option with no text is its letter."""
+    marks = [_mark(text, found) for found in _MARK.finditer(text)]
+    lists = [listed for mark in marks if mark.letter == "A" and len(listed := _list_from(mark, marks)) > 1]
+    if not lists:
+        return text.strip(), []
+    # A question can speak of point A. and point B. before its list begins.
+    best = max(lists, key=lambda own: (own[0].opens_line, sum(map(bool, _options(text, own))), own[0].start))
+    options = [option or mark.letter for option, mark in zip(_options(text, best), best, strict=True)]
+    return _HEADING.sub("", text[: best[0].start]).strip(), options
+
+
+def _mark(text: str, found: re.Match[str]) -> _Mark:
+    letter, before = found[0].strip("().:"), text[: found.start()].rstrip(" \t")
+    opens_line = before[-1:] in ("", "\n") or bool(_HEADING.search(before[-20:]))
+    return _Mark(*found.span(), letter, found[0].replace(letter, ""), opens_line, opens_line or before[-1] in ".,;>")
+
+
+def _list_from(first: _Mark, marks: Sequence[_Mark]) -> list[_Mark]:
+    listed = [first]
+    for letter in LETTERS[1:]:
+        later = [mark for mark in marks if mark.letter == letter and mark.start >= listed[-1].end]
+        if not (later := [mark for mark in later if mark.opens_line or mark.style == first.style]):
+            break
+        # In "A. B. B. A." the first B is an option's text.
+        listed.append(
+            max(later, key=lambda mark: (mark.opens_line, mark.follows_stop, mark.start > listed[-1].end + 1))
+        )
+    return listed
+
+
+def _options(text: str, marks: Sequence[_Mark]) -> list[str]:
+    between = [text[mark.end : following.start] for mark, following in pairwise(marks)]
+    last = text[marks[-1].end :].lstrip(" ").partition("\n")[0]
+    return [re.sub(r"\s*[.,;]+$", "", option.strip()) for option in (*between, last)]
+
+
+def with_images_at(text: str, places: Sequence[int]) -> str:
+    """Each image at its number of characters into the text. As in ERQA's harness, one past the end follows the last."""
+    if not any(places):
+        return text
+    parts, last = [], 0
+    for place, number in sorted(zip(places, count(1))):
+        place = place if last <= place <= len(text) else last
+        parts += [text[last:place], f"<image {number}>"]
+        last = place
+    return "".join(parts) + text[last:]
+
+
+def with_numbered_images(text: str, images: int) -> str:
+    """Each bare <image> takes the next image, and goes if there is none."""
+    numbers = count(1)
+    return re.sub("<image>", lambda _: f"<image {number}>" if (number := next(numbers)) <= images else "", text)
