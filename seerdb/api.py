@@ -12,6 +12,7 @@ from seerdb.core.extensions import loadable_reference, reference_to
 from seerdb.core.relations import parse_families
 from seerdb.datasets.collector import Source
 from seerdb.datasets.formats.table_columns import parse_columns
+from seerdb.datasets.importing import default_name, is_from_catalogue
 from seerdb.engine.loop import execute
 from seerdb.engine.models import model_slot
 from seerdb.methods.base import Method
@@ -56,7 +57,7 @@ class SeerDB:
         format: str | Any,
         path: PathLike = "",
         *,
-        name: str,
+        name: str | None = None,
         images: PathLike | None = None,
         families: str | Iterable[str] | None = None,
         seed: int = 0,
@@ -73,6 +74,7 @@ class SeerDB:
 
         Example:
             db.import_dataset("table", "questions.csv", name="mine", columns={"question": "text"})
+            db.import_dataset("cvbench")
         """
         label = format if isinstance(format, str) else reference_to(format)
         chosen = None if families is None else parse_families(families)
@@ -81,11 +83,12 @@ class SeerDB:
         )
         source.shuffle_options, source.download, source.params = shuffle_options, download, params
         source.rows, source.encoding = None if isinstance(format, str) else format, encoding
-        if columns is not None and label != "table":  # a user's own dataset may take an argument of this name
-            source.params = params | {"columns": columns}
+        source.has_path = path != ""
+        if columns is not None and label != "table" and not is_from_catalogue(source):
+            source.params = params | {"columns": columns}  # a user's own dataset may take an argument of this name
         else:
             source.columns = parse_columns(columns or {})
-        dataset = read_dataset(self._database, name, source)
+        dataset = read_dataset(self._database, default_name(source) if name is None else name, source)
         save_dataset(self._database, dataset)
         return dataset.summary
 

@@ -15,16 +15,31 @@ Name = Annotated[str, typer.Option(help="The new dataset's name.")]
 Seed = Annotated[int, typer.Option(help="Seeds option orders and every choice of samples.")]
 
 
+def _list_catalogue(wanted: bool) -> None:
+    if not wanted:
+        return
+    from seerdb.datasets.catalogue.entries import BUILT_IN, read_entry
+
+    for name, file in BUILT_IN.items():
+        entry = read_entry(file)
+        print(f"{name:<12} {entry.title}: {entry.official.samples[0]:,} samples from {entry.source.hub}")
+        print(f"{'':<12} Licence: {entry.licence}")
+    print(f"Their entries, to copy for your own: {file.parent}")
+    raise typer.Exit
+
+
 def import_dataset(
     format: Annotated[
         str,
         typer.Argument(
             help="table, gqa, vg, coco, vsr, whatsup, gsrbench, spatialsense, aro, sugarcrepe, hallusionbench, pathfinder, vpt, "
-            "or module:Class."
+            "a benchmark from --list, your own entry's .yaml file, or module:Class."
         ),
     ],
-    name: Name,
-    path: Annotated[Path, typer.Argument(help="The file or folder to import.", show_default=False)] = Path(),
+    name: Annotated[str | None, typer.Option(help="The new dataset's name. A benchmark has its own.")] = None,
+    path: Annotated[
+        Path | None, typer.Argument(help="The file or folder to import. Without it, a benchmark is downloaded.")
+    ] = None,
     images: Annotated[Path | None, typer.Option(help="The folder that image paths are relative to.")] = None,
     families: Annotated[str | None, typer.Option(help="Keep only these, such as left_right,vertical.")] = None,
     max_per_relation: Annotated[
@@ -49,20 +64,26 @@ def import_dataset(
     encoding: EncodingOption = None,
     assignments: SetOption = None,
     db: DbOption = None,
+    list_catalogue: Annotated[
+        bool, typer.Option("--list", is_eager=True, callback=_list_catalogue, help="List the benchmarks, and exit.")
+    ] = False,
 ) -> None:
     """Check a dataset and its images, and store it."""
     from seerdb.datasets.collector import Source
     from seerdb.datasets.formats.table_columns import parse_columns
+    from seerdb.datasets.importing import default_name
     from seerdb.runs.spec import parse_assignments, take_params
     from seerdb.workflows.importing import read_dataset
 
     database = Database(db)
     chosen = None if families is None else parse_families(families)
-    source = Source(format, path, images, chosen, seed, max_per_relation, limit, skip_missing, shuffle_options)
+    source = Source(
+        format, path or Path(), images, chosen, seed, max_per_relation, limit, skip_missing, shuffle_options
+    )
     settings = parse_assignments(assignments or [])
     source.params, source.download, source.mirror = take_params(settings) | settings, download, mirror
-    source.encoding, source.columns = encoding, parse_columns(columns or [])
-    dataset = read_dataset(database, name, source)
+    source.encoding, source.columns, source.has_path = encoding, parse_columns(columns or []), path is not None
+    dataset = read_dataset(database, default_name(source) if name is None else name, source)
     print_summary(dataset, save_dataset(database, dataset))
 
 
@@ -80,6 +101,9 @@ def print_summary(dataset: Dataset, saved: Saved) -> None:
     if summary["source_sha256"]:
         print(f"  source    sha256 {summary['source_sha256']}")
     print(f"  content   sha256 {summary['content_sha256']}")
+    for about in ("licence", "citation"):
+        if text := summary.get("benchmark", {}).get(about):
+            print(f"  {about:<9} {text}")
     for note in summary["notes"]:
         say(f"Note: {note}")
 

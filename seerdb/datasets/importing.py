@@ -13,6 +13,8 @@ from seerdb.core.extensions import installed, is_extension
 from seerdb.core.hashing import digest, file_sha256
 from seerdb.core.samples import Sample
 from seerdb.core.settings import parse_settings
+from seerdb.datasets.catalogue import importer as from_entry
+from seerdb.datasets.catalogue.entries import BUILT_IN, entry_file, read_entry
 from seerdb.datasets.collector import SampleCollector, Source, shortened
 from seerdb.datasets.files.download import Downloader
 from seerdb.datasets.files.encodings import reading_as
@@ -33,6 +35,18 @@ def _is_custom(source: Source) -> bool:
     return source.rows is not None or (source.format not in FORMATS and is_extension("dataset", source.format))
 
 
+def is_from_catalogue(source: Source) -> bool:
+    """An installed dataset keeps its name, even if the catalogue has it too."""
+    return not _is_custom(source) and entry_file(source.format) is not None
+
+
+def default_name(source: Source) -> str:
+    if not is_from_catalogue(source):
+        check_source(source)  # a misspelt entry is the likelier fault
+        raise InputError("A dataset needs a name: give --name. Only a catalogue entry has one of its own.")
+    return Path(source.format).stem
+
+
 def reads_table_rows(source: Source) -> bool:
     return source.format in ("table", "pathfinder") or _is_custom(source)
 
@@ -41,15 +55,19 @@ def check_source(source: Source) -> ModuleType:
     """The source's importer, if it takes the source's options."""
     if _is_custom(source):
         return custom
-    if source.format not in FORMATS:
-        raise unknown("format", source.format, [*FORMATS, *installed("dataset")])
-    importer = import_module(f"seerdb.datasets.formats.{source.format}")
+    if file := entry_file(source.format):
+        read_entry(file)
+    elif source.format not in FORMATS:
+        raise unknown("format", source.format, [*FORMATS, *BUILT_IN, *installed("dataset")])
+    importer = from_entry if file else import_module(f"seerdb.datasets.formats.{source.format}")
     if hasattr(importer, "Params"):
         parse_settings(importer.Params, source.params)
     elif source.params:
         raise InputError(f"The {source.format} format has no settings, so '{next(iter(source.params))}' is unknown.")
-    if source.columns and source.format != "table":
+    if source.columns and source.format != "table" and not file:
         raise InputError(f"--column is for the table format; the {source.format} format knows its own columns.")
+    if source.download and file:
+        raise InputError("A catalogue entry needs no --download: leave out PATH, and it fetches its own files.")
     if source.download and not hasattr(importer, "download"):
         raise InputError("--download is for vsr, whatsup and gsrbench. docs/datasets.md says where to get the others.")
     return importer
@@ -68,7 +86,8 @@ def build_dataset(
         skipped = _collect(importer, collector)
         held = hold_all_images(collector) if collector.held.paths else set()
         root = None if held else collector.image_root.resolve()
-        dataset = Dataset(name, source.format, collector.samples, root, _summary(collector, skipped))
+        format = Path(source.format).name if importer is from_entry else source.format
+        dataset = Dataset(name, format, collector.samples, root, _summary(collector, skipped))
         if held and check:
             check(dataset)
         for path in held:

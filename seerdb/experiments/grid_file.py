@@ -9,6 +9,7 @@ from pydantic import Field, field_validator
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.relations import parse_families
 from seerdb.core.settings import Settings
+from seerdb.datasets.catalogue.entries import is_entry_path
 from seerdb.datasets.collector import Source
 from seerdb.datasets.files.hub import is_hub_id
 from seerdb.datasets.files.yaml_files import validated
@@ -104,7 +105,7 @@ def _source(entry: DatasetEntry, folder: Path) -> Source | None:
         and not beside(folder, entry.path).exists()
     )
     return Source(
-        entry.format,
+        str(beside(folder, entry.format)) if is_entry_path(entry.format) else entry.format,
         Path(entry.path or "") if on_hub or not entry.path else beside(folder, entry.path),
         beside(folder, entry.images) if entry.images else None,
         parse_families(entry.families) if entry.families else None,
@@ -116,4 +117,5 @@ def _source(entry: DatasetEntry, folder: Path) -> Source | None:
         download=entry.download,
         encoding=entry.encoding,
         columns=parse_columns(entry.columns),
+        has_path=bool(entry.path),
     )
