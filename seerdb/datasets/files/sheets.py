@@ -15,8 +15,8 @@ from typing import Any
 from seerdb.core.errors import InputError, first_few, first_line
 from seerdb.datasets.collector import shortened
 from seerdb.datasets.files import cells
-from seerdb.datasets.files.encodings import MAX_SHEET_LINE, read_lines, split_lines
-from seerdb.datasets.files.json_files import json_lines, parse_json
+from seerdb.datasets.files.encodings import MAX_LINE, MAX_SHEET_LINE, read_lines, split_lines
+from seerdb.datasets.files.json_files import json_lines, json_list, parse_json
 from seerdb.datasets.files.parquet import parquet_rows
 
 Rows = Iterator[tuple[str, dict[str, Any]]]  # each row's place in the file, and its cells by column name
@@ -61,6 +61,9 @@ def whole_rows(path: Path, is_header: Callable[[set[str]], bool], needed: str, l
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     if start == b"PAR1":
         return named_rows(path, parquet_rows(path, label_names))
+    if start[:1] == b"[" and path.suffix.lower() == ".json" and path.stat().st_size > MAX_LINE:
+        # With its images in base64, a list can be one line of hundreds of megabytes.
+        return named_rows(path, ((f"entry {number}", row) for number, row in enumerate(json_list(path), 1)))
     if start == b"\xd0\xcf\x11\xe0":
         raise InputError(f"{path} is an old or encrypted Excel file. Save it as .xlsx or CSV.")
     if start == b"PK\x03\x04":
