@@ -11,7 +11,7 @@ from seerdb.datasets.collector import SampleCollector
 from seerdb.datasets.files.sheets import Rows
 from seerdb.datasets.files.sources import source_rows
 
-_NEEDED = "the columns that its catalogue entry names"
+_NEEDED = "image, question and answer, under the names that its catalogue entry gives"
 
 
 class Params(Settings):
