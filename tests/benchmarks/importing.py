@@ -5,7 +5,6 @@ reading and hashing real photographs comes on top. Then a TSV file of 2 GB with 
 """
 
 import base64
-import csv
 import io
 import json
 import random
@@ -76,20 +75,23 @@ def bench(format, graph, brackets, megabytes):
     return seconds
 
 
+def quoted_line(*cells):
+    return "\t".join(f'"{cell}"' for cell in cells) + "\n"
+
+
 def bench_tsv(megabytes):
     """As VLMEvalKit writes it, with every cell quoted. Each image differs, and one row in 500 has 20 of them."""
     photograph = io.BytesIO()
     Image.frombytes("RGB", (1024, 768), random.Random(0).randbytes(1024 * 768 * 3)).save(photograph, "JPEG", quality=90)
     with scratch_project() as project:
-        with (file := project.folder / "bench.tsv").open("w", newline="") as out:
-            rows, count = csv.writer(out, delimiter="\t", quoting=csv.QUOTE_ALL), 0
-            rows.writerow(["index", "question", "hint", "A", "B", "answer", "category", "image"])
+        with (file := project.folder / "bench.tsv").open("w") as out:
+            out.write(quoted_line("index", "question", "hint", "A", "B", "answer", "category", "image"))
+            count = 0
             while out.tell() < megabytes * 1e6:
                 tails = [f"{count}.{n}".encode() for n in range(1 if count % 500 else 20)]
                 images = [base64.b64encode(photograph.getvalue() + tail).decode() for tail in tails]
-                rows.writerow(
-                    [count, "Where?", "", "left", "right", "AB"[count % 2], "x", images if images[1:] else images[0]]
-                )
+                cell = images if images[1:] else images[0]
+                out.write(quoted_line(count, "Where?", "", "left", "right", "AB"[count % 2], "x", cell))
                 count += 1
         seconds, memory = command_cost(project, "import", "table", file, "--name", "d")
         assert project.value("SELECT n FROM datasets") == count
