@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -100,6 +100,11 @@ class SampleCollector:
         """A kept sample's file and place, for one message: it takes a search."""
         number = list(self.places).index(sample_id)
         return f"{next(file for start, file in self._files_from[::-1] if start <= number)}, {self.places[sample_id]}"
+
+    def note_rows(self, samples: Iterable[Sample], what: str) -> None:
+        """Say how many of these were kept, and where the first is."""
+        if kept := [sample.sample_id for sample in samples if sample.sample_id in self.places]:
+            self.notes.append(f"{len(kept):,} rows {what} (first: {self.where(kept[0])}).")
 
     def free_id(self, wanted: str) -> str:
         """For ids that seerdb makes up, where a publisher's file may repeat a row."""

@@ -149,6 +149,7 @@ def test_shuffled_options_keep_their_answer(folder):
         ({"options": "up|up", "answer": "up"}, "line 2: two of the options up|up"),
         ({"answer": []}, "empty list"),
         ({"options": ["<image 1>", "<image 2>"], "answer": "A"}, "line 2: <image 2> has no image: the row has 1"),
+        ({"image": ["0.png", "1.png"], "question": "<image>" * 3, "answer": "x"}, "line 2: <image 3> has no image"),
         ({"image": None, "images": ["0.png", "gone.png"], "answer": "x"}, "gone.png is missing (line 2)"),
         ({"image": None, "answer": "x"}, "line 2: 'image' is empty"),
         ({"image": "/9j/" + "A" * 9001, "answer": "x"}, "an embedded image is not an image (line 2)"),
@@ -176,7 +177,7 @@ def test_bad_rows_get_a_short_message_and_leave_no_images(folder, tmp_path, row,
 def test_vlmevalkit_tsv(folder, quoting):
     frame = pd.DataFrame(
         {
-            "index": [10, 11, 12, 13],
+            "index": [10, 11, 12, 13.0],
             "question": ['"Open" is where?\nLook.', "<image 2> or <image 1>?", "How many?", "Again?"],
             "hint": ["A door.", None, None, None],
             "A": ["None", "first", 1, "x"],
@@ -192,8 +193,8 @@ def test_vlmevalkit_tsv(folder, quoting):
     dataset = build(folder / "kit.tsv")
     assert shown(folder, dataset) == [[0], [1, 2], [0], [1, 2]]
     assert [(s.sample_id, s.options, s.answer) for s in dataset.samples[::2]] == [
-        ("10", ("None", "left"), "None"),
-        ("12", ("1", "2", "3"), "3"),
+        ("10.0", ("None", "left"), "None"),
+        ("12.0", ("1", "2", "3"), "3"),
     ]
     assert dataset.samples[0].question == 'Hint: A door.\n"Open" is where?\nLook.'
     assert dataset.samples[0].metadata == {"category": "door", "image_path": "never/read.jpg"}
@@ -232,6 +233,22 @@ def test_files_and_bytes_may_be_mixed_and_a_placed_image_is_listed(folder):
     rows = [{"image": [str(folder / "3.png"), encoded(folder, 4)]}, {"question": "Is <image 1> red?"}]
     dataset = from_rows(folder, *(row | {"answer": "x"} for row in rows))
     assert shown(folder, dataset) == [[3, 4], [0]] and len(dataset.samples[1].images) == 1
+
+
+def test_other_spellings_of_placeholders_are_numbered(folder):
+    rows = [
+        {"question": "Which is like <image>?", "options": ["<image>", "<image>", "neither"], "answer": "B"},
+        {"question": "<Image_3>, <image1> or <image\xa02>?"},
+        {"question": "<image> Which is first?"},
+    ]
+    dataset = from_rows(folder, *({"image": ["0.png", "1.png", "2.png"], "answer": "on"} | row for row in rows))
+    assert [(s.question, s.options, s.answer) for s in dataset.samples] == [
+        ("Which is like <image 1>?", ("<image 2>", "<image 3>", "neither"), "<image 3>"),
+        ("<image 3>, <image 1> or <image 2>?", None, "on"),
+        ("<image> Which is first?", None, "on"),
+    ]
+    [note] = dataset.summary["notes"]
+    assert "sent as text" in note and "rows.jsonl, line 3" in note
 
 
 def test_columns_are_mapped_and_a_prompt_is_used_only_then(folder):

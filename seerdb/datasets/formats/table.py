@@ -139,6 +139,9 @@ class Table:
         if sample.question and (not is_relation or in_columns or named):
             if not isinstance(given := row.pop("answer", None), list | tuple):
                 given = _required({"answer": given}, "answer")
+            sample.question, *options = self._images.numbered(sample, [sample.question, *options])
+            if sample.own_prompt:
+                [sample.own_prompt] = self._images.numbered(sample, [sample.own_prompt])
             self._answers.read(sample, given, options, in_columns)
             return
         if named:

@@ -149,13 +149,13 @@ class Answers:
             raise self._refusal(
                 repeats[0], f"two of the options {listed(repeats[0].options or ())} mean the same. Remove one."
             )
-        self._note(repeats, "repeat an option. Either letter of a repeated answer is right")
+        self._collector.note_rows(repeats, "repeat an option. Either letter of a repeated answer is right")
         for sample in self._with_gaps if lettered else ():
-            if sample.own_prompt and self._is_kept(sample):
+            if sample.own_prompt and sample.sample_id in self._collector.places:
                 raise self._refusal(
                     sample, "an option before the last is empty, so its prompt's letters would not fit. Fill it in."
                 )
-        self._note(
+        self._collector.note_rows(
             self._with_gaps if lettered else [], "have an empty option before the last. Later ones move up a letter"
         )
         self._finish_open([sample for sample in questions if not sample.options])
@@ -170,8 +170,8 @@ class Answers:
             else:
                 as_texts.append(sample)
         both = "have an answer that is one option's text and another's letter. It was read as the"
-        self._note(as_letters, f"{both} letter; --set answers=text reads it as the text")
-        self._note(as_texts, f"{both} text; --set answers=letter reads it as the letter")
+        self._collector.note_rows(as_letters, f"{both} letter; --set answers=text reads it as the text")
+        self._collector.note_rows(as_texts, f"{both} text; --set answers=letter reads it as the letter")
 
     def _ask_with_letters(self, sample: Sample) -> None:
         options = sample.options or ()
@@ -209,17 +209,8 @@ class Answers:
             if not sample.accepted and (is_word or (all_binary and not _COUNTING.search(sample.question or ""))):
                 sample.answer, sample.options = cells.yes_no(sample.answer), YES_NO
         if not all_binary and all(_LETTER.fullmatch(sample.answer) for sample in questions):
-            self._note(
+            self._collector.note_rows(
                 questions, "have a letter as the answer, but no options. If a column holds them: --column options=NAME"
-            )
-
-    def _is_kept(self, sample: Sample) -> bool:
-        return sample.sample_id in self._collector.places
-
-    def _note(self, samples: list[Sample], what: str) -> None:
-        if kept := list(filter(self._is_kept, samples)):
-            self._collector.notes.append(
-                f"{len(kept):,} rows {what} (first: {self._collector.where(kept[0].sample_id)})."
             )
 
     def _refusal(self, sample: Sample, cause: str) -> InputError:

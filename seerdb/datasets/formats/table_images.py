@@ -3,6 +3,7 @@
 import base64
 import binascii
 import re
+from itertools import count
 from typing import Any
 
 from seerdb.core.errors import InputError
@@ -14,6 +15,7 @@ from seerdb.datasets.files import cells
 # How JPEG, PNG, GIF, WebP, BMP and TIFF files start in base64.
 _BASE64_IMAGE = re.compile(r"data:image/[\w.+-]+;base64,|(?=(/9j/|iVBORw0KGg|R0lGOD|UklGR|Qk|SUkq|TU0A)[\w+/\s]{40})")
 _LONGEST_PATH = 4096
+_MARK = re.compile(r"<image[\s_]?([0-9]{0,4})>", re.IGNORECASE)
 
 
 def holds_image(value: Any) -> bool:
@@ -39,6 +41,7 @@ class RowImages:
         self._collector = collector
         self._former = collector.source.former_reading
         self._held_by: dict[str, list[str]] = {}  # by row id
+        self._unplaced: dict[str, Sample] = {}
 
     def read(self, sample: Sample, row: dict[str, Any]) -> bool:
         """Takes the row's images out of it, and says whether it had any."""
@@ -54,7 +57,7 @@ class RowImages:
             return False
         _give(sample, paths)
         if paths[0] in self._collector.held.paths:
-            self._held_by[sample.sample_id] = paths
+            self._held_by[cells.whole(sample.sample_id)] = paths
         if "image_id" in row:
             given = row.pop("image_id")
             ids = cells.options(given) if sample.images and _is_list(given) else [cells.text(given)]
@@ -75,6 +78,16 @@ class RowImages:
             return [self._collector.hold(value)]
         return [path] if (path := cells.path(value)) else []
 
+    def numbered(self, sample: Sample, texts: list[str]) -> list[str]:
+        """Among several images, `<image2>` and the second bare `<image>` become `<image 2>`."""
+        if not sample.images or not (marks := _MARK.findall("\n".join(texts))):
+            return texts
+        if not all(marks) and (any(marks) or len(marks) < len(sample.images)):
+            self._unplaced[sample.sample_id] = sample
+            return texts
+        numbers = count(1)
+        return [_MARK.sub(lambda mark: f"<image {mark[1] or next(numbers)}>", text) for text in texts]
+
     def finish(self) -> None:
         if self._former:
             return
@@ -84,6 +97,10 @@ class RowImages:
                 _give(sample, self._held_by[sample.image_path])
             if sample.question:
                 self._place(sample)
+        self._collector.note_rows(
+            self._unplaced.values(),
+            "do not have one <image> for each image, so it is sent as text. Number them, as <image 1>",
+        )
 
     def _place(self, sample: Sample) -> None:
         text = f"{sample.question}\n{sample.own_prompt}\n{sample.options}"
@@ -91,10 +108,10 @@ class RowImages:
             return
         if sample.image_path and not sample.images:
             sample.images = (ImageFile(sample.image_path),)
-        count = len(sample.images or ())
-        if wrong := [number for number in numbers if not 0 < number <= count]:
+        given = len(sample.images or ())
+        if wrong := [number for number in numbers if not 0 < number <= given]:
             raise InputError(
-                f"{self._collector.where(sample.sample_id)}: <image {wrong[0]}> has no image: the row has {count}, "
+                f"{self._collector.where(sample.sample_id)}: <image {wrong[0]}> has no image: the row has {given}, "
                 "and they are numbered from 1. List all in `images`, or name their columns: --column images=one,two."
             )
 
