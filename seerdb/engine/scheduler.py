@@ -1,6 +1,7 @@
 """Which requests to make next. Samples of one image are planned together, and earlier images go first."""
 
 import heapq
+import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count, groupby
@@ -17,6 +18,7 @@ from seerdb.runs.image_files import ImageFiles
 from seerdb.store.cache import ResultCache
 
 _PAGE = 1000  # samples planned, and looked up in the cache, at a time
+_AS_STORED = ("subject", "object", "claim", "question", "own_prompt", "lettered", "numeric")
 
 
 def image_groups(samples: pa.Table, images: ImageFiles) -> Iterator[list[Item]]:
@@ -27,23 +29,15 @@ def image_groups(samples: pa.Table, images: ImageFiles) -> Iterator[list[Item]]:
 
 def _item(row: dict[str, Any], files: ImageFiles) -> Item:
     def picture(path: str, sha256: str, width: int, height: int) -> Picture:
-        return Picture(str(files.root / path), sha256, width, height, white=files.white_levels.get(sha256))
+        whole = os.path.join(files.root, path)
+        return Picture(whole, sha256, width, height, white=files.white_levels.get(sha256))
 
     first = picture(row["image_path"], row["image_sha256"], row["width"], row["height"]) if row["image_path"] else None
-    texts: dict[str, Any] = {name: row[name] or "" for name in ("subject", "object", "claim", "question", "own_prompt")}
-    boxes: dict[str, Any] = {name: row[name] and Box(*row[name]) for name in ("subject_box", "object_box", "crop")}
-    return Item(
-        row["position"],
-        row["sample_id"],
-        row["kind"],
-        first,
-        options=tuple(row["options"] or ()),
-        pictures=tuple(picture(**image) for image in row["images"] or ()),
-        lettered=bool(row["lettered"]),
-        numeric=row["numeric"],
-        **texts,
-        **boxes,
-    )
+    given: dict[str, Any] = {name: row[name] for name in _AS_STORED if row[name]}
+    given.update((name, Box(*row[name])) for name in ("subject_box", "object_box", "crop") if row[name])
+    pictures = tuple(picture(**image) for image in row["images"]) if row["images"] else ()
+    options = tuple(row["options"] or ())
+    return Item(row["position"], row["sample_id"], row["kind"], first, options=options, pictures=pictures, **given)
 
 
 @dataclass(slots=True)

@@ -58,7 +58,7 @@ def _inside(text: str) -> str | None:
 
 
 def bare(text: str) -> str:
-    return [text, *unwrapped(text)][-1]
+    return text if text[:1].isalnum() and text[-1].isalnum() else [text, *unwrapped(text)][-1]
 
 
 def folded(text: str) -> str:

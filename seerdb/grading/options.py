@@ -1,7 +1,6 @@
 """Options in a reply: by their letter, their text, or a synonym."""
 
 import re
-from collections import defaultdict
 from functools import cached_property, lru_cache
 
 from seerdb.core.relations import canonical, spellings
@@ -74,16 +73,16 @@ class Options:
         if are_only_letters(self._options):
             return {}
         a_is_a_label = any(map(_LONE_CAPITAL.match, self._options))  # as in "A is closer", "B is closer"
-        tiers: list[dict[str, set[str]]] = [defaultdict(set) for _ in range(3)]
+        strict, plain, loose = tiers = dict[str, str](), dict[str, str](), dict[str, str]()
         for option in self._options:
-            text = folded(bare(option))
-            short = text if a_is_a_label else _ARTICLE.sub("", text)
-            for tier, texts in zip(tiers, ([folded(option)], [text], [short, *_synonyms(short)]), strict=True):
-                for each in filter(None, texts):
-                    tier[each].add(option)
-        return {
-            text: SEVERAL if own[1:] else own[0] for tier in tiers[::-1] for text in tier if (own := list(tier[text]))
-        }
+            written = folded(option)
+            text = written if (inner := bare(option)) == option else folded(inner)
+            short = _ARTICLE.sub("", text) if text.startswith(("the ", "a ", "an ")) and not a_is_a_label else text
+            for tier, texts in zip(tiers, ((written,), (text,), (short, *_synonyms(short))), strict=True):
+                for each in texts:
+                    if each and tier.setdefault(each, option) != option:
+                        tier[each] = SEVERAL
+        return loose | plain | strict
 
     def exactly(self, text: str) -> str | None:
         forms = list(unwrapped(text))
