@@ -39,6 +39,7 @@ bench: $(VENV)/installed
 bench-scale: $(VENV)/installed
 	$(BIN)/python -m tests.benchmarks.importing
 	$(BIN)/python -m tests.benchmarks.reporting
+	$(BIN)/python -m tests.benchmarks.regrading
 	$(BIN)/python -m tests.benchmarks.throughput
 	$(BIN)/python -m tests.benchmarks.store
 	$(BIN)/python -m tests.benchmarks.explorer
