@@ -214,7 +214,7 @@ consensus: The group of audited samples.
 kappa: Cohen's kappa; NULL if both sheets give one and the same label throughout.
 label_a: Sheet A's label.
 label_b: Sheet B's label.
-mark: "`incomplete`, `oracle`, `borrowed grounder`, `limited`, `no valid pair` or `bad scores`."
+mark: "`incomplete`, `oracle`, `borrowed grounder`, `judged by`, `qualifying rows`, `limited`, `no valid pair` or `bad scores`."
 detail: The grounder's name, or how much of the dataset the run has.
 recap_main.direct_accuracy: The share of direct answers that are right, among the n samples.
 recap_main.direct_fpr: The share of yes among those of the n samples whose truth is no.

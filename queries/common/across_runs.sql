@@ -56,6 +56,9 @@ marks AS (
     UNION ALL
     SELECT run_id, 'judged by', settings ->> 'judge' FROM _runs WHERE method = 'qa' AND (settings ->> 'judge') IS NOT NULL
     UNION ALL
+    SELECT run_id, 'qualifying rows', format('{} of {}', manifest ->> 'qualified', manifest ->> 'rows')
+    FROM _run_settings JOIN datasets USING (dataset) WHERE (manifest ->> 'qualified') <> (manifest ->> 'rows')
+    UNION ALL
     SELECT run_id, 'limited', format('to {} of {}', n_samples, whole) FROM _run_settings JOIN sizes USING (dataset) WHERE n_samples < whole
     UNION ALL
     SELECT run_id, 'no valid pair', NULL FROM _plans GROUP BY run_id HAVING NOT bool_or(valid)
