@@ -94,6 +94,7 @@ judged AS (
         nullif(concat_ws(
             '; ',
             CASE WHEN benchmark IS NULL THEN 'its dataset has no catalogue entry' END,
+            CASE WHEN is_converted THEN 'it asks only the rows that qualify, and in other words' END,
             CASE WHEN NOT list_contains(sizes, n_samples)
                 THEN format('it has {:,} samples, and the benchmark {}', n_samples, array_to_string(list_transform(sizes, lambda size: format('{:,}', size)), ' or '))
                 WHEN n_samples < dataset_size THEN format('it has {:,} of its dataset''s {:,} samples', n_samples, dataset_size)
@@ -102,7 +103,10 @@ judged AS (
             CASE WHEN control IS NOT NULL AND NOT has_control THEN format('it lacks the {0} control, which `--set controls={0}` adds', control) END
         ), '') AS caveat
     FROM scores JOIN _benchmark_runs USING (run_id)
-    JOIN (SELECT run_id, model, dataset, n AS dataset_size FROM _run_settings JOIN datasets USING (dataset)) USING (run_id)
+    JOIN (
+        SELECT run_id, model, dataset, n AS dataset_size, (manifest ->> 'qualified') IS NOT NULL AS is_converted
+        FROM _run_settings JOIN datasets USING (dataset)
+    ) USING (run_id)
 )
 SELECT * EXCLUDE (caveat), caveat IS NULL AS official, caveat FROM judged;
 COMMENT ON VIEW benchmark_scores IS 'Per question-answering run, one row per category and one overall, aggregated as the benchmark''s authors do.';

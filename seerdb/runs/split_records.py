@@ -34,8 +34,10 @@ def as_dataset(
         **sample_counts(samples),
     }
     if "qualified" in manifest and (entry := source.summary.get("benchmark")):
-        # Its categories hold for these rows, and its official score does not.
+        # Its categories hold for these rows. Its grader and official score are for its own prompts.
         title = f"{entry.get('title', source.name)} ({manifest['protocol']})"
-        summary["benchmark"] = {key: value for key, value in entry.items() if key != "official"} | {"title": title}
+        summary["benchmark"] = {key: entry[key] for key in entry if key not in ("grader", "official")} | {
+            "title": title
+        }
     root = None if source.image_root == database.beside("images") else source.image_root
     return Dataset(name, manifest["protocol"], samples, root, summary, manifest)

@@ -13,6 +13,7 @@ from seerdb.core.hashing import file_sha256
 from seerdb.core.samples import Sample
 from seerdb.methods.seer.grounding import BoxGrounder
 from seerdb.store.datasets import save_dataset
+from tests.support import published
 from tests.support.fakes import chance
 from tests.support.project import SCORER
 from tests.support.tables import relation_rows, write_image, write_jsonl
@@ -64,8 +65,8 @@ def test_a_run_takes_the_rows_that_qualify_and_grows_with_its_source(project):
     assert entry == {"title": "Bench (relations)", "categories": ["task"]}
 
     store(project, QUESTIONS[:5])
-    said = project.run("--limit", 2, name=None).stderr
-    assert "3 of the 5 rows" in said and "computed 0 requests" in said
+    said = project.run("--limit", 2, name=None)
+    assert "qualifying rows 3 of 5" in said.stdout and "computed 0 requests" in said.stderr
     store(project, QUESTIONS)
     assert "4 of the 6 rows" in project.run(name=None).stderr
     assert project.tuples(
@@ -76,6 +77,30 @@ def test_a_run_takes_the_rows_that_qualify_and_grows_with_its_source(project):
     store(project, QUESTIONS[::-1])
     assert "exists with other samples than 'd' gives now" in project.run(name="other", code=2).stderr
     assert "computed 0 requests" in project.cli("resume", "seer-d-Scorer").stderr
+
+
+def test_a_catalogue_import_is_marked_and_gives_no_official_score(project):
+    pair = "the rug (annotated by the red box) and the pillow in the image provided"
+    question = (
+        f"Considering the relative positions of {pair}, where is the rug (annotated by the red box) located "
+        "with respect to the pillow?"
+    )
+    rows = [
+        published.cvbench_row(0, "ADE20K", "Relation", question, ["above", "below"], "B"),
+        published.cvbench_row(0, "Omni3D", "Depth", "Which object is closer to the camera?", ["rug", "lamp"], "A"),
+    ]
+    project.cli("import", "cvbench", published.cvbench(project.folder / "cv", rows))
+    assert "qualifying rows 1 of 2" in project.run(dataset="cvbench").stdout
+    assert project.tuples("SELECT subject, answer, object FROM run_samples") == [
+        ("rug (annotated by the red box)", "below", "pillow")
+    ]
+    project.run("--set", "answer=likelihood", method="qa", dataset="cvbench:relations", name="qa")
+    assert project.tuples(
+        "SELECT category, official FROM benchmark_scores WHERE field = 'task' OR field IS NULL ORDER BY ALL"
+    ) == [
+        ("Relation", False),
+        ("overall", False),
+    ]
 
 
 def test_choices_as_statements_from_python_a_split_and_an_experiment(project):
