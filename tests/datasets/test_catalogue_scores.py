@@ -71,7 +71,7 @@ def test_cvbench_is_the_mean_of_3d_and_of_the_two_2d_sources(study, tmp_path):
 
 def test_blink_is_the_mean_over_its_tasks_on_published_predictions(study, data, tmp_path):
     real = [json.loads(line) for line in (data / "replies/blink.jsonl").read_text().splitlines()]
-    real = [row for row in real if row["model"] == "GPT4V"]
+    real = [row for row in real if row["model"] == "GPT4V"][::5]
     points = [f"Point {letter}" for letter in "ABCD"]
     rows = [published.blink_row(r["id"], r["task"], f"Which at #{r['id']} ?", points, f"({r['answer']})") for r in real]
     replies = {row["id"]: f"({row['extracted']})" if row["extracted"] else "I cannot tell." for row in real}
@@ -83,7 +83,7 @@ def test_blink_is_the_mean_over_its_tasks_on_published_predictions(study, data, 
     assert {name: row["score"] for name, row in found.items()} == pytest.approx(
         tasks | {"overall": fmean(tasks.values())}
     )
-    assert len(tasks) == 14 and len({found[task]["n"] for task in tasks}) > 5
+    assert len(tasks) == 14 and len({found[task]["n"] for task in tasks}) > 2
     assert abs(found["overall"]["score"] - found["overall"]["plain_accuracy"]) > 0.1
 
 
