@@ -208,7 +208,8 @@ class Answers:
             is_word = sample.answer.lower() in (*YES_NO, "true", "false")
             if not sample.accepted and (is_word or (all_binary and not _COUNTING.search(sample.question or ""))):
                 sample.answer, sample.options = cells.yes_no(sample.answer), YES_NO
-        if not all_binary and all(_LETTER.fullmatch(sample.answer) for sample in questions):
+        places = {_place_of(_LETTER.fullmatch(sample.answer)) for sample in questions}
+        if None not in places and places & {0, 1, 2, 3}:  # X, or Y and N, are answers in themselves
             self._collector.note_rows(
                 questions, "have a letter as the answer, but no options. If a column holds them: --column options=NAME"
             )
