@@ -5,7 +5,12 @@ import csv
 import hashlib
 import io
 import json
+import os
+import re
+import subprocess
+import sys
 import zipfile
+from urllib.parse import unquote, urlsplit
 
 import pandas as pd
 import pyarrow as pa
@@ -23,6 +28,8 @@ from seerdb.datasets.files import encodings
 from seerdb.datasets.formats.table_columns import parse_columns
 from seerdb.datasets.importing import build_dataset
 from seerdb.store.datasets import image_identities, save_dataset
+from tests.support.project import TALKER
+from tests.support.servers import serving
 from tests.support.tables import write_image, write_jsonl
 
 LONG = "word " * 5000
@@ -241,11 +248,11 @@ def test_other_spellings_of_placeholders_are_numbered(folder):
         {"question": "<Image_3>, <image1> or <image\xa02>?"},
         {"question": "<image> Which is first?"},
     ]
-    dataset = from_rows(folder, *({"image": ["0.png", "1.png", "2.png"], "answer": "on"} | row for row in rows))
+    dataset = from_rows(folder, *({"image": ["0.png", "1.png", "2.png"], "answer": "x"} | row for row in rows))
     assert [(s.question, s.options, s.answer) for s in dataset.samples] == [
         ("Which is like <image 1>?", ("<image 2>", "<image 3>", "neither"), "<image 3>"),
-        ("<image 3>, <image 1> or <image 2>?", None, "on"),
-        ("<image> Which is first?", None, "on"),
+        ("<image 3>, <image 1> or <image 2>?", None, "x"),
+        ("<image> Which is first?", None, "x"),
     ]
     [note] = dataset.summary["notes"]
     assert "sent as text" in note and "rows.jsonl, line 3" in note
@@ -316,6 +323,42 @@ def test_shards_and_the_datasets_library_give_the_same(folder, release, tmp_path
             build(release, params=params | wrong)
 
 
+def test_a_hub_id_is_streamed(project, folder, release):
+    files, commit = {file.name: file.read_bytes() for file in release.glob("count/*")}, "c" * 40
+
+    def hub(request):
+        path = unquote(urlsplit(request.path).path)
+        tree = [{"type": "file", "path": name, "size": len(data), "oid": commit} for name, data in files.items()]
+        if path.endswith(f"/tree/{commit}") or "/paths-info/" in path:
+            asked = [file for file in tree if not request.body or file["path"].encode() in request.body]
+            return request.reply(200, json.dumps(asked).encode())
+        if path.startswith("/api/") and "/tree/" not in path:
+            return request.reply(200, json.dumps({"id": "lab/bench", "sha": commit}).encode())
+        if (data := files.get(path.rpartition("/")[2])) is None:
+            return request.reply(404, b"{}", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
+        start, end = re.findall(r"\d+", request.headers.get("Range", f"0-{len(data)}"))
+        return request.reply(200, data[int(start) : int(end) + 1])
+
+    # The library's download counter and dataset viewer are on hosts of their own, so both are off.
+    main = "import datasets, runpy; datasets.config.USE_PARQUET_EXPORT = False; runpy.run_module('seerdb', None, '__main__')"
+    command = ["import", "table", "lab/bench", "--set", "split=test", "--name", "d", "--db", project.db.path]
+    with serving(hub) as address:
+        env = {"HF_ENDPOINT": address, "HF_HOME": str(project.folder / "home"), "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
+        env |= {
+            "HF_HUB_OFFLINE": "0",
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "no_proxy": "*",
+        }
+        env["USE_TORCH"] = "0"  # which it would take seconds to import
+        subprocess.run([sys.executable, "-c", main, *command], env=os.environ | env, check=True)
+    first, second = (hashlib.sha256(image(folder, number)).hexdigest() for number in (0, 2))
+    assert project.tuples("SELECT sample_id, image_sha256, answer FROM samples ORDER BY ALL") == [
+        ("1", first, "down"),
+        ("2", second, "down"),
+    ]
+
+
 def test_an_image_folder_in_an_archive(folder, tmp_path):
     pytest.importorskip("datasets")
     (folder / "zipped").mkdir()
@@ -363,6 +406,16 @@ def test_an_extension_joins_clusters_and_a_refusal_stores_no_image(project, fold
     write_jsonl(file, rows([4]))
     assert "already exists" in project.refused("import", "table", file, "--name", "d", "--column", "images=pics")
     assert {path.name for path in project.db.beside("images").rglob("*") if path.is_file()} == hashes
+
+
+def test_options_in_columns_reach_the_prompt(project, folder):
+    (file := folder / "paths.tsv").write_text(
+        "index\timage_path\tquestion\tA\tB\tanswer\n0\t0.png\tWhere?\tup\tin\tB\n"
+    )
+    project.cli("import", "table", file, "--name", "d")
+    project.run(method="qa", model=TALKER)
+    [call] = project.calls()
+    assert r"Where?\nA. up\nB. in\n" in call
 
 
 def test_importing_again_refreshes_what_is_said_of_a_benchmark(project, folder):
