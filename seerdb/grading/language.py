@@ -26,6 +26,7 @@ _DENIED_AFTER = re.compile(
     r"""[\s*"')]*(?:\?|[-–—:]\s*(?:incorrect|wrong|no\b)|(?:is|are|was|does|do|would|could|can|seems?|looks?)"""
     r"(?:n?['’]t|not|(?: also| clearly| definitely)? (?:not|never|(?:be )?(?:wrong|incorrect|unlikely|ruled out|eliminated|excluded)))\b)"
 )
+_SUPPOSES = re.compile(r"\W*(?:if|unless)\b(?! (?:i|we|you|one|forced)\b)")  # but not "If I had to choose, B"
 _LOOK_BACK = 160  # characters; no clause of an answer is longer
 
 # "Right" as correct, square or directly, and "left" as remaining.
@@ -69,7 +70,7 @@ def is_denied(lower: str, start: int, end: int) -> bool:
     """Whether the words at this place are negated, supposed or asked about, and so not asserted."""
     sentence = lower[max(0, start - _LOOK_BACK) : start].rpartition("\n")[2].rpartition(". ")[2]
     is_negated = _DENIAL.search(sentence) and _DENIAL.search(_CLAUSE_BREAK.split(sentence)[-1])  # the first is quicker
-    if is_negated or _DENIED_AFTER.match(lower, end):
+    if is_negated or _SUPPOSES.match(sentence) or _DENIED_AFTER.match(lower, end):
         return True
     stop = SENTENCE_END.search(lower, end)
     return bool(stop and stop[0][0] in "?？")

@@ -175,7 +175,7 @@ class Options:
             if is_enclosed or before.endswith(("option ", "choice ")) or (is_marked_off and _CHOSEN.search(before)):
                 mentions.append(Mention(start, end, option))
             elif is_label or is_marked_off or found[0] not in "AI":
-                mentions.append(Mention(start, end, option, is_label and are_only_letters(self._options)))
+                mentions.append(Mention(start, end, option, is_label and found[0] in option.strip("().").split()))
         return mentions
 
     def _texts_in(self, text: str) -> list[Mention]:

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from seerdb.core.plans import Reading
 from seerdb.grading.answers import SEVERAL, Answers, Mention
+from seerdb.grading.comparisons import compared
 from seerdb.grading.language import OPENING_MARKUP, SENTENCE_END, bare, is_denied, lower_in_place
 from seerdb.grading.numbers import Numbers
 from seerdb.grading.options import Options
@@ -50,7 +51,10 @@ def read_reply(reply: Reply) -> Reading:
         return Reading(inner.prediction, "tagged") if inner.prediction else inner
     if reply.cut_off:
         return _read_unfinished(said.text, answers, said.has_thought)
-    return _read(said.text, answers)
+    reading = _read(said.text, answers)
+    if answers and reading.rule == "several" and not _declared(said.text, answers):
+        return Reading(answer, "compared") if (answer := compared(said.text, answers, reply.question)) else reading
+    return reading
 
 
 def whole_word_yes_no(reply: Reply) -> str | None:

@@ -138,7 +138,8 @@ class Method(ABC):
             return seerdb.Reading(item.options[result.reply.count("!") % 2], "by its marks")
         """
         words = tuple(map(option_word, item.options)) if item.kind == "choice" else item.options
-        said, rule = read_reply(Reply(result.reply or "", words, item.lettered, item.numeric, bool(result.cut_off)))
+        reply = Reply(result.reply or "", words, item.lettered, item.numeric, bool(result.cut_off), item.question)
+        said, rule = read_reply(reply)
         return Reading(item.options[words.index(said)] if said and words else said, rule)
 
     def after(self, stage: Stage) -> None:  # noqa: B027

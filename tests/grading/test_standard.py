@@ -102,6 +102,30 @@ def test_a_reply_that_was_cut_off(text, option):
     assert read_reply(Reply(text, THINGS, lettered=True, cut_off=True)).prediction == option
 
 
+@pytest.mark.parametrize(
+    ("text", "option"),
+    [
+        ("The lamp is closer to the camera than the cup.", "lamp"),
+        ("The cup is far, while the lamp (blue box) appears much closer.", "lamp"),
+        ("The lamp is farther than the cup.", None),
+        ("The lamp is closer to the wall than the cup.", None),
+        ("The lamp is not closer than the cup.", None),
+        ("The cup on the lamp is closer.", None),
+        ("If the lamp is closer, it hides the cup.", None),
+        ("The lamp looks closer than the cup. But the cup is closer.", None),
+    ],
+)
+def test_a_comparison_decides_only_in_the_questions_own_word(text, option):
+    question = "Which object is closer to the camera, the cup or the lamp?"
+    assert read_reply(Reply(text, ("cup", "lamp"), lettered=True, question=question)).prediction == option
+
+
+def test_a_label_names_only_an_option_that_has_it():
+    reply = "Point B is closer than point A."
+    for options, option in [(("A is closer", "B is closer"), "B is closer"), (("the near one", "the far one"), None)]:
+        assert read_reply(Reply(reply, options, lettered=True, question="Which point is closer?")).prediction == option
+
+
 def test_a_number_or_an_option_that_may_have_gone_on_is_unparsed():
     assert read_reply(Reply("12", numeric=True, cut_off=True)) == (None, "cut off")
     assert read_reply(Reply("red", ("red", "red door"), cut_off=True)) == (None, "cut off")
