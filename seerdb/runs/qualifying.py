@@ -76,15 +76,14 @@ def _stored(database: Database, name: str) -> DatasetInfo | None:
 
 def store_qualifying(database: Database, source: str, name: str) -> bool:
     """Returns whether it is new. Rows are read again only if the source has changed, so a later parser moves no run."""
-    protocol, stored = name.rpartition(":")[2], _stored(database, name)
-    content = dataset_info(database, source).summary["content_sha256"]
-    if stored and (stored.format, stored.summary["source_sha256"]) == (protocol, content):
-        return False
-    rows = qualifying_rows(database, protocol, source, name)
-    if stored and (stored.format, stored.summary["content_sha256"]) != (
-        protocol,
-        content_sha256(rows.samples[: stored.n]),
-    ):
+    with database.reading():
+        protocol, stored = name.rpartition(":")[2], _stored(database, name)
+        content = dataset_info(database, source).summary["content_sha256"]
+        if stored and (stored.format, stored.summary["source_sha256"]) == (protocol, content):
+            return False
+        rows = qualifying_rows(database, protocol, source, name)
+    beginning = content_sha256(rows.samples[: stored.n]) if stored else None
+    if stored and (stored.format, stored.summary["content_sha256"]) != (protocol, beginning):
         raise InputError(
             f"Dataset '{name}' exists with other samples than '{source}' gives now, and runs may rest on them. Delete it, "
             f"or make another with `seerdb split {protocol} {source} --name NEW` and run on that."
