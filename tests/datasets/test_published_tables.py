@@ -324,7 +324,7 @@ def test_shards_and_the_datasets_library_give_the_same(folder, release, tmp_path
 
 
 def test_a_hub_id_is_streamed(project, folder, release):
-    files, commit = {file.name: file.read_bytes() for file in release.glob("count/*")}, "c" * 40
+    files, commit = {file.name: file.read_bytes() for file in release.glob("count/*.parquet")}, "c" * 40
 
     def hub(request):
         path = unquote(urlsplit(request.path).path)
