@@ -27,11 +27,13 @@ def compared(text: str, answers: Answers, question: str) -> str | None:
             lower = lower_in_place(clause)
             for found in re.finditer(rf"\b{asked['word']}\b", lower):
                 target = _TARGET.match(lower, found.end())
-                before = [each for each in answers.mentions(clause) if each.end < found.start()]
+                before = [each for each in answers.mentions(clause) if each.start < found.start()]
                 if not before or (target and target[0] != asked["target"]):
                     continue
                 *others, last = before
-                is_its_subject = last.decides and _LINK.fullmatch(lower, last.end, found.start())
+                is_its_subject = last.decides and (
+                    last.end > found.start() or _LINK.fullmatch(lower, last.end, found.start())
+                )
                 is_plain = all(each.answer == last.answer for each in others) and not is_denied(
                     lower, last.start, last.end
                 )

@@ -181,6 +181,6 @@ def test_a_report_takes_away_its_own_tables_of_deleted_runs(project, tmp_path):
         (tmp_path / name).write_text("mine")
     project.cli("delete", "run", "gone")
     errors = project.cli("report", "--out", tmp_path, "--format", "md").stderr
-    tables = {"qa_main.md", "leaderboard.md", "integrity.md"}
+    tables = {"qa_main.md", "qa_rules.md", "leaderboard.md", "integrity.md"}
     assert {file.name for file in tmp_path.glob("[a-z]*")} == tables | {"recap_cost.md", "main.tex", "notes.md"}
     assert "may be outdated: main.tex, recap_cost.md" in errors
