@@ -56,6 +56,8 @@ def are_only_letters(options: tuple[str, ...]) -> bool:
 
 
 def _synonyms(text: str) -> list[str]:
+    if text.startswith("<image "):
+        return [text.strip("<>")]
     relation, number = canonical(text), as_number(text)
     others = spellings(relation) if relation else (number, _WORD_FOR.get(number)) if number else _SAME.get(text, ())
     return [other for other in others if other]

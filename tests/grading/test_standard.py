@@ -54,6 +54,7 @@ def test_lettered_options(text, option, rule):
         ("That's right, it is on the left.", SIDES, "left"),
         ("The right answer is hard to find.", SIDES, None),
         ("left or right", SIDES, None),
+        ("Image 2.", ("<image 2>", "<image 3>"), "<image 2>"),
         ("three", ("2", "3"), "3"),
         ("There are 13.", ("1", "3"), None),
         ("-3", ("3", "-3"), "-3"),
