@@ -29,12 +29,22 @@ _DENIED_AFTER = re.compile(
 _SUPPOSES = re.compile(r"\W*(?:if|unless)\b(?! (?:i|we|you|one|forced)\b)")  # but not "If I had to choose, B"
 _LOOK_BACK = 160  # characters; no clause of an answer is longer
 
-# "Right" as correct, square or directly, and "left" as remaining.
+_LEADS_TO_A_SIDE = "the turn turns turned turning go move your my its his her their far top bottom front back".split()
+_AFTER_NO_LEAD = "".join(
+    rf"(?<!\b{lead}[ -])" for lead in (*_LEADS_TO_A_SIDE, "left or", "left and", "right or", "right and")
+)
+# "Right" as correct, square or directly, and "left" as remaining. But "on the right behind the sofa" is a side.
 NOT_A_SIDE = re.compile(
-    r"\bright(?:-angled?|\s+(?:answers?|options?|choices?|letters?|angles?|triangles?|now|away|here|there|before|after|above|below"
-    r"|behind|beside|under|underneath|beneath|next to|in front|on top|side up|of way))\b|\b(?:that's|that is|you're|you are|all) right\b"
-    r"|\bleft (?:over|out|unattended|open|empty|blank)\b|\bhow (?:many|much) [^.?]{0,40}\b(?:is|are|be|was|were) left\b(?! of)",
+    r"\bright(?:-angled?|\s+(?:answers?|options?|choices?|letters?|angles?|triangles?|side up|of way))\b"
+    rf"|\b{_AFTER_NO_LEAD}right\s+(?:now|away|here|there|before|after|above|below|behind|beside|under|underneath|beneath|next to|in front|on top)\b"
+    r"|\b(?:that's|that is|you're|you are|all) right\b|\b(?:which|following|statement|description|caption|answer) is right(?=[?:.])"
+    rf"|\b{_AFTER_NO_LEAD}left (?:over|out|unattended|open|empty|blank)\b|\bhow (?:many|much) [^.?]{{0,40}}\b(?:is|are|be|was|were) left\b(?! of)",
     re.I,
+)
+# "Above" and "below" as places in the text.
+IN_THE_TEXT = re.compile(
+    r"\b(?:the|described|mentioned|noted|stated|listed|given|explained|discussed|as shown|see|options|choices|analysis|reasoning)"
+    r" (?:above|below)\b(?! (?:the|an?|it)\b)"
 )
 
 

@@ -97,6 +97,13 @@ def test_a_finished_run_takes_controls_and_a_failed_rotation_is_no_answer(spots,
         ("front-left, northeast, turn clockwise", "front-right, northwest, turn counterclockwise"),
         ("Pick the right answer: is it bright, upright or right above?",) * 2,
         ("How many cups are left?",) * 2,
+        ("Which is right?",) * 2,
+        (
+            "It is on the right behind the sofa. Turn right after it.",
+            "It is on the left behind the sofa. Turn left after it.",
+        ),
+        ("left or right above the bed, on the left over there", "right or left above the bed, on the right over there"),
+        ("at 2 o'clock, 6 o'clock or 12 o'clock, NE of it", "at 10 o'clock, 6 o'clock or 12 o'clock, NW of it"),
     ],
 )
 def test_sides_are_exchanged_and_idioms_are_not(text, mirrored):

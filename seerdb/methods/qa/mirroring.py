@@ -10,11 +10,14 @@ _SIDED = re.compile(
     r"(?P<word>left|right|east|west|(?:(?:counter|anti)[- ]?)?clockwise)(?=(?:most|wards?|hand(?:ed)?|ern|side)?(?![a-z]))",
     re.I,
 )
+_HOUR = re.compile(r"(?<![\w:.])(?:1[01]|[1-9])(?=[ -]?o['’]clock)", re.I)
+_POINT = re.compile(r"\b[NS][EW]\b")
 
 
 def exchanged(text: str) -> str:
-    """With left and right, east and west, and the two senses of turning exchanged."""
-    return _SIDED.sub(_opposite, text)
+    """With left and right, east and west, the two senses of turning, and the two halves of a dial exchanged."""
+    text = _HOUR.sub(lambda hour: str(12 - int(hour[0])), _SIDED.sub(_opposite, text))
+    return _POINT.sub(lambda point: point[0].translate(str.maketrans("EW", "WE")), text)
 
 
 def _opposite(found: re.Match[str]) -> str:
