@@ -8,6 +8,7 @@ from seerdb.core.samples import LETTERS, YES_NO
 from seerdb.grading.answers import SEVERAL, Mention
 from seerdb.grading.language import (
     CLOSING_MARKUP,
+    IN_THE_TEXT,
     NOT_A_SIDE,
     OPENING_MARKUP,
     SENTENCE_END,
@@ -21,6 +22,10 @@ from seerdb.grading.numbers import NUMBER_WORDS, as_number
 _SAME = {"yes": ("true", "yeah", "yep"), "no": ("false", "nope"), "true": ("yes",), "false": ("no",)}
 _WORD_FOR = {str(value): word for word, value in NUMBER_WORDS.items()}
 _ARTICLE = re.compile(r"^(?:the|an?) ")
+_EITHER_WORD = re.compile(r"[a-z]{2,}/[a-z]{2,}")
+_TWO_WORDS = re.compile(r"[a-z]{2,}[ -][a-z]{2,}")
+_OWN_LABEL = re.compile(r"(?:[A-Za-z]+ )*?([A-Z])(?: [a-z ]+)?\.?")
+_REFUSES = re.compile(r"cannot be|can't be|none of|not enough", re.I)
 _LONE_CAPITAL = re.compile(r"[B-Z] ")
 # These fill any sentence. They name an option only after "is", or at the end of a clause.
 _EVERYDAY = frozenset("a an the i on in at to of over within no none one all both true false same other front".split())
@@ -40,6 +45,7 @@ _BEFORE_ITS_TEXT = re.compile(r"^[*.:]*\s*(?:[-–—]\s+)?")
 _BETWEEN_LETTER_AND_TEXT = re.compile(r"[*.:)]+ \**")
 _AFTER_A_LETTER = "is|because|since|as|and|or|seems|appears|would"  # none of which follows the article
 _MARKED_OFF = re.compile(rf"[*\"`”$}}\]]|{CLOSING_MARKUP}(?:[.,;:!。(\n]|[-–—]\s|$|(?:{_AFTER_A_LETTER})\b)")
+_SUBJECT = re.compile(r" (?:is|seems|appears)\b(?! (?:the )?(?:correct|right|answer)\b)")
 _CAPITAL = re.compile(rf"[A-Z](?<![\w°'’\\].)(?<![^\WA-Z]-.)(?<!\b[A-Z]\..){_IN_A_WORD}")
 _CHOSEN = re.compile(
     rf"""(?:\b(?:letter|is|be|it's|choose|select|pick|say|go with):? (?:(?:{_LABELS}) )?[*"]*|\*\*)$"""
@@ -58,9 +64,13 @@ def are_only_letters(options: tuple[str, ...]) -> bool:
 def _synonyms(text: str) -> list[str]:
     if text.startswith("<image "):
         return [text.strip("<>")]
+    if _EITHER_WORD.fullmatch(text):
+        return text.split("/")
     relation, number = canonical(text), as_number(text)
     others = spellings(relation) if relation else (number, _WORD_FOR.get(number)) if number else _SAME.get(text, ())
-    return [other for other in others if other]
+    if _TWO_WORDS.fullmatch(text):
+        others = (*others, text.replace("-", " "), text.replace(" ", "-"))
+    return [*filter(None, others), *([f"{text}-hand"] if text in ("left", "right") else [])]
 
 
 class Options:
@@ -86,6 +96,12 @@ class Options:
                         tier[each] = SEVERAL
         return loose | plain | strict
 
+    @cached_property
+    def _by_label(self) -> dict[str, str]:
+        """Where each option is about a thing called A, B or C, "point A" is that thing wherever its option stands."""
+        labels = {found[1]: option for option in self._options if (found := _OWN_LABEL.fullmatch(option))}
+        return labels if len(labels) > 1 and not are_only_letters(self._options) else {}
+
     def exactly(self, text: str) -> str | None:
         forms = list(unwrapped(text))
         letter = forms and (found := _WHOLE_LETTER.fullmatch(forms[-1])) and found[1]
@@ -94,7 +110,7 @@ class Options:
         if option := self._by_text(forms):
             return option
         if self._lettered and forms and (found := _LABELLED_LETTER.fullmatch(forms[-1])):
-            letter = found[1]
+            return (self._by_label or self._by_letter).get(found[1])
         return self._by_letter.get(letter.upper()) if letter else None
 
     def _by_text(self, forms: list[str]) -> str | None:
@@ -133,7 +149,9 @@ class Options:
         found = _LEADING_LETTER.match(line, start)
         if not found or not (option := self._by_letter.get((found[2] or found[3]).upper())):
             return None
-        is_marked = found[1] or found[0].endswith((")", "）")) or _MARKED_OFF.match(line, found.end())
+        is_marked = found[1] or found[0].endswith((")", "）"))
+        if not is_marked and _MARKED_OFF.match(line, found.end()):
+            is_marked = not (self._by_label and _SUBJECT.match(line, found.end()))
         return Mention(start, found.end(), option) if is_marked else None
 
     def _with_its_text(self, letter: Mention, line: str) -> Mention:
@@ -142,6 +160,8 @@ class Options:
         start = len(line) - len(rest)
         if lower_in_place(rest).startswith(own := lower_in_place(letter.answer)) and not rest[len(own) :][:1].isalnum():
             letter = letter._replace(end=start + len(own))
+        elif self._by_spelling and _REFUSES.match(rest):
+            return letter._replace(answer=SEVERAL)
         written = self._by_text(list(unwrapped(SENTENCE_END.split(rest, maxsplit=1)[0])))
         return letter if written in (None, SEVERAL, letter.answer) else letter._replace(answer=SEVERAL)
 
@@ -174,10 +194,11 @@ class Options:
             is_enclosed = is_enclosed or (around == " )" and text.count("(", 0, start) == text.count(")", 0, start))
             is_label = bool(_LABEL.search(before))
             is_marked_off = bool(_MARKED_OFF.match(text, end))
+            labelled = self._by_label.get(found[0], option)
             if is_enclosed or before.endswith(("option ", "choice ")) or (is_marked_off and _CHOSEN.search(before)):
-                mentions.append(Mention(start, end, option))
+                mentions.append(Mention(start, end, labelled if is_label else option))
             elif is_label or is_marked_off or found[0] not in "AI":
-                mentions.append(Mention(start, end, option, is_label and found[0] in option.strip("().").split()))
+                mentions.append(Mention(start, end, labelled, is_label and found[0] in labelled.strip("().").split()))
         return mentions
 
     def _texts_in(self, text: str) -> list[Mention]:
@@ -227,8 +248,6 @@ def _names_it(text: str, lower: str, start: int, end: int) -> bool:
     if words in _EVERYDAY:
         follows_verb = words not in ("no", "one", "in") and _AFTER_A_VERB.search(lower, max(0, start - 16), start)
         return bool(follows_verb or _CLAUSE_ENDS.match(lower, end))
-    if words.endswith(("left", "right")):
-        return not any(
-            idiom.start() < end <= idiom.end() for idiom in NOT_A_SIDE.finditer(lower, max(0, start - 60), end + 20)
-        )
-    return True
+    idioms = NOT_A_SIDE if words.endswith(("left", "right")) else IN_THE_TEXT if words in ("above", "below") else None
+    near = idioms.finditer(lower, max(0, start - 60), end + 20) if idioms else ()
+    return not any(idiom.start() < end <= idiom.end() for idiom in near)

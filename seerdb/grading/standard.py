@@ -6,31 +6,43 @@ from functools import lru_cache
 
 from seerdb.core.plans import Reading
 from seerdb.grading.answers import SEVERAL, Answers, Mention
-from seerdb.grading.comparisons import compared
+from seerdb.grading.comparisons import compared, says_the_opposite
 from seerdb.grading.language import OPENING_MARKUP, SENTENCE_END, bare, is_denied, lower_in_place
 from seerdb.grading.numbers import Numbers
 from seerdb.grading.options import Options
 from seerdb.grading.replies import Reply, spoken
+from seerdb.grading.restatements import restated
 
 _BOXED = "\\boxed{"
 _IS = (
     r"(?: (?:to|for|from|here|among)\b[^.:\n]{0,60}?)? (?:is|are|(?:would|will|should|must|seems to|appears to) be)"
-    r"(?: (?:most likely|likely|probably|therefore|clearly|indeed))?\b[*:]*"
+    r"(?: (?:most likely|likely|probably|therefore|clearly|indeed|actually))?\b[*:]*"
 )
 # Each is looked for by its first word, which is far quicker than one pattern for all.
 _DECLARING = {
     "answer": re.compile(rf"""answer[*"']*(?: ?[:：=]|{_IS}|\s*\n)"""),
     "choice": re.compile(rf"choice\**(?::|{_IS})"),
     "option": re.compile(rf"option\**(?::|{_IS})"),
+    "guess": re.compile(rf"guess\**(?::|{_IS})"),
     "答案": re.compile(r"答案[是为]?[:：]?"),
     _BOXED: re.compile(re.escape(_BOXED)),
 }
 _OF_ANOTHER = re.compile(
     r"\b(?:another|other|second|third|last|next best|possible|alternative|worst|least \w+|each|first|your) $"
 )
-_JOINED = re.compile(r"""[\s*"')$]*(?:,? ?(?:(?:or|and)(?: (?:maybe|perhaps|possibly|also))?\b|/|&)|,)\s*""")
+_JOINED = re.compile(
+    r"""[\s*"')$]*(?:,? ?(?:(?:or|and)(?: (?:maybe|perhaps|possibly|also))?\b|/|&)|,|(?<= )(?=\([A-Z]\)))\s*"""
+)
 _CONCLUDES = re.compile(r"\W*(?:therefore|thus|hence|so|consequently|overall|in (?:conclusion|summary))\b", re.I)
-_RETRACTS = re.compile(r"\b(?:wait|actually|on second thought|correction)\b")
+_RETRACTS = re.compile(r"\b(?:wait|on second thought|correction|(?:but|it is|it's) actually)\b|[.!\n]\s*actually\b")
+_WAS_WRONG = re.compile(r"\b(?:that|this)(?:'s| is| was) (?:wrong|incorrect|not (?:right|correct))", re.I)
+# What opens so may be a list's number, "Right, let me see", or the subject of a sentence.
+_FALSE_START = re.compile(
+    r"1[.)] |[Rr]ight, (?!because|since|as\b)"
+    r"|[A-Z] (?:is|seems|appears|would)\b(?! (?:(?:to )?be )?(?:the )?(?:correct|right|best|answer|most)\b)"
+)
+_HEADING = re.compile(r"(?!\(?[A-Z][.):]).*:")
+_ONE_OF_TWO = re.compile(r"\b(?:than|or|either) (?:(?:the|an?|point|option) )?\W*$")
 _LIST_ITEM = re.compile(r"\n[ \t*-]*(?:Option )?(?:\([A-Z]\)|[A-Z][.):])")
 _LONGEST_ANSWER = 400  # characters of a text that is tried as an answer whole
 
@@ -52,8 +64,20 @@ def read_reply(reply: Reply) -> Reading:
     if reply.cut_off:
         return _read_unfinished(said.text, answers, said.has_thought)
     reading = _read(said.text, answers)
-    if answers and reading.rule == "several" and not _declared(said.text, answers):
-        return Reading(answer, "compared") if (answer := compared(said.text, answers, reply.question)) else reading
+    return _beside_the_question(reading, said.text, answers, reply) if answers else reading
+
+
+def _beside_the_question(reading: Reading, text: str, answers: Answers, reply: Reply) -> Reading:
+    """What only the question's own words can settle."""
+    if reading.prediction and reading.rule in ("opening", "concluded", "only one named"):
+        return (
+            Reading(None, "none") if says_the_opposite(text, answers, reply.question, reading.prediction) else reading
+        )
+    if reading.rule == "several" and not _declared(text, answers):
+        answer = compared(text, answers, reply.question)
+        return Reading(answer, "compared") if answer and not _is_taken_back(answer, text, answers) else reading
+    if reading.rule == "none" and (answer := restated(text, reply)):
+        return Reading(answer, "restated")
     return reading
 
 
@@ -95,7 +119,7 @@ def _read_unfinished(text: str, answers: Answers | None, has_thought: bool) -> R
 
 
 def _open_answer(text: str) -> Reading:
-    for line in _declarations(text):
+    for line, _ in _declarations(text):
         if line:
             return Reading(bare(SENTENCE_END.split(line, maxsplit=1)[0] or line), "declared")
     return Reading(text, "whole")
@@ -105,8 +129,8 @@ def _whole(text: str, answers: Answers) -> str | None:
     return answers.exactly(text) if len(text) <= _LONGEST_ANSWER else None
 
 
-def _declarations(text: str) -> Iterator[str]:
-    """What follows each "the answer is", or stands in each box, the last first."""
+def _declarations(text: str) -> Iterator[tuple[str, int]]:
+    """What follows each "the answer is", or stands in each box, and where. The last comes first."""
     lower, places = lower_in_place(text), []
     for word, pattern in _DECLARING.items():
         start = lower.find(word)
@@ -116,11 +140,11 @@ def _declarations(text: str) -> Iterator[str]:
             start = lower.find(word, start + 1)
     for start, end in sorted(places, reverse=True):
         if lower[start] == "\\":
-            yield _to_closing_brace(text, end)
+            yield _to_closing_brace(text, end), end
         elif not is_denied(lower[:end], start, end) and not _OF_ANOTHER.search(lower, max(0, start - 20), start):
             rest = text[end : end + _LONGEST_ANSWER].lstrip()
             rest = rest[2:].lstrip() if rest.startswith("**") and lower.count("**", 0, end) % 2 else rest
-            yield rest.partition("\n")[0]
+            yield rest.partition("\n")[0], end
 
 
 def _to_closing_brace(text: str, start: int) -> str:
@@ -134,12 +158,19 @@ def _to_closing_brace(text: str, start: int) -> str:
 
 def _declared(text: str, answers: Answers) -> str | None:
     """The last declaration that gives an answer. After "the answer is not", earlier ones no longer hold."""
-    for line in _declarations(text):
+    for line, place in _declarations(text):
         if answer := _whole(line, answers) or _leading(line, answers):
-            return answer
+            return SEVERAL if _is_taken_back(answer, text[place:], answers) else answer
         if line.lower().startswith(("not ", "none ", "neither ", "either ")):
             return None
     return None
+
+
+def _is_taken_back(answer: str, text: str, answers: Answers) -> bool:
+    if not (retraction := _RETRACTS.search(lower_in_place(text))):
+        return False
+    rest = text[retraction.start() :]
+    return any(each.answer != answer for each in _asserted(rest, answers)) or bool(_WAS_WRONG.search(rest))
 
 
 def _leading(line: str, answers: Answers) -> str | None:
@@ -165,11 +196,17 @@ def _listed(text: str, answers: Answers) -> list[tuple[int, str]]:
 
 def _opening(text: str, answers: Answers) -> str | None:
     """Unless the reply goes through the options one by one, or takes its answer back."""
-    answer = _leading(text[:_LONGEST_ANSWER].partition("\n")[0], answers)
+    answer = _leading(line := text[:_LONGEST_ANSWER].partition("\n")[0], answers)
     if not answer or any(other != answer for _, other in _listed(text, answers)):
         return None
-    is_taken_back = _RETRACTS.search(text.lower()) and _only(text, answers) != answer
-    return SEVERAL if is_taken_back else answer
+    if _may_be_no_answer(line, answers) and any(each.answer != answer for each in _asserted(text, answers)):
+        return None
+    return SEVERAL if _is_taken_back(answer, text, answers) else answer
+
+
+def _may_be_no_answer(line: str, answers: Answers) -> bool:
+    first = answers.at_start(line)
+    return bool(first and (_FALSE_START.match(line, first.start) or _HEADING.match(line, first.start, first.end + 3)))
 
 
 def _set_apart(text: str, answers: Answers) -> str | None:
@@ -199,19 +236,29 @@ def _concluded(text: str, answers: Answers) -> str | None:
 
 def _only(text: str, answers: Answers) -> str | None:
     """The one answer that the text asserts."""
-    lower, asserted = lower_in_place(text), dict[str, bool]()
+    first, is_decided = None, False
+    for mention in _asserted(text, answers):
+        if mention.answer != (first := first or mention.answer):
+            return SEVERAL
+        is_decided = is_decided or (mention.decides and not _is_one_of_two(text, mention))
+    return first if is_decided else None
+
+
+def _asserted(text: str, answers: Answers) -> Iterator[Mention]:
+    lower = lower_in_place(text)
     denied: Mention | None = None
     for mention in answers.mentions(text):
-        if asserted.get(mention.answer):
-            continue
         goes_with_last = denied and not lower[denied.end : mention.start].strip(" ,()")
         if is_denied(lower, mention.start, mention.end) or (goes_with_last and _JOINED.match(lower, mention.end)):
             denied = mention
-            continue
-        asserted[mention.answer] = mention.decides
-        if len(asserted) > 1:
-            return SEVERAL
-    return next((answer for answer, decides in asserted.items() if decides), None)
+        else:
+            yield mention
+
+
+def _is_one_of_two(text: str, mention: Mention) -> bool:
+    """As in "the second or third image" and "closer than the table", where the other one goes by no name of an option."""
+    before = _ONE_OF_TWO.search(text, max(0, mention.start - 20), mention.start)
+    return bool(before) or text.startswith(" or ", mention.end)
 
 
 _RULES = (

@@ -127,6 +127,93 @@ def test_a_label_names_only_an_option_that_has_it():
         assert read_reply(Reply(reply, options, lettered=True, question="Which point is closer?")).prediction == option
 
 
+COUNTS = ("2", "3", "1", "0")
+FURNITURE = ("table", "lamp")
+CLOSER = ("A is closer", "B is closer")
+IMAGES = ("the second image", "the third image", "the fourth image")
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "option"),
+    [
+        ("1. Chair by the door\n2. Chair at the desk\n3. Stool\nSo there are 3 chairs.", COUNTS, "3"),
+        ("1. There is only a single chair.", COUNTS, "1"),
+        ("Table: 3 m\nLamp: 1 m\nSo the lamp is closer.", FURNITURE, "lamp"),
+        ("Table: it fills the foreground.", FURNITURE, "table"),
+        ("B. lamp: the table is far off.", FURNITURE, "lamp"),
+        ("B is correct, since the table is far off.", FURNITURE, "lamp"),
+        ("Point A: a wheel\nPoint B: a door\nThus it matches Point B.", ("Point A", "Point B"), "Point B"),
+        ("Right, let me look. The cup is to the left.", SIDES, None),
+        ("Right, because the left side is empty.", SIDES, "right"),
+        ("The answer is A. Wait, that's wrong. It's B.", FURNITURE, None),
+        ("The answer is A. Wait, that is wrong.", FURNITURE, None),
+        ("Answer: A\n\nCorrection: B", FURNITURE, None),
+        ("One might think the answer is A, but it is actually B.", FURNITURE, None),
+        ("The answer is A. Wait, let me check. Yes, A.", FURNITURE, "table"),
+        ("The answer is A. The lamp is actually far off.", FURNITURE, "table"),
+        ("My best guess: B", FURNITURE, "lamp"),
+        ("It is either the second or third image.", IMAGES, None),
+        ("It may be the second, third, or fourth image.", IMAGES, None),
+        ("The answer is (B) cannot be determined.", FURNITURE, None),
+        ("(A) left (B) right", SIDES, None),
+        ("None of the above.", ("above", "below"), None),
+        ("As described above, it is hard to see.", ("above", "below"), None),
+        ("The lamp is shown above the table.", ("above", "below"), "above"),
+        ("The table is farther away.", FURNITURE, None),
+        ("The thing in the blue box is closer than the table.", FURNITURE, None),
+        ("Compared to the table, the lamp is closer.", FURNITURE, "lamp"),
+        ("It is on the left-hand side.", SIDES, "left"),
+        ("It is on the right behind the sofa.", SIDES, "right"),
+        ("above", ("on/above", "below"), "on/above"),
+        ("It is at the front left.", ("left", "front-left"), "front-left"),
+        ("front-left", ("Left", "Front left"), "Front left"),
+    ],
+)
+def test_what_only_looks_like_an_answer(text, options, option):
+    assert read_reply(Reply(text, options, lettered=True, question="Which is closer?")).prediction == option
+
+
+@pytest.mark.parametrize("options", [CLOSER, CLOSER[::-1]])
+@pytest.mark.parametrize(
+    ("text", "option"),
+    [
+        ("A is closer to the camera.", "A is closer"),
+        ("Point A", "A is closer"),
+        ("The answer is point A.", "A is closer"),
+        ("Two points are labeled A and B. Point A is closer.", "A is closer"),
+        ("B is closer than A.", "B is closer"),
+        (
+            "B is closer to the camera. The dome at B is in front, closer to the camera than the gate at A.",
+            "B is closer",
+        ),
+        ("B is closer to the camera. Wait, A is in front.", None),
+        ("A is farther from the camera than B.", None),
+        ("Point A is farther.", None),
+    ],
+)
+def test_a_label_goes_with_its_option_wherever_that_stands(text, options, option):
+    question = "Which point is closer to the camera?"
+    assert read_reply(Reply(text, options, lettered=True, question=question)).prediction == option
+    assert read_reply(Reply("(A)", options, lettered=True)).prediction == options[0]
+
+
+@pytest.mark.parametrize(
+    ("question", "text", "answer"),
+    [
+        ("Is there a dog in the image?", "There is no dog in the image.", "no"),
+        ("Is there a dog in the image?", "The image does not contain a dog. It shows a cat.", "no"),
+        ("Is there a dog in the image?", "There is a dog in the picture.", "yes"),
+        ("Is there a dog in the image?", "There is a cat in the image.", None),
+        ("Is there a dog in the image?", "There is a dog bowl in the image.", None),
+        ("How many chairs are in the image?", "There are no chairs in the image.", "0"),
+        ("How many chairs are in the image?", "There are no tables in the image.", None),
+    ],
+)
+def test_a_question_that_is_restated(question, text, answer):
+    options = COUNTS if question.startswith("How") else YES_NO
+    assert read_reply(Reply(text, options, question=question)).prediction == answer
+
+
 def test_a_number_or_an_option_that_may_have_gone_on_is_unparsed():
     assert read_reply(Reply("12", numeric=True, cut_off=True)) == (None, "cut off")
     assert read_reply(Reply("red", ("red", "red door"), cut_off=True)) == (None, "cut off")
