@@ -36,9 +36,11 @@ _AFTER_NO_LEAD = "".join(
 # "Right" as correct, square or directly, and "left" as remaining. But "on the right behind the sofa" is a side.
 NOT_A_SIDE = re.compile(
     r"\bright(?:-angled?|\s+(?:answers?|options?|choices?|letters?|angles?|triangles?|side up|of way))\b"
-    rf"|\b{_AFTER_NO_LEAD}right\s+(?:now|away|here|there|before|after|above|below|behind|beside|under|underneath|beneath|next to|in front|on top)\b"
+    rf"|\b{_AFTER_NO_LEAD}right\s+(?:now|away|here|there|before|after|above|below"
+    r"|behind|beside|under|underneath|beneath|next to|in front|on top)\b"
     r"|\b(?:that's|that is|you're|you are|all) right\b|\b(?:which|following|statement|description|caption|answer) is right(?=[?:.])"
-    rf"|\b{_AFTER_NO_LEAD}left (?:over|out|unattended|open|empty|blank)\b|\bhow (?:many|much) [^.?]{{0,40}}\b(?:is|are|be|was|were) left\b(?! of)",
+    rf"|\b{_AFTER_NO_LEAD}left (?:over|out|unattended|open|empty|blank)\b"
+    r"|\bhow (?:many|much) [^.?]{0,40}\b(?:is|are|be|was|were) left\b(?! of)",
     re.I,
 )
 # "Above" and "below" as places in the text.
