@@ -1,7 +1,9 @@
 """Options in a reply: by their letter, their text, or a synonym."""
 
 import re
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
+from itertools import repeat
 
 from seerdb.core.relations import canonical, spellings
 from seerdb.core.samples import LETTERS, YES_NO
@@ -61,16 +63,17 @@ def are_only_letters(options: tuple[str, ...]) -> bool:
     )
 
 
-def _synonyms(text: str) -> list[str]:
-    if text.startswith("<image "):
-        return [text.strip("<>")]
+def _synonyms(text: str) -> Sequence[str]:
+    if number := as_number(text):
+        return number, _WORD_FOR.get(number, number)
+    if not text[-1:].isalpha():
+        return [text.strip("<>")] if text.startswith("<image ") else ()
     if _EITHER_WORD.fullmatch(text):
         return text.split("/")
-    relation, number = canonical(text), as_number(text)
-    others = spellings(relation) if relation else (number, _WORD_FOR.get(number)) if number else _SAME.get(text, ())
+    others = spellings(relation) if (relation := canonical(text)) else _SAME.get(text, ())
     if _TWO_WORDS.fullmatch(text):
-        others = (*others, text.replace("-", " "), text.replace(" ", "-"))
-    return [*filter(None, others), *([f"{text}-hand"] if text in ("left", "right") else [])]
+        return *others, text.replace("-", " "), text.replace(" ", "-")
+    return (*others, f"{text}-hand") if text in ("left", "right") else others
 
 
 class Options:
@@ -85,15 +88,16 @@ class Options:
         if are_only_letters(self._options):
             return {}
         a_is_a_label = any(map(_LONE_CAPITAL.match, self._options))  # as in "A is closer", "B is closer"
-        strict, plain, loose = tiers = dict[str, str](), dict[str, str](), dict[str, str]()
+        strict: dict[str, str] = {}
+        plain: dict[str, str] = {}
+        loose: dict[str, str] = {}
         for option in self._options:
             written = folded(option)
             text = written if (inner := bare(option)) == option else folded(inner)
             short = _ARTICLE.sub("", text) if text.startswith(("the ", "a ", "an ")) and not a_is_a_label else text
-            for tier, texts in zip(tiers, ((written,), (text,), (short, *_synonyms(short))), strict=True):
-                for each in texts:
-                    if each and tier.setdefault(each, option) != option:
-                        tier[each] = SEVERAL
+            for tier, each in ((strict, written), (plain, text), (loose, short), *zip(repeat(loose), _synonyms(short))):
+                if each and tier.setdefault(each, option) != option:
+                    tier[each] = SEVERAL
         return loose | plain | strict
 
     @cached_property
