@@ -1,5 +1,6 @@
 """`seerdb run`, `resume`, `regrade` and `status`."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -119,10 +120,12 @@ def regrade(
     for name in names:
         runs.get_run(database, name)
     for name in dict.fromkeys(names):
-        done = regrading.regrade(database, name, grader)
+        done = regrading.regrade(database, name, grader, processes=min(8, os.cpu_count() or 1))
         say(f"Run '{name}': graded {done.replies:,} replies with '{done.grader}'.")
         if done.open_samples:
-            say(f"{done.open_samples:,} samples wait for a model. To go on: {resume_command(database, name)}")
+            say(
+                f"{done.open_samples:,} samples wait for a model or for its cached replies. To go on: {resume_command(database, name)}"
+            )
     with reporting(database, names) as context:
         tables = main_tables(context)
     print(render(tables, "table"), end="")

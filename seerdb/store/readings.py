@@ -20,11 +20,15 @@ def stored_replies(database: Database, run: Run) -> pa.Table:
     )
 
 
-def replace_readings(database: Database, run: Run, rows: Sequence[ReadingRow]) -> None:
-    """All at once, with the run's settings. A step with no row goes, and a sample that is not settled is opened."""
+def reading_table(rows: Sequence[ReadingRow]) -> pa.Table:
+    return pa.Table.from_struct_array(pa.array(rows, _ROW))
+
+
+def replace_readings(database: Database, run: Run, rows: pa.Table) -> int:
+    """All at once, with the run's settings. A step with no row goes. Samples that are not settled are opened, and counted."""
     own = [id_of(run.name)]
     with database.writing() as connection:
-        connection.register("regraded", pa.Table.from_struct_array(pa.array(rows, _ROW)))
+        connection.register("regraded", rows)
         connection.execute(
             "DELETE FROM _steps WHERE rowid IN "
             "(SELECT _steps.rowid FROM _steps ANTI JOIN regraded USING (position, role) WHERE run_id = ?)",
@@ -43,3 +47,4 @@ def replace_readings(database: Database, run: Run, rows: Sequence[ReadingRow]) -
             "UPDATE _runs SET settings = ?, provenance = ? WHERE run_id = ?",
             [json.dumps(run.settings), json.dumps(run.provenance), *own],
         )
+        return len(connection.execute("SELECT DISTINCT position FROM regraded WHERE NOT is_settled").fetchall())

@@ -1,9 +1,18 @@
 """Reading a run's stored replies again. It needs neither the model nor the images."""
 
+import multiprocessing
+import os
+import signal
+import threading
 from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import chain
+from multiprocessing.process import BaseProcess
 from pathlib import Path
+
+import pyarrow as pa
 
 from seerdb.core.datasets import without_collection
 from seerdb.core.errors import InputError
@@ -11,6 +20,7 @@ from seerdb.core.plans import Run
 from seerdb.core.requests import Result
 from seerdb.core.settings import parse_settings
 from seerdb.engine.scheduler import image_groups
+from seerdb.grading.graders import STANDARD
 from seerdb.methods.registry import METHODS
 from seerdb.methods.regrading import Regrades
 from seerdb.runs.image_files import ImageFiles
@@ -18,8 +28,10 @@ from seerdb.store.claims import claimed
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_profile
 from seerdb.store.flush import flush
-from seerdb.store.readings import ReadingRow, replace_readings, stored_replies
+from seerdb.store.readings import reading_table, replace_readings, stored_replies
 from seerdb.store.runs import get_run, unfinished_samples
+
+_WORTH_A_PROCESS = 20_000  # replies
 
 
 @dataclass(frozen=True)
@@ -29,24 +41,55 @@ class Regrading:
     open_samples: int  # that still wait for a request
 
 
-@without_collection()
-def regrade(database: Database, name: str, grader: str | None = None) -> Regrading:
+def regrade(database: Database, name: str, grader: str | None = None, processes: int = 1) -> Regrading:
+    """More than one process needs a main module that is safe to import, which a user's script may not be."""
     get_run(database, name)  # before a lock makes a folder beside a database that is not there
     with claimed(database, name):
         flush(database)
         with database.reading():
             method, run = _with_grader(database, get_run(database, name), grader)
             samples, stored = unfinished_samples(database, run, everything=True), stored_replies(database, run)
-        replies: dict[int, dict[str, Result]] = defaultdict(dict)
-        for position, role, reply, cut_off in zip(*stored.to_pydict().values(), strict=True):
-            replies[position][role] = Result("", reply=reply, cut_off=cut_off)
-        rows: list[ReadingRow] = [
+        is_ours = run.settings["grader"] == STANDARD  # a user's grader may hold a model, or state
+        shares = max(1, min(processes, stored.num_rows // _WORTH_A_PROCESS)) if is_ours else 1
+        rows = _read_in_shares(method, samples, stored, shares)
+        open_samples = replace_readings(database, run, rows)
+    return Regrading(run.settings["grader"], stored.num_rows, open_samples)
+
+
+def _read_in_shares(method: Regrades, samples: pa.Table, stored: pa.Table, shares: int) -> pa.Table:
+    if shares == 1:
+        return _read(method, samples, stored)
+
+    def share(table: pa.Table, number: int) -> pa.Table:
+        return table.filter(table["position"].to_numpy() % shares == number)
+
+    with ProcessPoolExecutor(shares - 1, multiprocessing.get_context("spawn"), _end_with_parent) as pool:
+        others = [pool.submit(_read, method, share(samples, n), share(stored, n)) for n in range(1, shares)]
+        own = _read(copy(method), share(samples, 0), share(stored, 0))  # the original is being pickled meanwhile
+        return pa.concat_tables([own, *(other.result() for other in others)])
+
+
+def _end_with_parent() -> None:
+    def watch(parent: BaseProcess) -> None:
+        parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, args=[multiprocessing.parent_process()], daemon=True).start()
+
+
+@without_collection()
+def _read(method: Regrades, samples: pa.Table, stored: pa.Table) -> pa.Table:
+    replies: dict[int, dict[str, Result]] = defaultdict(dict)
+    for position, role, reply, cut_off in zip(*stored.to_pydict().values(), strict=True):
+        replies[position][role] = Result("", reply=reply, cut_off=cut_off)
+    return reading_table(
+        [
             (item.position, role, reading, is_settled)
             for item in chain.from_iterable(image_groups(samples, ImageFiles(Path(), {}, [])))
             for role, reading, is_settled in method.readings(item, replies[item.position])
         ]
-        replace_readings(database, run, rows)
-    return Regrading(run.settings["grader"], stored.num_rows, len({row[0] for row in rows if not row[-1]}))
+    )
 
 
 def _with_grader(database: Database, run: Run, grader: str | None) -> tuple[Regrades, Run]:

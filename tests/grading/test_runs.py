@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import seerdb
+from seerdb.workflows import regrading
 from tests.support.tables import write_image
 
 REPLAY = "tests.grading.test_runs:Replay"
@@ -115,6 +116,15 @@ def test_a_stored_run_keeps_its_grader_until_it_is_regraded_with_no_model_or_ima
     assert graded(choices) == standard and choices.value("SELECT bool_and(complete) FROM run_progress")
     choices.cli("regrade", "r", "--grader", "exact")
     assert graded(choices) == exact
+
+
+def test_several_processes_regrade_as_one_does(choices, monkeypatch):
+    choices.run(method="qa", model=REPLAY)
+    standard = graded(choices)
+    choices.cli("regrade", "r", "--grader", "exact")
+    monkeypatch.setattr(regrading, "_WORTH_A_PROCESS", 3)
+    assert regrading.regrade(choices.db, "r", processes=2) == regrading.Regrading("standard", 7, 0)
+    assert graded(choices) == standard
 
 
 def test_a_users_grader_recomputes_nothing_and_a_faulty_one_changes_nothing(choices):
