@@ -10,10 +10,10 @@ from seerdb.core.errors import InputError, first_few
 from seerdb.core.samples import LETTERS, YES_NO
 from seerdb.datasets.catalogue.entries import Derived, Entry, entry_file, read_entry
 from seerdb.datasets.catalogue.locating import Params, entry_rows
-from seerdb.datasets.catalogue.question_texts import split_options, with_images_at, with_numbered_images
 from seerdb.datasets.collector import BadRow, SampleCollector, shortened
 from seerdb.datasets.files import cells
 from seerdb.datasets.files.sheets import NoHeader, column_name, is_empty
+from seerdb.datasets.formats.question_texts import split_options, with_images_at, with_numbered_images
 from seerdb.datasets.formats.table import Table
 from seerdb.datasets.formats.table_columns import COLUMNS, ColumnMapping
 
