@@ -418,6 +418,17 @@ def test_options_in_columns_reach_the_prompt(project, folder):
     assert r"Where?\nA. up\nB. in\n" in call
 
 
+def test_options_in_the_questions_text_are_read_and_it_is_asked_as_written(project, folder):
+    question = "Where is it?\nA. left\nB. right"
+    write_jsonl(file := folder / "listed.jsonl", [{"image": "0.png", "question": question, "answer": "B"}])
+    project.cli("import", "table", file, "--name", "d")
+    project.cli("import", "table", file, "--name", "open", "--set", "lettered=false")
+    stored = project.tuples("SELECT options, answer FROM samples ORDER BY dataset")
+    assert stored == [(["left", "right"], "right"), (None, "B")]
+    project.run(method="qa", model=TALKER)
+    assert project.tuples("SELECT prompt FROM requests") == [(question,)]
+
+
 def test_importing_again_refreshes_what_is_said_of_a_benchmark(project, folder):
     dataset = from_rows(folder, {"answer": "x"})
     for grader, saved in (("first", "new"), ("second", "unchanged")):

@@ -38,6 +38,7 @@ def read(collector: SampleCollector) -> None:
     except NoHeader as error:
         table.columns.check(collector.file, error.names)
         raise InputError(f"{error} {_RENAME}") from None
+    table.answers.take_listed_options()
     table.finish()
 
 
@@ -55,7 +56,7 @@ class Table:
     ) -> None:
         self.columns = ColumnMapping(collector.source.columns if columns is None else columns)
         self._collector, self._answers_are, self._needs_image = collector, answers, needs_image
-        self._answers, self._images = Answers(collector, answers, lettered), RowImages(collector)
+        self.answers, self._images = Answers(collector, answers, lettered), RowImages(collector)
         self._former = collector.source.former_reading
         self._unused_images: set[str] = set()  # columns
 
@@ -142,7 +143,7 @@ class Table:
             sample.question, *options = self._images.numbered(sample, [sample.question, *options])
             if sample.own_prompt:
                 [sample.own_prompt] = self._images.numbered(sample, [sample.own_prompt])
-            self._answers.read(sample, given, options, in_columns)
+            self.answers.read(sample, given, options, in_columns)
             return
         if named:
             row["answer"] = named
@@ -166,7 +167,7 @@ class Table:
         collector = self._collector
         self.columns.check(collector.file)
         self._images.finish()
-        self._answers.finish()
+        self.answers.finish()
         if self._former:
             _note_former_reading(collector)
         if any(sample.metadata and "images" in sample.metadata for sample in collector.samples) and not self._former:

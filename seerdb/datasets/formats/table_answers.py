@@ -9,6 +9,7 @@ from seerdb.core.hashing import shuffled
 from seerdb.core.samples import LETTERS, YES_NO, Sample
 from seerdb.datasets.collector import BadRow, SampleCollector, shortened
 from seerdb.datasets.files import cells
+from seerdb.datasets.formats.question_texts import split_options
 
 AnswersAre = Literal["auto", "letter", "index", "text"]
 
@@ -136,6 +137,23 @@ class Answers:
         self._has_letters |= not text
         self._has_texts |= not letter
         return text or "", letter or ""
+
+    def take_listed_options(self) -> None:
+        """A question that lists its own options, and has a letter of that list as its answer, is still asked as written."""
+        for sample in (
+            self._collector.samples if self._lettered is not False and self._are != "text" and not self._former else ()
+        ):
+            if (
+                sample.kind == "question"
+                and not sample.options
+                and not sample.accepted
+                and _LETTER.fullmatch(sample.answer)
+            ):
+                asked = sample.own_prompt or sample.question or ""
+                options = split_options(asked)[1]
+                if meant := by_letter(sample.answer, options):
+                    sample.options, sample.answer, sample.own_prompt = tuple(options), meant, asked
+                    self._has_letters = True
 
     def finish(self) -> None:
         questions = [sample for sample in self._collector.samples if sample.kind == "question"]
