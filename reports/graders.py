@@ -6,8 +6,14 @@ from seerdb.reports.context import Context
 
 def grader_notes(context: Context) -> list[str]:
     rows = context.remembered(
-        "SELECT grader, list(run ORDER BY run) AS runs FROM _run_settings JOIN (SELECT run_id, settings FROM _runs) USING (run_id) "
-        f"WHERE {context.chosen()} AND method = 'qa' AND (settings ->> 'answer') = 'generate' GROUP BY grader ORDER BY grader"
+        "SELECT if((settings ->> 'answer') = 'generate', grader, NULL) AS read_by, list(run ORDER BY run) AS runs "
+        "FROM _run_settings JOIN (SELECT run_id, settings FROM _runs) USING (run_id) "
+        f"WHERE {context.chosen()} AND method = 'qa' GROUP BY read_by ORDER BY read_by"
     )
-    listed = "; ".join(f"'{row['grader']}' for {first_few(row['runs'])}" for row in rows)
-    return [f"These runs have different graders: {listed}. `seerdb regrade` makes them alike."] * (len(rows) > 1)
+    graded, notes = [row for row in rows if row["read_by"]], []
+    if len(graded) > 1:
+        listed = "; ".join(f"'{row['read_by']}' for {first_few(row['runs'])}" for row in graded)
+        notes.append(f"These runs have different graders: {listed}. `seerdb regrade` makes them alike.")
+    if 0 < len(graded) < len(rows):
+        notes.append(f"The likeliest option is the answer in {first_few(rows[-1]['runs'])}; other runs wrote replies.")
+    return notes

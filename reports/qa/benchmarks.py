@@ -5,12 +5,13 @@ from typing import Any
 
 from seerdb.reports.context import Context, NotApplicable, TableSpec
 from seerdb.reports.gains import note_few_images
+from seerdb.reports.graders import grader_notes
 from seerdb.reports.render.table import Table
 from seerdb.reports.statistics import Estimate, Images, Ratio, accuracy_estimate, ratios_estimate
 
 _NOTE = (
-    "In percent. An unparsed reply is wrong. The 95% interval allows for samples that share an image: Wilson's for an "
-    "accuracy, and a bootstrap over images for any other score. plain_accuracy is the share of right answers."
+    "In percent. An unparsed reply is wrong. The 95% interval allows for samples that share an image: a modified Wilson's "
+    "for an accuracy, and a bootstrap over images for any other score. plain_accuracy is the share of right answers."
 )
 
 
@@ -37,6 +38,7 @@ def _build(context: Context) -> Table:
         for row in table.records()
         if row["benchmark"] and row["caveat"]
     )
+    table.notes += grader_notes(context)
     table.drop_columns("benchmark", "caveat")
     return table
 
@@ -45,6 +47,15 @@ def _aggregation_note(run: dict[str, Any]) -> str | None:
     rules = [f"is the mean over {' of the mean over '.join(run['mean_over'])}"] if run["mean_over"] else []
     rules += [f"leaves out {field} {', '.join(values)}" for field, values in run["leave_out"]]
     return f"{run['benchmark']}'s overall score {', and '.join(rules)}." if rules else None
+
+
+def official_score_notes(context: Context) -> list[str]:
+    """For tables of plain accuracy."""
+    rows = context.remembered(
+        f"SELECT DISTINCT benchmark FROM _benchmark_runs WHERE {context.chosen('qa')} AND (metric <> 'accuracy' "
+        "OR len(mean_over) > 0 OR cardinality(leave_out) > 0 OR control IS NOT NULL) ORDER BY benchmark"
+    )
+    return [f"{row['benchmark']}'s official score is not this accuracy: see benchmark_scores." for row in rows]
 
 
 def _add_intervals(context: Context, table: Table) -> None:

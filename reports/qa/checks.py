@@ -29,8 +29,8 @@ CONTROLS = TableSpec(
     r"accuracy|gain.*",
     (
         GAIN_NOTE,
-        "circular is right only if every rotation of the options is. `changed` counts the samples that a control asks "
-        "differently; the others keep their direct answer.",
+        "circular is right only if every rotation of the options is, so its gain is at most 0, whatever its interval. "
+        "`changed` counts the samples that a control asks differently; the others keep their direct answer.",
     ),
     KEPT_IN_N,
     is_wanted=has_controls,

@@ -18,6 +18,7 @@ _REASONS = {
     "failed": "There is no answer, because the request failed.",
     "pending": "There is no answer yet.",
 }
+_MIRROR = "The mirror's prediction has left and right exchanged back, so it answers the original question."
 
 
 class QaReport(Report):
@@ -33,7 +34,8 @@ class QaReport(Report):
     def explain(self, trace: SampleTrace) -> str:
         status = next(row["status"] for row in trace.decisions.records() if row["policy"] == "direct")
         rules = [step["rule"] for step in trace.steps if step["role"] == "answer" and step["rule"]]
-        return " ".join([_REASONS[status], *(f"The grader's rule: {rule}." for rule in rules)])
+        mirror = [_MIRROR] * any(step["role"] == "mirror" for step in trace.steps)
+        return " ".join([_REASONS[status], *(f"The grader's rule: {rule}." for rule in rules), *mirror])
 
     def behind(self, table: str, record: Mapping[str, Any], column: str, row: dict[str, Any]) -> dict[str, Any] | None:
         if table in (benchmarks.TABLE.name, checks.RULES.name):

@@ -8,11 +8,12 @@ from seerdb.core.errors import USER_CODE_FAULTS, InputError, described, unknown
 from seerdb.reports.context import Context, NotApplicable, TableSpec
 from seerdb.reports.gains import add_interval, image_counts
 from seerdb.reports.graders import grader_notes
+from seerdb.reports.qa.benchmarks import official_score_notes
 from seerdb.reports.render.table import Table
 from seerdb.store.sql import literal
 
 _NOTE = (
-    "In percent; cost in US dollars. The 95% interval is Wilson's, and allows for samples that share an image. "
+    "In percent; cost in US dollars. The 95% interval is a modified Wilson's, which allows for samples that share an image. "
     "An unparsed reply is wrong. F1 and the yes-rate are over yes/no questions."
 )
 
@@ -32,7 +33,7 @@ def _with_interval(context: Context, table: Table, field: str = "NULL::VARCHAR")
     table.notes += [
         f"The cost of {row['run']} leaves out {row['n']:,} replies that came with none." for row in unpriced
     ]
-    table.notes += grader_notes(context)
+    table.notes += grader_notes(context) + official_score_notes(context)
     if whole:
         table.drop_columns("slice")
     return table

@@ -81,6 +81,13 @@ def test_each_control_shows_its_habit(spots, model, answer, accuracies):
         assert (mirror["gain_low"], mirror["p"]) == pytest.approx((100 * expected.low, expected.p))
 
 
+def test_a_table_says_which_runs_wrote_no_reply_and_a_sample_how_to_read_its_mirror(spots):
+    spots.run("--set", "controls=mirror", method="qa", model=f"{__name__}:Looks")
+    spots.run("--set", "answer=likelihood", method="qa", model=f"{__name__}:Looks", name="scored")
+    assert "likeliest option is the answer in scored;" in " ".join(spots.cli("report", "leaderboard").stdout.split())
+    assert "exchanged back" in " ".join(spots.cli("show", "r", "0").stdout.split())
+
+
 def test_a_finished_run_takes_controls_and_a_failed_rotation_is_no_answer(spots, monkeypatch):
     spots.run(method="qa", model="tests.support.fakes:Talker")
     assert "--set controls=all" in spots.refused("report", "qa_controls")
