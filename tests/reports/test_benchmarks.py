@@ -111,6 +111,7 @@ def test_the_plain_report_says_why_a_score_is_not_official(study):
     assert study.scores["short", None, "overall"]["failed"] == 1
     text = study.cli("report").stdout
     assert "limited does not give Mine's official score: it has 10 samples, and the benchmark 44." in text
+    assert "Mine's official score is not this accuracy: see benchmark_scores." in text
     assert (
         "benchmark 1,901; some samples have no answer; it lacks the circular control, which `--set controls=circular`"
         in text
