@@ -12,7 +12,7 @@ from seerdb.core.extensions import loadable_reference, reference_to
 from seerdb.core.relations import parse_families
 from seerdb.datasets.collector import Source
 from seerdb.datasets.formats.table_columns import parse_columns
-from seerdb.datasets.importing import default_name, is_from_catalogue
+from seerdb.datasets.importing import is_from_catalogue
 from seerdb.engine.loop import execute
 from seerdb.engine.models import model_slot
 from seerdb.methods.base import Method
@@ -57,7 +57,7 @@ class SeerDB:
         format: str | Any,
         path: PathLike = "",
         *,
-        name: str | None = None,
+        name: str,
         images: PathLike | None = None,
         families: str | Iterable[str] | None = None,
         seed: int = 0,
@@ -74,7 +74,7 @@ class SeerDB:
 
         Example:
             db.import_dataset("table", "questions.csv", name="mine", columns={"question": "text"})
-            db.import_dataset("cvbench")
+            db.import_dataset("cvbench", name="cvbench")
         """
         label = format if isinstance(format, str) else reference_to(format)
         chosen = None if families is None else parse_families(families)
@@ -88,7 +88,7 @@ class SeerDB:
             source.params = params | {"columns": columns}  # a user's own dataset may take an argument of this name
         else:
             source.columns = parse_columns(columns or {})
-        dataset = read_dataset(self._database, default_name(source) if name is None else name, source)
+        dataset = read_dataset(self._database, name, source)
         save_dataset(self._database, dataset)
         return dataset.summary
 

@@ -29,7 +29,7 @@ def qualifying_rows(database: Database, protocol: str, source: str, name: str) -
         raise InputError(
             f"No row of dataset '{source}' qualifies for `{protocol}`, which takes one image and a relation between two "
             f"named things ({_reasons(left_out)}). docs/commands.md lists the questions that do. "
-            "For any others, use `seerdb run qa`."
+            "Question answering takes any others."
         )
     manifest = {
         "protocol": protocol,
