@@ -65,6 +65,7 @@ def as_statements(sample: Sample) -> list[Sample]:
 
 PROTOCOLS: dict[str, Callable[[Sample], list[Sample]]] = {"relations": as_relation, "statements": as_statements}
 KINDS = {"relations": {"choice", "statement"}, "statements": {"statement"}}  # of the samples that each gives
+FOR_THE_REST = "For any others, use `seerdb run qa`."
 
 
 def converted(samples: Iterable[Sample], protocol: str) -> tuple[list[Sample], Counter[str]]:

@@ -9,7 +9,7 @@ from seerdb.core.datasets import Dataset, content_sha256
 from seerdb.core.errors import InputError, SeerdbError, unknown
 from seerdb.core.plans import now
 from seerdb.datasets.importing import sample_counts
-from seerdb.datasets.relation_rows import KINDS, converted
+from seerdb.datasets.relation_rows import FOR_THE_REST, KINDS, converted
 from seerdb.methods.registry import find_method
 from seerdb.runs.spec import RunSpec
 from seerdb.runs.split_records import as_dataset, checksums
@@ -28,8 +28,7 @@ def qualifying_rows(database: Database, protocol: str, source: str, name: str) -
     if not samples:
         raise InputError(
             f"No row of dataset '{source}' qualifies for `{protocol}`, which takes one image and a relation between two "
-            f"named things ({_reasons(left_out)}). docs/commands.md lists the questions that do. "
-            "Question answering takes any others."
+            f"named things ({_reasons(left_out)}). docs/commands.md lists the questions that do. {FOR_THE_REST}"
         )
     manifest = {
         "protocol": protocol,

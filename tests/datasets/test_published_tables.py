@@ -426,7 +426,7 @@ def test_options_in_the_questions_text_are_read_and_it_is_asked_as_written(proje
     stored = project.tuples("SELECT options, answer FROM samples ORDER BY dataset")
     assert stored == [(["left", "right"], "right"), (None, "B")]
     project.run(method="qa", model=TALKER)
-    assert project.tuples("SELECT prompt FROM requests") == [(question,)]
+    assert project.tuples("SELECT prompt FROM steps") == [(question,)]
 
 
 def test_importing_again_refreshes_what_is_said_of_a_benchmark(project, folder):
