@@ -14,8 +14,9 @@ demo: $(VENV)/installed
 	$(BIN)/seerdb demo
 
 # One thread a worker: PyTorch's own threads would fight the other workers for the cores.
+# With bytecode, the many commands that tests start do not each compile seerdb again.
 test: $(VENV)/installed
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 # mypy and import-linter do not follow package-dir, so they read a tree of links with the installed layout.
 lint: $(VENV)/installed

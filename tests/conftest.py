@@ -1,9 +1,11 @@
+import gc
 import os
 import shutil
 from functools import cache
 from pathlib import Path
 
 import pytest
+import typer.testing
 from hypothesis import settings
 
 from seerdb.store.database import Database
@@ -12,6 +14,15 @@ from tests.support.project import ROOT, Project
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_commands():
+    """Each in-process command would otherwise build the whole command tree again, and sweep the imported libraries."""
+    gc.freeze()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(typer.testing, "_get_command", cache(typer.testing._get_command))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -38,11 +38,11 @@ def run_name(database: Database, spec: RunSpec, taken: Mapping[str, str] | None 
 @contextmanager
 def claimed_name(database: Database, spec: RunSpec) -> Iterator[str]:
     """Hold the run. Commands that start together, and have stored nothing yet, still get a default name each."""
-    dataset_info(database, spec.dataset)  # before a lock makes a folder beside a database that is not there
     model, taken = full_name(spec.model), dict[str, str]()
     while True:
         with ExitStack() as stack:
             with database.reading():  # opening the file costs more than these queries
+                dataset_info(database, spec.dataset)  # before a lock makes a folder for a run that cannot start
                 name = run_name(database, spec, taken)
                 dataset = stack.enter_context(kept_only_if_run(database, spec, name))
             try:

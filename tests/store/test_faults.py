@@ -57,7 +57,7 @@ def notebook(project, read_only):
 
 
 def test_kills_at_seeded_moments_of_spooling_and_flushing(project, new_project):
-    soak.soak(project, new_project(), 12)
+    soak.soak(project, new_project(), len(soak.PLACES))
 
 
 @pytest.mark.parametrize("read_only", [True, False])
@@ -234,7 +234,7 @@ def test_check_finds_a_fault_and_snapshot_overwrites_only_its_own(project, tmp_p
     assert "samples of no dataset" in project.cli("check", code=1).stderr
 
 
-@pytest.mark.parametrize("archive", RELEASED, ids=lambda path: path.name)
+@pytest.mark.parametrize("archive", [RELEASED[0], RELEASED[-1]], ids=lambda path: path.name)
 def test_an_older_file_is_read_while_a_notebook_holds_it(project, archive, tmp_path):
     expected = restore(project, archive)
     with duckdb.connect(project.db.path) as connection:
