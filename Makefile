@@ -46,6 +46,7 @@ bench-scale: $(VENV)/installed
 	$(BIN)/python -m tests.benchmarks.explorer
 
 soak: $(VENV)/installed
+	$(MAKE) test ARGS="-m soak"
 	$(BIN)/python -m tests.support.soak
 
 # Installs nothing: it is for a GPU machine that has only torch, transformers and Pillow.

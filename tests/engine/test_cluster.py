@@ -99,6 +99,7 @@ def test_a_request_that_keeps_killing_workers_fails_alone(project):
     assert project.tuples("SELECT sample_id, status FROM decisions WHERE status <> 'done'") == [("q5", "failed")]
 
 
+@pytest.mark.soak
 def test_local_workers_give_a_real_architectures_own_scores(project, new_project, tiny):
     alone = new_project()
     for each, options in ((alone, ()), (project, ("--workers", 2))):

@@ -48,7 +48,7 @@ def test_a_run_takes_the_rows_that_qualify_and_grows_with_its_source(project):
     assert "needs boxes" in project.run("--grounder", "annotated", code=2).stderr
     assert datasets(project) == {"d": 4}
 
-    said = project.run("--limit", 2, name=None)
+    said = project.run("--limit", 2, name=None, table=True)
     assert "3 of the 4 rows of 'd' qualify" in said.stderr and "named things: 1." in said.stderr
     assert "Run 'seer-d-Scorer'" in said.stderr and "d:relations" in said.stdout
     assert project.tuples(
@@ -65,7 +65,7 @@ def test_a_run_takes_the_rows_that_qualify_and_grows_with_its_source(project):
     assert entry == {"title": "Bench (relations)", "categories": ["task"]}
 
     store(project, QUESTIONS[:5])
-    said = project.run("--limit", 2, name=None)
+    said = project.run("--limit", 2, name=None, table=True)
     assert "qualifying rows 3 of 5" in said.stdout and "computed 0 requests" in said.stderr
     store(project, QUESTIONS)
     assert "4 of the 6 rows" in project.run(name=None).stderr
@@ -90,7 +90,7 @@ def test_a_catalogue_import_is_marked_and_gives_no_official_score(project):
         published.cvbench_row(0, "Omni3D", "Depth", "Which object is closer to the camera?", ["rug", "lamp"], "A"),
     ]
     project.cli("import", "cvbench", published.cvbench(project.folder / "cv", rows))
-    assert "qualifying rows 1 of 2" in project.run(dataset="cvbench").stdout
+    assert "qualifying rows 1 of 2" in project.run(dataset="cvbench", table=True).stdout
     assert project.tuples("SELECT subject, answer, object FROM run_samples") == [
         ("rug (annotated by the red box)", "below", "pillow")
     ]

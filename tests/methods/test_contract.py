@@ -24,7 +24,7 @@ def test_a_method_keeps_the_contract(project, user, monkeypatch, reference):
     project.add("flipped", [row | {"answer": OTHER[row["answer"]]} for row in rows])
 
     def run(*args, **options):
-        return project.run(*args, method=reference, model=TALKER, **options)
+        return project.run(*args, method=reference, model=TALKER, table=True, **options)
 
     # A failed request leaves its sample in every denominator, and resuming and extending are one operation.
     monkeypatch.setenv("FAKE_FAIL", rows[0]["subject"])

@@ -66,7 +66,9 @@ def spots(project):
     ],
 )
 def test_each_control_shows_its_habit(spots, model, answer, accuracies):
-    ran = spots.run("--set", "controls=all", "--set", f"answer={answer}", method="qa", model=f"{__name__}:{model}")
+    ran = spots.run(
+        "--set", "controls=all", "--set", f"answer={answer}", method="qa", model=f"{__name__}:{model}", table=True
+    )
     assert "Does the model look?" in ran.stdout
     table = {row["policy"]: row for row in spots.report("qa_controls")}
     assert [(policy, row["accuracy"]) for policy, row in table.items()] == list(

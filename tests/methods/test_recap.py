@@ -53,7 +53,7 @@ def test_the_probes_of_a_statement(project, relation, expected):
 
 def test_equal_probes_are_computed_once_and_other_relations_are_counted(project):
     statements(project, ["above", "on", "touching"])
-    printed = project.run(method="recap").stdout
+    printed = project.run(method="recap", table=True).stdout
     assert len(project.calls()) == 2 * 3  # above, below and on, with the image and without
     assert "no probes for: touching 1" in printed and project.value("SELECT no_probes FROM recap_direct") == 1
     assert project.value("SELECT complete FROM run_progress")

@@ -183,7 +183,7 @@ def test_a_gated_or_misspelt_hub_model(project, code, expected):
     assert process.returncode == 2 and expected in errors and "Traceback" not in errors
 
 
-@pytest.mark.parametrize("source", ["random", "checkpoint"])
+@pytest.mark.parametrize("source", [pytest.param("random", marks=pytest.mark.soak), "checkpoint"])
 def test_gpu_check_runs_on_a_cpu_without_the_other_dependencies(tiny, source):
     absent = ["duckdb", "pyarrow", "pydantic", "qwen_vl_utils", "accelerate"]
     script = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent})); runpy.run_path('scripts/gpu_check.py', run_name='__main__')"

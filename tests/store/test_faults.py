@@ -56,11 +56,12 @@ def notebook(project, read_only):
         process.communicate(b"\n")
 
 
+@pytest.mark.soak
 def test_kills_at_seeded_moments_of_spooling_and_flushing(project, new_project):
-    soak.soak(project, new_project(), len(soak.PLACES))
+    soak.soak(project, new_project(), 12)
 
 
-@pytest.mark.parametrize("read_only", [True, False])
+@pytest.mark.parametrize("read_only", [True, pytest.param(False, marks=pytest.mark.soak)])
 def test_a_run_computes_on_while_a_notebook_holds_the_file(project, clean, read_only, tmp_path):
     project.add(images=6)
     run = project.spawn(*RUN, env={"FAKE_LATENCY": "0.01"})
@@ -234,7 +235,11 @@ def test_check_finds_a_fault_and_snapshot_overwrites_only_its_own(project, tmp_p
     assert "samples of no dataset" in project.cli("check", code=1).stderr
 
 
-@pytest.mark.parametrize("archive", [RELEASED[0], RELEASED[-1]], ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "archive",
+    [RELEASED[0], *(pytest.param(each, marks=pytest.mark.soak) for each in RELEASED[1:])],
+    ids=lambda path: path.name,
+)
 def test_an_older_file_is_read_while_a_notebook_holds_it(project, archive, tmp_path):
     expected = restore(project, archive)
     with duckdb.connect(project.db.path) as connection:

@@ -5,7 +5,9 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 from typer.testing import CliRunner
 
@@ -57,10 +59,11 @@ class Project:
         self.cli("import", "table", write_jsonl(self.folder / f"{name}.jsonl", rows), "--name", name)
         return rows
 
-    def run(self, *args, method="seer", dataset="d", model=SCORER, name="r", code=0):
-        return self.cli(
-            "run", method, "--dataset", dataset, "--model", model, *(["--name", name] if name else []), *args, code=code
-        )
+    def run(self, *args, method="seer", dataset="d", model=SCORER, name="r", code=0, table=False):
+        """Without the closing table unless it is asked for, since that is a fifth of a small run's time."""
+        named = ["--name", name] if name else []
+        with nullcontext() if table else mock.patch("seerdb.reports.catalog.main_tables", lambda context: []):
+            return self.cli("run", method, "--dataset", dataset, "--model", model, *named, *args, code=code)
 
     def rows(self, sql, *parameters):
         return self.db.rows(sql, parameters)
@@ -82,9 +85,11 @@ class Project:
     def content(self, run="r"):
         """All that a run's results rest on."""
         views = ("option_scores", "decisions", "boxes", "evidence_views")
-        return {
-            view: self.tuples(f"SELECT * EXCLUDE (run) FROM {view} WHERE run = ? ORDER BY ALL", run) for view in views
-        }
+        with self.db.reading():
+            return {
+                view: self.tuples(f"SELECT * EXCLUDE (run) FROM {view} WHERE run = ? ORDER BY ALL", run)
+                for view in views
+            }
 
     def scores_with_images(self, run="r"):
         """Each option score with the image that it was scored on."""
