@@ -5,11 +5,11 @@ import re
 from seerdb.grading.answers import Answers
 from seerdb.grading.language import SENTENCE_END, is_denied, lower_in_place
 
-_STEMS = "clos near farth furth larg bigg small high low tall short long wid narrow dark bright".split()
 _POLES = (
     ("clos near", "farth furth"), ("larg bigg", "small"), ("high tall", "low short"), ("long", "short"), ("wid", "narrow"),
     ("dark", "bright"),
 )  # fmt: skip
+_STEMS = sorted({stem for poles in _POLES for pole in poles for stem in pole.split()})
 _ASKS = re.compile(
     rf"\bwhich\b[^.?]*?\b(?P<word>(?:more|most|less|least) \w+|better|best|(?:{'|'.join(_STEMS)})e(?:r|st))\b"
     r"(?P<target>(?: away)? (?:to|from) (?:the )?\w+)?"

@@ -6,10 +6,10 @@ from seerdb.core.samples import YES_NO
 from seerdb.grading.language import SENTENCE_END, folded
 from seerdb.grading.replies import Reply
 
-_SCENE = r"(?: (?:visible|present))?(?: in (?:the|this) (?:image|picture|photo|scene))?"
+_SHOWN = r"(?:the|this) (?:image|picture|photo|scene)"
+_SCENE = rf"(?: (?:visible|present))?(?: in {_SHOWN})?"
 _ASKS_FOR_ONE = re.compile(rf"(?:is|are) there (?:an?|any) ([\w -]+?){_SCENE} ?\?")
 _ASKS_HOW_MANY = re.compile(rf"how many ([\w -]+?) (?:are|is|can you see)(?: there)?{_SCENE} ?\?")
-_SHOWN = r"(?:the|this) (?:image|picture|photo|scene)"
 _THERE_IS = rf"(?:there (?:is|are)|{_SHOWN} (?:contains|shows))"
 _THERE_IS_NOT = rf"(?:there (?:is|are)(?: not|n't)|{_SHOWN} does(?: not|n't) (?:contain|show))"
 
