@@ -140,20 +140,16 @@ class Answers:
 
     def take_listed_options(self) -> None:
         """A question that lists its own options, and has a letter of that list as its answer, is still asked as written."""
-        for sample in (
-            self._collector.samples if self._lettered is not False and self._are != "text" and not self._former else ()
-        ):
-            if (
-                sample.kind == "question"
-                and not sample.options
-                and not sample.accepted
-                and _LETTER.fullmatch(sample.answer)
-            ):
-                asked = sample.own_prompt or sample.question or ""
-                options = split_options(asked)[1]
-                if meant := by_letter(sample.answer, options):
-                    sample.options, sample.answer, sample.own_prompt = tuple(options), meant, asked
-                    self._has_letters = True
+        if self._lettered is False or self._are == "text" or self._former:
+            return
+        for sample in self._collector.samples:
+            if sample.kind != "question" or sample.options or sample.accepted or not _LETTER.fullmatch(sample.answer):
+                continue
+            asked = sample.own_prompt or sample.question or ""
+            options = split_options(asked)[1]
+            if meant := by_letter(sample.answer, options):
+                sample.options, sample.answer, sample.own_prompt = tuple(options), meant, asked
+                self._has_letters = True
 
     def finish(self) -> None:
         questions = [sample for sample in self._collector.samples if sample.kind == "question"]
