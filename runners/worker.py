@@ -1,7 +1,6 @@
 """What runs on a Dask worker: checking that it would give the coordinator's answers, and then answering jobs."""
 
 import asyncio
-import os
 import pickle
 import time
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ import distributed
 import seerdb
 from seerdb.core.errors import first_line
 from seerdb.core.hashing import digest
+from seerdb.core.machine import usable_cores
 from seerdb.core.models import Model, Runner
 from seerdb.core.requests import Job, Result
 from seerdb.runners.local.checkpoint import LocalSettings
@@ -84,8 +84,7 @@ class Admission(distributed.WorkerPlugin):
         assert isinstance(self.settings, LocalSettings)
         if not self.local_workers:
             return self.settings
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        torch.set_num_threads(max(1, cores // self.local_workers))
+        torch.set_num_threads(max(1, usable_cores() // self.local_workers))
         if self.settings.device in ("auto", "cuda") and (cards := torch.cuda.device_count()):
             return self.settings.model_copy(update={"device": f"cuda:{int(worker_name) % cards}"})
         return self.settings

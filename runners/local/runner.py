@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import os
 import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,6 +12,7 @@ from typing import Any
 import torch
 
 from seerdb.core.errors import RequestError, SeerdbError, described, first_line
+from seerdb.core.machine import usable_cores
 from seerdb.core.placeholders import up_to_last_image
 from seerdb.core.requests import Frame, Generate, Job, Request, Result, Score, layout_of, shown_images
 from seerdb.evidence.draw import draw
@@ -64,7 +64,7 @@ class LocalRunner:
             {*(stops if isinstance(stops, list) else [stops]), chat.tokenizer.eos_token_id} - {None}
         )
         self._pad_id = next(i for i in (chat.tokenizer.pad_token_id, *self._stop_ids, 0) if i is not None)
-        self._pool = ThreadPoolExecutor(1 if on_cpu else min(8, os.cpu_count() or 1), "seerdb-prepare")
+        self._pool = ThreadPoolExecutor(1 if on_cpu else min(8, usable_cores()), "seerdb-prepare")
         self._preparing: deque[Future[tuple[list[_Unit], list[Result]]]] = deque()
         self._ready: deque[_Unit] = deque()
 

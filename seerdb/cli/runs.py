@@ -1,6 +1,5 @@
 """`seerdb run`, `resume`, `regrade` and `status`."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +7,7 @@ import typer
 
 from seerdb.cli.common import DbOption, SetOption, caught_up, say
 from seerdb.core.errors import InputError, SeerdbError
+from seerdb.core.machine import usable_cores
 from seerdb.engine.models import model_slot
 from seerdb.reports.render.cells import printable
 from seerdb.reports.render.formats import render
@@ -120,7 +120,7 @@ def regrade(
     for name in names:
         runs.get_run(database, name)
     for name in dict.fromkeys(names):
-        done = regrading.regrade(database, name, grader, processes=min(8, os.cpu_count() or 1))
+        done = regrading.regrade(database, name, grader, processes=min(8, usable_cores()))
         say(f"Run '{name}': graded {done.replies:,} replies with '{done.grader}'.")
         if done.open_samples:
             say(

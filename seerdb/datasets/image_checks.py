@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seerdb.core.errors import InputError, first_few
+from seerdb.core.machine import usable_cores
 from seerdb.core.samples import ImageFile, Sample
 from seerdb.datasets.collector import SampleCollector, shortened
 from seerdb.evidence.images import UnreadableImage, has_doubtful_range, upright_size
@@ -29,7 +30,7 @@ def attach_images(collector: SampleCollector) -> list[str]:
         raise InputError(f"{collector.source.images} is not a folder. Give --images the folder that holds the images.")
     _make_relative(collector)
     paths = list(dict.fromkeys(_paths(collector.samples)))
-    with ThreadPoolExecutor(min(_MOST_THREADS_FOR_BYTES if collector.held.paths else 16, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(_MOST_THREADS_FOR_BYTES if collector.held.paths else 16, usable_cores())) as pool:
         chunks = [paths[start : start + _CHUNK] for start in range(0, len(paths), _CHUNK)]
         inspected = pool.map(lambda chunk: [_inspect(collector, path) for path in chunk], chunks)
         found = dict(zip(paths, (result for chunk in inspected for result in chunk), strict=True))

@@ -1,8 +1,8 @@
 """Scaling with simulated models: hosted concurrency, Dask workers, and what the coordinator and store sustain."""
 
-import os
 import time
 
+from seerdb.core.machine import usable_cores
 from seerdb.engine.loop import execute
 from seerdb.engine.models import model_slot
 from seerdb.runs.spec import RunSpec
@@ -77,7 +77,7 @@ def sustained():
 
 
 if __name__ == "__main__":
-    print(f"{os.cpu_count()} cores, shared by the coordinator, the workers and the server")
+    print(f"{usable_cores()} cores, shared by the coordinator, the workers and the server")
     hosted()
     workers()
     sustained()
