@@ -26,7 +26,7 @@ SELECT
     baseline, run, policy, count(*) AS n,
     percent(count(*) FILTER (baseline_correct), count(*)) AS baseline_accuracy,
     percent(count(*) FILTER (correct), count(*)) AS accuracy,
-    percent(sum(correct::INTEGER - baseline_correct::INTEGER), count(*)) AS gain,
+    _gain(correct, baseline_correct) AS gain,
     count(*) FILTER (correct AND NOT baseline_correct) AS fixed,
     count(*) FILTER (baseline_correct AND NOT correct) AS broken,
     count(*) FILTER (NOT answered) AS unanswered,

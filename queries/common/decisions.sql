@@ -17,7 +17,7 @@ CREATE OR REPLACE VIEW policy_accuracy AS
 SELECT
     run, model, dataset, policy, bool_or(is_baseline) AS is_baseline, count(*) AS n,
     percent(count(*) FILTER (correct), count(*)) AS accuracy,
-    percent(sum(correct::INTEGER - baseline_correct::INTEGER), count(*)) AS gain,
+    _gain(correct, baseline_correct) AS gain,
     count(*) FILTER (correct AND NOT baseline_correct) AS fixed,
     count(*) FILTER (baseline_correct AND NOT correct) AS broken,
     count(*) FILTER (status = 'undecided') AS undecided,

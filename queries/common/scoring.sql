@@ -11,6 +11,9 @@ CREATE OR REPLACE MACRO nll_margin(nlls) AS list_sort(nlls)[2] - list_min(nlls);
 -- NULL for an empty group, which tables show as a dash.
 CREATE OR REPLACE MACRO percent(part, whole) AS 100.0::DOUBLE * part / nullif(whole, 0);
 
+-- In points, over all of a group's samples.
+CREATE OR REPLACE MACRO _gain(is_right, was_right) AS percent(sum(is_right::INTEGER - was_right::INTEGER), count(*));
+
 CREATE OR REPLACE MACRO decision_status(prediction, failed) AS
     CASE WHEN prediction IS NOT NULL THEN 'done' WHEN failed THEN 'failed' ELSE 'pending' END;
 

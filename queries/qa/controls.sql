@@ -9,7 +9,7 @@ WITH changes AS (
 SELECT
     run, model, dataset, policy, count(*) AS n, count(is_changed) AS changed,
     percent(count(*) FILTER (correct), count(*)) AS accuracy,
-    percent(sum(correct::INTEGER - baseline_correct::INTEGER), count(*)) AS gain,
+    _gain(correct, baseline_correct) AS gain,
     count(*) FILTER (correct AND NOT baseline_correct) AS fixed,
     count(*) FILTER (baseline_correct AND NOT correct) AS broken,
     count(*) FILTER (status = 'unparsed') AS unparsed,

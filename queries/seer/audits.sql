@@ -46,7 +46,7 @@ SELECT
     percent(count(*) FILTER (full_correct), count(*)) AS "full",
     percent(count(*) FILTER (marker_correct), count(*)) AS marker,
     percent(count(*) FILTER (seer_correct), count(*)) AS seer,
-    percent(sum(seer_correct::INTEGER - full_correct::INTEGER), count(*)) AS gain,
+    _gain(seer_correct, full_correct) AS gain,
     count(*) FILTER (seer_correct AND NOT full_correct) AS fixed,
     count(*) FILTER (full_correct AND NOT seer_correct) AS broken,
     "full" AS full_accuracy
