@@ -152,9 +152,8 @@ class Qa(Method):
         is_forced = settings.force_binary and asking.words == YES_NO and settings.grader == STANDARD
         if said is None and is_forced and (word := whole_word_yes_no(reply)):
             said, rule = word, "force_binary"
-        return Reading(asking.meant(said), rule), words_to_judge(
-            asking, result
-        ) if said is None and settings.judge else None
+        for_judge = words_to_judge(asking, result) if said is None and settings.judge else None
+        return Reading(asking.meant(said), rule), for_judge
 
     def review(self, database: Database, run: Run) -> Iterable[str]:
         if "circular" not in self.settings.controls:
