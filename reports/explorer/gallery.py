@@ -4,11 +4,12 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import flask
 import pyarrow as pa
 
 from seerdb.core.errors import InputError, unknown
 from seerdb.reports.base import Report
-from seerdb.reports.explorer.data import Data
+from seerdb.reports.explorer.data import Data, chosen_run, current_data
 from seerdb.reports.explorer.links import EQUAL, cell_filters, row_filters
 from seerdb.store.memory import query_tables
 
@@ -40,6 +41,10 @@ _SHOWN = """
 def filters_in(arguments: Mapping[str, str], report: Report) -> dict[str, str]:
     names = (*EQUAL, *_ranges(report), "outcome", "policy", *report.parameters, "risk", "coverage", "differs")
     return {name: arguments[name] for name in names if arguments.get(name)}
+
+
+def chosen_filters() -> dict[str, str]:
+    return filters_in(flask.request.args, current_data().report(chosen_run()["run"]))
 
 
 def _ranges(report: Report) -> dict[str, str]:
