@@ -110,6 +110,14 @@ class Report:
         """
         return None
 
+    def views_at(self, number: Callable[[str], float | None]) -> Mapping[str, tuple[str, dict[str, Any]]]:
+        """Likewise for a sample's page: by the name of a view, a query for `$run` to stand in for it, and its parameters.
+
+        Example:
+            return {} if (tau := number("tau")) is None else {"decisions": (ALL_AT_TAU, {"tau": tau})}
+        """
+        return {}
+
     def pages(self) -> "flask.Blueprint | None":
         """Routes, templates and scripts of its own for the explorer.
 

@@ -6,11 +6,13 @@ from typing import Any
 
 import flask
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from seerdb.core.errors import InputError, unknown
 from seerdb.reports.base import Report
 from seerdb.reports.explorer.data import Data, chosen_run, current_data
 from seerdb.reports.explorer.links import EQUAL, cell_filters, row_filters
+from seerdb.reports.sample import RowsOf
 from seerdb.store.memory import query_tables
 
 OUTCOMES = {
@@ -67,6 +69,19 @@ def number(filters: Mapping[str, str], name: str) -> float:
     if not math.isfinite(value):
         raise InputError(f"{name} must be a number.")
     return value
+
+
+def rows_under(data: Data, filters: Mapping[str, str]) -> RowsOf:
+    """A sample's rows of a view, with the method's parameters as the filters set them."""
+
+    def rows_of(view: str, run: str, sample_id: str) -> pa.Table:
+        views = data.report(run).views_at(lambda name: number(filters, name) if name in filters else None)
+        if view not in views:
+            return data.rows_of(view, run, sample_id)
+        whole = data.query(views[view][0], run=run, **views[view][1])
+        return whole.filter(pc.equal(whole["sample_id"], sample_id))
+
+    return rows_of
 
 
 def matching(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:

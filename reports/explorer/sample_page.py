@@ -30,7 +30,7 @@ def sample() -> str:
         gallery.chosen_filters(),
         request.args.get("id", ""),
     )
-    trace = trace_sample(data.database, chosen["run"], sample_id, data.rows_of)
+    trace = trace_sample(data.database, chosen["run"], sample_id, gallery.rows_under(data, filters))
     ids = gallery.matching(data, chosen["run"], filters)["sample_id"]
     place = pc.index(ids, sample_id).as_py()
     neighbours = {

@@ -21,6 +21,19 @@ if TYPE_CHECKING:
     from seerdb.reports.render.figures import Plot
 
 _AT_TAU = "SELECT sample_id, source, prediction, correct, NULL::VARCHAR AS status FROM seer_at($tau) WHERE run = $run"
+# The other policies that heed tau are left out, since they are known only at the run's own.
+_VIEWS_AT_TAU = {
+    "decisions": """
+        FROM decisions WHERE run = $run AND policy NOT IN ('seer', 'geometry_full', 'seer_reciprocal')
+        UNION ALL BY NAME
+        SELECT a.*, 'seer' AS policy, answer, decision_status(a.prediction, status = 'failed') AS status
+        FROM seer_at($tau) a JOIN _seer_outcomes USING (run, sample_id) WHERE run = $run
+    """,
+    "seer_evidence": """
+        SELECT e.* REPLACE ($tau AS tau, a.source AS source, a.prediction AS prediction), e.tau AS own_tau
+        FROM seer_evidence e JOIN seer_at($tau) a USING (run, sample_id) WHERE run = $run
+    """,
+}
 _BY_COLUMN: dict[str, dict[str, str]] = {
     **{policy: {"policy": policy, "outcome": "right"} for policy in ("full", "marker")},
     "seer": {"outcome": "right"},
@@ -49,7 +62,9 @@ class SeerReport(Report):
     panel = "tau_slider.html"
 
     def explain(self, trace: SampleTrace) -> str:
-        return _reason(trace.rows("seer_evidence").to_pylist()[0], trace.boxes)
+        [evidence] = trace.rows("seer_evidence").to_pylist()
+        tau, own = evidence["tau"], evidence.get("own_tau", evidence["tau"])
+        return _reason(evidence, trace.boxes) + f" This is at tau {tau:g}; the run's own is {own:g}." * (tau != own)
 
     def policy_notes(self, runs: Sequence[RunFacts]) -> list[str]:
         return [
@@ -69,6 +84,10 @@ class SeerReport(Report):
 
     def decisions_query(self, number: Callable[[str], float | None]) -> tuple[str, dict[str, Any]] | None:
         return None if (tau := number("tau")) is None else (_AT_TAU, {"tau": tau})
+
+    def views_at(self, number: Callable[[str], float | None]) -> dict[str, tuple[str, dict[str, Any]]]:
+        tau = number("tau")
+        return {} if tau is None else {view: (query, {"tau": tau}) for view, query in _VIEWS_AT_TAU.items()}
 
     def behind(self, table: str, record: Mapping[str, Any], column: str, row: dict[str, Any]) -> dict[str, Any] | None:
         if table.startswith(("audit_", "efficiency")):
