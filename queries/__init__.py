@@ -25,6 +25,7 @@ ORDER = (
     "common/decisions",
     "seer/accuracy",
     "seer/diagnostics",
+    "seer/blame",
     "recap/metrics",
     "recap/cost",
     "common/across_runs",

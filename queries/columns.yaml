@@ -132,6 +132,17 @@ seer: SEER's accuracy, in percent.
 share: Percent of the run's samples.
 shared_images: Images of the dataset that the other has too.
 subject_iou: Mean IoU of the subject's box with its annotation.
+iou: IoU of the box with its entity's annotation, clipped to the image; NULL without either.
+swapped_iou: The same with the other entity's annotation.
+seer_errors.subject_iou: IoU of the subject's box with its annotation.
+seer_errors.object_iou: IoU of the object's box with its annotation.
+blame: "`invalid_grounding`, `wrong_box`, `swapped_roles`, `decision`, or `unannotated` where the dataset has no boxes to tell by."
+errors: Answered samples that SEER got wrong; the next five columns add up to it.
+invalid_grounding: Errors on an invalid pair of boxes.
+wrong_box: Errors where a box misses its entity, or geometry would have been right with the annotated boxes.
+swapped_roles: Errors where each box is on the other's entity.
+decision: Errors made with the right boxes.
+unannotated: Errors on a valid pair, with no annotated boxes to judge it by.
 subset: "`hard` or `not hard`."
 tokens_per_sample: Input and output tokens before any sharing, over n.
 seer_reciprocal.triggered: Samples that the check applies to.

@@ -157,7 +157,9 @@ WITH entities AS (
 )
 SELECT
     run, model, sample_id, entity, CASE entity WHEN 'subject' THEN subject ELSE object END AS name,
-    grounder, grounding, box.x1, box.y1, box.x2, box.y2, valid, problem
+    grounder, grounding, box.x1, box.y1, box.x2, box.y2, valid, problem,
+    box_iou(box, _clipped(CASE entity WHEN 'subject' THEN subject_box ELSE object_box END, width, height)) AS iou,
+    box_iou(box, _clipped(CASE entity WHEN 'subject' THEN object_box ELSE subject_box END, width, height)) AS swapped_iou
 FROM entities JOIN _run_samples USING (run_id, position)
 WHERE valid IS NOT NULL;
 COMMENT ON VIEW boxes IS 'Two rows per grounded sample of a run: the subject''s box and the object''s.';

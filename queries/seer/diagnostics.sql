@@ -1,10 +1,5 @@
 -- How far SEER's evidence can be trusted, and what it costs.
 
-CREATE OR REPLACE MACRO _as_box(edges) AS {'x1': edges[1], 'y1': edges[2], 'x2': edges[3], 'y2': edges[4]};
-
-CREATE OR REPLACE MACRO _clipped(edges, width, height) AS
-    _as_box(list_transform(edges, lambda edge, i: least(greatest(edge, 0), CASE WHEN i % 2 = 1 THEN width ELSE height END)));
-
 CREATE OR REPLACE VIEW seer_grounding AS
 WITH compared AS (
     SELECT

@@ -9,6 +9,11 @@ CREATE OR REPLACE MACRO box_overlap(a, b) AS
 CREATE OR REPLACE MACRO box_iou(a, b) AS
     box_overlap(a, b) / nullif(box_area(a) + box_area(b) - box_overlap(a, b), 0);
 
+CREATE OR REPLACE MACRO _as_box(edges) AS {'x1': edges[1], 'y1': edges[2], 'x2': edges[3], 'y2': edges[4]};
+
+CREATE OR REPLACE MACRO _clipped(edges, width, height) AS
+    _as_box(list_transform(edges, lambda edge, i: least(greatest(edge, 0), CASE WHEN i % 2 = 1 THEN width ELSE height END)));
+
 -- How far the object's centre lies past the subject's on one axis, in units of their mean extent.
 CREATE OR REPLACE MACRO centre_offset(s_low, s_high, o_low, o_high) AS
     ((o_low + o_high) / 2 - (s_low + s_high) / 2) / (((s_high - s_low) + (o_high - o_low)) / 2);

@@ -15,11 +15,16 @@ _POLICY_ORDER = f"list_position({list(POLICIES)}, policy), policy"
 _SCAN_NOTE = (
     "Scan boxes give a place and no size: their crops are nearly the whole image, and topology has no geometry."
 )
+_BLAME_NOTE = (
+    "Counts of samples. A box is right at an IoU of 0.5 with its annotation; one from a scan or a point, if either holds the "
+    "other's centre. Boxes are wrong too where geometry erred and the annotated ones would not have."
+)
 _IN_PERCENT = "Accuracies and rates in percent."
 _UNANSWERED = {
     **dict.fromkeys(("sweep", "reciprocal", "position", "confusion"), KEPT_IN_N),
     **dict.fromkeys(("source", "confidence", "margin"), LEFT_OUT),
     "grounding": "A sample that is not grounded stays in n, and is not valid.",
+    "blame": "A sample that lacks an answer stays in n, and is no error.",
     "efficiency": "Only answered requests are counted, over the whole n.",
 }
 
@@ -72,6 +77,7 @@ TABLES = [
     _tested("hard", "Full, Marker and SEER on the hard subset", _accuracy("seer_by_subset", "subset")),
     _plain("sweep", "Threshold sweep", "seer_sweep", "tau"),
     _plain("grounding", "Valid boxes and their overlap with annotations", "seer_grounding"),
+    _plain("blame", "Errors by the first stage that failed", "seer_blame", note=_BLAME_NOTE),
     _plain("source", "Accuracy by source of evidence", "seer_by_source", "source <> 'geometry', source"),
     _plain("confidence", "Geometry's precision by confidence", "seer_by_confidence", "confidence_from"),
     _plain("margin", "Accuracy by margin", "seer_by_margin", "role, margin_from"),
