@@ -15,6 +15,7 @@ from seerdb.core.errors import InputError
 from seerdb.core.paths import is_local_path
 from seerdb.reports.audits.questions import KEY_MARK
 from seerdb.reports.render.latex import LATEX_OPENING
+from seerdb.store.bundle_images import IMAGES, SHA256
 from seerdb.store.bundles import MANIFEST
 
 ALLOW_FILE = ".release-allow"
@@ -23,7 +24,7 @@ _BLOCK, _OVERLAP = 1 << 22, 512  # bytes
 _IMAGE = "a raw image"
 _CACHE = "a run cache"
 _BY_NAME = {
-    _IMAGE: r".*\.(jpe?g|png|gif|bmp|tiff?|webp|heic|avif)",
+    _IMAGE: rf".*\.(jpe?g|png|gif|bmp|tiff?|webp|heic|avif)|(.*/)?{IMAGES}/{SHA256}",
     "model weights": r".*\.(safetensors|pt|pth|ckpt|gguf|onnx|h5|msgpack)|(.*/)?[^/]*model[^/]*\.bin",
     "a paper's source": r".*\.(tex|bib|bbl|sty|cls|pdf|docx?)",
     "a private audit key": r"(.*/)?manifest_private\.jsonl",

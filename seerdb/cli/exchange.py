@@ -61,23 +61,40 @@ def export_scores(
 
 
 def export_bundle(
-    out: Annotated[Path, typer.Option(help="A folder.")], names: Runs = None, tag: TagOption = None, db: DbOption = None
+    out: Annotated[Path, typer.Option(help="A folder.")],
+    names: Runs = None,
+    tag: TagOption = None,
+    db: DbOption = None,
+    images: Annotated[
+        bool, typer.Option("--images", help="Carry the images of the runs' datasets, for a co-author.")
+    ] = False,
 ) -> None:
     """Write runs as Parquet with a manifest, from which their report can be rebuilt with no images or model."""
     from seerdb.reports import catalog
     from seerdb.reports.release import audit_release
+    from seerdb.store.bundle_images import IMAGES, find_images
     from seerdb.store.bundles import write_bundle
+    from seerdb.store.runs import get_run
 
     database = caught_up(db)
     runs = chosen_runs(database, names, tag)
+    found, lost = find_images(database, sorted({get_run(database, run).dataset for run in runs if images}))
     with catalog.reporting(database, sorted(runs)) as context:
-        write_bundle(context.connection, runs, out, catalog.describe_tables(context))
+        write_bundle(context.connection, runs, out, catalog.describe_tables(context), found)
         incomplete = [run for run in runs if "incomplete" in dict(context.marks.get(run, []))]
     say(f"Wrote {out}" + (f"; incomplete: {first_few(incomplete)}" if incomplete else ""))
-    if findings := audit_release(out)[1]:
+    if found:
+        megabytes = sum(file.stat().st_size for file in found.values()) / 1e6
+        say(f"It carries {len(found):,} images ({megabytes:,.1f} MB), so it is for a co-author, and not for a release.")
+    if findings := audit_release(out, allowed=[f"{IMAGES}/*"])[1]:
         listed = first_few(f"{name} has {finding}" for name, finding in findings)
         raise SeerdbError(
             f"The bundle is not fit to publish: {listed}. It is in the samples' own text or ids, or in tags or notes; correct those."
+        )
+    if lost:
+        raise SeerdbError(
+            f"The bundle lacks {len(lost):,} images, which are missing or have changed since their import: "
+            f"{first_few(map(str, lost))}. Put them back or run `seerdb relocate`, and export again."
         )
 
 

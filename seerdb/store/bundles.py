@@ -17,6 +17,7 @@ from seerdb.core.errors import InputError, first_few, first_line
 from seerdb.core.hashing import digest, file_sha256
 from seerdb.core.paths import last_part, portable, without_folders
 from seerdb.store import schema
+from seerdb.store.bundle_images import IMAGES, holds, is_image_folder, pack_images, unpack_images
 from seerdb.store.database import Database, id_of
 from seerdb.store.housekeeping import RUN_TABLES
 from seerdb.store.plugins import settle
@@ -84,13 +85,21 @@ _CLEANERS: dict[str, Callable[[str], str]] = {
 }
 
 
-def write_bundle(connection: Connection, runs: list[str], folder: Path, tables: list[dict[str, Any]]) -> None:
-    """`tables` says which views and runs make each table of the report."""
+def write_bundle(
+    connection: Connection,
+    runs: list[str],
+    folder: Path,
+    tables: list[dict[str, Any]],
+    images: dict[str, Path] | None = None,
+) -> None:
+    """`tables` says which views and runs make each table of the report. `images` has the files to carry, by SHA-256."""
     known = {f"{name}.parquet" for name in _TABLES} | {MANIFEST}
-    if folder.is_file() or (folder.exists() and any(file.name not in known for file in folder.iterdir())):
+    present = list(folder.iterdir()) if folder.is_dir() else []
+    if folder.is_file() or not all(file.name in known or is_image_folder(file) for file in present):
         raise InputError(f"{folder} exists and is not a bundle. Give --out a new or empty folder.")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / MANIFEST).unlink(missing_ok=True)  # written last, so that half a bundle has none
+    pack_images(images or {}, folder)
     files, cut = {}, Counter[str]()
     for name, query in _TABLES.items():
         batches = connection.execute(query, {"runs": [id_of(run) for run in runs]}).to_arrow_reader(200_000)
@@ -123,6 +132,7 @@ def write_bundle(connection: Connection, runs: list[str], folder: Path, tables: 
             for row in datasets.values()
         ],
         "tables": tables,
+        **({IMAGES: sorted(images)} if images else {}),
     }
     (folder / MANIFEST).write_text(
         json.dumps(manifest | {"checksum": digest(manifest)}, indent=1) + "\n", encoding="utf-8"
@@ -145,17 +155,20 @@ def _cleaned(batch: pa.RecordBatch, cut: Counter[str]) -> pa.RecordBatch:
 
 def verified_files(folder: Path) -> dict[str, Path]:
     """The bundle's files by table, once every checksum holds."""
+    return _verified(folder)[0]
+
+
+def _verified(folder: Path) -> tuple[dict[str, Path], dict[str, Any]]:
+    """With its manifest."""
     try:
         manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8-sig"))
         if manifest["seerdb_bundle"] > FORMAT or manifest["schema_version"] > len(schema.migrations()):
             raise InputError(f"{folder} was written by a newer seerdb. Upgrade seerdb to load it.")
         # A table that was added after the bundle was written is not in its manifest, and loads as empty.
         files = {name: folder / f"{name}.parquet" for name in _TABLES if f"{name}.parquet" in manifest["files"]}
-        wrong = [
-            file
-            for file in files.values()
-            if not file.is_file() or file_sha256(file) != manifest["files"][file.name]["sha256"]
-        ]
+        checksums = {file: manifest["files"][file.name]["sha256"] for file in files.values()}
+        checksums |= {folder / IMAGES / sha256: sha256 for sha256 in manifest.get(IMAGES, [])}
+        wrong = [file for file, sha256 in checksums.items() if not holds(file, sha256)]
         wrong += [folder / MANIFEST] * (manifest.pop("checksum") != digest(manifest))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(
@@ -165,12 +178,12 @@ def verified_files(folder: Path) -> dict[str, Path]:
         raise InputError(
             f"{first_few(map(str, wrong))}: missing, or not matching its checksum. Nothing was loaded; get the bundle again."
         )
-    return files
+    return files, manifest
 
 
 def load_bundle(database: Database, folder: Path) -> dict[str, bool]:
     """Merge it whole or not at all. Returns each of its runs, and whether it is new here."""
-    files = verified_files(folder)
+    files, manifest = _verified(folder)
     with database.writing() as connection:
         for name in _TABLES:
             connection.execute(f"CREATE TEMP TABLE new_{name} AS FROM _{name} LIMIT 0")
@@ -193,6 +206,9 @@ def load_bundle(database: Database, folder: Path) -> dict[str, bool]:
         follow_runs(connection)
         fill_slots(connection)
     settle(database)
+    if carried := set(manifest.get(IMAGES, [])):
+        for dataset in sorted({run["dataset"] for run in manifest["runs"]}):
+            unpack_images(database, dataset, folder, carried)
     return runs
 
 
