@@ -25,7 +25,7 @@ full_margin: Second-lowest NLL minus lowest, on the Full view.
 full_prediction: The option with the lowest NLL on the Full view.
 geometry_prediction: What the boxes say; NULL where geometry abstains.
 grounder: "Who found the boxes: `self`, `annotated` or a model's name."
-grounding: "How the boxes were found: `scan`, `boxes` or `annotated`."
+grounding: "How the boxes were found: `scan`, `boxes`, `detector` or `annotated`."
 hard: Whether the subject or object shares its name with another object of the scene graph.
 height: Height in pixels.
 image_id: The image's id. Intervals take the samples that share one together.
@@ -230,11 +230,12 @@ audit_labels.kind: *audit_kind
 audit_agreement.question: &audit_question The sheet's column.
 audit_labels.question: *audit_question
 card: The card's id.
+cannot_tell: Cards on which either sheet says `cannot_tell`, or for boxes `unjudgeable`.
 consensus: The group of audited samples.
 kappa: Cohen's kappa; NULL if both sheets give one and the same label throughout.
 label_a: Sheet A's label.
 label_b: Sheet B's label.
-mark: "`incomplete`, `oracle`, `borrowed grounder`, `judged by`, `qualifying rows`, `limited`, `no valid pair` or `bad scores`."
+mark: "`incomplete`, `oracle`, `borrowed grounder`, `detector`, `judged by`, `qualifying rows`, `limited`, `no valid pair` or `bad scores`."
 detail: The grounder's name, or how much of the dataset the run has.
 recap_main.direct_accuracy: The share of direct answers that are right, among the n samples.
 recap_main.direct_fpr: The share of yes among those of the n samples whose truth is no.

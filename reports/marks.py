@@ -14,6 +14,7 @@ _NOTES = {
     "incomplete": "Incomplete: some of the run's requests are pending or failed.",
     "oracle": "Oracle: the boxes are the dataset's own annotations, from which its labels may be derived.",
     "borrowed grounder": "Borrowed grounder: another model found the boxes, so the evidence is not self-grounded.",
+    "detector": "Detector: an object detector found the boxes. That is a baseline, and not SEER's self-grounded evidence.",
     "judged by": "Judged: a model said which option is meant by each reply that the grader could not read.",
     "qualifying rows": "Qualifying rows: only those of the source that are a relation between two named things.",
     "limited": "Limited: only the first samples of the dataset.",

@@ -8,7 +8,8 @@ from seerdb.core.models import Model
 from seerdb.core.settings import Settings
 from seerdb.runners.custom import CustomModel, CustomSettings
 from seerdb.runners.hosted.model import HostedModel, HostedSettings, is_hosted
-from seerdb.runners.local.checkpoint import Checkpoint, LocalSettings
+from seerdb.runners.local.checkpoint import Checkpoint, LocalSettings, parts_of
+from seerdb.runners.local.detector import Detector, is_detector
 from seerdb.runners.served.model import ServedModel
 from seerdb.runners.served.settings import ServedSettings, is_served
 
@@ -46,4 +47,11 @@ def find_model(name: str, settings: Settings, kept: dict[str, Any] | None = None
     if isinstance(settings, ServedSettings):
         return ServedModel(name, settings, kept)
     assert isinstance(settings, LocalSettings)
-    return Checkpoint(full_name(name), settings, kept)
+    return find_local_model(name, settings, kept)
+
+
+def find_local_model(name: str, settings: LocalSettings, kept: dict[str, Any] | None, runs_here: bool = True) -> Model:
+    parts = parts_of(full_name(name), settings, kept)
+    if is_detector(parts):
+        return Detector(parts, settings, runs_here)
+    return Checkpoint(parts.name, settings, kept, runs_here, parts)

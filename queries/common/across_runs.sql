@@ -52,7 +52,8 @@ marks AS (
     UNION ALL
     SELECT run_id, 'oracle', NULL FROM _run_settings WHERE oracle
     UNION ALL
-    SELECT run_id, 'borrowed grounder', settings ->> 'grounder' FROM _runs WHERE (provenance -> 'grounder') <> (provenance -> 'model')
+    SELECT run_id, CASE WHEN (settings ->> 'grounding') = 'detector' THEN 'detector' ELSE 'borrowed grounder' END, settings ->> 'grounder'
+    FROM _runs WHERE (provenance -> 'grounder') <> (provenance -> 'model')
     UNION ALL
     SELECT run_id, 'judged by', settings ->> 'judge' FROM _runs WHERE method = 'qa' AND (settings ->> 'judge') IS NOT NULL
     UNION ALL

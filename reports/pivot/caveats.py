@@ -10,6 +10,7 @@ from seerdb.store.plugin_sql import oracle_note
 _MEANINGS = {
     "incomplete": "other requests of the run are unanswered",
     "oracle": "the boxes are the dataset's annotations",
+    "detector": "it found the boxes, and not the model",
     "no valid pair": "every policy kept the Full answer",
     "bad scores": "some are no log-probabilities",
 }

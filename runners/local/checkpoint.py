@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -14,7 +15,7 @@ from seerdb.core.models import ModelInfo, Runner
 from seerdb.core.settings import Added
 from seerdb.runners.local.description import describe, generation_config
 from seerdb.runners.local.families import FAMILIES, OTHER
-from seerdb.runners.local.parts import Adapter, find_parts
+from seerdb.runners.local.parts import Adapter, Parts, Place, find_parts
 
 # A release of any of these can change the pixels or the arithmetic.
 SHAPING_LIBRARIES = ("transformers", "torch", "torchvision", "pillow")
@@ -47,21 +48,30 @@ class LocalSettings(DecodingSettings):
         return str(Path(given).expanduser().resolve()) if is_folder else given
 
 
+def parts_of(name: str, settings: LocalSettings, kept: dict[str, Any] | None) -> Parts:
+    return find_parts(name, settings.revision, settings.base_model, settings.processor, kept)
+
+
 class Checkpoint:
     """A Hub model, local folder or adapter, identified without reading its weights into memory."""
 
     def __init__(
-        self, name: str, settings: LocalSettings, kept: dict[str, Any] | None = None, runs_here: bool = True
+        self,
+        name: str,
+        settings: LocalSettings,
+        kept: dict[str, Any] | None = None,
+        runs_here: bool = True,
+        parts: Parts | None = None,
     ) -> None:
         """`kept` is the identity that a run began with. It goes on with that Hub commit, and with no family if it had none.
 
         Unless it `runs_here`, this machine need not have its device.
         """
         kept = kept or {}
-        parts = self._parts = find_parts(name, settings.revision, settings.base_model, settings.processor, kept)
+        parts = self._parts = parts or parts_of(name, settings, kept)
         self._source = {"revision": parts.model.commit, "trust_remote_code": settings.trust_remote_code}
         self._name = parts.model.name
-        device = _resolve_device(settings.device) if runs_here else settings.device
+        device = resolve_device(settings.device) if runs_here else settings.device
         description = describe(parts, settings.trust_remote_code, {} if kept.get("family") == OTHER.name else FAMILIES)
         self._processor, self._family = description.processor, description.family
         if self._family.two_way_images and "flash" in (settings.attn_implementation or ""):
@@ -85,7 +95,7 @@ class Checkpoint:
             "family": self._family.name,
             **self.settings.model_dump(include={"dtype", "attn_implementation", "max_pixels", "answer_tokens"}),
             "processor": json.loads(self._processor.image_processor.to_json_string()),
-            "libraries": {library: ".".join(version(library).split(".")[:2]) for library in libraries},
+            "libraries": library_versions(libraries),
             **settings.model_dump(include={"thinking"}, exclude_none=True),
             **self._chat.identity,
             **settings.declared(),
@@ -103,31 +113,9 @@ class Checkpoint:
         return LocalRunner(self.load_model(), self._processor, self._chat, self._family, **limits)
 
     def load_model(self) -> Any:
-        import torch
-        import transformers
-
-        transformers.logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
         spread = self.settings.device == "auto" and self.info.device == "cuda"
-        try:
-            model, report = transformers.AutoModelForImageTextToText.from_pretrained(
-                self._name,
-                dtype=getattr(torch, self.settings.dtype),
-                attn_implementation=self.settings.attn_implementation,
-                device_map=self._device_map() if spread else self.info.device,
-                output_loading_info=True,
-                **self._source,
-            )
-        except torch.OutOfMemoryError:
-            raise SeerdbError(
-                f"Model '{self._name}' does not fit on {self.info.device}. Free the card, or use device=auto with more."
-            ) from None
-        except Exception as error:
-            raise InputError(f"The weights of '{self._name}' cannot be loaded: {first_line(error)}") from None
-        if missing := sorted(report["missing_keys"]):
-            raise InputError(
-                f"Model '{self._name}' lacks weights for {first_few(missing)}, which would be random. "
-                "Download or save the checkpoint again."
-            )
+        placing = self._device_map if spread else lambda: self.info.device
+        model = load_weights("AutoModelForImageTextToText", self._parts.model, self.settings, self.info.device, placing)
         if getattr(model, "peft_config", None):  # transformers applies one that it finds, without any check
             raise InputError(
                 f"Model '{self._name}' holds both whole weights and an adapter, which may already be merged into them. "
@@ -162,7 +150,42 @@ class Checkpoint:
         return "cuda:0" if size <= torch.cuda.mem_get_info(0)[0] * 2 / 3 else "auto"
 
 
-def _resolve_device(device: str) -> str:
+def library_versions(libraries: Iterable[str] = SHAPING_LIBRARIES) -> dict[str, str]:
+    return {library: ".".join(version(library).split(".")[:2]) for library in libraries}
+
+
+def load_weights(
+    auto_class: str, place: Place, settings: LocalSettings, device: str, device_map: Callable[[], str]
+) -> Any:
+    import torch
+    import transformers
+
+    transformers.logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
+    try:
+        model, report = getattr(transformers, auto_class).from_pretrained(
+            place.name,
+            revision=place.commit,
+            trust_remote_code=settings.trust_remote_code,
+            dtype=getattr(torch, settings.dtype),
+            attn_implementation=settings.attn_implementation,
+            device_map=device_map(),
+            output_loading_info=True,
+        )
+    except torch.OutOfMemoryError:
+        raise SeerdbError(
+            f"Model '{place.name}' does not fit on {device}. Free the card, or use device=auto with more."
+        ) from None
+    except Exception as error:
+        raise InputError(f"The weights of '{place.name}' cannot be loaded: {first_line(error)}") from None
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(
+            f"Model '{place.name}' lacks weights for {first_few(missing)}, which would be random. "
+            "Download or save the checkpoint again."
+        )
+    return model
+
+
+def resolve_device(device: str) -> str:
     import torch
 
     if device == "auto":
@@ -183,6 +206,6 @@ def default_dtype(device: str) -> str:
     """On this machine."""
     import torch
 
-    if not _resolve_device(device).startswith("cuda"):
+    if not resolve_device(device).startswith("cuda"):
         return "float32"
     return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"

@@ -50,7 +50,9 @@ def run(
     ] = None,
     name: Annotated[str | None, typer.Option(help="The run's name. Default: made from the command.")] = None,
     limit: Limit = None,
-    grounder: Annotated[str | None, typer.Option(help="Who finds SEER's boxes: self, annotated or a model.")] = None,
+    grounder: Annotated[
+        str | None, typer.Option(help="Who finds SEER's boxes: self, annotated, a model or an object detector.")
+    ] = None,
     assignments: SetOption = None,
     workers: Workers = None,
     scheduler: Scheduler = None,

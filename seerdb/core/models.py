@@ -28,6 +28,7 @@ class ModelInfo:
     # Of its replies, and no part of its identity, so that scores serve every temperature. None if seerdb does not choose.
     sampling: Sampling | None = field(default=None, kw_only=True)
     thinks: bool = field(default=False, kw_only=True)  # whether its replies begin with reasoning, as far as is known
+    detects: bool = field(default=False, kw_only=True)  # whether it takes only a name, and replies with its boxes
     # As the first release saw it, which missed some versions and arguments.
     first_identity: dict[str, Any] | None = None
     key: str = field(init=False)  # its part of a request's key

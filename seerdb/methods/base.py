@@ -61,6 +61,7 @@ class Method(ABC):
         report: A subclass of `seerdb.Report`, or its `module:Name`, for tables and explanations of its own.
         other_models: Settings that name a further model, for a `Stage`. The value `self` means the run's own.
         only_writer: The one of them that writes all of the method's replies. If it is hosted, `temperature` is its own.
+        takes_detectors: Those of them that may be an object detector. It replies to a name with its boxes, as JSON.
         reads_annotations: Whether items carry the dataset's boxes. Tables then mark the run as an oracle.
         takes_several_images: Whether it shows `item.pictures`. If not, a dataset that needs that is refused.
         has_replies_read: Whether each reply is given to `read`.
@@ -86,6 +87,7 @@ class Method(ABC):
     other_models: ClassVar[Sequence[str]] = ()
     own_model_values: ClassVar[Sequence[str]] = ("self",)
     only_writer: ClassVar[str | None] = None
+    takes_detectors: ClassVar[Sequence[str]] = ()
     reads_annotations = False
     takes_several_images = False
     has_replies_read = True

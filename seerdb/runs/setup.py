@@ -20,8 +20,8 @@ from seerdb.evidence.functions import look_again
 from seerdb.methods.base import Method
 from seerdb.methods.registry import find_method
 from seerdb.runners.classes import make_again, recipe
-from seerdb.runners.local.checkpoint import Checkpoint, LocalSettings
-from seerdb.runners.registry import find_model, full_name
+from seerdb.runners.local.checkpoint import LocalSettings
+from seerdb.runners.registry import find_local_model, find_model, full_name
 from seerdb.runs.continuing import as_stored, continued, keep_identity, settings_of, with_stored_values
 from seerdb.runs.earlier_faults import images_as_seen
 from seerdb.runs.image_files import ImageFiles, check_images
@@ -117,7 +117,13 @@ def _set_up_on(
         if not isinstance(settings, LocalSettings):
             return find_model(name, settings, identity, instance)
         settings = with_workers_dtype(settings, stored, _prefix(role), workers_dtype)
-        return Checkpoint(full_name(name), settings, identity, runs_here=not workers_dtype)
+        found = find_local_model(name, settings, identity, runs_here=not workers_dtype)
+        if found.info.detects and role not in entry.kind.takes_detectors:
+            places = "".join(f" It can be this method's {each}." for each in entry.kind.takes_detectors)
+            raise InputError(
+                f"Model '{name}' is an object detector, which answers no questions. As the {role}, give a vision-language model.{places}"
+            )
+        return found
 
     models = {"model": find("model", spec.model, given.model, spec.instance)}
     model_settings = as_stored(models["model"].settings, earlier)

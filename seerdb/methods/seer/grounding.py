@@ -1,5 +1,6 @@
 """Finding the subject and object. A grounder is given the picture and the two names, and nothing else."""
 
+import json
 import math
 from dataclasses import dataclass
 from functools import lru_cache
@@ -154,6 +155,18 @@ class OneByOneGrounder(_Asking):
         if found.at(0):
             return found
         return read_boxes(reply, (without_mark(name), without_mark(name)), self.box_format, frame, size, cut_off)
+
+
+class DetectorGrounder(OneByOneGrounder):
+    """The baseline: an object detector's best box for each name."""
+
+    def _step(self, role: str, picture: Picture, region: Box, **names: str) -> Step:
+        return super()._step(role, picture, region, name=without_mark(names["name"]))
+
+    def _read(self, result: Result, name: str, size: tuple[int, int]) -> Found:
+        return Found(
+            [Box(*each["bbox_2d"]) for each in json.loads(result.reply or "[]")], "the detector found only one"
+        )
 
 
 def _size_of(region: Box) -> tuple[int, int]:

@@ -16,7 +16,15 @@ from seerdb.evidence.functions import identified
 from seerdb.methods.base import Method, Results
 from seerdb.methods.prompts import option_word, statement
 from seerdb.methods.seer.controls import Donors, random_boxes
-from seerdb.methods.seer.grounding import BoxGrounder, Grounder, OneByOneGrounder, ScanGrounder, region_of, shifted
+from seerdb.methods.seer.grounding import (
+    BoxGrounder,
+    DetectorGrounder,
+    Grounder,
+    OneByOneGrounder,
+    ScanGrounder,
+    region_of,
+    shifted,
+)
 from seerdb.methods.seer.rules import needs_reciprocal
 from seerdb.methods.seer.settings import CONTROLS, REPLY_ROLES, SeerSettings
 from seerdb.methods.seer.stored_boxes import has_earlier_boxes, invalid_pairs, stored_groundings
@@ -30,7 +38,7 @@ class Seer(Method):
     policy, baseline = "seer", "full"
     report = "seerdb.reports.seer.report:SeerReport"
     other_models, own_model_values = ("grounder",), ("self", "annotated")
-    only_writer = "grounder"
+    only_writer, takes_detectors = "grounder", ("grounder",)
     has_replies_read = False
     needs = "relations"
 
@@ -60,6 +68,8 @@ class Seer(Method):
         if settings.grounding == "scan":
             self.require_scores("grounder")
             self._grounder = ScanGrounder(grounder.key, self._prompts["scan"])
+        elif settings.grounding == "detector":
+            self._grounder = DetectorGrounder(grounder.key, self._prompts["detect"], "pixels", grounder.reply_tokens)
         elif settings.box_format and settings.grounding_max_tokens and settings.grounding == "boxes":
             kind = OneByOneGrounder if settings.boxes_per_request == 1 else BoxGrounder
             prompt, limit = self._prompts[settings.box_prompt], settings.grounding_max_tokens

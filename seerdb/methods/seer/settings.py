@@ -59,12 +59,13 @@ PROMPTS = {
     ),
     "one_tagged": Template(TAGGED_ONE, ("name",), added=True),
     "one_points": Template("Point to the {name}.", ("name",), added=True),
+    "detect": Template("{name}", ("name",), added=True),
 }
 
 
 class SeerSettings(PromptedSettings):
     grounder: str = "self"
-    grounding: Literal["scan", "boxes", "annotated"] | None = None
+    grounding: Literal["scan", "boxes", "annotated", "detector"] | None = None
     tau: float | None = Field(None, ge=0, le=1)
     padding: float = Field(0.7, ge=0, le=100)
     box_format: BoxFormat | None = None
@@ -94,9 +95,9 @@ class SeerSettings(PromptedSettings):
 
     def resolved(self, grounder: ModelInfo) -> "SeerSettings":
         """With the defaults that depend on the grounding model filled in."""
-        oracle = self.grounder == "annotated"
-        grounding = self.grounding or ("annotated" if oracle else "boxes" if grounder.writes_boxes else "scan")
-        if oracle != (grounding == "annotated"):
+        forced = "annotated" if self.grounder == "annotated" else "detector" if grounder.detects else None
+        grounding = self.grounding or forced or ("boxes" if grounder.writes_boxes else "scan")
+        if grounding not in ([forced] if forced else ["boxes", "scan"]):
             raise InputError(
                 f"Setting grounding={grounding} does not go with --grounder {self.grounder}. Leave it out."
             )
