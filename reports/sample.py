@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import groupby, product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -27,8 +27,19 @@ from seerdb.store.runs import get_run
 
 _SUGGESTIONS = 5000  # sample ids searched for a near match
 _SAMPLE = "SELECT s.*, image_root FROM _run_samples s JOIN _datasets USING (dataset_id) WHERE run = ? AND sample_id = ?"
+_OVERLAPS = "SELECT iou, swapped_iou FROM boxes WHERE run = ? AND sample_id = ? ORDER BY entity = 'object'"
 
 RowsOf = Callable[[str, str, str], pa.Table]  # from a view, a run and a sample's id
+
+
+class Answer(NamedTuple):
+    policy: str
+    sign: str  # ✓, ✗, or ? while there is none to judge
+    text: str  # the prediction, or why there is none
+
+    @property
+    def marked(self) -> str:
+        return f"{self.sign} {self.text}"
 
 
 @dataclass
@@ -71,6 +82,36 @@ class SampleTrace:
         """With their letters, if they have any."""
         right = self.sample["accepted"] or [self.sample["answer"]]
         return [f"{letter}. {option}" for letter, option in self.lettered_options() if option in right] or right
+
+    def title(self) -> str:
+        return f"{self.sample['run']} ({self.sample['model']})" + _whose_boxes(self.sample)
+
+    def policies(self) -> list[str]:
+        return [row["policy"] for row in self.decisions.records()]
+
+    def main_policies(self) -> list[str]:
+        """The method's baseline, and then its final policy if that is another."""
+        rows = self.rows("_decisions").to_pylist()
+        return list(dict.fromkeys(row["policy"] for kind in ("is_baseline", "is_final") for row in rows if row[kind]))
+
+    def answer(self, policy: str | None = None, beside: "SampleTrace | None" = None) -> Answer:
+        """By default the final policy's. Beside another run it has that one's letter, since their options may be shuffled."""
+        policy = policy or next(reversed(self.main_policies()), "")
+        row = next((row for row in self.decisions.records() if row["policy"] == policy), None)
+        if row is None or row["status"] in ("pending", "failed"):
+            return Answer(policy, "?", row["status"] if row else "no answer")
+        if row["prediction"] is None:
+            unread = {step["reply"] for step in self.steps if step["rule"] and step["reading"] is None}
+            reply = f" “{unread.pop()}”" if row["status"] == "unparsed" and len(unread) == 1 else ""
+            return Answer(policy, "✗", row["status"] + reply)
+        lettered = (beside or self).lettered_options()
+        letter = next((f"{letter}. " for letter, option in lettered if option == row["prediction"]), "")
+        return Answer(policy, "✓" if row["correct"] else "✗", letter + row["prediction"])
+
+    def found_boxes(self) -> dict[str, Box]:
+        """By entity."""
+        rows = [row for row in self.boxes.records() if row["x1"] is not None]
+        return {row["entity"]: Box(*(row[edge] for edge in Box._fields)) for row in rows}
 
     def prompts(self) -> dict[str, str | None]:
         return {step["role"]: step["prompt"] for step in self.steps}
@@ -118,6 +159,8 @@ def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf |
             plans = run_query(
                 connection, "FROM _plans WHERE run_id = ? AND position = ? AND valid IS NOT NULL", place
             ).to_pylist()
+            is_annotated = plans and (sample["subject_box"] or sample["object_box"])
+            overlaps = run_query(connection, _OVERLAPS, [run, sample_id]).to_pydict() if is_annotated else {}
     if not found:
         get_run(database, run)
         ids = database.query("SELECT sample_id FROM _run_samples WHERE run = ? LIMIT ?", [run, _SUGGESTIONS])
@@ -130,6 +173,8 @@ def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf |
     for plan, entity in product(plans, ("subject", "object")):
         edges = plan[f"{entity}_box"] or dict.fromkeys(Box._fields)
         boxes.rows.append([entity, sample[entity], *edges.values(), plan["valid"], plan["problem"]])
+    for column, values in overlaps.items():
+        boxes.add_column(column, values)
     scores = Table("scores", "", ["role", "option", "continuation", "nll", "n_tokens"], [])
     for step in steps:
         for index, nll in enumerate(step["nll"] or []):
@@ -166,9 +211,12 @@ def _remarks_on(step: dict[str, Any]) -> str:
 
 
 def as_text(trace: SampleTrace) -> str:
+    return f"{'run':9}{printable(trace.title())}\n{what_was_asked(trace)}\n{what_it_did(trace)}"
+
+
+def what_was_asked(trace: SampleTrace) -> str:
     sample, is_several = trace.sample, len(trace.pictures) > 1
     facts = {
-        "run": f"{sample['run']} ({sample['model']})" + _whose_boxes(sample),
         "sample": sample["sample_id"],
         **{f"image {number}" if is_several else "image": each.path for number, each in enumerate(trace.pictures, 1)},
         **{name: sample[name] for name in ("subject", "object", "question")},
@@ -177,7 +225,10 @@ def as_text(trace: SampleTrace) -> str:
         **{f"option {letter}": option for letter, option in trace.lettered_options()},
         "answer": " or ".join(trace.right_answers()),
     }
-    parts = ["".join(f"{name:9}{printable(value)}\n" for name, value in facts.items() if value)]
+    return "".join(f"{name:9}{printable(value)}\n" for name, value in facts.items() if value)
+
+
+def what_it_did(trace: SampleTrace) -> str:
     prompts: dict[str, list[str]] = {}
     for step in trace.steps:
         if step["prompt"] is not None:
@@ -189,7 +240,7 @@ def as_text(trace: SampleTrace) -> str:
             for s in trace.steps
             if s[field] is not None
         ]
-    parts.append("Prompts\n" + "".join(f"  {printable(line)}\n" for line in lines))
+    parts = ["Prompts\n" + "".join(f"  {printable(line)}\n" for line in lines)]
     for title, table in (
         ("Boxes", trace.boxes),
         ("Scores", trace.scores),

@@ -19,6 +19,7 @@ DbOption = Annotated[
     Path | None,
     typer.Option("--db", help="The database file. Default: $SEERDB_DB, else ./seerdb.duckdb.", show_default=False),
 ]
+BesideOption = Annotated[str | None, typer.Option(metavar="RUN", help="A second run, which asks the same question.")]
 EncodingOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="Of text that is not Unicode, such as cp1251.")
 ]
@@ -44,6 +45,13 @@ def write_file(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
     say(f"Wrote {path}")
+
+
+def assigned(option: str, assignments: list[str] | None, form: str) -> dict[str, str]:
+    for assignment in assignments or []:
+        if "=" not in assignment:
+            raise InputError(f"{option} {assignment} is not valid: write it as {form}.")
+    return {name: value for name, _, value in (assignment.partition("=") for assignment in assignments or [])}
 
 
 def caught_up(path: Path | None) -> Database:

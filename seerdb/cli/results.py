@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from seerdb.cli.common import FIGURE_SUFFIXES, DbOption, TagOption, caught_up, say, write_file
+from seerdb.cli.common import FIGURE_SUFFIXES, BesideOption, DbOption, TagOption, assigned, caught_up, say, write_file
 from seerdb.core.errors import InputError, first_few
 from seerdb.core.extensions import load_extension
 from seerdb.reports.render.cells import printable
@@ -45,14 +45,19 @@ def show(
     sample: Annotated[str, typer.Argument(help="The sample's id.")],
     out: Annotated[Path | None, typer.Option(help="A folder for the sample's views, as PNG.")] = None,
     db: DbOption = None,
+    beside: BesideOption = None,
 ) -> None:
     """Show one sample's boxes and scores, and why it was decided so."""
     from seerdb.reports.sample import as_text, save_views, trace_sample
+    from seerdb.reports.sample_pairs import both_as_text, trace_beside
 
-    trace = trace_sample(caught_up(db), run, sample)
-    print(as_text(trace), end="")
+    trace = trace_sample(database := caught_up(db), run, sample)
+    other = None if beside is None else trace_beside(database, trace, beside)
+    print(both_as_text(trace, other) if other else as_text(trace), end="")
     if out:
         say(f"Wrote {len(save_views(trace, out))} views to {out}")
+    if out and other:
+        say(f"Wrote {len(save_views(other, out / 'beside'))} views to {out / 'beside'}")
 
 
 def sql(
@@ -147,7 +152,7 @@ def report(
         "tags": tag,
         "by": by,
         "risks": risk,
-        "names": _names(name_as or []),
+        "names": assigned("--name-as", name_as, "OLD=NEW"),
     }
     given |= {"rows": rows, "columns": columns, "baseline": baseline, "where": where, "mean": mean, "cells": cells}
     given |= {"caption": caption, "label": label, "decimals": decimals, "width": width}
@@ -176,13 +181,6 @@ def _list_tables(database: Database) -> None:
         for spec in catalog.known_tables(known).values():
             print(printable(f"{spec.name:23} {spec.method or 'any':6} {spec.title}"))
     print(f"{catalog.PIVOT:23} {'any':6} The main table, with rows and columns of your choice")
-
-
-def _names(assignments: list[str]) -> dict[str, str]:
-    for assignment in assignments:
-        if "=" not in assignment:
-            raise InputError(f"--name-as {assignment} is not valid: write it as OLD=NEW.")
-    return {old: new for old, _, new in (assignment.partition("=") for assignment in assignments)}
 
 
 def _is_folder(out: str, is_one_table: bool) -> bool:
