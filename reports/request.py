@@ -17,6 +17,7 @@ from seerdb.reports.page_names import label_runs
 from seerdb.reports.render.table import Layout, Table, Width
 from seerdb.store.database import Database
 
+MOST_SAMPLES = 48  # in a figure
 _NAMED = ("model", "dataset", "policy")
 _OF_PIVOT = ("rows", "baseline", "where", "mean", "cells")
 
@@ -120,6 +121,36 @@ class TableRequest(Selection):
             if context:
                 label_runs(context, each, self.names)
         return table
+
+
+class SamplesRequest(Settings):
+    """A figure of chosen samples."""
+
+    run: str
+    samples: list[str]
+    beside: str | None = None
+    policies: list[str] = Field(default_factory=list)  # the first run's
+    at: dict[str, float] = Field(default_factory=dict)  # its method's parameters, where they are not to be its own
+    across: int | None = Field(None, ge=1)
+    names: dict[str, str] = Field(default_factory=dict)
+    width: Width | None = None
+
+    @field_validator("samples", "policies", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str | int) else given
+
+    @field_validator("samples")
+    @classmethod
+    def _few_and_distinct(cls, given: list[str]) -> list[str]:
+        if not 1 <= len(distinct := list(dict.fromkeys(given))) <= MOST_SAMPLES:
+            raise ValueError(f"a figure has from 1 to {MOST_SAMPLES} samples")
+        return distinct
+
+
+def samples_request(given: dict[str, Any], prefix: str = "") -> SamplesRequest:
+    """From arguments, of which None were not given."""
+    return parse_settings(SamplesRequest, {name: value for name, value in given.items() if value is not None}, prefix)
 
 
 def table_request(given: dict[str, Any], prefix: str = "") -> TableRequest:

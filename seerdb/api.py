@@ -23,7 +23,7 @@ from seerdb.reports.own_tables import function_table, statistics_table
 from seerdb.reports.paper.building import build_paper
 from seerdb.reports.paper.file import read_paper
 from seerdb.reports.render.table import Table
-from seerdb.reports.request import table_request
+from seerdb.reports.request import samples_request, table_request
 from seerdb.runs.recompute import ask_afresh
 from seerdb.runs.setup import resume_spec
 from seerdb.runs.spec import RunSpec
@@ -331,6 +331,21 @@ class SeerDB:
         flush_if_free(self._database)
         with request.opened(self._database, metrics) as context:
             return _frame([context.build(function_table(table))] if callable(table) else request.tables(context))
+
+    def export_figure(self, run: str, samples: Names, out: PathLike, **options: Any) -> Path:
+        """As `seerdb export figure`, and returns the file. `options` are those of such a figure in a paper's file.
+
+        Example:
+            db.export_figure("first", ["1", "2"], "examples.pdf", beside="second", width="column")
+        """
+        from seerdb.reports.sample_figure import sample_figure_file
+
+        request = samples_request({"run": run, "samples": samples} | options)
+        flush_if_free(self._database)
+        content = sample_figure_file(self._database, request, (file := Path(out)).suffix.lower()[1:])
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
+        return file
 
     def paper(self, file: PathLike) -> list[Path]:
         """As `seerdb paper`, and returns the paper's files.

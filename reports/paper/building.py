@@ -10,7 +10,7 @@ from pathlib import Path
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.extensions import is_extension, look_in
 from seerdb.reports import catalog
-from seerdb.reports.paper.file import NUMBERS, Paper
+from seerdb.reports.paper.file import NUMBERS, FigureRequest, Paper, SampleFigureRequest
 from seerdb.reports.paper.numbers import macro
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table
@@ -33,8 +33,6 @@ def build_paper(database: Database, paper: Paper) -> dict[Path, bool]:
 
 
 def _contents(database: Database, paper: Paper) -> Iterator[tuple[str, bytes]]:
-    from seerdb.reports.plotting import figure_file
-
     for name, request in paper.tables.items():
         with _blaming(paper, f"tables.{name}"):
             table = _one_table(database, request)
@@ -42,13 +40,20 @@ def _contents(database: Database, paper: Paper) -> Iterator[tuple[str, bytes]]:
                 log.warning(f"The table {name} shows a run that is not finished.")
             yield f"{name}.tex", render([table], "latex").encode()
     for name, figure in paper.figures.items():
-        with _blaming(paper, f"figures.{name}"), figure.opened(database) as context:
-            yield (
-                f"{name}.{figure.format}",
-                figure_file(context, figure.figure, figure.format, figure.width, figure.names),
-            )
+        with _blaming(paper, f"figures.{name}"):
+            yield f"{name}.{figure.format}", _figure(database, figure)
     if paper.numbers:
         yield f"{NUMBERS}.tex", "".join(f"{line}\n" for line in _macros(database, paper)).encode()
+
+
+def _figure(database: Database, figure: FigureRequest | SampleFigureRequest) -> bytes:
+    from seerdb.reports.plotting import figure_file
+    from seerdb.reports.sample_figure import sample_figure_file
+
+    if isinstance(figure, SampleFigureRequest):
+        return sample_figure_file(database, figure, figure.format)
+    with figure.opened(database) as context:
+        return figure_file(context, figure.figure, figure.format, figure.width, figure.names)
 
 
 def _macros(database: Database, paper: Paper) -> Iterator[str]:

@@ -10,11 +10,11 @@ from pydantic import Field
 from seerdb.core.errors import InputError
 from seerdb.core.settings import Settings
 from seerdb.datasets.files.yaml_files import read_yaml, validated
-from seerdb.reports.request import Selection, TableRequest
+from seerdb.reports.request import SamplesRequest, Selection, TableRequest
 
 NUMBERS = "numbers"
 _FILE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")  # what \input and \includegraphics take everywhere
-_TEXT_KEYS = ("runs", "tags", "names", "where", "baseline", "caption", "label")
+_TEXT_KEYS = ("runs", "tags", "names", "where", "baseline", "caption", "label", "run", "beside", "samples")
 # So that a tag 1.10 is not 1.1, and a value `no` not false.
 _AS_WRITTEN = [
     (*section, key, *inner)
@@ -26,6 +26,10 @@ _AS_WRITTEN = [
 
 class FigureRequest(Selection):
     figure: str
+    format: Literal["pdf", "png", "svg"] = "pdf"
+
+
+class SampleFigureRequest(SamplesRequest):
     format: Literal["pdf", "png", "svg"] = "pdf"
 
 
@@ -49,7 +53,7 @@ class Paper:
     path: Path
     folder: Path
     tables: dict[str, TableRequest]
-    figures: dict[str, FigureRequest]
+    figures: dict[str, FigureRequest | SampleFigureRequest]
     numbers: dict[str, NumberRequest]
     defaults: TableRequest  # for a number from a table that the paper does not print
 
@@ -83,8 +87,10 @@ def _paper(path: Path, content: Any) -> Paper:
     for request in tables.values():
         if request.table and request.table.lower().endswith(".sql"):
             request.table = str(path.parent / request.table)
-    figures = {
-        name: validated(FigureRequest, shared | {"figure": name} | own(entry), f"figures.{name}")
+    figures: dict[str, FigureRequest | SampleFigureRequest] = {
+        name: validated(SampleFigureRequest, {"width": file.width} | own(entry), f"figures.{name}")
+        if "samples" in (entry or {})
+        else validated(FigureRequest, shared | {"figure": name} | own(entry), f"figures.{name}")
         for name, entry in _checked_names("figures", file.figures).items()
     }
     for name in file.numbers:

@@ -80,8 +80,12 @@ def series(records: Records, column: str) -> np.ndarray:
 
 def drawn(plot: Plot, tables: Mapping[str, Table]) -> Figure:
     table, draw = plot
+    return styled(lambda: (draw.with_tables(tables) if isinstance(draw, Drawing) else draw)(tables[table].records()))
+
+
+def styled(make: Callable[[], Figure]) -> Figure:
     with matplotlib.style.context(["default", _STYLE]):
-        figure = (draw.with_tables(tables) if isinstance(draw, Drawing) else draw)(tables[table].records())
+        figure = make()
         add_fallback_fonts(figure)
     return figure
 

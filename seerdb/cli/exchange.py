@@ -5,7 +5,18 @@ from typing import Annotated
 
 import typer
 
-from seerdb.cli.common import Commands, DbOption, EncodingOption, TagOption, caught_up, chosen_runs, say
+from seerdb.cli.common import (
+    BesideOption,
+    Commands,
+    DbOption,
+    EncodingOption,
+    TagOption,
+    assigned,
+    caught_up,
+    chosen_runs,
+    say,
+    write_file,
+)
 from seerdb.core.errors import InputError, SeerdbError, first_few
 from seerdb.core.paths import file_name
 from seerdb.store.choosing import known_runs
@@ -98,6 +109,31 @@ def export_bundle(
         )
 
 
+def export_figure(
+    run: Annotated[str, typer.Argument(help="The run's name.")],
+    samples: Annotated[list[str], typer.Argument(metavar="SAMPLE...", help="Their ids, in the figure's order.")],
+    out: Annotated[Path, typer.Option(help="A .pdf, .png or .svg.")],
+    beside: BesideOption = None,
+    policy: Annotated[
+        list[str] | None, typer.Option(help="A policy of RUN to show; may be repeated. Default: baseline and final.")
+    ] = None,
+    at: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Decide RUN again, as with tau=0.4.")
+    ] = None,
+    width: Annotated[str | None, typer.Option(help="column or page, of a two-column paper.")] = None,
+    across: Annotated[int | None, typer.Option(help="How many samples stand in a row.")] = None,
+    name_as: Annotated[list[str] | None, typer.Option(metavar="OLD=NEW", help="A name to print.")] = None,
+    db: DbOption = None,
+) -> None:
+    """Draw chosen samples as one figure for a paper, with their boxes, questions and answers."""
+    from seerdb.reports.request import samples_request
+    from seerdb.reports.sample_figure import sample_figure_file
+
+    given = {"run": run, "samples": samples, "beside": beside, "policies": policy, "width": width, "across": across}
+    pairs = {"at": assigned("--at", at, "NAME=VALUE"), "names": assigned("--name-as", name_as, "OLD=NEW")}
+    write_file(out, sample_figure_file(caught_up(db), samples_request(given | pairs), out.suffix.lower()[1:]))
+
+
 def load_bundle(path: Annotated[Path, typer.Argument(help="A bundle's folder.")], db: DbOption = None) -> None:
     """Merge a bundle's runs into the database."""
     from seerdb.store import bundles
@@ -110,4 +146,4 @@ def load_bundle(path: Annotated[Path, typer.Argument(help="A bundle's folder.")]
         print(f"Run '{run}': {'loaded' if is_new else f'already here; {change}'}")
 
 
-EXPORT_COMMANDS: Commands = {"bundle": export_bundle, "scores": export_scores}
+EXPORT_COMMANDS: Commands = {"bundle": export_bundle, "figure": export_figure, "scores": export_scores}
