@@ -23,6 +23,10 @@ PAGE = 24
 pages = flask.Blueprint("pages", __name__)
 pages.get("/sample")(sample_page.sample)
 pages.get("/image")(sample_page.image)
+pages.get("/figure")(sample_page.figure)
+pages.add_app_template_global(sample_page.card_overlays)
+pages.add_app_template_global(sample_page.figure_tray)
+pages.add_app_template_global(sample_page.with_beside)
 
 
 def create_app(database: Database) -> flask.Flask:

@@ -1,19 +1,26 @@
-"""A sample's page, and its images."""
+"""A sample's page, its images and boxes, and the figure of the samples that are ticked."""
 
 import io
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 import pyarrow.compute as pc
-from flask import Response, render_template, request, url_for
+from flask import Response, render_template, request, send_file, url_for
 
 from seerdb.core.errors import InputError, RequestError
+from seerdb.core.hashing import digest
+from seerdb.core.paths import file_name
 from seerdb.core.requests import shown_images
 from seerdb.evidence import recipes
 from seerdb.evidence.draw import draw
 from seerdb.evidence.images import with_white_level
 from seerdb.reports.explorer import gallery
 from seerdb.reports.explorer.data import chosen_run, current_data
-from seerdb.reports.sample import trace_sample
+from seerdb.reports.request import MOST_SAMPLES, samples_request
+from seerdb.reports.sample import Answer, SampleTrace, trace_sample
+from seerdb.reports.sample_figure import sample_figure_file
+from seerdb.reports.sample_pairs import not_asked, runs_asking
 from seerdb.store.database import id_of
 
 _THUMBNAIL = (320, 320)
@@ -21,37 +28,112 @@ _PLACEHOLDER = (
     '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 320 240"><rect width="320" height="240" fill="#e8e8e8"/>'
     '<text x="160" y="125" text-anchor="middle" font-family="sans-serif" fill="#666">image not available</text></svg>'
 )
+_OUTLINES = """
+    SELECT position, width, height, s.subject_box, s.object_box, p.subject_box AS subject_found, p.object_box AS object_found
+    FROM _run_samples s LEFT JOIN _plans p USING (run_id, position)
+    WHERE run = $run AND position IN (SELECT unnest($positions)) AND width IS NOT NULL
+"""
+_ENTITIES = ("subject", "object")
+_COMPARING = ("differs", "against")  # the gallery's filters that name another run
+
+Outlines = list[tuple[str, Sequence[float]]]  # each box's CSS classes and edges
 
 
 def sample() -> str:
-    data, chosen, filters, sample_id = (
-        current_data(),
-        chosen_run(),
-        gallery.chosen_filters(),
-        request.args.get("id", ""),
-    )
+    data, chosen, filters = current_data(), chosen_run(), gallery.chosen_filters()
+    sample_id, beside = request.args.get("id", ""), _run_beside(filters)
     trace = trace_sample(data.database, chosen["run"], sample_id, gallery.rows_under(data, filters))
     ids = gallery.matching(data, chosen["run"], filters)["sample_id"]
     place = pc.index(ids, sample_id).as_py()
     neighbours = {
-        side: url_for(".sample", run=chosen["run"], id=ids[place + step].as_py(), **filters)  # type: ignore[arg-type]
+        side: url_for(".sample", run=chosen["run"], id=ids[place + step].as_py(), **with_beside(filters))  # type: ignore[arg-type]
         for side, step in (("previous", -1), ("next", 1))
         if place >= 0 and 0 <= place + step < len(ids)
     }
-    views: dict[str, tuple[str, int]] = {}  # by recipe: the first role that shows it, and how many images it has
-    for role, view in trace.views().items():
-        if not trace.fold_of(role):
-            views.setdefault(view.recipe, (role, len(shown_images(view))))
+    others = [run for run in runs_asking(data.database, chosen["run"], sample_id) if run != chosen["run"]]
+    columns, unpaired = [_column(trace, trace.answer(filters.get("policy")))], None
+    if beside in others:
+        other = trace_sample(data.database, beside, sample_id, data.rows_of)
+        columns.append(_column(other, other.answer(beside=trace)))
+    elif beside:
+        unpaired, others = not_asked(trace, beside), [*others, beside]  # the next sample may be in both
     return render_template(
         "sample.html",
         run=chosen,
-        filters=filters,
+        filters=with_beside(filters),
         trace=trace,
-        views=list(views.values()),
+        columns=columns,
+        beside=beside,
+        others=others,
+        unpaired=unpaired,
         neighbours=neighbours,
         place=place,
         total=len(ids),
     )
+
+
+def _run_beside(filters: Mapping[str, str]) -> str | None:
+    """An empty `beside` turns off the one that a filter implies."""
+    name = request.args.get("beside", next((filters[key] for key in _COMPARING if key in filters), ""))
+    return current_data().run(name)["run"] if name and name != chosen_run()["run"] else None
+
+
+def with_beside(filters: Mapping[str, str]) -> dict[str, str]:
+    """What a link to another sample keeps."""
+    return {**filters, **({"beside": request.args["beside"]} if "beside" in request.args else {})}
+
+
+def _column(trace: SampleTrace, answer: Answer) -> dict[str, Any]:
+    views: dict[str, tuple[str, int]] = {}  # by recipe: the first role that shows it, and how many images it has
+    for role, view in trace.views().items():
+        if not trace.fold_of(role):
+            views.setdefault(view.recipe, (role, len(shown_images(view))))
+    run, boxes = current_data().run(trace.sample["run"]), _outlines(trace.sample, trace.found_boxes())
+    return {"run": run, "trace": trace, "answer": answer, "views": list(views.values()), "boxes": boxes}
+
+
+def _outlines(sample: Mapping[str, Any], found: Mapping[str, Sequence[float]]) -> Outlines:
+    annotated = [(f"{entity} annotated", box) for entity in _ENTITIES if (box := sample[f"{entity}_box"])]
+    return [*annotated, *found.items()]
+
+
+def card_overlays(run: str, cards: Sequence[Mapping[str, Any]]) -> dict[int, dict[str, Any]]:
+    """By position, for the cards that have boxes: those, and the size of their image."""
+    positions, overlays = tuple(card["position"] for card in cards), {}
+    for row in current_data().query(_OUTLINES, run=run, positions=positions).to_pylist() if cards else []:
+        found = {entity: list(box.values()) for entity in _ENTITIES if (box := row[f"{entity}_found"])}
+        if boxes := _outlines(row, found):
+            overlays[row["position"]] = {"width": row["width"], "height": row["height"], "boxes": boxes}
+    return overlays
+
+
+def figure_tray(run: str, filters: Mapping[str, str]) -> dict[str, Any]:
+    """The figure shows the answers that the page does: under its policy and parameters, and beside its other run."""
+    data = current_data()
+    return {
+        "key": f"figure {digest([str(data.database.path), run])}",
+        "most": MOST_SAMPLES,
+        "settings": {name: filters[name] for name in ("policy", *data.report(run).parameters) if name in filters},
+        "others": [name for name in data.runs() if name != run],
+        "beside": _run_beside(filters),
+    }
+
+
+def figure() -> Response:
+    data, run, given = current_data(), chosen_run()["run"], request.args
+    wanted = samples_request(
+        {
+            "run": run,
+            "samples": given.getlist("id"),
+            "policies": given.getlist("policy"),
+            "at": {name: given[name] for name in data.report(run).parameters if name in given},
+            **{name: given.get(name) or None for name in ("beside", "width", "across")},
+        }
+    )
+    suffix, is_preview = given.get("format", "png"), "preview" in given
+    content = sample_figure_file(data.database, wanted, suffix)
+    name = f"{file_name(run)}-samples.{suffix}"
+    return send_file(io.BytesIO(content), download_name=name, as_attachment=not is_preview)
 
 
 def image() -> Response:

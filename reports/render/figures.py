@@ -1,6 +1,7 @@
 """Drawing plots from a report's tables, so that the two cannot disagree."""
 
 import io
+import threading
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -47,6 +48,7 @@ NO_DATES: dict[str, dict[str, None]] = {
     "svg": {"Date": None, "Creator": None},
 }
 _SCREEN_DPI = 160
+_ONE_AT_A_TIME = threading.RLock()  # matplotlib has one style for all of the explorer's threads
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ def drawn(plot: Plot, tables: Mapping[str, Table]) -> Figure:
 
 
 def styled(make: Callable[[], Figure]) -> Figure:
-    with matplotlib.style.context(["default", _STYLE]):
+    with _ONE_AT_A_TIME, matplotlib.style.context(["default", _STYLE]):
         figure = make()
         add_fallback_fonts(figure)
     return figure
@@ -92,7 +94,7 @@ def styled(make: Callable[[], Figure]) -> Figure:
 
 def saved(figure: Figure, suffix: str, dpi: int = _SCREEN_DPI) -> bytes:
     buffer = io.BytesIO()
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+    with _ONE_AT_A_TIME, matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")  # said once already
         figure.savefig(buffer, format=suffix, dpi=dpi, metadata=NO_DATES[suffix])
     figure.set_layout_engine("none")  # the first save has placed everything
