@@ -11,10 +11,11 @@ from seerdb.cli.common import Commands, DbOption, say
 from seerdb.cli.datasets import Name, Seed, print_summary
 from seerdb.core.datasets import Dataset
 from seerdb.core.errors import SeerdbError
+from seerdb.core.paths import file_name
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table
 from seerdb.store.database import Database
-from seerdb.store.datasets import dataset_info, save_dataset
+from seerdb.store.datasets import check_fits, dataset_info, save_dataset
 
 Source = Annotated[str, typer.Argument(help="The dataset to draw from.")]
 Manifest = Annotated[Path | None, typer.Option(help="Also write the manifest to this file.")]
@@ -49,6 +50,27 @@ def _conversion(protocol: str, description: str) -> Callable[..., None]:
 
     command.__doc__ = description
     return command
+
+
+def partition(
+    dataset: Annotated[str, typer.Argument(help="The dataset to divide.")],
+    name: Annotated[
+        str | None, typer.Option(help="The halves are NAME-dev and NAME-test. Default: the dataset's name.")
+    ] = None,
+    dev_share: Annotated[float, typer.Option(help="The share of the samples that dev gets, as near as may be.")] = 0.5,
+    seed: Seed = 0,
+    manifests: Annotated[Path | None, typer.Option(help="Also write both manifests into this folder.")] = None,
+    db: DbOption = None,
+) -> None:
+    """Divide a dataset into dev and test by image, keeping every sample."""
+    from seerdb.workflows.partitioning import make_partition
+
+    database = Database(db)
+    halves = make_partition(database, dataset, name or dataset, dev_share, seed).values()
+    for half in halves:
+        check_fits(database, half, may_extend=False)  # so that both are stored, or neither
+    for half in halves:
+        _store(database, half, manifests and manifests / f"{file_name(half.name)}.json")
 
 
 def _store(database: Database, split: Dataset, manifest: Path | None = None) -> None:
@@ -106,6 +128,7 @@ COMMANDS: Commands = {
         "balance", "Keep at most --per-relation samples per target; by default, as many as the rarest has."
     ),
     "freeze": _protocol("freeze", "Keep one sample per image, on no image of the excluded datasets."),
+    "partition": partition,
     "relations": _conversion("relations", "Keep the questions that are a relation between two named things."),
     "statements": _conversion("statements", "Turn those questions into yes/no statements."),
     "rebuild": rebuild,

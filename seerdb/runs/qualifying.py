@@ -7,12 +7,10 @@ from typing import Any
 
 from seerdb.core.datasets import Dataset, content_sha256
 from seerdb.core.errors import InputError, SeerdbError, unknown
-from seerdb.core.plans import now
-from seerdb.datasets.importing import sample_counts
 from seerdb.datasets.relation_rows import FOR_THE_REST, KINDS, converted
 from seerdb.methods.registry import find_method
 from seerdb.runs.spec import RunSpec
-from seerdb.runs.split_records import as_dataset, checksums
+from seerdb.runs.split_records import as_dataset, checksums, contents
 from seerdb.store.database import Database
 from seerdb.store.datasets import DatasetInfo, dataset_info, dataset_profile, load_samples, save_dataset
 from seerdb.store.housekeeping import delete_dataset
@@ -38,10 +36,7 @@ def qualifying_rows(database: Database, protocol: str, source: str, name: str) -
         "rows": info.n,
         "qualified": info.n - left_out.total(),
         "left_out": dict(left_out),
-        "created_at": f"{now():%Y-%m-%dT%H:%M:%SZ}",
-        "sha256": content_sha256(samples),
-        "relations": sample_counts(samples)["relations"],
-        "sample_ids": [sample.sample_id for sample in samples],
+        **contents(samples),
     }
     return as_dataset(database, name, info, samples, manifest, left_out)
 

@@ -3,9 +3,11 @@
 from collections import Counter
 from typing import Any
 
-from seerdb.core.datasets import Dataset
+from seerdb.core.datasets import Dataset, content_sha256
+from seerdb.core.plans import now
 from seerdb.core.samples import Sample
 from seerdb.datasets.importing import sample_counts
+from seerdb.datasets.partition import SIDES
 from seerdb.store.database import Database
 from seerdb.store.datasets import DatasetInfo
 
@@ -13,6 +15,16 @@ from seerdb.store.datasets import DatasetInfo
 def checksums(info: DatasetInfo) -> dict[str, Any]:
     recorded = {key: info.summary.get(key) for key in ("source", "source_sha256", "content_sha256", "options")}
     return {"dataset": info.name, "format": info.format, **recorded}
+
+
+def contents(samples: list[Sample]) -> dict[str, Any]:
+    """The end of every manifest."""
+    return {
+        "created_at": f"{now():%Y-%m-%dT%H:%M:%SZ}",
+        "sha256": content_sha256(samples),
+        "relations": sample_counts(samples)["relations"],
+        "sample_ids": [sample.sample_id for sample in samples],
+    }
 
 
 def as_dataset(
@@ -39,5 +51,9 @@ def as_dataset(
         summary["benchmark"] = {key: entry[key] for key in entry if key not in ("grader", "official")} | {
             "title": title
         }
+    elif manifest["protocol"] in SIDES and (entry := source.summary.get("benchmark")):
+        # It is asked and graded as the whole is, but its size must keep its score from passing as official.
+        official = entry.get("official") or {}
+        summary["benchmark"] = entry | {"official": official | {"samples": official.get("samples") or [source.n]}}
     root = None if source.image_root == database.beside("images") else source.image_root
     return Dataset(name, manifest["protocol"], samples, root, summary, manifest)

@@ -71,12 +71,12 @@ def stored_summary(database: Database, name: str) -> dict[str, Any] | None:
     return json.loads(rows[0]["summary"]) if rows else None
 
 
-def check_fits(database: Database, dataset: Dataset) -> None:
+def check_fits(database: Database, dataset: Dataset, may_extend: bool = True) -> None:
     """Refuse now what `save_dataset` would."""
-    _prepare(database, dataset, may_extend=True)
+    _prepare(database, dataset, may_extend)
     if database.exists():
         with database.reading() as connection:
-            _outcome(connection, dataset, may_extend=True)
+            _outcome(connection, dataset, may_extend)
 
 
 @without_collection()

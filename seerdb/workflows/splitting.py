@@ -7,15 +7,13 @@ from pathlib import Path
 
 from seerdb.core.datasets import Dataset, content_sha256
 from seerdb.core.errors import InputError, first_few
-from seerdb.core.plans import now
 from seerdb.core.samples import Sample
 from seerdb.datasets import splits
 from seerdb.datasets.files.encodings import read_text
 from seerdb.datasets.files.json_files import parse_json
-from seerdb.datasets.importing import sample_counts
 from seerdb.datasets.relation_rows import PROTOCOLS, converted
 from seerdb.runs.qualifying import qualifying_rows
-from seerdb.runs.split_records import as_dataset, checksums
+from seerdb.runs.split_records import as_dataset, checksums, contents
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, image_identities, load_samples
 
@@ -74,10 +72,7 @@ def make_split(
         "excluded": [checksums(other) for other in excluded],
         "overlap_images_removed": len(overlap),
         "overlap_images_left": len({s.image_id for s in samples if not taken.isdisjoint(splits.identities(s))}),
-        "created_at": f"{now():%Y-%m-%dT%H:%M:%SZ}",
-        "sha256": content_sha256(samples),
-        "relations": sample_counts(samples)["relations"],
-        "sample_ids": [sample.sample_id for sample in samples],
+        **contents(samples),
     }
     return as_dataset(database, name, info, samples, manifest, left_out)
 

@@ -1,0 +1,41 @@
+"""Making a dataset's dev and test halves, each a split with a manifest of its own."""
+
+from collections import Counter
+
+from seerdb.core.datasets import Dataset
+from seerdb.core.errors import InputError
+from seerdb.datasets.partition import SIDES, image_groups, partition
+from seerdb.datasets.splits import in_seeded_order
+from seerdb.runs.split_records import as_dataset, checksums, contents
+from seerdb.store.database import Database
+from seerdb.store.datasets import dataset_info, load_samples
+
+DEV_SHARE = 0.5
+
+
+def make_partition(
+    database: Database, source: str, prefix: str, dev_share: float = DEV_SHARE, seed: int = 0
+) -> dict[str, Dataset]:
+    """By side, named PREFIX-dev and PREFIX-test."""
+    if not 0 < dev_share < 1:
+        raise InputError(f"The dev share must lie between 0 and 1, such as 0.3, and not be {dev_share:g}.")
+    info, groups = dataset_info(database, source), image_groups(load_samples(database, source))
+    if len(groups) < 2:
+        raise InputError(
+            f"Dataset '{source}' cannot be divided by image: all its samples share one, or are linked through shared ones."
+        )
+    halves = {}
+    for side, members in partition(groups, dev_share, seed).items():
+        samples, [other] = in_seeded_order(members, seed), set(SIDES) - {side}
+        manifest = {
+            "protocol": side,
+            "seed": seed,
+            "dev_share": dev_share,
+            "target_complete": False,
+            "source": checksums(info),
+            "excluded": [],
+            **contents(samples),
+        }
+        left_out = Counter({f"in the {other} half": info.n - len(samples)})
+        halves[side] = as_dataset(database, f"{prefix}-{side}", info, samples, manifest, left_out)
+    return halves
