@@ -235,8 +235,14 @@ consensus: The group of audited samples.
 kappa: Cohen's kappa; NULL if both sheets give one and the same label throughout.
 label_a: Sheet A's label.
 label_b: Sheet B's label.
-mark: "`incomplete`, `oracle`, `borrowed grounder`, `detector`, `judged by`, `qualifying rows`, `limited`, `no valid pair` or `bad scores`."
-detail: The grounder's name, or how much of the dataset the run has.
+mark: "`incomplete`, `oracle`, `borrowed grounder`, `detector`, `judged by`, `tuned`, `leak`, `qualifying rows`, `limited`, `no valid pair` or `bad scores`."
+detail: The grounder's name, the development data, or how much of the dataset the run has.
+run_tuning.chosen: The settings that were chosen, with their values, as JSON.
+dev_run: The run that they were chosen on, by the name that it had then.
+dev_model: That run's model.
+dev_dataset: That run's dataset.
+dev_n: That run's samples, when they were chosen.
+leaked_images: Images of this run's dataset that the development dataset has too.
 recap_main.direct_accuracy: The share of direct answers that are right, among the n samples.
 recap_main.direct_fpr: The share of yes among those of the n samples whose truth is no.
 seer_by_source.n: &answered Samples that Full, Marker and SEER have all answered.

@@ -16,6 +16,8 @@ _NOTES = {
     "borrowed grounder": "Borrowed grounder: another model found the boxes, so the evidence is not self-grounded.",
     "detector": "Detector: an object detector found the boxes. That is a baseline, and not SEER's self-grounded evidence.",
     "judged by": "Judged: a model said which option is meant by each reply that the grader could not read.",
+    "tuned": "Tuned: the threshold, or another setting, was chosen on a run of that dataset.",
+    "leak": "Leak: the dataset shares images with the one that its settings were chosen on, so its numbers are optimistic.",
     "qualifying rows": "Qualifying rows: only those of the source that are a relation between two named things.",
     "limited": "Limited: only the first samples of the dataset.",
     "mixed libraries": "Mixed libraries: the run went on after an upgrade, so its answers come from more than one release.",

@@ -42,6 +42,13 @@ CREATE OR REPLACE MACRO compare_runs(baseline_run, other_run) AS TABLE
 SELECT * EXCLUDE (baseline_unparsed, unparsed) FROM _compared([[baseline_run, other_run]]);
 COMMENT ON MACRO TABLE compare_runs IS 'A paired comparison of two runs on their common samples, one row per policy.';
 
+CREATE OR REPLACE VIEW run_tuning AS
+SELECT
+    run, tuned -> 'settings' AS chosen, tuned ->> 'run' AS dev_run, tuned ->> 'model' AS dev_model, tuned ->> 'dataset' AS dev_dataset,
+    (tuned ->> 'n')::BIGINT AS dev_n, (tuned ->> 'shared_images')::BIGINT AS leaked_images
+FROM (SELECT run, provenance -> 'tuned' AS tuned FROM _runs) WHERE tuned IS NOT NULL;
+COMMENT ON VIEW run_tuning IS 'One row per run with settings that were chosen on a development run, such as SEER''s tau.';
+
 CREATE OR REPLACE VIEW run_marks AS
 WITH sizes AS (
     SELECT dataset, n + coalesce((summary -> 'left_out' ->> 'over --limit')::BIGINT, 0) AS whole FROM datasets
@@ -56,6 +63,10 @@ marks AS (
     FROM _runs WHERE (provenance -> 'grounder') <> (provenance -> 'model')
     UNION ALL
     SELECT run_id, 'judged by', settings ->> 'judge' FROM _runs WHERE method = 'qa' AND (settings ->> 'judge') IS NOT NULL
+    UNION ALL
+    SELECT run_id, 'tuned', 'on ' || dev_dataset FROM run_tuning JOIN _runs USING (run)
+    UNION ALL
+    SELECT run_id, 'leak', format('of {} images', leaked_images) FROM run_tuning JOIN _runs USING (run) WHERE leaked_images > 0
     UNION ALL
     SELECT run_id, 'qualifying rows', format('{} of {}', manifest ->> 'qualified', manifest ->> 'rows')
     FROM _run_settings JOIN datasets USING (dataset) WHERE (manifest ->> 'qualified') <> (manifest ->> 'rows')

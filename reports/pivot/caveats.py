@@ -11,6 +11,7 @@ _MEANINGS = {
     "incomplete": "other requests of the run are unanswered",
     "oracle": "the boxes are the dataset's annotations",
     "detector": "it found the boxes, and not the model",
+    "leak": "they are also in the data that its settings were chosen on",
     "no valid pair": "every policy kept the Full answer",
     "bad scores": "some are no log-probabilities",
 }

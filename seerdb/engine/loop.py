@@ -28,6 +28,7 @@ from seerdb.runs.naming import claimed_name
 from seerdb.runs.renamed import following_rename
 from seerdb.runs.setup import Setup, run_images, set_up
 from seerdb.runs.spec import RunSpec
+from seerdb.runs.tuning import tell_of_tuning
 from seerdb.store import runs
 from seerdb.store.annotations import Changes, all_annotations, label_changes, warn_of_new_labels
 from seerdb.store.cache import ResultCache
@@ -103,6 +104,7 @@ class _Execution:
         database, run, journal = self._database, self._setup.run, self._journal
         problems = list(self._images.problems)
         warn_of_upgrade(self._setup)
+        tell_of_tuning(run)
         if run != self._setup.stored:
             journal.add_run()
         with database.reading():  # opening the file costs more than these queries

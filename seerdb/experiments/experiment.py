@@ -27,7 +27,8 @@ class DatasetEntry(Settings):
     encoding: str | None = None
     columns: dict[str, str | list[str]] = Field(default_factory=dict)
     settings: dict[str, Any] = Field(default_factory=dict)
-    split: Literal["complete", "balance", "freeze"] | None = None
+    split: Literal["complete", "balance", "freeze", "dev", "test"] | None = None
+    dev_share: float | None = Field(None, gt=0, lt=1)
     source: str | None = None
     per_relation: int | None = Field(None, ge=1)
     exclude: list[str] = Field(default_factory=list)

@@ -18,6 +18,7 @@ from seerdb.datasets.collector import Source
 from seerdb.datasets.files.hub import is_hub_id
 from seerdb.datasets.files.yaml_files import validated
 from seerdb.datasets.formats.table_columns import parse_columns
+from seerdb.datasets.partition import SIDES
 from seerdb.experiments.experiment import DatasetEntry, Experiment, beside, check_grid_size
 from seerdb.experiments.sweeps import filled, last_word, swept_settings
 from seerdb.runners.registry import is_remote
@@ -148,6 +149,12 @@ def _source(entry: DatasetEntry, folder: Path) -> Source | None:
     if bool(entry.split) != bool(entry.source) or (entry.split and entry.format) or (entry.path and not entry.format):
         raise InputError(
             f"dataset '{entry.name}' needs `format` and `path`, or `split` and `source`, or only its name."
+        )
+    is_half = entry.split in SIDES
+    if (entry.per_relation or entry.exclude) if is_half else entry.dev_share:
+        raise InputError(
+            f"dataset '{entry.name}': `dev_share` is for the splits dev and test, which keep every sample and so take no "
+            "`per_relation` or `exclude`."
         )
     if not entry.format:
         return None

@@ -7,17 +7,19 @@ from dataclasses import replace
 from seerdb.core.datasets import content_sha256
 from seerdb.core.errors import InputError
 from seerdb.datasets.importing import build_dataset
+from seerdb.datasets.partition import SIDES
 from seerdb.engine.loop import Outcome, execute
 from seerdb.engine.models import ModelSlot
 from seerdb.experiments.experiment import Experiment
 from seerdb.runs.naming import run_name
 from seerdb.runs.recompute import ask_afresh
 from seerdb.runs.setup import set_up
-from seerdb.runs.spec import RunSpec, other_models
+from seerdb.runs.spec import RunSpec, development_of, other_models
 from seerdb.runs.workers_defaults import WorkersDtype
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, save_dataset
 from seerdb.workflows.importing import read_dataset
+from seerdb.workflows.partitioning import DEV_SHARE, make_partition
 from seerdb.workflows.splitting import make_split
 
 log = logging.getLogger("seerdb")
@@ -40,6 +42,9 @@ def prepare(
                 if experiment.names_by_content
                 else read_dataset(database, entry.name, source)
             )
+        elif entry.split in SIDES and entry.source:
+            dataset = make_partition(database, entry.source, "", entry.dev_share or DEV_SHARE, entry.seed)[entry.split]
+            dataset.name = entry.name
         elif entry.split and entry.source:
             dataset = make_split(
                 database, entry.split, entry.source, entry.name, entry.seed, entry.per_relation, entry.exclude
@@ -63,7 +68,9 @@ def prepare(
             )
     if recompute:
         ask_afresh(database, specs.values())
+    planned = {*specs, *(spec.dataset for spec in specs.values() if not development_of(spec))}
     for name, spec in specs.items():
+        spec.awaits_development = development_of(spec) in planned
         set_up(database, spec, name, workers_dtype)
     return list(specs.values())
 
@@ -71,7 +78,16 @@ def prepare(
 def run_all(
     database: Database, specs: list[RunSpec], slot: ModelSlot, quiet: bool = False
 ) -> Iterator[tuple[RunSpec, Outcome]]:
-    """Model by model. One that others' runs begin with, as with a borrowed grounder, does that first, then its own runs."""
+    """Runs whose settings are chosen on others go last."""
+    yield from _by_model(database, [spec for spec in specs if not spec.awaits_development], slot, quiet)
+    tuned = [replace(spec, awaits_development=False) for spec in specs if spec.awaits_development]
+    yield from _by_model(database, tuned, slot, quiet)
+
+
+def _by_model(
+    database: Database, specs: list[RunSpec], slot: ModelSlot, quiet: bool
+) -> Iterator[tuple[RunSpec, Outcome]]:
+    """A model that others' runs begin with, as with a borrowed grounder, does that first, then its own runs."""
     helpers = [next(iter(other_models(spec).values()), None) for spec in specs]
     for model in dict.fromkeys([*filter(None, helpers), *(spec.model for spec in specs)]):
         for spec, helper in zip(specs, helpers, strict=True):

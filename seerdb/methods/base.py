@@ -62,6 +62,8 @@ class Method(ABC):
         other_models: Settings that name a further model, for a `Stage`. The value `self` means the run's own.
         only_writer: The one of them that writes all of the method's replies. If it is hosted, `temperature` is its own.
         takes_detectors: Those of them that may be an object detector. It replies to a name with its boxes, as JSON.
+        tuned_from: A setting that names a development run, or its dataset. Where it is given, `tune` chooses those of `tuned`.
+        tuned: Settings that default to None, and can be chosen on a development run.
         reads_annotations: Whether items carry the dataset's boxes. Tables then mark the run as an oracle.
         takes_several_images: Whether it shows `item.pictures`. If not, a dataset that needs that is refused.
         has_replies_read: Whether each reply is given to `read`.
@@ -88,6 +90,8 @@ class Method(ABC):
     own_model_values: ClassVar[Sequence[str]] = ("self",)
     only_writer: ClassVar[str | None] = None
     takes_detectors: ClassVar[Sequence[str]] = ()
+    tuned_from: ClassVar[str | None] = None
+    tuned: ClassVar[Sequence[str]] = ()
     reads_annotations = False
     takes_several_images = False
     has_replies_read = True
@@ -118,6 +122,14 @@ class Method(ABC):
         Example:
             self.settings.max_tokens = self.settings.max_tokens or self.models["model"].reply_tokens
         """
+
+    def tune(self, database: Database, dev: Run) -> Mapping[str, Any]:
+        """The values of the `tuned` settings, chosen on a finished development run. The run records where they came from.
+
+        Example:
+            return database.rows("SELECT median(margin) AS least_margin FROM step_answers WHERE run = ?", [dev.name])[0]
+        """
+        return {}
 
     def stages(self) -> Sequence[Stage]:
         """The order of work, for a method with several models. One model is in memory at a time.

@@ -100,13 +100,13 @@ def continued(stored: Run, run: Run, given: SortedSettings, afresh: bool, allow_
             raise _refusal(run, differences, is_upgrade=True)
         upgrades = [*stored.provenance.get("upgrades", []), upgrade_record(stored, run, roles, differences)]
         stored = replace(stored, provenance=stored.provenance | {"upgrades": upgrades})
-    of_code = {key: run.provenance[key] for key in ("plugin", "code") if key in run.provenance}
+    current = {key: run.provenance[key] for key in ("plugin", "code", "tuned") if key in run.provenance}
     grown = any(stored.settings.get(key) != run.settings.get(key) for key in given.method.additive)
     return replace(
         stored,
         n_samples=run.n_samples,
         settings=run.settings,
-        provenance=run.provenance if afresh else stored.provenance | of_code,
+        provenance=run.provenance if afresh else stored.provenance | current,
         plan_version=stored.plan_version + (grown or afresh or bool(changed_code(stored, run))),
     )
 

@@ -28,7 +28,8 @@ from seerdb.runs.image_files import ImageFiles, check_images
 from seerdb.runs.plugin_records import plugin_record
 from seerdb.runs.qualifying import dataset_of_run, remove_unless_run, store_qualifying, tell_how_many
 from seerdb.runs.recompute import newest_label
-from seerdb.runs.spec import RunSpec, SortedSettings, inherited_settings, other_models, sort_settings
+from seerdb.runs.spec import RunSpec, SortedSettings, development_of, inherited_settings, other_models, sort_settings
+from seerdb.runs.tuning import tuning_record
 from seerdb.runs.upgrades import EarlierAnswers, earlier_answers_of, marked_if_mixed
 from seerdb.runs.workers_defaults import WorkersDtype, with_workers_dtype
 from seerdb.store.database import Database
@@ -160,6 +161,13 @@ def _set_up_on(
     provenance |= {"code": code} if code else {}
     provenance |= {"plugin": plugin_record(database, entry, method)} if entry.is_plugin else {}
     run = Run(name, entry.kind.name, dataset.name, models["model"].info.name, n_samples, settings, provenance)
+    is_waiting = spec.awaits_development and not (stored and "tuned" in stored.provenance)
+    if development_of(spec) and not is_waiting:
+        with blamed(entry.label, "while tuning"):
+            provenance["tuned"] = record = tuning_record(database, method, given.method, run, stored)
+        given.method = given.method.model_copy(update=record["settings"])
+        method = new_method()
+        run.settings = as_stored(method.settings, earlier) | model_settings
     if stored:
         run = continued(kept or stored, run, given, afresh, spec.allow_upgrade)
         run = marked_if_mixed(database, run)

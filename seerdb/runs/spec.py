@@ -41,6 +41,7 @@ class RunSpec:
     tags: dict[str, str] = field(default_factory=dict)  # added to those that a stored run has
     note: str | None = None
     display_name: str | None = None
+    awaits_development: bool = False  # whether its experiment has yet to make the run that its settings are chosen on
 
 
 @dataclass
@@ -97,6 +98,12 @@ def sort_settings(spec: RunSpec) -> SortedSettings:
 def other_models(spec: RunSpec) -> dict[str, str]:
     """The names of the run's further models, by role."""
     return find_method(spec.method).other_models(spec.settings)
+
+
+def development_of(spec: RunSpec) -> str | None:
+    """The run or dataset on which some of its settings are to be chosen."""
+    name = spec.settings.get(find_method(spec.method).kind.tuned_from or "")
+    return None if name is None else str(name)
 
 
 def inherited_settings(model: str, other: str, is_only_writer: bool = True) -> set[str]:

@@ -26,7 +26,7 @@ from seerdb.methods.seer.grounding import (
     shifted,
 )
 from seerdb.methods.seer.rules import needs_reciprocal
-from seerdb.methods.seer.settings import CONTROLS, REPLY_ROLES, SeerSettings
+from seerdb.methods.seer.settings import CONTROLS, REPLY_ROLES, SeerSettings, default_tau
 from seerdb.methods.seer.stored_boxes import has_earlier_boxes, invalid_pairs, stored_groundings
 from seerdb.queries import QUERIES
 from seerdb.store.database import Database
@@ -39,6 +39,7 @@ class Seer(Method):
     report = "seerdb.reports.seer.report:SeerReport"
     other_models, own_model_values = ("grounder",), ("self", "annotated")
     only_writer, takes_detectors = "grounder", ("grounder",)
+    tuned_from, tuned = "tau_from", ("tau",)
     has_replies_read = False
     needs = "relations"
 
@@ -74,6 +75,11 @@ class Seer(Method):
             kind = OneByOneGrounder if settings.boxes_per_request == 1 else BoxGrounder
             prompt, limit = self._prompts[settings.box_prompt], settings.grounding_max_tokens
             self._grounder = kind(grounder.key, prompt, settings.box_format, limit, grounder.sampling or GREEDY)
+
+    def tune(self, database: Database, dev: Run) -> dict[str, float]:
+        """Of equally accurate thresholds, the nearest to the default: it takes evidence to move it."""
+        query = "SELECT tau FROM seer_sweep WHERE run = ? ORDER BY accuracy DESC, round(abs(tau - ?), 6), tau LIMIT 1"
+        return database.rows(query, [dev.name, default_tau(self.settings.grounding)])[0]
 
     def code(self) -> dict[str, str]:
         return dict(identified(control) for control in self.settings.controls if control not in CONTROLS)

@@ -63,10 +63,16 @@ PROMPTS = {
 }
 
 
+def default_tau(grounding: str | None) -> float:
+    """A scan box is twice as wide as the step between strips, which halves geometry's confidence."""
+    return 0.25 if grounding == "scan" else 0.5
+
+
 class SeerSettings(PromptedSettings):
     grounder: str = "self"
     grounding: Literal["scan", "boxes", "annotated", "detector"] | None = None
     tau: float | None = Field(None, ge=0, le=1)
+    tau_from: Annotated[str | None, Added(None)] = Field(None, min_length=1)
     padding: float = Field(0.7, ge=0, le=100)
     box_format: BoxFormat | None = None
     boxes_per_request: Annotated[int | None, Added(2)] = Field(None, ge=1, le=2)
@@ -101,8 +107,7 @@ class SeerSettings(PromptedSettings):
             raise InputError(
                 f"Setting grounding={grounding} does not go with --grounder {self.grounder}. Leave it out."
             )
-        # A scan box is twice as wide as the step between strips, which halves geometry's confidence.
-        defaults: dict[str, Any] = {"grounding": grounding, "tau": 0.25 if grounding == "scan" else 0.5}
+        defaults: dict[str, Any] = {"grounding": grounding, "tau": default_tau(grounding)}
         if grounding == "boxes":
             defaults |= {"box_format": grounder.box_format, "grounding_max_tokens": grounder.reply_tokens}
             defaults["boxes_per_request"] = 1 if self._finds_one_a_request(grounder) else 2

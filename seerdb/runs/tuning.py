@@ -1,0 +1,117 @@
+"""Settings that are chosen on a development run, and the record of where they came from."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from seerdb.core.errors import InputError, one_per_line, unknown
+from seerdb.core.plans import Run
+from seerdb.core.settings import Settings
+from seerdb.methods.base import Method
+from seerdb.runners.local.checkpoint import LocalSettings
+from seerdb.store.database import Database
+from seerdb.store.runs import all_runs
+
+log = logging.getLogger("seerdb")
+
+
+def tuning_record(database: Database, method: Method, given: Settings, run: Run, stored: Run | None) -> dict[str, Any]:
+    """For a run's provenance. A stored run keeps its choice, whatever has become of the development run."""
+    record: dict[str, Any] = stored.provenance.get("tuned", {}) if stored else {}
+    with database.reading():
+        if record:
+            _warn_if_outdated(database, method, run, record)
+        else:
+            dev = _development_run(database, method, run)
+            record = {"settings": dict(method.tune(database, dev)), "run": dev.name, "dataset": dev.dataset}
+            record |= {"model": dev.model, "n": dev.n_samples, "shared_images": 0}
+        shared = max(record["shared_images"], _shared_images(database, run.dataset, record["dataset"]))
+    for name, value in record["settings"].items():
+        if getattr(given, name) not in (None, value):
+            raise InputError(
+                f"Setting {name}={getattr(given, name)} does not go with {method.tuned_from}, which gives {value}. Leave one out."
+            )
+    return record | {"shared_images": shared}
+
+
+def tell_of_tuning(run: Run) -> None:
+    if record := run.provenance.get("tuned"):
+        log.info(
+            f"Run '{run.name}' has {_listed(record['settings'])}, chosen on run '{record['run']}' ({record['n']:,} samples)."
+        )
+        if record["shared_images"]:
+            log.warning(
+                f"Dataset '{run.dataset}' shares {record['shared_images']:,} images with '{record['dataset']}', on which that was "
+                "chosen, so its numbers are optimistic and are marked. `seerdb split partition` makes halves that share none."
+            )
+
+
+def _listed(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in settings.items())
+
+
+def _development_run(database: Database, method: Method, run: Run) -> Run:
+    """The name is a dataset's if that has a run like this one, and else a run's."""
+    name, runs = run.settings[str(method.tuned_from)], all_runs(database)
+    own = [other for other in runs.values() if other.method == run.method and other.name != run.name]
+    on_dataset = [other for other in own if other.dataset in (name, f"{name}:{method.needs}")]
+    complete = {row["run"] for row in database.rows("SELECT run FROM run_progress WHERE complete")}
+    about = f"Setting {method.tuned_from}={name}"
+    if alike := [other for other in on_dataset if not any(_differences(method, other, run))]:
+        dev = min(alike, key=lambda other: (-other.n_samples, other.name not in complete, other.name))
+    elif named := [other for other in own if other.name == name]:
+        [dev] = named
+        if differences := list(_differences(method, dev, run)):
+            log.warning(
+                f"{about}: that run differs from this one, so its choice may not suit." + one_per_line(differences)
+            )
+    elif name in runs:
+        raise InputError(f"{about} must name another run of {run.method}, or the dataset of one.")
+    elif name in (datasets := [row["dataset"] for row in database.rows("SELECT dataset FROM _datasets")]):
+        nearest = min((list(_differences(method, other, run)) for other in on_dataset), key=len, default=[])
+        raise InputError(
+            f"{about}: that dataset has no run with this model and these settings. Run this command on it first, without "
+            f"{method.tuned_from}; or name a run."
+            + (f" The nearest differs in:{one_per_line(nearest)}" if nearest else "")
+        )
+    else:
+        raise InputError(f"{about}: {unknown('run or dataset', name, [*runs, *datasets])}")
+    if dev.name not in complete:
+        raise InputError(f"{about}: run '{dev.name}' is incomplete. Finish it first, with `seerdb resume`.")
+    return dev
+
+
+def _differences(method: Method, dev: Run, run: Run) -> Iterator[str]:
+    """In what could move the choice. What only one of the two has came with another release, or another model."""
+    free = {method.tuned_from, *method.tuned, *method.settings.additive, *LocalSettings.operational}
+
+    def compared(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:
+        for key in sorted(before.keys() & after.keys()):
+            if isinstance(before[key], Mapping) and isinstance(after[key], Mapping):
+                yield from (f"{key}.{line}" for line in compared(before[key], after[key]))
+            elif before[key] != after[key] and key.rpartition(".")[2] not in free:
+                yield f"{key}: {before[key]!r} there, {after[key]!r} here"
+
+    def facts(each: Run) -> dict[str, Any]:
+        return {**each.settings, "model": each.model, "weights": each.identity("model").get("weights")}
+
+    return compared(facts(dev), facts(run))
+
+
+def _warn_if_outdated(database: Database, method: Method, run: Run, record: dict[str, Any]) -> None:
+    with suppress(InputError):  # it may have been deleted, renamed, or be growing
+        dev = _development_run(database, method, run)
+        if (now := dict(method.tune(database, dev))) != record["settings"]:
+            log.warning(
+                f"Run '{run.name}' keeps {_listed(record['settings'])}, though run '{dev.name}' would now give {_listed(now)}. "
+                "To choose again, give a new --name; its results are reused."
+            )
+
+
+def _shared_images(database: Database, test: str, dev: str) -> int:
+    if test == dev:
+        query = "SELECT count(DISTINCT sha256) AS n FROM _sample_images JOIN _datasets USING (dataset_id) WHERE dataset IN (?, ?)"
+    else:
+        query = "SELECT count(*) AS n FROM _shared_images WHERE dataset = ? AND other_dataset = ?"
+    return int(database.rows(query, [test, dev])[0]["n"])

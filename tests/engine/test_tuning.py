@@ -1,0 +1,99 @@
+"""Choosing tau on a development run."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.support import seer_reference as reference
+from tests.support.project import SCORER, TALKER
+from tests.support.tables import relation_rows
+
+FROM_DEV = ("--set", "tau_from=d-dev")
+
+
+def best_tau(project, run, default):
+    samples = reference.load(project, run)
+    right = {step: sum(reference.correct(s, "seer", step / 100) for s in samples) for step in range(101)}
+    return min(right, key=lambda step: (-right[step], abs(step - 100 * default))) / 100
+
+
+@pytest.fixture(scope="module")
+def developed(new_project):
+    project = new_project()
+    project.add(rows=relation_rows(project.folder, images=16, per_image=4, seed=1))
+    project.cli("split", "partition", "d")
+    project.run(dataset="d-dev", model=TALKER, name="dev")
+    return project
+
+
+@pytest.fixture
+def study(developed, project):
+    shutil.copy(developed.db.path, project.db.path)
+    return project
+
+
+def test_tau_comes_from_dev_and_stays_whatever_becomes_of_it(study):
+    tau = best_tau(study, "dev", 0.5)
+    said = study.run(*FROM_DEV, "--set", "reciprocal=true", dataset="d-test", model=TALKER).stderr
+    assert tau != 0.5 and f"has tau {tau}, chosen on run 'dev' (32 samples)" in said
+    assert study.tuples("FROM run_tuning") == [("r", f'{{"tau":{tau}}}', "dev", TALKER, "d-dev", 32, 0)]
+    samples, [overall, *_] = reference.load(study, "r"), study.report("main", "--run", "r")
+    assert (overall["tau"], overall["marks"]) == (tau, "tuned on d-dev")
+    assert overall["seer"] == pytest.approx(100 * sum(reference.correct(s, "seer", tau) for s in samples) / 32)
+    assert {s.sample_id for s in samples if "reverse_full" in s.nll} == {
+        s.sample_id for s in samples if reference.triggered(s, tau)
+    }
+
+    study.cli("delete", "run", "dev")
+    study.run("--limit", "1", dataset="d-dev", model=TALKER, name="tiny")
+    again = study.run(*FROM_DEV, dataset="d-test", model=TALKER).stderr
+    assert f"keeps tau {tau}, though run 'tiny' would now give" in again and "computed 0 requests" in again
+    study.cli("delete", "run", "tiny")
+    assert "computed 0 requests" in study.cli("resume", "r").stderr
+    assert "does not go with tau_from" in study.refused("resume", "r", "--set", "tau=0.99")
+
+
+def test_shared_images_are_marked(study):
+    for dataset in ("d", "d-dev"):
+        said = study.run("--set", "tau_from=dev", "--limit", "2", dataset=dataset, model=TALKER, name=dataset + "!")
+        assert "shares 8 images with 'd-dev'" in said.stderr
+    marks = {row["run"]: row["marks"] for row in study.report("ablation")}
+    assert all("tuned on d-dev, leak of 8 images" in marks[run] for run in ("d!", "d-dev!")) and not marks["dev"]
+
+
+def test_a_development_run_that_does_not_fit(study, monkeypatch):
+    def refusal(*settings, model=TALKER):
+        return study.run(*settings, dataset="d-test", model=model, code=2).stderr
+
+    assert "padding: 0.7 there, 0.2 here" in refusal(*FROM_DEV, "--set", "padding=0.2")
+    assert "no run with this model" in refusal(*FROM_DEV, model=SCORER)
+    assert "Did you mean 'd-dev'" in refusal("--set", "tau_from=d-dew")
+    assert "does not go with tau_from" in refusal(*FROM_DEV, "--set", "tau=0.99")
+    monkeypatch.setenv("FAKE_FAIL", "Where is")
+    study.run("--limit", "2", dataset="d-dev", name="broken", code=1)
+    assert "'broken' is incomplete" in refusal(*FROM_DEV, model=SCORER)
+    borrowed = study.run(
+        "--set", "tau_from=dev", "--grounder", "annotated", "--dry-run", dataset="d-test", model=TALKER
+    )
+    assert "grounder: 'self' there, 'annotated' here" in borrowed.stderr
+
+
+def test_an_experiment_tunes_each_run_on_its_own_twin(project):
+    project.add(rows=relation_rows(project.folder, images=8, per_image=4, seed=1))
+    halves = [{"name": side, "split": side, "source": "d", "dev_share": 0.6} for side in ("dev", "test")]
+    runs = [
+        {"method": "seer", "name": f"{side}-{label}", "grounder": grounder, "datasets": [side], "settings": settings}
+        for side, settings in (("test", {"tau_from": "dev"}), ("dev", {}))
+        for label, grounder in (("scan", "self"), ("boxes", TALKER))
+    ]
+    (grid := project.folder / "grid.yaml").write_text(
+        json.dumps({"datasets": halves, "models": [SCORER], "runs": runs})
+    )
+    assert project.cli("run", grid, "--dry-run").stdout.count("dry run") == 4
+    project.cli("run", grid)
+    assert project.tuples("SELECT run, dev_run, dev_n, tau FROM run_tuning JOIN runs USING (run) ORDER BY run") == [
+        (f"test-{label}", f"dev-{label}", 20, best_tau(project, f"dev-{label}", default))
+        for label, default in (("boxes", 0.5), ("scan", 0.25))
+    ]
+    assert project.cli("run", grid).stderr.count("computed 0 requests") == 4
