@@ -51,7 +51,8 @@ def sample() -> str:
         if place >= 0 and 0 <= place + step < len(ids)
     }
     others = [run for run in runs_asking(data.database, chosen["run"], sample_id) if run != chosen["run"]]
-    columns, unpaired = [_column(trace, trace.answer(filters.get("policy")))], None
+    policy = filters.get("policy") or next(iter(data.policies(chosen["run"])), None)
+    columns, unpaired = [_column(trace, trace.answer(policy))], None
     if beside in others:
         other = trace_sample(data.database, beside, sample_id, data.rows_of)
         columns.append(_column(other, other.answer(beside=trace)))
