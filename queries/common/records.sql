@@ -103,50 +103,38 @@ SELECT
 FROM _steps t JOIN _run_samples s USING (run_id, position) JOIN _results USING (request);
 COMMENT ON VIEW step_answers IS 'One row per run, sample and answered role: the best option and its margin, or the reply and how it reads.';
 
+CREATE OR REPLACE MACRO _is_impossible(nll) AS list_min(nll) < -1e-5 OR list_max(nll) > 3.5e38;
+
+CREATE OR REPLACE VIEW _run_tallies AS
+SELECT run_id, sum(COLUMNS(* EXCLUDE (run_id)))::BIGINT FROM _tallies GROUP BY run_id HAVING sum(planned) <> 0;
+COMMENT ON VIEW _run_tallies IS 'Private. One row per run with steps: its distinct requests.';
+
 CREATE OR REPLACE VIEW _unanswered AS
-SELECT run_id, position, role, request, error
-FROM _steps ANTI JOIN _results USING (request) LEFT JOIN _failures USING (request);
+SELECT run_id, position, role, request, error FROM _waiting LEFT JOIN _failures USING (request);
 COMMENT ON VIEW _unanswered IS 'Private. One row per step that has no result.';
 
--- A sample is finished when its plan is current and final, and none of its steps is among `unanswered`.
-CREATE OR REPLACE MACRO _completion_given(unanswered) AS TABLE
+-- A sample is finished when its plan is current and final, and none of its steps is waiting.
+CREATE OR REPLACE VIEW _completion AS
 WITH counts AS (
     SELECT run_id, count(*) AS finished
-    FROM _plans JOIN _runs USING (run_id, plan_version) ANTI JOIN query_table(unanswered) USING (run_id, position)
+    FROM _plans JOIN _runs USING (run_id, plan_version) ANTI JOIN _waiting USING (run_id, position)
     WHERE final GROUP BY ALL
 )
 SELECT run_id, run, n_samples AS n, coalesce(finished, 0) AS finished, coalesce(finished, 0) = n_samples AS complete
 FROM _runs LEFT JOIN counts USING (run_id);
-
-CREATE OR REPLACE VIEW _completion AS FROM _completion_given('_unanswered');
 COMMENT ON VIEW _completion IS 'Private. One row per run: how many of its samples are finished.';
 
--- Steps meet results once, and only the few that have none are kept apart: this is most of `seerdb status`.
 CREATE OR REPLACE VIEW run_progress AS
-WITH tallies AS MATERIALIZED (
-    SELECT
-        run_id, CASE WHEN r.request IS NULL THEN t.request END AS request,
-        count(*) AS requests, count(*) FILTER (paid_by = run_id) AS computed
-    FROM (SELECT DISTINCT run_id, request FROM _steps) t LEFT JOIN _results r ON r.request = t.request
-    GROUP BY ALL
-),
-open_steps AS (SELECT run_id, position FROM _steps SEMI JOIN (FROM tallies WHERE request IS NOT NULL) USING (request)),
-counts AS (
-    SELECT
-        run_id, sum(requests)::BIGINT AS planned, (planned - count(t.request))::BIGINT AS done, count(error) AS failed,
-        sum(computed)::BIGINT AS computed
-    FROM tallies t LEFT JOIN _failures f ON f.request = t.request
-    GROUP BY run_id
-)
+WITH failures AS (SELECT run_id, count(DISTINCT request) AS failed FROM _waiting SEMI JOIN _failures USING (request) GROUP BY ALL)
 SELECT
     r.run, model,
     coalesce(planned, 0) AS planned,
     coalesce(done, 0) AS done,
     coalesce(failed, 0) AS failed,
-    coalesce(planned - done - failed, 0) AS pending,
+    coalesce(planned - done - coalesce(failed, 0), 0) AS pending,
     coalesce(computed, 0) AS computed,
     n, finished, complete
-FROM _runs r JOIN _completion_given('open_steps') USING (run_id) LEFT JOIN counts USING (run_id);
+FROM _runs r JOIN _completion USING (run_id) LEFT JOIN _run_tallies USING (run_id) LEFT JOIN failures USING (run_id);
 COMMENT ON VIEW run_progress IS 'One row per run, counting distinct requests. Later rounds are planned as earlier ones finish.';
 
 CREATE OR REPLACE VIEW boxes AS

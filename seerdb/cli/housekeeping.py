@@ -11,7 +11,7 @@ from seerdb.core.plans import RULES
 from seerdb.reports.render.cells import printable
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table
-from seerdb.store import housekeeping
+from seerdb.store import housekeeping, tallies
 from seerdb.store.claims import claimed
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info
@@ -84,9 +84,22 @@ def check(db: DbOption = None) -> None:
         raise SeerdbError(
             f"The database has {', '.join(faults)}. Restore a backup, or delete the runs that are affected."
         )
+    _check_tallies(database)
     _name_earlier_faults(database)  # which needs consistent rows
     if broken := settle(database):
         raise SeerdbError("\n".join(map(set_aside_message, broken)))
+
+
+def _check_tallies(database: Database) -> None:
+    with database.reading() as connection:
+        if not tallies.has_drifted(connection):
+            return
+    say("The kept counts of progress differ from the stored rows, which something other than seerdb may have changed.")
+    with database.writing(recount=True):
+        pass
+    raise SeerdbError(
+        "Progress is now counted again. Make earlier reports again, since their marks may have been wrong."
+    )
 
 
 def _name_earlier_faults(database: Database) -> None:

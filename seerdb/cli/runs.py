@@ -221,15 +221,7 @@ def status(
     """Show how far each run is."""
     database = caught_up(db)
     chosen = choose_runs(database, names or (), tag or ())
-    progress = database.query(
-        """
-        SELECT
-            run, CASE WHEN complete THEN 'complete' ELSE 'incomplete' END AS state, finished || '/' || n AS samples,
-            planned, done, failed, pending, computed
-        FROM run_progress WHERE list_contains($1::VARCHAR[], run) ORDER BY list_position($1::VARCHAR[], run)
-        """,
-        [chosen],
-    )
+    progress = runs.progress(database, chosen)
     print(render([Table.of("status", "Requests of each run", progress)], "table"), end="")
     for run in chosen if names or tag else []:
         for failure in runs.failures(database, run):

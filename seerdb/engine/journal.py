@@ -8,8 +8,10 @@ from seerdb.core.plans import Plan, Run
 from seerdb.core.requests import Result
 from seerdb.engine.signals import StopSignals
 from seerdb.store.annotations import Changes
+from seerdb.store.cache import ResultCache
 from seerdb.store.database import PATIENCE, Database, DatabaseBusy
 from seerdb.store.flush import flush
+from seerdb.store.result_tags import ResultTags
 from seerdb.store.spool import Spool
 
 log = logging.getLogger("seerdb")
@@ -28,11 +30,16 @@ class Journal:
         self._changes = aside if tentative else self._spool
         self._plans: dict[int, Plan] = {}  # these can be made again, so they wait for the next flush
         self._last_flush = time.monotonic()
+        self._tags: ResultTags | None = None  # first read outside a flush, which would keep readers out meanwhile
         self._misses = 0
         self._told = False
         self.computed = 0
         self.failed = 0
         self.last_error: str | None = None
+
+    def results_so_far(self) -> ResultCache:
+        self._tags = self._tags or ResultTags()
+        return ResultCache(self._database, self._tags)
 
     def add_run(self) -> None:
         self._changes.add_run(self._run)
@@ -82,7 +89,7 @@ class Journal:
     def flush(self, patience: float = PATIENCE) -> None:
         with self._signals.held_back():
             self._spool_plans()
-            flush(self._database, patience)
+            flush(self._database, patience, self._tags)
 
     def _spool_plans(self) -> None:
         self._changes.add_plans(self._run, self._plans.values())

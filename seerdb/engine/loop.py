@@ -31,7 +31,6 @@ from seerdb.runs.spec import RunSpec
 from seerdb.runs.tuning import tell_of_tuning
 from seerdb.store import runs
 from seerdb.store.annotations import Changes, all_annotations, label_changes, warn_of_new_labels
-from seerdb.store.cache import ResultCache
 from seerdb.store.database import Database, DatabaseBusy, id_of
 from seerdb.store.flush import flush
 from seerdb.store.housekeeping import delete_run
@@ -194,7 +193,7 @@ class _Execution:
             self._journal.try_flush()
             groups = image_groups(samples, self._images)
             wanted = partial(self._planner.is_in, each)
-            scheduler = Scheduler(groups, self._planner, ResultCache(self._database), wanted, self._record)
+            scheduler = Scheduler(groups, self._planner, self._journal.results_so_far(), wanted, self._record)
             stage = each.stages[-1].name
             label = f"{setup.run.name} ({stage})" if stage else setup.run.name
             with Progress(label, setup.run.n_samples, setup.run.n_samples - samples.num_rows, self._quiet) as progress:

@@ -1,19 +1,19 @@
 """Finding the results that earlier work has already paid for."""
 
+import copy
 import logging
 from collections.abc import Collection
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from seerdb.core.requests import Frame, Result
 from seerdb.store.database import Database, DatabaseBusy
+from seerdb.store.result_tags import ResultTags
 from seerdb.store.spool import Spool
 
 log = logging.getLogger("seerdb")
 
-_TAG_DIGITS = 12
 _COLUMNS = ["request", "logprobs", "reply", "cut_off", "frame"]
 
 
@@ -23,24 +23,21 @@ class ResultCache:
     It keeps a short tag of each in memory, so new work never needs the file, and goes on while a notebook holds it.
     """
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, tags: ResultTags | None = None) -> None:
+        self._database, tags = database, tags or ResultTags()
         spool = Spool(database)
         with database.reading() as connection:  # no flush can move a file while this is open
             spooled = spool.read(spool.files(), "results")
-            query = f"SELECT ('0x' || right(request::VARCHAR, {_TAG_DIGITS}))::BIGINT AS tag FROM _results"
-            self._tags = np.sort(connection.execute(query).fetchnumpy()["tag"])
+            tags.catch_up(connection)
+        self._tags = copy.copy(tags)  # which later flushes leave as it is
         self._spooled = spooled.filter(pc.is_null(spooled["error"])).select(_COLUMNS)
 
     def find(self, keys: Collection[str]) -> dict[str, Result]:
         rows = []
         if keys and self._spooled.num_rows:
             rows += self._spooled.filter(pc.is_in(self._spooled["request"], pa.array(keys))).to_pylist()[::-1]
-        if keys and len(self._tags):
-            tags = np.array([int(key[-_TAG_DIGITS:], 16) for key in keys])
-            likely = self._tags[np.searchsorted(self._tags, tags).clip(max=len(self._tags) - 1)] == tags
-            if likely.any():
-                rows += self._stored([key for key, hit in zip(keys, likely, strict=True) if hit])
+        if likely := self._tags.likely(keys):
+            rows += self._stored(likely)
         return {
             row["request"]: Result(
                 row["request"],

@@ -20,7 +20,7 @@ import pyarrow as pa
 
 from seerdb.core.errors import InputError, SeerdbError, first_line
 from seerdb.core.hashing import seeded
-from seerdb.store import schema
+from seerdb.store import schema, tallies
 from seerdb.store.holders import seerdb_command
 from seerdb.store.sql import Connection
 from seerdb.store.trials import culprit
@@ -75,7 +75,7 @@ class Database:
             if self._is_current(connection):
                 yield connection
                 return
-        with suppress(SeerdbError), self.writing(patience=0):
+        with suppress(SeerdbError), self.writing(patience=0, recount=False):
             pass  # which upgrades it, so that plain DuckDB gets the new views too
         with self._connect(True, patience) as connection:
             if self._is_current(connection):
@@ -102,8 +102,11 @@ class Database:
             copy_while_held(self.beside("wal"), target.beside("wal"))
 
     @contextmanager
-    def writing(self, patience: float = PATIENCE) -> Iterator[Connection]:
-        """One transaction, on disk when the block ends. The file is created or upgraded first if it must be."""
+    def writing(self, patience: float = PATIENCE, recount: bool = True) -> Iterator[Connection]:
+        """One transaction, on disk when the block ends. The file is created or upgraded first if it must be.
+
+        Every run's progress is counted again, unless the caller changes no step or result, or sees to that itself.
+        """
         with self.explaining_disk_errors():
             if not self.exists():
                 self._create()
@@ -112,6 +115,8 @@ class Database:
                     self._upgrade(connection)
                 connection.begin()
                 yield connection
+                if recount:
+                    tallies.recount(connection)
                 connection.commit()
                 connection.execute("CHECKPOINT")  # one that fails inside close() is silent
 

@@ -83,7 +83,7 @@ def check_fits(database: Database, dataset: Dataset, may_extend: bool = True) ->
 def save_dataset(database: Database, dataset: Dataset, may_extend: bool = True) -> Saved:
     """Store it whole or not at all. Under a name in use, it must be the same samples, or those and more."""
     _prepare(database, dataset, may_extend)
-    with database.writing() as connection:
+    with database.writing(recount=False) as connection:
         return insert_dataset(connection, dataset, may_extend)
 
 

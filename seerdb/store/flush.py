@@ -5,7 +5,9 @@ from contextlib import suppress
 import pyarrow as pa
 
 from seerdb.core.errors import SeerdbError
+from seerdb.store import tallies
 from seerdb.store.database import PATIENCE, Database
+from seerdb.store.result_tags import ResultTags
 from seerdb.store.slots import follow_runs
 from seerdb.store.spool import Spool
 from seerdb.store.sql import Connection
@@ -13,24 +15,30 @@ from seerdb.store.sql import Connection
 _MOST_BYTES = 8 << 20  # of spool files in one transaction, which bounds memory after a long lock-out
 
 
-def flush(database: Database, patience: float = PATIENCE) -> None:
-    """Store all that any process has spooled. Raises DatabaseBusy while another connection holds the file."""
+def flush(database: Database, patience: float = PATIENCE, tags: ResultTags | None = None) -> None:
+    """Store all that any process has spooled. Raises DatabaseBusy while another connection holds the file.
+
+    With `tags`, new work is stored without reading the results that are there.
+    """
     spool = Spool(database)
-    stores = {"runs": _store_runs, "plans": _store_plans, "results": _store_results, "annotations": _store_annotations}
     more = bool(spool.files())
     while more:
-        with database.writing(patience) as connection:
+        with database.writing(patience, recount=False) as connection:
             waiting = spool.files()
             files, size = [], 0
             for file in waiting:
                 if size < _MOST_BYTES:
                     files.append(file)
                     size += file.stat().st_size
-            for kind, store in stores.items():
-                rows = spool.read(files, kind)
-                if rows.num_rows:
-                    connection.register("spooled", rows.append_column("age", pa.arange(0, rows.num_rows)))
-                    store(connection)
+            runs, plans, results, annotations = (
+                spool.read(files, kind) for kind in ("runs", "plans", "results", "annotations")
+            )
+            if runs:
+                _store_runs(connection, runs)
+            if plans or results:
+                _store_work(connection, plans, results, tags)
+            if annotations:
+                _store_annotations(connection, annotations)
             # Delete under the lock and oldest first, so that no process can replay an old plan over a newer one.
             connection.commit()
             for file in files:
@@ -46,30 +54,79 @@ def flush_if_free(database: Database) -> None:
             flush(database, patience=0)
 
 
-def _store_runs(connection: Connection) -> None:
+def _newest(rows: pa.Table, *key: str) -> pa.Table:
+    places = {
+        identity: place for place, identity in enumerate(zip(*(rows[name].to_pylist() for name in key), strict=True))
+    }
+    return rows.take(sorted(places.values()))
+
+
+def _standing(results: pa.Table) -> pa.Table:
+    """Each request's first answer, or else its last failure."""
+    answers: dict[str, int] = {}
+    failures: dict[str, int] = {}
+    for place, (request, error) in enumerate(
+        zip(results["request"].to_pylist(), results["error"].to_pylist(), strict=True)
+    ):
+        if error is None:
+            answers.setdefault(request, place)
+        else:
+            failures[request] = place
+    return results.take(sorted((failures | answers).values()))
+
+
+def _count(connection: Connection, statement: str) -> int:
+    """The number of rows that it changed."""
+    return connection.execute(statement).fetchall()[0][0]
+
+
+def _store_runs(connection: Connection, runs: pa.Table) -> None:
+    connection.register("spooled", _newest(runs, "run_id"))
     connection.execute("""
-        CREATE OR REPLACE TEMP TABLE new_runs AS
-        SELECT * EXCLUDE (age) FROM spooled QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY age DESC) = 1;
-        DELETE FROM _runs WHERE run_id IN (SELECT run_id FROM new_runs);
-        INSERT INTO _runs BY NAME FROM new_runs;
+        DELETE FROM _runs WHERE run_id IN (SELECT run_id FROM spooled);
+        INSERT INTO _runs BY NAME FROM spooled;
     """)
     follow_runs(connection)
 
 
-def _store_plans(connection: Connection) -> None:
-    """A sample's newest plan replaces its stored one. Steps that stay the same are not written again."""
+def _store_work(connection: Connection, plans: pa.Table, results: pa.Table, tags: ResultTags | None) -> None:
     connection.execute("""
-        CREATE OR REPLACE TEMP TABLE new_plans AS
-        SELECT * EXCLUDE (age) FROM spooled
-        WHERE age IN (SELECT max(age) FROM spooled GROUP BY run_id, position) AND run_id IN (SELECT run_id FROM _runs);
+        CREATE TEMP TABLE moved (run_id BIGINT, position INTEGER, role VARCHAR, request UUID, change INTEGER);
+        CREATE TEMP TABLE answered (request UUID, paid_by BIGINT, nll DOUBLE[]);
+        CREATE TEMP TABLE new_results (request UUID, paid_by BIGINT, nll DOUBLE[]);
+    """)
+    keys = set(results["request"].to_pylist())
+    if plans:
+        _store_plans(connection, plans)
+        moved = connection.execute("SELECT replace(request::VARCHAR, '-', '') FROM moved").fetchall()
+        keys.update(key for (key,) in moved)
+    if tags:
+        tags.catch_up(connection)
+    answered = _find_answered(connection, tags.likely(keys) if tags else [*keys])
+    if results:
+        _store_results(connection, results, bool(answered))
+    if keys:
+        tallies.follow_flush(connection, bool(answered))
 
-        CREATE OR REPLACE TEMP TABLE new_steps AS
+
+def _store_plans(connection: Connection, plans: pa.Table) -> None:
+    """A sample's newest plan replaces its stored one. Steps that stay the same are not written again."""
+    connection.register("spooled", _newest(plans, "run_id", "position"))
+    connection.execute("""
+        CREATE TEMP TABLE new_plans AS FROM spooled SEMI JOIN _runs USING (run_id);
+
+        CREATE TEMP TABLE new_steps AS
         SELECT * REPLACE (request::UUID AS request), hash(options, reading, rule) AS named  -- which may change while the request stays
         FROM (SELECT run_id, position, unnest(steps, max_depth := 2) FROM new_plans);
 
-        CREATE OR REPLACE TEMP TABLE old_steps AS
+        CREATE TEMP TABLE old_steps AS
         SELECT _steps.rowid AS place, run_id, position, role, request, hash(options, reading, rule) AS named
         FROM _steps SEMI JOIN new_plans USING (run_id, position);
+
+        INSERT INTO moved
+        SELECT run_id, position, role, request, sum(change)
+        FROM (SELECT *, 1 AS change FROM new_steps UNION ALL BY NAME SELECT *, -1 AS change FROM old_steps)
+        GROUP BY ALL HAVING sum(change) <> 0;
 
         DELETE FROM _steps
         WHERE rowid IN (SELECT place FROM old_steps ANTI JOIN new_steps USING (run_id, position, role, request, named));
@@ -83,44 +140,50 @@ def _store_plans(connection: Connection) -> None:
     """)
 
 
-def _store_results(connection: Connection) -> None:
+def _find_answered(connection: Connection, keys: list[str]) -> int:
+    """Note those that have a result already, and count them."""
+    if not keys:
+        return 0
+    connection.register("wanted", pa.table({"key": keys}))
+    return _count(
+        connection,
+        "INSERT INTO answered SELECT request, paid_by, nll FROM _results SEMI JOIN wanted ON request = key::UUID",
+    )
+
+
+def _store_results(connection: Connection, results: pa.Table, has_answered: bool) -> None:
     """The first answer to a request stands. A failure is kept only until there is an answer."""
+    connection.register("spooled", _standing(results))
     connection.execute("""
-        CREATE OR REPLACE TEMP TABLE attempts AS
-        SELECT * REPLACE (request::UUID AS request) FROM spooled
-        WHERE age IN (SELECT coalesce(min(age) FILTER (error IS NULL), max(age)) FROM spooled GROUP BY request);
-
-        CREATE OR REPLACE TEMP TABLE answered AS
-        SELECT request FROM _results SEMI JOIN attempts USING (request);
-
+        CREATE TEMP TABLE attempts AS SELECT * REPLACE (request::UUID AS request), mean_nlls(logprobs) AS nll FROM spooled;
         DELETE FROM _failures WHERE request IN (SELECT request FROM attempts);
-        INSERT INTO _failures
-        SELECT request, error, computed_at FROM attempts ANTI JOIN answered USING (request) WHERE error IS NOT NULL;
     """)
-    if connection.execute("SELECT count(*) FROM answered").fetchall()[0][0]:
+    if has_answered:
         # Two processes answered one request differently. The loser's boxes rest on an answer that is not stored,
         # so its plans are made stale, and it plans again from the stored one.
         connection.execute("""
             UPDATE _runs SET plan_version = plan_version + 1
             WHERE run_id IN (
-                SELECT a.paid_by FROM attempts a JOIN _results r USING (request)
+                SELECT a.paid_by FROM (FROM attempts SEMI JOIN answered USING (request)) a JOIN _results r USING (request)
                 WHERE error IS NULL AND (a.logprobs IS DISTINCT FROM r.logprobs OR a.reply IS DISTINCT FROM r.reply)
-            )
+            );
+            DELETE FROM attempts WHERE request IN (SELECT request FROM answered);
         """)
+    if results["error"].null_count < results.num_rows:
+        connection.execute(
+            "INSERT INTO _failures SELECT request, error, computed_at FROM attempts WHERE error IS NOT NULL"
+        )
     connection.execute("""
         INSERT INTO _results BY NAME
-        SELECT * EXCLUDE (error, age), best_option(nll) AS best, nll_margin(nll) AS margin
-        FROM (SELECT *, mean_nlls(logprobs) AS nll FROM attempts ANTI JOIN answered USING (request) WHERE error IS NULL)
-        ORDER BY age
+        SELECT * EXCLUDE (error), best_option(nll) AS best, nll_margin(nll) AS margin FROM attempts WHERE error IS NULL;
+        INSERT INTO new_results SELECT request, paid_by, nll FROM attempts WHERE error IS NULL;
     """)
 
 
-def _store_annotations(connection: Connection) -> None:
+def _store_annotations(connection: Connection, annotations: pa.Table) -> None:
+    connection.register("spooled", _newest(annotations, "run_id", "kind", "key"))
     connection.execute("""
-        CREATE OR REPLACE TEMP TABLE new_annotations AS
-        SELECT * EXCLUDE (age) FROM spooled SEMI JOIN _runs USING (run_id)
-        QUALIFY row_number() OVER (PARTITION BY run_id, kind, key ORDER BY age DESC) = 1;
-
+        CREATE TEMP TABLE new_annotations AS FROM spooled SEMI JOIN _runs USING (run_id);
         DELETE FROM _annotations a USING new_annotations n WHERE (a.run_id, a.kind, a.key) = (n.run_id, n.kind, n.key);
         INSERT INTO _annotations BY NAME FROM new_annotations WHERE value IS NOT NULL;
     """)

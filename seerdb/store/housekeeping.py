@@ -9,8 +9,9 @@ from seerdb.store.datasets import dataset_info
 from seerdb.store.flush import flush
 from seerdb.store.runs import all_runs, get_run
 from seerdb.store.slots import follow_runs
+from seerdb.store.tallies import recount
 
-RUN_TABLES = ("_steps", "_plans", "_support_weights", "_annotations", "_runs")  # all that have a run_id
+RUN_TABLES = ("_steps", "_plans", "_support_weights", "_annotations", "_runs")  # with a run_id, and not derived
 
 
 def delete_run(database: Database, name: str, purge: bool = False) -> int:
@@ -30,7 +31,7 @@ def delete_run(database: Database, name: str, purge: bool = False) -> int:
 
 
 def _delete_rows(database: Database, run_id: int, purge: bool) -> int:
-    with database.writing() as connection:
+    with database.writing(recount=False) as connection:
         connection.execute(
             """
             CREATE TEMP TABLE unshared AS
@@ -46,6 +47,7 @@ def _delete_rows(database: Database, run_id: int, purge: bool) -> int:
         connection.execute("UPDATE _results SET paid_by = NULL WHERE paid_by = ?", [run_id])
         for table in RUN_TABLES:
             connection.execute(f"DELETE FROM {table} WHERE run_id = ?", [run_id])
+        recount(connection, [run_id])  # the results that went were no other run's
         follow_runs(connection)
     return purged
 
@@ -55,7 +57,7 @@ def delete_dataset(database: Database, name: str) -> None:
     with live_runs(database) as claims:
         if users := sorted({user.run for user in claims if user.dataset == name} | _runs_on(database, name)):
             raise InputError(f"Dataset '{name}' is used by {first_few(users)}. Delete those runs first.")
-        with database.writing() as connection:
+        with database.writing(recount=False) as connection:
             for table in ("_audit_labels", "_samples", "_datasets"):
                 connection.execute(f"DELETE FROM {table} WHERE dataset_id = ?", [id_of(name)])
 
@@ -65,5 +67,5 @@ def _runs_on(database: Database, dataset: str) -> set[str]:
 
 
 def set_image_root(database: Database, names: list[str], folder: Path) -> None:
-    with database.writing() as connection:
+    with database.writing(recount=False) as connection:
         connection.execute("UPDATE _datasets SET image_root = ? WHERE list_contains(?, dataset)", [str(folder), names])

@@ -18,7 +18,7 @@ def save_plugin(database: Database, plugin: Plugin) -> str:
         earlier = [each for each in stored_plugins(connection) if (each.kind, each.name) == (plugin.kind, plugin.name)]
     if earlier == [plugin]:
         return "unchanged"
-    with database.writing() as connection:
+    with database.writing(recount=False) as connection:
         connection.execute("DELETE FROM _plugins WHERE kind = ? AND name = ?", [plugin.kind, plugin.name])
         connection.execute(
             "INSERT INTO _plugins VALUES (?, ?, ?, ?, NULL)", [plugin.kind, plugin.name, plugin.digest, plugin.sql]
@@ -31,7 +31,7 @@ def delete_plugin(database: Database, kind: str, name: str) -> None:
     names = [row["name"] for row in database.rows("SELECT name FROM _plugins WHERE kind = ?", [kind])]
     if name not in names:
         raise unknown(kind, name, names, f"None has been added with `seerdb add {kind}`.")
-    with database.writing() as connection:
+    with database.writing(recount=False) as connection:
         connection.execute("DELETE FROM _plugins WHERE kind = ? AND name = ?", [kind, name])
         fill_slots(connection)
 
@@ -44,7 +44,7 @@ def settle(database: Database) -> list[Plugin]:
                 return []
             found = [(each, problem_of(connection, each)) for each in plugins if each.kind in kinds]
         if changed := [(each, problem) for each, problem in found if bool(problem) != bool(each.problem)]:
-            with database.writing() as connection:
+            with database.writing(recount=False) as connection:
                 for each, problem in changed:
                     set_problem(connection, each, problem)
                 fill_slots(connection)

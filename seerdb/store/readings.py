@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from seerdb.core.plans import Reading, Run
 from seerdb.store.database import Database, id_of
+from seerdb.store.tallies import recount
 
 ReadingRow = tuple[int, str, Reading | None, bool]
 _READING = pa.struct(dict.fromkeys(Reading._fields, pa.string()))
@@ -27,7 +28,7 @@ def reading_table(rows: Sequence[ReadingRow]) -> pa.Table:
 def replace_readings(database: Database, run: Run, rows: pa.Table) -> int:
     """All at once, with the run's settings. A step with no row goes. Samples that are not settled are opened, and counted."""
     own = [id_of(run.name)]
-    with database.writing() as connection:
+    with database.writing(recount=False) as connection:
         connection.register("regraded", rows)
         connection.execute(
             "DELETE FROM _steps WHERE rowid IN "
@@ -47,4 +48,5 @@ def replace_readings(database: Database, run: Run, rows: pa.Table) -> int:
             "UPDATE _runs SET settings = ?, provenance = ? WHERE run_id = ?",
             [json.dumps(run.settings), json.dumps(run.provenance), *own],
         )
+        recount(connection, own)
         return len(connection.execute("SELECT DISTINCT position FROM regraded WHERE NOT is_settled").fetchall())

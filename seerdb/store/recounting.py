@@ -7,7 +7,7 @@ from seerdb.store.database import Database
 
 
 def store_counts(database: Database, dataset: Dataset) -> None:
-    with database.writing() as connection:
+    with database.writing(recount=False) as connection:
         connection.execute(
             "UPDATE _datasets SET summary = ?, manifest = ? WHERE dataset = ?",
             [json.dumps(dataset.summary), json.dumps(dataset.manifest), dataset.name],

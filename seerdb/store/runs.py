@@ -1,7 +1,7 @@
 """Reading runs and their unfinished samples."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -13,6 +13,7 @@ from seerdb.core.plans import Run
 from seerdb.store.annotations import Annotations, all_annotations
 from seerdb.store.database import Database, id_of
 from seerdb.store.spool import Spool
+from seerdb.store.sql import literal
 
 
 def all_runs(database: Database) -> dict[str, Run]:
@@ -81,6 +82,17 @@ def unfinished_samples(database: Database, run: Run, everything: bool = False) -
     )
 
 
+def progress(database: Database, names: Sequence[str]) -> pa.Table:
+    """In the order given. The query takes no parameter, for which DuckDB would import pandas."""
+    chosen = f"[{', '.join(map(literal, names))}]::VARCHAR[]"
+    return database.query(f"""
+        SELECT
+            run, CASE WHEN complete THEN 'complete' ELSE 'incomplete' END AS state, finished || '/' || n AS samples,
+            planned, done, failed, pending, computed
+        FROM run_progress WHERE list_contains({chosen}, run) ORDER BY list_position({chosen}, run)
+    """)
+
+
 def is_interrupted(database: Database, run: Run) -> bool:
     """Whether it has work that was never tried."""
     rows = database.rows(
@@ -122,19 +134,16 @@ class Failure:
 
 def failures(database: Database, name: str) -> list[Failure]:
     """The run's distinct errors, the most frequent first."""
-    rows = database.rows(
-        """
-        SELECT error, count(DISTINCT request) AS requests FROM _steps JOIN _failures USING (request)
-        WHERE run_id = ? GROUP BY error ORDER BY requests DESC, error
-        """,
-        [id_of(name)],
-    )
+    rows = database.rows(f"""
+        SELECT error, count(DISTINCT request) AS requests FROM _unanswered
+        WHERE run_id = {id_of(name)} AND error IS NOT NULL GROUP BY error ORDER BY requests DESC, error
+    """)
     return [Failure(**row) for row in rows]
 
 
 def failed_requests(database: Database, name: str) -> frozenset[str]:
     query = (
-        "SELECT replace(request::VARCHAR, '-', '') AS key FROM _steps JOIN _failures USING (request) WHERE run_id = ?"
+        "SELECT replace(request::VARCHAR, '-', '') AS key FROM _waiting JOIN _failures USING (request) WHERE run_id = ?"
     )
     return frozenset(row["key"] for row in database.rows(query, [id_of(name)]))
 

@@ -8,6 +8,7 @@ import duckdb
 
 from seerdb.store.slots import fill_slots
 from seerdb.store.sql import Connection, defined_in, identifier, literal, queries
+from seerdb.store.tallies import recount
 
 
 @cache
@@ -51,6 +52,7 @@ def upgrade(connection: Connection, from_version: int) -> None:
         connection.execute(script)
     for script in queries().values():
         connection.execute(script)
+    recount(connection)
     _drop_former_views(connection)
     fill_slots(connection)
     _comment_columns(connection)

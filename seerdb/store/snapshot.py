@@ -29,7 +29,7 @@ def snapshot(database: Database, out: Path, overwrite: bool = False) -> None:
             for file in Spool(database).files():
                 shutil.copy(file, draft.beside("spool"))
         flush(draft)
-        with draft.writing() as connection:
+        with draft.writing(recount=False) as connection:
             if database.beside("images").exists():
                 connection.execute(
                     "UPDATE _datasets SET image_root = ? WHERE image_root IS NULL", [str(database.beside("images"))]

@@ -165,7 +165,7 @@ class Spool:
 
     def read(self, files: Sequence[Path], kind: str) -> pa.Table:
         """The rows of one kind, oldest first. A file that cannot be read is set aside."""
-        tables = [SCHEMAS[kind].empty_table()]
+        tables = [pa.Table.from_batches([], SCHEMAS[kind])]  # empty_table() would import pandas
         for file in files:
             if file.name.endswith(f".{kind}.{FORMAT}.parquet"):
                 try:

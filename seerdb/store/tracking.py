@@ -17,6 +17,7 @@ from seerdb.store.housekeeping import RUN_TABLES
 from seerdb.store.runs import all_runs, get_run
 from seerdb.store.spool import Spool
 from seerdb.store.sql import literal
+from seerdb.store.tallies import recount
 
 log = logging.getLogger("seerdb")
 
@@ -70,11 +71,12 @@ def rename_run(database: Database, old: str, new: str) -> None:
                 f"The name '{new}' is taken. Choose another, such as '{free}', or rename or delete that run first."
             )
         ids = [id_of(old), id_of(new)]
-        with database.writing() as connection:
+        with database.writing(recount=False) as connection:
             # A bundle's results may have been paid for by a run of the new name that was left behind.
             connection.execute("UPDATE _results SET paid_by = nullif($2, paid_by) WHERE paid_by IN ($1, $2)", ids)
             for table in RUN_TABLES:
                 connection.execute(f"UPDATE {table} SET run_id = $2 WHERE run_id = $1", ids)
+            recount(connection, ids)
             connection.execute("UPDATE _runs SET run = ? WHERE run_id = ?", [new, id_of(new)])
             connection.execute(
                 "DELETE FROM _annotations WHERE run_id = ? AND kind = 'former_name' AND key = ?", [id_of(new), new]

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from seerdb.runs.launches import without_secrets
+from seerdb.store import tallies
 from seerdb.store.housekeeping import RUN_TABLES
 from tests.support.project import TALKER, Project
 
@@ -30,7 +31,7 @@ def test_a_renamed_run_keeps_everything_and_both_commands_find_it(study):
 
 def test_renaming_and_deleting_reach_every_table_that_has_a_run(original):
     query = "SELECT table_name FROM duckdb_columns() SEMI JOIN duckdb_tables() USING (table_name) WHERE column_name = 'run_id'"
-    assert {table for (table,) in original.tuples(query)} == set(RUN_TABLES)
+    assert {table for (table,) in original.tuples(query)} == {*RUN_TABLES, *tallies.TABLES}
 
 
 @pytest.mark.soak
