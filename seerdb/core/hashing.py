@@ -26,6 +26,10 @@ def file_sha256(path: Path) -> str:
     return state.hexdigest()
 
 
+def file_matches(path: Path, sha256: str) -> bool:
+    return path.is_file() and file_sha256(path) == sha256
+
+
 def file_stamp(path: Path) -> list[int]:
     """It differs once a file is written or replaced: no copy or move preserves both its change time and its inode."""
     status = path.stat()

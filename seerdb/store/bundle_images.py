@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from seerdb.core.hashing import digest, file_sha256
+from seerdb.core.hashing import digest, file_matches
 from seerdb.core.paths import file_name
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, image_files
@@ -16,16 +16,13 @@ log = logging.getLogger("seerdb")
 
 IMAGES = "images"
 SHA256 = "[0-9a-f]{64}"
-
-
-def holds(file: Path, sha256: str) -> bool:
-    return file.is_file() and file_sha256(file) == sha256
+_UNFINISHED = ".part"
 
 
 def is_image_folder(folder: Path) -> bool:
     """Whether it is a bundle's, which may be overwritten, and not the user's own."""
     is_named_so = folder.name == IMAGES and folder.is_dir() and not folder.is_symlink()
-    return is_named_so and all(re.fullmatch(SHA256, file.name) for file in folder.iterdir())
+    return is_named_so and all(re.fullmatch(SHA256, file.name.removesuffix(_UNFINISHED)) for file in folder.iterdir())
 
 
 def find_images(database: Database, datasets: Iterable[str]) -> tuple[dict[str, Path], list[Path]]:
@@ -36,7 +33,7 @@ def find_images(database: Database, datasets: Iterable[str]) -> tuple[dict[str, 
         root = dataset_info(database, name).image_root
         for path, sha256 in image_files(database, name):
             if sha256 not in found:
-                (found if holds(root / path, sha256) else wrong)[sha256] = root / path
+                (found if file_matches(root / path, sha256) else wrong)[sha256] = root / path
     return found, [file for sha256, file in wrong.items() if sha256 not in found]
 
 
@@ -55,7 +52,7 @@ def pack_images(images: dict[str, Path], bundle: Path) -> None:
 def unpack_images(database: Database, dataset: str, bundle: Path, carried: Collection[str]) -> None:
     """Give a dataset those that it lacks, in a folder beside the database. A folder of the user's is never written to."""
     old, images = dataset_info(database, dataset).image_root, image_files(database, dataset)
-    lacking = {(path, sha256) for path, sha256 in images if not holds(old / path, sha256)}
+    lacking = {(path, sha256) for path, sha256 in images if not file_matches(old / path, sha256)}
     if not any(sha256 in carried for _, sha256 in lacking):
         return
     store = database.beside("images").resolve()
@@ -79,6 +76,6 @@ def _root_for(store: Path, dataset: str, images: list[tuple[str, str]]) -> Path:
 
 
 def _copy(source: Path, target: Path, sha256: str) -> None:
-    if not holds(target, sha256):
+    if not file_matches(target, sha256):
         target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, target)
+        shutil.copyfile(source, target.with_name(target.name + _UNFINISHED)).replace(target)

@@ -14,10 +14,10 @@ import pyarrow.parquet as pq
 
 import seerdb
 from seerdb.core.errors import InputError, first_few, first_line
-from seerdb.core.hashing import digest, file_sha256
+from seerdb.core.hashing import digest, file_matches, file_sha256
 from seerdb.core.paths import last_part, portable, without_folders
 from seerdb.store import schema
-from seerdb.store.bundle_images import IMAGES, holds, is_image_folder, pack_images, unpack_images
+from seerdb.store.bundle_images import IMAGES, is_image_folder, pack_images, unpack_images
 from seerdb.store.database import Database, id_of
 from seerdb.store.housekeeping import RUN_TABLES
 from seerdb.store.plugins import settle
@@ -168,7 +168,7 @@ def _verified(folder: Path) -> tuple[dict[str, Path], dict[str, Any]]:
         files = {name: folder / f"{name}.parquet" for name in _TABLES if f"{name}.parquet" in manifest["files"]}
         checksums = {file: manifest["files"][file.name]["sha256"] for file in files.values()}
         checksums |= {folder / IMAGES / sha256: sha256 for sha256 in manifest.get(IMAGES, [])}
-        wrong = [file for file, sha256 in checksums.items() if not holds(file, sha256)]
+        wrong = [file for file, sha256 in checksums.items() if not file_matches(file, sha256)]
         wrong += [folder / MANIFEST] * (manifest.pop("checksum") != digest(manifest))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from seerdb.core.errors import InputError, first_few
-from seerdb.store.bundle_images import holds
+from seerdb.core.hashing import file_matches
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, image_files
 from seerdb.store.housekeeping import set_image_root
@@ -26,4 +26,4 @@ def relocate(database: Database, name: str, folder: Path) -> list[str]:
 
 
 def _not_in(folder: Path, images: list[tuple[str, str]]) -> list[str]:
-    return [path for path, sha256 in images if not holds(folder / path, sha256)]
+    return [path for path, sha256 in images if not file_matches(folder / path, sha256)]
