@@ -125,12 +125,13 @@ def _panel(traces: Sequence[SampleTrace], labels: Sequence[str], request: Sample
     paragraphs = [Paragraph(f"and {len(tiles) - _MOST_TILES} more images", GREY)] * (len(tiles) > _MOST_TILES)
     if any(outline.dashes != panels.DOTTED for tile in tiles for outline in tile.outlines):
         paragraphs += [Paragraph(sample[e] or e, colour, 1, panels.SOLID) for e, colour in _COLOURS.items()]
+    subject, object = (sample[entity] or entity for entity in _COLOURS)  # loaded scores may have no names
     if sample["question"]:
         question = sample["question"]
     elif sample["kind"] == "statement":
-        question = f"True? {sample['subject']} {printed(sample['relation'])} {sample['object']}"
+        question = f"Claim: {subject} {printed(sample['relation'])} {object}"
     else:
-        question = f"Where is the {sample['subject']} relative to the {sample['object']}?"
+        question = f"Where is the {subject} relative to the {object}?"
     paragraphs.append(Paragraph(question, most_lines=8))
     options = [f"{letter}. {option}" for letter, option in first.lettered_options()] or sample["options"] or []
     if options and set(options) != set(YES_NO):
@@ -144,8 +145,8 @@ def _panel(traces: Sequence[SampleTrace], labels: Sequence[str], request: Sample
             policy = request.names.get(answer.policy, answer.policy)
             who = ", ".join([label] * (len(traces) > 1) + [policy] * bool(names_policy)) or "Model"
             paragraphs.append(_answer_line(answer, who, printed(answer.text)))
-        if problem := next((box["problem"] for box in trace.boxes.records() if not box["valid"]), None):
-            paragraphs.append(Paragraph(f"Invalid pair: {problem}", GREY, 2))
+        if not all(box["valid"] for box in trace.boxes.records()):
+            paragraphs.append(Paragraph("(no valid pair of boxes)", GREY))
     return Panel(tiles[:_MOST_TILES], paragraphs)
 
 
@@ -176,9 +177,8 @@ def _tiles(traces: Sequence[SampleTrace], labels: Sequence[str]) -> list[Tile]:
     for number, picture in enumerate(pictures, 1):
         image = _image(sample["sample_id"], [trace.pictures[number - 1] for trace in traces])
         for label, own in (found if number == 1 else []) or [("", [])]:
-            caption = ", ".join(
-                [f"image {number}"] * (len(pictures) > 1) + [f"boxes: {label}"] * bool(label and traces[1:])
-            )
+            whose = label if len(found) > 1 else f"boxes of {label}"
+            caption = ", ".join([f"image {number}"] * (len(pictures) > 1) + [whose] * bool(label and traces[1:]))
             outlines = [*given, *own] if number == 1 and image else []
             tiles.append(Tile(image, picture.height / picture.width if image else 0.6, outlines, caption))
     return tiles

@@ -38,12 +38,12 @@ def inches(text: str, size: float = SMALL) -> float:
     return max(sum(map(_ems, line)) for line in text.split("\n")) * size / 72
 
 
-def wrapped(text: str, width: float, size: float = SMALL) -> str:
+def wrapped(text: str, width: float, size: float = SMALL, separators: str = " -_/:") -> str:
     """Broken after a space or a separator where there is one. By inches, since scripts differ in their letters' width."""
     lines, line = [], ""
     for character in " ".join("".join(c if c.isprintable() else " " for c in text).split()):
         if line and character != " " and inches(line + character, size) > width:
-            cut = max(line.rfind(separator) for separator in " -_/:") + 1
+            cut = max(line.rfind(separator) for separator in separators) + 1
             cut = cut if cut > len(line) // 3 else len(line)
             lines.append(line[:cut].rstrip())
             line = line[cut:]

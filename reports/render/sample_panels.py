@@ -60,10 +60,11 @@ def most_across(width: float) -> int:
 
 def draw_panels(panels: Sequence[Panel], legend: Sequence[Paragraph], width: float, across: int | None) -> Figure:
     """In the order given. Unless `across` says how many stand in a row, they shrink until they fit a page."""
-    tiles = 1 + (2 * sum(len(panel.tiles) > 1 for panel in panels) >= len(panels))
+    tiles = 2 if 2 * sum(len(panel.tiles) > 1 for panel in panels) >= len(panels) else 1  # in a row of most panels
     usual = max(1, int((width + _GAP) / (_USUAL_TILE + _GAP)) // tiles)
     rows = -(-len(panels) // usual)
-    tried = [across] if across else range(-(-len(panels) // rows), min(most_across(width), len(panels)) + 1)
+    most = min(most_across(width), int(width / (tiles * _SMALLEST_TILE + _GAP)), len(panels))
+    tried = [across] if across else range(-(-len(panels) // rows), most + 1)
     heights = {count: _Page(width).lay_out(panels, legend, count) for count in tried}
     count = next((n for n, height in heights.items() if height <= PAGE_HEIGHT), min(heights, key=heights.__getitem__))
     figure = Figure(figsize=(width, heights[count]))
@@ -77,7 +78,8 @@ def draw_panels(panels: Sequence[Panel], legend: Sequence[Paragraph], width: flo
 def _lines(paragraph: Paragraph, width: float) -> list[str]:
     room = 0.97 * (width - _KEY * (paragraph.key is not None))  # kerning can widen a line a little
     text = " ".join(paragraph.text.split())
-    lines = wrapped(text if len(text) <= 2 * _MOST_READ else text[:_MOST_READ] + text[-_MOST_READ:], room).split("\n")
+    ends = text if len(text) <= 2 * _MOST_READ else text[:_MOST_READ] + text[-_MOST_READ:]
+    lines = wrapped(ends, room, separators=" -_/:=").split("\n")
     if len(lines) <= paragraph.most_lines:
         return lines
     ending = lines[-2:] if paragraph.most_lines > 4 else []  # a long question often asks in its last words
@@ -116,7 +118,7 @@ class _Page:
         for start in range(0, len(tiles), across):
             row = tiles[start:][:across]
             sizes = [(min(side, tallest / tile.shape), min(side * tile.shape, tallest)) for tile in row]
-            captions = [[Paragraph(tile.caption, GREY, 2)] * bool(tile.caption) for tile in row]
+            captions = [[Paragraph(tile.caption, GREY, 6)] * bool(tile.caption) for tile in row]
             caption_heights = [_Page(self.width)._paragraphs(each, 0, 0, side) for each in captions]
             ground = top + max(size[1] + above for size, above in zip(sizes, caption_heights, strict=True))
             for place, (tile, (wide, high)) in enumerate(zip(row, sizes, strict=True)):
