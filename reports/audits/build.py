@@ -1,17 +1,15 @@
 """Making an audit: a seeded, stratified sample as cards and blank sheets, and a key that stays with the researcher."""
 
-import html
 import json
 import re
 import shutil
-import textwrap
 from collections import defaultdict
 from collections.abc import Mapping
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
 from seerdb.core.boxes import Box
 from seerdb.core.errors import InputError, unknown
@@ -20,16 +18,15 @@ from seerdb.core.samples import YES_NO, Picture
 from seerdb.evidence import recipes
 from seerdb.evidence.draw import draw
 from seerdb.evidence.images import with_white_level
-from seerdb.reports.audits.questions import COLUMNS, INSTRUCTIONS, KEY_MARK
+from seerdb.reports.audits import drawing
+from seerdb.reports.audits.page import Card, Figure, cards_page
+from seerdb.reports.audits.questions import COLUMNS, INSTRUCTIONS, KEY_MARK, as_listed
 from seerdb.reports.folder import write_text
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table
 from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import dataset_info
 from seerdb.store.runs import get_run
-
-_PANEL, _LINE, _MARGIN = 720, 26, 12  # pixels
-_WHOLE_IMAGE = 10_000  # a padding that makes a marker view the whole image
 
 Row = dict[str, Any]
 
@@ -59,7 +56,7 @@ def build_audit(
         """
         SELECT
             sample_id, relation, subject, object, claim, options, subject_box, object_box, subject_found, object_found,
-            image_path, image_sha256, width, height
+            crop, image_path, image_sha256, width, height
         FROM _seer_evidence WHERE run = ? AND (valid OR ? = 'semantic')
         """,
         [run_name, kind],
@@ -149,66 +146,76 @@ def _question(row: Row, kind: str, card: str, seed: int) -> str:
     names = f"Subject (S): {row['subject']}. Object (O): {row['object']}."
     if kind == "grounding":
         return names
+    return f"{names} {_relation_asked(row)} Answers: {' | '.join(_answers(row, card, seed))}"
+
+
+def _relation_asked(row: Row) -> str:
+    return f"Does this hold: S {row['claim'].replace('_', ' ')} O?" if row["claim"] else "Where is S relative to O?"
+
+
+def _answers(row: Row, card: str, seed: int) -> list[str]:
     if row["claim"]:
-        return f"{names} Does this hold: S {row['claim'].replace('_', ' ')} O? Answers: {' | '.join(YES_NO)}"
+        return list(YES_NO)
     # Shuffled again, so that not even a fixed order in the dataset gives the gold answer away.
-    answers = " | ".join(option.replace("_", " ") for option in shuffled(row["options"], seed, card))
-    return f"{names} Where is S relative to O? Answers: {answers}"
+    return [as_listed(option) for option in shuffled(row["options"], seed, card)]
 
 
-def _write_folder(folder: Path, kind: str, cards: dict[str, Row], image_root: Path, seed: int) -> None:
+def _write_folder(folder: Path, kind: str, rows: dict[str, Row], image_root: Path, seed: int) -> None:
     (folder / "cards").mkdir(parents=True)
-    questions = {card: _question(row, kind, card, seed) for card, row in cards.items()}
-    for card, row in cards.items():
-        picture = with_white_level(
-            Picture(str(image_root / row["image_path"]), row["image_sha256"], row["width"], row["height"])
+    cards = [
+        Card(
+            card,
+            row["subject"],
+            row["object"],
+            _relation_asked(row),
+            _answers(row, card, seed),
+            _write_pictures(folder, kind, card, row, image_root),
         )
-        annotated = [*row["subject_box"], *row["object_box"]] if row["subject_box"] and row["object_box"] else None
-        if kind == "semantic":
-            panels = {"": _panel(picture, annotated)}
-        else:
-            panels = {"Judge these boxes": _panel(picture, _found(row, kind))}
-            panels |= {"The instances that were meant": _panel(picture, annotated)} if annotated else {}
-        _card(f"{card}   {questions[card]}", panels).save(folder / "cards" / f"{card}.png", compress_level=2)
+        for card, row in rows.items()
+    ]
     blanks = [None] * (len(COLUMNS[kind]) + 1)
     sheet = Table(
         "",
         "",
         ["card", "question", *COLUMNS[kind], "notes"],
-        [[card, text, *blanks] for card, text in questions.items()],
+        [[card, _question(row, kind, card, seed), *blanks] for card, row in rows.items()],
     )
     for annotator in "AB":
         write_text(
             folder / f"sheet_{annotator}.csv", "\ufeff" + render([sheet], "csv")
         )  # the mark tells Excel that it is UTF-8
     write_text(folder / "instructions.md", INSTRUCTIONS[kind])
-    figures = "".join(
-        f'<h2>{card}</h2><p>{html.escape(text)}</p><img src="cards/{card}.png" alt="">\n'
-        for card, text in questions.items()
+    write_text(folder / "cards.html", cards_page(kind, cards))
+
+
+def _write_pictures(folder: Path, kind: str, card: str, row: Row, image_root: Path) -> list[list[Figure]]:
+    """A card's rows of figures."""
+    picture = with_white_level(
+        Picture(str(image_root / row["image_path"]), row["image_sha256"], row["width"], row["height"])
     )
-    write_text(
-        folder / "cards.html",
-        f'<!doctype html><meta charset="utf-8"><title>Cards</title><style>img{{max-width:100%}}</style>\n{figures}',
-    )
+    image = draw(recipes.full(picture))
 
+    def saved(ending: str, pixels: Image.Image, style: str, caption: str) -> Figure:
+        file = f"cards/{card}{ending}"
+        pixels.save(folder / file, compress_level=1, quality=92, subsampling=0)
+        return Figure(file, style, caption)
 
-def _panel(picture: Picture, edges: list[float] | None) -> Image.Image:
-    boxes = [Box(*half).clipped(picture.width, picture.height) for half in (edges[:4], edges[4:])] if edges else []
-    image = draw(recipes.marker(picture, boxes[0], boxes[1], _WHOLE_IMAGE) if boxes else recipes.full(picture))
-    scale = _PANEL / max(image.size)
-    return image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
+    def with_boxes(edges: list[float], ending: str, caption: str, which: str) -> list[Figure]:
+        boxes, stem = {"S": Box(*edges[:4]), "O": Box(*edges[4:])}, ending.partition(".")[0]
+        details = [
+            saved(f"{stem}-{role}.jpg", drawing.detail(image, role, box), "detail", f"{role} {which}")
+            for role, box in boxes.items()
+        ]
+        return [saved(ending, drawing.marked(image, boxes), "marked", caption), *details]
 
-
-def _card(text: str, panels: dict[str, Image.Image]) -> Image.Image:
-    lines = textwrap.wrap(text, 68 * len(panels))
-    top = _MARGIN + _LINE * (len(lines) + any(panels))
-    size = (_MARGIN + (_PANEL + _MARGIN) * len(panels), top + max(panel.height for panel in panels.values()) + _MARGIN)
-    card, font = Image.new("RGB", size, "white"), ImageFont.load_default(19)
-    canvas = ImageDraw.Draw(card)
-    for number, line in enumerate(lines):
-        canvas.text((_MARGIN, _MARGIN / 2 + number * _LINE), line, "black", font)
-    for number, (title, panel) in enumerate(panels.items()):
-        left = _MARGIN + number * (_PANEL + _MARGIN)
-        canvas.text((left, top - _LINE), title, "grey", font)
-        card.paste(panel, (left, top))
-    return card
+    annotated = [*row["subject_box"], *row["object_box"]] if row["subject_box"] and row["object_box"] else None
+    judged = _found(row, kind) or annotated
+    rows = [[saved("-plain.jpg" if judged else ".png", drawing.unmarked(image), "plain", "The image")]]
+    if judged:
+        rows[0] += with_boxes(judged, ".png", "Judge these boxes", "alone")
+    if kind == "grounding" and annotated:
+        rows.append(with_boxes(annotated, "-meant.jpg", "The instances that were meant", "as meant"))
+    if row["crop"]:
+        part = drawing.unmarked(draw(recipes.crop(picture, Box(*row["crop"]))))
+        rows.append([saved("-part.jpg", part, "plain", "The question is about this part of the image")])
+    return rows
