@@ -1,11 +1,11 @@
-"""Rows with named columns from CSV, TSV, Excel, Parquet, JSON or JSON Lines, as people really save them."""
+"""Rows with named columns from CSV, TSV, Excel, OpenDocument, Parquet, JSON or JSON Lines, as people really save them."""
 
 import csv
 import json
 import math
 import re
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import chain, islice, repeat
@@ -67,7 +67,7 @@ def whole_rows(path: Path, is_header: Callable[[set[str]], bool], needed: str, l
     if start == b"\xd0\xcf\x11\xe0":
         raise InputError(f"{path} is an old or encrypted Excel file. Save it as .xlsx or CSV.")
     if start == b"PK\x03\x04":
-        tables = starts = _worksheets(path)
+        tables = starts = _open_document(path) if path.suffix.lower() == ".ods" else _worksheets(path)
     else:
         head = _head(rest := read_lines(path))
         text = "\n".join(head)
@@ -182,6 +182,21 @@ def _worksheets(path: Path) -> Mapping[str, Callable[[], Cells]]:
         return lambda: ((number, [_as_shown(cell) for cell in row]) for number, row in enumerate(sheet.iter_rows(), 1))
 
     return {f"sheet '{sheet.title}'": table(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
+
+
+def _open_document(path: Path) -> Mapping[str, Callable[[], Cells]]:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    def table(rows: Sequence[Sequence[Any]]) -> Callable[[], Cells]:
+        return lambda: ((number, list(map(cells.text, row))) for number, row in enumerate(rows, 1))
+
+    try:
+        with path.open("rb") as file:
+            book = CalamineWorkbook.from_filelike(file)
+        names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+        return {f"sheet '{n}'": table(book.get_sheet_by_name(n).to_python(skip_empty_area=False)) for n in names}
+    except CalamineError as error:
+        raise InputError(f"{path} is not an OpenDocument sheet ({first_line(error)}). Save it again.") from None
 
 
 def _as_shown(cell: Any) -> str:
