@@ -7,7 +7,10 @@ COMMENT ON VIEW audit_labels IS 'One row per card and question of a loaded audit
 
 CREATE OR REPLACE VIEW audit_agreement AS
 WITH observed AS (
-    SELECT audit, kind, dataset, question, count(*) AS n, count(*) FILTER (label_a = label_b) AS agreed FROM audit_labels GROUP BY ALL
+    SELECT
+        audit, kind, dataset, question, count(*) AS n, count(*) FILTER (label_a = label_b) AS agreed,
+        count(*) FILTER (CASE kind WHEN 'grounding' THEN 'unjudgeable' ELSE 'cannot_tell' END IN (label_a, label_b)) AS cannot_tell
+    FROM audit_labels GROUP BY ALL
 ),
 by_chance AS (
     SELECT audit, question, sum(a.n * b.n) AS pairs
@@ -17,7 +20,7 @@ by_chance AS (
 )
 SELECT
     audit, kind, dataset, question, n, percent(agreed, n) AS agreement,
-    (n * agreed - coalesce(pairs, 0)) / nullif(n * n - coalesce(pairs, 0), 0) AS kappa
+    (n * agreed - coalesce(pairs, 0)) / nullif(n * n - coalesce(pairs, 0), 0) AS kappa, cannot_tell
 FROM observed LEFT JOIN by_chance USING (audit, question);
 COMMENT ON VIEW audit_agreement IS 'One row per audit and question: how far the two annotators agree.';
 

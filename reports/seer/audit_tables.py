@@ -34,7 +34,7 @@ TABLES = [
         "seer",
         _agreement,
         _PERCENT,
-        ("Agreement in percent; Cohen's kappa.",),
+        ('Agreement in percent; Cohen\'s kappa. Both take "cannot tell" as a label like any other.',),
     ),
     TableSpec(
         "audit_semantic",

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from seerdb.cli.common import Commands, DbOption, EncodingOption, caught_up
-from seerdb.core.errors import SeerdbError
+from seerdb.cli.common import Commands, DbOption, EncodingOption, caught_up, say
+from seerdb.core.errors import SeerdbError, unknown
 from seerdb.reports.audits.questions import COLUMNS, GROUNDING_LABELS
 from seerdb.reports.render.cells import printable
 from seerdb.reports.render.formats import render
@@ -26,7 +26,7 @@ def build(
     key: Key = None,
     db: DbOption = None,
 ) -> None:
-    """Make image cards, blank sheets A and B, and instructions for two annotators."""
+    """Make a page of cards with instructions, and blank sheets A and B, for two annotators."""
     from seerdb.reports.audits.build import build_audit, default_key_path
 
     key = key or default_key_path(out)
@@ -43,19 +43,31 @@ def load(
     sheet_b: Annotated[Path | None, typer.Option(help="Sheet B, if it is elsewhere.")] = None,
     encoding: EncodingOption = None,
     db: DbOption = None,
+    check: Annotated[str | None, typer.Option(metavar="A|B", help="Check this sheet alone, and store nothing.")] = None,
+    name: Annotated[str | None, typer.Option(help="Store the labels under this name, as for a second pair.")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Discard other labels stored under that name.")] = False,
 ) -> None:
     """Read both sheets back, and print how far they agree."""
     from seerdb.datasets.files.encodings import reading_as
     from seerdb.reports.audits.build import changed_cards, default_key_path
-    from seerdb.workflows.audit_sheets import find_sheet, load_audit
+    from seerdb.workflows.audit_sheets import check_sheet, find_sheet, load_audit
 
-    database, sheets = Database(db), [sheet_a or find_sheet(folder, "A"), sheet_b or find_sheet(folder, "B")]
+    key, given = key or default_key_path(folder), {"A": sheet_a, "B": sheet_b}
+    if check is not None and check.upper() not in given:
+        raise unknown("sheet", check, given)
     with reading_as(encoding):
-        name, cards = load_audit(
-            database, key or default_key_path(folder), sheets, COLUMNS, GROUNDING_LABELS, changed_cards
-        )
+        sheets = []
+        for annotator in check.upper() if check else given:
+            sheets.append(given[annotator] or find_sheet(folder, annotator))
+            say(f"Sheet {annotator}: {sheets[-1]}")
+        say(f"Key: {key}")
+        if check:
+            print(f"{sheets[0]}: all {check_sheet(key, sheets[0]):,} cards have valid labels. Nothing was stored.")
+            return
+        database = Database(db)
+        name, cards = load_audit(database, key, sheets, COLUMNS, GROUNDING_LABELS, changed_cards, name, replace)
     agreement = database.query(
-        "SELECT question, agreement, kappa FROM audit_agreement WHERE audit = ? ORDER BY ALL", [name]
+        "SELECT question, agreement, kappa, cannot_tell FROM audit_agreement WHERE audit = ? ORDER BY ALL", [name]
     )
     print(render([Table.of("audit", f"Audit '{name}': {cards:,} cards loaded", agreement)], "table"), end="")
 

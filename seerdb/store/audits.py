@@ -4,31 +4,35 @@ from typing import Any
 
 import pyarrow as pa
 
-from seerdb.core.errors import InputError
+from seerdb.core.errors import InputError, first_few
 from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import dataset_info
 
 
-def save_labels(database: Database, audit: str, kind: str, dataset: str, rows: list[dict[str, Any]]) -> None:
+def save_labels(
+    database: Database, audit: str, kind: str, dataset: str, rows: list[dict[str, Any]], replace: bool = False
+) -> None:
+    """Labels that are stored under this name stay, unless `replace` is set."""
     dataset_info(database, dataset)
     with database.writing() as connection:
         connection.register("labels", pa.Table.from_pylist(rows))
-        if connection.execute(
-            "FROM _audit_labels WHERE audit = ? AND card NOT IN (SELECT card FROM labels)", [audit]
-        ).fetchall():
-            raise InputError(
-                f"Another audit named '{audit}' is already loaded. Change \"audit\" in this one's key file."
-            )
-        connection.execute("DELETE FROM _audit_labels WHERE audit = ?", [audit])
-        [(stored,)] = connection.execute(
-            """
-            INSERT INTO _audit_labels
-            SELECT $1, $2, dataset_id, position, card, labels.question, label_a, label_b, boxes
+        placed = """
+            SELECT $1, $2, dataset_id, position, card, labels.question, label_a, label_b, boxes::DOUBLE[]
             FROM labels JOIN _samples USING (sample_id, image_sha256) WHERE dataset_id = $3
-            """,
-            [audit, kind, id_of(dataset)],
-        ).fetchall()
-        if stored != len(rows):
+        """
+        parameters = [audit, kind, id_of(dataset)]
+        if len(connection.execute(placed, parameters).fetchall()) != len(rows):
             raise InputError(
                 f"Dataset '{dataset}' here lacks samples of this audit. Load it into the database that it was built from."
             )
+        lost = f"SELECT DISTINCT card FROM (FROM _audit_labels WHERE audit = $1 EXCEPT {placed}) ORDER BY card"
+        changed = [card for (card,) in connection.execute(lost, parameters).fetchall()]
+        if set(changed) - {row["card"] for row in rows}:
+            raise InputError(f"Another audit named '{audit}' is already loaded. Give this one another --name.")
+        if changed and not replace:
+            raise InputError(
+                f"Audit '{audit}' is already loaded, with other labels for {first_few(changed)}. Nothing was changed. "
+                "Give --name NAME to keep both, as for a second pair of annotators, or --replace to discard the stored ones."
+            )
+        connection.execute("DELETE FROM _audit_labels WHERE audit = ?", [audit])
+        connection.execute(f"INSERT INTO _audit_labels {placed}", parameters)

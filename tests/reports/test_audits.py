@@ -58,8 +58,9 @@ def test_a_semantic_round_trip(audited):
     assert len(cards) == 30 and {s.relation for s in sample_of.values()} == {s.relation for s in samples.values()}
 
     def likely(card):
-        answers = (sample_of[card].answer, [*sample_of[card].options, "none"])
-        return {"pair_correct": ("yes", ["no"]), "supported_answer": answers, "another_valid": ("no", ["yes", "no"])}
+        answers = (sample_of[card].answer, [*sample_of[card].options, "none", "cannot_tell"])
+        others = ["yes", "no", "cannot_tell"]
+        return {"pair_correct": ("yes", others), "supported_answer": answers, "another_valid": ("no", others)}
 
     first, second = (synthetic_rows(folder, annotator, likely) for annotator in "AB")
     typed = [row | {c: f" {row[c].replace('_', ' ').upper()}" for c in COLUMNS["semantic"]} for row in first[::-1]]
@@ -79,6 +80,7 @@ def test_a_semantic_round_trip(audited):
         a, b = ([line[row["question"]] for line in sheet] for sheet in (first, second))
         assert (row["n"], row["kappa"]) == (30, pytest.approx(cohen_kappa_score(a, b)))
         assert row["agreement"] == pytest.approx(100 * sum(map(str.__eq__, a, b)) / 30)
+        assert row["cannot_tell"] == sum("cannot_tell" in pair for pair in zip(a, b, strict=True)) > 0
     strict = [
         sample_of[a["card"]]
         for a, b in zip(first, second, strict=True)
@@ -105,6 +107,8 @@ def test_a_grounding_round_trip_serves_only_runs_with_those_boxes(audited):
         save_sheet(folder, annotator, rows)
     project.cli("audit", "load", folder)
     assert {row["run"] for row in project.report("audit_grounding")} == {"r", "same boxes"}
+    unsure = sum("unjudgeable" in (a["grounding"], b["grounding"]) for a, b in zip(*sheets, strict=True))
+    assert project.value("SELECT cannot_tell FROM audit_agreement") == unsure > 0
     agreed = {a["card"]: a["grounding"] if a == b else "no consensus" for a, b in zip(*sheets, strict=True)}
     for row in project.report("audit_grounding", "--run", "r"):
         right = [
@@ -115,17 +119,21 @@ def test_a_grounding_round_trip_serves_only_runs_with_those_boxes(audited):
         assert (row["n"], row["seer"]) == (len(right), pytest.approx(100 * sum(right) / len(right)))
 
 
-def test_faulty_sheets_name_their_rows_and_copies_draw_a_warning(audited):
-    project, _ = audited
+def test_faulty_sheets_name_their_rows_and_stored_labels_stay_unless_asked(project):
+    project.add()
+    project.run()
     folder, _ = build(project, "grounding", n=5)
     rows = [row | {"grounding": "Same-class duplicate"} for row in read_sheet(folder, "A")]
     save_sheet(folder, "A", rows)
+    assert "sheet_B.csv has no labels yet" in project.refused("audit", "load", folder)
+    assert "all 5 cards have valid labels" in project.cli("audit", "load", folder, "--check", "a").stdout
+    assert "Unknown sheet" in project.refused("audit", "load", folder, "--check", "AB")
     save_sheet(
         folder,
         "B",
         [rows[0] | {"card": "nope"}, rows[1] | {"grounding": "fine"}, rows[2] | {"grounding": ""}, rows[3], rows[3]],
     )
-    message = project.refused("audit", "load", folder)
+    message, alone = (project.refused("audit", "load", folder, *check) for check in ((), ("--check", "B")))
     for expected in (
         "row 2: card 'nope' is not",
         "row 3: 'fine' is not a label",
@@ -133,11 +141,25 @@ def test_faulty_sheets_name_their_rows_and_copies_draw_a_warning(audited):
         "row 6: card",
         "no row for",
     ):
-        assert expected in message
+        assert expected in message and expected in alone
     assert not project.rows("FROM audit_labels")
     save_sheet(folder, "B", rows)
     assert "identical" in project.cli("audit", "load", folder).stderr
     assert project.report("audit_agreement")[0]["kappa"] is None
+
+    def stored():
+        return project.tuples("SELECT audit, label_b, count(*) FROM audit_labels GROUP BY ALL ORDER BY ALL")
+
+    save_sheet(folder, "B", [row | {"grounding": "Can't tell"} for row in rows])
+    assert "--replace" in project.refused("audit", "load", folder) and stored() == [("synthetic", "duplicate", 5)]
+    project.cli("audit", "load", folder, "--name", "second pair")
+    assert stored() == [("second pair", "unjudgeable", 5), ("synthetic", "duplicate", 5)]
+    project.cli("audit", "load", folder, "--replace")
+    assert stored() == [("second pair", "unjudgeable", 5), ("synthetic", "unjudgeable", 5)]
+    other, _ = build(project, "grounding", "other", n=1)
+    for annotator in "AB":
+        save_sheet(other, annotator, [row | {"grounding": "intended"} for row in read_sheet(other, annotator)])
+    assert "Another audit" in project.refused("audit", "load", other, "--name", "synthetic", "--replace")
     assert "may hold annotators' work" in project.refused("audit", "build", "grounding", "--run", "r", "--out", folder)
     inside = ("--out", folder / "new", "--key", folder / "new/key.json")
     assert "outside it" in project.refused("audit", "build", "grounding", "--run", "r", *inside)
@@ -165,9 +187,11 @@ def test_the_annotators_folder_leaks_nothing(project):
             contents(build(project, kind, f"{kind}-{run}", 100, run)[0]) for run in ("hidden-one", "hidden-two")
         )
         assert first == second and len(first) > 10
-        text = b"".join(data for name, data in first.items() if not name.endswith(".png")) + " ".join(first).encode()
+        text = (
+            b"".join(data for name, data in first.items() if not name.startswith("cards/")) + " ".join(first).encode()
+        )
         assert not [word for word in (b"secret", b"hidden", b"Talker", b"Scorer") if word in text]
-        assert b"<b>" not in first["cards.html"] and b",=" not in first["sheet_A.csv"]
+        assert b"=<b>" not in first["cards.html"] and b",=" not in first["sheet_A.csv"]
 
 
 @pytest.mark.parametrize("first_release", [pytest.param(False, marks=pytest.mark.soak), True])
