@@ -129,8 +129,8 @@ class SamplesRequest(Settings):
     run: str
     samples: list[str]
     beside: str | None = None
-    policies: list[str] = Field(default_factory=list)  # the first run's
-    at: dict[str, float] = Field(default_factory=dict)  # its method's parameters, where they are not to be its own
+    policies: list[str] = Field(default_factory=list)  # the first run's, with which the second's are paired
+    at: dict[str, float] = Field(default_factory=dict)  # parameters, such as a threshold, at which to decide the first
     across: int | None = Field(None, ge=1)
     names: dict[str, str] = Field(default_factory=dict)
     width: Width | None = None

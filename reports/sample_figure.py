@@ -1,7 +1,7 @@
 """Chosen samples as one figure for a paper. The explorer, the command, Python and a paper's file ask in the same words."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -26,14 +26,15 @@ from seerdb.reports.render.panels import GREY, PAGE_HEIGHT, WIDTHS
 from seerdb.reports.render.sample_panels import Outline, Panel, Paragraph, Tile
 from seerdb.reports.render.sheet import Sheet
 from seerdb.reports.request import SamplesRequest
-from seerdb.reports.sample import Answer, RowsOf, SampleTrace, trace_sample
-from seerdb.reports.sample_pairs import trace_beside
+from seerdb.reports.sample import RowsOf, SampleTrace, trace_sample
+from seerdb.reports.sample_pairs import policy_beside, trace_beside
 from seerdb.store.choosing import choose_one
 from seerdb.store.database import Database
 
 log = logging.getLogger("seerdb")
 
 _COLOURS = {"subject": panels.SUBJECT, "object": panels.OBJECT}
+_SIGN_COLOURS = {"✓": panels.RIGHT, "✗": panels.WRONG}
 _KEYS = {panels.SOLID: "run's box", panels.DASHED: "annotated box", panels.DOTTED: "part that was shown"}
 _LONGEST_NAME = 22  # characters; a longer one would fill its panel, and stands in the legend instead
 _LONGEST_OPTION = 70
@@ -120,39 +121,44 @@ def _panel(traces: Sequence[SampleTrace], labels: Sequence[str], request: Sample
         """A relation's stored name has underscores; a question's answer is the user's own text."""
         return request.names.get(text, text if sample["kind"] == "question" else text.replace("_", " "))
 
-    first, sample = traces[0], traces[0].sample
-    tiles = _tiles(traces, labels)
-    paragraphs = [Paragraph(f"and {len(tiles) - _MOST_TILES} more images", GREY)] * (len(tiles) > _MOST_TILES)
+    sample, tiles = traces[0].sample, _tiles(traces, labels)
+    above = [Paragraph(f"and {len(tiles) - _MOST_TILES} more images", GREY)] * (len(tiles) > _MOST_TILES)
     if any(outline.dashes != panels.DOTTED for tile in tiles for outline in tile.outlines):
-        paragraphs += [Paragraph(sample[e] or e, colour, 1, panels.SOLID) for e, colour in _COLOURS.items()]
-    subject, object = (sample[entity] or entity for entity in _COLOURS)  # loaded scores may have no names
-    if sample["question"]:
-        question = sample["question"]
-    elif sample["kind"] == "statement":
-        question = f"Claim: {subject} {printed(sample['relation'])} {object}"
-    else:
-        question = f"Where is the {subject} relative to the {object}?"
-    paragraphs.append(Paragraph(question, most_lines=8))
-    options = [f"{letter}. {option}" for letter, option in first.lettered_options()] or sample["options"] or []
-    if options and set(options) != set(YES_NO):
-        cut = [text if len(text) <= _LONGEST_OPTION else f"{text[:_LONGEST_OPTION]}…" for text in map(printed, options)]
-        paragraphs.append(Paragraph(" | ".join(cut), GREY, 8))
-    paragraphs.append(Paragraph(f"Answer: {' or '.join(map(printed, first.right_answers()))}"))
-    for trace, label in zip(traces, labels, strict=False):
-        policies = (request.policies if trace is first else []) or trace.main_policies()[-1 if traces[1:] else 0 :]
-        for answer in (trace.answer(policy, first) for policy in policies or [""]):
-            names_policy = len(policies) > 1 or (trace is first and request.policies)
-            policy = request.names.get(answer.policy, answer.policy)
-            who = ", ".join([label] * (len(traces) > 1) + [policy] * bool(names_policy)) or "Model"
-            paragraphs.append(_answer_line(answer, who, printed(answer.text)))
-        if not all(box["valid"] for box in trace.boxes.records()):
-            paragraphs.append(Paragraph("(no valid pair of boxes)", GREY))
+        above += [Paragraph(sample[entity] or entity, colour, 1, panels.SOLID) for entity, colour in _COLOURS.items()]
+    paragraphs = [*above, *_question(traces[0], printed), *_answers(traces, labels, request, printed)]
     return Panel(tiles[:_MOST_TILES], paragraphs)
 
 
-def _answer_line(answer: Answer, who: str, text: str) -> Paragraph:
-    colour = {"✓": panels.RIGHT, "✗": panels.WRONG}.get(answer.sign, GREY)
-    return Paragraph(f"{answer.sign} {who}: {text}", colour, 4)
+def _question(trace: SampleTrace, printed: Callable[[str], str]) -> Iterator[Paragraph]:
+    """With its options and its right answer."""
+    sample = trace.sample
+    subject, object = (sample[entity] or entity for entity in _COLOURS)  # loaded scores may have no names
+    if sample["question"]:
+        yield Paragraph(sample["question"], most_lines=8)
+    elif sample["kind"] == "statement":
+        yield Paragraph(f"Claim: {subject} {printed(sample['relation'])} {object}", most_lines=8)
+    else:
+        yield Paragraph(f"Where is the {subject} relative to the {object}?", most_lines=8)
+    options = [f"{letter}. {option}" for letter, option in trace.lettered_options()] or sample["options"]
+    if options and set(options) != set(YES_NO):
+        cut = [text if len(text) <= _LONGEST_OPTION else f"{text[:_LONGEST_OPTION]}…" for text in map(printed, options)]
+        yield Paragraph(" | ".join(cut), GREY, 8)
+    yield Paragraph(f"Answer: {' or '.join(map(printed, trace.right_answers()))}")
+
+
+def _answers(
+    traces: Sequence[SampleTrace], labels: Sequence[str], request: SamplesRequest, printed: Callable[[str], str]
+) -> Iterator[Paragraph]:
+    first, is_pair = traces[0], len(traces) > 1
+    policies = request.policies or first.main_policies()[-1 if is_pair else 0 :] or [""]
+    names_policies = len(policies) > 1 or bool(request.policies)
+    for trace, label in zip(traces, labels, strict=True):
+        own = [policy if trace is first else policy_beside(first, trace, policy) for policy in policies]
+        for policy, sign, text in dict.fromkeys(trace.answer(policy, first) for policy in own):
+            who = ", ".join([label] * is_pair + [request.names.get(policy, policy)] * names_policies) or "Model"
+            yield Paragraph(f"{sign} {who}: {printed(text)}", _SIGN_COLOURS.get(sign, GREY), 4)
+        if not all(box["valid"] for box in trace.boxes.records()):
+            yield Paragraph("(no valid pair of boxes)", GREY)
 
 
 def _tiles(traces: Sequence[SampleTrace], labels: Sequence[str]) -> list[Tile]:

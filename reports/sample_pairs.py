@@ -38,6 +38,11 @@ def trace_beside(database: Database, trace: SampleTrace, other: str, rows_of: Ro
     return trace_sample(database, other, sample_id, rows_of)
 
 
+def policy_beside(trace: SampleTrace, other: SampleTrace, policy: str | None) -> str | None:
+    """Final answers pair with each other, and any other policy with its namesake. None is the other run's final one."""
+    return policy if policy in other.policies() and policy not in trace.main_policies()[-1:] else None
+
+
 def both_as_text(trace: SampleTrace, other: SampleTrace) -> str:
     """The question once, the two answers, and then all of each run."""
     traces = (trace, other)

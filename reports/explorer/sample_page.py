@@ -20,7 +20,7 @@ from seerdb.reports.explorer.data import chosen_run, current_data
 from seerdb.reports.request import MOST_SAMPLES, samples_request
 from seerdb.reports.sample import Answer, SampleTrace, trace_sample
 from seerdb.reports.sample_figure import sample_figure_file
-from seerdb.reports.sample_pairs import not_asked, runs_asking
+from seerdb.reports.sample_pairs import not_asked, policy_beside, runs_asking
 from seerdb.store.database import id_of
 
 _THUMBNAIL = (320, 320)
@@ -55,7 +55,7 @@ def sample() -> str:
     columns, unpaired = [_column(trace, trace.answer(policy))], None
     if beside in others:
         other = trace_sample(data.database, beside, sample_id, data.rows_of)
-        columns.append(_column(other, other.answer(beside=trace)))
+        columns.append(_column(other, other.answer(policy_beside(trace, other, policy), trace)))
     elif beside:
         unpaired, others = not_asked(trace, beside), [*others, beside]  # the next sample may be in both
     return render_template(

@@ -115,7 +115,7 @@ def export_figure(
     out: Annotated[Path, typer.Option(help="A .pdf, .png or .svg.")],
     beside: BesideOption = None,
     policy: Annotated[
-        list[str] | None, typer.Option(help="A policy of RUN to show; may be repeated. Default: baseline and final.")
+        list[str] | None, typer.Option(help="A policy to show; may be repeated. Default: baseline and final.")
     ] = None,
     at: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Decide RUN again, as with tau=0.4.")

@@ -82,6 +82,8 @@ def test_runs_stand_side_by_side_only_where_they_ask_the_same(study):
     expected = [(run, f"{'✓' if answer == rows[4]['answer'] else '✗'} {answer}") for run, answer in given.items()]
     found, page = answers("id=s4&differs=oracle")
     assert found == expected
+    full = [predictions(project, run, "decisions WHERE policy = 'full' AND")["s4"] for run in given]
+    assert [answer[2:] for _, answer in answers("id=s4&beside=oracle&policy=full")[0]] == full != list(given.values())
     assert answers("id=s4&differs=oracle&beside=")[0] == expected[:1]
     found, unpaired = answers("id=s1&beside=oracle")
     assert len(found) == 1 and "'oracle' has no sample 's1' that asks the same" in unpaired

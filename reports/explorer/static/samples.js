@@ -82,6 +82,7 @@
   on("click", "#enlarged", (dialog) => dialog.close());
   on("click", ".more", toggleClip);
   on("change", ".tick", (box) => keep([...ticked().filter((id) => id !== box.value), ...(box.checked ? [box.value] : [])]));
+  on("click", ".steps .tick", (box, click) => click.detail && box.blur()); // so that the arrow keys go on stepping
   on("click", "#figure li button", (button) => keep(ticked().filter((id) => id !== button.value)));
   on("click", "#figure .clear", () => keep([]));
   on("mouseover", ".few-lines", (text) => {
