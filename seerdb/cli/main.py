@@ -32,6 +32,7 @@ from seerdb.cli.common import Commands, say
 from seerdb.core.errors import SeerdbError
 from seerdb.engine.signals import StopSignals
 from seerdb.runs.launches import typed_as
+from seerdb.store.lingering import lingering
 
 
 class _Recorded(TyperGroup):
@@ -58,7 +59,7 @@ def _explained(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def wrapped(*args: Any, **options: Any) -> None:
         try:
-            with StopSignals().caught():
+            with StopSignals().caught(), lingering():
                 command(*args, **options)
         except SeerdbError as error:
             say(f"Error: {error}")

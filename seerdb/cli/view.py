@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from seerdb.cli.common import DbOption, caught_up, say
+from seerdb.store.lingering import let_go
 
 
 def view(
@@ -15,6 +16,7 @@ def view(
 
     database = caught_up(db)
     database.query("SELECT 1")
+    let_go()
     server = create_server(database, port)
     print(f"http://127.0.0.1:{server.port}/", flush=True)
     say("Ctrl-C stops the explorer.")

@@ -34,6 +34,7 @@ from seerdb.store.annotations import Changes, all_annotations, label_changes, wa
 from seerdb.store.database import Database, DatabaseBusy, id_of
 from seerdb.store.flush import flush
 from seerdb.store.housekeeping import delete_run
+from seerdb.store.lingering import let_go, lingering
 from seerdb.store.plugins import settle_after_run
 
 log = logging.getLogger("seerdb")
@@ -53,6 +54,7 @@ def resume_command(database: Database, name: str) -> str:
     return shlex.join(["seerdb", "resume", name, "--db", str(database.path)])
 
 
+@lingering()
 def execute(
     database: Database, spec: RunSpec, slot: ModelSlot, quiet: bool = False, first_pass_only: bool = False
 ) -> Outcome:
@@ -190,10 +192,11 @@ class _Execution:
                 self._record(self._planner.plan(item, {}))
             self._journal.flush_if_due()
         for each in self._passes:
+            cache = self._journal.results_so_far()
             self._journal.try_flush()
             groups = image_groups(samples, self._images)
             wanted = partial(self._planner.is_in, each)
-            scheduler = Scheduler(groups, self._planner, self._journal.results_so_far(), wanted, self._record)
+            scheduler = Scheduler(groups, self._planner, cache, wanted, self._record)
             stage = each.stages[-1].name
             label = f"{setup.run.name} ({stage})" if stage else setup.run.name
             with Progress(label, setup.run.n_samples, setup.run.n_samples - samples.num_rows, self._quiet) as progress:
@@ -223,6 +226,7 @@ class _Execution:
             if not room and not in_flight and next_job():
                 raise SeerdbError(refusal)
             while len(in_flight) < room and (job := next_job()):
+                let_go()  # a model may fork, or open the file itself
                 if runner is None:
                     runner = self._slot.runner(model)
                     room = runner.capacity

@@ -20,7 +20,7 @@ import pyarrow as pa
 
 from seerdb.core.errors import InputError, SeerdbError, first_line
 from seerdb.core.hashing import seeded
-from seerdb.store import schema, tallies
+from seerdb.store import lingering, schema, tallies
 from seerdb.store.holders import seerdb_command
 from seerdb.store.sql import Connection
 from seerdb.store.trials import culprit
@@ -148,8 +148,12 @@ class Database:
 
     @contextmanager
     def _connect(self, read_only: bool, patience: float) -> Iterator[Connection]:
+        if not read_only:
+            lingering.let_go()
         with self._open(read_only, patience) as connection:
             try:
+                if read_only:
+                    lingering.hold(self.path, lambda: self._open(True, patience))
                 yield connection
             except BaseException:
                 connection.interrupt()  # after Ctrl-C, closing would wait for the statement's other threads
@@ -218,8 +222,7 @@ class Database:
                 return
             for leftover in draft.parent.glob("new.duckdb*"):
                 leftover.unlink()
-            with duckdb.connect(str(draft), config={"storage_compatibility_version": _STORAGE_VERSION}) as connection:
-                schema.upgrade(connection, 0)
+            write_empty(draft)
             draft.replace(self.path)
 
     def _upgrade(self, connection: Connection) -> None:
@@ -230,6 +233,11 @@ class Database:
             copy_while_held(self.path, backup)
             log.warning(f"Upgrading {self.path} from schema {version}; the old file is kept as {backup.name}.")
         schema.upgrade(connection, version)
+
+
+def write_empty(path: Path) -> None:
+    with duckdb.connect(str(path), config={"storage_compatibility_version": _STORAGE_VERSION}) as connection:
+        schema.upgrade(connection, 0)
 
 
 _copies: dict[Path, tuple[object, tempfile.TemporaryDirectory[str]]] = {}  # by original, with its stamp
