@@ -1,5 +1,6 @@
 """The `seerdb` program."""
 
+import gc
 import os
 import signal
 
@@ -11,8 +12,11 @@ def _stop_at_once(number: int, _frame: object) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGINT, _stop_at_once)  # while libraries load, and once a command is over, nothing can be lost
+    gc.disable()  # imports make much that lives on, and little garbage
     from seerdb.cli import main as cli
 
+    gc.freeze()
+    gc.enable()
     cli.main()
 
 

@@ -173,7 +173,8 @@ class Spool:
                 except FileNotFoundError:
                     continue  # another process stored it meanwhile
                 try:
-                    tables.append(pq.ParquetFile(data, page_checksum_verification=True).read().cast(SCHEMAS[kind]))
+                    parquet = pq.ParquetFile(data, page_checksum_verification=True, pre_buffer=False)
+                    tables.append(parquet.read(use_threads=False).cast(SCHEMAS[kind]))  # too small for threads to pay
                 except (pa.ArrowException, OSError, ValueError):
                     file.replace(file.with_suffix(".torn"))
                     log.warning(f"{file} is damaged and was set aside. A resume computes its contents again.")
