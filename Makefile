@@ -13,10 +13,12 @@ $(VENV)/installed: pyproject.toml
 demo: $(VENV)/installed
 	$(BIN)/seerdb demo
 
-# One thread a worker: PyTorch's own threads would fight the other workers for the cores.
+# One thread a worker: PyTorch's own threads would fight the other workers for the cores. So would DuckDB's,
+# whose number only Slurm's variable sets; `make soak` leaves it unset.
 # With bytecode, the many commands that tests start do not each compile seerdb again.
+ONE_DUCKDB_THREAD := SLURM_CPUS_ON_NODE=1
 test: $(VENV)/installed
-	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(ONE_DUCKDB_THREAD) OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 # The oldest transformers that pyproject.toml accepts, laid over the environment's, so that torch is not installed twice.
 # It needs huggingface-hub 1, which lacks the pytest plug-in that the environment's own declares.
@@ -58,7 +60,7 @@ bench-scale: $(VENV)/installed
 	$(BIN)/python -m tests.benchmarks.explorer
 
 soak: $(VENV)/installed
-	$(MAKE) test ARGS="-m soak"
+	$(MAKE) test ARGS="-m soak" ONE_DUCKDB_THREAD=
 	$(BIN)/python -m tests.support.soak
 
 # Installs nothing: it is for a GPU machine that has only torch, transformers and Pillow.

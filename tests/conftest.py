@@ -8,21 +8,37 @@ import pytest
 import typer.testing
 from hypothesis import settings
 
-from seerdb.store.database import Database
+from seerdb.store import database
 from tests.support.plugins import user_folder
 from tests.support.project import ROOT, Project
+
+gc.set_threshold(50_000)  # at Python's 700, a twentieth of the suite's time went to looking for garbage
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def quick_commands():
-    """Each in-process command would otherwise build the whole command tree again, and sweep the imported libraries."""
-    gc.freeze()
+def quick_commands(tmp_path_factory):
+    """Each in-process command would otherwise build the whole command tree again, and each new database every view."""
+    write_empty = database.write_empty
+
+    @cache
+    def empty():
+        write_empty(path := tmp_path_factory.mktemp("empty") / "test.duckdb")
+        return path
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(typer.testing, "_get_command", cache(typer.testing._get_command))
+        patch.setattr(database, "write_empty", lambda path: shutil.copy(empty(), path))
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """So that no collection sweeps the libraries that have been imported so far."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -35,14 +51,11 @@ def data():
 
 @pytest.fixture(scope="session")
 def new_project(tmp_path_factory):
-    """Makes projects from a copy of one empty database, which is quicker than creating each."""
-    empty = Database(tmp_path_factory.mktemp("empty") / "test.duckdb")
-    with empty.writing():
-        pass
+    """Makes projects with an empty database."""
 
     def make():
         project = Project(tmp_path_factory.mktemp("project"))
-        shutil.copy(empty.path, project.db.path)
+        database.write_empty(project.db.path)
         return project
 
     return make
