@@ -53,7 +53,6 @@ CREATE OR REPLACE VIEW run_marks AS
 WITH sizes AS (
     SELECT dataset, n + coalesce((summary -> 'left_out' ->> 'over --limit')::BIGINT, 0) AS whole FROM datasets
 ),
-impossible AS (SELECT request FROM _results WHERE list_min(nll) < -1e-5 OR list_max(nll) > 3.5e38),
 marks AS (
     SELECT run_id, 'incomplete' AS mark, NULL AS detail FROM _completion WHERE NOT complete
     UNION ALL
@@ -77,7 +76,7 @@ marks AS (
     UNION ALL
     SELECT run_id, 'no valid pair', NULL FROM _plans GROUP BY run_id HAVING NOT bool_or(valid)
     UNION ALL
-    SELECT DISTINCT run_id, 'bad scores', NULL FROM _steps SEMI JOIN impossible USING (request)
+    SELECT run_id, 'bad scores', NULL FROM _run_tallies WHERE bad_scores > 0
 )
 SELECT run, mark, detail::VARCHAR AS detail FROM marks JOIN _runs USING (run_id);
 COMMENT ON VIEW run_marks IS 'One row per run and mark: what a reader of its numbers must know. Every report shows them.';
