@@ -7,6 +7,7 @@ QUERIES = Path(__file__).parent
 # Each file uses only those before it. A user's SQL may read the public views that come before its kind's slot.
 ORDER = (
     "common/scoring",
+    "common/counting",
     "common/grading",
     "seer/rules",
     "common/records",
@@ -23,6 +24,7 @@ ORDER = (
     "common/added_slots",
     "recap/risks",
     "common/decisions",
+    "seer/counted",
     "seer/accuracy",
     "seer/diagnostics",
     "seer/blame",

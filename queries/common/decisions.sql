@@ -16,14 +16,9 @@ COMMENT ON VIEW run_samples IS 'One row per run and sample, with its question, f
 CREATE OR REPLACE VIEW policy_accuracy AS
 SELECT
     run, model, dataset, policy, bool_or(is_baseline) AS is_baseline, count(*) AS n,
-    percent(count(*) FILTER (correct), count(*)) AS accuracy,
-    _gain(correct, baseline_correct) AS gain,
-    count(*) FILTER (correct AND NOT baseline_correct) AS fixed,
-    count(*) FILTER (baseline_correct AND NOT correct) AS broken,
-    count(*) FILTER (status = 'undecided') AS undecided,
-    count(*) FILTER (status = 'unparsed') AS unparsed,
-    count(*) FILTER (status = 'failed') AS failed,
-    count(*) FILTER (status = 'pending') AS pending
-FROM _counted_decisions
+    _percent_true(accuracy) AS accuracy, _gain(correct, baseline_correct) AS gain,
+    count(*) FILTER (fixed) AS fixed, count(*) FILTER (broken) AS broken, count(*) FILTER (undecided) AS undecided,
+    count(*) FILTER (unparsed) AS unparsed, count(*) FILTER (failed) AS failed, count(*) FILTER (pending) AS pending
+FROM _flagged('_decisions')
 GROUP BY run, model, dataset, policy;
 COMMENT ON VIEW policy_accuracy IS 'One row per run and policy of any method, against the method''s baseline.';

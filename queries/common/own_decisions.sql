@@ -7,17 +7,6 @@ CREATE OR REPLACE VIEW _own_decisions AS
 SELECT run, model, sample_id, policy, source, prediction, correct, answer, status FROM _method_decisions;
 COMMENT ON VIEW _own_decisions IS 'Private. `decisions`, less users'' policies.';
 
-CREATE OR REPLACE MACRO _is_answered(status) AS status NOT IN ('pending', 'failed');
-
-CREATE OR REPLACE MACRO _worse_status(first, second) AS
-    CASE WHEN 'failed' IN (first, second) THEN 'failed' WHEN 'pending' IN (first, second) THEN 'pending' ELSE first END;
-
--- Decisions as tables count them: correct only beside the answers that they are compared with.
-CREATE OR REPLACE MACRO _counted(decision_rows) AS TABLE
-WITH stated AS (SELECT * REPLACE (_worse_status(status, sample_status) AS status) FROM query_table(decision_rows))
-SELECT * REPLACE (correct AND _is_answered(status) AS correct, baseline_correct AND _is_answered(status) AS baseline_correct)
-FROM stated;
-
 CREATE OR REPLACE MACRO _side_by_side(decisions_in, risks_in) AS TABLE
 WITH decided AS (
     SELECT

@@ -11,6 +11,12 @@ CREATE OR REPLACE MACRO nll_margin(nlls) AS list_sort(nlls)[2] - list_min(nlls);
 -- NULL for an empty group, which tables show as a dash.
 CREATE OR REPLACE MACRO percent(part, whole) AS 100.0::DOUBLE * part / nullif(whole, 0);
 
+-- A cell that counts samples counts a flag: true for those that it counts, false for the rest of its denominator,
+-- and NULL for others. The explorer opens a cell by the same flag, so a table must add no condition of its own.
+CREATE OR REPLACE MACRO _percent_true(flag) AS percent(count(*) FILTER (flag), count(flag));
+
+CREATE OR REPLACE MACRO _share_true(flag) AS count(*) FILTER (flag) / nullif(count(flag), 0);
+
 -- In points, over all of a group's samples.
 CREATE OR REPLACE MACRO _gain(is_right, was_right) AS percent(sum(is_right::INTEGER - was_right::INTEGER), count(*));
 

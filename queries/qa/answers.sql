@@ -57,10 +57,17 @@ CREATE OR REPLACE VIEW answers AS
 SELECT run, model, dataset, sample_id, prompt, reply, cut_off, prediction, answer, correct, status, metadata, rule FROM _qa_answers;
 COMMENT ON VIEW answers IS 'One row per sample of a question-answering run, with the raw reply.';
 
-CREATE OR REPLACE VIEW qa_rules AS
+CREATE OR REPLACE VIEW _qa_flags AS
 SELECT
-    run, model, dataset, grader, rule, status, count(*) AS n, percent(count(*) FILTER (correct), count(*)) AS accuracy
-FROM _qa_answers WHERE rule IS NOT NULL
+    *, coalesce(options = ['yes', 'no'], false) AS is_binary,
+    correct AS accuracy, CASE WHEN is_binary THEN prediction IS NOT DISTINCT FROM 'yes' END AS yes_rate,
+    status = 'unparsed' AS unparsed, status = 'failed' AS failed, status = 'pending' AS pending
+FROM _qa_answers;
+COMMENT ON VIEW _qa_flags IS 'Private. One row per sample of a question-answering run, with the flags of its tables.';
+
+CREATE OR REPLACE VIEW qa_rules AS
+SELECT run, model, dataset, grader, rule, status, count(*) AS n, _percent_true(accuracy) AS accuracy
+FROM _qa_flags WHERE rule IS NOT NULL
 GROUP BY run, model, dataset, grader, rule, status;
 COMMENT ON VIEW qa_rules IS 'One row per question-answering run and rule that read its replies, or left them unparsed.';
 
@@ -74,23 +81,20 @@ SELECT
             CASE field WHEN 'answer' THEN answer WHEN 'relation' THEN relation WHEN 'family' THEN family END,
             '(none)'
         )
-    END AS slice,
-    coalesce(options = ['yes', 'no'], false) AS is_binary
-FROM _qa_answers;
+    END AS slice
+FROM _qa_flags;
 
 -- In F1, yes is the positive class, and a yes that was not given, for whatever reason, is a miss.
 CREATE OR REPLACE MACRO qa_by(field) AS TABLE
 SELECT
     run, model, dataset, slice, count(*) AS n,
-    percent(count(*) FILTER (correct), count(*)) AS accuracy,
+    _percent_true(accuracy) AS accuracy,
     percent(
         2 * count(*) FILTER (is_binary AND correct AND answer = 'yes'),
         count(*) FILTER (is_binary AND answer = 'yes') + count(*) FILTER (is_binary AND prediction = 'yes')
     ) AS f1,
-    percent(count(*) FILTER (is_binary AND prediction = 'yes'), count(*) FILTER (is_binary)) AS yes_rate,
-    count(*) FILTER (status = 'unparsed') AS unparsed,
-    count(*) FILTER (status = 'failed') AS failed,
-    count(*) FILTER (status = 'pending') AS pending,
+    _percent_true(yes_rate) AS yes_rate,
+    count(*) FILTER (unparsed) AS unparsed, count(*) FILTER (failed) AS failed, count(*) FILTER (pending) AS pending,
     sum(input_tokens + output_tokens)::BIGINT AS tokens,
     exact_sum(cost) AS cost
 FROM _qa_slices(field)

@@ -35,7 +35,7 @@ WITH controlled AS (
 ),
 graded AS (
     SELECT
-        run_id, a.run, a.image_id, a.metadata, b.fields, b.metric, b.mean_over, b.leave_out,
+        run_id, position, a.run, a.image_id, a.metadata, b.fields, b.metric, b.mean_over, b.leave_out,
         a.correct AS plainly_correct, coalesce(control_correct, a.correct) AS is_right,
         _worse_status(coalesce(nullif(a.status, 'done'), control_status, 'done'), control_status) AS state,
         coalesce(lower(a.answer) = 'yes', false) AS is_yes, coalesce(lower(a.prediction) = 'yes', false) AS said_yes,
@@ -44,7 +44,7 @@ graded AS (
     FROM _qa_answers a JOIN _benchmark_runs b USING (run_id) LEFT JOIN controlled USING (run_id, position)
 )
 SELECT
-    run_id, run, image_id, metadata, fields, mean_over, plainly_correct, state AS status,
+    run_id, position, run, image_id, metadata, fields, mean_over, plainly_correct, state AS status,
     len(list_filter(map_entries(leave_out), lambda rule: list_contains(rule.value, _metadata_field(metadata, rule.key)))) = 0 AS in_overall,
     CASE metric
         WHEN 'f1' THEN 2 * (is_yes AND is_right)::INTEGER
@@ -62,18 +62,18 @@ SELECT
     run_id, run, field, CASE WHEN field IS NULL THEN 'overall' ELSE _metadata_field(metadata, field) END AS category,
     _metadata_field(metadata, CASE WHEN field IS NULL THEN mean_over[1] END) AS major,
     _metadata_field(metadata, CASE WHEN field IS NULL OR field = mean_over[1] THEN mean_over[2] END) AS minor,
-    image_id, points, out_of, plainly_correct, status
+    position, image_id, points, out_of, plainly_correct AS plain_accuracy,
+    status = 'unparsed' AS unparsed, status = 'failed' AS failed, status = 'pending' AS pending
 FROM spread
 WHERE field IS NOT NULL OR in_overall;
-COMMENT ON VIEW _benchmark_cells IS 'Private. One row per sample and row of `benchmark_scores` that it counts in.';
+COMMENT ON VIEW _benchmark_cells IS 'Private. One row per sample and row of `benchmark_scores` that it counts in, with its flags.';
 
 CREATE OR REPLACE VIEW benchmark_scores AS
 WITH parts AS (
     SELECT
         run_id, field, category, major, minor, percent(sum(points), sum(out_of)) AS part_score,
-        count(*) AS samples, count(*) FILTER (plainly_correct) AS right_answers,
-        count(*) FILTER (status = 'unparsed') AS n_unparsed, count(*) FILTER (status = 'failed') AS n_failed,
-        count(*) FILTER (status = 'pending') AS n_pending,
+        count(*) AS samples, count(*) FILTER (plain_accuracy) AS right_answers,
+        count(*) FILTER (unparsed) AS n_unparsed, count(*) FILTER (failed) AS n_failed, count(*) FILTER (pending) AS n_pending,
         count(DISTINCT major) OVER (PARTITION BY run_id, field, category)
             * count(*) OVER (PARTITION BY run_id, field, category, major) AS divisor
     FROM _benchmark_cells GROUP BY run_id, field, category, major, minor

@@ -51,15 +51,20 @@ SELECT
 FROM checked;
 COMMENT ON VIEW recap_low_cost IS 'RECAP without `text_only`, and with `orig` as the claim where the roles are not swapped.';
 
+CREATE OR REPLACE VIEW _recap_flipped AS
+SELECT
+    run, model, dataset, position, replace(risk, '_flip', '') AS variant, value = 1 AS flip_rate,
+    CASE WHEN said_yes THEN flip_rate END AS yes_to_no, CASE WHEN NOT said_yes THEN flip_rate END AS no_to_yes,
+    flip_rate AND said_yes = negative AS fixed, flip_rate AND said_yes <> negative AS broken
+FROM _probe_risks
+WHERE ends_with(risk, '_flip');
+COMMENT ON VIEW _recap_flipped IS 'Private. One row per sample and constrained prompt, with the flags of `recap_flips`.';
+
 CREATE OR REPLACE VIEW recap_flips AS
 SELECT
-    run, model, dataset, replace(risk, '_flip', '') AS variant, count(*) AS n,
-    avg(value) AS flip_rate,
-    avg(value) FILTER (said_yes) AS yes_to_no,
-    avg(value) FILTER (NOT said_yes) AS no_to_yes,
-    count(*) FILTER (value = 1 AND said_yes = negative) AS fixed,
-    count(*) FILTER (value = 1 AND said_yes <> negative) AS broken
-FROM _probe_risks
-WHERE ends_with(risk, '_flip')
+    run, model, dataset, variant, count(*) AS n,
+    _share_true(flip_rate) AS flip_rate, _share_true(yes_to_no) AS yes_to_no, _share_true(no_to_yes) AS no_to_yes,
+    count(*) FILTER (fixed) AS fixed, count(*) FILTER (broken) AS broken
+FROM _recap_flipped
 GROUP BY run, model, dataset, variant;
 COMMENT ON VIEW recap_flips IS 'How often a constrained prompt changes the direct answer, and in which direction.';

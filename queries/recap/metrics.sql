@@ -4,7 +4,8 @@
 CREATE OR REPLACE MACRO auroc(rank_sum, positives, n) AS
     (rank_sum - positives * (positives + 1) / 2) / nullif(positives * (n - positives), 0);
 
-CREATE OR REPLACE MACRO _metrics_of(risk_rows, slicing, coverages) AS TABLE
+-- One row per sample, risk and coverage, with the flags of the tables.
+CREATE OR REPLACE MACRO _risk_flags(risk_rows, slicing, coverages) AS TABLE
 WITH sliced AS (
     SELECT
         *, said_yes = negative AS wrong, said_yes AND negative AS hallucinated,
@@ -19,7 +20,7 @@ WITH sliced AS (
 ),
 ordered AS (
     SELECT
-        run, model, dataset, template, slice, risk, wrong, hallucinated, negative,
+        run, model, dataset, position, template, slice, risk, wrong, hallucinated, negative,
         count(*) OVER everyone AS n,
         rank() OVER by_value + (count(*) OVER tied - 1) / 2 AS mean_rank,
         row_number() OVER in_turn AS turn,
@@ -31,28 +32,34 @@ ordered AS (
         by_value AS (everyone ORDER BY value),
         in_turn AS (everyone ORDER BY value, position)
 ),
-cut AS (SELECT *, turn <= accepted_count(n, coverage) AS kept FROM ordered, (SELECT unnest(coverages)::DOUBLE AS coverage))
+cut AS (SELECT *, turn <= accepted_count(n, coverage) AS accepted FROM ordered, (SELECT unnest(coverages)::DOUBLE AS coverage))
 SELECT
-    run, model, dataset, template, slice, risk, coverage, n, count(*) FILTER (kept) AS accepted,
-    count(*) FILTER (kept AND NOT wrong) / nullif(count(*) FILTER (kept), 0) AS selective_accuracy,
-    count(*) FILTER (kept AND hallucinated) / nullif(count(*) FILTER (kept AND negative), 0) AS hallucination_fpr,
+    *, CASE WHEN accepted THEN NOT wrong END AS selective_accuracy, NOT selective_accuracy AS selective_error,
+    CASE WHEN accepted AND negative THEN hallucinated END AS hallucination_fpr,
+    NOT wrong AS direct_accuracy, CASE WHEN negative THEN hallucinated END AS direct_fpr
+FROM cut;
+
+CREATE OR REPLACE MACRO _metrics_of(ranked_rows, slicing, coverages) AS TABLE
+SELECT
+    run, model, dataset, template, slice, risk, coverage, n, count(*) FILTER (accepted) AS accepted,
+    _share_true(selective_accuracy) AS selective_accuracy, _share_true(hallucination_fpr) AS hallucination_fpr,
     auroc(sum(mean_rank) FILTER (wrong), count(*) FILTER (wrong), n) AS error_auroc,
     auroc(sum(mean_rank) FILTER (hallucinated), count(*) FILTER (hallucinated), n) AS hallucination_auroc,
     sum(round(wrong_so_far / turn * 1e15)::BIGINT) / 1e15 / n AS aurc,  -- as integers, so that row order cannot change it
-    count(*) FILTER (NOT wrong) / n AS direct_accuracy,
-    count(*) FILTER (hallucinated) / nullif(count(*) FILTER (negative), 0) AS direct_fpr
-FROM cut
+    _share_true(direct_accuracy) AS direct_accuracy, _share_true(direct_fpr) AS direct_fpr
+FROM _risk_flags(ranked_rows, slicing, coverages)
 GROUP BY run, model, dataset, template, slice, risk, coverage, n;
 
 CREATE OR REPLACE MACRO _risk_metrics(slicing, coverages) AS TABLE
 SELECT * EXCLUDE (direct_accuracy, direct_fpr) FROM _metrics_of('_risks', slicing, coverages);
 
 -- For a row that sets risks side by side: on the samples that have all of those that the run has.
+CREATE OR REPLACE MACRO _risks_together(names) AS TABLE
+FROM _risks WHERE template = 'canonical' AND list_contains(names, risk)
+QUALIFY count(*) OVER (PARTITION BY run_id, position) = count(DISTINCT risk) OVER (PARTITION BY run_id);
+
 CREATE OR REPLACE MACRO _metrics_together(names, share := 0.8) AS TABLE
-WITH shared_risks AS (
-    FROM _risks WHERE template = 'canonical' AND list_contains(names, risk)
-    QUALIFY count(*) OVER (PARTITION BY run_id, position) = count(DISTINCT risk) OVER (PARTITION BY run_id)
-)
+WITH shared_risks AS (FROM _risks_together(names))
 FROM _metrics_of('shared_risks', 'all', [share]);
 
 CREATE OR REPLACE MACRO risk_metrics_at(share) AS TABLE

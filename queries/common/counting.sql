@@ -1,0 +1,19 @@
+-- How every table and gallery counts decisions.
+
+CREATE OR REPLACE MACRO _is_answered(status) AS status NOT IN ('pending', 'failed');
+
+CREATE OR REPLACE MACRO _worse_status(first, second) AS
+    CASE WHEN 'failed' IN (first, second) THEN 'failed' WHEN 'pending' IN (first, second) THEN 'pending' ELSE first END;
+
+-- Decisions as tables count them: correct only beside the answers that they are compared with.
+CREATE OR REPLACE MACRO _counted(decision_rows) AS TABLE
+WITH stated AS (SELECT * REPLACE (_worse_status(status, sample_status) AS status) FROM query_table(decision_rows))
+SELECT * REPLACE (correct AND _is_answered(status) AS correct, baseline_correct AND _is_answered(status) AS baseline_correct)
+FROM stated;
+
+-- With the flags of a table of policies.
+CREATE OR REPLACE MACRO _flagged(unflagged_rows) AS TABLE
+SELECT
+    *, coalesce(correct, false) AS accuracy, correct AND NOT baseline_correct AS fixed, baseline_correct AND NOT correct AS broken,
+    status = 'undecided' AS undecided, status = 'unparsed' AS unparsed, status = 'failed' AS failed, status = 'pending' AS pending
+FROM _counted(unflagged_rows);
