@@ -11,8 +11,8 @@ from seerdb.core.paths import last_part
 from seerdb.core.plans import now
 from seerdb.reports.render.table import Table
 from seerdb.store.choosing import choose, known_runs, matching, no_match
-from seerdb.store.claims import live_runs
 from seerdb.store.database import Database
+from seerdb.store.live import live_names
 from seerdb.store.runs import all_runs
 
 Row = dict[str, Any]
@@ -79,7 +79,7 @@ def _rows(database: Database, filters: Filters) -> list[Row]:
     with database.reading():
         runs, known = all_runs(database), known_runs(database)
         progress = {row["run"]: row for row in database.rows(query)}
-    chosen, live, rows = set(choose(known, filters.names, filters.tags)), _live(database), []
+    chosen, live, rows = set(choose(known, filters.names, filters.tags)), live_names(database), []
     for name, said in known.items():
         run, counts = runs[name], progress.get(name, {})  # a run that is only spooled has none
         first = next(iter(said.launches), {})
@@ -108,13 +108,6 @@ def _state(counts: Row) -> str:
     if counts.get("complete"):
         return "complete"
     return "failed" if counts.get("failed") and not counts["pending"] else "incomplete"
-
-
-def _live(database: Database) -> set[str]:
-    if not any(database.beside("spool").glob("*.owner")):
-        return set()  # and takes no lock, which a read-only folder would refuse
-    with live_runs(database) as claims:
-        return {claim.run for claim in claims}
 
 
 def _matches(kind: str, patterns: Sequence[str], known: set[str]) -> set[str]:
