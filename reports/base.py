@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from seerdb.core.plans import Run
 from seerdb.reports.context import RunFacts
+from seerdb.reports.counted import Counted
 from seerdb.reports.render.table import Table
 from seerdb.store.database import Database
 
@@ -26,6 +27,7 @@ class Report:
 
     Attributes:
         tables: Functions of a `Context` that return a DataFrame or a query's text. Each is named as its function is.
+        counted: By the name of a table, the `Counted` rows that it counts. In the explorer, its cells then open them.
         main_table: The one that `seerdb report` prints.
         filters: By name, conditions on `run_samples`. The explorer offers each as an outcome.
         policies: The order of its policies. No user's policy may take one of these names.
@@ -37,6 +39,7 @@ class Report:
         sample_columns: A query, for `$run`, of `position` and further columns that galleries can filter by.
         outcomes: By name, conditions on those columns.
         ranges: Those of them that galleries can bound, by NAME_from and NAME_below.
+        choices: Those that galleries offer a choice of, each with its values.
         parameters: Further numbers that a gallery's URL may give, for `decisions_query`.
         panel: A template of `pages`, shown on a run's page.
 
@@ -49,6 +52,7 @@ class Report:
     """
 
     tables: ClassVar[Sequence[Any]] = ()
+    counted: ClassVar[Mapping[str, Counted]] = {}
     main_table: ClassVar[str] = "policies"
     filters: ClassVar[Mapping[str, str]] = {}
     policies: ClassVar[Sequence[str]] = ()
@@ -60,6 +64,7 @@ class Report:
     sample_columns: ClassVar[str | None] = None
     outcomes: ClassVar[Mapping[str, str]] = {}
     ranges: ClassVar[Sequence[str]] = ()
+    choices: ClassVar[Mapping[str, Sequence[str]]] = {}
     parameters: ClassVar[Sequence[str]] = ()
     panel: ClassVar[str | None] = None
 
@@ -95,7 +100,7 @@ class Report:
         return {}
 
     def behind(self, table: str, record: Mapping[str, Any], column: str, row: dict[str, Any]) -> dict[str, Any] | None:
-        """The gallery filters that open the samples behind a cell of one of its tables, or None. `row` has the row's.
+        """For a cell that `counted` does not cover: the gallery filters that open it, or None. `row` has the row's.
 
         Example:
             return row | {"outcome": "disagree"} if column == "flips" else None

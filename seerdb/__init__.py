@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from seerdb.methods.base import Results as Results
     from seerdb.reports.base import Report as Report
     from seerdb.reports.context import Context as Context
+    from seerdb.reports.counted import Counted as Counted
     from seerdb.reports.sample import SampleTrace as SampleTrace
 
 __version__ = "0.1.0"
@@ -48,6 +49,7 @@ _NAMES_BY_MODULE = {
     "methods.base": ("Method", "Results"),
     "reports.base": ("Report",),
     "reports.context": ("Context",),
+    "reports.counted": ("Counted",),
     "reports.sample": ("SampleTrace",),
 }
 __all__ = ["InputError", "SeerdbError", "connect", "views"]

@@ -2,16 +2,16 @@
 
 import logging
 import socket
-from typing import Any
 
 import flask
 from flask import Response, render_template, request
 from werkzeug.serving import BaseWSGIServer, make_server
 
 from seerdb.core.errors import InputError, SeerdbError
+from seerdb.core.hashing import digest
 from seerdb.reports.context import NotApplicable
-from seerdb.reports.explorer import gallery, main_table, sample_page
-from seerdb.reports.explorer.data import Data, chosen_run, current_data
+from seerdb.reports.explorer import cells, following, gallery, main_table, sample_page
+from seerdb.reports.explorer.data import Data, chosen_run, current_data, let_go
 from seerdb.reports.own_tables import BrokenTable
 from seerdb.reports.plots import PLOTS
 from seerdb.reports.registry import built_in_reports, report_of
@@ -36,9 +36,11 @@ def create_app(database: Database) -> flask.Flask:
         "localhost",
     ]  # or another site's page could read this one, by DNS rebinding
     app.extensions["data"] = Data(database)
-    app.jinja_env.globals.update(shown=shown, is_numeric=is_numeric, behind=gallery.behind)
+    app.jinja_env.globals.update(shown=shown, is_numeric=is_numeric, behind=cells.behind, digest=digest)
+    app.teardown_request(let_go)
     app.register_blueprint(pages)
     app.register_blueprint(main_table.pages)
+    app.register_blueprint(following.pages)
     stored = database.rows("SELECT name FROM plugins WHERE kind = 'method' ORDER BY name")
     own = (report_of(reference).pages() for reference in (*built_in_reports(), *(row["name"] for row in stored)))
     for blueprint in {blueprint.name: blueprint for blueprint in own if blueprint}.values():
@@ -74,17 +76,8 @@ def _explained(error: SeerdbError) -> tuple[str, int]:
 
 @pages.get("/")
 def runs() -> str:
-    return render_template(
-        "runs.html",
-        runs=current_data().runs(),
-        progress=current_data().progress(),
-        path=current_data().database.path.name,
-    )
-
-
-@pages.get("/progress")
-def progress() -> Response:
-    return flask.jsonify(current_data().progress())
+    data = current_data()
+    return render_template("runs.html", runs=data.runs(), progress=following.states(), path=data.database.path.name)
 
 
 @pages.get("/run")
@@ -101,7 +94,7 @@ def run() -> str:
         "run.html",
         run=chosen,
         report=report,
-        state=data.progress()[chosen["run"]],
+        state=following.states()[chosen["run"]],
         specs=data.tables(chosen["run"]).values(),
         name=name,
         table=table,
@@ -125,21 +118,14 @@ def samples() -> str:
     found = gallery.matching(data, chosen["run"], filters)
     last = max(1, -(-found.num_rows // PAGE))
     page = min(max(request.args.get("page", 1, int), 1), last)
-    choices: dict[str, Any] = {
-        "relation": sorted(data.samples(chosen["run"])["relation"].drop_null().unique().to_pylist()),
-        "outcome": gallery.outcomes(data.report(chosen["run"])),
-        "differs": [name for name in data.runs() if name != chosen["run"]],
-    }
-    if len(policies := data.policies(chosen["run"])) > 1:
-        sources = data.decisions(chosen["run"], filters.get("policy"))["source"].drop_null().unique().to_pylist()
-        choices |= {"source": sorted({*sources, *filter(None, [filters.get("source")])}), "policy": policies}
-    choices |= {"risk": risks} if (risks := data.risks(chosen["run"])) else {}
     rows = found.slice((page - 1) * PAGE, PAGE).to_pylist()
     return render_template(
         "samples.html",
         run=chosen,
         filters=filters,
-        choices=choices,
+        choices=gallery.choices(data, chosen["run"], filters),
+        cell=cells.cell_of(data, chosen["run"], filters),
+        remarks=gallery.remarks(data, chosen["run"], filters),
         rows=rows,
         total=found.num_rows,
         page=page,

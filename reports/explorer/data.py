@@ -1,8 +1,7 @@
-"""What the explorer's pages read. Whole-run results are kept in memory until the database file changes."""
+"""What the explorer's pages read. A run's results are kept in memory until that run changes."""
 
-import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import ExitStack
 from typing import Any, TypeVar
 
 import flask
@@ -14,17 +13,18 @@ from seerdb.core.samples import Picture
 from seerdb.reports import catalog
 from seerdb.reports.base import Report
 from seerdb.reports.context import Context, TableSpec
-from seerdb.reports.marks import as_text, stored_marks
+from seerdb.reports.explorer.kept import Kept
+from seerdb.reports.marks import Mark, as_text, stored_marks
 from seerdb.reports.plotting import figure
-from seerdb.reports.registry import report_of
+from seerdb.reports.registry import built_in_reports, report_of
 from seerdb.reports.render.figures import saved
 from seerdb.reports.render.table import Table
 from seerdb.reports.sample import pictures_of
-from seerdb.store.database import Database
+from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import dataset_info
+from seerdb.store.narrowed import Narrowed
 
 T = TypeVar("T")
-_MOST_KEPT = 48
 
 _PLOT_DPI = 170
 _SAMPLES = """
@@ -32,13 +32,31 @@ _SAMPLES = """
         s.position, sample_id, subject, object, question, relation, family, answer,
         CASE WHEN hard THEN 'hard' WHEN NOT hard THEN 'not hard' END AS subset,
         len(options) AS n_options, list_position(options, answer) AS answer_position,
-        image_path, image_sha256, width, height, images, metadata, valid
+        image_path, image_sha256, width, height, images, valid
     FROM _run_samples s LEFT JOIN _plans USING (run_id, position)
     WHERE run = $run ORDER BY position
 """
+# Methods' own views lack some of the columns.
 _DECISIONS = """
-    SELECT sample_id, policy, is_final, source, prediction, correct, status, baseline_correct, sample_status
-    FROM _decisions WHERE run = $run
+    SELECT sample_id, policy, is_final, is_baseline, source, prediction, correct, status, baseline_correct, sample_status, reason
+    FROM (
+        FROM {view} WHERE run = $run
+        UNION ALL BY NAME SELECT NULL::VARCHAR AS sample_status, NULL::VARCHAR AS reason WHERE false
+    )
+"""
+# With its progress, all that a run's numbers rest on: a step changes only with its plan or reading, and a result never.
+_VERSION = """
+    SELECT
+        (SELECT hash(_runs) FROM _runs WHERE run_id = $id) AS run,
+        (SELECT sum(hash(position, plan_version, final, valid)) FROM _plans WHERE run_id = $id) AS plans,
+        (
+            SELECT sum(hash(position, sample_id, answer, image_path, image_sha256)) FROM _samples
+            WHERE dataset_id = $dataset AND position < $n
+        ) AS samples,
+        (SELECT sum(hash(position, role, reading, rule)) FROM _steps WHERE run_id = $id AND rule IS NOT NULL) AS readings,
+        (SELECT sum(hash(_annotations)) FROM _annotations WHERE run_id = $id) AS labels,
+        (SELECT sum(hash(_datasets)) FROM _datasets) AS datasets,
+        (SELECT sum(hash(_audit_labels)) FROM _audit_labels) AS audits
 """
 _RUNS = "SELECT run, method, reference, model, dataset, n_samples AS n, oracle FROM _run_settings ORDER BY run"
 
@@ -46,37 +64,72 @@ _RUNS = "SELECT run, method, reference, model, dataset, n_samples AS n, oracle F
 class Data:
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._kept: OrderedDict[Hashable, Any] = OrderedDict()
-        self._stamp: object = None
-        self._lock = threading.RLock()
+        self._kept = Kept()
 
-    def kept(self, key: Hashable, make: Callable[[], T]) -> T:
-        with self._lock:
-            if (stamp := self.database.stamp()) != self._stamp:
-                self._kept.clear()
-                self._stamp = stamp
-            if key not in self._kept:
-                self._kept[key] = make()
-                if len(self._kept) > _MOST_KEPT:
-                    self._kept.popitem(last=False)
-            self._kept.move_to_end(key)
-            return self._kept[key]
+    def kept(self, key: Hashable, make: Callable[[], T], runs: Sequence[str] = ()) -> T:
+        """Until the file changes; or, if it rests on some runs alone, until they do."""
+
+        def version() -> object:
+            return list(map(self._version, runs)) if self._stand_alone(runs) else self.database.stamp()
+
+        def made() -> T:
+            self._hold()
+            return make()
+
+        return self._kept.get(key, version, made)
 
     def query(self, sql: str, **parameters: Any) -> pa.Table:
-        return self.kept((sql, *parameters.items()), lambda: self.database.query(sql, parameters))
+        """With `$run`, it may read no run but that and `$other`."""
+        runs = [parameters[name] for name in ("run", "other") if name in parameters]
+        return self.kept((sql, *parameters.items()), lambda: self.database_of(runs).query(sql, parameters), runs)
+
+    def database_of(self, runs: Sequence[str]) -> Database:
+        """The quickest way to read these runs, until the request ends."""
+        self._hold()
+        if not self._stand_alone(runs):
+            return self.database
+        states = [self.progress()[run] for run in runs]
+        return Narrowed(self.database, runs, any(state["computed"] < state["done"] for state in states))
+
+    def _hold(self) -> None:
+        """Opening the file is much of a page's time, and while it stays open the page shows one moment."""
+        if "held" not in flask.g:
+            with ExitStack() as stack:
+                stack.enter_context(self.database.reading())
+                flask.g.held = stack.pop_all()
+
+    def _stand_alone(self, runs: Sequence[str]) -> bool:
+        """Whether their numbers rest on no other run. Users' code and SQL may read any."""
+        are_built_in = all(self.run(run)["reference"] in built_in_reports() for run in runs)
+        return bool(runs) and are_built_in and not self.query("FROM _plugins WHERE kind IN ('policy', 'risk')")
+
+    def _version(self, run: str) -> object:
+        def read() -> object:
+            given = {"id": id_of(run), "dataset": id_of(self.run(run)["dataset"]), "n": self.run(run)["n"]}
+            return self.progress()[run], self.database.rows(_VERSION, given)
+
+        return self.kept(("version", run), read)
 
     def runs(self) -> dict[str, dict[str, Any]]:
         def listed() -> dict[str, dict[str, Any]]:
             with self.database.reading() as connection:
-                marks = stored_marks(connection, but="incomplete")  # the progress beside them says that
                 context, rows = Context(connection), self.database.rows(_RUNS)
+            marks = self._marks()
             for row in rows:
                 facts = context.facts(row["run"])
-                row.update(marks=as_text(marks.get(facts.run, [])), settings=facts.settings)
+                own = [mark for mark in marks.get(facts.run, []) if mark[0] != "incomplete"]  # its progress says that
+                row.update(marks=as_text(own), settings=facts.settings)
                 row.update(tags=facts.tags, display_name=facts.display_name)
             return {row["run"]: row for row in rows}
 
         return self.kept("runs", listed)
+
+    def _marks(self) -> dict[str, list[Mark]]:
+        def read() -> dict[str, list[Mark]]:
+            with self.database.reading() as connection:
+                return stored_marks(connection)
+
+        return self.kept("marks", read)
 
     def report(self, run: str) -> Report:
         reference = self.run(run)["reference"]
@@ -105,50 +158,62 @@ class Data:
         if name and name not in catalog.TABLES and name not in self.tables(run):  # never a file or a module
             raise unknown("table", name, self.tables(run))
 
+        runs = [run] if (name or "main") in catalog.TABLES else []  # a user's table may read any
+
         def build() -> Table:
-            with catalog.reporting(self.database, [run]) as context:
+            with catalog.reporting(self.database_of(runs), [run]) as context:
+                context.marks = self._marks()
                 return catalog.named_tables(context, name)[0]
 
-        return self.kept(("table", run, name), build)
+        return self.kept(("table", run, name), build, runs)
 
     def plot(self, run: str, name: str) -> bytes:
         def draw() -> bytes:
-            with catalog.reporting(self.database, [run]) as context:
+            with catalog.reporting(self.database_of([run]), [run]) as context:
                 made = figure(context, name)
             return saved(made, "png", _PLOT_DPI)
 
-        return self.kept(("plot", run, name), draw)
+        return self.kept(("plot", run, name), draw, [run])
 
     def samples(self, run: str) -> pa.Table:
         return self.query(_SAMPLES, run=run)
 
     def decisions(self, run: str, policy: str | None = None) -> pa.Table:
         """Under one policy, by default the final one."""
+        every = self._every_decision(run)
+        return every.filter(pc.equal(every["policy"], policy) if policy else every["is_final"])
 
-        def chosen() -> pa.Table:
-            every = self.query(_DECISIONS, run=run)
-            return every.filter(pc.equal(every["policy"], policy) if policy else every["is_final"])
-
-        return self.kept(("decisions", run, policy), chosen)
+    def _every_decision(self, run: str) -> pa.Table:
+        """From its method's own view where that has them all, since planning the others' takes as long as reading it."""
+        view = f"_{self.run(run)['method']}_decisions" if self._stand_alone([run]) else "_decisions"
+        return self.query(_DECISIONS.format(view=view), run=run)
 
     def policies(self, run: str) -> list[str]:
         """The final one first."""
 
         def ordered() -> list[str]:
             order = [*self.decisions(run)["policy"].unique().to_pylist(), *self.report(run).policies]
-            present = sorted(self.query(_DECISIONS, run=run)["policy"].unique().to_pylist())
+            present = sorted(self._every_decision(run)["policy"].unique().to_pylist())
             return [policy for policy in dict.fromkeys([*order, *present]) if policy in present]
 
-        return self.kept(("policies", run), ordered)
+        return self.kept(("policies", run), ordered, [run])
 
     def risks(self, run: str) -> list[str]:
-        own = list(self.report(run).risks)
-        added = "SELECT name FROM plugins WHERE kind = 'risk' AND problem IS NULL ORDER BY name"
-        return own and [*own, *self.query(added)["name"].to_pylist()]
+        """Those that some of its samples have."""
+        if not (own := self.report(run).risks):
+            return []
+        present = sorted(self.risk_values(run)["risk"].unique().to_pylist())
+        return [risk for risk in dict.fromkeys([*own, *present]) if risk in present]
+
+    def risk_values(self, run: str) -> pa.Table:
+        return self.query("SELECT sample_id, risk, value FROM risks WHERE run = $run", run=run)
 
     def rows_of(self, view: str, run: str, sample_id: str) -> pa.Table:
         """One sample's rows of a view that is costly to compute for less than a whole run."""
-        whole = self.query(f"FROM {view} WHERE run = $run", run=run)
+        if view in ("decisions", "_decisions") and self._stand_alone([run]):
+            whole = self._every_decision(run)
+        else:
+            whole = self.query(f"FROM {view} WHERE run = $run", run=run)
         return whole.filter(pc.equal(whole["sample_id"], sample_id))
 
     def pictures(self, run: str, position: int) -> tuple[Picture, ...]:
@@ -162,6 +227,11 @@ class Data:
 
 def current_data() -> Data:
     return flask.current_app.extensions["data"]
+
+
+def let_go(_: BaseException | None) -> None:
+    """Of the file, as a request ends."""
+    flask.g.pop("held", ExitStack()).close()
 
 
 def chosen_run() -> dict[str, Any]:

@@ -1,7 +1,7 @@
-"""Choosing samples by the filters in a URL, and the filters behind each cell of a table."""
+"""Choosing samples by the filters in a URL."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import flask
@@ -10,30 +10,51 @@ import pyarrow.compute as pc
 
 from seerdb.core.errors import InputError, unknown
 from seerdb.reports.base import Report
+from seerdb.reports.explorer.cells import EQUAL, cell_of
 from seerdb.reports.explorer.data import Data, chosen_run, current_data
-from seerdb.reports.explorer.links import EQUAL, cell_filters, row_filters
 from seerdb.reports.sample import RowsOf
 from seerdb.store.memory import query_tables
 
+# Conditions on the flags that tables of policies count.
 OUTCOMES = {
-    "right": "counted AND correct",
-    "wrong": "NOT (counted AND correct)",
-    "fixed": "counted AND correct AND NOT baseline_correct",
-    "broken": "counted AND baseline_correct AND NOT correct",
+    "right": "accuracy",
+    "wrong": "NOT accuracy",
+    "fixed": "fixed",
+    "broken": "broken",
     "invalid": "NOT valid",
     "valid": "valid",
-    "answered": "counted",
-    "failed": "'failed' IN (sample_status, status)",
-    "pending": "NOT counted AND ('failed' IN (sample_status, status)) IS NOT TRUE",
-    "unparsed": "status = 'unparsed'",
-    "undecided": "status = 'undecided'",
-    "unanswered": "prediction IS NULL OR NOT counted",
+    "answered": "_is_answered(status)",
+    "unfinished": "NOT _is_answered(status)",
+    "failed": "failed",
+    "pending": "pending",
+    "unparsed": "unparsed",
+    "undecided": "undecided",
+    "unanswered": "prediction IS NULL",
 }
-# As in the tables, a sample counts only once all the answers that are compared are in.
-_ROWS = """(
-    SELECT *, coalesce(sample_status, 'done') = 'done' AND coalesce(status, 'done') NOT IN ('pending', 'failed') AS counted
-    FROM samples JOIN decisions USING (sample_id)
-)"""
+_AGAINST = {
+    "fixed": "accuracy AND against_is_answered AND NOT against_accuracy",
+    "broken": "against_accuracy AND _is_answered(status) AND NOT accuracy",
+}
+OTHER_RUNS = ("differs", "against")
+# An answer that tables cannot count yet is not shown.
+_COUNTED = """
+    SELECT * EXCLUDE (reason) REPLACE (
+        CASE WHEN _is_answered(status) THEN prediction END AS prediction, CASE WHEN _is_answered(status) THEN source END AS source
+    )
+    FROM _flagged('decided')
+"""
+_STOOD_IN = """
+    SELECT d.* REPLACE (s.source AS source, s.prediction AS prediction, s.correct AS correct, coalesce(s.status, 'done') AS status)
+    FROM decided d JOIN stand_in s USING (sample_id)
+"""
+_COMMON = "SELECT DISTINCT sample_id FROM _paired([[$other, $run]])"
+_THEIRS = """
+    SELECT
+        sample_id, prediction AS {name}_prediction, coalesce(prediction, status) AS {name}_says,
+        accuracy AS {name}_accuracy, _is_answered(status) AS {name}_is_answered
+    FROM theirs SEMI JOIN common USING (sample_id)
+"""
+_ACCEPTED = "QUALIFY row_number() OVER (ORDER BY risk, position) <= accepted_count(count(*) OVER (), ?)"
 _SHOWN = """
     position, sample_id, subject, object, question, relation, answer, source, prediction, correct, status, valid,
     coalesce(len(images), 0) AS n_images
@@ -41,7 +62,9 @@ _SHOWN = """
 
 
 def filters_in(arguments: Mapping[str, str], report: Report) -> dict[str, str]:
-    names = (*EQUAL, *_ranges(report), "outcome", "policy", *report.parameters, "risk", "coverage", "differs")
+    cell = ("cell", "row") if arguments.get("cell") else ()
+    own = (*_ranges(report), *report.choices, *report.parameters)
+    names = (*cell, *EQUAL, "outcome", "policy", *own, "risk", "coverage", *OTHER_RUNS)
     return {name: arguments[name] for name in names if arguments.get(name)}
 
 
@@ -71,11 +94,15 @@ def number(filters: Mapping[str, str], name: str) -> float:
     return value
 
 
+def _numbers(filters: Mapping[str, str]) -> Callable[[str], float | None]:
+    return lambda name: number(filters, name) if name in filters else None
+
+
 def rows_under(data: Data, filters: Mapping[str, str]) -> RowsOf:
     """A sample's rows of a view, with the method's parameters as the filters set them."""
 
     def rows_of(view: str, run: str, sample_id: str) -> pa.Table:
-        views = data.report(run).views_at(lambda name: number(filters, name) if name in filters else None)
+        views = data.report(run).views_at(_numbers(filters))
         if view not in views:
             return data.rows_of(view, run, sample_id)
         whole = data.query(views[view][0], run=run, **views[view][1])
@@ -84,67 +111,135 @@ def rows_under(data: Data, filters: Mapping[str, str]) -> RowsOf:
     return rows_of
 
 
+def choices(data: Data, run: str, filters: Mapping[str, str]) -> dict[str, list[str]]:
+    """By filter, the values that the run has, and any that is chosen, so that a control never hides a filter."""
+    report, others = data.report(run), [name for name in data.runs() if name != run]
+    offered = {"relation": _values(data.samples(run), "relation"), "outcome": outcomes(report), **report.choices}
+    if len(policies := data.policies(run)) > 1:
+        offered |= {"source": _values(_decisions(data, run, filters), "source"), "policy": policies}
+    offered |= {"risk": data.risks(run), **dict.fromkeys(OTHER_RUNS, others)}
+    return {
+        name: list(dict.fromkeys([*values, *filter(None, [filters.get(name)])]))
+        for name, values in offered.items()
+        if values
+    }
+
+
+def _values(rows: pa.Table, column: str) -> list[str]:
+    return sorted(rows[column].drop_null().unique().to_pylist())
+
+
+def remarks(data: Data, run: str, filters: Mapping[str, str]) -> Iterator[str]:
+    """What the filters compare with."""
+    for other in dict.fromkeys(filters[name] for name in OTHER_RUNS if name in filters):
+        yield f"Questions that {other} asks too: {_common_samples(data, run, other).num_rows:,}."
+    if (outcome := filters.get("outcome")) in _AGAINST:
+        if against := _baseline_run(data, run, filters):
+            yield f"Here {outcome} is against {against}."
+        elif _shows_baseline(data, run, filters):
+            yield f"These answers are the run's own baseline, so none is {outcome}. Choose a run under “against”."
+        else:
+            yield f"Here {outcome} is against this run's own baseline policy."
+
+
+def _baseline_run(data: Data, run: str, filters: Mapping[str, str]) -> str | None:
+    """That which `fixed` and `broken` are against. Answers that are their own baseline take the run that they differ from."""
+    if "against" in filters or "differs" not in filters:
+        return filters.get("against")
+    return filters["differs"] if _shows_baseline(data, run, filters) else None
+
+
+def _shows_baseline(data: Data, run: str, filters: Mapping[str, str]) -> bool:
+    return bool(pc.any(data.decisions(run, filters.get("policy"))["is_baseline"]).as_py())
+
+
+def _common_samples(data: Data, run: str, other: str) -> pa.Table:
+    """Those that `compare` pairs."""
+    return data.query(_COMMON, run=run, other=data.run(other)["run"])
+
+
 def matching(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
     """In dataset order; with a risk, the riskiest first."""
-    return data.kept(("gallery", run, *sorted(filters.items())), lambda: _matching(data, run, filters))
+    rest = {name: value for name, value in filters.items() if name not in ("cell", "row")}
+    runs = [run, *(rest[name] for name in OTHER_RUNS if name in rest)]
+    found = data.kept(("gallery", run, *sorted(rest.items())), lambda: _matching(data, run, rest), runs)
+    cell = cell_of(data, run, filters)
+    return found.filter(pc.is_in(found["position"], cell.positions)) if cell else found
+
+
+def _decisions(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
+    """Under the filters' policy and parameters, as tables count them."""
+    policy, own = filters.get("policy"), data.report(run).decisions_query(_numbers(filters))
+
+    def counted() -> pa.Table:
+        decided = data.decisions(run, policy)
+        if own and policy in (None, *data.policies(run)[:1]):
+            stand_in = data.query(own[0], run=run, **own[1])
+            decided = query_tables(_STOOD_IN, [], {"decided": decided, "stand_in": stand_in})
+        return query_tables(_COUNTED, [], {"decided": decided})
+
+    return data.kept(("counted", run, policy, repr(own)), counted, [run])
+
+
+def _theirs(data: Data, run: str, other: str, policy: str | None, name: str) -> pa.Table:
+    """Two runs' final answers pair with each other, and any other policy with its namesake, if there is one."""
+    common = _common_samples(data, run, other)
+    alike = {"policy": policy} if policy and policy in {*data.policies(run)[1:]} & {*data.policies(other)} else {}
+    return query_tables(_THEIRS.format(name=name), [], {"theirs": _decisions(data, other, alike), "common": common})
 
 
 def _matching(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
-    report, decisions = data.report(run), data.decisions(run, filters.get("policy"))
-    tables = {"samples": data.samples(run), "decisions": decisions}
-    if own := report.decisions_query(lambda name: number(filters, name) if name in filters else None):
-        kept = data.decisions(run).select(["sample_id", "baseline_correct", "sample_status"])
-        tables["decisions"] = data.query(own[0], run=run, **own[1]).join(kept, "sample_id")
-    ranges = _ranges(report)
-    joins, conditions, parameters, outcome = "", ["true"], list[Any](), filters.get("outcome", "")
-    if report.sample_columns and (ranges.keys() & filters.keys() or outcome in report.outcomes):
-        tables["further"] = data.query(report.sample_columns, run=run)
-        joins += " JOIN further USING (position)"
+    report, outcome, against = data.report(run), filters.get("outcome"), _baseline_run(data, run, filters)
+    joined, ranges = {"decisions": _decisions(data, run, filters)}, _ranges(report)
+    samples, shown, order = data.samples(run), _SHOWN, "position"
+    if report.sample_columns and ({*ranges, *report.choices} & filters.keys() or outcome in report.outcomes):
+        tables = {"samples": samples, "further": data.query(report.sample_columns, run=run)}
+        samples = query_tables("FROM samples JOIN further USING (position)", [], tables)
+
+    # What a sample is comes first: a coverage is cut among those, whatever their outcome.
+    slices, parameters, cut = ["true"], list[Any](), ""
     for name in filters:
-        if name in EQUAL:
-            conditions.append(f"{name}::VARCHAR = ?")
+        if name in (*EQUAL, *report.choices):
+            slices.append(f"{name}::VARCHAR = ?")
             parameters.append(filters[name])
         elif name in ranges:
-            conditions.append(f"{ranges[name]} ?")
+            slices.append(f"{ranges[name]} ?")
             parameters.append(number(filters, name))
-    if outcome in report.filters:
-        query = f"SELECT sample_id FROM run_samples WHERE run = $run AND ({report.filters[outcome]})"
-        try:
-            tables["wanted"] = data.query(query, run=run)
-        except InputError as error:
-            raise InputError(f"Method '{data.run(run)['reference']}', filter '{outcome}': {error}") from None
-        joins += " SEMI JOIN wanted USING (sample_id)"
-    elif outcome:
-        if outcome not in outcomes(report):
-            raise unknown("outcome", outcome, outcomes(report))
-        conditions.append(f"({report.outcomes.get(outcome) or OUTCOMES[outcome]})")
-    if other := filters.get("differs"):
-        tables["theirs"] = (
-            data.decisions(data.run(other)["run"])
-            .select(["sample_id", "prediction"])
-            .rename_columns(["sample_id", "other"])
-        )
-        joins += " JOIN theirs USING (sample_id)"
-        conditions.append("prediction <> other")
-    order, cut = "position", ""
     if risk := filters.get("risk"):
-        tables["risks"] = data.query(
-            "SELECT sample_id, value AS risk FROM risks WHERE run = $run AND risk = $risk", run=run, risk=risk
-        )
-        joins, order = joins + " JOIN risks USING (sample_id)", "risk DESC, position DESC"
+        risks = data.risk_values(run).filter(pc.field("risk") == risk)
+        joined["risks"] = risks.select(["sample_id", "value"]).rename_columns(["sample_id", "risk"])
+        shown, order = f"{shown}, risk", "risk DESC, position DESC"
         if "coverage" in filters:
-            cut = "QUALIFY row_number() OVER (ORDER BY risk, position) <= accepted_count(count(*) OVER (), ?)"
+            cut = _ACCEPTED
             parameters.append(number(filters, "coverage"))
-    shown = _SHOWN + ", risk" * bool(risk) + ", other" * bool(other)
-    query = f"SELECT {shown} FROM {_ROWS}{joins} WHERE {' AND '.join(conditions)} {cut} ORDER BY {order}"
-    return query_tables(query, parameters, tables)
+    sliced = f"FROM samples {_joins(joined)} WHERE {' AND '.join(slices)} {cut}"
+
+    later, conditions = {}, ["true"]
+    for name, other in zip(OTHER_RUNS, (filters.get("differs"), against), strict=True):
+        if other:
+            later[name] = _theirs(data, run, other, filters.get("policy"), name)
+    if later:
+        shown += f", {next(iter(later))}_says AS other"
+    if "differs" in later:
+        conditions.append("prediction IS DISTINCT FROM differs_prediction")
+    if outcome in report.filters:
+        later["wanted"] = _wanted(data, run, outcome)
+    elif outcome:
+        known = {**OUTCOMES, **(_AGAINST if against else {}), **report.outcomes}
+        if outcome not in known:
+            raise unknown("outcome", outcome, outcomes(report))
+        conditions.append(f"({known[outcome]})")
+    query = f"SELECT {shown} FROM ({sliced}) {_joins(later)} WHERE {' AND '.join(conditions)} ORDER BY {order}"
+    return query_tables(query, parameters, {"samples": samples, **joined, **later})
 
 
-def behind(report: Report, table: str, record: Mapping[str, Any], column: str) -> dict[str, Any] | None:
-    """The filters that open the samples behind a cell, or None if no set of samples is."""
-    if record[column] is None:
-        return None
-    if table in ("policies", "ablation"):
-        return cell_filters(row_filters(record), column)
-    is_its_own = any(table == getattr(each, "name", getattr(each, "__name__", None)) for each in report.tables)
-    return report.behind(table, record, column, row_filters(record)) if is_its_own else None
+def _joins(tables: Mapping[str, pa.Table]) -> str:
+    return " ".join(f"JOIN {name} USING (sample_id)" for name in tables)
+
+
+def _wanted(data: Data, run: str, name: str) -> pa.Table:
+    query = f"SELECT sample_id FROM run_samples WHERE run = $run AND ({data.report(run).filters[name]})"
+    try:
+        return data.query(query, run=run)
+    except InputError as error:
+        raise InputError(f"Method '{data.run(run)['reference']}', filter '{name}': {error}") from None

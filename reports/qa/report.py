@@ -1,12 +1,11 @@
 """Question answering's tables, explanations and result files."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from seerdb.reports.base import Report
 from seerdb.reports.context import Context
-from seerdb.reports.explorer.links import cell_filters
 from seerdb.reports.qa import benchmarks, checks, repeats
+from seerdb.reports.qa.counted import COUNTED
 from seerdb.reports.qa.result_files import result_file
 from seerdb.reports.qa.tables import TABLES
 from seerdb.reports.sample import SampleTrace
@@ -23,6 +22,7 @@ _MIRROR = "The mirror's prediction has left and right exchanged back, so it answ
 
 class QaReport(Report):
     tables = (*TABLES, benchmarks.TABLE, repeats.TABLE, checks.CONTROLS, checks.RULES)
+    counted = COUNTED
     main_table = "qa_main"
     policies = checks.POLICIES
     options = ("by", "metric")
@@ -40,14 +40,6 @@ class QaReport(Report):
         rules = [step["rule"] for step in trace.steps if step["role"] == "answer" and step["rule"]]
         mirror = [_MIRROR] * any(step["role"] == "mirror" for step in trace.steps)
         return " ".join([_REASONS[status], *(f"The grader's rule: {rule}." for rule in rules), *mirror])
-
-    def behind(self, table: str, record: Mapping[str, Any], column: str, row: dict[str, Any]) -> dict[str, Any] | None:
-        if table in (benchmarks.TABLE.name, checks.RULES.name):
-            return None  # galleries have no filter for a category or a rule
-        if table == repeats.TABLE.name:  # its other cells count replies, and a gallery shows samples
-            voted = {"policy": "majority"} if record["repeats"] > 1 else {}
-            return {"n": row, "majority_accuracy": row | voted | {"outcome": "right"}}.get(column)
-        return row | {"prediction": "yes"} if column == "yes_rate" else cell_filters(row, column)
 
     def result_file(self, database: Database, run: str, with_samples: bool) -> str:
         return result_file(database, run, with_samples)

@@ -1,10 +1,10 @@
 """RECAP's tables, plot, explanations and explorer links."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from seerdb.reports.base import Report
-from seerdb.reports.explorer.links import cell_filters
+from seerdb.reports.recap.counted import COUNTED
 from seerdb.reports.recap.tables import RISKS, TABLES
 from seerdb.reports.render.table import Table
 from seerdb.reports.sample import SampleTrace
@@ -12,14 +12,10 @@ from seerdb.reports.sample import SampleTrace
 if TYPE_CHECKING:
     from seerdb.reports.render.figures import Plot
 
-_AT_COVERAGE = ("accepted", "selective_accuracy", "selective_error", "hallucination_fpr")
-_OVER_A_RISK = ("error_auroc", "hallucination_auroc", "aurc")
-# Their rows are resamplings or requests rather than sets of samples.
-_NOT_OF_SAMPLES = ("recap_cost", "recap_flips", "recap_low", "recap_paired", "recap_prompt", "recap_veto")
-
 
 class RecapReport(Report):
     tables = TABLES
+    counted = COUNTED
     main_table = "recap_main"
     policies = ("direct",)
     risks = RISKS
@@ -33,17 +29,6 @@ class RecapReport(Report):
         from seerdb.reports.recap.plots import PLOTS
 
         return PLOTS
-
-    def behind(self, table: str, record: Mapping[str, Any], column: str, row: dict[str, Any]) -> dict[str, Any] | None:
-        if table.startswith(_NOT_OF_SAMPLES):
-            return None
-        if record.get("direct_answer", "all") != "all":
-            row["prediction"] = record["direct_answer"]
-        if "risk" in row and column in (*_AT_COVERAGE, *_OVER_A_RISK):
-            return row | ({"coverage": record["coverage"]} if column in _AT_COVERAGE else {})
-        if table in ("recap_mechanism", "recap_aurc") and isinstance(record[column], float):
-            return {"risk": column}
-        return cell_filters(row, column.removeprefix("direct_"))
 
 
 def _reason(decisions: Table, risks: Table) -> str:

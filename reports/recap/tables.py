@@ -19,7 +19,7 @@ RISKS = (
     "selector_claim_delta", "selector_pair_delta", "selector_answer_conditioned", "recap_selector",
 )  # fmt: skip
 _VCD = ("vcd_visual_contrast", "vcd_selector")
-_MECHANISMS = (
+MECHANISMS = (
     "confidence", "recap_claim_delta", "recap_img_pair", "recap_pair_delta",
     "recap_evidence", "recap_answer_conditioned", "recap_selector",
 )  # fmt: skip
@@ -71,7 +71,7 @@ def _main(context: Context) -> Table:
 
 def _matrix(metric: str) -> Callable[[Context], Table]:
     def build(context: Context) -> Table:
-        risks = context.risks or _MECHANISMS
+        risks = context.risks or MECHANISMS
         cells = ", ".join(
             f"any_value({metric}) FILTER (risk = {literal(risk)}) AS {identifier(risk)}" for risk in risks
         )

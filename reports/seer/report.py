@@ -8,10 +8,10 @@ from seerdb.methods.seer.settings import CONTROLS, POLICIES
 from seerdb.methods.seer.stored_boxes import misread_boxes
 from seerdb.reports.base import Report
 from seerdb.reports.context import RunFacts
-from seerdb.reports.explorer.links import cell_filters
 from seerdb.reports.render.table import Table
 from seerdb.reports.sample import SampleTrace
 from seerdb.reports.seer import audit_tables, tables
+from seerdb.reports.seer.counted import BLAMES, COUNTED
 from seerdb.reports.seer.tables import scan_notes
 from seerdb.store.database import Database
 
@@ -34,18 +34,11 @@ _VIEWS_AT_TAU = {
         FROM seer_evidence e JOIN seer_at($tau) a USING (run, sample_id) WHERE run = $run
     """,
 }
-_BY_COLUMN: dict[str, dict[str, str]] = {
-    **{policy: {"policy": policy, "outcome": "right"} for policy in ("full", "marker")},
-    "seer": {"outcome": "right"},
-    "triggered": {"outcome": "triggered"},
-    "share": {},
-    "valid_rate": {"outcome": "valid"},
-    "geometry_coverage": {"source": "geometry", "outcome": "answered"},
-}
 
 
 class SeerReport(Report):
     tables = (*tables.TABLES, *audit_tables.TABLES)
+    counted = COUNTED
     main_table = "main"
     policies = (*POLICIES, *sorted(CONTROLS))
     leading_roles = ("full", "marker")
@@ -53,11 +46,12 @@ class SeerReport(Report):
     sample_columns = """
         SELECT
             position, triggered, CASE WHEN geometry_prediction IS NOT NULL THEN confidence END AS confidence,
-            full_margin, marker_margin
-        FROM _seer_decided WHERE run = $run
+            full_margin, marker_margin, blame
+        FROM _seer_decided LEFT JOIN (SELECT run, position, blame FROM _seer_blamed) USING (run, position) WHERE run = $run
     """
     outcomes: ClassVar = {"triggered": "triggered"}
     ranges = ("confidence", "full_margin", "marker_margin")
+    choices: ClassVar = {"blame": BLAMES}
     parameters = ("tau",)
     panel = "tau_slider.html"
 
@@ -88,26 +82,6 @@ class SeerReport(Report):
     def views_at(self, number: Callable[[str], float | None]) -> dict[str, tuple[str, dict[str, Any]]]:
         tau = number("tau")
         return {} if tau is None else {view: (query, {"tau": tau}) for view, query in _VIEWS_AT_TAU.items()}
-
-    def behind(self, table: str, record: Mapping[str, Any], column: str, row: dict[str, Any]) -> dict[str, Any] | None:
-        if table.startswith(("audit_", "efficiency")):
-            return None  # their rows are cards or requests
-        if table == "confusion":
-            row["outcome"] = "unanswered" if record["prediction"] is None else "answered"
-        if table in ("source", "confidence"):
-            row["outcome"] = "answered"
-        if table == "sweep":
-            row["tau"] = record["tau"]
-        if table in ("confidence", "margin"):
-            measure = f"{record['role']}_margin" if table == "margin" else table
-            bounds = {f"{measure}_{end}": record[f"{table}_{end}"] for end in ("from", "below")}
-            row |= {name: bound for name, bound in bounds.items() if bound is not None}
-            row |= {"policy": record["role"]} if table == "margin" else {}
-        if table == "reciprocal" and column in ("fixed", "broken", "changed"):
-            return None  # these are against SEER, and the gallery's are against Full
-        if table == "source" and column == "full":
-            return row  # the source is SEER's, so Full's policy cannot filter by it
-        return row | _BY_COLUMN[column] if column in _BY_COLUMN else cell_filters(row, column)
 
     def earlier_faults(self, database: Database, runs: Sequence[Run]) -> Iterator[Table]:
         if rows := [[run.name, *row] for run in runs for row in misread_boxes(database, run)]:

@@ -225,7 +225,8 @@ def test_in_the_explorer_a_cell_opens_its_samples(study):
     assert len(links) == 6 and len({shown for _, shown in links}) > 1
     for link, shown in links:
         gallery = client.get(html.unescape(link)).text
-        assert 'id="total">12<' in gallery and f"{100 * gallery.count('✓') / 12:.1f}" == shown
+        right = gallery.count("✓")
+        assert f'id="total">{right}<' in gallery and f"{100 * right / 12:.1f}" == shown
     refused = client.get("/main-table?rows=<b>")
     assert refused.status_code == 400 and "Unknown field &#39;&lt;b&gt;" in refused.text and "<form" in refused.text
 

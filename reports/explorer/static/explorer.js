@@ -1,29 +1,89 @@
 "use strict";
 
-const POLL_MS = 3000;
+const POLL_MS = 1500;
+const STALE = "This page may be out of date. ";
 
-function followProgress() {
-  const meters = document.querySelectorAll(".progress");
-  if (!meters.length) return;
-  setInterval(async () => {
-    const reply = await fetch("/progress").catch(() => null);
-    if (!reply?.ok) return; // a writer has the file; the next poll will do
-    const runs = await reply.json();
-    for (const meter of meters) {
-      const state = runs[meter.dataset.run];
-      if (!state) continue;
-      Object.assign(meter.querySelector("progress"), { max: state.n, value: state.finished });
-      const failed = state.failed ? `, ${state.failed} requests failed` : "";
-      meter.querySelector("span").textContent = `${state.finished}/${state.n} samples${failed}${state.complete ? "" : ", incomplete"}`;
-    }
-  }, POLL_MS);
+// What the server last sent for each part of the page. Other scripts may have changed the part itself since.
+const sent = new Map([...document.querySelectorAll("header > *, main > *")].map((part) => [part, part.cloneNode(true)]));
+let loading = null;
+
+function say(trouble) {
+  Object.assign(document.querySelector("#trouble"), { textContent: trouble, hidden: !trouble });
 }
 
+// A part that has not changed is left alone, and so keeps its focus, its scroll and what is open in it.
+function replaceChanged(parent, fresh) {
+  let waiting = [...parent.children].filter((part) => sent.has(part));
+  let previous = null;
+  const drop = (parts) => parts.forEach((part) => (sent.delete(part), part.remove()));
+  for (const part of [...fresh.children]) {
+    const place = waiting.findIndex((own) => sent.get(own).isEqualNode(part));
+    if (place >= 0) {
+      drop(waiting.slice(0, place));
+      [previous, ...waiting] = waiting.slice(place);
+    } else {
+      sent.set(part, part.cloneNode(true));
+      if (previous) previous.after(part);
+      else parent.prepend(part);
+      previous = part;
+    }
+  }
+  drop(waiting);
+}
+
+// Makes the page what its address gives now.
+async function refresh() {
+  loading?.abort();
+  const own = (loading = new AbortController());
+  document.body.dataset.version = ""; // so that the next poll tries again, if this fails
+  try {
+    const reply = await fetch(location.href, { signal: own.signal, cache: "no-store" });
+    const page = new DOMParser().parseFromString(await reply.text(), "text/html");
+    if (reply.status >= 500) return say(STALE + (page.querySelector("main p") ?? page.body).textContent);
+    const focused = document.activeElement.closest(".filters") && document.activeElement.name;
+    for (const parent of ["header", "main"]) replaceChanged(document.querySelector(parent), page.querySelector(parent));
+    const form = document.querySelector(".filters");
+    form?.reset();
+    if (focused) form?.elements[focused]?.focus();
+    document.body.dataset.version = page.body.dataset.version;
+    say("");
+    document.dispatchEvent(new Event("refreshed"));
+  } catch {
+    if (!own.signal.aborted) say(`${STALE}The explorer does not answer.`);
+  } finally {
+    if (loading === own) loading = null;
+  }
+}
+
+async function followChanges() {
+  if (!document.hidden && !loading) {
+    const reply = await fetch(document.body.dataset.watch, { cache: "no-store" }).catch(() => null);
+    const isCurrent = reply?.ok && (await reply.text().catch(() => null)) === document.body.dataset.version;
+    if (!isCurrent && !loading) await refresh();
+  }
+  setTimeout(followChanges, POLL_MS);
+}
+
+// The address is the one record of the filters. The controls and the gallery both follow it.
 function followFilters() {
-  const form = document.querySelector(".filters");
-  form?.addEventListener("change", () => {
-    location.search = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
+  let keyed = null; // the control that keys are stepping through
+  let stepped = null; // and, once they have changed it, the same: its further steps are one entry of the history
+  document.addEventListener("keydown", (event) => (keyed = event.target.name));
+  document.addEventListener("pointerdown", () => (keyed = stepped = null));
+  document.addEventListener("change", ({ target }) => {
+    if (!target.form?.matches(".filters")) return;
+    const filters = new FormData(target.form);
+    if (!filters.has("cell")) filters.delete("row");
+    const address = `?${new URLSearchParams([...filters].filter(([, value]) => value))}`;
+    history[stepped === target.name ? "replaceState" : "pushState"](null, "", address);
+    stepped = keyed;
+    refresh();
   });
+  addEventListener("popstate", () => {
+    stepped = null;
+    refresh();
+  });
+  addEventListener("pageshow", () => document.querySelector(".filters")?.reset());
 }
 
 function followKeys() {
@@ -34,6 +94,6 @@ function followKeys() {
   });
 }
 
-followProgress();
 followFilters();
 followKeys();
+followChanges();

@@ -1,0 +1,144 @@
+"""The explorer in a real browser: Back, reload, and pages that stay open while runs start, die and finish."""
+
+import os
+
+import pytest
+from selenium.webdriver import Keys
+
+from tests.support.browser import chromium, chromium_paths, explorer
+from tests.support.project import TALKER, wait_until
+
+RUN = ("run", "seer", "--dataset", "d", "--model", TALKER, "--set", "tau=0.625")
+
+
+class Tab:
+    def __init__(self, browser, address):
+        self.browser, self.address = browser, address
+
+    def open(self, path):
+        self.browser.get(self.address.rstrip("/") + path)
+
+    def find(self, selector):
+        return self.browser.find_element("css selector", selector)
+
+    def read(self, selector, field="innerText"):
+        """In one step, since the page may replace an element at any time."""
+        script = "return document.querySelector(arguments[0])?.[arguments[1]] ?? ''"
+        return self.browser.execute_script(script, selector, field)
+
+    def shows(self, selector, text):
+        wait_until(lambda: self.read(selector) == str(text), 60)
+
+    def mark(self):
+        self.browser.execute_script("document.body.title = 'never reloaded'")
+
+    def is_marked(self):
+        return bool(self.read("body", "title"))
+
+
+@pytest.fixture(scope="module")
+def site(new_project):
+    if not all(chromium_paths()):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium and its driver are not installed")
+    project = new_project()
+    project.add(images=20, per_image=3)
+    project.run("--set", "tau=0.625", model=TALKER)
+    with explorer(project) as address, chromium() as browser:
+        yield project, Tab(browser, address)
+
+
+def test_back_reload_and_arrow_keys_keep_the_controls_and_the_gallery_together(site):
+    project, tab = site
+
+    def agrees(condition, **controls):
+        tab.shows("#total", project.value(f"SELECT count(*) FROM run_samples WHERE run = 'r' AND {condition}"))
+        for name in ("outcome", "source"):
+            wait_until(lambda name=name: tab.read(f"[name={name}]", "value") == controls.get(name, ""), 10)
+            assert (f"{name}=" in tab.browser.current_url) == (name in controls)
+
+    tab.open("/samples?run=r")
+    tab.mark()
+    tab.find("[name=outcome]").send_keys(Keys.ARROW_DOWN)
+    agrees("correct", outcome="right")
+    tab.browser.switch_to.active_element.send_keys(Keys.ARROW_DOWN)
+    agrees("NOT correct", outcome="wrong")
+    assert tab.is_marked()
+    tab.find("[name=source] [value=geometry]").click()
+    agrees("NOT correct AND source = 'geometry'", outcome="wrong", source="geometry")
+    tab.browser.back()
+    agrees("NOT correct", outcome="wrong")
+    tab.browser.back()  # both arrow keys are one step
+    agrees("true")
+    tab.browser.forward()
+    agrees("NOT correct", outcome="wrong")
+
+    tab.find(".gallery a").click()
+    first = tab.find("#sample-id").text
+    wait_until(lambda: tab.browser.execute_script("return [...document.images].some(image => image.naturalWidth)"))
+    tab.find("body").send_keys(Keys.ARROW_RIGHT)
+    wait_until(lambda: tab.read("#sample-id") not in ("", first))
+    wrong = project.tuples("SELECT sample_id FROM run_samples WHERE run = 'r' AND NOT correct ORDER BY position")
+    assert [(first,), (tab.read("#sample-id"),)] == wrong[:2]
+    tab.browser.back()
+    tab.browser.back()
+    agrees("NOT correct", outcome="wrong")
+    tab.find("[name=source] [value=full]").click()
+    agrees("NOT correct AND source = 'full'", outcome="wrong", source="full")
+    tab.browser.refresh()
+    agrees("NOT correct AND source = 'full'", outcome="wrong", source="full")
+
+    tab.open("/run?run=r")
+    tab.find("td[data-column=fixed] a").click()
+    agrees("correct AND NOT baseline_correct")
+    tab.find("[name=source] [value=geometry]").click()
+    agrees("correct AND NOT baseline_correct AND source = 'geometry'", source="geometry")
+    tab.find("[name=cell]").click()
+    agrees("source = 'geometry'", source="geometry")
+    assert [entry for entry in tab.browser.get_log("browser") if "favicon" not in entry["message"]] == []
+
+
+def test_the_slider_starts_at_the_runs_own_tau_and_says_when_it_has_no_answer(site):
+    project, tab = site
+    tab.open("/run?run=r")
+    tab.shows("[data-sweep=tau]", 0.625)
+    assert tab.read("[data-sweep=accuracy]") == tab.read("td[data-column=seer]")
+    tab.find("#tau").send_keys(Keys.HOME)
+    tab.shows("[data-sweep=tau]", 0)
+    tab.browser.refresh()
+    lowest = project.value("SELECT geometry_coverage FROM seer_sweep WHERE run = 'r' AND tau = 0")
+    tab.shows("[data-sweep=geometry_coverage]", f"{lowest:.1f}")
+
+    tab.browser.set_network_conditions(offline=True, latency=0, throughput=-1)
+    try:
+        tab.find("#tau").send_keys(Keys.END)
+        tab.shows("#slider-trouble", "There are no numbers for tau 1. The explorer does not answer.")
+        assert tab.read("#at-slider", "hidden")
+        wait_until(lambda: "out of date" in tab.read("#trouble"))
+    finally:
+        tab.browser.delete_network_conditions()
+    tab.shows("[data-sweep=tau]", 1)
+    assert tab.read("#trouble", "hidden") and not tab.read("#at-slider", "hidden")
+
+
+def test_an_open_page_follows_a_run_that_starts_is_killed_and_finishes(site):
+    project, tab = site
+    tab.open("/")
+    tab.mark()
+    run = project.spawn(*RUN, "--set", "params.seed=1", "--name", "late", env={"FAKE_LATENCY": "1"})
+    try:
+        tab.shows("[data-run=late] .state", "running")
+        assert tab.is_marked() and not tab.read("[data-run=r] .state")
+        tab.open("/run?run=late")
+        tab.mark()
+    finally:
+        run.kill()
+        run.communicate()
+    tab.shows(".state", "stopped, incomplete")
+    assert tab.read("td[data-column=marks]") == "incomplete" and int(tab.read("td[data-column=pending]")) > 0
+
+    project.cli("resume", "late")
+    tab.shows(".progress span", "60/60 samples")
+    [final] = project.rows("FROM seer_main WHERE run = 'late' AND family = 'all'")
+    assert [tab.read(f"td[data-column={column}]") for column in ("seer", "pending")] == [f"{final['seer']:.1f}", "0"]
+    tab.shows("[data-sweep=accuracy]", f"{final['seer']:.1f}")
+    assert tab.is_marked()
