@@ -1,27 +1,64 @@
-"""The explorer's pages on a run of 100,000 samples, over HTTP."""
+"""The explorer's pages on a file of 10 million option scores, over HTTP."""
 
+import itertools
+import statistics
 import urllib.request
+import uuid
 
-from tests.benchmarks.common import fill, scratch_project
+from seerdb.core.plans import Plan, Step
+from seerdb.core.requests import Result, Score
+from seerdb.store.flush import flush
+from seerdb.store.runs import get_run
+from seerdb.store.spool import Spool
+from tests.benchmarks.common import SCORES_PER_SAMPLE, fill, scratch_project
 from tests.benchmarks.timing import timed
 from tests.support.browser import explorer
 
+SCORES = 10_000_000
 # The second address of each differs from the first where it can, so that no page is merely repeated.
 PAGES = {
     "runs": ("", ""),
-    "a run's main table": ("run?run=r", "run?run=r"),
-    "tau slider": ("tau?run=r&tau=0.3", "tau?run=r&tau=0.7"),
-    "gallery": ("samples?run=r&outcome=fixed", "samples?run=r&outcome=wrong&relation=above&page=90"),
-    "a sample": ("sample?run=r&id=x500&outcome=fixed", "sample?run=r&id=x77777&outcome=broken"),
+    "a run's main table": ("run?run=r0", "run?run=r0"),
+    "tau slider": ("tau?run=r0&tau=0.3", "tau?run=r0&tau=0.7"),
+    "gallery": ("samples?run=r0&outcome=fixed", "samples?run=r0&outcome=wrong&relation=above&page=20"),
+    "a cell's gallery": ("samples?run=r0&cell=grounding:both_found", "samples?run=r0&cell=grounding:valid_rate&page=9"),
+    "a sample": ("sample?run=r0&id=x500&outcome=fixed", "sample?run=r0&id=x777&outcome=broken"),
 }
 
+
+def store_an_answer(project, name, position):
+    """As a flush of a live run does."""
+    run, spool = get_run(project.db, name), Spool(project.db)
+    request = Score("m", None, uuid.uuid4().hex, ("a", "b"))
+    spool.add_results(run, [Result(request.key, continuations=["a", "b"], logprobs=[[-1.0], [-2.0]])])
+    spool.add_plans(run, [Plan(position, [Step("full", request, ("a", "b"))], final=False)])
+    flush(project.db)
+
+
+def bench(project, runs):
+    """The pages are of the first run."""
+    positions = itertools.count(20)
+    with explorer(project) as address:
+
+        def milliseconds(url, changed=None):
+            if changed:
+                store_an_answer(project, changed, next(positions))
+            return 1000 * timed(lambda: urllib.request.urlopen(address + url).read())[0]
+
+        print(f"{'':22}{'first after a change to it':>28}{'to another run':>17}{'then':>10}  (target 300 ms)")
+        for name, (first, second) in PAGES.items():
+            milliseconds(first)
+            own, other = (
+                f"{statistics.median(milliseconds(first, run) for _ in range(3)):.0f} ms" if run else "-"
+                for run in (*runs, None)[:2]
+            )
+            print(f"{name:22}{own:>28}{other:>17}{milliseconds(second):7.0f} ms")
+
+
 if __name__ == "__main__":
-    with scratch_project() as project:
-        fill(project, ["r"], 100_000)
-        with explorer(project) as address:
-            print("100,000 samples       first after a change   then (target 300 ms)")
-            for name, urls in PAGES.items():
-                first, then = (
-                    1000 * timed(lambda url: urllib.request.urlopen(address + url).read(), url)[0] for url in urls
-                )
-                print(f"{name:22}{first:17.0f} ms{then:7.0f} ms")
+    for count in (28, 1):
+        names, samples = [f"r{number}" for number in range(count)], SCORES // SCORES_PER_SAMPLE // count
+        with scratch_project() as scratch:
+            fill(scratch, names, samples)
+            print(f"{SCORES:,} option scores, as {count} x {samples:,} samples")
+            bench(scratch, names)
