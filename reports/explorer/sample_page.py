@@ -34,7 +34,6 @@ _OUTLINES = """
     WHERE run = $run AND position IN (SELECT unnest($positions)) AND width IS NOT NULL
 """
 _ENTITIES = ("subject", "object")
-_COMPARING = ("differs", "against")  # the gallery's filters that name another run
 
 Outlines = list[tuple[str, Sequence[float]]]  # each box's CSS classes and edges
 
@@ -75,7 +74,7 @@ def sample() -> str:
 
 def _run_beside(filters: Mapping[str, str]) -> str | None:
     """An empty `beside` turns off the one that a filter implies."""
-    name = request.args.get("beside", next((filters[key] for key in _COMPARING if key in filters), ""))
+    name = request.args.get("beside", next((filters[key] for key in gallery.OTHER_RUNS if key in filters), ""))
     return current_data().run(name)["run"] if name and name != chosen_run()["run"] else None
 
 
