@@ -15,7 +15,7 @@ def image_groups(samples: Sequence[Sample]) -> list[list[Sample]]:
     from scipy.cluster.hierarchy import DisjointSet
 
     linked = DisjointSet(sample.image_id for sample in samples)
-    first_with: dict[str, str | None] = {}
+    first_with: dict[str | None, str | None] = {}
     for sample in samples:
         for identity in identities(sample) | {image.sha256 for image in sample.images or ()}:
             linked.merge(sample.image_id, first_with.setdefault(identity, sample.image_id))
