@@ -132,10 +132,10 @@ def _values(rows: pa.Table, column: str) -> list[str]:
 def remarks(data: Data, run: str, filters: Mapping[str, str]) -> Iterator[str]:
     """What the filters compare with."""
     for other in dict.fromkeys(filters[name] for name in OTHER_RUNS if name in filters):
-        yield f"Questions that {other} asks too: {_common_samples(data, run, other).num_rows:,}."
+        yield f"Run '{other}' asks {_common_samples(data, run, other).num_rows:,} of the same questions."
     if (outcome := filters.get("outcome")) in _AGAINST:
         if against := _baseline_run(data, run, filters):
-            yield f"Here {outcome} is against {against}."
+            yield f"Here {outcome} is against run '{against}'."
         elif _shows_baseline(data, run, filters):
             yield f"These answers are the run's own baseline, so none is {outcome}. Choose a run under “against”."
         else:
