@@ -18,6 +18,7 @@ NOT_OF_SAMPLES = {
     *("n_options", "answer_position", "tau", "repeats", "tokens", "rank", "missing", "no_probes"),
     *("cut_off_replies", "unparsed_replies", "failed_replies", "pending_replies"),
     *("efficiency", "integrity", "audit_agreement", "recap_cost", "recap_low_cost", "recap_paired", "recap_veto"),
+    *("recap_prompts", "recap_prompt_agreement"),
 }
 ROWS = "SELECT run, position, family, predictions['direct'] = answer AS known FROM run_samples"
 
@@ -147,18 +148,23 @@ def check_tables(client, run):
 def test_every_linked_cell_opens_its_own_count(site, run, method, monkeypatch):
     monkeypatch.setattr("seerdb.reports.explorer.app.PAGE", 1)  # cards are most of a gallery's time
     listed = {name for name, spec in catalog.TABLES.items() if spec.method == method and not spec.across_runs}
-    assert check_tables(site[1], run) >= listed - NOT_OF_SAMPLES - {"recap_prompts", "recap_prompt_agreement"}
+    with site[0].db.reading():  # which spares each request an opening
+        linked = check_tables(site[1], run)
+    assert linked >= listed - NOT_OF_SAMPLES
 
 
-def test_so_does_that_of_a_users_method_and_policy(project, monkeypatch):
+@pytest.mark.parametrize("has_policy", [False, pytest.param(True, marks=pytest.mark.soak)])
+def test_so_does_that_of_a_users_method(project, monkeypatch, has_policy):
     project.add(images=4)
     monkeypatch.setenv("FAKE_FAIL", "s3 ")
     project.run(method=f"{__name__}:Own", model=SCORER, code=1)
     forget(project, "r", "position = 5")
-    first = "SELECT run, sample_id, CASE WHEN position <> 1 THEN options[1] END AS prediction FROM run_samples"
-    (policy := project.folder / "first.sql").write_text(first)
-    project.cli("add", "policy", policy)
-    assert check_tables(create_app(project.db).test_client(), "r") == {"known", "policies", "ablation"}
+    if has_policy:
+        first = "SELECT run, sample_id, CASE WHEN position <> 1 THEN options[1] END AS prediction FROM run_samples"
+        (policy := project.folder / "first.sql").write_text(first)
+        project.cli("add", "policy", policy)
+    linked = check_tables(create_app(project.db).test_client(), "r")
+    assert linked == {"known", "policies", *["ablation"] * has_policy}
 
 
 def test_a_cell_opens_the_very_samples(site):
