@@ -11,7 +11,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +21,7 @@ import pyarrow as pa
 from seerdb.core.errors import InputError, SeerdbError, first_line
 from seerdb.core.hashing import seeded
 from seerdb.store import lingering, schema, tallies
+from seerdb.store.attaching import attached
 from seerdb.store.holders import seerdb_command
 from seerdb.store.sql import Connection
 from seerdb.store.trials import culprit
@@ -148,21 +149,26 @@ class Database:
 
     @contextmanager
     def _connect(self, read_only: bool, patience: float) -> Iterator[Connection]:
-        if not read_only:
-            lingering.let_go()
-        with self._open(read_only, patience) as connection:
+        with (self._to_read if read_only else self._to_write)(patience) as connection:
             try:
-                if read_only:
-                    lingering.hold(self.path, lambda: self._open(True, patience))
-                yield connection
+                yield connection.execute("SET enable_progress_bar = false")
             except BaseException:
                 connection.interrupt()  # after Ctrl-C, closing would wait for the statement's other threads
                 raise
 
-    def _open(self, read_only: bool, patience: float) -> Connection:
-        # Without the prefix, DuckDB opens a CSV or SQLite file as if it were a database.
-        connection = self.when_free(lambda: duckdb.connect(f"duckdb:{self.path}", read_only=read_only), patience)
-        return connection.execute("SET enable_progress_bar = false")
+    @contextmanager
+    def _to_read(self, patience: float) -> Iterator[Connection]:
+        def connect() -> Connection:
+            # Without the prefix, DuckDB opens a CSV or SQLite file as if it were a database.
+            return self.when_free(lambda: duckdb.connect(f"duckdb:{self.path}", read_only=True), patience)
+
+        with connect() as connection:
+            lingering.hold(self.path, connect)
+            yield connection
+
+    def _to_write(self, patience: float) -> AbstractContextManager[Connection]:
+        lingering.let_go()
+        return attached(self.path, lambda attach: self.when_free(attach, patience))
 
     def when_free(self, connect: Callable[[], Opened], patience: float = PATIENCE) -> Opened:
         """Connect as soon as no other connection holds the file."""

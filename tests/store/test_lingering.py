@@ -1,10 +1,10 @@
-"""Reads that come close together share one opening of the file, and never keep a writer out for long."""
+"""What makes opening the file cheap never keeps others out for long, and never lets two writers in."""
 
 import duckdb
 import pytest
 
 from seerdb.store import lingering
-from seerdb.store.database import DatabaseBusy
+from seerdb.store.database import Database, DatabaseBusy
 
 COUNT = "SELECT count(*) FROM _failures"
 
@@ -30,3 +30,27 @@ def test_the_file_is_let_go_for_a_write_at_the_end_and_after_a_moment(project, m
     with lingering.lingering():
         assert project.value(COUNT) == 1
         open_as_a_notebook(60)
+
+
+@pytest.mark.parametrize("name", ["memory.duckdb", "main.duckdb", "temp", 'it\'s a "study".v2.duckdb'])
+def test_a_write_has_the_file_to_itself_and_leaves_nothing_behind(tmp_path, name):
+    database = Database(tmp_path / name)
+    for stored in range(2):
+        with database.writing() as connection:
+            connection.execute(
+                "CREATE TEMP TABLE mine AS FROM _failures; INSERT INTO _failures VALUES (uuid(), '', now())"
+            )
+            [(catalog,)] = connection.execute("SELECT current_database()").fetchall()
+            for again in (database.reading, database.writing):
+                with pytest.raises(DatabaseBusy), again(patience=0):
+                    pass
+        with duckdb.connect(database.path, read_only=True) as notebook:
+            assert notebook.execute("SELECT current_database(), count(*) FROM _failures").fetchall() == [
+                (catalog, stored + 1)
+            ]
+    with duckdb.connect(database.path, read_only=True), pytest.raises(DatabaseBusy), database.writing(patience=0):
+        pass
+    with pytest.raises(ZeroDivisionError) as kept, database.writing() as connection:  # noqa: F841  (with its frames)
+        connection.execute("DELETE FROM _failures")
+        raise ZeroDivisionError
+    assert len(database.rows("FROM _failures")) == 2
