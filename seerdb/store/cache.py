@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from seerdb.core.requests import Frame, Result
 from seerdb.store.database import Database, DatabaseBusy
-from seerdb.store.result_tags import ResultTags
+from seerdb.store.result_tags import ResultTags, stored_results
 from seerdb.store.spool import Spool
 
 log = logging.getLogger("seerdb")
@@ -49,16 +49,13 @@ class ResultCache:
             for row in rows
         }
 
-    def _stored(self, keys: list[str]) -> list[dict]:
+    def _stored(self, blocks: dict[str, int]) -> list[dict]:
         told = False
         while True:
             try:
                 with self._database.reading() as connection:
-                    connection.register("wanted", pa.table({"key": keys}))
-                    found = connection.execute(
-                        f"SELECT key AS request, {', '.join(_COLUMNS[1:])} FROM wanted JOIN _results ON request = key::UUID"
-                    )
-                    return found.to_arrow_table().to_pylist()
+                    columns = f"key AS request, {', '.join(_COLUMNS[1:])}"
+                    return stored_results(connection, columns, blocks.keys(), blocks.values()).to_pylist()
             except DatabaseBusy as busy:
                 if not told:
                     log.warning(f"Waiting to read stored results. {busy}")

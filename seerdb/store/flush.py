@@ -1,5 +1,6 @@
 """Moving the spool into the database. Every statement is idempotent, so a crash at any point only repeats work."""
 
+from collections.abc import Collection
 from contextlib import suppress
 
 import pyarrow as pa
@@ -7,7 +8,7 @@ import pyarrow as pa
 from seerdb.core.errors import SeerdbError
 from seerdb.store import tallies
 from seerdb.store.database import PATIENCE, Database
-from seerdb.store.result_tags import ResultTags
+from seerdb.store.result_tags import ResultTags, stored_results
 from seerdb.store.slots import follow_runs
 from seerdb.store.spool import Spool
 from seerdb.store.sql import Connection
@@ -75,11 +76,6 @@ def _standing(results: pa.Table) -> pa.Table:
     return results.take(sorted((failures | answers).values()))
 
 
-def _count(connection: Connection, statement: str) -> int:
-    """The number of rows that it changed."""
-    return connection.execute(statement).fetchall()[0][0]
-
-
 def _store_runs(connection: Connection, runs: pa.Table) -> None:
     connection.register("spooled", _newest(runs, "run_id"))
     connection.execute("""
@@ -100,13 +96,11 @@ def _store_work(connection: Connection, plans: pa.Table, results: pa.Table, tags
         _store_plans(connection, plans)
         moved = connection.execute("SELECT replace(request::VARCHAR, '-', '') FROM moved").fetchall()
         keys.update(key for (key,) in moved)
-    if tags:
-        tags.catch_up(connection)
-    answered = _find_answered(connection, tags.likely(keys) if tags else [*keys])
+    has_answered = _find_answered(connection, keys, tags)
     if results:
-        _store_results(connection, results, bool(answered))
+        _store_results(connection, results, has_answered)
     if keys:
-        tallies.follow_flush(connection, bool(answered))
+        tallies.follow_flush(connection, has_answered)
 
 
 def _store_plans(connection: Connection, plans: pa.Table) -> None:
@@ -140,15 +134,16 @@ def _store_plans(connection: Connection, plans: pa.Table) -> None:
     """)
 
 
-def _find_answered(connection: Connection, keys: list[str]) -> int:
-    """Note those that have a result already, and count them."""
-    if not keys:
-        return 0
-    connection.register("wanted", pa.table({"key": keys}))
-    return _count(
-        connection,
-        "INSERT INTO answered SELECT request, paid_by, nll FROM _results SEMI JOIN wanted ON request = key::UUID",
-    )
+def _find_answered(connection: Connection, keys: Collection[str], tags: ResultTags | None) -> bool:
+    """Note those that have a result already, and say whether any has."""
+    blocks: dict[str, int] = {}
+    if tags:
+        tags.catch_up(connection)
+        keys = blocks = tags.likely(keys)
+    if not keys or not (found := stored_results(connection, "key, paid_by, nll", keys, blocks.values())):
+        return False
+    connection.register("found", found).execute("INSERT INTO answered FROM found")
+    return True
 
 
 def _store_results(connection: Connection, results: pa.Table, has_answered: bool) -> None:

@@ -14,7 +14,7 @@ from seerdb.store import readings, result_tags, tallies
 from seerdb.store.bundles import load_bundle, write_bundle
 from seerdb.store.flush import flush
 from seerdb.store.housekeeping import delete_run
-from seerdb.store.result_tags import ResultTags
+from seerdb.store.result_tags import ResultTags, stored_results
 from seerdb.store.runs import all_runs
 from seerdb.store.spool import Spool
 from seerdb.store.tracking import rename_run
@@ -163,10 +163,16 @@ def test_tags_miss_no_result_after_rows_have_moved():
         connection.execute("INSERT INTO _results SELECT printf('%032x', unnest(?))::UUID", [numbers])
         tags.catch_up(connection)
 
+    def found():
+        blocks = tags.likely(keys)
+        return sorted(stored_results(connection, "key", blocks.keys(), blocks.values())["key"].to_pylist())
+
     connection, tags = duckdb.connect().execute("CREATE TABLE _results (request UUID)"), ResultTags()
-    connection.execute("INSERT INTO _results SELECT uuid() FROM range(3); DELETE FROM _results")
+    keys = [f"{number:032x}" for number in (0, 1, 2, 3, 16**12 - 1, 16**12 + 1)]  # the last has the tag of the second
+    connection.execute("INSERT INTO _results SELECT uuid() FROM range(70000); DELETE FROM _results")
     store(1, 2)
+    assert tags.likely(keys[:5]) == dict.fromkeys(keys[1:3], 1) and found() == keys[1:3]
     connection.execute("CREATE OR REPLACE TABLE _results AS FROM _results")  # as a checkpoint may close the gap
-    store(3, 4)
-    keys = [f"{number:032x}" for number in range(6)]
-    assert tags.likely(keys) == keys[1:5]
+    assert found() == keys[1:3]
+    store(3, 16**12 - 1)
+    assert found() == keys[1:5]
