@@ -8,7 +8,7 @@ import pytest
 import typer.testing
 from hypothesis import settings
 
-from seerdb.store import database
+from seerdb.store import database, schema
 from tests.support.plugins import user_folder
 from tests.support.project import ROOT, Project
 
@@ -24,13 +24,16 @@ def quick_commands(tmp_path_factory):
     write_empty = database.write_empty
 
     @cache
-    def empty():
+    def empty(*_schema):  # which a test may have changed
         write_empty(path := tmp_path_factory.mktemp("empty") / "test.duckdb")
         return path
 
+    def copy_empty(path):
+        shutil.copy(empty(*schema.migrations(), schema.queries_digest()), path)
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(typer.testing, "_get_command", cache(typer.testing._get_command))
-        patch.setattr(database, "write_empty", lambda path: shutil.copy(empty(), path))
+        patch.setattr(database, "write_empty", copy_empty)
         yield
 
 
