@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import os
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -25,6 +26,9 @@ def quick_retries_and_a_key(monkeypatch):
     monkeypatch.setattr("seerdb.runners.hosted.dispatch._FIRST_WAIT", 0.01)
     monkeypatch.setenv("OPENROUTER_API_KEY", KEY)
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    # These servers speak plain HTTP. A file of certificates would be read for every client, and a folder is not.
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", os.devnull)
 
 
 def openai_error(status, message, param=None, code=None, type="invalid_request_error"):
