@@ -25,6 +25,8 @@ def flush(database: Database, patience: float = PATIENCE, tags: ResultTags | Non
     more = bool(spool.files())
     while more:
         with database.writing(patience, recount=False) as connection:
+            if tags:
+                connection.execute("SET threads = 1")  # for so few rows, handing work over costs more than doing it
             waiting = spool.files()
             files, size = [], 0
             for file in waiting:
