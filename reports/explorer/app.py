@@ -77,7 +77,8 @@ def _explained(error: SeerdbError) -> tuple[str, int]:
 @pages.get("/")
 def runs() -> str:
     data = current_data()
-    return render_template("runs.html", runs=data.runs(), progress=following.states(), path=data.database.path.name)
+    marked = {name: data.run(name) for name in data.runs()}
+    return render_template("runs.html", runs=marked, progress=following.states(), path=data.database.path.name)
 
 
 @pages.get("/run")
@@ -92,7 +93,7 @@ def run() -> str:
         absent = str(error)
     return render_template(
         "run.html",
-        run=chosen,
+        run=data.run(chosen["run"]),
         report=report,
         state=following.states()[chosen["run"]],
         specs=data.tables(chosen["run"]).values(),

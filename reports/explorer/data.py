@@ -20,7 +20,7 @@ from seerdb.reports.registry import built_in_reports, report_of
 from seerdb.reports.render.figures import saved
 from seerdb.reports.render.table import Table
 from seerdb.reports.sample import pictures_of
-from seerdb.store.database import Database, id_of
+from seerdb.store.database import Database, id_of, run_query
 from seerdb.store.datasets import dataset_info
 from seerdb.store.narrowed import Narrowed
 
@@ -44,19 +44,19 @@ _DECISIONS = """
         UNION ALL BY NAME SELECT NULL::VARCHAR AS sample_status, NULL::VARCHAR AS reason WHERE false
     )
 """
-# With its progress, all that a run's numbers rest on: a step changes only with its plan or reading, and a result never.
+# All that a run's numbers rest on. A step changes only with its plan or its reading, and a result never.
 _VERSION = """
-    SELECT
-        (SELECT hash(_runs) FROM _runs WHERE run_id = $id) AS run,
-        (SELECT sum(hash(position, plan_version, final, valid)) FROM _plans WHERE run_id = $id) AS plans,
-        (
-            SELECT sum(hash(position, sample_id, answer, image_path, image_sha256)) FROM _samples
-            WHERE dataset_id = $dataset AND position < $n
-        ) AS samples,
-        (SELECT sum(hash(position, role, reading, rule)) FROM _steps WHERE run_id = $id AND rule IS NOT NULL) AS readings,
-        (SELECT sum(hash(_annotations)) FROM _annotations WHERE run_id = $id) AS labels,
-        (SELECT sum(hash(_datasets)) FROM _datasets) AS datasets,
-        (SELECT sum(hash(_audit_labels)) FROM _audit_labels) AS audits
+    SELECT 'run' AS part, hash(_runs) AS state FROM _runs WHERE run_id = $id
+    UNION ALL SELECT 'tallies', hash(_run_tallies) FROM _run_tallies WHERE run_id = $id
+    UNION ALL SELECT 'borrowed results', done - computed FROM _run_tallies WHERE run_id = $id
+    UNION ALL SELECT 'unanswered', sum(hash(position, role, error)) FROM _unanswered WHERE run_id = $id
+    UNION ALL SELECT 'plans', sum(hash(position, plan_version, final, valid)) FROM _plans WHERE run_id = $id
+    UNION ALL SELECT 'readings', sum(hash(position, role, reading, rule)) FROM _steps WHERE run_id = $id AND rule IS NOT NULL
+    UNION ALL SELECT 'samples', sum(hash(position, sample_id, answer, image_path)) FROM _samples
+        WHERE dataset_id = $dataset AND position < $n
+    UNION ALL SELECT 'labels', sum(hash(_annotations)) FROM _annotations WHERE run_id = $id
+    UNION ALL SELECT 'datasets', sum(hash(_datasets)) FROM _datasets
+    UNION ALL SELECT 'audits', sum(hash(_audit_labels)) FROM _audit_labels
 """
 _RUNS = "SELECT run, method, reference, model, dataset, n_samples AS n, oracle FROM _run_settings ORDER BY run"
 
@@ -88,8 +88,7 @@ class Data:
         self._hold()
         if not self._stand_alone(runs):
             return self.database
-        states = [self.progress()[run] for run in runs]
-        return Narrowed(self.database, runs, any(state["computed"] < state["done"] for state in states))
+        return Narrowed(self.database, runs, any(self._version(run).get("borrowed results") for run in runs))
 
     def _hold(self) -> None:
         """Opening the file is much of a page's time, and while it stays open the page shows one moment."""
@@ -100,29 +99,37 @@ class Data:
 
     def _stand_alone(self, runs: Sequence[str]) -> bool:
         """Whether their numbers rest on no other run. Users' code and SQL may read any."""
-        are_built_in = all(self.run(run)["reference"] in built_in_reports() for run in runs)
+        are_built_in = all(self.listed(run)["reference"] in built_in_reports() for run in runs)
         return bool(runs) and are_built_in and not self.query("FROM _plugins WHERE kind IN ('policy', 'risk')")
 
-    def _version(self, run: str) -> object:
-        def read() -> object:
-            given = {"id": id_of(run), "dataset": id_of(self.run(run)["dataset"]), "n": self.run(run)["n"]}
-            return self.progress()[run], self.database.rows(_VERSION, given)
+    def _version(self, run: str) -> dict[str, Any]:
+        def read() -> dict[str, Any]:
+            listed = self.listed(run)
+            given = {"id": id_of(run), "dataset": id_of(listed["dataset"]), "n": listed["n"]}
+            return {row["part"]: row["state"] for row in self.database.rows(_VERSION, given)}
 
         return self.kept(("version", run), read)
 
     def runs(self) -> dict[str, dict[str, Any]]:
         def listed() -> dict[str, dict[str, Any]]:
             with self.database.reading() as connection:
-                context, rows = Context(connection), self.database.rows(_RUNS)
-            marks = self._marks()
+                context, rows = Context(connection), run_query(connection, _RUNS).to_pylist()
             for row in rows:
                 facts = context.facts(row["run"])
-                own = [mark for mark in marks.get(facts.run, []) if mark[0] != "incomplete"]  # its progress says that
-                row.update(marks=as_text(own), settings=facts.settings)
-                row.update(tags=facts.tags, display_name=facts.display_name)
+                row.update(settings=facts.settings, tags=facts.tags, display_name=facts.display_name)
             return {row["run"]: row for row in rows}
 
         return self.kept("runs", listed)
+
+    def listed(self, name: str) -> dict[str, Any]:
+        if name not in self.runs():
+            raise unknown("run", name, self.runs())
+        return self.runs()[name]
+
+    def run(self, name: str) -> dict[str, Any]:
+        """As it is listed, and with its marks, which take longer. Its progress says whether it is incomplete."""
+        marks = (mark for mark in self._marks().get(name, []) if mark[0] != "incomplete")
+        return self.listed(name) | {"marks": as_text(marks)}
 
     def _marks(self) -> dict[str, list[Mark]]:
         def read() -> dict[str, list[Mark]]:
@@ -132,13 +139,8 @@ class Data:
         return self.kept("marks", read)
 
     def report(self, run: str) -> Report:
-        reference = self.run(run)["reference"]
+        reference = self.listed(run)["reference"]
         return self.kept(("report", reference), lambda: report_of(reference))
-
-    def run(self, name: str) -> dict[str, Any]:
-        if name not in self.runs():
-            raise unknown("run", name, self.runs())
-        return self.runs()[name]
 
     def progress(self) -> dict[str, dict[str, Any]]:
         return {row["run"]: row for row in self.query("FROM run_progress").to_pylist()}
@@ -185,7 +187,7 @@ class Data:
 
     def _every_decision(self, run: str) -> pa.Table:
         """From its method's own view where that has them all, since planning the others' takes as long as reading it."""
-        view = f"_{self.run(run)['method']}_decisions" if self._stand_alone([run]) else "_decisions"
+        view = f"_{self.listed(run)['method']}_decisions" if self._stand_alone([run]) else "_decisions"
         return self.query(_DECISIONS.format(view=view), run=run)
 
     def policies(self, run: str) -> list[str]:
@@ -217,7 +219,7 @@ class Data:
         return whole.filter(pc.equal(whole["sample_id"], sample_id))
 
     def pictures(self, run: str, position: int) -> tuple[Picture, ...]:
-        samples, dataset = self.samples(run), self.run(run)["dataset"]
+        samples, dataset = self.samples(run), self.listed(run)["dataset"]
         if not 0 <= position < samples.num_rows:
             raise InputError(f"Run '{run}' has no sample at position {position}.")
         [row] = samples.slice(position, 1).to_pylist()
@@ -235,4 +237,4 @@ def let_go(_: BaseException | None) -> None:
 
 
 def chosen_run() -> dict[str, Any]:
-    return current_data().run(flask.request.args.get("run", ""))
+    return current_data().listed(flask.request.args.get("run", ""))

@@ -155,7 +155,7 @@ def _shows_baseline(data: Data, run: str, filters: Mapping[str, str]) -> bool:
 
 def _common_samples(data: Data, run: str, other: str) -> pa.Table:
     """Those that `compare` pairs."""
-    return data.query(_COMMON, run=run, other=data.run(other)["run"])
+    return data.query(_COMMON, run=run, other=data.listed(other)["run"])
 
 
 def matching(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
@@ -242,4 +242,4 @@ def _wanted(data: Data, run: str, name: str) -> pa.Table:
     try:
         return data.query(query, run=run)
     except InputError as error:
-        raise InputError(f"Method '{data.run(run)['reference']}', filter '{name}': {error}") from None
+        raise InputError(f"Method '{data.listed(run)['reference']}', filter '{name}': {error}") from None
