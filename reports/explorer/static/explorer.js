@@ -56,12 +56,14 @@ async function refresh() {
 }
 
 async function followChanges() {
+  const started = performance.now();
   if (!document.hidden && !loading) {
     const reply = await fetch(document.body.dataset.watch, { cache: "no-store" }).catch(() => null);
     const isCurrent = reply?.ok && (await reply.text().catch(() => null)) === document.body.dataset.version;
     if (!isCurrent && !loading) await refresh();
   }
-  setTimeout(followChanges, POLL_MS);
+  // A large run takes seconds to count, and meanwhile cannot be written to.
+  setTimeout(followChanges, Math.max(POLL_MS, 4 * (performance.now() - started)));
 }
 
 // The address is the one record of the filters. The controls and the gallery both follow it.
