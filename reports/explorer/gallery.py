@@ -222,7 +222,7 @@ def _matching(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
         shown += f", {next(iter(later))}_says AS other"
     if "differs" in later:
         conditions.append("prediction IS DISTINCT FROM differs_prediction")
-    if outcome in report.filters:
+    if outcome and outcome in report.filters:
         later["wanted"] = _wanted(data, run, outcome)
     elif outcome:
         known = {**OUTCOMES, **(_AGAINST if against else {}), **report.outcomes}
