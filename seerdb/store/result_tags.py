@@ -30,7 +30,7 @@ class ResultTags:
 
     def likely(self, keys: Collection[str]) -> dict[str, int]:
         """The keys that may have a result, each with its block of rows. The others have none."""
-        ordered, blocks = list(keys), {}
+        ordered, blocks = list(keys), dict[str, int]()
         wanted = np.array([int(key[-_DIGITS:], 16) << _BLOCK_BITS for key in ordered], np.uint64)
         for known in filter(len, (self._most, self._recent)):
             rest = known[np.searchsorted(known, wanted).clip(max=len(known) - 1)] ^ wanted
