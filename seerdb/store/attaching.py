@@ -26,7 +26,7 @@ def attached(path: Path, when_free: Callable[[Callable[[], Connection]], Connect
         [(name,)] = engine.execute("SELECT database_name FROM duckdb_databases() WHERE path IS NOT NULL").fetchall()
         with engine.cursor() as connection:
             yield connection.execute(f"USE {identifier(name)}.main")
-        engine.execute(f"DETACH {identifier(name)}; RESET threads")
+        engine.execute(f"DETACH {identifier(name)}")
     except BaseException:
         engine.close()
         raise

@@ -103,15 +103,19 @@ class Database:
             copy_while_held(self.beside("wal"), target.beside("wal"))
 
     @contextmanager
-    def writing(self, patience: float = PATIENCE, recount: bool = True) -> Iterator[Connection]:
+    def writing(self, patience: float = PATIENCE, recount: bool = True, is_small: bool = False) -> Iterator[Connection]:
         """One transaction, on disk when the block ends. The file is created or upgraded first if it must be.
 
         Every run's progress is counted again, unless the caller changes no step or result, or sees to that itself.
+        A small write takes one thread, since handing its work over would cost more than doing it.
         """
         with self.explaining_disk_errors():
             if not self.exists():
                 self._create()
             with self._connect(False, patience) as connection:
+                connection.execute(
+                    "SET threads = 1" if is_small else "RESET threads"
+                )  # it stays, as a change is costly
                 if not self._is_current(connection):
                     self._upgrade(connection)
                 connection.begin()

@@ -24,9 +24,7 @@ def flush(database: Database, patience: float = PATIENCE, tags: ResultTags | Non
     spool = Spool(database)
     more = bool(spool.files())
     while more:
-        with database.writing(patience, recount=False) as connection:
-            if tags:
-                connection.execute("SET threads = 1")  # for so few rows, handing work over costs more than doing it
+        with database.writing(patience, recount=False, is_small=tags is not None) as connection:
             waiting = spool.files()
             files, size = [], 0
             for file in waiting:
