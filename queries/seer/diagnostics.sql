@@ -1,37 +1,24 @@
 -- How far SEER's evidence can be trusted, and what it costs.
 
 CREATE OR REPLACE VIEW seer_grounding AS
-WITH compared AS (
-    SELECT
-        *,
-        CASE WHEN valid THEN box_iou(subject_found, subject_true) END AS subject_iou,
-        CASE WHEN valid THEN box_iou(object_found, object_true) END AS object_iou
-    FROM (
-        SELECT
-            *, _clipped(subject_box, width, height) AS subject_true, _clipped(object_box, width, height) AS object_true
-        FROM _seer_evidence
-    )
-)
 SELECT
-    run, model, dataset, grounder, grounding, count(*) AS n,
-    percent(count(*) FILTER (valid), count(*)) AS valid_rate,
-    count(subject_iou + object_iou) AS annotated,
+    run, model, dataset, grounder, grounding, count(*) AS n, _percent_true(valid_rate) AS valid_rate,
+    count(*) FILTER (annotated) AS annotated,
     round(favg(subject_iou), 10) AS subject_iou,
     round(favg(object_iou), 10) AS object_iou,
-    percent(count(*) FILTER (subject_iou >= 0.5 AND object_iou >= 0.5), count(subject_iou + object_iou)) AS both_found
-FROM compared
+    _percent_true(both_found) AS both_found
+FROM _seer_overlaps
 GROUP BY run, model, dataset, grounder, grounding;
 COMMENT ON VIEW seer_grounding IS 'One row per SEER run: how often its pairs are valid, and how they match annotated boxes.';
 
 CREATE OR REPLACE VIEW seer_by_source AS
 WITH counted AS (
-    SELECT
-        run, source, count(*) AS n, count(*) FILTER (seer_correct) AS seer_right, count(*) FILTER (full_correct) AS full_right
-    FROM _seer_outcomes WHERE status = 'done' GROUP BY run, source
+    SELECT run, source, count(*) AS n, _percent_true(seer) AS seer, _percent_true("full") AS "full"
+    FROM _seer_sourced GROUP BY run, source
 )
 SELECT
     run, model, dataset, tau, source, coalesce(n, 0) AS n, percent(coalesce(n, 0), n_samples) AS share,
-    percent(seer_right, n) AS seer, percent(full_right, n) AS "full", "full" AS full_accuracy
+    seer, "full", "full" AS full_accuracy
 FROM (SELECT *, unnest(['geometry', 'full', 'marker']) AS source FROM _run_settings WHERE method = 'seer')
 LEFT JOIN counted USING (run, source);
 COMMENT ON VIEW seer_by_source IS 'One row per SEER run and source of evidence: how often it is followed, and how well it does.';
@@ -40,35 +27,24 @@ CREATE OR REPLACE VIEW seer_by_confidence AS
 WITH bins(low, high) AS (VALUES (0, 0.25), (0.25, 0.5), (0.5, 0.75), (0.75, 1), (1, NULL)),
 counted AS (
     SELECT
-        run, floor(confidence * 4) / 4 AS low, count(*) AS n,
-        count(*) FILTER (geometry_prediction = answer) AS geometry_right,
-        count(*) FILTER (full_prediction = answer) AS full_right
-    FROM _seer_outcomes WHERE geometry_prediction IS NOT NULL AND status = 'done' GROUP BY ALL
+        run, confidence_from AS low, count(*) AS n,
+        _percent_true(geometry_precision) AS geometry_precision, _percent_true("full") AS "full"
+    FROM _seer_confidences GROUP BY run, low
 )
 SELECT
     run, model, dataset, low::DOUBLE AS confidence_from, high::DOUBLE AS confidence_below, coalesce(n, 0) AS n,
-    percent(geometry_right, n) AS geometry_precision, percent(full_right, n) AS "full", "full" AS full_accuracy
+    geometry_precision, "full", "full" AS full_accuracy
 FROM _run_settings CROSS JOIN bins LEFT JOIN counted USING (run, low)
 WHERE method = 'seer';
 COMMENT ON VIEW seer_by_confidence IS 'How often geometry is right, by its confidence, on the samples where it does not abstain.';
 
 CREATE OR REPLACE VIEW seer_by_margin AS
-WITH bins(low, high) AS (VALUES (0, 0.25), (0.25, 0.5), (0.5, 1), (1, 2), (2, 4), (4, NULL)),
-margins AS (
-    SELECT
-        run, unnest(['full', 'marker']) AS role, unnest([full_margin, marker_margin]) AS margin,
-        unnest([full_prediction, marker_prediction]) = answer AS correct
-    FROM _seer_evidence
-),
-counted AS (
-    SELECT run, role, low, count(*) AS n, count(*) FILTER (correct) AS n_right
-    FROM margins JOIN bins ON margin >= low AND margin < coalesce(high::DOUBLE, 'infinity') GROUP BY ALL
+WITH counted AS (
+    SELECT run, role, margin_from, count(*) AS n, _percent_true(accuracy) AS accuracy FROM _seer_margins GROUP BY run, role, margin_from
 )
-SELECT
-    run, model, dataset, role, low::DOUBLE AS margin_from, high::DOUBLE AS margin_below, coalesce(n, 0) AS n,
-    percent(n_right, n) AS accuracy
+SELECT run, model, dataset, role, margin_from, margin_below, coalesce(n, 0) AS n, accuracy
 FROM (SELECT *, unnest(['full', 'marker']) AS role FROM _run_settings WHERE method = 'seer')
-CROSS JOIN bins LEFT JOIN counted USING (run, role, low);
+CROSS JOIN _margin_bins() LEFT JOIN counted USING (run, role, margin_from);
 COMMENT ON VIEW seer_by_margin IS 'How often the Full and Marker views are right, by their own margin.';
 
 -- What a policy needs if it stops as soon as it can: SEER scores no view once geometry has decided.
