@@ -28,10 +28,10 @@ _NOTES = {
 Mark = tuple[str, str]  # its kind, and its text
 
 
-def stored_marks(connection: Connection, but: str = "") -> dict[str, list[Mark]]:
-    """By run. The kind `but` is not even computed."""
+def stored_marks(connection: Connection) -> dict[str, list[Mark]]:
+    """By run."""
     marks = defaultdict(list)
-    for run, kind, detail in connection.execute("FROM run_marks WHERE mark <> ?", [but]).fetchall():
+    for run, kind, detail in connection.execute("FROM run_marks").fetchall():
         marks[run].append((kind, f"{kind} {last_part(detail)}" if detail else kind))
     return marks
 

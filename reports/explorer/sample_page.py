@@ -41,7 +41,7 @@ Outlines = list[tuple[str, Sequence[float]]]  # each box's CSS classes and edges
 def sample() -> str:
     data, chosen, filters = current_data(), chosen_run(), gallery.chosen_filters()
     sample_id, beside = request.args.get("id", ""), _run_beside(filters)
-    trace = trace_sample(data.database, chosen["run"], sample_id, gallery.rows_under(data, filters))
+    trace = trace_sample(data.database_of([chosen["run"]]), chosen["run"], sample_id, gallery.rows_under(data, filters))
     ids = gallery.matching(data, chosen["run"], filters)["sample_id"]
     place = pc.index(ids, sample_id).as_py()
     neighbours = {
@@ -53,7 +53,7 @@ def sample() -> str:
     policy = filters.get("policy") or next(iter(data.policies(chosen["run"])), None)
     columns, unpaired = [_column(trace, trace.answer(policy))], None
     if beside in others:
-        other = trace_sample(data.database, beside, sample_id, data.rows_of)
+        other = trace_sample(data.database_of([beside]), beside, sample_id, data.rows_of)
         columns.append(_column(other, other.answer(policy_beside(trace, other, policy), trace)))
     elif beside:
         unpaired, others = not_asked(trace, beside), [*others, beside]  # the next sample may be in both
