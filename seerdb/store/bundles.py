@@ -23,7 +23,7 @@ from seerdb.store.housekeeping import RUN_TABLES
 from seerdb.store.plugins import settle
 from seerdb.store.portable import portable_annotation
 from seerdb.store.slots import fill_slots, follow_runs
-from seerdb.store.sql import Connection
+from seerdb.store.sql import FETCH_WHOLE, Connection
 
 log = logging.getLogger("seerdb")
 
@@ -101,12 +101,14 @@ def write_bundle(
     (folder / MANIFEST).unlink(missing_ok=True)  # written last, so that half a bundle has none
     pack_images(images or {}, folder)
     files, cut = {}, Counter[str]()
+    connection.execute("SET streaming_buffer_size = '1MB'")  # these alone are not fetched whole
     for name, query in _TABLES.items():
         batches = connection.execute(query, {"runs": [id_of(run) for run in runs]}).to_arrow_reader(200_000)
         with pq.ParquetWriter(file := folder / f"{name}.parquet", batches.schema, compression="zstd") as writer:
             for batch in batches:
                 writer.write_batch(_cleaned(batch, cut))
         files[file.name] = {"sha256": file_sha256(file), "rows": pq.read_metadata(file).num_rows}
+    connection.execute(FETCH_WHOLE)
     if cut := +cut:
         places = ", ".join(f"{column} ({rows:,} rows)" for column, rows in sorted(cut.items()))
         log.info(f"Note: local paths are cut down to their last part in {places}.")

@@ -11,6 +11,8 @@ from seerdb.core.relations import FAMILIES, INVERSE
 from seerdb.queries import DECISIONS, ORDER, QUERIES
 
 Connection = duckdb.DuckDBPyConnection
+# DuckDB can wait for ever on a UNION ALL whose result fills this buffer. It is a limit, and reserves nothing.
+FETCH_WHOLE = "SET streaming_buffer_size = '1TB'"
 
 
 @cache

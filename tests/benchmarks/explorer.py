@@ -62,3 +62,6 @@ if __name__ == "__main__":
             fill(scratch, names, samples)
             print(f"{SCORES:,} option scores, as {count} x {samples:,} samples")
             bench(scratch, names)
+            # Only a file of this size makes DuckDB stall on it, without FETCH_WHOLE.
+            query = "SELECT sample_id, policy, source, prediction, correct, status FROM decisions WHERE run = ?"
+            assert scratch.db.query(query, [names[count // 2]]).num_rows == 5 * samples
