@@ -138,18 +138,23 @@ FROM _runs r JOIN _completion USING (run_id) LEFT JOIN _run_tallies USING (run_i
 COMMENT ON VIEW run_progress IS 'One row per run, counting distinct requests. Later rounds are planned as earlier ones finish.';
 
 CREATE OR REPLACE VIEW boxes AS
-WITH entities AS (
-    SELECT run_id, position, 'subject' AS entity, subject_box AS box, valid, problem FROM _plans
-    UNION ALL
-    SELECT run_id, position, 'object', object_box, valid, problem FROM _plans
+WITH pairs AS (
+    SELECT
+        run, model, sample_id, subject, object, grounder, grounding, valid, problem, p.subject_box, p.object_box,
+        _clipped(s.subject_box, width, height) AS subject_true, _clipped(s.object_box, width, height) AS object_true
+    FROM _plans p JOIN _run_samples s USING (run_id, position)
+    WHERE valid IS NOT NULL
+),
+entities AS (
+    SELECT
+        *, unnest(['subject', 'object']) AS entity, unnest([subject, object]) AS name, unnest([subject_box, object_box]) AS box,
+        unnest([subject_true, object_true]) AS own_true, unnest([object_true, subject_true]) AS other_true
+    FROM pairs
 )
 SELECT
-    run, model, sample_id, entity, CASE entity WHEN 'subject' THEN subject ELSE object END AS name,
-    grounder, grounding, box.x1, box.y1, box.x2, box.y2, valid, problem,
-    box_iou(box, _clipped(CASE entity WHEN 'subject' THEN subject_box ELSE object_box END, width, height)) AS iou,
-    box_iou(box, _clipped(CASE entity WHEN 'subject' THEN object_box ELSE subject_box END, width, height)) AS swapped_iou
-FROM entities JOIN _run_samples USING (run_id, position)
-WHERE valid IS NOT NULL;
+    run, model, sample_id, entity, name, grounder, grounding, box.x1, box.y1, box.x2, box.y2, valid, problem,
+    box_iou(box, own_true) AS iou, box_iou(box, other_true) AS swapped_iou
+FROM entities;
 COMMENT ON VIEW boxes IS 'Two rows per grounded sample of a run: the subject''s box and the object''s.';
 
 CREATE OR REPLACE VIEW evidence_views AS
