@@ -34,6 +34,13 @@ _VIEWS_AT_TAU = {
         FROM seer_evidence e JOIN seer_at($tau) a USING (run, sample_id) WHERE run = $run
     """,
 }
+_BLAMED = {
+    "invalid_grounding": "invalid grounding",
+    "wrong_box": "a wrong box",
+    "swapped_roles": "swapped roles",
+    "decision": "the decision",
+    "unannotated": "no stage, for want of annotated boxes",
+}
 
 
 class SeerReport(Report):
@@ -58,7 +65,12 @@ class SeerReport(Report):
     def explain(self, trace: SampleTrace) -> str:
         [evidence] = trace.rows("seer_evidence").to_pylist()
         tau, own = evidence["tau"], evidence.get("own_tau", evidence["tau"])
-        return _reason(evidence, trace.boxes) + f" This is at tau {tau:g}; the run's own is {own:g}." * (tau != own)
+        reason = _reason(evidence, trace.boxes)
+        if tau != own:
+            return f"{reason} This is at tau {tau:g}; the run's own is {own:g}."
+        is_wrong = evidence["prediction"] not in (None, evidence["answer"])
+        errors = trace.rows("seer_errors").to_pylist() if is_wrong else []
+        return " ".join([reason, *(f"The error is put down to {_BLAMED[error['blame']]}." for error in errors)])
 
     def policy_notes(self, runs: Sequence[RunFacts]) -> list[str]:
         return [

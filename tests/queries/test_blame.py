@@ -67,6 +67,7 @@ def test_each_error_goes_to_the_first_stage_that_failed(project):
     assert (shown["n"], shown["errors"], shown["unanswered"]) == (14, 11, 1)
     assert project.value("SELECT seer FROM seer_main WHERE family = 'all'") == pytest.approx(100 * 2 / 14)
 
+    assert project.cli("show", "r", "swapped").stdout.endswith("The error is put down to swapped roles.\n")
     ious = {
         each[0]: each[1:]
         for each in project.tuples("SELECT sample_id, iou, swapped_iou FROM boxes WHERE entity = 'subject'")
