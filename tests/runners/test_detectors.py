@@ -89,7 +89,7 @@ def test_a_run_takes_a_detectors_boxes_and_every_table_says_so(project, owl):
     found = [[box[edge] for edge in ("x1", "y1", "x2", "y2")] for box in boxes]
     wanted = [clipped(plain(project.folder / box["image_path"], box["name"]), (64, 48)) for box in boxes]
     assert len(found) == 24 and found[1] != found[0]  # the second of two cups is another
-    assert sum(found[:1] + found[2:], []) == pytest.approx(sum(wanted[:1] + wanted[2:], []), abs=0.01)
+    assert found[:1] + found[2:] == [pytest.approx(box, abs=0.01) for box in wanted[:1] + wanted[2:]]
     for table in ("main", "ablation", "blame", "sweep"):
         assert {row["marks"] for row in project.report(table)} == {f"detector {owl.name}"}
     assert f"All cells: detector {owl.name}" in project.cli("report", "pivot").stdout
