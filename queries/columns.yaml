@@ -242,6 +242,8 @@ dev_run: The run that they were chosen on, by the name that it had then.
 dev_model: That run's model.
 dev_dataset: That run's dataset.
 dev_n: That run's samples, when they were chosen.
+dev_dataset_n: The samples that its dataset had.
+dev_differences: How that run's model and settings differ from this one's.
 leaked_images: Images of this run's dataset that the development dataset has too.
 recap_main.direct_accuracy: The share of direct answers that are right, among the n samples.
 recap_main.direct_fpr: The share of yes among those of the n samples whose truth is no.

@@ -45,7 +45,8 @@ COMMENT ON MACRO TABLE compare_runs IS 'A paired comparison of two runs on their
 CREATE OR REPLACE VIEW run_tuning AS
 SELECT
     run, tuned -> 'settings' AS chosen, tuned ->> 'run' AS dev_run, tuned ->> 'model' AS dev_model, tuned ->> 'dataset' AS dev_dataset,
-    (tuned ->> 'n')::BIGINT AS dev_n, (tuned ->> 'shared_images')::BIGINT AS leaked_images
+    (tuned ->> 'n')::BIGINT AS dev_n, (tuned ->> 'of')::BIGINT AS dev_dataset_n, (tuned -> 'differences')::VARCHAR[] AS dev_differences,
+    (tuned ->> 'shared_images')::BIGINT AS leaked_images
 FROM (SELECT run, provenance -> 'tuned' AS tuned FROM _runs) WHERE tuned IS NOT NULL;
 COMMENT ON VIEW run_tuning IS 'One row per run with settings that were chosen on a development run, such as SEER''s tau.';
 
@@ -63,7 +64,11 @@ marks AS (
     UNION ALL
     SELECT run_id, 'judged by', settings ->> 'judge' FROM _runs WHERE method = 'qa' AND (settings ->> 'judge') IS NOT NULL
     UNION ALL
-    SELECT run_id, 'tuned', 'on ' || dev_dataset FROM run_tuning JOIN _runs USING (run)
+    SELECT run_id, 'tuned', concat_ws(
+        ' ', 'on', CASE WHEN dev_n < dev_dataset_n THEN format('{} of {} in', dev_n, dev_dataset_n) END, dev_dataset,
+        CASE WHEN dev_model <> model THEN 'with another model' WHEN len(dev_differences) > 0 THEN 'with other settings' END
+    )
+    FROM run_tuning JOIN _runs USING (run)
     UNION ALL
     SELECT run_id, 'leak', format('of {} images', leaked_images) FROM run_tuning JOIN _runs USING (run) WHERE leaked_images > 0
     UNION ALL

@@ -11,6 +11,7 @@ from seerdb.core.settings import Settings
 from seerdb.methods.base import Method
 from seerdb.runners.local.checkpoint import LocalSettings
 from seerdb.store.database import Database
+from seerdb.store.datasets import dataset_info
 from seerdb.store.runs import all_runs
 
 log = logging.getLogger("seerdb")
@@ -25,7 +26,8 @@ def tuning_record(database: Database, method: Method, given: Settings, run: Run,
         else:
             dev = _development_run(database, method, run)
             record = {"settings": dict(method.tune(database, dev)), "run": dev.name, "dataset": dev.dataset}
-            record |= {"model": dev.model, "n": dev.n_samples, "shared_images": 0}
+            record |= {"model": dev.model, "n": dev.n_samples, "of": dataset_info(database, dev.dataset).n}
+            record |= {"differences": list(_differences(method, dev, run)), "shared_images": 0}
         shared = max(record["shared_images"], _shared_images(database, run.dataset, record["dataset"]))
     for name, value in record["settings"].items():
         if getattr(given, name) not in (None, value):
@@ -40,6 +42,12 @@ def tell_of_tuning(run: Run) -> None:
         log.info(
             f"Run '{run.name}' has {_listed(record['settings'])}, chosen on run '{record['run']}' ({record['n']:,} samples)."
         )
+        if record["n"] < record["of"]:
+            log.warning(f"That run has only {record['n']:,} of the {record['of']:,} samples of '{record['dataset']}'.")
+        if record["differences"]:
+            log.warning(
+                f"Run '{record['run']}' differs, so its choice may not suit:{one_per_line(record['differences'])}"
+            )
         if record["shared_images"]:
             log.warning(
                 f"Dataset '{run.dataset}' shares {record['shared_images']:,} images with '{record['dataset']}', on which that was "
@@ -62,10 +70,6 @@ def _development_run(database: Database, method: Method, run: Run) -> Run:
         dev = min(alike, key=lambda other: (-other.n_samples, other.name not in complete, other.name))
     elif named := [other for other in own if other.name == name]:
         [dev] = named
-        if differences := list(_differences(method, dev, run)):
-            log.warning(
-                f"{about}: that run differs from this one, so its choice may not suit." + one_per_line(differences)
-            )
     elif name in runs:
         raise InputError(f"{about} must name another run of {run.method}, or the dataset of one.")
     elif name in (datasets := [row["dataset"] for row in database.rows("SELECT dataset FROM _datasets")]):

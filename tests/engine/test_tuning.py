@@ -37,7 +37,7 @@ def test_tau_comes_from_dev_and_stays_whatever_becomes_of_it(study):
     tau = best_tau(study, "dev", 0.5)
     said = study.run(*FROM_DEV, "--set", "reciprocal=true", dataset="d-test", model=TALKER).stderr
     assert tau != 0.5 and f"has tau {tau}, chosen on run 'dev' (32 samples)" in said
-    assert study.tuples("FROM run_tuning") == [("r", f'{{"tau":{tau}}}', "dev", TALKER, "d-dev", 32, 0)]
+    assert study.tuples("FROM run_tuning") == [("r", f'{{"tau":{tau}}}', "dev", TALKER, "d-dev", 32, 32, [], 0)]
     samples, [overall, *_] = reference.load(study, "r"), study.report("main", "--run", "r")
     assert (overall["tau"], overall["marks"]) == (tau, "tuned on d-dev")
     assert overall["seer"] == pytest.approx(100 * sum(reference.correct(s, "seer", tau) for s in samples) / 32)
@@ -73,10 +73,20 @@ def test_a_development_run_that_does_not_fit(study, monkeypatch):
     monkeypatch.setenv("FAKE_FAIL", "Where is")
     study.run("--limit", "2", dataset="d-dev", name="broken", code=1)
     assert "'broken' is incomplete" in refusal(*FROM_DEV, model=SCORER)
-    borrowed = study.run(
-        "--set", "tau_from=dev", "--grounder", "annotated", "--dry-run", dataset="d-test", model=TALKER
-    )
-    assert "grounder: 'self' there, 'annotated' here" in borrowed.stderr
+
+
+def test_the_mark_says_when_the_development_run_is_small_or_another(study):
+    study.run("--limit", "3", dataset="d-dev", name="pilot")
+    test = {"dataset": "d-test"}
+    assert "only 3 of the 32" in study.run(*FROM_DEV, "--limit", "1", name="small", **test).stderr
+    study.run("--set", "tau_from=dev", "--limit", "1", name="model", **test)
+    other = study.run("--set", "tau_from=dev", "--grounder", "annotated", "--limit", "1", model=TALKER, **test)
+    assert "grounder: 'self' there, 'annotated' here" in other.stderr
+    assert dict(study.tuples("SELECT run, detail FROM run_marks WHERE mark = 'tuned'")) == {
+        "small": "on 3 of 32 in d-dev",
+        "model": "on d-dev with another model",
+        "r": "on d-dev with other settings",
+    }
 
 
 def test_an_experiment_tunes_each_run_on_its_own_twin(project):
