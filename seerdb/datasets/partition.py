@@ -8,6 +8,7 @@ from seerdb.core.samples import Sample
 from seerdb.datasets.splits import identities
 
 SIDES = ("dev", "test")
+DEV_SHARE = 0.5
 
 
 def image_groups(samples: Sequence[Sample]) -> list[list[Sample]]:

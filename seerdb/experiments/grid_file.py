@@ -18,7 +18,7 @@ from seerdb.datasets.collector import Source
 from seerdb.datasets.files.hub import is_hub_id
 from seerdb.datasets.files.yaml_files import validated
 from seerdb.datasets.formats.table_columns import parse_columns
-from seerdb.datasets.partition import SIDES
+from seerdb.datasets.partition import DEV_SHARE, SIDES
 from seerdb.experiments.experiment import DatasetEntry, Experiment, beside, check_grid_size
 from seerdb.experiments.sweeps import filled, last_word, swept_settings
 from seerdb.runners.registry import is_remote
@@ -77,6 +77,15 @@ def _with_folders(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
     return settings | {key: _folder_or_name(folder, settings[key]) for key in places if isinstance(settings[key], str)}
 
 
+def _check_halves(entries: list[DatasetEntry]) -> None:
+    """Halves of two different partitions would share images."""
+    dev, test = ({(e.source, e.seed, e.dev_share or DEV_SHARE) for e in entries if e.split == side} for side in SIDES)
+    for source in sorted({str(each[0]) for each in dev - test} & {str(each[0]) for each in test - dev}):
+        raise InputError(
+            f"the dev and test halves of '{source}' would overlap. Give both the same `seed` and `dev_share`."
+        )
+
+
 def from_grid_file(content: dict[str, Any], path: Path) -> Experiment:
     grid, folder = validated(_Grid, content), path.parent
     datasets, models = [entry.name for entry in grid.datasets], [entry.model for entry in grid.models]
@@ -87,6 +96,7 @@ def from_grid_file(content: dict[str, Any], path: Path) -> Experiment:
             for entry in grid.runs
         )
     )
+    _check_halves(grid.datasets)
     runs: list[RunSpec] = []
     for index, entry in enumerate(grid.runs):
         for kind, chosen, known in (("dataset", entry.datasets, datasets), ("model", entry.models, models)):

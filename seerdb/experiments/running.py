@@ -7,7 +7,7 @@ from dataclasses import replace
 from seerdb.core.datasets import content_sha256
 from seerdb.core.errors import InputError
 from seerdb.datasets.importing import build_dataset
-from seerdb.datasets.partition import SIDES
+from seerdb.datasets.partition import DEV_SHARE, SIDES
 from seerdb.engine.loop import Outcome, execute
 from seerdb.engine.models import ModelSlot
 from seerdb.experiments.experiment import Experiment
@@ -19,7 +19,7 @@ from seerdb.runs.workers_defaults import WorkersDtype
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, save_dataset
 from seerdb.workflows.importing import read_dataset
-from seerdb.workflows.partitioning import DEV_SHARE, make_partition
+from seerdb.workflows.partitioning import make_partition
 from seerdb.workflows.splitting import make_split
 
 log = logging.getLogger("seerdb")

@@ -4,13 +4,11 @@ from collections import Counter
 
 from seerdb.core.datasets import Dataset
 from seerdb.core.errors import InputError
-from seerdb.datasets.partition import SIDES, image_groups, partition
+from seerdb.datasets.partition import DEV_SHARE, SIDES, image_groups, partition
 from seerdb.datasets.splits import in_seeded_order
 from seerdb.runs.split_records import as_dataset, checksums, contents
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, load_samples
-
-DEV_SHARE = 0.5
 
 
 def make_partition(

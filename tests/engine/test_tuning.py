@@ -107,3 +107,5 @@ def test_an_experiment_tunes_each_run_on_its_own_twin(project):
         for label, default in (("boxes", 0.5), ("scan", 0.25))
     ]
     assert project.cli("run", grid).stderr.count("computed 0 requests") == 4
+    grid.write_text(grid.read_text().replace("0.6", "0.7", 1))
+    assert "halves of 'd' would overlap" in project.refused("run", grid)
