@@ -140,7 +140,7 @@ blame: "`invalid_grounding`, `wrong_box`, `swapped_roles`, `decision`, or `unann
 errors: Answered samples that SEER got wrong; the next five columns add up to it.
 invalid_grounding: Errors on an invalid pair of boxes.
 wrong_box: Errors where a box misses its entity, or geometry would have been right with the annotated boxes.
-swapped_roles: Errors where each box is on the other's entity.
+swapped_roles: Errors where each box misses its own entity and is on the other.
 decision: Errors made with the right boxes.
 unannotated: Errors on a valid pair, with no annotated boxes to judge it by.
 subset: "`hard` or `not hard`."

@@ -19,8 +19,7 @@ WITH errors AS (
 compared AS (
     SELECT
         *, box_iou(subject_found, subject_true) AS subject_iou, box_iou(object_found, object_true) AS object_iou,
-        box_iou(subject_found, object_true) + box_iou(object_found, subject_true) AS crosswise,
-        _box_finds(subject_found, subject_true, sized) AND _box_finds(object_found, object_true, sized) AS are_found,
+        _box_finds(subject_found, subject_true, sized) AS finds_subject, _box_finds(object_found, object_true, sized) AS finds_object,
         _box_finds(subject_found, object_true, sized) AND _box_finds(object_found, subject_true, sized) AS are_found_crosswise,
         geometry_lean(family, subject_true, object_true, true) AS true_lean
     FROM errors
@@ -31,8 +30,8 @@ SELECT
     CASE
         WHEN NOT valid THEN 'invalid_grounding'
         WHEN subject_iou IS NULL OR object_iou IS NULL THEN 'unannotated'
-        WHEN are_found_crosswise AND crosswise > subject_iou + object_iou THEN 'swapped_roles'
-        WHEN NOT are_found THEN 'wrong_box'
+        WHEN are_found_crosswise AND NOT finds_subject AND NOT finds_object THEN 'swapped_roles'
+        WHEN NOT (finds_subject AND finds_object) THEN 'wrong_box'
         -- Boxes that are near enough to match can still put a close pair the wrong way round.
         WHEN source = 'geometry' AND geometry_answer(true_placement, claim, options) = answer THEN 'wrong_box'
         ELSE 'decision'

@@ -17,7 +17,8 @@ _SCAN_NOTE = (
 )
 _BLAME_NOTE = (
     "Counts of samples. A box is right at an IoU of 0.5 with its annotation; one from a scan or a point, if either holds the "
-    "other's centre. Boxes are wrong too where geometry erred and the annotated ones would not have."
+    "other's centre. Boxes are wrong too where geometry erred and the annotated ones would not have. "
+    "A wrong box is the first fault, and not always the cause: with right boxes the answer may still be wrong."
 )
 _IN_PERCENT = "Accuracies and rates in percent."
 _UNANSWERED = {

@@ -17,7 +17,7 @@ CASES = {
     "astray": ((ELSEWHERE, RIGHT), ([900, 700, 1000, 900], RIGHT), "left_of", "wrong_box"),
     "half": ((LEFT, RIGHT), (RIGHT, ELSEWHERE), "left_of", "wrong_box"),
     "swapped": ((LEFT, RIGHT), (RIGHT, LEFT), "left_of", "swapped_roles"),
-    "overlapping": ((NEAR_LEFT, NEAR_RIGHT), (NEAR_RIGHT, NEAR_LEFT), "left_of", "swapped_roles"),
+    "overlapping": ((NEAR_LEFT, NEAR_RIGHT), (NEAR_RIGHT, NEAR_LEFT), "left_of", "decision"),
     "stacked": ((LEFT, [100, 700, 300, 900]), ([100, 100, 300, 200], [100, 700, 300, 900]), "left_of", "decision"),
     "under": ((LEFT, [100, 700, 300, 900]), ([100, 100, 300, 199], [100, 700, 300, 900]), "left_of", "wrong_box"),
     "mislabelled": ((LEFT, RIGHT), (LEFT, RIGHT), "right_of", "decision"),
