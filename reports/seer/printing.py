@@ -35,21 +35,27 @@ def for_print(context: Context, table: Table) -> None:
     label_runs(context, table)
     table.page_headings |= _HEADINGS
     if table.name == "sweep":
-        table.summary = _sweep(table)
+        table.summary = _sweep(context, table)
     elif table.name == "confusion":
         table.summary = _confusion(table)
     elif table.name == "margin" and len(table.rows) > LONG:
         table.summary = _margin(table)
 
 
-def _sweep(table: Table) -> Table | None:
+def _sweep(context: Context, table: Table) -> Table | None:
     names, records = {tau: f"accuracy_at_{100 * tau:.0f}" for tau in _SWEEP_POINTS}, []
+    has_tuned = any(context.facts(run).settings.get("tau_from") for run in table.runs)
     for head, points in grouped(table, "n"):
         best = max(points, key=lambda point: point["accuracy"])
         record = head | {names[point["tau"]]: point["accuracy"] for point in points if point["tau"] in names}
+        if has_tuned:
+            own = context.facts(head["run"]).settings["tau"]
+            at_own = next((point["accuracy"] for point in points if point["tau"] == own), None)
+            record |= {"accuracy_own": at_own, "own_tau": own}
         records.append(record | {"accuracy_best": best["accuracy"], "tau": best["tau"]})
     headings = {name: ("Accuracy at τ", f"{tau:g}") for tau, name in names.items()}
     headings |= {"accuracy_best": ("Highest", "Accuracy"), "tau": ("Highest", "τ")}
+    headings |= {"accuracy_own": ("As run", "Accuracy"), "own_tau": ("As run", "τ")}
     note = "The highest accuracy, at the least τ that gives it, is picked on these samples and so is optimistic."
     return summary(table, records, note, page_headings=headings, percent="accuracy.*")
 

@@ -44,6 +44,10 @@ def test_tau_comes_from_dev_and_stays_whatever_becomes_of_it(study):
     assert {s.sample_id for s in samples if "reverse_full" in s.nll} == {
         s.sample_id for s in samples if reference.triggered(s, tau)
     }
+    assert (
+        f"& {overall['seer']:.1f} & {tau:.2f} &"
+        in study.cli("report", "sweep", "--run", "r", "--format", "latex").stdout
+    )
 
     study.cli("delete", "run", "dev")
     study.run("--limit", "1", dataset="d-dev", model=TALKER, name="tiny")
