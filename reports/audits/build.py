@@ -180,10 +180,11 @@ def _write_folder(folder: Path, kind: str, rows: dict[str, Row], image_root: Pat
         ["card", "question", *COLUMNS[kind], "notes"],
         [[card, _question(row, kind, card, seed), *blanks] for card, row in rows.items()],
     )
+    text = render([sheet], "csv")
+    # The mark tells Excel that it is UTF-8. LibreOffice may take it for part of the header, so it is left out where it can be.
+    mark = "" if text.isascii() else "\ufeff"
     for annotator in "AB":
-        write_text(
-            folder / f"sheet_{annotator}.csv", "\ufeff" + render([sheet], "csv")
-        )  # the mark tells Excel that it is UTF-8
+        write_text(folder / f"sheet_{annotator}.csv", mark + text)
     write_text(folder / "instructions.md", INSTRUCTIONS[kind])
     write_text(folder / "cards.html", cards_page(kind, cards))
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from seerdb.cli.common import Commands, DbOption, EncodingOption, caught_up, say
-from seerdb.core.errors import SeerdbError, unknown
+from seerdb.core.errors import InputError, SeerdbError, unknown
 from seerdb.reports.audits.questions import COLUMNS, GROUNDING_LABELS
 from seerdb.reports.render.cells import printable
 from seerdb.reports.render.formats import render
@@ -55,6 +55,9 @@ def load(
     key, given = key or default_key_path(folder), {"A": sheet_a, "B": sheet_b}
     if check is not None and check.upper() not in given:
         raise unknown("sheet", check, given)
+    for annotator, sheet in given.items():
+        if check and sheet and annotator != check.upper():
+            raise InputError(f"--check {check} would not read {sheet}. To check that, give --check {annotator}.")
     with reading_as(encoding):
         sheets = []
         for annotator in check.upper() if check else given:

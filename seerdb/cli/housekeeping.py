@@ -11,7 +11,7 @@ from seerdb.core.plans import RULES
 from seerdb.reports.render.cells import printable
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table
-from seerdb.store import housekeeping, tallies
+from seerdb.store import audits, housekeeping, tallies
 from seerdb.store.claims import claimed
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info
@@ -53,7 +53,13 @@ def delete_dataset(name: str, db: DbOption = None) -> None:
     print(f"Deleted dataset '{name}'.")
 
 
-DELETE_COMMANDS: Commands = {"run": delete_run, "dataset": delete_dataset}
+def delete_audit(name: str, db: DbOption = None) -> None:
+    """Delete the labels that were loaded under this name. Its folder and sheets are left as they are."""
+    audits.delete_labels(Database(db), name)
+    print(f"Deleted audit '{name}'.")
+
+
+DELETE_COMMANDS: Commands = {"run": delete_run, "dataset": delete_dataset, "audit": delete_audit}
 
 
 def snapshot(

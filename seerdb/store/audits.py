@@ -4,7 +4,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from seerdb.core.errors import InputError, first_few
+from seerdb.core.errors import InputError, first_few, unknown
 from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import dataset_info
 
@@ -14,7 +14,7 @@ def save_labels(
 ) -> None:
     """Labels that are stored under this name stay, unless `replace` is set."""
     dataset_info(database, dataset)
-    with database.writing() as connection:
+    with database.writing(recount=False) as connection:
         connection.register("labels", pa.Table.from_pylist(rows))
         placed = """
             SELECT $1, $2, dataset_id, position, card, labels.question, label_a, label_b, boxes::DOUBLE[]
@@ -36,3 +36,10 @@ def save_labels(
             )
         connection.execute("DELETE FROM _audit_labels WHERE audit = ?", [audit])
         connection.execute(f"INSERT INTO _audit_labels {placed}", parameters)
+
+
+def delete_labels(database: Database, audit: str) -> None:
+    if audit not in (known := [row["audit"] for row in database.rows("SELECT DISTINCT audit FROM _audit_labels")]):
+        raise unknown("audit", audit, known)
+    with database.writing(recount=False) as connection:
+        connection.execute("DELETE FROM _audit_labels WHERE audit = ?", [audit])

@@ -23,6 +23,12 @@ def meaning(written: str) -> str | Decimal:
     return cells.maybe_yes_no(written) or _words(written)
 
 
+def label_meaning(written: str) -> str | Decimal:
+    """Also the same for a label's several spellings."""
+    words = _words(written)
+    return CANNOT_TELL if words in _UNSURE else _LONG_NAMES.get(words) or meaning(written)
+
+
 def read_label(written: str, column: str, options: Sequence[str], grounding_labels: Sequence[str]) -> str:
     words = _words(written)
     if column == "supported_answer":

@@ -15,7 +15,7 @@ from seerdb.datasets.files.sheets import read_rows
 from seerdb.reports.audits.questions import COLUMNS, GROUNDING_LABELS
 from seerdb.store.audits import save_labels
 from seerdb.store.database import Database
-from seerdb.workflows.audit_labels import meaning, read_label
+from seerdb.workflows.audit_labels import label_meaning, read_label
 
 log = logging.getLogger("seerdb")
 
@@ -43,6 +43,8 @@ def load_audit(
         raise InputError(
             f"The sheets were not loaded:{one_per_line(problems)}\nTo check one sheet alone, give --check A or --check B."
         )
+    if sheets[0].samefile(sheets[1]):
+        raise InputError(f"{sheets[0]} is given for both annotators. Give each one's own sheet.")
     questions = {
         card: question for labels in (first, second) for card in cards if (question := labels[card].pop("question"))
     }
@@ -99,7 +101,7 @@ def _written(path: Path) -> set[tuple[str, str, str | Decimal]]:
     columns = {column for asked in COLUMNS.values() for column in asked}
     rows = read_rows(path, lambda names: "card" in names and bool(names & columns), "card and its labels")
     return {
-        (cells.text(row.get("card")).lower(), column, meaning(cells.text(row[column])))
+        (cells.text(row.get("card")).lower(), column, label_meaning(cells.text(row[column])))
         for _, row in rows
         for column in columns & row.keys()
     }

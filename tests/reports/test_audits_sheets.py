@@ -28,6 +28,10 @@ def test_sheets_that_libreoffice_saved_load_and_two_files_must_agree(built):
         told = project.cli("audit", "load", folder, "--sheet-b", keep.FOLDER / name).stderr
         assert f"Sheet A: {folder / 'sheet_A.ods'}\nSheet B: {keep.FOLDER / name}\n" in told
         assert project.tuples("SELECT card, question, label_a, label_b FROM audit_labels ORDER BY ALL") == expected
+    assert "for both annotators" in project.refused("audit", "load", folder, "--sheet-b", folder / "sheet_A.ods")
+    assert "give --check B" in project.refused("audit", "load", folder, "--sheet-b", "x.csv", "--check", "A")
+    project.cli("delete", "audit", folder.name)
+    assert not project.rows("FROM audit_labels") and "Unknown audit" in project.refused("delete", "audit", folder.name)
 
     shutil.copy(keep.FOLDER / "workbook.xlsx", folder / "sheet_B.xlsx")
     shutil.copy(keep.FOLDER / "workbook.xlsx", folder / "sheet_B (1).xlsx")
