@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from itertools import product
 from typing import Any
 
 import flask
@@ -133,6 +134,9 @@ def remarks(data: Data, run: str, filters: Mapping[str, str]) -> Iterator[str]:
     """What the filters compare with."""
     for other in dict.fromkeys(filters[name] for name in OTHER_RUNS if name in filters):
         yield f"Run '{other}' asks {_common_samples(data, run, other).num_rows:,} of the same questions."
+    report = data.report(run)
+    for choice, parameter in product(filters.keys() & report.choices, filters.keys() & report.parameters):
+        yield f"Here {choice} is at the run's own {parameter}, and the answers at {filters[parameter]}."
     if (outcome := filters.get("outcome")) in _AGAINST:
         if against := _baseline_run(data, run, filters):
             yield f"Here {outcome} is against run '{against}'."

@@ -103,6 +103,8 @@ def test_a_detector_serves_as_nothing_else(project, owl):
     assert "does not go with" in project.run("--grounder", owl, "--set", "grounding=scan", code=2).stderr
     assert "does not go with" in project.run("--set", "grounding=detector", code=2).stderr
     assert "no setting max_pixels" in project.run("--grounder", owl, "--set", "grounder.max_pixels=9999", code=2).stderr
+    assert "lacks {name}" in project.run("--grounder", owl, "--set", "prompts.detect=a name", code=2).stderr
+    assert OWL in project.run("--grounder", "detector", code=2).stderr
     assert project.rows("FROM runs") == []
 
 

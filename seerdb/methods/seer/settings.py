@@ -1,6 +1,7 @@
 """SEER's settings and prompt templates."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
@@ -85,6 +86,16 @@ class SeerSettings(PromptedSettings):
     inferred: ClassVar[frozenset[str]] = frozenset({"box_format", "boxes_per_request"})
     additive: ClassVar[frozenset[str]] = frozenset({"reciprocal", "controls"})
 
+    @field_validator("grounder")
+    @classmethod
+    def _names_a_model(cls, given: str) -> str:
+        if given in ("detector", "scan", "boxes") and not is_extension("model", given) and not Path(given).is_dir():
+            raise InputError(
+                f"'{given}' is a way of grounding, and --grounder takes self, annotated or a model, such as the detector "
+                "google/owlvit-base-patch32. For scan or boxes, give --set grounding=."
+            )
+        return given
+
     @field_validator("controls", mode="before")
     @classmethod
     def _known_controls(cls, given: Any) -> list[str]:
@@ -106,6 +117,10 @@ class SeerSettings(PromptedSettings):
         if grounding not in ([forced] if forced else ["boxes", "scan"]):
             raise InputError(
                 f"Setting grounding={grounding} does not go with --grounder {self.grounder}. Leave it out."
+            )
+        if grounding == "detector" and "{name" not in self.prompts["detect"]:
+            raise InputError(
+                "Prompt 'detect' lacks {name}, so the subject and the object would get one box. Put it in."
             )
         defaults: dict[str, Any] = {"grounding": grounding, "tau": default_tau(grounding)}
         if grounding == "boxes":
