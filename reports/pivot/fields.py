@@ -5,7 +5,7 @@ from typing import Any
 
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.paths import is_local_path
-from seerdb.methods.registry import METHODS
+from seerdb.methods.registry import METHODS, settings_as_run
 from seerdb.reports.context import RunFacts
 from seerdb.reports.pivot.labels import NONE, as_number, model_labels, short_names, value_text
 
@@ -81,8 +81,6 @@ def _can_name_a_checkpoint(field: str) -> bool:
 
 
 def _values_of(run: RunFacts) -> dict[str, str]:
-    # A run that is older than a setting has that setting's former value.
-    former = METHODS[run.reference].settings.former_values() if run.reference in METHODS else {}
     return {
         "model": run.model,
         "dataset": run.dataset,
@@ -90,7 +88,7 @@ def _values_of(run: RunFacts) -> dict[str, str]:
         "run": run.run,
         "name": run.display_name or run.run,
         **{f"tag.{key}": value for key, value in run.tags.items()},
-        **_flat(former | run.settings, "setting."),
+        **_flat(settings_as_run(run.reference, run.settings), "setting."),
     }
 
 

@@ -54,6 +54,11 @@ class Settings(BaseModel):
         return {name: note.former for name, field in fields for note in field.metadata if isinstance(note, Added)}
 
     @classmethod
+    def as_it_ran(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """A stored run's values, with the former ones of whatever has been added since."""
+        return cls.former_values() | dict(stored)
+
+    @classmethod
     def without_additions(cls, values: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """The values, less the added ones that are at their former value and that a `stored` run does not have."""
         former, stored = cls.former_values(), stored or {}

@@ -40,6 +40,11 @@ class PromptedSettings(Settings):
         return resolve_prompts(given, cls.templates)
 
     @classmethod
+    def as_it_ran(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
+        added = {name: template.text for name, template in cls.templates.items() if template.added}
+        return super().as_it_ran(stored) | ({"prompts": added | stored["prompts"]} if "prompts" in stored else {})
+
+    @classmethod
     def without_additions(cls, values: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
         kept = super().without_additions(values, stored)
         if "prompts" in kept:

@@ -85,3 +85,8 @@ def _fault_in(kind: Any) -> str | None:
     if isinstance(kind.other_models, str) or not set(kind.other_models) <= kind.Settings.model_fields.keys():
         return "must list only names of its Settings in `other_models`"
     return None
+
+
+def settings_as_run(reference: str, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """So that runs of two releases do not differ in what only one stores. No user's code is imported to learn it."""
+    return METHODS[reference].settings.as_it_ran(stored) if reference in METHODS and stored else dict(stored)

@@ -9,7 +9,7 @@ from typing import Any
 
 from seerdb.core.errors import InputError
 from seerdb.core.plans import Run
-from seerdb.methods.registry import METHODS
+from seerdb.methods.registry import settings_as_run
 from seerdb.reports.render.table import Table
 from seerdb.runners.registry import is_remote, settings_class
 from seerdb.store.annotations import Annotations
@@ -66,7 +66,7 @@ def _facts(database: Database, run: Run, said: Annotations) -> dict[tuple[str, s
     parts = {
         "run": {"method": run.method, "model": run.model, "n": run.n_samples}
         | {"dataset": run.dataset, "dataset_sha256": content and content[:12]},
-        "setting": _former_values(run) | run.settings,
+        "setting": _former_values(run) | settings_as_run(run.method_reference, run.settings),
         "model": run.identity("model"),
         "versions": run.provenance.get("versions", {}),
         "provenance": {key: value for key, value in run.provenance.items() if key not in _OF_THE_COMMAND},
@@ -77,13 +77,11 @@ def _facts(database: Database, run: Run, said: Annotations) -> dict[tuple[str, s
 
 
 def _former_values(run: Run) -> dict[str, Any]:
-    """A run that is older than a setting ran at that setting's former value. No user's code is imported to learn it."""
-    entry = METHODS.get(run.method_reference)
-    values = entry.settings.former_values() if entry and run.settings else {}
+    """Of its model's settings: a run that is older than one ran at that one's former value."""
     if run.settings and (is_remote(run.model) or "weights" in run.identity("model")):
         with suppress(InputError):
-            values |= settings_class(run.model).former_values()
-    return values
+            return settings_class(run.model).former_values()
+    return {}
 
 
 def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -113,3 +113,13 @@ def test_an_experiment_tunes_each_run_on_its_own_twin(project):
     assert project.cli("run", grid).stderr.count("computed 0 requests") == 4
     grid.write_text(grid.read_text().replace("0.6", "0.7", 1))
     assert "halves of 'd' would overlap" in project.refused("run", grid)
+
+
+def test_a_run_from_before_a_prompt_was_added_does_not_differ_in_it(study):
+    older = '{"tau_from": null, "prompts": {"detect": null}}'
+    with study.db.writing() as connection:
+        connection.execute("UPDATE _runs SET settings = json_merge_patch(settings, ?)", [older])
+    study.run("--set", "tau=0.9", dataset="d-dev", model=TALKER)
+    rows = json.loads(study.cli("diff", "dev", "r", "--format", "json").stdout)
+    assert [row["name"] for row in rows if row["part"] == "setting"] == ["tau"]
+    assert "prompts" not in study.refused("report", "pivot") + study.cli("report", "--format", "latex").stdout
