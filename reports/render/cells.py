@@ -20,7 +20,7 @@ def shown(table: Table, column: str, value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float) and (table.rounds or table.layout.decimals is not None):
-        if column == "tau":
+        if column in ("tau", "own_tau"):
             return f"{value:g}"
         if column in P_VALUES:
             return "<0.001" if value < 0.001 else "<0.05" if 0.0495 <= value < 0.05 else f"{value:.3f}"
