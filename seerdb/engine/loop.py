@@ -105,7 +105,8 @@ class _Execution:
         database, run, journal = self._database, self._setup.run, self._journal
         problems = list(self._images.problems)
         warn_of_upgrade(self._setup)
-        tell_of_tuning(run)
+        if not self._first_pass_only:
+            tell_of_tuning(run)
         if run != self._setup.stored:
             journal.add_run()
         with database.reading():  # opening the file costs more than these queries
