@@ -12,6 +12,7 @@ from seerdb.store import database, schema
 from tests.support.plugins import user_folder
 from tests.support.project import ROOT, Project
 
+os.environ.pop("SEERDB_DB", None)  # or tests of the default file would write to a developer's own study
 gc.set_threshold(50_000)  # at Python's 700, a twentieth of the suite's time went to looking for garbage
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)

@@ -103,7 +103,7 @@ def test_a_request_that_keeps_killing_workers_fails_alone(project):
 # As on a card that has bfloat16, or one that has not.
 CARD = """
 from seerdb.runners.local import checkpoint
-checkpoint.default_dtype, checkpoint._resolve_device = lambda device: "{}", lambda device: "cpu"
+checkpoint.default_dtype, checkpoint.resolve_device = lambda device: "{}", lambda device: "cpu"
 """
 # Logs how many requests the worker's runner holds at each step.
 HOLDING = """
