@@ -21,12 +21,7 @@ _KEYS = ("run", "sample_id")
 _OF_A_RUN = ("model", "method", "dataset")
 _USUAL_VALUES = ("correct", "value")
 _MOST_GUESSED_GROUPS = 4
-_SAMPLES = """
-    SELECT
-        run, sample_id, image_id,
-        hash(image_sha256, _further_images(images), subject, object, relation, question, answer) AS asked
-    FROM _run_samples WHERE run IN ({})
-"""
+_SAMPLES = "SELECT run, sample_id, image_id, hash(asked) AS asked FROM _asked_samples WHERE run IN ({})"
 
 
 @dataclass(frozen=True)

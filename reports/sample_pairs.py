@@ -6,12 +6,9 @@ from seerdb.reports.sample import RowsOf, SampleTrace, trace_sample, what_it_did
 from seerdb.store.database import Database
 from seerdb.store.runs import get_run
 
-# As `_paired` pairs them, which would decide every sample of every run to say so.
+# Not through `_paired`, which would decide every sample of every run to say so.
 _ASKING = """
-    WITH namesakes AS MATERIALIZED (
-        SELECT run, (image_sha256, _further_images(images), subject, object, relation, question, answer) AS asked
-        FROM _run_samples WHERE sample_id = $sample
-    )
+    WITH namesakes AS MATERIALIZED (SELECT run, asked FROM _asked_samples WHERE sample_id = $sample)
     SELECT theirs.run FROM namesakes ours JOIN namesakes theirs ON ours.asked IS NOT DISTINCT FROM theirs.asked
     WHERE ours.run = $run ORDER BY ALL
 """

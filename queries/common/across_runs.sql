@@ -1,14 +1,20 @@
 -- Tables that hold for any method.
 
--- `pairs` lists [baseline, run]. Samples are common when they have the same id and ask the same thing of the same images.
+CREATE OR REPLACE VIEW _asked_samples AS
+SELECT
+    run_id, position, run, sample_id, image_id,
+    (image_sha256, _further_images(images), subject, object, relation, question, answer) AS asked
+FROM _run_samples;
+COMMENT ON VIEW _asked_samples IS 'Private. One row per sample of a run. Two runs share a sample where its id and `asked` are the same.';
+
+-- `pairs` lists [baseline, run].
 CREATE OR REPLACE MACRO _paired(pairs) AS TABLE
 WITH wanted AS (SELECT pair[1] AS baseline, pair[2] AS run FROM (SELECT unnest(pairs) AS pair)),
 answers AS (
     SELECT
         d.run, d.policy, d.sample_id, d.image_id, d.correct, _is_answered(d.status) AS answered, is_final,
-        d.status = 'unparsed' AS unparsed,
-        (s.image_sha256, _further_images(s.images), s.subject, s.object, s.relation, s.question, s.answer) AS asked
-    FROM _counted_decisions d JOIN _run_samples s USING (run_id, position)
+        d.status = 'unparsed' AS unparsed, asked
+    FROM _counted_decisions d JOIN _asked_samples USING (run_id, position)
     WHERE list_contains(flatten(pairs), d.run) AND is_compared
 ),
 -- Two runs' final answers pair with each other, whatever their names.

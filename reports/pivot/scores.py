@@ -29,9 +29,8 @@ _CHANGES = """
 WITH wanted(pair, baseline_run, baseline_policy, run, policy) AS (VALUES {pairs}),
 answers AS MATERIALIZED (
     SELECT
-        d.run, d.policy, d.sample_id, d.image_id, coalesce(d.correct, false) AS correct,
-        (s.image_sha256, _further_images(s.images), s.subject, s.object, s.relation, s.question, s.answer) AS asked
-    FROM _counted_decisions d JOIN _run_samples s USING (run_id, position)
+        d.run, d.policy, d.sample_id, d.image_id, coalesce(d.correct, false) AS correct, asked
+    FROM _counted_decisions d JOIN _asked_samples USING (run_id, position)
     WHERE d.run IN ({runs}) AND d.policy IN ({policies})
 ),
 images AS (
