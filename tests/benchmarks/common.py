@@ -68,7 +68,7 @@ def _fill(project, runs, samples):
                 );
                 INSERT INTO _steps (run_id, position, role, request, recipe, width, height, prompt, options)
                 SELECT
-                    {id_of(run)}, position, role, md5('{run}' || position || role)::UUID, recipe, s.width, s.height,
+                    {id_of(run)}, position, role, md5('{run} ' || position || role)::UUID, recipe, s.width, s.height,
                     replace(prompt, 'cat', s.subject), CASE WHEN is_grounding(role) THEN t.options ELSE s.options END
                 FROM _samples s, (SELECT role, recipe, prompt, options FROM _steps WHERE run_id = {id_of(run)}) t
                 WHERE position >= 12 ORDER BY position, role;
