@@ -3,4 +3,4 @@ SELECT
     * EXCLUDE (failed) RENAME (full_correct AS baseline_correct),
     is_correct(prediction, answer) AS correct, decision_status(prediction, failed) AS status,
     policy = 'seer' AS is_final, policy = 'full' AS is_baseline, policy IN ('full', 'marker', 'seer') AS is_compared
-FROM (FROM _seer_policies UNION ALL BY NAME FROM _seer_controls)
+FROM _seer_policies

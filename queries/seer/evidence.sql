@@ -106,10 +106,13 @@ COMMENT ON MACRO TABLE seer_at IS 'SEER''s decisions at any threshold, with no n
 
 CREATE OR REPLACE VIEW _seer_policies AS
 WITH choices AS (
-    SELECT
-        *,
-        unnest(['full', 'marker', 'margin', 'geometry_full', 'seer', 'seer_reciprocal']) AS policy
+    SELECT *, unnest(['full', 'marker', 'margin', 'geometry_full', 'seer', 'seer_reciprocal'] || controls) AS policy
     FROM _seer_outcomes
+),
+control_scores AS (
+    SELECT run_id, position, role AS policy, best AS control_best
+    FROM (SELECT run_id, unnest(controls) AS role FROM _run_settings WHERE method = 'seer')
+    JOIN _steps USING (run_id, role) JOIN _results USING (request)
 ),
 sourced AS (
     SELECT
@@ -120,16 +123,20 @@ sourced AS (
                 WHEN 'margin' THEN seer_source(valid, false, full_margin, marker_margin)
                 WHEN 'geometry_full' THEN CASE WHEN eligible THEN 'geometry' WHEN valid IS NOT NULL THEN 'full' END
                 WHEN 'seer' THEN source
-                ELSE checked_source
+                WHEN 'seer_reciprocal' THEN checked_source
+                ELSE CASE WHEN valid THEN policy WHEN NOT valid THEN 'full' END
             END AS source
         )
-    FROM choices
+    FROM choices LEFT JOIN control_scores USING (run_id, position, policy)
     WHERE reciprocal OR policy <> 'seer_reciprocal'
 )
 SELECT
     run_id, position, run, model, dataset, sample_id, image_id, family, relation, hard, answer, policy, source,
     full_correct, status AS sample_status,
-    source_prediction(source, geometry_prediction, full_prediction, marker_prediction) AS prediction,
+    CASE
+        WHEN valid AND list_contains(controls, policy) THEN options[control_best]
+        ELSE source_prediction(source, geometry_prediction, full_prediction, marker_prediction)
+    END AS prediction,
     CASE
         WHEN failed_roles IS NULL THEN false
         WHEN source IS NOT NULL THEN list_contains(failed_roles, source)
@@ -138,22 +145,4 @@ SELECT
             OR (policy = 'seer_reciprocal' AND list_has_any(failed_roles, ['reverse_full', 'reverse_marker']))
     END AS failed
 FROM sourced;
-COMMENT ON VIEW _seer_policies IS 'Private. One row per sample and policy built from geometry, Full and Marker.';
-
-CREATE OR REPLACE VIEW _seer_controls AS
-WITH wanted AS (
-    SELECT *, CASE WHEN valid THEN policy WHEN NOT valid THEN 'full' END AS source
-    FROM (SELECT * EXCLUDE (source, prediction), unnest(controls) AS policy FROM _seer_outcomes WHERE len(controls) > 0)
-),
-scores AS (
-    SELECT run_id, position, role AS policy, best
-    FROM _steps JOIN _results USING (request)
-    WHERE (run_id, role) IN (SELECT (run_id, unnest(controls)) FROM _run_settings)
-)
-SELECT
-    run_id, position, run, model, dataset, sample_id, image_id, family, relation, hard, answer, policy, source,
-    full_correct, status AS sample_status,
-    CASE WHEN valid THEN options[best] WHEN NOT valid THEN full_prediction END AS prediction,
-    coalesce(list_contains(failed_roles, coalesce(source, 'ground')), false) AS failed
-FROM wanted LEFT JOIN scores USING (run_id, position, policy);
-COMMENT ON VIEW _seer_controls IS 'Private. One row per sample and control. An invalid pair keeps the Full answer.';
+COMMENT ON VIEW _seer_policies IS 'Private. One row per sample and policy, controls included. An invalid pair keeps the Full answer.';
