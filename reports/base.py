@@ -36,6 +36,7 @@ class Report:
         leading_roles: Those that a sample's page shows first.
         folded_roles: By title, the prefix of roles that it folds away.
         scores_title: What it calls the scores.
+        sample_views: Views whose rows for a sample rest on its own steps alone. Its page computes no more of them.
         sample_columns: A query, for `$run`, of `position` and further columns that galleries can filter by.
         outcomes: By name, conditions on those columns.
         ranges: Those of them that galleries can bound, by NAME_from and NAME_below.
@@ -61,6 +62,7 @@ class Report:
     leading_roles: ClassVar[Sequence[str]] = ()
     folded_roles: ClassVar[Mapping[str, str]] = {}
     scores_title: ClassVar[str] = "Scores"
+    sample_views: ClassVar[Sequence[str]] = ()
     sample_columns: ClassVar[str | None] = None
     outcomes: ClassVar[Mapping[str, str]] = {}
     ranges: ClassVar[Sequence[str]] = ()

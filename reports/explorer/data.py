@@ -86,9 +86,10 @@ class Data:
     def database_of(self, runs: Sequence[str]) -> Database:
         """The quickest way to read these runs, until the request ends."""
         self._hold()
-        if not self._stand_alone(runs):
-            return self.database
-        return Narrowed(self.database, runs, any(self._version(run).get("borrowed results") for run in runs))
+        return self._narrowed(runs) if self._stand_alone(runs) else self.database
+
+    def _narrowed(self, runs: Sequence[str], position: int | None = None) -> Narrowed:
+        return Narrowed(self.database, runs, any(self._version(run).get("borrowed results") for run in runs), position)
 
     def _hold(self) -> None:
         """Opening the file is much of a page's time, and while it stays open the page shows one moment."""
@@ -211,7 +212,10 @@ class Data:
         return self.query("SELECT sample_id, risk, value FROM risks WHERE run = $run", run=run)
 
     def rows_of(self, view: str, run: str, sample_id: str) -> pa.Table:
-        """One sample's rows of a view that is costly to compute for less than a whole run."""
+        """One sample's rows of a view. Most views cost as much for one sample as for its whole run."""
+        if view in self.report(run).sample_views:
+            alone = self._narrowed([run], pc.index(self.samples(run)["sample_id"], sample_id).as_py())
+            return alone.query(f"FROM {view} WHERE run = ? AND sample_id = ?", [run, sample_id])
         if view in ("decisions", "_decisions") and self._stand_alone([run]):
             whole = self._every_decision(run)
         else:

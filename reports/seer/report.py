@@ -50,6 +50,7 @@ class SeerReport(Report):
     policies = (*POLICIES, *sorted(CONTROLS))
     leading_roles = ("full", "marker")
     folded_roles: ClassVar = {"Scan's strips": "scan_"}
+    sample_views = ("seer_evidence", "seer_errors")
     sample_columns = """
         SELECT
             position, triggered, CASE WHEN geometry_prediction IS NOT NULL THEN confidence END AS confidence,

@@ -12,11 +12,17 @@ _BY_RUN = ("_plans", "_steps", "_waiting")
 class Narrowed(Database):
     """A condition on `run` does not reach the tables under a view's joins, but a temporary view of their name does."""
 
-    def __init__(self, database: Database, runs: Collection[str], borrow_results: bool) -> None:
-        """`borrow_results` says whether any of the runs uses a result that it did not pay for."""
+    def __init__(
+        self, database: Database, runs: Collection[str], borrow_results: bool, position: int | None = None
+    ) -> None:
+        """`borrow_results` says whether any of the runs uses a result that it did not pay for.
+
+        With a `position`, their other samples seem not to have been planned.
+        """
         super().__init__(database.path)
         ids = ", ".join(str(id_of(run)) for run in runs)
-        self._conditions = dict.fromkeys(_BY_RUN, f"run_id IN ({ids})")
+        place = "" if position is None else f" AND position = {position}"
+        self._conditions = dict.fromkeys(_BY_RUN, f"run_id IN ({ids}){place}")
         self._conditions |= {} if borrow_results else {"_results": f"paid_by IN ({ids})"}
 
     @contextmanager

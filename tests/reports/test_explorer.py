@@ -8,6 +8,7 @@ from PIL import Image
 
 from seerdb.evidence.images import load
 from seerdb.reports.explorer.app import create_app
+from seerdb.reports.sample import trace_sample
 from tests.support.project import TALKER
 from tests.support.tables import relation_rows
 
@@ -106,6 +107,17 @@ def test_what_is_kept_follows_every_change_to_its_run(project):
     with project.db.writing() as connection:
         connection.execute("UPDATE _samples SET answer = options[1]")
     assert check("r") != before
+
+
+def test_a_samples_page_gives_the_reason_that_its_whole_run_does(project):
+    project.add(images=2)
+    project.run("--limit", 3, model=TALKER)
+    project.run(model=TALKER, name="borrower")
+    client, reasons = create_app(project.db).test_client(), []
+    for row in project.db.rows("SELECT run, sample_id FROM run_samples"):
+        reasons.append(trace_sample(project.db, row["run"], row["sample_id"]).reason)
+        assert reasons[-1] in html.unescape(page(client, "/sample", run=row["run"], id=row["sample_id"]))
+    assert len(set(reasons)) > 3 and any("put down to" in reason for reason in reasons)
 
 
 def test_views_are_the_models_own_and_a_missing_image_is_a_placeholder(project):
