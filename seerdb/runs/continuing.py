@@ -11,6 +11,7 @@ from seerdb.core.hashing import digest
 from seerdb.core.models import ModelInfo
 from seerdb.core.plans import Run
 from seerdb.core.settings import Settings
+from seerdb.runs.changes import changes
 from seerdb.runs.spec import SortedSettings
 from seerdb.runs.upgrades import is_only_upgraded, latest_identity, upgrade_record
 
@@ -19,14 +20,6 @@ log = logging.getLogger("seerdb")
 
 class AnotherRun(InputError):
     """The command describes another run than the stored one of its name."""
-
-
-class _Absent:
-    def __repr__(self) -> str:
-        return "not set"
-
-
-_ABSENT = _Absent()
 
 
 def with_stored_values(given: SortedSettings, stored: Run) -> SortedSettings:
@@ -82,9 +75,8 @@ def continued(stored: Run, run: Run, given: SortedSettings, afresh: bool, allow_
 
     `afresh` says that it keeps none of its answers, so its models may have changed.
     """
-    free = given.method.additive | given.model.operational
+    free = given.free()
     free |= {"version", *(f"{role}.version" for role in given.others)} if afresh else set()
-    free |= {f"{role}.{key}" for role, own in given.others.items() for key in own.operational}
     before, after = ({key: value for key, value in each.settings.items() if key not in free} for each in (stored, run))
     if differences := list(_differences(_subject(stored), _subject(run))):
         raise _refusal(run, differences)
@@ -143,9 +135,4 @@ def _model_differences(stored: Run, run: Run, roles: list[str]) -> Iterator[str]
 
 
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    for key in {**old, **new}:
-        before, after = old.get(key, _ABSENT), new.get(key, _ABSENT)
-        if isinstance(before, Mapping) and isinstance(after, Mapping):
-            yield from _differences(before, after, f"{prefix}{key}.")
-        elif before != after:
-            yield f"{prefix}{key}: was {before!r}, now {after!r}"
+    return (f"{name}: was {before!r}, now {after!r}" for name, before, after in changes(old, new, prefix))

@@ -164,7 +164,7 @@ def _set_up_on(
     is_waiting = spec.awaits_development and not (stored and "tuned" in stored.provenance)
     if development_of(spec) and not is_waiting:
         with blamed(entry.label, "while tuning"):
-            provenance["tuned"] = record = tuning_record(database, method, given.method, run, stored)
+            provenance["tuned"] = record = tuning_record(database, method, given, run, stored)
         given.method = given.method.model_copy(update=record["settings"])
         method = new_method()
         run.settings = as_stored(method.settings, earlier) | model_settings

@@ -50,6 +50,18 @@ class SortedSettings:
     model: Settings
     others: dict[str, Settings]  # of the method's further models, by role. A run stores them as ROLE.NAME
 
+    def free(self) -> set[str]:
+        """The names of those that change no stored answer."""
+        of_others = (f"{role}.{key}" for role, own in self.others.items() for key in own.operational)
+        return {*self.method.additive, *self.model.operational, *of_others}
+
+    def as_it_ran(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """A stored run's values, with the former ones of whatever these kinds of settings have gained since."""
+        of_others = {
+            f"{role}.{key}": value for role, own in self.others.items() for key, value in own.former_values().items()
+        }
+        return self.model.former_values() | of_others | self.method.as_it_ran(stored)
+
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
     """KEY=VALUE texts as a mapping. Values stay text until their setting reads them."""

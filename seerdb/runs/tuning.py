@@ -1,15 +1,16 @@
 """Settings that are chosen on a development run, and the record of where they came from."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
 from seerdb.core.errors import InputError, one_per_line, unknown
 from seerdb.core.plans import Run
-from seerdb.core.settings import Settings
 from seerdb.methods.base import Method
-from seerdb.runners.local.checkpoint import LocalSettings
+from seerdb.runs.changes import changes
+from seerdb.runs.spec import SortedSettings
+from seerdb.runs.upgrades import OF_THE_LIBRARIES
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info
 from seerdb.store.runs import all_runs
@@ -17,22 +18,24 @@ from seerdb.store.runs import all_runs
 log = logging.getLogger("seerdb")
 
 
-def tuning_record(database: Database, method: Method, given: Settings, run: Run, stored: Run | None) -> dict[str, Any]:
+def tuning_record(
+    database: Database, method: Method, given: SortedSettings, run: Run, stored: Run | None
+) -> dict[str, Any]:
     """For a run's provenance. A stored run keeps its choice, whatever has become of the development run."""
     record: dict[str, Any] = stored.provenance.get("tuned", {}) if stored else {}
     with database.reading():
         if record:
-            _warn_if_outdated(database, method, run, record)
+            _warn_if_outdated(database, method, given, run, record)
         else:
-            dev = _development_run(database, method, run)
+            dev = _development_run(database, method, given, run)
             record = {"settings": dict(method.tune(database, dev)), "run": dev.name, "dataset": dev.dataset}
             record |= {"model": dev.model, "n": dev.n_samples, "of": dataset_info(database, dev.dataset).n}
-            record |= {"differences": list(_differences(method, dev, run)), "shared_images": 0}
+            record |= {"differences": _differences(method, given, dev, run), "shared_images": 0}
         shared = max(record["shared_images"], _shared_images(database, run.dataset, record["dataset"]))
     for name, value in record["settings"].items():
-        if getattr(given, name) not in (None, value):
+        if getattr(given.method, name) not in (None, value):
             raise InputError(
-                f"Setting {name}={getattr(given, name)} does not go with {method.tuned_from}, which gives {value}. Leave one out."
+                f"Setting {name}={getattr(given.method, name)} does not go with {method.tuned_from}, which gives {value}. Leave one out."
             )
     return record | {"shared_images": shared}
 
@@ -59,21 +62,21 @@ def _listed(settings: Mapping[str, Any]) -> str:
     return ", ".join(f"{name} {value}" for name, value in settings.items())
 
 
-def _development_run(database: Database, method: Method, run: Run) -> Run:
+def _development_run(database: Database, method: Method, given: SortedSettings, run: Run) -> Run:
     """The name is a dataset's if that has a run like this one, and else a run's."""
     name, runs = run.settings[str(method.tuned_from)], all_runs(database)
     own = [other for other in runs.values() if other.method == run.method and other.name != run.name]
     on_dataset = [other for other in own if other.dataset in (name, f"{name}:{method.needs}")]
     complete = {row["run"] for row in database.rows("SELECT run FROM run_progress WHERE complete")}
     about = f"Setting {method.tuned_from}={name}"
-    if alike := [other for other in on_dataset if not any(_differences(method, other, run))]:
+    if alike := [other for other in on_dataset if not _differences(method, given, other, run)]:
         dev = min(alike, key=lambda other: (-other.n_samples, other.name not in complete, other.name))
     elif named := [other for other in own if other.name == name]:
         [dev] = named
     elif name in runs:
         raise InputError(f"{about} must name another run of {run.method}, or the dataset of one.")
     elif name in (datasets := [row["dataset"] for row in database.rows("SELECT dataset FROM _datasets")]):
-        nearest = min((list(_differences(method, other, run)) for other in on_dataset), key=len, default=[])
+        nearest = min((_differences(method, given, other, run) for other in on_dataset), key=len, default=[])
         raise InputError(
             f"{about}: that dataset has no run with this model and these settings. Run this command on it first, without "
             f"{method.tuned_from}; or name a run."
@@ -86,26 +89,28 @@ def _development_run(database: Database, method: Method, run: Run) -> Run:
     return dev
 
 
-def _differences(method: Method, dev: Run, run: Run) -> Iterator[str]:
-    """In what could move the choice. What only one of the two has came with another release, or another model."""
-    free = {method.tuned_from, *method.tuned, *method.settings.additive, *LocalSettings.operational}
-
-    def compared(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:
-        for key in sorted(before.keys() & after.keys()):
-            if isinstance(before[key], Mapping) and isinstance(after[key], Mapping):
-                yield from (f"{key}.{line}" for line in compared(before[key], after[key]))
-            elif before[key] != after[key] and key.rpartition(".")[2] not in free:
-                yield f"{key}: {before[key]!r} there, {after[key]!r} here"
-
-    def facts(each: Run) -> dict[str, Any]:
-        return {**each.settings, "model": each.model, "weights": each.identity("model").get("weights")}
-
-    return compared(facts(dev), facts(run))
+def _differences(method: Method, given: SortedSettings, dev: Run, run: Run) -> list[str]:
+    """In what could move the choice: the settings or, where those are alike, the models themselves."""
+    there, here = ({**given.as_it_ran(each.settings), "model": each.model} for each in (dev, run))
+    return _compared(there, here, {str(method.tuned_from), *method.tuned, *given.free()}) or [
+        f"{role}'s {line}"
+        for role in ("model", *given.others)
+        for line in _compared(dev.identity(role), run.identity(role), OF_THE_LIBRARIES)
+    ]
 
 
-def _warn_if_outdated(database: Database, method: Method, run: Run, record: dict[str, Any]) -> None:
+def _compared(there: Mapping[str, Any], here: Mapping[str, Any], ignored: Collection[str]) -> list[str]:
+    """A key that only one of the two has came with another release, or another kind of model."""
+    keys = sorted(key for key in there if key in here and key not in ignored)
+    found = changes({key: there[key] for key in keys}, {key: here[key] for key in keys})
+    return [f"{name}: {before!r} there, {after!r} here" for name, before, after in found]
+
+
+def _warn_if_outdated(
+    database: Database, method: Method, given: SortedSettings, run: Run, record: dict[str, Any]
+) -> None:
     with suppress(InputError):  # it may have been deleted, renamed, or be growing
-        dev = _development_run(database, method, run)
+        dev = _development_run(database, method, given, run)
         if (now := dict(method.tune(database, dev))) != record["settings"]:
             log.warning(
                 f"Run '{run.name}' keeps {_listed(record['settings'])}, though run '{dev.name}' would now give {_listed(now)}. "

@@ -19,7 +19,7 @@ from seerdb.store.runs import unfinished_samples
 from seerdb.store.spool import Spool
 
 # The processor's files are in another part of the identity. This part is what transformers makes of them.
-_OF_THE_LIBRARIES = ("libraries", "processor")
+OF_THE_LIBRARIES = ("libraries", "processor")
 
 
 def latest_identity(run: Run, role: str) -> dict[str, Any]:
@@ -38,7 +38,7 @@ def is_only_upgraded(stored: Run, run: Run, roles: Collection[str]) -> bool:
     for role in roles:
         before, after = latest_identity(stored, role), run.identity(role)
         changed = {key for key in {*before, *after} if before.get(key) != after.get(key)}
-        if changed - set(_OF_THE_LIBRARIES) or (changed == {"processor"} and not is_patched):
+        if changed - set(OF_THE_LIBRARIES) or (changed == {"processor"} and not is_patched):
             return False
     return True
 

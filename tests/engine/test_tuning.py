@@ -79,6 +79,23 @@ def test_a_development_run_that_does_not_fit(study, monkeypatch):
     assert "'broken' is incomplete" in refusal(*FROM_DEV, model=SCORER)
 
 
+def test_a_development_run_of_another_model_under_the_same_name_is_not_taken(study):
+    def refusal(*settings):
+        return study.run(*FROM_DEV, *settings, dataset="d-test", model=TALKER, code=2).stderr
+
+    def store(column, patch):
+        with study.db.writing() as connection:
+            connection.execute(f"UPDATE _runs SET {column} = json_merge_patch({column}, ?)", [json.dumps(patch)])
+
+    assert "params.seed: not set there, 4 here" in refusal("--set", "params.seed=4")
+    store("settings", {"params": {"seed": 4}, "version": None})  # the second as in a run from before that setting
+    assert "params.seed: 4 there, not set here" in refusal()
+    assert "version: None there, 'b' here" in refusal("--set", "params.seed=4", "--set", "version=b")
+    store("settings", {"params": {"seed": None}})
+    store("provenance", {"model": {"code": "before an edit"}})
+    assert "model's code: 'before an edit' there" in refusal()
+
+
 def test_the_mark_says_when_the_development_run_is_small_or_another(study):
     study.run("--limit", "3", dataset="d-dev", name="pilot")
     test = {"dataset": "d-test"}
