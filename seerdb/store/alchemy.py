@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from seerdb.core.errors import SeerdbError
 from seerdb.store.database import Database
-from seerdb.store.sql import FETCH_WHOLE
+from seerdb.store.sql import SAFE_READING
 
 
 def read_only_engine(database: Database) -> sa.Engine:
@@ -24,7 +24,7 @@ def read_only_engine(database: Database) -> sa.Engine:
             return database.when_free(lambda: dialect.connect(*arguments, **options))
         return dialect.connect(*arguments, **options)  # so that the caller gets SQLAlchemy's own error
 
-    sa.event.listen(engine, "connect", lambda connection, _record: connection.execute(FETCH_WHOLE))
+    sa.event.listen(engine, "connect", lambda connection, _record: connection.execute(SAFE_READING))
     return engine
 
 

@@ -23,7 +23,7 @@ from seerdb.core.hashing import seeded
 from seerdb.store import lingering, schema, tallies
 from seerdb.store.attaching import attached
 from seerdb.store.holders import seerdb_command
-from seerdb.store.sql import FETCH_WHOLE, Connection
+from seerdb.store.sql import SAFE_READING, Connection
 from seerdb.store.trials import culprit
 
 log = logging.getLogger("seerdb")
@@ -155,7 +155,7 @@ class Database:
     def _connect(self, read_only: bool, patience: float) -> Iterator[Connection]:
         with (self._to_read if read_only else self._to_write)(patience) as connection:
             try:
-                yield connection.execute(f"SET enable_progress_bar = false; {FETCH_WHOLE}")
+                yield connection.execute(f"SET enable_progress_bar = false; {SAFE_READING}")
             except BaseException:
                 connection.interrupt()  # after Ctrl-C, closing would wait for the statement's other threads
                 raise

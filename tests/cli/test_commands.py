@@ -10,6 +10,7 @@ from seerdb.reports.catalog import TABLES
 from seerdb.runners.hosted.model import HostedSettings
 from seerdb.runners.local.checkpoint import LocalSettings
 from tests.support.project import ROOT, TALKER
+from tests.support.tables import relation_rows
 
 DOCS = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
 
@@ -53,6 +54,17 @@ def test_plain_duckdb_reads_every_view_and_each_has_comments(project):
         assert len(connection.sql("FROM seer_at(0.3)").fetchall()) == 9
         bare = "SELECT table_name, column_name FROM duckdb_columns() WHERE NOT internal AND table_name[1] <> '_' AND comment IS NULL"
         assert connection.sql(bare).fetchall() == []
+
+
+def test_a_query_can_take_one_example_of_each_kind(project):
+    project.add()
+    project.run(model=TALKER)
+    for name in "efghijk":  # DuckDB's fault shows only in its plan for a file with more samples
+        project.add(name, relation_rows(project.folder, images=3, per_image=50))
+    for view in ("run_samples", "seer_evidence", "seer_errors"):
+        first = f"SELECT sample_id FROM {view} QUALIFY row_number() OVER (PARTITION BY source ORDER BY sample_id) = 1"
+        least = project.tuples(f"SELECT min(sample_id) FROM {view} GROUP BY source")
+        assert sorted(project.tuples(first)) == sorted(least) != []
 
 
 def test_the_schema_page_is_current(project):
