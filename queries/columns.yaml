@@ -134,6 +134,7 @@ shared_images: Images of the dataset that the other has too.
 subject_iou: Mean IoU of the subject's box with its annotation.
 iou: IoU of the box with its entity's annotation, clipped to the image; NULL without either.
 swapped_iou: The same with the other entity's annotation.
+seer_blame.unanswered: Samples for which Full, Marker or SEER is failed or pending.
 seer_errors.subject_iou: IoU of the subject's box with its annotation.
 seer_errors.object_iou: IoU of the object's box with its annotation.
 blame: "`invalid_grounding`, `wrong_box`, `swapped_roles`, `decision`, or `unannotated` where the dataset has no boxes to tell by."

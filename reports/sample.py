@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from itertools import groupby, product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -98,8 +99,12 @@ class SampleTrace:
         """By default the final policy's. Beside another run it has that one's letter, since their options may be shuffled."""
         policy = policy or next(reversed(self.main_policies()), "")
         row = next((row for row in self.decisions.records() if row["policy"] == policy), None)
-        if row is None or row["status"] in ("pending", "failed"):
-            return Answer(policy, "?", row["status"] if row else "no answer")
+        if row is None:
+            return Answer(policy, "?", "no answer")
+        compared = {each["sample_status"] for each in self.rows("_decisions").to_pylist() if each["policy"] == policy}
+        for status in ("failed", "pending"):  # as tables count it
+            if status in (row["status"], *compared):
+                return Answer(policy, "?", status)
         if row["prediction"] is None:
             unread = {step["reply"] for step in self.steps if step["rule"] and step["reading"] is None}
             reply = f" “{unread.pop()}”" if row["status"] == "unparsed" and len(unread) == 1 else ""
@@ -144,6 +149,7 @@ def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf |
     def query(view: str, run: str, sample_id: str) -> pa.Table:
         return database.query(f"FROM {view} WHERE run = ? AND sample_id = ?", [run, sample_id])
 
+    @cache
     def rows(view: str) -> pa.Table:
         return (rows_of or query)(view, run, sample_id)
 
@@ -188,6 +194,9 @@ def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf |
     trace = SampleTrace(sample, first, steps, boxes, scores, decisions, risks, rows, report, pictures=pictures)
     with blamed(f"Method '{sample['reference']}'", f"while explaining sample '{sample_id}'"):
         trace.reason = str(report.explain(trace))
+    policy, sign, status = trace.answer()
+    if sign == "?" and any(row["policy"] == policy and row["prediction"] is not None for row in decisions.records()):
+        trace.reason += f" Tables count the sample as {status} until the answers that it is compared with are in."
     return trace
 
 

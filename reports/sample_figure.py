@@ -66,6 +66,10 @@ def sample_figure(database: Database, request: SamplesRequest) -> Figure:
             each += [trace_beside(database, each[0], other, rows_of) for other in runs[1:]]
     for policy in request.policies:
         if policy not in (known := {name for each in traces for name in each[0].policies()}):
+            if policy in traces[0][0].rows("_decisions")["policy"].to_pylist():
+                raise InputError(
+                    f"Policy '{policy}' is known only at the run's own {', '.join(request.at)}. Leave one out."
+                )
             raise unknown("policy", policy, known)
     labels = _labels(names)
     made = [_panel(each, labels, request) for each in traces]

@@ -41,7 +41,7 @@ FROM placed;
 COMMENT ON VIEW _seer_blamed IS 'Private. `seer_errors`, with its keys.';
 
 CREATE OR REPLACE VIEW seer_errors AS SELECT * EXCLUDE (run_id, position) FROM _seer_blamed;
-COMMENT ON VIEW seer_errors IS 'One row per answered sample that SEER got wrong, and the first stage that failed.';
+COMMENT ON VIEW seer_errors IS 'One row per sample that SEER got wrong, once Full and Marker have answered too, and the first stage that failed.';
 
 CREATE OR REPLACE VIEW seer_blame AS
 WITH blamed AS (

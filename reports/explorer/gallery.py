@@ -99,11 +99,23 @@ def _numbers(filters: Mapping[str, str]) -> Callable[[str], float | None]:
     return lambda name: number(filters, name) if name in filters else None
 
 
+def in_force(data: Data, run: str, filters: Mapping[str, str]) -> dict[str, str]:
+    """The filters, less the method's parameters under any policy but the final one, which alone they move."""
+    is_final = filters.get("policy") in (None, *data.policies(run)[:1])
+    return {name: value for name, value in filters.items() if is_final or name not in data.report(run).parameters}
+
+
+def idle_parameters(data: Data, run: str, filters: Mapping[str, str]) -> Iterator[str]:
+    """A remark on each that is not in force."""
+    for name in sorted(filters.keys() - in_force(data, run, filters)):
+        yield f"Policy {filters['policy']} is at the run's own {name}, not at {filters[name]}."
+
+
 def rows_under(data: Data, filters: Mapping[str, str]) -> RowsOf:
     """A sample's rows of a view, with the method's parameters as the filters set them."""
 
     def rows_of(view: str, run: str, sample_id: str) -> pa.Table:
-        views = data.report(run).views_at(_numbers(filters))
+        views = data.report(run).views_at(_numbers(in_force(data, run, filters)))
         if view not in views:
             return data.rows_of(view, run, sample_id)
         whole = data.query(views[view][0], run=run, **views[view][1])
@@ -134,8 +146,9 @@ def remarks(data: Data, run: str, filters: Mapping[str, str]) -> Iterator[str]:
     """What the filters compare with."""
     for other in dict.fromkeys(filters[name] for name in OTHER_RUNS if name in filters):
         yield f"Run '{other}' asks {_common_samples(data, run, other).num_rows:,} of the same questions."
-    report = data.report(run)
-    for choice, parameter in product(filters.keys() & report.choices, filters.keys() & report.parameters):
+    yield from idle_parameters(data, run, filters)
+    report, heeded = data.report(run), in_force(data, run, filters).keys()
+    for choice, parameter in product(heeded & report.choices, heeded & report.parameters):
         yield f"Here {choice} is at the run's own {parameter}, and the answers at {filters[parameter]}."
     if (outcome := filters.get("outcome")) in _AGAINST:
         if against := _baseline_run(data, run, filters):
@@ -173,11 +186,11 @@ def matching(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
 
 def _decisions(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
     """Under the filters' policy and parameters, as tables count them."""
-    policy, own = filters.get("policy"), data.report(run).decisions_query(_numbers(filters))
+    policy, own = filters.get("policy"), data.report(run).decisions_query(_numbers(in_force(data, run, filters)))
 
     def counted() -> pa.Table:
         decided = data.decisions(run, policy)
-        if own and policy in (None, *data.policies(run)[:1]):
+        if own:
             stand_in = data.query(own[0], run=run, **own[1])
             decided = query_tables(_STOOD_IN, [], {"decided": decided, "stand_in": stand_in})
         return query_tables(_COUNTED, [], {"decided": decided})

@@ -239,6 +239,30 @@ def test_a_tau_holds_from_the_slider_to_the_sample(site):
     assert "reaches tau" not in page(client, "/sample", run="r", id=moved)
 
 
+@pytest.mark.parametrize("filters", [{}, {"tau": 0}, {"tau": 0, "policy": "geometry_full"}, {"policy": "auto_crop"}])
+def test_a_samples_page_has_the_answer_of_its_card(site, filters):
+    _, client = site
+    gallery = page(client, "/samples", run="r", **filters)
+    cards = re.findall(r'<a href="(/sample\?[^"]+)">.*?<span class="few-lines">([✓✗]?) (\w+)', gallery, re.DOTALL)
+    assert {sign for _, sign, _ in cards} == {"✓", "✗", ""}
+    for link, sign, answer in cards:
+        text = page(client, link)
+        assert f"<b>{sign or '?'} {answer}</b>" in text, link
+    assert ("For the final policy, seer:" in text) == ("policy" in filters)
+    assert all(("own tau, not at 0." in each) == (len(filters) == 2) for each in (gallery, text))
+
+
+def test_an_answer_that_tables_do_not_count_is_not_judged_anywhere(site):
+    project, _ = site
+    [(sample, status), *_] = project.tuples("""
+        SELECT sample_id, s.status FROM run_samples s JOIN seer_evidence e USING (run, sample_id)
+        WHERE run = 'r' AND s.status <> 'done' AND e.prediction IS NOT NULL ORDER BY ALL
+    """)
+    assert f"Tables count the sample as {status}" in project.cli("show", "r", sample).stdout
+    figure = ("export", "figure", "r", sample, "--out", project.folder / "figure.png")
+    assert "only at the run's own tau" in project.refused(*figure, "--at", "tau=0", "--policy", "geometry_full")
+
+
 def test_an_address_that_names_no_cell_is_refused(site):
     rows = ("[", "{}", '{"n_options": "x", "answer_position": 1}', '{"n_options": [2], "answer_position": 1}')
     queries = [{"cell": "position:n", "row": row} for row in rows] + [{"cell": "sweep:n", "row": '{"tau": "x"}'}]
