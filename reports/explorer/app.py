@@ -26,6 +26,7 @@ pages.get("/image")(sample_page.image)
 pages.get("/figure")(sample_page.figure)
 pages.add_app_template_global(sample_page.card_overlays)
 pages.add_app_template_global(sample_page.figure_tray)
+pages.add_app_template_global(sample_page.image_version)
 pages.add_app_template_global(sample_page.with_beside)
 
 

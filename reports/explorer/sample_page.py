@@ -85,10 +85,10 @@ def with_beside(filters: Mapping[str, str]) -> dict[str, str]:
 
 
 def _column(trace: SampleTrace, answer: Answer) -> dict[str, Any]:
-    views: dict[str, tuple[str, int]] = {}  # by recipe: the first role that shows it, and how many images it has
+    views: dict[str, tuple[str, int, str]] = {}  # each recipe once, after its first role and its number of images
     for role, view in trace.views().items():
         if not trace.fold_of(role):
-            views.setdefault(view.recipe, (role, len(shown_images(view))))
+            views.setdefault(view.recipe, (role, len(shown_images(view)), view.recipe))
     run, boxes = current_data().run(trace.sample["run"]), _outlines(trace.sample, trace.found_boxes())
     return {"run": run, "trace": trace, "answer": answer, "views": list(views.values()), "boxes": boxes}
 
@@ -136,6 +136,11 @@ def figure() -> Response:
     content = sample_figure_file(data.database, wanted, suffix)
     name = f"{file_name(run)}-samples.{suffix}"
     return send_file(io.BytesIO(content), download_name=name, as_attachment=not is_preview)
+
+
+def image_version(sample: Mapping[str, Any], recipe: str | None = None) -> str:
+    """For an image's address, so that an open page fetches it again once another run has taken its run's name."""
+    return digest([sample["image_sha256"], [image["sha256"] for image in sample["images"] or ()], recipe])[:8]
 
 
 def image() -> Response:

@@ -7,6 +7,7 @@ from selenium.webdriver import Keys
 
 from tests.support.browser import chromium, chromium_paths, explorer
 from tests.support.project import TALKER, wait_until
+from tests.support.tables import relation_rows, write_image
 
 RUN = ("run", "seer", "--dataset", "d", "--model", TALKER, "--set", "tau=0.625")
 
@@ -118,6 +119,26 @@ def test_the_slider_starts_at_the_runs_own_tau_and_says_when_it_has_no_answer(si
         tab.browser.delete_network_conditions()
     tab.shows("[data-sweep=tau]", 1)
     assert tab.read("#trouble", "hidden") and not tab.read("#at-slider", "hidden")
+
+
+@pytest.mark.parametrize("address", ["/samples?run=again", "/sample?run=again&id=s0"])
+def test_an_open_page_gets_the_images_of_a_run_that_is_made_again(site, address):
+    project, tab = site
+
+    def make(width):
+        write_image(project.folder / "again.png", (width, 48))
+        project.add(name := f"wide{width}{len(address)}", [relation_rows(project.folder)[0] | {"image": "again.png"}])
+        project.run("--grounder", "annotated", dataset=name, name="again")
+
+    make(64)
+    tab.open(address)
+    wait_until(lambda: tab.read("main img", "naturalWidth") == 64, 60)
+    tab.browser.execute_script("Object.defineProperty(document, 'hidden', {value: true, configurable: true})")
+    project.cli("delete", "run", "again")  # unseen, as in a tab that is not in front
+    make(80)
+    tab.browser.execute_script("delete document.hidden")
+    wait_until(lambda: tab.read("main img", "naturalWidth") == 80, 60)
+    project.cli("delete", "run", "again")
 
 
 def test_an_open_page_follows_a_run_that_starts_is_killed_and_finishes(site):
