@@ -9,7 +9,7 @@ from typing import Any
 
 from seerdb.core.hashing import canonical_json, digest
 from seerdb.core.paths import is_absolute_path, portable
-from seerdb.methods.registry import settings_as_run
+from seerdb.methods.registry import METHODS, settings_as_run
 from seerdb.reports.context import RunFacts
 from seerdb.runners.local.checkpoint import LocalSettings
 
@@ -45,15 +45,16 @@ def variants(runs: Sequence[RunFacts], ignored: Collection[str] = (), as_one_mod
         for run in own:
             rivals[run.dataset, as_one_model or run.model].append(run)
         known = {key for run in own for key in run.settings}.difference(LocalSettings.operational, ignored)
-        keys = _telling_keys(list(rivals.values()), known)
+        additive = METHODS[own[0].reference].settings.additive if own[0].reference in METHODS else ()
+        keys = _telling_keys(list(rivals.values()), known, additive)
         for run in own:
             settings = [_setting(key, run.settings[key]) for key in keys if run.settings.get(key) is not None]
             labels[run.run] = ", ".join([method] * has_methods + settings)
     return labels
 
 
-def _telling_keys(groups: list[list[RunFacts]], known: set[str]) -> list[str]:
-    """Settings that follow from another say nothing more, and are left out."""
+def _telling_keys(groups: list[list[RunFacts]], known: set[str], additive: Collection[str]) -> list[str]:
+    """Settings that follow from another say nothing more, and are left out. Those that change no answer come last."""
 
     def kinds(keys: list[str]) -> int:
         return sum(len({canonical_json([run.settings.get(key) for key in keys]) for run in group}) for group in groups)
@@ -65,8 +66,9 @@ def _telling_keys(groups: list[list[RunFacts]], known: set[str]) -> list[str]:
     # Of those that tell as much, one that is always set and not a number is the likelier cause.
     is_number = {key: any(type(run.settings.get(key)) in (int, float) for g in groups for run in g) for key in known}
     candidates = sorted(known, key=lambda key: (unset(key), is_number[key], key))
-    while kinds(chosen) < kinds(candidates):
-        chosen.append(max(candidates, key=lambda key: kinds([*chosen, key])))
+    for offered in ([key for key in candidates if key not in additive], candidates):
+        while kinds(chosen) < kinds(offered):
+            chosen.append(max(offered, key=lambda key: kinds([*chosen, key])))
     return sorted(chosen)
 
 

@@ -13,10 +13,12 @@ from matplotlib.text import Text
 from seerdb.core.errors import InputError
 from seerdb.core.relations import INVERSE
 from seerdb.reports import catalog, plotting
+from seerdb.reports.catalog import reporting
 from seerdb.reports.render import lettering
 from seerdb.reports.render.figures import drawn, saved
 from seerdb.reports.render.sheet import Sheet
 from seerdb.reports.render.table import Table
+from seerdb.reports.run_labels import variants
 from seerdb.reports.seer.report import SeerReport
 from seerdb.reports.statistics import Images, accuracy_estimate
 from tests.support import seer_reference
@@ -96,6 +98,16 @@ def test_a_model_keeps_its_colour_whichever_runs_are_chosen_and_marks_follow_its
     assert {label: key.get_color() for label, key in both.items()} == {TALKER: "#0072B2", "Scorer (oracle)": "#D55E00"}
     alone = figure(study, "geometry", ["score"])
     assert legend(alone)[SCORER].get_color() == "#D55E00" and "oracle" in alone.axes[0].get_title()
+
+
+def test_runs_are_named_by_a_setting_that_changes_their_answers_before_one_that_adds_to_them(project):
+    project.add(images=1)
+    project.run("--grounder", "annotated", "--set", "controls=auto_crop", name="a")
+    project.run(name="b")
+    project.run("--set", "reciprocal=true", name="c")
+    with reporting(project.db, ["a", "b", "c"]) as context:
+        assert variants(context.runs[:2]) == {"a": "grounder=annotated", "b": "grounder=self"}
+        assert variants(context.runs[1:]) == {"b": "reciprocal=false", "c": "reciprocal=true"}
 
 
 @pytest.mark.soak
