@@ -108,6 +108,7 @@ def test_the_slider_starts_at_the_runs_own_tau_and_says_when_it_has_no_answer(si
     tab.browser.refresh()
     lowest = project.value("SELECT geometry_coverage FROM seer_sweep WHERE run = 'r' AND tau = 0")
     tab.shows("[data-sweep=geometry_coverage]", f"{lowest:.1f}")
+    assert "%, with precision " in tab.read("#at-slider")
 
     tab.browser.set_network_conditions(offline=True, latency=0, throughput=-1)
     try:

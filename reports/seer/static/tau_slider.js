@@ -26,6 +26,7 @@ function followSlider() {
       find("#slider-trouble").textContent = `There are no numbers for tau ${tau}. ${row.message}`;
       return;
     }
+    find("#precision").hidden = !row.links.geometry_precision;
     for (const cell of document.querySelectorAll("[data-sweep]")) cell.textContent = row[cell.dataset.sweep];
     for (const link of document.querySelectorAll("[data-opens]")) {
       if (row.links[link.dataset.opens]) link.href = row.links[link.dataset.opens];
