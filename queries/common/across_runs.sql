@@ -76,7 +76,8 @@ marks AS (
     )
     FROM run_tuning JOIN _runs USING (run)
     UNION ALL
-    SELECT run_id, 'leak', format('of {} images', leaked_images) FROM run_tuning JOIN _runs USING (run) WHERE leaked_images > 0
+    SELECT run_id, 'leak', format('of {} image{}', leaked_images, CASE WHEN leaked_images > 1 THEN 's' ELSE '' END)
+    FROM run_tuning JOIN _runs USING (run) WHERE leaked_images > 0
     UNION ALL
     SELECT run_id, 'qualifying rows', format('{} of {}', manifest ->> 'qualified', manifest ->> 'rows')
     FROM _run_settings JOIN datasets USING (dataset) WHERE (manifest ->> 'qualified') <> (manifest ->> 'rows')
