@@ -123,7 +123,7 @@ def samples() -> str:
     rows = found.slice((page - 1) * PAGE, PAGE).to_pylist()
     return render_template(
         "samples.html",
-        run=chosen,
+        run=data.run(chosen["run"]),
         filters=filters,
         choices=gallery.choices(data, chosen["run"], filters),
         cell=cells.cell_of(data, chosen["run"], filters),

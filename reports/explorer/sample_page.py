@@ -59,7 +59,7 @@ def sample() -> str:
         unpaired, others = not_asked(trace, beside), [*others, beside]  # the next sample may be in both
     return render_template(
         "sample.html",
-        run=chosen,
+        run=data.run(chosen["run"]),
         filters=with_beside(filters),
         trace=trace,
         columns=columns,

@@ -6,6 +6,7 @@ import re
 import pytest
 
 import seerdb
+from seerdb.reports.explorer.app import create_app
 from seerdb.reports.render.formats import SUFFIXES
 from seerdb.reports.seer.plots import PLOTS
 from tests.support.project import TALKER
@@ -41,6 +42,13 @@ def test_each_mark_is_in_every_format_and_plot(marked):
         figure = plot(marked.report(table))
         texts = "".join(each.get_text() for each in figure.findobj(lambda artist: hasattr(artist, "get_text")))
         assert all("".join(mark.split()) in "".join(texts.split()) for mark in MARKS.values()), table
+
+
+def test_each_of_a_runs_pages_has_its_marks(marked):
+    client = create_app(marked.db).test_client()
+    for run, mark in MARKS.items():
+        for address in (f"/run?run={run}", f"/samples?run={run}", f"/sample?run={run}&id=s0"):
+            assert re.findall(r'id="marks"[^>]*>([^<]*)', client.get(address).text) == [mark] * bool(mark), address
 
 
 def test_a_baselines_marks_do_not_pass_for_the_other_runs(marked):
