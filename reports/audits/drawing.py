@@ -12,7 +12,7 @@ COLOURS = {"S": (230, 0, 0), "O": (0, 90, 255)}
 WHOLE, DETAIL = 720, 360  # the longer side of the photograph, in pixels
 MARGIN, FRAME = 26, 5
 _COLOURED = 3  # the rest of a frame is white, so that red shows on red
-_SLIGHT = 0.02  # of a box's area
+_SLIGHT = 0.05  # of a box's area; enough for two of scan's boxes to keep whole frames
 _LARGEST = 2000
 _DARK, _STRONGEST_GAMMA = 0.25, 0.55  # a detail darker than this share of white is lifted towards it
 _LEAST_CONTEXT = 16  # pixels of the original on each side of a detail's box
@@ -85,11 +85,12 @@ def _framed(
 
     clear = np.any([within(place) for place in places.values()], axis=0)
     by_size = sorted(places, key=lambda role: -places[role].area)
-    for role in by_size:
+    for role, other in zip(by_size, by_size[::-1], strict=True):
         inside = within(places[role])
         frame = within(places[role], FRAME) & ~inside
-        # The smaller box's frame crosses the larger box only if it hides next to nothing, or would be mostly lost.
-        if role != by_size[-1] or _SLIGHT * places[by_size[0]].area < (frame & clear).sum() <= frame.sum() / 2:
+        # A frame crosses the other box only if it hides next to nothing, or is the smaller's and would be mostly lost.
+        crossing = (frame & clear).sum()
+        if crossing > _SLIGHT * places[other].area and (role != by_size[-1] or crossing <= frame.sum() / 2):
             frame &= ~clear
         pixels[frame] = 255
         pixels[frame & within(places[role], _COLOURED)] = COLOURS[role]

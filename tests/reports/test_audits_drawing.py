@@ -48,14 +48,14 @@ def test_no_mark_covers_an_object(scene):
     panel = drawing.marked(image, boxes)
     covered = marks(panel)
     places = [place(size, box, covered.shape) for box in boxes.values()]
-    assert not all((covered & each).any() for each in places)
+    assert not all((covered & each).sum() > 0.06 * each.sum() for each in places)
     for own, other, colour in zip(places, places[::-1], drawing.COLOURS.values(), strict=True):
         in_colour = (np.asarray(panel) == colour).all(axis=2)
         assert in_colour.any() and not (in_colour & own).any()
         if 4 * own.sum() + 2000 < other.sum():
-            assert not (covered & own).any()
+            assert (covered & own).sum() <= 0.06 * own.sum()
     if subject.iou(object) == 0 and max(subject.area, object.area) < 30:
-        assert not (covered & (places[0] | places[1])).any()
+        assert all((covered & each).sum() <= 0.06 * each.sum() for each in places)
 
     for role, box in boxes.items():
         painted = image.copy()
@@ -66,6 +66,14 @@ def test_no_mark_covers_an_object(scene):
         assert (pixels[framed][..., 0] == 128).all()
         green = (pixels[..., 0] == 128) & (pixels[..., 1] > 200)
         assert green[framed].sum() == green.sum()
+
+
+def test_two_large_boxes_that_overlap_keep_whole_frames():
+    boxes = {"S": Box(240, 180, 528, 396), "O": Box(180, 130, 468, 346)}  # two of scan's, at the card's own scale
+    pixels = np.asarray(drawing.marked(Image.new("RGB", (720, 540), GREY), boxes))[drawing.MARGIN :, drawing.MARGIN :]
+    for role, (x1, y1, x2, y2) in boxes.items():
+        for x, y in ((x1 - 1, y1 - 1), (x2, y1 - 1), (x1 - 1, y2), (x2, y2)):
+            assert tuple(pixels[y, x]) == drawing.COLOURS[role]
 
 
 def test_a_detail_enlarges_a_small_object_and_lifts_a_dark_one():
