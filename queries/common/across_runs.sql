@@ -72,7 +72,10 @@ marks AS (
     UNION ALL
     SELECT run_id, 'tuned', concat_ws(
         ' ', 'on', CASE WHEN dev_n < dev_dataset_n THEN format('{} of {} in', dev_n, dev_dataset_n) END, dev_dataset,
-        CASE WHEN dev_model <> model THEN 'with another model' WHEN len(dev_differences) > 0 THEN 'with other settings' END
+        CASE
+            WHEN list_bool_or([regexp_matches(line, '^model(:|''s )') FOR line IN dev_differences]) THEN 'with another model'
+            WHEN len(dev_differences) > 0 THEN 'with other settings'
+        END
     )
     FROM run_tuning JOIN _runs USING (run)
     UNION ALL

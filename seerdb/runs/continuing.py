@@ -76,7 +76,9 @@ def continued(stored: Run, run: Run, given: SortedSettings, afresh: bool, allow_
     `afresh` says that it keeps none of its answers, so its models may have changed.
     """
     free = given.free()
-    free |= {"version", *(f"{role}.version" for role in given.others)} if afresh else set()
+    if afresh:
+        chosen = stored.provenance.get("tuned", {}).get("settings", {})
+        free |= {"version", *(f"{role}.version" for role in given.others), *chosen}
     before, after = ({key: value for key, value in each.settings.items() if key not in free} for each in (stored, run))
     if differences := list(_differences(_subject(stored), _subject(run))):
         raise _refusal(run, differences)

@@ -161,10 +161,10 @@ def _set_up_on(
     provenance |= {"code": code} if code else {}
     provenance |= {"plugin": plugin_record(database, entry, method)} if entry.is_plugin else {}
     run = Run(name, entry.kind.name, dataset.name, models["model"].info.name, n_samples, settings, provenance)
-    is_waiting = spec.awaits_development and not (stored and "tuned" in stored.provenance)
+    is_waiting = spec.awaits_development and not (kept and "tuned" in kept.provenance)
     if development_of(spec) and not is_waiting:
         with blamed(entry.label, "while tuning"):
-            provenance["tuned"] = record = tuning_record(database, method, given, run, stored)
+            provenance["tuned"] = record = tuning_record(database, method, given, run, stored, afresh)
         given.method = given.method.model_copy(update=record["settings"])
         method = new_method()
         run.settings = as_stored(method.settings, earlier) | model_settings

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from seerdb.core.errors import InputError, one_per_line, unknown
+from seerdb.core.paths import portable
 from seerdb.core.plans import Run
 from seerdb.methods.base import Method
 from seerdb.runs.changes import changes
@@ -19,21 +20,23 @@ log = logging.getLogger("seerdb")
 
 
 def tuning_record(
-    database: Database, method: Method, given: SortedSettings, run: Run, stored: Run | None
+    database: Database, method: Method, given: SortedSettings, run: Run, stored: Run | None, afresh: bool
 ) -> dict[str, Any]:
-    """For a run's provenance. A stored run keeps its choice, whatever has become of the development run."""
+    """For a run's provenance. A run keeps its choice with its answers, whatever has become of the development run."""
     record: dict[str, Any] = stored.provenance.get("tuned", {}) if stored else {}
+    chosen_before = record.get("settings", {})
     with database.reading():
-        if record:
+        if record and not afresh:
             _warn_if_outdated(database, method, given, run, record)
         else:
             dev = _development_run(database, method, given, run)
             record = {"settings": dict(method.tune(database, dev)), "run": dev.name, "dataset": dev.dataset}
             record |= {"model": dev.model, "n": dev.n_samples, "of": dataset_info(database, dev.dataset).n}
-            record |= {"differences": _differences(method, given, dev, run), "shared_images": 0}
+            differences = _differences(method, given, dev, run) or _other_answers(dev, run)
+            record |= {"differences": differences, "shared_images": 0}
         shared = max(record["shared_images"], _shared_images(database, run.dataset, record["dataset"]))
     for name, value in record["settings"].items():
-        if getattr(given.method, name) not in (None, value):
+        if getattr(given.method, name) not in (None, value, chosen_before.get(name)):
             raise InputError(
                 f"Setting {name}={getattr(given.method, name)} does not go with {method.tuned_from}, which gives {value}. Leave one out."
             )
@@ -70,17 +73,19 @@ def _development_run(database: Database, method: Method, given: SortedSettings, 
     complete = {row["run"] for row in database.rows("SELECT run FROM run_progress WHERE complete")}
     about = f"Setting {method.tuned_from}={name}"
     if alike := [other for other in on_dataset if not _differences(method, given, other, run)]:
-        dev = min(alike, key=lambda other: (-other.n_samples, other.name not in complete, other.name))
+        current = [other for other in alike if not _other_answers(other, run)] or alike
+        dev = min(current, key=lambda other: (-other.n_samples, other.name not in complete, other.name))
     elif named := [other for other in own if other.name == name]:
         [dev] = named
     elif name in runs:
         raise InputError(f"{about} must name another run of {run.method}, or the dataset of one.")
     elif name in (datasets := [row["dataset"] for row in database.rows("SELECT dataset FROM _datasets")]):
-        nearest = min((_differences(method, given, other, run) for other in on_dataset), key=len, default=[])
+        differences = {other.name: _differences(method, given, other, run) for other in on_dataset}
+        nearest = min(differences, key=lambda other: len(differences[other]), default=None)
         raise InputError(
             f"{about}: that dataset has no run with this model and these settings. Run this command on it first, without "
             f"{method.tuned_from}; or name a run."
-            + (f" The nearest differs in:{one_per_line(nearest)}" if nearest else "")
+            + (f" The nearest, '{nearest}', differs in:{one_per_line(differences[nearest])}" if nearest else "")
         )
     else:
         raise InputError(f"{about}: {unknown('run or dataset', name, [*runs, *datasets])}")
@@ -92,7 +97,8 @@ def _development_run(database: Database, method: Method, given: SortedSettings, 
 def _differences(method: Method, given: SortedSettings, dev: Run, run: Run) -> list[str]:
     """In what could move the choice: the settings or, where those are alike, the models themselves."""
     there, here = ({**given.as_it_ran(each.settings), "model": each.model} for each in (dev, run))
-    return _compared(there, here, {str(method.tuned_from), *method.tuned, *given.free()}) or [
+    arguments = ["params", *(f"{role}.params" for role in given.others)]  # an identity has them, and an object's too
+    return _compared(there, here, {str(method.tuned_from), *method.tuned, *given.free(), *arguments}) or [
         f"{role}'s {line}"
         for role in ("model", *given.others)
         for line in _compared(dev.identity(role), run.identity(role), OF_THE_LIBRARIES)
@@ -103,7 +109,25 @@ def _compared(there: Mapping[str, Any], here: Mapping[str, Any], ignored: Collec
     """A key that only one of the two has came with another release, or another kind of model."""
     keys = sorted(key for key in there if key in here and key not in ignored)
     found = changes({key: there[key] for key in keys}, {key: here[key] for key in keys})
-    return [f"{name}: {before!r} there, {after!r} here" for name, before, after in found]
+    return [
+        f"{name}: {before!r} there, {after!r} here"
+        for name, before, after in found
+        if before != portable(after)  # as a bundle cuts a path
+    ]
+
+
+def _other_answers(dev: Run, run: Run) -> list[str]:
+    """After `--recompute`, one model has several generations of answers."""
+    there, here = (each.provenance.get("answers", {}) for each in (dev, run))
+
+    def told(label: str | None) -> str:
+        return f"recomputed at {label[:19]}" if label else "the first"
+
+    return [
+        f"{role}'s answers: {told(there.get(role))} there, {told(here.get(role))} here"
+        for role in {**there, **here}
+        if there.get(role) != here.get(role)
+    ]
 
 
 def _warn_if_outdated(

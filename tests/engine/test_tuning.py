@@ -5,11 +5,14 @@ import shutil
 
 import pytest
 
+import seerdb
 from tests.support import seer_reference as reference
+from tests.support.fakes import Talker
 from tests.support.project import SCORER, TALKER
 from tests.support.tables import relation_rows
 
 FROM_DEV = ("--set", "tau_from=d-dev")
+ON_TEST = {"dataset": "d-test", "model": TALKER}
 
 
 def best_tau(project, run, default):
@@ -87,13 +90,42 @@ def test_a_development_run_of_another_model_under_the_same_name_is_not_taken(stu
         with study.db.writing() as connection:
             connection.execute(f"UPDATE _runs SET {column} = json_merge_patch({column}, ?)", [json.dumps(patch)])
 
-    assert "params.seed: not set there, 4 here" in refusal("--set", "params.seed=4")
-    store("settings", {"params": {"seed": 4}, "version": None})  # the second as in a run from before that setting
-    assert "params.seed: 4 there, not set here" in refusal()
-    assert "version: None there, 'b' here" in refusal("--set", "params.seed=4", "--set", "version=b")
-    store("settings", {"params": {"seed": None}})
-    store("provenance", {"model": {"code": "before an edit"}})
-    assert "model's code: 'before an edit' there" in refusal()
+    assert "'dev', differs in:\n  model's arguments.seed: not set there, 4 here" in refusal("--set", "params.seed=4")
+    store("settings", {"version": None})  # as in a run from before that setting
+    assert "version: None there, 'b' here" in refusal("--set", "version=b")
+    store("provenance", {"model": {"code": "before an edit", "arguments": {"seed": 4}}})
+    assert all(part in refusal() for part in ("code: 'before an edit' there", "seed: 4 there, not set here"))
+
+
+def test_one_model_is_known_as_an_object_and_through_a_bundle(study):
+    seerdb.connect(study.db.path).run("seer", "d-dev", Talker(seed=4), name="object", limit=2)
+    study.run("--set", "params.seed=4", "--set", "params.ties=false", *FROM_DEV, "--limit", 1, **ON_TEST)
+    assert study.tuples("SELECT dev_run, dev_differences FROM run_tuning") == [("object", [])]
+
+    local = ("--set", f"params.seed={study.folder}/weights", "--limit", 1)
+    study.run(*local, dataset="d-dev", model=TALKER, name="local")
+    study.cli("export", "bundle", "local", "--out", study.folder / "bundle")
+    study.cli("delete", "run", "local", "r")
+    study.cli("load-bundle", study.folder / "bundle")
+    study.run(*local, *FROM_DEV, **ON_TEST)
+    assert study.tuples("SELECT detail FROM run_marks WHERE mark = 'tuned'") == [("on 1 of 32 in d-dev",)]
+
+
+def test_tau_follows_recomputed_answers(study):
+    def chosen(run):
+        query = "SELECT dev_run, tau, detail FROM run_tuning JOIN runs USING (run) JOIN run_marks USING (run)"
+        return study.tuples(f"{query} WHERE mark = 'tuned' AND run = ?", run)
+
+    old = best_tau(study, "dev", 0.5)
+    said = study.run(*FROM_DEV, "--limit", 1, "--recompute", **ON_TEST).stderr
+    assert "answers: the first there" in said and chosen("r") == [("dev", old, "on d-dev with another model")]
+    study.run("--limit", 1, "--recompute", dataset="d-dev", model=TALKER, name="fresh")
+    new = best_tau(study, "fresh", 0.5)
+    study.run(*FROM_DEV, "--limit", 1, name="later", **ON_TEST)
+    assert new != old and chosen("later") == [("fresh", new, "on 1 of 32 in d-dev")]
+    study.cli("delete", "run", "dev")
+    study.cli("resume", "r", "--recompute")
+    assert chosen("r")[0][:2] == ("fresh", new)
 
 
 def test_the_mark_says_when_the_development_run_is_small_or_another(study):
@@ -128,6 +160,8 @@ def test_an_experiment_tunes_each_run_on_its_own_twin(project):
         for label, default in (("boxes", 0.5), ("scan", 0.25))
     ]
     assert project.cli("run", grid).stderr.count("computed 0 requests") == 4
+    project.cli("run", grid, "--recompute")
+    assert project.tuples("SELECT DISTINCT dev_differences FROM run_tuning") == [([],)]
     grid.write_text(grid.read_text().replace("0.6", "0.7", 1))
     assert "halves of 'd' would overlap" in project.refused("run", grid)
 
