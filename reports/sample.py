@@ -30,6 +30,8 @@ _SUGGESTIONS = 5000  # sample ids searched for a near match
 _SAMPLE = "SELECT s.*, image_root FROM _run_samples s JOIN _datasets USING (dataset_id) WHERE run = ? AND sample_id = ?"
 _OVERLAPS = "SELECT iou, swapped_iou FROM boxes WHERE run = ? AND sample_id = ? ORDER BY entity = 'object'"
 
+_UNFINISHED = ("failed", "pending")  # the worse first
+
 RowsOf = Callable[[str, str, str], pa.Table]  # from a view, a run and a sample's id
 
 
@@ -99,12 +101,8 @@ class SampleTrace:
         """By default the final policy's. Beside another run it has that one's letter, since their options may be shuffled."""
         policy = policy or next(reversed(self.main_policies()), "")
         row = next((row for row in self.decisions.records() if row["policy"] == policy), None)
-        if row is None:
-            return Answer(policy, "?", "no answer")
-        compared = {each["sample_status"] for each in self.rows("_decisions").to_pylist() if each["policy"] == policy}
-        for status in ("failed", "pending"):  # as tables count it
-            if status in (row["status"], *compared):
-                return Answer(policy, "?", status)
+        if row is None or row["status"] in _UNFINISHED:
+            return Answer(policy, "?", row["status"] if row else "no answer")
         if row["prediction"] is None:
             unread = {step["reply"] for step in self.steps if step["rule"] and step["reading"] is None}
             reply = f" “{unread.pop()}”" if row["status"] == "unparsed" and len(unread) == 1 else ""
@@ -188,16 +186,24 @@ def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf |
             text, tokens = scored or (None, None)  # a loaded cache has neither
             scores.rows.append([step["role"], step["options"][index], text, nll, tokens])
     decisions = select("decisions", "policy", "source", "prediction", "correct", "status")
+    _count_as_tables_do(decisions, rows("_decisions"))
     risks = select("risks", "risk", "value") if report.risks else Table("risks", "", [], [])
     pictures = pictures_of(sample, Path(sample["image_root"] or database.beside("images")))
     first = pictures[0] if pictures else None
     trace = SampleTrace(sample, first, steps, boxes, scores, decisions, risks, rows, report, pictures=pictures)
     with blamed(f"Method '{sample['reference']}'", f"while explaining sample '{sample_id}'"):
         trace.reason = str(report.explain(trace))
-    policy, sign, status = trace.answer()
-    if sign == "?" and any(row["policy"] == policy and row["prediction"] is not None for row in decisions.records()):
-        trace.reason += f" Tables count the sample as {status} until the answers that it is compared with are in."
+    if any(row["prediction"] is not None and row["status"] in _UNFINISHED for row in decisions.records()):
+        trace.reason += " An answer counts as failed or pending until those that it is compared with are in."
     return trace
+
+
+def _count_as_tables_do(decisions: Table, beside: pa.Table) -> None:
+    compared = {row["policy"]: row["sample_status"] for row in beside.to_pylist()}
+    for row in decisions.rows:
+        policy, *_, own = row
+        if status := next((each for each in _UNFINISHED if each in (own, compared.get(policy))), None):
+            row[-2:] = [False, status]
 
 
 def pictures_of(sample: Mapping[str, Any], root: Path) -> tuple[Picture, ...]:

@@ -258,7 +258,8 @@ def test_an_answer_that_tables_do_not_count_is_not_judged_anywhere(site):
         SELECT sample_id, s.status FROM run_samples s JOIN seer_evidence e USING (run, sample_id)
         WHERE run = 'r' AND s.status <> 'done' AND e.prediction IS NOT NULL ORDER BY ALL
     """)
-    assert f"Tables count the sample as {status}" in project.cli("show", "r", sample).stdout
+    shown = project.cli("show", "r", sample).stdout
+    assert re.search(rf"\nseer +geometry +\w+ +false +{status}\n", shown) and "it is compared with are in" in shown
     figure = ("export", "figure", "r", sample, "--out", project.folder / "figure.png")
     assert "only at the run's own tau" in project.refused(*figure, "--at", "tau=0", "--policy", "geometry_full")
 
