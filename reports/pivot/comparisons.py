@@ -59,6 +59,7 @@ def compare(grid: Grid, baseline: Baseline, reader: Reader) -> None:
             continue
         n = sum(kind.size * kind.count for kind in images)
         cell.gain = 100 * sum((kind.ups - kind.downs) * kind.count for kind in images) / n
+        cell.baselines = [each for each in grid.cells.values() if each.score is other and other.run != score.run]
         if n < max(score.n, other.n):
             cell.caveats.append(_PARTLY_PAIRED)
     tested = [(cell, cell.test.p) for cell, _, _ in paired if cell.test and cell.test.p is not None]

@@ -31,6 +31,7 @@ class Cell:
     accuracy: float | None = None
     members: "list[Cell]" = field(default_factory=list)  # of a mean
     gain: float | None = None
+    baselines: "list[Cell]" = field(default_factory=list)  # those of other runs that its gain is against
     test: Estimate | None = None
     p_holm: float | None = None
     is_best: bool = False

@@ -44,6 +44,7 @@ def _mean(grid: Grid, by_dataset: dict[str, Cell]) -> Cell:
             return Cell(None, "missing", f"its cells differ in {name}", members=members)
     mean = Cell(None, "done", "", _average([cell.accuracy for cell in members]), members)
     mean.gain = _average([cell.gain for cell in members])
+    mean.baselines = [each for cell in members for each in cell.baselines]
     mean.caveats = list(dict.fromkeys(each for cell in members for each in cell.caveats if not each.is_of_its_test))
     return mean
 

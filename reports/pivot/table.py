@@ -75,7 +75,12 @@ def _empty(pivot: Pivot, columns: list[str]) -> Table:
 
 def _figures(cell: Cell) -> dict[str, Any]:
     record: dict[str, Any] = {"accuracy": cell.accuracy, "gain": cell.gain, "status": cell.status}
-    record |= {"best": cell.is_best, "marks": _marks(cell), "p_holm": cell.p_holm, "significant": is_significant(cell)}
+    record |= {
+        "best": cell.is_best,
+        "marks": _with_baselines(cell),
+        "p_holm": cell.p_holm,
+        "significant": is_significant(cell),
+    }
     if cell.score:
         record |= {"run": cell.score.run, "policy": cell.score.policy, "n": cell.score.n}
         if cell.accuracy is not None and (interval := accuracy_estimate(cell.score.images)):
@@ -92,6 +97,13 @@ def _marks(cell: Cell) -> str:
     if cell.accuracy is None:
         return f"{cell.status} ({cell.reason})"
     return ", ".join(dict.fromkeys(caveat.mark for caveat in cell.caveats))
+
+
+def _with_baselines(cell: Cell) -> str:
+    """A gain may be quoted without its baseline's cell."""
+    theirs = dict.fromkeys(each.mark for other in cell.baselines for each in other.caveats if not each.is_of_its_test)
+    has_gain = theirs and cell.gain is not None
+    return "; ".join(filter(None, [_marks(cell), f"baseline: {', '.join(theirs)}" if has_gain else ""]))
 
 
 def _printed(pivot: Pivot, fields: Sequence[str], key: Key) -> Key:
