@@ -225,8 +225,9 @@ def _remarks_on(step: dict[str, Any]) -> str:
     return f" ({', '.join(remarks)})" if remarks else ""
 
 
-def as_text(trace: SampleTrace) -> str:
-    return f"{'run':9}{printable(trace.title())}\n{what_was_asked(trace)}\n{what_it_did(trace)}"
+def as_text(trace: SampleTrace, marks: str = "") -> str:
+    marked = f"{'marks':9}{printable(marks)}\n" if marks else ""
+    return f"{'run':9}{printable(trace.title())}\n{marked}{what_was_asked(trace)}\n{what_it_did(trace)}"
 
 
 def what_was_asked(trace: SampleTrace) -> str:

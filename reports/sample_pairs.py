@@ -1,5 +1,7 @@
 """One sample in two runs, which must ask the same question of the same images."""
 
+from collections.abc import Mapping
+
 from seerdb.core.errors import InputError
 from seerdb.reports.render.cells import printable
 from seerdb.reports.sample import RowsOf, SampleTrace, trace_sample, what_it_did, what_was_asked
@@ -40,10 +42,11 @@ def policy_beside(trace: SampleTrace, other: SampleTrace, policy: str | None) ->
     return policy if policy in other.policies() and policy not in trace.main_policies()[-1:] else None
 
 
-def both_as_text(trace: SampleTrace, other: SampleTrace) -> str:
-    """The question once, the two answers, and then all of each run."""
+def both_as_text(trace: SampleTrace, other: SampleTrace, marks: Mapping[str, str]) -> str:
+    """The question once, the two answers, and then all of each run. `marks` is by run."""
     traces = (trace, other)
     width = max(len(each.sample["run"]) for each in traces)
     answers = "".join(f"  {each.sample['run']:{width}}  {each.answer(beside=trace).marked}\n" for each in traces)
-    parts = [f"== {printable(each.title())}\n\n{what_it_did(each)}" for each in traces]
+    titles = ["; ".join(filter(None, [each.title(), marks.get(each.sample["run"])])) for each in traces]
+    parts = [f"== {printable(title)}\n\n{what_it_did(each)}" for title, each in zip(titles, traces, strict=True)]
     return "\n".join([what_was_asked(trace), f"Answers\n{printable(answers)}", *parts])

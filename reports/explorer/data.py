@@ -128,9 +128,8 @@ class Data:
         return self.runs()[name]
 
     def run(self, name: str) -> dict[str, Any]:
-        """As it is listed, and with its marks, which take longer. Its progress says whether it is incomplete."""
-        marks = (mark for mark in self._marks().get(name, []) if mark[0] != "incomplete")
-        return self.listed(name) | {"marks": as_text(marks)}
+        """As it is listed, and with its marks, which take longer."""
+        return self.listed(name) | {"marks": as_text(self._marks().get(name, []))}
 
     def _marks(self) -> dict[str, list[Mark]]:
         def read() -> dict[str, list[Mark]]:

@@ -145,7 +145,8 @@ def _values(rows: pa.Table, column: str) -> list[str]:
 def remarks(data: Data, run: str, filters: Mapping[str, str]) -> Iterator[str]:
     """What the filters compare with."""
     for other in dict.fromkeys(filters[name] for name in OTHER_RUNS if name in filters):
-        yield f"Run '{other}' asks {_common_samples(data, run, other).num_rows:,} of the same questions."
+        marks = data.run(other)["marks"]
+        yield f"Run '{other}'{f' ({marks})' if marks else ''} asks {_common_samples(data, run, other).num_rows:,} of the same questions."
     yield from idle_parameters(data, run, filters)
     report, heeded = data.report(run), in_force(data, run, filters).keys()
     for choice, parameter in product(heeded & report.choices, heeded & report.parameters):

@@ -48,12 +48,15 @@ def show(
     beside: BesideOption = None,
 ) -> None:
     """Show one sample's boxes and scores, and why it was decided so."""
+    from seerdb.reports import marks
     from seerdb.reports.sample import as_text, save_views, trace_sample
     from seerdb.reports.sample_pairs import both_as_text, trace_beside
 
     trace = trace_sample(database := caught_up(db), run, sample)
     other = None if beside is None else trace_beside(database, trace, beside)
-    print(both_as_text(trace, other) if other else as_text(trace), end="")
+    with database.reading() as connection:
+        marked = {name: marks.as_text(own) for name, own in marks.stored_marks(connection).items()}
+    print(both_as_text(trace, other, marked) if other else as_text(trace, marked.get(trace.sample["run"], "")), end="")
     if out:
         say(f"Wrote {len(save_views(trace, out))} views to {out}")
     if out and other:

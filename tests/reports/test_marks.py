@@ -49,11 +49,17 @@ def test_each_of_a_runs_pages_has_its_marks(marked):
     for run, mark in MARKS.items():
         for address in (f"/run?run={run}", f"/samples?run={run}", f"/sample?run={run}&id=s0"):
             assert re.findall(r'id="marks"[^>]*>([^<]*)', client.get(address).text) == [mark] * bool(mark), address
+        assert re.findall(r"\nmarks +(.*)", marked.cli("show", run, "s0").stdout) == [mark] * bool(mark)
+    assert MARKS["short"] in client.get("/samples?run=plain&against=short").text
+    assert MARKS["short"] in marked.cli("show", "plain", "s0", "--beside", "short").stdout
 
 
 def test_a_baselines_marks_do_not_pass_for_the_other_runs(marked):
     rows = marked.report("compare", "--run", "borrowed", "--run", "short")
     assert {row["marks"] for row in rows} == {f"{MARKS['short']}; baseline: {MARKS['borrowed']}"}
+    against = ("--rows", "run", "--columns", "dataset", "--baseline", "run=borrowed", "--cells")
+    cells = marked.report("pivot", *against, "--run", "borrowed", "--run", "plain")
+    assert [cell["marks"] for cell in cells] == [MARKS["borrowed"], f"baseline: {MARKS['borrowed']}"]
 
 
 def test_a_dataset_that_was_cut_short_at_import_is_marked(project):
