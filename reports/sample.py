@@ -24,13 +24,21 @@ from seerdb.reports.render.cells import printable
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table
 from seerdb.store.database import Database, run_query
+from seerdb.store.memory import query_tables
 from seerdb.store.runs import get_run
 
 _SUGGESTIONS = 5000  # sample ids searched for a near match
 _SAMPLE = "SELECT s.*, image_root FROM _run_samples s JOIN _datasets USING (dataset_id) WHERE run = ? AND sample_id = ?"
 _OVERLAPS = "SELECT iou, swapped_iou FROM boxes WHERE run = ? AND sample_id = ? ORDER BY entity = 'object'"
-
-_UNFINISHED = ("failed", "pending")  # the worse first
+# `shown` may be at other parameters than the run's `own`.
+_COUNTED = """
+    WITH decided AS (
+        SELECT policy, s.source, s.prediction, s.correct, s.status, o.sample_status, o.baseline_correct
+        FROM shown s LEFT JOIN own o USING (policy)
+    )
+    SELECT policy, source, prediction, correct, status FROM _counted('decided') ORDER BY policy
+"""
+_UNFINISHED = ("failed", "pending")
 
 RowsOf = Callable[[str, str, str], pa.Table]  # from a view, a run and a sample's id
 
@@ -151,9 +159,6 @@ def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf |
     def rows(view: str) -> pa.Table:
         return (rows_of or query)(view, run, sample_id)
 
-    def select(view: str, *columns: str) -> Table:
-        return Table.of(view, "", rows(view).select(columns).sort_by(columns[0]))
-
     with database.reading() as connection:
         found = run_query(connection, _SAMPLE, [run, sample_id]).to_pylist()
         if found:
@@ -185,9 +190,10 @@ def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf |
             scored = step["logprobs"] and (step["continuations"][index], len(step["logprobs"][index]))
             text, tokens = scored or (None, None)  # a loaded cache has neither
             scores.rows.append([step["role"], step["options"][index], text, nll, tokens])
-    decisions = select("decisions", "policy", "source", "prediction", "correct", "status")
-    _count_as_tables_do(decisions, rows("_decisions"))
-    risks = select("risks", "risk", "value") if report.risks else Table("risks", "", [], [])
+    counted = query_tables(_COUNTED, [], {"shown": rows("decisions"), "own": rows("_decisions")})
+    decisions, risks = Table.of("decisions", "", counted), Table("risks", "", [], [])
+    if report.risks:
+        risks = Table.of("risks", "", rows("risks").select(["risk", "value"]).sort_by("risk"))
     pictures = pictures_of(sample, Path(sample["image_root"] or database.beside("images")))
     first = pictures[0] if pictures else None
     trace = SampleTrace(sample, first, steps, boxes, scores, decisions, risks, rows, report, pictures=pictures)
@@ -196,14 +202,6 @@ def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf |
     if any(row["prediction"] is not None and row["status"] in _UNFINISHED for row in decisions.records()):
         trace.reason += " An answer counts as failed or pending until those that it is compared with are in."
     return trace
-
-
-def _count_as_tables_do(decisions: Table, beside: pa.Table) -> None:
-    compared = {row["policy"]: row["sample_status"] for row in beside.to_pylist()}
-    for row in decisions.rows:
-        policy, *_, own = row
-        if status := next((each for each in _UNFINISHED if each in (own, compared.get(policy))), None):
-            row[-2:] = [False, status]
 
 
 def pictures_of(sample: Mapping[str, Any], root: Path) -> tuple[Picture, ...]:
