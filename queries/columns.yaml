@@ -5,7 +5,7 @@ computed: Distinct requests that this run paid for; the rest of `done` was reuse
 steps.computed: Whether this run paid for the result.
 confidence: Geometry's confidence, from 0 to 1.
 continuation: "The exact text that was scored: the option's likeliest spelling, where several are summed."
-correct: Whether the prediction is the gold answer; false when there is no prediction.
+correct: Whether the prediction is the gold answer; NULL while a request that it needs is pending or failed.
 cost: US dollars, where a hosted service reports them.
 created_at: When the run began (UTC).
 cut_off: Whether the reply was stopped by the token limit.
@@ -100,7 +100,9 @@ x1: Left edge, in pixels of the upright original.
 x2: Right edge.
 y1: Top edge.
 y2: Bottom edge.
-accuracy: Correct answers, in percent of n.
+accuracy: Correct answers, in percent of the answered samples.
+answered: Those of n that lack no answer. Scores and gains are over these.
+baseline_accuracy: The baseline's accuracy on the same answered samples.
 annotated: Valid pairs that have annotated boxes to compare with.
 answer_position: The gold answer's place among the options, from 1.
 both_found: Percent of the annotated pairs whose two boxes both have an IoU of 0.5 or more.
@@ -264,7 +266,7 @@ plugins.name: Its name; for a method, the one by which its code is found.
 plugins.problem: Why it is set aside; NULL while it works.
 digest: A digest of the SQL. A run names its method's in `provenance`.
 sql: The query.
-baseline_correct: Whether the baseline is right; false while the sample lacks an answer that is compared.
+baseline_correct: Whether the baseline is right; NULL while the sample lacks an answer that is compared.
 baseline_prediction: The answer of the method's baseline, such as SEER's `full`; the final answer if it has none.
 run_samples.correct: Whether the final answer is right, as tables count it; NULL where the method leaves the sample out.
 run_samples.policy: The policy that is the run's final answer.

@@ -16,11 +16,14 @@ GAIN_NOTE = (
 
 
 def image_counts(context: Context, source: str, slice: str, value: str) -> list[dict[str, Any]]:
-    """Images counted by their size and by how often a value is 1 and -1; those that agree in all three are interchangeable."""
+    """Images counted by their size and by how often a value is 1 and -1; those that agree in all three are interchangeable.
+
+    A sample whose value is NULL is unanswered, and is left out.
+    """
     return context.rows(
         f"SELECT run, slice, n, ups, downs, count(*) AS images FROM (SELECT run, {slice} AS slice, count(*) AS n, "
         f"count(*) FILTER ({value} = 1) AS ups, count(*) FILTER ({value} = -1) AS downs "
-        f"FROM {source} WHERE {context.chosen()} GROUP BY run, {slice}, image_id) GROUP BY ALL"
+        f"FROM {source} WHERE {context.chosen()} AND {value} IS NOT NULL GROUP BY run, {slice}, image_id) GROUP BY ALL"
     )
 
 

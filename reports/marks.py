@@ -11,7 +11,10 @@ KEPT_IN_N = "A sample that lacks an answer for its row stays in n, is correct on
 LEFT_OUT = "Each row rests only on the samples that have all of its answers."
 
 _NOTES = {
-    "incomplete": "Incomplete: some of the run's requests are pending or failed.",
+    "incomplete": (
+        "Incomplete: some of the run's requests are pending or failed. An unanswered sample is neither right nor wrong: "
+        "scores and gains are over the answered ones, and the run is not ranked."
+    ),
     "oracle": "Oracle: the boxes are the dataset's own annotations, from which its labels may be derived.",
     "borrowed grounder": "Borrowed grounder: another model found the boxes, so the evidence is not self-grounded.",
     "detector": "Detector: an object detector found the boxes. That is a baseline, and not SEER's self-grounded evidence.",

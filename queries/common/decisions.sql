@@ -18,8 +18,8 @@ SELECT d.*, _slice(field, s.metadata, s.answer, s.relation, s.family) AS slice F
 
 CREATE OR REPLACE MACRO _policies_in(sliced_rows) AS TABLE
 SELECT
-    run, model, dataset, slice, policy, bool_or(is_baseline) AS is_baseline, count(*) AS n,
-    _percent_true(accuracy) AS accuracy, _gain(correct, baseline_correct) AS gain,
+    run, model, dataset, slice, policy, bool_or(is_baseline) AS is_baseline, count(*) AS n, count(*) FILTER (answered) AS answered,
+    _percent_true(accuracy) AS accuracy, _percent_true(baseline_accuracy) AS baseline_accuracy, _gain(correct, baseline_correct) AS gain,
     count(*) FILTER (fixed) AS fixed, count(*) FILTER (broken) AS broken, count(*) FILTER (undecided) AS undecided,
     count(*) FILTER (unparsed) AS unparsed, count(*) FILTER (failed) AS failed, count(*) FILTER (pending) AS pending
 FROM _flagged(sliced_rows)

@@ -68,6 +68,7 @@ SELECT
     run_id, position, run, model, dataset, sample_id, image_id, family, relation, hard, answer, policy, source, prediction, reason,
     is_final, is_baseline, baseline_correct,
     CASE
+        WHEN state <> 'done' THEN NULL
         WHEN options IS NULL THEN _matching(_folded(prediction), list_transform(coalesce(accepted, [answer]), lambda own: _folded(own))) IS NOT NULL
         ELSE coalesce(list_contains(coalesce(accepted, [answer]), prediction), false)
     END AS correct,

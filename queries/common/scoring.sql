@@ -32,8 +32,8 @@ CREATE OR REPLACE MACRO _percent_true(flag) AS percent(count(*) FILTER (flag), c
 
 CREATE OR REPLACE MACRO _share_true(flag) AS count(*) FILTER (flag) / nullif(count(flag), 0);
 
--- In points, over all of a group's samples.
-CREATE OR REPLACE MACRO _gain(is_right, was_right) AS percent(sum(is_right::INTEGER - was_right::INTEGER), count(*));
+-- In points, over the samples that both sides answered.
+CREATE OR REPLACE MACRO _gain(is_right, was_right) AS percent(sum(is_right::INTEGER - was_right::INTEGER), count(is_right = was_right));
 
 CREATE OR REPLACE MACRO decision_status(prediction, failed) AS
     CASE WHEN prediction IS NOT NULL THEN 'done' WHEN failed THEN 'failed' ELSE 'pending' END;

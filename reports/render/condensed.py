@@ -11,7 +11,7 @@ from seerdb.reports.render.grid import Block, Cell, Column, Grid, grid_of
 from seerdb.reports.render.table import RunLabel, Table
 
 _OTHER_RUNS = ("baseline", "source_run")
-_ONLY_IF_ANY = ("failed", "pending", "unanswered", "unparsed", "missing", "no_probes", "tokens")
+_ONLY_IF_ANY = ("failed", "pending", "unanswered", "unparsed", "refused", "missing", "no_probes", "tokens")
 _SETTINGS = ("tau", "coverage", "direct_answer", "grounder", "grounding", "grader")
 _MOST_LABELS = 4
 _SPELT = {word.lower(): word for word in ("AUROC", "AURC", "FPR", "F1", "IoU", "SD", "VCD", "RECAP", "SEER", "n", "p")}
@@ -84,6 +84,8 @@ def _without_idle_columns(table: Table, grid: Grid) -> Grid:
     for place, column in enumerate(grid.columns):
         texts = {row[place].text for row in grid.rows}
         is_setting = column.name in _SETTINGS and len(column.heading) == 1
+        if column.name == "answered" and all(row["answered"] == row.get("n") for row in table.records()):
+            continue
         if is_setting and len(texts) == 1 and texts != {DASH}:
             shared.append(f"{column.heading[-1].lower()} = {min(texts)}")
         elif not (texts == {DASH} or (column.name in _ONLY_IF_ANY and texts <= {"0", DASH})):
