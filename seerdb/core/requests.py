@@ -161,6 +161,11 @@ class Result:
     option_lengths: list[int] | None = None
     spellings: list[list[Spelling]] | None = None
     max_tokens: int | None = None  # the limit that its reply was written under
+    refusal: str | None = None  # why a service would not reply. The reply is then empty
+    answered_by: str | None = None  # "NAME: MODEL at PROVIDER", as a service that was asked for NAME says
+    opening: list[tuple[str, float]] | None = (
+        None  # its reply's first tokens with their log-probabilities, if asked for
+    )
 
     def checked(self) -> "Result":
         """With scores that cannot be log-probabilities turned into an error."""

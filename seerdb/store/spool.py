@@ -95,6 +95,9 @@ SCHEMAS = {
             "option_lengths": pa.list_(_INT),
             "spellings": pa.list_(pa.list_(pa.struct({"text": _TEXT, "logprobs": pa.list_(_REAL), "logprob": _REAL}))),
             "max_tokens": _INT,
+            "refusal": _TEXT,
+            "answered_by": _TEXT,
+            "opening": pa.list_(pa.struct({"token": _TEXT, "logprob": _REAL})),
             "computed_at": _TIME,
         }
     ),
