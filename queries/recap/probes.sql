@@ -4,6 +4,15 @@ CREATE OR REPLACE MACRO has_probes(family) AS _is_family(family);
 
 CREATE OR REPLACE MACRO risk_name(name) AS CASE name WHEN 'rice_recap_selector' THEN 'recap_selector' ELSE name END;
 
+-- A selector is the larger of two ranks: confidence's, and that of its risk.
+CREATE OR REPLACE MACRO _selectors() AS TABLE
+FROM (
+    VALUES
+        ('recap_selector', 'recap_evidence'), ('selector_claim_delta', 'recap_claim_delta'),
+        ('selector_pair_delta', 'recap_pair_delta'), ('selector_answer_conditioned', 'recap_answer_conditioned'),
+        ('vcd_selector', 'vcd_visual_contrast')
+) pairs(selector, risk);
+
 CREATE OR REPLACE VIEW _probes AS
 WITH named AS (
     SELECT
@@ -105,12 +114,6 @@ WITH plain AS (
     )
     WHERE value IS NOT NULL
 ),
-selectors(selector, risk) AS (
-    VALUES
-        ('recap_selector', 'recap_evidence'), ('selector_claim_delta', 'recap_claim_delta'),
-        ('selector_pair_delta', 'recap_pair_delta'), ('selector_answer_conditioned', 'recap_answer_conditioned'),
-        ('vcd_selector', 'vcd_visual_contrast')
-),
 -- From 0 to 1, averaged over ties; a constant risk ranks 0.
 ranked AS (
     SELECT
@@ -119,13 +122,13 @@ ranked AS (
             ELSE (rank() OVER (everyone ORDER BY value) - 1 + (count(*) OVER tied - 1) / 2) / (count(*) OVER everyone - 1)
         END AS place
     FROM plain
-    WHERE risk = 'confidence' OR risk IN (SELECT risk FROM selectors)
+    WHERE risk = 'confidence' OR risk IN (SELECT risk FROM _selectors())
     WINDOW everyone AS (PARTITION BY run_id, template, risk), tied AS (PARTITION BY run_id, template, risk, value)
 )
 FROM plain
 UNION ALL BY NAME
 SELECT r.* EXCLUDE (place) REPLACE (selector AS risk, greatest(r.place, c.place) AS value)
-FROM ranked r JOIN selectors USING (risk)
+FROM ranked r JOIN _selectors() USING (risk)
 JOIN (SELECT run_id, position, template, place FROM ranked WHERE risk = 'confidence') c USING (run_id, position, template);
 COMMENT ON VIEW _probe_risks IS 'Private. One row per sample, prompt template and risk of RECAP''s own.';
 

@@ -17,10 +17,7 @@ _HEADINGS = {
     "hallucination_fpr": ("Accepted answers", "FPR"),
     "error_auroc": ("AUROC", "Error"),
     "hallucination_auroc": ("AUROC", "Halluc."),
-    "confidence_selective_accuracy": ("Selective accuracy", "Confidence"),
-    "selector_selective_accuracy": ("Selective accuracy", "Selector"),
     "confidence_hallucination_auroc": ("Hallucination AUROC", "Confidence"),
-    "selector_hallucination_auroc": ("Hallucination AUROC", "Selector"),
     "recap_calls": ("Calls", "RECAP"),
     "other_calls": ("Calls", "Other"),
 }
@@ -43,8 +40,8 @@ def for_print(context: Context, table: Table) -> None:
 
 def _veto(table: Table) -> Table | None:
     records = []
-    for head, splits in grouped(table):
-        record = head | {"splits": len(splits), "selector": sum(each["risk"] == "recap_selector" for each in splits)}
+    for head, splits in grouped(table, "evidence"):
+        record = head | {"splits": len(splits), "selector": sum(each["risk"] != head["evidence"] for each in splits)}
         for metric in _OVER_SPLITS:
             values = [split[metric] for split in splits if split[metric] is not None]
             record[f"{metric}_mean"], record[f"{metric}_sd"] = (

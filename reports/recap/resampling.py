@@ -21,6 +21,7 @@ from seerdb.reports.recap.selective import (
     point_metrics,
 )
 from seerdb.reports.render.table import Table
+from seerdb.reports.summaries import grouped
 from seerdb.store.sql import literal
 
 VETO_SPLITS = 20
@@ -28,7 +29,8 @@ _FEW_IMAGES = 30
 _CORE = ("confidence", "recap_evidence", "recap_selector")
 _CONSTRAINED = ("constraint_bidirectional", "constraint_combined")
 _COMPARED = ("confidence", "prompt_sc", "vcd_selector", *_CONSTRAINED, "recap_evidence", "recap_selector")
-_CALLS_OF = {"recap_evidence": "recap", "recap_selector": "recap", "vcd_selector": "vcd"}
+_CALLS_OF = {"recap_evidence": "recap", "vcd_selector": "vcd", "vcd_visual_contrast": "vcd"}
+_CALLS_OF |= {f"{name}_flip": name for name in _CONSTRAINED}
 
 Record = dict[str, Any]
 
@@ -61,6 +63,11 @@ def _having(samples: Sequence[_Sample], names: Sequence[str]) -> tuple[Answers, 
     flags = (np.array([getattr(sample, flag) for sample in kept], bool) for flag in ("said_yes", "negative"))
     answers = Answers(np.array([sample.image for sample in kept]), *flags)
     return answers, {name: np.array([sample.risks[name] for sample in kept]) for name in names}
+
+
+def _selectors(context: Context) -> dict[str, str]:
+    """By selector, the risk that it ranks beside confidence."""
+    return {row["selector"]: row["risk"] for row in context.remembered("FROM _selectors()")}
 
 
 def _head(run: RunFacts) -> Record:
@@ -109,9 +116,12 @@ def paired(context: Context) -> Table:
     calls = {(row["run"], row["variant"]): row["likelihood_calls_per_sample"] for row in costs}
     images, how = dict[str, int](), chosen(context)
     with_recap = [run for run in runs if any("recap_selector" in sample.risks for sample in samples[run.run].values())]
+    baselines = [name for name in context.risks if name != "recap_selector"]
+    if context.risks and not baselines:
+        raise NotApplicable("This table sets recap_selector against other risks. Name one with --risk.")
     for run in with_recap:
         others = [other for other in runs if other not in with_recap and other.has_model_of(run)]
-        for baseline, against in product((run, *others), (*_COMPARED[:-2], *context.added("risk"))):
+        for baseline, against in product((run, *others), baselines or (*_COMPARED[:-2], *context.added("risk"))):
             if baseline != run and against == "confidence":
                 continue
             answers, risks = _having(
@@ -165,8 +175,8 @@ def calibration_images(images: np.ndarray, seed: int) -> list[str]:
     return ordered[: len(ordered) // 2]
 
 
-def _veto_splits(samples: Sequence[_Sample], how: Chosen) -> Iterator[Record]:
-    answers, risks = _having(samples, _CORE[:2])
+def _veto_splits(samples: Sequence[_Sample], evidence: str, selector: str, how: Chosen) -> Iterator[Record]:
+    answers, risks = _having(samples, ["confidence", evidence])
     for seed in range(VETO_SPLITS if len(set(answers.images)) >= 4 else 0):
         calibrating = np.isin(answers.images, calibration_images(answers.images, seed))
         known, tested = ({name: risk[half] for name, risk in risks.items()} for half in (calibrating, ~calibrating))
@@ -176,14 +186,15 @@ def _veto_splits(samples: Sequence[_Sample], how: Chosen) -> Iterator[Record]:
         fpr_high = interval(draws["hallucination_fpr"], answers[calibrating])[1]
         auroc_low = interval(draws["hallucination_auroc"], answers[calibrating])[0]
         veto = fpr_high is not None and auroc_low is not None and fpr_high < 0.5 < auroc_low
-        risk = frozen_selector(known, tested) if veto else tested["recap_evidence"]
+        risk = frozen_selector(known, tested) if veto else tested[evidence]
         yield {
+            "evidence": evidence,
             "seed": seed,
             "n_calibration": int(calibrating.sum()),
             "n": int((~calibrating).sum()),
             "direct_fpr_high": fpr_high,
             "confidence_auroc_low": auroc_low,
-            "risk": "recap_selector" if veto else "recap_evidence",
+            "risk": selector if veto else evidence,
             **point_metrics(answers[~calibrating], risk, how.coverage),
             "confidence_hallucination_auroc": point_metrics(answers[~calibrating], tested["confidence"])[
                 "hallucination_auroc"
@@ -192,27 +203,35 @@ def _veto_splits(samples: Sequence[_Sample], how: Chosen) -> Iterator[Record]:
 
 
 def veto(context: Context) -> Table:
-    samples = _samples(context)
+    """For each chosen risk: confidence's veto over it, or over the risk of which it is the selector."""
+    samples, selectors = _samples(context), _selectors(context)
+    evidences = {selectors.get(name, name): None for name in context.risks or _CORE if name != "confidence"}
+    if not evidences:
+        raise NotApplicable("This table lets confidence veto another risk. Name one with --risk.")
+    names = {risk: selector for selector, risk in selectors.items()}
     records = [
         _head(run) | split
-        for run in context.of_method("recap")
-        for split in _veto_splits(list(samples[run.run].values()), chosen(context))
+        for run, evidence in product(context.of_method("recap"), evidences)
+        for split in _veto_splits(
+            list(samples[run.run].values()), evidence, names.get(evidence, f"selector_{evidence}"), chosen(context)
+        )
     ]
     halves = {
         run: len({sample.image for sample in samples[run].values()}) // 2
         for run in dict.fromkeys(r["run"] for r in records)
     }
     table = _resampled(_table(records, "a RECAP run on at least four images"), halves)
-    for run in context.of_method("recap"):
-        if own := [record for record in records if record["run"] == run.run]:
-            values = [record["hallucination_auroc"] for record in own if record["hallucination_auroc"] is not None]
-            summary = (
-                f"; test hallucination AUROC {np.mean(values):.3f} (SD {np.std(values):.3f}, {len(values)} splits)"
-                if values
-                else ""
-            )
-            selected = sum(record["risk"] == "recap_selector" for record in own)
-            table.notes.append(f"{run.run}: the selector is chosen in {selected} of {len(own)} splits{summary}.")
+    for head, own in grouped(table, "evidence"):
+        values = [record["hallucination_auroc"] for record in own if record["hallucination_auroc"] is not None]
+        summary = (
+            f"; test hallucination AUROC {np.mean(values):.3f} (SD {np.std(values):.3f}, {len(values)} splits)"
+            if values
+            else ""
+        )
+        selected = sum(record["risk"] != head["evidence"] for record in own)
+        table.notes.append(
+            f"{head['run']}: the selector is chosen over {head['evidence']} in {selected} of {len(own)} splits{summary}."
+        )
     return table
 
 
@@ -224,20 +243,25 @@ def transfer(context: Context) -> Table:
     }
     targets = [run for run in runs if run.dataset in external] or (runs[-1:] if context.named else [])
     sources = [run for run in runs if run.dataset not in {target.dataset for target in targets}]
-    doubts = []
+    selectors, doubts = _selectors(context), []
+    parts = {name: ["confidence", selectors[name]] if name in selectors else [name] for name in context.risks or _CORE}
     for target in targets if sources else []:
         primary = ", ".join(literal(source.dataset) for source in sources)
         rows = context.rows(
             f"SELECT DISTINCT image_id FROM _shared_images WHERE dataset = {literal(target.dataset)} AND other_dataset IN ({primary})"
         )
         shared = {row["image_id"] for row in rows}
-        answers, risks = _having([s for s in samples[target.run].values() if s.image not in shared], _CORE[:2])
         removed = sum(sample.image in shared for sample in samples[target.run].values())
         for source in sources:
-            _, known = _having(list(samples[source.run].values()), _CORE[:2])
-            if source.has_model_of(target) and len(known["confidence"]) and (len(answers) or removed):
+            held = [{name for s in samples[run.run].values() for name in s.risks} for run in (source, target)]
+            common = {name: own for name, own in parts.items() if name in held[0] & held[1]}
+            needed = [part for own in common.values() for part in own]
+            answers, risks = _having([s for s in samples[target.run].values() if s.image not in shared], needed)
+            reference, known = _having(list(samples[source.run].values()), needed)
+            if source.has_model_of(target) and common and len(reference):
                 head = _head(target) | {"source_run": source.run, "n": len(answers), "removed": removed}
-                records += [head | found for found in _transferred(answers, risks, known, chosen(context).coverage)]
+                found = _transferred(answers, risks, known, common, chosen(context).coverage)
+                records += [head | each for each in found]
                 if source.recomputed != target.recomputed:
                     doubts.append(
                         f"{source.run} and {target.run} were not recomputed together, so their model may differ."
@@ -252,14 +276,21 @@ def transfer(context: Context) -> Table:
 
 
 def _transferred(
-    answers: Answers, risks: dict[str, np.ndarray], known: dict[str, np.ndarray], share: float
+    answers: Answers,
+    risks: dict[str, np.ndarray],
+    known: dict[str, np.ndarray],
+    parts: dict[str, list[str]],
+    share: float,
 ) -> Iterator[Record]:
+    """`parts` has, for each risk to report, the risks that it is made of."""
     for protocol, reference in (("target-ranked", risks), ("frozen", known)):
-        for name in _CORE:
+        for name, made_of in parts.items():
             coverage, metrics = None, point_metrics(answers[:0], np.zeros(0))
             if len(answers):
                 own, theirs = (
-                    frozen_selector(reference, each) if name == "recap_selector" else each[name]
+                    each[name]
+                    if name in made_of
+                    else frozen_selector(reference, {part: each[part] for part in made_of})
                     for each in (risks, reference)
                 )
                 if protocol == "frozen":

@@ -115,5 +115,5 @@ def frozen_ranks(reference: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def frozen_selector(reference: Mapping[str, np.ndarray], risks: Mapping[str, np.ndarray]) -> np.ndarray:
-    """RECAP's selector with its ranks taken from `reference`. On the reference itself it orders as `recap_selector`."""
-    return np.maximum(*(frozen_ranks(reference[name], risks[name]) for name in ("confidence", "recap_evidence")))
+    """The largest rank of these risks, each taken in `reference`. On the reference itself it orders as a selector does."""
+    return np.max([frozen_ranks(reference[name], risks[name]) for name in risks], axis=0)

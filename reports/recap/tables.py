@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import product
 
 from seerdb.reports.context import Context, TableSpec
 from seerdb.reports.marks import LEFT_OUT
@@ -23,6 +24,7 @@ MECHANISMS = (
     "confidence", "recap_claim_delta", "recap_img_pair", "recap_pair_delta",
     "recap_evidence", "recap_answer_conditioned", "recap_selector",
 )  # fmt: skip
+_BY_SCALE = {"selective_accuracy": "Selective accuracy", "hallucination_auroc": "Hallucination AUROC"}
 _RISK_ORDER = f"list_position({list(RISKS)}, risk), risk"
 _SHARES = "Metrics are shares from 0 to 1. A hallucination is a yes where the truth is no; n counts the samples that have the risk."
 _RESAMPLED = "At {coverage} coverage. The 95% intervals resample images ({draws}), with each sample's risks held fixed."
@@ -90,16 +92,17 @@ def _billions(model: str) -> float:
 
 
 def _scale(context: Context) -> Table:
-    cells = ", ".join(
-        f"any_value({metric}) FILTER (risk = '{risk}') AS {label}_{metric}"
-        for metric in ("selective_accuracy", "hallucination_auroc")
-        for risk, label in (("confidence", "confidence"), ("recap_selector", "selector"))
-    )
+    risks, cells, headings = context.risks or ("confidence", "recap_selector"), [], {}
+    for (metric, group), risk in product(_BY_SCALE.items(), risks):
+        label = "selector" if risk == "recap_selector" else risk
+        cells.append(f"any_value({metric}) FILTER (risk = {literal(risk)}) AS {identifier(f'{label}_{metric}')}")
+        headings[f"{label}_{metric}"] = (group, label.replace("_", " ").capitalize())
     table = context.table(
-        f"SELECT run, model, dataset, n, direct_accuracy, direct_fpr, {cells} "
-        f"FROM _metrics_together(['confidence', 'recap_selector'], share := {chosen(context).coverage!r}) "
+        f"SELECT run, model, dataset, n, direct_accuracy, direct_fpr, {', '.join(cells)} "
+        f"FROM _metrics_together([{', '.join(map(literal, risks))}], share := {chosen(context).coverage!r}) "
         f"WHERE {context.chosen('recap')} GROUP BY ALL"
     )
+    table.page_headings |= headings
     table.rows.sort(key=lambda row: (row[2], _billions(row[1]), row[0]))
     return table
 
@@ -133,7 +136,12 @@ TABLES = [
     _spec("main", "RECAP against confidence, at {coverages} coverage", _main),
     _spec("family", "RECAP by family", _headline("recap_by_family", "family, coverage, {risk}")),
     _spec("relation", "RECAP by relation", _headline("recap_by_relation", "relation, coverage, {risk}")),
-    _spec("scale", "RECAP by model size, at {coverage} coverage", _scale, _SHARES.replace("the risk.", "both risks.")),
+    _spec(
+        "scale",
+        "RECAP by model size, at {coverage} coverage",
+        _scale,
+        _SHARES.replace("the risk.", "all of the row's risks."),
+    ),
     _spec(
         "ablation",
         "Every risk, also by direct answer",

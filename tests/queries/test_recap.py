@@ -142,6 +142,12 @@ def test_intervals_paired_differences_flips_and_cost(project):
         "constraint_bidirectional": 4,
         "constraint_combined": 4,
     }
+    [row] = project.report("recap_paired", "--risk", "recap_selector", "--risk", "recap_pair_delta", "--draws", 10)[::5]
+    assert (row["against"], row["other"]) == (
+        "recap_pair_delta",
+        pytest.approx(reference.metrics(samples, risks["recap_pair_delta"])[row["metric"]]),
+    )
+    assert "Name one" in project.cli("report", "recap_paired", "--risk", "recap_selector", code=2).stderr
     assert paired[0]["recap_calls"] == pytest.approx(np.mean([4 + 4 * len(s["parts"]) for s in samples]))
     for row in project.report("recap_flips"):
         assert row["yes_to_no"] == pytest.approx(
@@ -168,12 +174,12 @@ def test_a_separate_constraint_cache_is_paired_and_vcd_rows_need_every_run(proje
     assert "vcd_selector" not in {row["risk"] for row in project.report()}
 
 
-def frozen(known, risks):
+def frozen(known, risks, evidence="recap_evidence"):
     """The selector, with ranks from another sample's distribution."""
     return {
         key: max(
             percentileofscore(list(known[name].values()), risks[name][key], kind="mean")
-            for name in ("confidence", "recap_evidence")
+            for name in ("confidence", evidence)
         )
         for key in risks["confidence"]
     }
@@ -200,6 +206,10 @@ def test_the_confidence_veto(project, skill, chosen):
             < row["direct_fpr_high"] - np.mean([s["m"]["orig"] >= 0 for s in calibration if s["truth"] == "no"])
             < 0.15
         )
+    other = project.report("recap_veto", "--risk", "selector_pair_delta", "--draws", 50)[2]  # the last split above
+    alone = frozen(reference.run_risks(calibration), risks, "recap_pair_delta") if skill > 0 else None
+    assert other["risk"] == ("selector_pair_delta" if alone else "recap_pair_delta")
+    assert_metrics(other, reference.metrics(test, alone or risks["recap_pair_delta"]))
 
 
 def test_prompt_robustness(project):
@@ -232,13 +242,17 @@ def test_image_disjoint_transfer_and_model_scale(project):
     known, risks = reference.run_risks(source), reference.run_risks(target)
     rows = project.report("recap_transfer")
     assert len(rows) == 6 and {(row["source_run"], row["n"], row["removed"]) for row in rows} == {("vsr", 60, 30)}
-    for row in rows:
+    chosen = project.report("recap_transfer", "--risk", "prompt_sc", "--risk", "selector_pair_delta")
+    assert [row["risk"] for row in chosen] == ["prompt_sc", "selector_pair_delta"] * 2
+    for row in rows + chosen:
         risk, coverage = risks[row["risk"]], "0.8"
         if row["protocol"] == "frozen":
-            risk, own = (
-                frozen(known, each) if row["risk"] == "recap_selector" else each[row["risk"]] for each in (risks, known)
-            )
+            part = {"recap_selector": "recap_evidence", "selector_pair_delta": "recap_pair_delta"}.get(row["risk"])
+            risk, own = (frozen(known, each, part) if part else each[row["risk"]] for each in (risks, known))
             coverage = f"{sum(value <= sorted(own.values())[71] for value in risk.values())}/60"
         assert row["coverage"] == pytest.approx(float(reference.Fraction(coverage)))
         assert_metrics(row, reference.metrics(target, risk, coverage))
     assert [row["run"] for row in project.report("recap_scale")] == ["gsr", "z", "vsr"]
+    [scale] = project.report("recap_scale", "--run", "vsr", "--risk", "prompt_sc")
+    expected = reference.metrics(source, known["prompt_sc"])["selective_accuracy"]
+    assert scale["prompt_sc_selective_accuracy"] == pytest.approx(expected)
