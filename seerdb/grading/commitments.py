@@ -67,7 +67,9 @@ def revised(first: Mention, passage: Passage) -> str:
     cue = _THINKS_AGAIN.search(rest.lower)
     if cue and (answer := _corrected(first.answer, rest.of(rest.text[cue.start() :]))):
         return answer
-    return SEVERAL if first.answer != SEVERAL and _is_contradicted(first.answer, rest) else first.answer
+    # Only the whole reply shows that later numbers are parts of the first: "5 (2 red, 3 blue)".
+    has_two = _is_contradicted(first.answer, rest) and passage.asserts_other_than(first.answer)
+    return SEVERAL if has_two else first.answer
 
 
 def _is_contradicted(answer: str, rest: Passage) -> bool:

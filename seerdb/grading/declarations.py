@@ -33,6 +33,7 @@ _OF_ANOTHER = re.compile(
     r"|(?:another|other|second|third|last|(?:next|second)[ -]best|possible|alternative|worst|least \w+|each|first|your"
     r"|initial|previous|earlier|original|obvious|naive|intuitive) )$"
 )
+_NOTE = re.compile(r"\bnote\**:")
 _MOST_DECLARATIONS = 50  # a reply with more that give no answer is going round in circles
 
 
@@ -56,6 +57,8 @@ def declarations(text: str, lower: str) -> Iterator[Declaration]:
             continue
         before, words = lower[max(0, start - LONGEST_ANSWER) : start].rpartition("\n")[2], lower[start:end]
         if before and (is_denied(before + words, len(before), len(before + words)) or _OF_ANOTHER.search(before[-30:])):
+            continue
+        if _NOTE.search(before):  # an aside, as on another point of view
             continue
         line = rest.lstrip()
         line = line[2:].lstrip() if line.startswith("**") and (before + words).count("**") % 2 else line

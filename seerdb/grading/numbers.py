@@ -33,7 +33,7 @@ _WHOLE = (
     rf"| {_LARGE}(?= (?:and )?{_WORD})| hundred\b){{0,16}})"
     r"|a(?= dozen)"
 )
-_SIGN = r"(?P<minus>[-−‐‑‒–]|(?<!\S)—|(?<=is )[-−] |minus |negative |负 |零下 )|\+"
+_SIGN = r"(?P<minus>[-−‐‑‒–]|(?<!\S)—|(?<=is )[-−] |(?:^|(?<=: ))[−–] |minus |negative |负 |零下 )|\+"
 _STARTS = re.compile(
     rf"(?:(?<![\w.])|(?=[负零]))(?:{_SIGN})?(?:\\?[$€£¥])?(?=\.?[0-9]|[¼-¾⅐-⅞]|\\[dt]?frac|{_WORD}|half\b|an? (?:{_LARGE}|dozen|{_PART}))"
 )
@@ -65,7 +65,9 @@ def numbers_in(lower: str, question: str = "") -> Iterator[Number]:
         while value is not None and (times := _TIMES.match(lower, end)) and end < place + 20:
             end, value = times.end(), value if f"{times[1]}s" in question else value * _SCALES[times[1]]
         below_zero = _BELOW_ZERO.match(lower, end)
-        yield Number(start.start(), end, -value if value and (start["minus"] or below_zero) else value, is_fraction)
+        is_a_dash = start[0].endswith(("- ", "– ")) and question.startswith("how many")
+        is_negative = (start["minus"] and not is_a_dash) or below_zero
+        yield Number(start.start(), end, -value if value and is_negative else value, is_fraction)
 
 
 def starts_at(lower: str, place: int) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from seerdb.core.plans import Reading
+from seerdb.core.relations import canonical
 from seerdb.core.samples import YES_NO
 from seerdb.grading.amounts import Amounts
 from seerdb.grading.answers import SEVERAL, Answers, Mention
@@ -35,6 +36,10 @@ _IN_A_PLACE = re.compile(r"\**(?: \w+){0,2} (?:on|at|in|to|by|near|next|behind|b
 _AND_THEN = re.compile(r"[^.\n]{0,120}\band (?:another |there (?:is|are) )?\**")
 _LIST_ITEM = re.compile(r"\n[ \t*-]{0,12}(?=(?:Option )?(?:\([A-Z]\)|[A-Z][.):]))")
 _ENDS_IN_A_LETTER = re.compile(r"\b[A-Z]$")
+_LANDMARK = re.compile(
+    r"\b(?:(?:left|right|front) of|(?:relative|respect|relation) to|above|below|behind) (the [a-z ]{1,40})\?"
+)
+_NEITHER = re.compile(r"\bneither\b[^.,;:\n]*$")
 _LONGEST_LIST = 100
 
 _options = lru_cache(maxsize=1024)(Options)
@@ -213,6 +218,10 @@ def _only_one_named(passage: Passage) -> Mention | None:
     found = passage.only()
     if found and found.answer.isdigit() and _is_a_part(found, passage):
         return Mention(0, 0, SEVERAL)
+    if found and any(each.answer == found.answer and passage.is_after(_NEITHER, each) for each in passage.mentions):
+        return None
+    if found and canonical(found.answer) and _is_about_the_landmark(found, passage):
+        return None
     if (
         found
         and len(passage.mentions) == 1
@@ -220,6 +229,13 @@ def _only_one_named(passage: Passage) -> Mention | None:
     ):
         return found if re.search(r"\b(?:but|however)\b", passage.lower[declines.end() : found.start]) else None
     return found
+
+
+def _is_about_the_landmark(relation: Mention, passage: Passage) -> bool:
+    """To "Is the cup left or right of the plate?", "The plate is on the left" does not say `left`."""
+    landmark = _LANDMARK.search(passage.question.lower())
+    sentence = SENTENCE_END.split(passage.lower[: relation.start])[-1].lstrip()
+    return bool(landmark and re.match(rf"{landmark[1]} (?:is|are)(?: \w+){{0,3}} $", sentence))
 
 
 def _is_a_part(count: Mention, passage: Passage) -> bool:

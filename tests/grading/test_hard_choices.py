@@ -220,6 +220,9 @@ def test_to_call_an_option_correct_does_not_choose_it_where_the_wrong_one_is_ask
         ("Option B describes it.", "B"),
         (f"Answer:\n{LISTED}", None),
         ("Answer:\nB. the lamp\nIt is in front.", "B"),
+        ("B\n\nNote: from the person's perspective, the answer is A.", "B"),
+        ("B\nNote: I was wrong, the answer is A.", None),
+        ("Neither of the objects A or B is near. Option A appears by the wall, while B is not in view.", None),
     ],
 )
 def test_options_that_are_only_quoted_or_repeated_are_no_answer(text, meant):
@@ -236,3 +239,17 @@ def test_options_that_are_only_quoted_or_repeated_are_no_answer(text, meant):
 )
 def test_a_yes_is_no_answer_where_the_reply_says_that_the_thing_is_absent(text, meant):
     assert read_reply(Reply(text, ("yes", "no"), question="Is there a dog in the image?")).prediction == meant
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("The plate is on the left.", None),
+        ("The plate is to the left of the cup.", None),
+        ("The cup is to the left of the plate.", "left"),
+        ("The plate is white. The mug is on the left.", "left"),
+    ],
+)
+def test_where_the_other_thing_is_is_no_answer(text, meant):
+    reply = Reply(text, ("left", "right"), question="Is the cup to the left or right of the plate?")
+    assert read_reply(reply).prediction == meant

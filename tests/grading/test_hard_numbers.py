@@ -39,6 +39,9 @@ def test_a_number_is_read_whole_or_not_at_all(frame, text, value):
 @pytest.mark.parametrize(
     ("question", "text", "value"),
     [
+        ("What is 3 minus 8?", "– 5", "-5"),
+        ("What is 3 minus 8?", "Answer: − 5", "-5"),
+        (METERS, "- 5 meters", "5"),
         (METERS, "3 cm", "0.03"),
         (METERS, "250cm", "2.5"),
         (METERS, "About 10 feet.", "3.048"),
@@ -98,6 +101,8 @@ def test_an_amount_is_given_in_the_unit_that_is_asked_for(question, text, value)
         ("2 chairs + 2 chairs = 4 chairs", "4"),
         ("There are 2 rows, and 2 × 3 = 6.", "6"),
         ("3 (2 + 1)", "3"),
+        ("Total: 5 (2 red, 3 blue)", "5"),
+        ("– 5", "5"),
         ("The room has 2 tables and 6 chairs.", "6"),
         ("One chair and two sofas.", "1"),
         ("There are 2 tables but no chairs.", "0"),
