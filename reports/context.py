@@ -55,6 +55,11 @@ class RunFacts:
     recomputed: str | None  # the label of its model's answers, if they were asked afresh
     tags: dict[str, str] = field(default_factory=dict, compare=False)
     display_name: str | None = None
+    model_name: str | None = None  # its experiment file's
+
+    @property
+    def model_label(self) -> str:
+        return self.model_name or self.model
 
     def has_model_of(self, other: "RunFacts") -> bool:
         """One name can stand for several checkpoints, told apart by their weights, arguments, version or server."""
@@ -95,7 +100,7 @@ class Context:
         said = {run: annotations[id_of(run)] for run, *_ in rows}
         self._known: dict[str, RunFacts] = {}
         for run, method, model, dataset, reference, settings, identity, recomputed in rows:
-            labels = (said[run].tags, said[run].display_name)
+            labels = (said[run].tags, said[run].display_name, said[run].model_name)
             self._known[run] = RunFacts(
                 run, method, model, dataset, reference, json.loads(settings), identity, recomputed, *labels
             )
@@ -172,8 +177,16 @@ class Context:
             for row in table.rows:
                 row[place] = last_part(row[place]) if isinstance(row[place], str) else row[place]
         for shown in filter(None, (table, table.summary)):
+            self._name_models(shown)
             self._add_display_names(shown)
         return table
+
+    def _name_models(self, table: Table) -> None:
+        if {"run", "model"} <= set(table.columns):
+            run, model = map(table.columns.index, ("run", "model"))
+            for row in table.rows:
+                if (facts := self._known.get(str(row[run]))) and row[model] in (facts.model, last_part(facts.model)):
+                    row[model] = facts.model_name or row[model]
 
     def _add_display_names(self, table: Table) -> None:
         """Beside `run`, which programs read and so stays as it is. A table with headings of its own names its rows."""

@@ -13,7 +13,8 @@ def label_runs(context: Context, table: Table, names: Mapping[str, str] | None =
     runs, own = list(map(context.facts, table.runs)), names or {}
     folders, variant_of = short_names({run.model for run in runs if is_absolute_path(run.model)}), variants(runs)
     for run in runs:
-        name, model = own.get(run.run) or run.display_name, own.get(run.model) or folders.get(run.model)
+        name = own.get(run.run) or run.display_name
+        model = own.get(run.model_label) or own.get(run.model) or run.model_name or folders.get(run.model)
         table.run_labels[run.run] = RunLabel(
             run.model, own.get(run.dataset, run.dataset), variant_of[run.run], name, model
         )

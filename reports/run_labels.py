@@ -43,7 +43,7 @@ def variants(runs: Sequence[RunFacts], ignored: Collection[str] = (), as_one_mod
     for method in {run.method for run in runs}:
         own, rivals = [run for run in runs if run.method == method], defaultdict(list)
         for run in own:
-            rivals[run.dataset, as_one_model or run.model].append(run)
+            rivals[run.dataset, as_one_model or run.model_label].append(run)
         known = {key for run in own for key in run.settings}.difference(LocalSettings.operational, ignored)
         additive = METHODS[own[0].reference].settings.additive if own[0].reference in METHODS else ()
         keys = _telling_keys(list(rivals.values()), known, additive)

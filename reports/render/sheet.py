@@ -105,17 +105,19 @@ class Sheet:
         return found
 
     def _run_names(self, rows: Mapping[str, dict[str, Any]], models: Mapping[str, str]) -> dict[str, str]:
-        short, names = short_names(models.values()), {}
+        called = {run: self.facts[run].model_label if run in self.facts else models[run] for run in rows}
+        short, names = short_names(called.values()), {}
         for model in short:
-            runs = [run for run in rows if models[run] == model]
+            runs = [run for run in rows if called[run] == model]
             differences = variants([self.facts[run] for run in runs if run in self.facts])
-            printed = self.names.get(model) or self.names.get(short[model]) or self.names.get(last_part(model))
             for run in runs:
+                known_as = (model, short[model], last_part(model), models[run])
+                printed = next(filter(None, map(self.names.get, known_as)), short[model])
                 chosen = self.names.get(run) or (self.facts[run].display_name if run in self.facts else None)
-                names[run] = chosen or ", ".join(filter(None, [printed or short[model], differences.get(run)]))
+                names[run] = chosen or ", ".join(filter(None, [printed, differences.get(run)]))
         # One name is one model, and one run in a panel.
-        owners = {name: {models[run] for run in names if names[run] == name} for name in names.values()}
-        names = {run: f"{name}, {short[models[run]]}" if len(owners[name]) > 1 else name for run, name in names.items()}
+        owners = {name: {called[run] for run in names if names[run] == name} for name in names.values()}
+        names = {run: f"{name}, {short[called[run]]}" if len(owners[name]) > 1 else name for run, name in names.items()}
         uses = Counter((name, rows[run]["dataset"]) for run, name in names.items())
         return {run: f"{name}, {run}" if uses[name, rows[run]["dataset"]] > 1 else name for run, name in names.items()}
 

@@ -21,7 +21,7 @@ DbOption = Annotated[
 ]
 BesideOption = Annotated[str | None, typer.Option(metavar="RUN", help="A second run, which asks the same question.")]
 EncodingOption = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Of text that is not Unicode, such as cp1251.")
+    str | None, typer.Option(metavar="NAME", help="Of a table that is not Unicode, such as cp1252 or cp1251.")
 ]
 SetOption = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting; may be repeated.")]
 TagOption = Annotated[

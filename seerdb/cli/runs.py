@@ -87,7 +87,7 @@ def run(
         experiment = read_experiment(Path(method))
         experiment.quiet &= not verbose
         for spec in experiment.runs:
-            spec.tags, spec.note = spec.tags | tags, spec.note if note is None else note
+            spec.tags, spec.note = tags, note
         with model_slot(workers, scheduler) as slot:
             if dry_run:
                 for spec in prepare(database, experiment, recompute, allow_upgrade, slot.workers_dtype):

@@ -10,7 +10,6 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from seerdb.core.errors import InputError, unknown
-from seerdb.core.labels import checked_tags
 from seerdb.core.relations import parse_families
 from seerdb.core.settings import Settings
 from seerdb.datasets.catalogue.entries import is_entry_path
@@ -23,11 +22,12 @@ from seerdb.experiments.experiment import DatasetEntry, Experiment, beside, chec
 from seerdb.experiments.sweeps import filled, last_word, swept_settings
 from seerdb.runners.registry import is_remote
 from seerdb.runs.spec import RunSpec
+from seerdb.store.annotations import label_changes
 
 
 class _ModelEntry(Settings):
     model: str
-    name: str | None = None  # what {model} stands for
+    name: str | None = None  # what tables call it, and what {model} stands for
     tags: dict[str, str] = Field(default_factory=dict)
     settings: dict[str, Any] = Field(default_factory=dict)
 
@@ -141,6 +141,11 @@ def _runs_of(
             words["grounder"] = last_word(grounder)
             if entry.grounder or "grounder" in swept:
                 own["grounder"] = _folder_or_name(folder, grounder)
+        labels = label_changes(
+            {key: filled(text, words) for key, text in (tags | model.tags | entry.tags).items()},
+            entry.note and filled(entry.note, words, is_strict=False),
+            entry.display_name and filled(entry.display_name, words),
+        )
         yield RunSpec(
             entry.method,
             dataset,
@@ -148,9 +153,7 @@ def _runs_of(
             entry.name and filled(entry.name, words),
             entry.limit,
             _with_folders(folder, own),
-            tags=checked_tags({key: filled(text, words) for key, text in (tags | model.tags | entry.tags).items()}),
-            note=entry.note and filled(entry.note, words, is_strict=False),
-            display_name=entry.display_name and filled(entry.display_name, words),
+            file_labels=labels | ({("model_name", ""): model.name} if model.name else {}),
         )
 
 

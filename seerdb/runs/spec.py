@@ -13,7 +13,7 @@ from seerdb.core.settings import Settings, parse_settings
 from seerdb.methods.registry import find_method
 from seerdb.runners.hosted.model import is_hosted
 from seerdb.runners.registry import is_remote, settings_class
-from seerdb.store.annotations import label_changes
+from seerdb.store.annotations import Changes, Labels, label_changes
 
 # Another model's answers serve every evaluated model, so these settings of the evaluated one must not reach it.
 _NOT_INHERITED = frozenset(
@@ -41,8 +41,13 @@ class RunSpec:
     tags: dict[str, str] = field(default_factory=dict)  # added to those that a stored run has
     note: str | None = None
     display_name: str | None = None
+    file_labels: Changes = field(default_factory=dict)  # its experiment file's, which give way to those set by hand
     resumes: bool = False  # whether it stands for a stored run as that is, and not for a command that meets one
     awaits_development: bool = False  # whether its experiment has yet to make the run that its settings are chosen on
+
+    def labels(self) -> Labels:
+        given = label_changes(self.tags, self.note, self.display_name)
+        return {"file": {at: text for at, text in self.file_labels.items() if at not in given}, "command": given}
 
 
 @dataclass
@@ -79,7 +84,7 @@ def sort_settings(spec: RunSpec) -> SortedSettings:
     """Check every setting and hand it to its owner. No model is touched."""
     if spec.limit is not None and spec.limit < 1:
         raise InputError(f"The limit must be 1 or more, not {spec.limit}.")
-    label_changes(spec.tags, spec.note, spec.display_name)
+    spec.labels()
     entry, model = find_method(spec.method), settings_class(spec.model, spec.instance)
     method, given = entry.settings, dict(spec.settings)
     for key in sorted(method.model_fields.keys() & model.model_fields.keys()):

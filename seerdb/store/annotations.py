@@ -8,8 +8,9 @@ import logging
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
+from seerdb.core.hashing import digest
 from seerdb.core.labels import checked_tags, checked_text
 from seerdb.store.database import Database
 from seerdb.store.spool import Spool
@@ -18,6 +19,7 @@ from seerdb.store.sql import Connection
 log = logging.getLogger("seerdb")
 
 Changes = dict[tuple[str, str], str | None]  # by kind and key; None removes
+Labels = dict[Literal["file", "command"], Changes]  # by what gives them: an experiment file, or a command's options
 
 
 @dataclass
@@ -42,6 +44,11 @@ class Annotations:
         return self.values.get(("display_name", ""))
 
     @property
+    def model_name(self) -> str | None:
+        """What the run's experiment file calls its model."""
+        return self.values.get(("model_name", ""))
+
+    @property
     def former_names(self) -> dict[str, str]:
         """With the time at which each was given up."""
         return self.of_kind("former_name")
@@ -53,6 +60,25 @@ class Annotations:
 
     def news(self, changes: Changes) -> Changes:
         return {place: value for place, value in changes.items() if self.values.get(place) != value}
+
+    def relabelled(self, run: str, labels: Labels) -> Changes:
+        """The changes of a command that runs it. What was set by hand stays, unless the command has a new option for it.
+
+        That is known from a digest of the value that the file, and the command, last gave each label.
+        """
+        changes: Changes = {}
+        for giver, given in labels.items():
+            for (kind, key), value in given.items():
+                record, held = (f"{kind} from {giver}", key), self.values.get((kind, key))
+                last, changes[record] = self.values.get(record, digest(None)), digest(value)
+                if last == digest(held) or (
+                    giver == "command" and (record not in self.values or last != digest(value))
+                ):
+                    changes[kind, key] = value
+                elif held != value:
+                    what = f"{kind.replace('_', ' ')} {key}".strip()
+                    log.info(f"Run '{run}' keeps its {what} as it was set by hand. `seerdb tag` changes it.")
+        return self.news(changes)
 
 
 def label_changes(tags: Mapping[str, Any] | None, note: str | None, display_name: str | None) -> Changes:
