@@ -5,6 +5,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from seerdb.core.paths import is_absolute_path, last_part
@@ -13,6 +14,9 @@ from seerdb.reports.context import RunFacts
 NONE = "(none)"
 _DECLARED = ("declared_version", "version", "arguments")
 _DIGESTS = ("weights", "code")
+_NUMBERS = re.compile(
+    r"(?P<version>(?<=v)(?<![a-z]v)\d+(?:\.\d+)*|\d+(?:\.\d+){2,})|(?P<number>(?:(?<==)-)?\d+(?:\.\d+)?(?:e[-+]?\d+)?)"
+)
 
 
 def as_number(text: str) -> float | None:
@@ -24,11 +28,15 @@ def as_number(text: str) -> float | None:
 
 
 def natural_key(text: str) -> tuple[Any, ...]:
-    """Numbers first, by size. In other texts, each run of digits counts as a number."""
+    """Numbers first, by size. Within other texts too, where v1.10 and 2.1.0 are versions and a hyphen is no minus."""
     if (number := as_number(text)) is not None:
         return 1, number, text
-    parts = re.split(r"([0-9]+(?:\.[0-9]+)?)", text.casefold())
-    return 0 if text == NONE else 2, [float(part) if place % 2 else part for place, part in enumerate(parts)], text
+    parts: list[Any] = _NUMBERS.split(text.casefold())  # text, version, number, text, ...
+    sizes = [
+        [float(step) for step in version.split(".")] if version else [float(amount)]
+        for version, amount in zip(parts[1::3], parts[2::3], strict=True)
+    ]
+    return 0 if text == NONE else 2, list(zip_longest(parts[::3], sizes, fillvalue=[])), text
 
 
 def value_text(value: Any) -> str:
@@ -57,10 +65,10 @@ def short_names(names: Iterable[str], is_path: Callable[[str], bool] = is_absolu
 
 def model_labels(runs: Sequence[RunFacts], shown: Callable[[RunFacts], Hashable]) -> dict[str, str]:
     """By run. Checkpoints under one name each get a word more, unless what else is `shown` of runs tells them apart."""
-    short = short_names(run.model for run in runs)
+    short = short_names(run.model_label for run in runs)
     labels: dict[str, str] = {}
     for model in short:
-        checkpoints = _by_checkpoint([run for run in runs if run.model == model])
+        checkpoints = _by_checkpoint([run for run in runs if run.model_label == model])
         seen = [value for own in checkpoints for value in set(map(shown, own))]
         words = [""] * len(checkpoints) if len(seen) == len(set(seen)) else _differences(checkpoints)
         for own, word in zip(checkpoints, words, strict=True):

@@ -9,6 +9,7 @@ from typing import Any
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.paths import last_part
 from seerdb.core.plans import now
+from seerdb.reports.pivot.labels import natural_key
 from seerdb.reports.render.table import Table
 from seerdb.store.choosing import choose, known_runs, matching, no_match
 from seerdb.store.database import Database
@@ -50,7 +51,10 @@ def list_runs(database: Database, filters: Filters, sort: str = "created_at", re
             wanted = _matches(column, patterns, {row[column] for row in every})
             rows = [row for row in rows if row[column] in wanted]
     value_of = _sort_value(sort, every)
-    ranked = sorted((row for row in rows if value_of(row) is not None), key=lambda row: _natural(value_of(row)))
+    ranked = sorted(
+        (row for row in rows if value_of(row) is not None),
+        key=lambda row: natural_key(value) if isinstance(value := value_of(row), str) else value,
+    )
     rows = [*(reversed(ranked) if reverse else ranked), *(row for row in rows if value_of(row) is None)]
     return Table("runs", "Runs (times in UTC)", list(_COLUMNS), [[row[column] for column in _COLUMNS] for row in rows])
 
@@ -127,15 +131,6 @@ def _sort_value(sort: str, rows: list[Row]) -> Callable[[Row], Any]:
     if sort not in known:
         raise unknown("column to sort by", sort, known)
     return lambda row: row[sort] if sort in columns else row["tags"].get(sort.removeprefix("tag:"))
-
-
-def _natural(value: Any) -> Any:
-    """Numbers by size, within text too: step-500 comes before step-1000."""
-    if not isinstance(value, str):
-        return value
-    if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", value):
-        return ["", float(value)]
-    return [float(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", value))]
 
 
 def _moment(flag: str, given: Moment, is_end: bool = False) -> datetime:

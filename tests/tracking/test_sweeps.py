@@ -1,9 +1,15 @@
 """Names, tags and sweeps in experiment files."""
 
+import json
+import re
+
 import pytest
 
 from seerdb.core.errors import InputError
 from seerdb.experiments.reading import read_experiment
+from seerdb.reports.catalog import TABLES, reporting
+from seerdb.reports.pivot.labels import natural_key
+from seerdb.reports.render.sheet import Sheet
 from tests.support.project import TALKER
 
 
@@ -61,3 +67,37 @@ def test_a_sweep_names_and_tags_its_runs_and_finds_one_that_was_renamed(study):
     """
     tags = '{"by":"me","data":"d","paper":"1.10"}'
     assert study.tuples(query) == [("T-3", "3", "At 3", "See {x}", tags), ("T-four", "4", "At 4", "See {x}", tags)]
+
+
+def test_running_a_file_again_keeps_what_was_set_by_hand(study):
+    def run(word, *options):
+        labels = f"tags: {{kept: {word}, gone: {word}, own: {word}}}, note: {word}, display_name: {word}"
+        study.cli("run", written(study.folder, f"{{method: qa, name: t, {labels}}}"), *options)
+        [(note, name, tags)] = study.tuples("SELECT note, display_name, tags FROM run_labels WHERE run = 't'")
+        return note, name, json.loads(tags)
+
+    run("a", "--tag", "typed=1")
+    study.cli("tag", "t", "kept=mine", "typed=mine", "--remove", "gone", "--note", "Mine.")
+    by_hand = {"kept": "mine", "typed": "mine", "paper": "1.10"}
+    assert run("a", "--tag", "typed=1") == ("Mine.", "a", by_hand | {"own": "a"})
+    assert run("b", "--tag", "typed=2") == ("Mine.", "b", by_hand | {"own": "b", "typed": "2"})
+
+
+def test_tables_and_figures_call_a_model_by_its_name_in_the_file(study):
+    models = [{"model": TALKER, "name": name, "settings": {"version": name[0]}} for name in ("alpha", "beta")]
+    path = study.folder / "grid.yaml"
+    path.write_text(json.dumps({"datasets": ["d"], "models": models, "runs": ["qa"], "tags": {"named": "yes"}}))
+    study.cli("run", path)
+    for table in ("qa_main", "leaderboard", "pivot"):
+        assert sorted(row["model"] for row in study.report(table, "--tag", "named")) == ["alpha", "beta"]
+    latex = study.cli("report", "qa_main", "--tag", "named", "--format", "latex", "--name-as", "alpha=Ours").stdout
+    assert re.findall(r"^(\w+) &", latex, re.MULTILINE)[-2:] == ["Ours", "beta"] and "Talker" not in latex
+    with reporting(study.db, tags=["named"]) as context:
+        sheet = Sheet(facts={run.run: run for run in context.runs})
+        assert [each.name for each in sheet.series(context.build(TABLES["qa_main"]).records())] == ["alpha", "beta"]
+
+
+def test_numbers_within_names_sort_by_size():
+    ordered = ["b=-2", "b=-1", "b=1", "lr1e-5", "lr3e-4", "lr0.25", "lr0.5", "lr2", "step-500", "step-2000"]
+    ordered += ["torch2.9.1", "torch2.10.0", "v1", "v1.9", "v1.10", "x"]
+    assert sorted(set(ordered), key=natural_key) == ordered
