@@ -226,7 +226,7 @@ def test_lines_do_not_depend_on_where_blocks_end(folder, text, encoding, block):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(encodings, "_BLOCK", block)
         lines = list(encodings.read_lines(folder / "lines.txt"))
-    assert lines == io.StringIO(text.replace("\r\r\n", "\n"), newline=None).read().split("\n")
+    assert lines == io.StringIO(text, newline=None).read().split("\n")
 
 
 def test_skip_missing_leaves_out_a_row_for_any_of_its_images(folder):

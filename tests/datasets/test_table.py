@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import seerdb
 from seerdb.core.errors import InputError
 from seerdb.datasets.collector import Source
 from seerdb.datasets.importing import build_dataset
@@ -90,9 +91,8 @@ FORMS = {
     "crlf.csv": sheet(lineterminator="\r\n"),
     "cr.csv": sheet(lineterminator="\r"),
     "utf16.txt": sheet(delimiter="\t").encode("utf-16"),
-    "utf16-unmarked.csv": sheet().encode("utf-16-be"),
-    "utf32.csv": sheet().encode("utf-32"),
-    "windows.csv": sheet().encode("cp1252"),
+    "utf16-big-endian.csv": codecs.BOM_UTF16_BE + sheet().encode("utf-16-be"),
+    "doubled-returns.csv": sheet(lineterminator="\r\r\n"),
     "semicolons.csv": "sep=;\n" + sheet(changed(subject_bbox=["1; 2; 30,5; 40", "", ""]), delimiter=";"),
     "tabs.tsv": sheet(delimiter="\t"),
     "quoted.csv": sheet(quoting=csv.QUOTE_ALL),
@@ -112,7 +112,7 @@ FORMS = {
     ),
     "titles.csv": "Spatial questions, v2\n\n,,\n" + sheet(),
     "gaps.csv": sheet([ROWS[0], [], [""] * 10, *ROWS[1:], [" "]]),
-    "joined.csv": sheet(ROWS[:1]) + sheet(ROWS[1:]),
+    "joined.csv": sheet(ROWS[:1]) + "\ufeff" + sheet(ROWS[1:]) + "\x1a",
     "booleans.csv": sheet(changed(answer=["Left.", "TRUE", "False"])),
     "numbers.csv": sheet(changed(answer=["to the left of", "1.0", "no"])),
     "backslashes.csv": sheet(changed(image=[r"pics\a.png", r".\pics\b.png", "pics/a.png"])),
@@ -175,8 +175,9 @@ def test_every_form_gives_the_same_dataset(folder, name):
         ("x.csv", sheet([[*ROWS[0], "extra"]]), "row 2: 11 cells under 10 columns"),
         ("x.csv", sheet() + '010,"open', "row 5: a quote is not closed"),
         ("x.csv", sheet(header=[*HEADER[:-1], "Answer"]), "two columns are named 'answer'"),
-        ("x.csv", sheet().encode() + "é".encode("cp1252"), "line 5: the text is not valid utf-8"),
-        ("x.csv", sheet().encode() + b"\x81", "line 5: the text is not valid utf-8"),
+        ("x.csv", sheet().encode() + b"\n" * 70_000 + b"\x81", "line 70005: the text is not UTF-8"),
+        ("x.csv", sheet().encode("utf-16-le"), "line 1: the text is not UTF-8"),
+        ("x.csv", sheet().encode("utf-16")[:-1], "line 4: the text is not utf-16"),
         (
             "x.csv",
             "id,image,text,label,answer\n1,pics/a.png,What?,a,",
@@ -188,7 +189,6 @@ def test_every_form_gives_the_same_dataset(folder, name):
         ("x.jsonl", json.dumps(RECORDS[0]) + '\n{"id": "0', "line 2: cut off"),
         ("x.jsonl", '{"id": 1, "id": 2}', "'id' is given twice"),
         ("x.json", "[" * 100_000, "limit of 100 levels"),
-        ("x.jsonl", "{}\n" + "x" * 16_000_001, "line 2: longer than the limit"),
         ("x.xlsx", b"PK\x03\x04 cut off", "not an Excel workbook"),
         ("x.parquet", parquet()[:300], "not a whole Parquet file"),
     ],
@@ -213,7 +213,7 @@ def test_importing_again_changes_nothing_and_other_content_is_refused(project, f
     before = project.rows("FROM datasets")
     assert (
         "nothing changed"
-        in project.cli("import", "table", saved(folder, "two.csv", FORMS["windows.csv"]), "--name", "d").stdout
+        in project.cli("import", "table", saved(folder, "two.csv", FORMS["utf16.txt"]), "--name", "d").stdout
     )
     other = saved(folder, "three.csv", sheet(changed(answer=["right", "yes", "no"])))
     assert "already exists with other samples" in project.refused("import", "table", other, "--name", "d")
@@ -236,22 +236,19 @@ def test_no_damage_crashes_the_reader(folder, name, data):
         assert f"damaged-{name}" in str(error)
 
 
-@pytest.mark.parametrize(
-    ("question", "saved_as", "named"),
-    [
-        ("Где кошка?", "cp1251", "windows-1251"),
-        ("Wo ist der „Fuß“?", "cp1252", None),
-        ("Wo ist der „Fuß“?", "cp1252", "cp1252"),
-        ("猫はどこ", "shift_jis", "sjis"),
-        ("Где кошка?", "utf-8-sig", "cp1251"),
-    ],
-)
-def test_text_that_is_not_unicode(project, folder, question, saved_as, named):
-    file = saved(folder, "encoded.csv", f"id,image,question,answer\n1,pics/a.png,{question},x\n".encode(saved_as))
-    errors = project.cli("import", "table", file, "--name", "d", *(["--encoding", named] if named else [])).stderr
-    assert project.value("SELECT question FROM samples") == question
-    assert ("is not Unicode" in errors and "Line 2 has" in errors and "„Fuß“" in errors) == (named is None)
+def test_text_that_is_not_unicode_is_refused_until_its_encoding_is_named(project, folder):
+    db = seerdb.connect(project.db.path)
+    for encoding, question in {"cp1251": "Где кошка?", "cp1252": "Wo ist der „Fuß“?", "sjis": "猫はどこ"}.items():
+        file = saved(folder, "encoded.csv", f"id,image,question,answer\n1,pics/a.png,{question},x\n".encode(encoding))
+        refusal = project.refused("import", "table", file, "--name", encoding)
+        assert "encoded.csv, line 2: the text is not UTF-8" in refusal and "--encoding" in refusal
+        db.import_dataset("table", file, name=encoding, encoding=encoding)
+        assert project.value("SELECT question FROM samples WHERE dataset = ?", encoding) == question
     assert "Unknown encoding 'hex'" in project.refused("import", "table", file, "--name", "e", "--encoding", "hex")
+    assert read(saved(folder, "marked.csv", FORMS["bom.csv"]), encoding="cp1251")[0].subject == "café table"
+    entry = saved(folder, "entry.yaml", "licence: MIT\ntitle: Кошки".encode("cp1251"))
+    refusal = project.refused("import", entry, file, "--encoding", "cp1251")
+    assert refusal.endswith("entry.yaml, line 2: the text is not UTF-8. Save the file as UTF-8.\n")
 
 
 @given(st.text('ab" \t\n', min_size=1, max_size=8))

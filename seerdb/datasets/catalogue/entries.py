@@ -11,7 +11,6 @@ from seerdb.core.errors import InputError, unknown
 from seerdb.core.extensions import is_extension
 from seerdb.core.protocols import Protocol
 from seerdb.core.settings import Settings
-from seerdb.datasets.files.encodings import reading_as
 from seerdb.datasets.files.sheets import column_name
 from seerdb.datasets.files.yaml_files import read_yaml, validated
 from seerdb.datasets.formats.table_answers import AnswersAre
@@ -140,8 +139,7 @@ def read_entry(file: Path) -> Entry:
             f"{file} is not a file. Give the path of a catalogue entry, or a name from `seerdb import --list`."
         )
     # As written, a category such as `no` or `1.10` stays that text.
-    with reading_as(None):  # --encoding is for the benchmark's files
-        content = read_yaml(file, [("official", "leave_out", "*"), ("empty",), ("withheld",), ("title",)])
+    content = read_yaml(file, [("official", "leave_out", "*"), ("empty",), ("withheld",), ("title",)])
     try:
         if not isinstance(content, dict):
             raise InputError("an entry is a mapping with keys such as source, columns and categories.")

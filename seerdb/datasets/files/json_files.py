@@ -1,20 +1,17 @@
 """JSON and JSON Lines. Publishers' files are streamed, since some are larger than a laptop's spare memory."""
 
-import codecs
-import io
 import json
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import ijson
 import numpy as np
 
 from seerdb.core.errors import InputError, first_line
-from seerdb.datasets.files.encodings import likely_encodings, read_lines, read_text, within_limit
+from seerdb.datasets.files.encodings import read_blocks, read_lines
 
 MAX_DEPTH = 100
-_SMALL = 1 << 25  # bytes; a file under this is decoded whole, which also serves Windows-1252
 _BRACKETS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels. Check the file."
@@ -23,11 +20,11 @@ _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels. Check the file
 class _DepthGuard:
     """Refuses runaway nesting before the parser spends memory on it, by how far the depth climbs within one block."""
 
-    def __init__(self, path: Path, stream: IO[bytes]) -> None:
-        self._path, self._stream = path, stream
+    def __init__(self, path: Path) -> None:
+        self._path, self._blocks = path, read_blocks(path)
 
     def read(self, size: int) -> bytes:
-        block = self._stream.read(size)
+        block = next(self._blocks, "").encode() if size else b""
         depths = np.frombuffer(block.translate(_BRACKETS, _NOT_BRACKETS), np.int8).cumsum()
         if depths.size and depths.max() > MAX_DEPTH:
             raise InputError(f"{self._path}: {_TOO_DEEP}")
@@ -37,21 +34,12 @@ class _DepthGuard:
 def _stream(path: Path, parse: Callable[..., Iterator[Any]], prefix: str) -> Iterator[Any]:
     count = 0
     try:
-        with path.open("rb") as file:
-            start = file.read(4)
-            file.seek(len(codecs.BOM_UTF8) if start.startswith(codecs.BOM_UTF8) else 0)
-            whole = likely_encodings(start)[0] != "utf-8" or path.stat().st_size < _SMALL
-            for entry in parse(
-                _DepthGuard(path, io.BytesIO(read_text(path).encode()) if whole else file), prefix, use_float=True
-            ):
-                count += 1
-                yield entry
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    except (ijson.JSONError, UnicodeDecodeError) as error:
+        for entry in parse(_DepthGuard(path), prefix, use_float=True):
+            count += 1
+            yield entry
+    except (ijson.JSONError, UnicodeError) as error:
         raise InputError(
-            f"{path}, after entry {count}: not valid JSON ({first_line(error)}). "
-            "If it was cut off, download it again; if it is not UTF-8, give --encoding."
+            f"{path}, after entry {count}: not valid JSON ({first_line(error)}). If it was cut off, download it again."
         ) from None
 
 
@@ -104,6 +92,6 @@ def parse_json(path: Path, text: str, line: int | None = None) -> Any:
 
 def json_lines(path: Path, lines: Iterable[str] | None = None) -> Iterator[tuple[str, Any]]:
     """Each line's place and value. Empty lines are passed over."""
-    for number, line in enumerate(within_limit(path, read_lines(path) if lines is None else lines), 1):
+    for number, line in enumerate(read_lines(path) if lines is None else lines, 1):
         if line.strip():
             yield f"line {number}", parse_json(path, line, number)

@@ -15,7 +15,7 @@ from typing import Any
 from seerdb.core.errors import InputError, first_few, first_line
 from seerdb.datasets.collector import shortened
 from seerdb.datasets.files import cells
-from seerdb.datasets.files.encodings import MAX_LINE, MAX_SHEET_LINE, read_lines, split_lines
+from seerdb.datasets.files.encodings import MAX_LINE, read_lines
 from seerdb.datasets.files.json_files import json_lines, json_list, parse_json
 from seerdb.datasets.files.parquet import parquet_rows
 
@@ -24,6 +24,7 @@ Cells = Iterator[tuple[int, list[str]]]
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 50
+_LARGE_JSON = 16_000_000  # bytes
 _MOST_HEAD_LINES, _MOST_HEAD_CHARACTERS = 1000, 1 << 22
 # Many TSV files quote nothing, and no writer that does quote could have written such a cell.
 _OPENS_WITH_QUOTED_WORD = re.compile(r'"(?<![^\t]")[^"\t]+"(?!")(?= *[^ \t])[^\t]*')
@@ -61,7 +62,7 @@ def whole_rows(path: Path, is_header: Callable[[set[str]], bool], needed: str, l
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     if start == b"PAR1":
         return named_rows(path, parquet_rows(path, label_names))
-    if start[:1] == b"[" and path.suffix.lower() == ".json" and path.stat().st_size > MAX_LINE:
+    if start[:1] == b"[" and path.suffix.lower() == ".json" and path.stat().st_size > _LARGE_JSON:
         # With its images in base64, a list can be one line of hundreds of megabytes.
         return named_rows(path, ((f"entry {number}", row) for number, row in enumerate(json_list(path), 1)))
     if start == b"\xd0\xcf\x11\xe0":
@@ -152,7 +153,7 @@ def _check_distinct(place: str, names: list[str]) -> None:
 
 
 def _delimited(path: Path, lines: Iterable[str], delimiter: str) -> Cells:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_SHEET_LINE))
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     # Spaces after a closing quote are harmless, and would be the one thing that strict reading refuses wrongly.
     padded = re.compile(rf'(?<=[^"]") +(?=$|{re.escape(delimiter)}(?:[^"]*"[^"]*")*[^"]*$)')
     if delimiter == "\t":
@@ -212,9 +213,9 @@ def _json_rows(path: Path, head: str, later: Iterable[str]) -> Iterator[tuple[st
     """JSON Lines, a list of objects, or an object that holds one such list."""
     first, _, rest = head.strip().partition("\n")
     if not first or (rest and first.rstrip().endswith("}") and first.startswith("{")):
-        return json_lines(path, chain(split_lines(path, head), later))
+        return json_lines(path, chain(head.split("\n"), later))
     if rest and first.startswith("{") and rest.lstrip().startswith("{"):
-        return json_lines(path, chain(split_lines(path, head), later))  # whose first line is broken
+        return json_lines(path, chain(head.split("\n"), later))  # whose first line is broken
     value = parse_json(path, "\n".join([head, *later]))
     if isinstance(value, dict):
         lists = [inner for inner in value.values() if isinstance(inner, list) and inner and isinstance(inner[0], dict)]

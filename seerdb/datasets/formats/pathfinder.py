@@ -10,7 +10,7 @@ from seerdb.core.errors import InputError, first_few, first_line
 from seerdb.core.samples import YES_NO, Sample
 from seerdb.datasets.collector import BadRow, SampleCollector
 from seerdb.datasets.files import cells
-from seerdb.datasets.files.encodings import read_text, split_lines
+from seerdb.datasets.files.encodings import read_lines
 from seerdb.datasets.formats.table import Table
 
 QUESTION = "Are the two dots on the same dashed path? Answer yes or no."
@@ -56,7 +56,7 @@ def _batch_rows(file: Path) -> Iterator[tuple[str, list[str]]]:
     with file.open("rb") as stream:
         is_array = np.lib.format.MAGIC_PREFIX.startswith(stream.read(6))  # or one that was cut off there
     if not is_array:
-        lines = enumerate(split_lines(file, read_text(file)), 1)
+        lines = enumerate(read_lines(file), 1)
         yield from ((f"line {number}", line.split()) for number, line in lines if line.strip())
         return
     try:
@@ -85,7 +85,7 @@ def _read_batch(collector: SampleCollector, file: Path) -> None:
 
 def _read_annotations(collector: SampleCollector, file: Path) -> None:
     collector.default_images(file.parent / "images")
-    lines = enumerate(split_lines(file, read_text(collector.open(file))), 1)
+    lines = enumerate(read_lines(collector.open(file)), 1)
     rows = {number: line.rstrip().split("\t") for number, line in lines if line.strip()}
     are_labels = all(cells.maybe_yes_no(fields[-1]) for fields in rows.values())
     table = Table(collector, answers="yes_no" if are_labels else "auto")

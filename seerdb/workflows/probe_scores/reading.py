@@ -13,7 +13,7 @@ from seerdb.core.requests import HIGHEST_LOGPROB, LOWEST_LOGPROB
 from seerdb.core.samples import YES_NO, Sample
 from seerdb.datasets.collector import BadRow
 from seerdb.datasets.files import cells
-from seerdb.datasets.files.encodings import read_text, split_lines
+from seerdb.datasets.files.encodings import read_lines
 from seerdb.datasets.files.json_files import parse_json
 from seerdb.datasets.formats.table import relation_name
 from seerdb.store.loaded_scores import LoadedProbe
@@ -34,7 +34,7 @@ def read_probe_scores(path: Path) -> list[tuple[Sample, list[LoadedProbe]]]:
     """Each sample and its probes, in file order. A file with any fault is refused, with all of them listed."""
     entries: dict[str, _Entry] = {}
     problems = []
-    for number, line in enumerate(split_lines(path, read_text(path)), 1):
+    for number, line in enumerate(read_lines(path), 1):
         try:
             if line.strip():
                 _add(entries, number, parse_json(path, line, number))
