@@ -1,7 +1,6 @@
 """Recording how a run was started: the command line without its secrets, and the user's git commit."""
 
 import json
-import os
 import re
 import shlex
 import subprocess
@@ -14,28 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from seerdb.core.plans import now
+from seerdb.core.secrets import HIDDEN, is_secret, redacted
 from seerdb.store.annotations import Annotations, Changes
 
-HIDDEN = "HIDDEN"
 _GIT_PATIENCE = 10  # seconds
-_SHORTEST_SECRET = 8  # an environment variable's value that is shorter would be found in harmless words
-
-# `max_tokens`, `tokenizer` and `answer_token` are settings, and no secrets.
-_SECRET_NAME = (
-    r"(?:[\w.-]*[_.-])?(?:(?:api|access|secret|private)?key|(?<!answer_)(?:auth|access)?token|secret|password|passwd"
-    r"|pwd|credentials?|authorization|auth|cookie)"
-)
-_SECRETS = [
-    re.compile(pattern, re.IGNORECASE | re.DOTALL)
-    for pattern in (
-        rf"^((?:--[\w-]+=)?{_SECRET_NAME}=).+",
-        rf"""(["']{_SECRET_NAME}["']\s*:\s*["'])(?:\\.|[^"'\\])*""",
-        r"(://)[^/\s]+(?=@)",
-        r"(://[^\s?\"']+\?)[^\s\"']+",
-        r"(\bBearer\s+)[^\s\"']+",
-        r"()(?<![a-z0-9])(?:sk-[\w-]{20,}|hf_[a-z0-9]{30,}|gh[pousr]_[a-z0-9]{30,}|AKIA[A-Z0-9]{16}|AIza[\w-]{35})",
-    )
-]
 _typed = ContextVar[Sequence[str] | None]("typed", default=None)
 
 
@@ -62,20 +43,14 @@ def _python_command() -> list[str]:
 
 
 def without_secrets(words: Sequence[str]) -> list[str]:
-    of_environment = [
-        value
-        for name, value in os.environ.items()
-        if name not in ("PWD", "OLDPWD") and len(value) >= _SHORTEST_SECRET and re.fullmatch(_SECRET_NAME, name, re.I)
-    ]
     cleaned = []
     for before, word in pairwise(["", *words]):
-        if re.fullmatch(f"--?{_SECRET_NAME}", before, re.IGNORECASE):
+        name, equals, value = word.partition("=")
+        if before.startswith("-") and is_secret(before.lstrip("-"), word):
             word = HIDDEN
-        for value in of_environment:
-            word = word.replace(value, HIDDEN)
-        for pattern in _SECRETS:
-            word = pattern.sub(rf"\g<1>{HIDDEN}", word)
-        cleaned.append(word.encode(errors="replace").decode())  # a file's name need not be Unicode
+        elif equals and is_secret(name.lstrip("-"), value):
+            word = f"{name}={HIDDEN}"
+        cleaned.append(redacted(word).encode(errors="replace").decode())  # a file's name need not be Unicode
     return cleaned
 
 

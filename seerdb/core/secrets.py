@@ -1,0 +1,120 @@
+"""Recognising secrets, so that none is stored or published.
+
+Some text is a secret wherever it stands: a key of the environment or of a well-known shape, or a URL's password. Other
+text is one only by the name beside it, which counts in settings, commands and errors, and never in data or replies.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from typing import Any
+
+from seerdb.core.errors import InputError
+
+HIDDEN = "HIDDEN"
+_SHORTEST, _SHORTEST_WORD = 8, 12  # shorter values of keys, such as a local server's "none", are found in harmless text
+
+# Repeats are bounded, or a long reply could take minutes to search.
+_PREFIX = r"(?:[\w.-]{0,60}[_.-])?"
+_SECRET_NAME = re.compile(
+    rf"{_PREFIX}(?:(?:api|access|private|secret)[_-]?key|secret|passw(?:or)?d|authorization|credentials?|cookie"
+    r"|(?:access|api|auth|bearer|github|hf|hub|huggingface|oauth|refresh|secret|session)[_-]?token)|(?:.*\.)?token",
+    re.IGNORECASE,
+)
+_DOUBTFUL_NAME = re.compile(rf"{_PREFIX}(?:key|token|auth|pwd|pass|sig|signature)", re.IGNORECASE)
+# Long and random, unlike words joined by underscores.
+_RANDOM = r"(?=[\w.~+/=:-]{0,40}?(?:[A-Za-z0-9]{16}|(?:\d[A-Za-z_.~+/=:-]{0,8}){8}))[\w.~+/=:-]{20,}"
+
+_KEY = re.compile(
+    r"(?<![A-Za-z0-9])(?:sk-(?=[\w-]{0,40}[\dA-Z]|\w{20})[\w-]{16,}|(?:hf|gh[pousr]|gsk)_[A-Za-z0-9]{30,}|AKIA[A-Z0-9]{16}|AIza[\w-]{30,})"
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[\w\s+/=\\]*"
+)
+_NOT_YET = rf"(?!{HIDDEN}\b|[{{$<])"  # nor a placeholder
+_IN_URL = {
+    "a password in a URL": re.compile(rf"(://[^/\s:@]{{0,200}}:){_NOT_YET}[^/\s]{{1,200}}(?=@)"),
+    "a key in a URL": re.compile(
+        rf"((?<=[?&])(?:{_PREFIX}(?:api_?key|token|secret|password|signature)|key|sig|auth)=){_NOT_YET}[^\s&#\"']+",
+        re.I,
+    ),
+}
+_AFTER_A_WORD = re.compile(
+    rf"(\b(?:Bearer |Basic |(?:key|token)\b[a-z ]{{0,15}}[:=]? ?['\"]?)){_RANDOM}", re.IGNORECASE
+)
+_ASSIGNED = re.compile(
+    r"""(?<![\w.-])(?=(?P<name>[\w.-]{1,80})["']?(?:=|: ?)"""
+    r"""(?:"(?P<a>(?:\\.|[^"\\]){0,999})"|'(?P<b>[^']{0,999})'|(?P<c>(?:Bearer |Basic )?[^\s,;&"')}]{1,999})))"""
+)
+
+
+def is_secret(name: str, value: Any) -> bool:
+    """Whether its name makes it one. `answer_token="no"` shapes a model's answers; `hf_token` does not."""
+    if value is None or isinstance(value, bool):
+        return False
+    looks_random = isinstance(value, str) and bool(re.fullmatch(_RANDOM, value) or value.startswith("sk-"))
+    return bool(_SECRET_NAME.fullmatch(name) or (looks_random and _DOUBTFUL_NAME.fullmatch(name)))
+
+
+def keys_of_environment() -> list[str]:
+    return distinctive(os.environ[name].strip() for name in os.environ if _may_name_a_key(name))
+
+
+@cache
+def _may_name_a_key(name: str) -> bool:
+    return bool(_SECRET_NAME.fullmatch(name) or _DOUBTFUL_NAME.fullmatch(name))
+
+
+def distinctive(keys: Iterable[str]) -> list[str]:
+    """Those that no harmless text holds by chance, the longest first. A path only says where a key is."""
+    long = {key for key in keys if len(key) >= (_SHORTEST_WORD if key.isalpha() else _SHORTEST)}
+    return sorted((key for key in long if not (os.path.isabs(key) and os.path.exists(key))), key=len, reverse=True)
+
+
+def secrets_in(text: str, keys: Iterable[str] | None = None) -> Iterator[str]:
+    """The kinds of secret in any text, be it data or code. `keys` stand in for the environment's."""
+    if _KEY.search(text) or any(key in text for key in (keys_of_environment() if keys is None else keys)):
+        yield "an API key"
+    yield from (kind for kind, pattern in _IN_URL.items() if "://" in text and pattern.search(text))
+
+
+def without_keys(text: str, keys: Iterable[str] | None = None) -> str:
+    """For a reply, in which anything else may be the answer."""
+    for key in keys_of_environment() if keys is None else keys:
+        text = text.replace(key, HIDDEN)
+    return _KEY.sub(HIDDEN, text)
+
+
+def redacted(text: str, keys: Iterable[str] | None = None) -> str:
+    """An error or a command without any secret."""
+    text = without_keys(text, keys)
+    for pattern in (*_IN_URL.values(), _AFTER_A_WORD):
+        text = pattern.sub(rf"\g<1>{HIDDEN}", text)
+    spans, end = [], 0
+    for found in _ASSIGNED.finditer(text):
+        assert found.lastgroup
+        if found.start() >= end and is_secret(found["name"], found[found.lastgroup]):
+            spans.append(found.span(found.lastgroup))
+            end = spans[-1][1]
+    for start, end in reversed(spans):
+        text = text[:start] + HIDDEN + text[end:]
+    return text
+
+
+def redacted_value(value: Any, name: str = "") -> Any:
+    """Settings, at any depth, without their secrets. Prompts are among them, so a name within a text does not count."""
+    if isinstance(value, Mapping):
+        return {key: redacted_value(inner, str(key)) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(redacted_value(inner, name) for inner in value)
+    if is_secret(name, value):
+        return HIDDEN
+    is_header = isinstance(value, str) and re.fullmatch(f"(Bearer|Basic) {_RANDOM}", value)
+    return redacted(value) if is_header or (isinstance(value, str) and any(secrets_in(value))) else value
+
+
+def refuse_secrets(settings: Mapping[str, Any], advice: str, prefix: str = "") -> None:
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            refuse_secrets(value, advice, f"{prefix}{name}.")
+        elif redacted_value(value, str(name)) != value:
+            raise InputError(f"{prefix}{name} holds a secret, and would be stored. {advice}")
