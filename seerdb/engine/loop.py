@@ -30,7 +30,7 @@ from seerdb.runs.setup import Setup, run_images, set_up
 from seerdb.runs.spec import RunSpec
 from seerdb.runs.tuning import tell_of_tuning
 from seerdb.store import runs
-from seerdb.store.annotations import Changes, all_annotations, label_changes, warn_of_new_labels
+from seerdb.store.annotations import Labels, all_annotations
 from seerdb.store.database import Database, DatabaseBusy, id_of
 from seerdb.store.flush import flush
 from seerdb.store.housekeeping import delete_run
@@ -70,7 +70,7 @@ def execute(
         execution = _Execution(database, setup, slot, signals, quiet, first_pass_only)
         try:
             with signals.caught():
-                return execution.complete(label_changes(spec.tags, spec.note, spec.display_name))
+                return execution.complete(spec.labels())
         except BaseException as error:
             execution.save_what_is_left(error)
             slot.release()
@@ -100,7 +100,7 @@ class _Execution:
         self._had_work = False
         self._failed_before = frozenset[str]()
 
-    def complete(self, labels: Changes) -> Outcome:
+    def complete(self, labels: Labels) -> Outcome:
         database, run, journal = self._database, self._setup.run, self._journal
         problems = list(self._images.problems)
         warn_of_upgrade(self._setup)
@@ -113,9 +113,7 @@ class _Execution:
             if self._setup.stored and samples.num_rows:
                 self._failed_before = runs.failed_requests(database, run.name)
         is_launch = samples.num_rows or run != self._setup.stored  # a resume with nothing to do leaves no trace
-        if self._setup.stored:
-            warn_of_new_labels(run.name, said, labels)
-        journal.annotate(said.news(labels) | (launch_change(said) if is_launch else {}))
+        journal.annotate(said.relabelled(run.name, labels) | (launch_change(said) if is_launch else {}))
         while True:
             self._work_through(samples)
             if self._setup.afresh and journal.failed and not journal.computed:
