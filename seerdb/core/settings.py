@@ -104,7 +104,7 @@ def parse_settings(kind: type[S], values: Mapping[str, Any], prefix: str = "") -
 
 def _members(text: str, is_mapping: bool) -> list[Any] | dict[str, Any] | None:
     """A collection as the command line gives it: JSON, or values between commas."""
-    with suppress(ValueError):
+    with suppress(ValueError, RecursionError):
         if isinstance(found := json.loads(text), list | dict):
             return found
     return None if is_mapping else [part.strip() for part in text.split(",") if part.strip()]

@@ -13,6 +13,9 @@ from seerdb.core.samples import Sample
 from seerdb.core.settings import S, parse_settings
 from seerdb.datasets.held_images import HeldImages
 
+MAX_DEPTH = 100  # of JSON, YAML and a row's cells
+TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels. Check the file."
+
 
 @dataclass
 class Source:
@@ -79,6 +82,8 @@ class SampleCollector:
             yield
         except BadRow as error:
             raise InputError(f"{self.file}, {place}: {error}") from None
+        except RecursionError:
+            raise InputError(f"{self.file}, {place}: {TOO_DEEP}") from None
         except (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
             cause = (
                 f"it has no field {error}" if isinstance(error, KeyError) else f"it has an unexpected shape ({error})"

@@ -11,7 +11,7 @@ from seerdb.core.errors import InputError, first_few
 from seerdb.core.machine import usable_cores
 from seerdb.core.samples import ImageFile, Sample
 from seerdb.datasets.collector import SampleCollector, shortened
-from seerdb.evidence.images import UnreadableImage, has_doubtful_range, upright_size
+from seerdb.evidence.images import MAX_BYTES, UnreadableImage, has_doubtful_range, upright_size
 
 _MOST_LISTED = 3
 _CHUNK = 64
@@ -113,6 +113,8 @@ def _inspect(collector: SampleCollector, path: str) -> _Found | str:
         file = collector.held.file(path) if path in collector.held.paths else collector.image_root / path
         if not file.is_file():
             return "is missing"
+        if file.stat().st_size > MAX_BYTES:
+            return f"is larger than the limit of {MAX_BYTES:,} bytes"
         data = file.read_bytes()
         return _Found(hashlib.sha256(data).hexdigest(), upright_size(data), has_doubtful_range(data))
     except OSError as error:

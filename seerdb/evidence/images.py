@@ -14,11 +14,13 @@ from seerdb.core.errors import RequestError, first_line
 from seerdb.core.samples import Picture
 
 MAX_PIXELS = 150_000_000
+MAX_SIDE = 65_535  # JPEG's own. Each row of pixels takes memory, however short it is
+MAX_BYTES = 1_000_000_000
 _WHITE_LEVELS = (1, 255, 1023, 4095)
 _ORIENTATION_TAG = 0x0112
 _QUARTER_TURNS = (5, 6, 7, 8)
 
-# MAX_PIXELS is the one limit; Pillow's own warning starts below it.
+# Pillow's own warning starts below MAX_PIXELS.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
@@ -33,6 +35,8 @@ def _open(data: bytes, smallest: bool = False) -> tuple[Image.Image, tuple[int, 
         size = image.size
         if size[0] * size[1] > MAX_PIXELS:
             raise Image.DecompressionBombError
+        if max(size) > MAX_SIDE:
+            raise UnreadableImage(f"has a side of more than the limit of {MAX_SIDE:,} pixels")
         if smallest and image.format == "JPEG":
             image.draft(None, (1, 1))
             image.load()

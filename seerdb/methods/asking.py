@@ -7,6 +7,8 @@ from functools import cache
 from itertools import chain, repeat
 from string import Formatter
 
+from seerdb.core.datasets import DatasetProfile
+from seerdb.core.errors import InputError
 from seerdb.core.protocols import Protocol
 from seerdb.core.requests import View
 from seerdb.core.samples import LETTERS, YES_NO, Item
@@ -27,6 +29,7 @@ PROMPTS = {
 }
 INSTRUCTION = "instruction"  # among the names of templates, for a prompt that has a protocol's form
 ROTATION = "rotation_"  # begins the role of a step whose options are rotated
+_MOST_ROTATED = 100  # options; each rotation lists them all, so the cost grows with the square
 _ASKS_FOR_YES_OR_NO = re.compile(r"\byes\W+(or\W+)?no\b", re.IGNORECASE)
 _PLAIN_FORM = Protocol()
 
@@ -153,6 +156,14 @@ class Asking:
 def unrotated(role: str) -> str:
     """The role that a user's method gave a step, which the circular control has put behind `rotation_N/`."""
     return re.sub(rf"^{ROTATION}[0-9]+/", "", role)
+
+
+def check_rotations(data: DatasetProfile) -> None:
+    if data.most_options > _MOST_ROTATED:
+        raise InputError(
+            f"A sample of '{data.dataset}' has {data.most_options:,} options, and the circular control has a limit of "
+            f"{_MOST_ROTATED}, since it asks once for each. Leave the control out, or give fewer options."
+        )
 
 
 def whole_view(item: Item) -> View | None:

@@ -4,6 +4,7 @@ from typing import Any
 
 from seerdb.core.extensions import reference_to
 from seerdb.core.hashing import digest
+from seerdb.methods.asking import check_rotations
 from seerdb.methods.base import Method
 from seerdb.methods.registry import MethodEntry
 from seerdb.store.database import Database
@@ -19,6 +20,8 @@ def plugin_record(database: Database, entry: MethodEntry, method: Method) -> dic
     )
     sql = entry.queries() or [by_role]
     is_circular = entry.is_rotated_for and method.settings.controls
+    if is_circular:
+        check_rotations(method.data)
     circular = {"rotations": max(method.data.most_options - 1, 0)} if is_circular else {}
     plugin = Plugin(
         "method", entry.reference, digest([entry.kind.name, policy, baseline, sql, *circular.values()]), sql

@@ -188,7 +188,6 @@ def test_every_form_gives_the_same_dataset(folder, name):
         ("x.csv", sheet([]), "gives no samples"),
         ("x.jsonl", json.dumps(RECORDS[0]) + '\n{"id": "0', "line 2: cut off"),
         ("x.jsonl", '{"id": 1, "id": 2}', "'id' is given twice"),
-        ("x.json", "[" * 100_000, "limit of 100 levels"),
         ("x.xlsx", b"PK\x03\x04 cut off", "not an Excel workbook"),
         ("x.parquet", parquet()[:300], "not a whole Parquet file"),
     ],

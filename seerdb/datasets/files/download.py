@@ -14,13 +14,13 @@ from pathlib import Path, PurePosixPath
 
 from seerdb.core.errors import InputError, SeerdbError, first_line
 from seerdb.core.hashing import digest
+from seerdb.evidence.images import MAX_BYTES
 
 log = logging.getLogger("seerdb")
 
 COCO_IMAGES = "http://images.cocodataset.org"
 _ATTEMPTS = 4
 _TIMEOUT = 60
-_LARGEST_MEMBER = 1 << 30
 
 
 def drive_url(file_id: str) -> str:
@@ -81,7 +81,7 @@ class Downloader:
                     if (
                         path in paths
                         and member.isfile()
-                        and member.size <= _LARGEST_MEMBER
+                        and member.size <= MAX_BYTES
                         and (data := members.extractfile(member))
                     ):
                         (target := root / path).parent.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
 """JSON and JSON Lines. Publishers' files are streamed, since some are larger than a laptop's spare memory."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,11 @@ import ijson
 import numpy as np
 
 from seerdb.core.errors import InputError, first_line
+from seerdb.datasets.collector import MAX_DEPTH, TOO_DEEP
 from seerdb.datasets.files.encodings import read_blocks, read_lines
 
-MAX_DEPTH = 100
 _BRACKETS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
-_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels. Check the file."
 
 
 class _DepthGuard:
@@ -27,7 +27,7 @@ class _DepthGuard:
         block = next(self._blocks, "").encode() if size else b""
         depths = np.frombuffer(block.translate(_BRACKETS, _NOT_BRACKETS), np.int8).cumsum()
         if depths.size and depths.max() > MAX_DEPTH:
-            raise InputError(f"{self._path}: {_TOO_DEEP}")
+            raise InputError(f"{self._path}: {TOO_DEEP}")
         return block
 
 
@@ -55,8 +55,8 @@ def json_members(path: Path) -> Iterator[tuple[str, Any]]:
 def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
     if len(members) < len(pairs):
-        keys = [key for key, _ in pairs]
-        raise ValueError(f"the key '{next(key for key in keys if keys.count(key) > 1)[:60]}' is given twice")
+        [(repeated, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key '{repeated[:60]}' is given twice")
     return members
 
 
@@ -81,7 +81,7 @@ def parse_json(path: Path, text: str, line: int | None = None) -> Any:
         _check(value)
         return value
     except RecursionError:
-        raise InputError(f"{place}: {_TOO_DEEP}") from None
+        raise InputError(f"{place}: {TOO_DEEP}") from None
     except json.JSONDecodeError as error:
         cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
         cause = "cut off before its end" if cut else f"not valid JSON ({error.msg} at column {error.colno})"

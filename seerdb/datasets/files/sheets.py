@@ -4,23 +4,22 @@ import csv
 import json
 import math
 import re
-import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
-from seerdb.core.errors import InputError, first_few, first_line
+from seerdb.core.errors import InputError, first_few
 from seerdb.datasets.collector import shortened
-from seerdb.datasets.files import cells
 from seerdb.datasets.files.encodings import MAX_LINE, read_lines
 from seerdb.datasets.files.json_files import json_lines, json_list, parse_json
 from seerdb.datasets.files.parquet import parquet_rows
+from seerdb.datasets.files.workbooks import Cells, worksheets
 
 Rows = Iterator[tuple[str, dict[str, Any]]]  # each row's place in the file, and its cells by column name
-Cells = Iterator[tuple[int, list[str]]]
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 50
@@ -33,7 +32,10 @@ _OPENS_WITH_QUOTED_WORD = re.compile(r'"(?<![^\t]")[^"\t]+"(?!")(?= *[^ \t])[^\t
 class NoHeader(InputError):
     def __init__(self, path: Path, needed: str, names: list[str]) -> None:
         seems = f" Its columns seem to be {first_few(map(shortened, names), 12)}." if len(names) > 1 else ""
-        super().__init__(f"{path} has no header row with the columns {needed}.{seems} Add one, or rename the columns.")
+        super().__init__(
+            f"{path} has no header row with the columns {needed}.{seems} "
+            f"Add one within the first {_MOST_TITLE_ROWS} rows, or rename the columns."
+        )
         self.names = names
 
 
@@ -68,7 +70,7 @@ def whole_rows(path: Path, is_header: Callable[[set[str]], bool], needed: str, l
     if start == b"\xd0\xcf\x11\xe0":
         raise InputError(f"{path} is an old or encrypted Excel file. Save it as .xlsx or CSV.")
     if start == b"PK\x03\x04":
-        tables = starts = _open_document(path) if path.suffix.lower() == ".ods" else _worksheets(path)
+        tables = starts = worksheets(path)
     else:
         head = _head(rest := read_lines(path))
         text = "\n".join(head)
@@ -114,7 +116,7 @@ def _likely_header(tables: Iterable[Callable[[], Cells]]) -> list[str]:
 
 def _header_row(table: Cells, is_header: Callable[[set[str]], bool]) -> tuple[int, list[str]] | None:
     try:
-        for number, row in islice(table, _MOST_TITLE_ROWS):
+        for number, row in islice(((number, row) for number, row in table if any(row)), _MOST_TITLE_ROWS):
             names = _names(row)
             if is_header(set(names)):
                 return number, names
@@ -147,8 +149,8 @@ def _spells(cell: str, name: str) -> bool:
 
 
 def _check_distinct(place: str, names: list[str]) -> None:
-    for name in names:
-        if name and names.count(name) > 1:
+    for name, count in Counter(names).items():
+        if name and count > 1:
             raise InputError(f"{place}: two columns are named '{shortened(name)}'. Rename or remove one.")
 
 
@@ -171,42 +173,6 @@ def _delimited(path: Path, lines: Iterable[str], delimiter: str) -> Cells:
 
 def _quoted(cell: re.Match[str]) -> str:
     return '"' + cell[0].replace('"', '""') + '"'
-
-
-def _worksheets(path: Path) -> Mapping[str, Callable[[], Cells]]:
-    import openpyxl
-
-    try:
-        with path.open("rb") as file:
-            book = openpyxl.load_workbook(file, data_only=True)
-    except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError) as error:
-        raise InputError(f"{path} is not an Excel workbook ({first_line(error)}). Save it as .xlsx or CSV.") from None
-
-    def table(sheet: Any) -> Callable[[], Cells]:
-        return lambda: ((number, [_as_shown(cell) for cell in row]) for number, row in enumerate(sheet.iter_rows(), 1))
-
-    return {f"sheet '{sheet.title}'": table(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
-
-
-def _open_document(path: Path) -> Mapping[str, Callable[[], Cells]]:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-
-    def table(rows: Sequence[Sequence[Any]]) -> Callable[[], Cells]:
-        return lambda: ((number, list(map(cells.text, row))) for number, row in enumerate(rows, 1))
-
-    try:
-        with path.open("rb") as file:
-            book = CalamineWorkbook.from_filelike(file)
-        names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-        return {f"sheet '{n}'": table(book.get_sheet_by_name(n).to_python(skip_empty_area=False)) for n in names}
-    except CalamineError as error:
-        raise InputError(f"{path} is not an OpenDocument sheet ({first_line(error)}). Save it again.") from None
-
-
-def _as_shown(cell: Any) -> str:
-    """An id such as 007 is often the number 7 in the format 000."""
-    shown = cells.text(cell.value)
-    return shown.zfill(len(cell.number_format)) if shown.isdigit() and set(cell.number_format) == {"0"} else shown
 
 
 def _json_rows(path: Path, head: str, later: Iterable[str]) -> Iterator[tuple[str, Any]]:

@@ -8,6 +8,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from seerdb.core.errors import InputError, first_line, unknown
+from seerdb.datasets.collector import MAX_DEPTH, TOO_DEEP
 from seerdb.datasets.files.encodings import read_text
 
 Shape = TypeVar("Shape", bound=BaseModel)
@@ -20,7 +21,7 @@ class _Loader(yaml.SafeLoader):
         self.as_written = as_written
 
     def construct_document(self, node: yaml.Node) -> Any:
-        _expanded_size(node, {})
+        _expanded(node, {})
         for path in self.as_written:
             for scalar in _scalars_at(node, path):
                 scalar.tag = scalar.tag if scalar.tag.endswith(":null") else "tag:yaml.org,2002:str"
@@ -39,24 +40,27 @@ def _scalars_at(node: yaml.Node, path: Sequence[str]) -> Iterator[yaml.Node]:
         yield node
 
 
-def _expanded_size(node: yaml.Node, sizes: dict[int, int]) -> int:
-    """Aliases share nodes, so each is measured once."""
-    if id(node) not in sizes:
-        sizes[id(node)] = MOST_CHARACTERS + 1  # for an alias inside its own anchor
-        if isinstance(node, yaml.ScalarNode):
-            size = 2 + len(node.value)
-        elif isinstance(node, yaml.MappingNode):
+def _expanded(node: yaml.Node, known: dict[int, tuple[int, int]]) -> tuple[int, int]:
+    """Its characters and levels, with aliases written out. They share nodes, so each is measured once."""
+    if isinstance(node, yaml.ScalarNode):
+        return 2 + len(node.value), 0
+    if id(node) not in known:
+        known[id(node)] = MOST_CHARACTERS + 1, 0  # for an alias inside its own anchor
+        members = node.value
+        if isinstance(node, yaml.MappingNode):
             _check_keys(node)
-            size = 2 + sum(_expanded_size(part, sizes) for pair in node.value for part in pair)
-        else:
-            size = 2 + sum(_expanded_size(member, sizes) for member in node.value)
+            members = [part for pair in members for part in pair]
+        parts = [_expanded(member, known) for member in members]
+        size, depth = 2 + sum(size for size, _ in parts), 1 + max((depth for _, depth in parts), default=0)
         if size > MOST_CHARACTERS:
             raise InputError(
                 f"line {node.start_mark.line + 1}: with its aliases written out, this passes the limit of "
                 f"{MOST_CHARACTERS:,} characters. Use fewer aliases, or split the file."
             )
-        sizes[id(node)] = size
-    return sizes[id(node)]
+        if depth > MAX_DEPTH:
+            raise RecursionError
+        known[id(node)] = size, depth
+    return known[id(node)]
 
 
 def _check_keys(mapping: yaml.MappingNode) -> None:
@@ -79,7 +83,9 @@ def read_yaml(path: Path, as_written: Sequence[Sequence[str]] = ()) -> Any:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(f"{path}, line {line}: not valid YAML: {error.problem}. Correct it.") from None
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+    except RecursionError:
+        raise InputError(f"{path}: {TOO_DEEP}") from None
+    except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path}: not valid YAML: {first_line(error)}. Correct it.") from None
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any
 
-from seerdb.core.samples import Sample
+from seerdb.core.samples import LETTERS, Sample
 from seerdb.datasets.catalogue.entries import Entry, Official
 from seerdb.datasets.collector import SampleCollector
 from seerdb.datasets.files import cells
@@ -60,7 +60,8 @@ def _index(sample: Sample) -> int | None:
 
 def _same_questions(samples: list[Sample]) -> Iterator[list[Sample]]:
     """Rows that ask the same and whose indexes are millions apart, the lowest first."""
-    indexed = [(index, sample) for sample in samples if sample.options and (index := _index(sample)) is not None]
+    choices = (sample for sample in samples if 0 < len(sample.options or ()) <= len(LETTERS))
+    indexed = [(index, sample) for sample in choices if (index := _index(sample)) is not None]
     remainders = Counter(index % _STEP for index, _ in indexed)
     indexed = [pair for pair in indexed if remainders[pair[0] % _STEP] > 1]
     groups = defaultdict(list)

@@ -15,7 +15,7 @@ from seerdb.evidence import recipes
 from seerdb.grading.graders import EXACT, STANDARD, Grader, check_grader, find_grader, grader_code, has_failed
 from seerdb.grading.replies import Reply
 from seerdb.grading.standard import whole_word_yes_no
-from seerdb.methods.asking import ROTATION, Asking, Wording, whole_view
+from seerdb.methods.asking import ROTATION, Asking, Wording, check_rotations, whole_view
 from seerdb.methods.base import Method, Results
 from seerdb.methods.qa.judging import JUDGE, judge_prompt, judge_role, verdict, words_to_judge
 from seerdb.methods.qa.mirroring import mirrored
@@ -42,6 +42,8 @@ class Qa(Method):
     settings: QaSettings
 
     def check(self, data: DatasetProfile) -> None:
+        if "circular" in self.settings.controls:
+            check_rotations(data)
         if self.settings.answer == "likelihood" and data.without_options:
             raise InputError(
                 f"answer=likelihood scores options, and {data.without_options:,} samples of '{data.dataset}' have none. "
