@@ -52,9 +52,23 @@ def _open(data: bytes, smallest: bool = False) -> tuple[Image.Image, tuple[int, 
 
 
 def upright_size(data: bytes) -> tuple[int, int]:
-    """The size as a person sees the image. It decodes all of the data, so a cut-off file is caught."""
+    """The size as a person sees a still image. It decodes all of the data, so a cut-off file is caught."""
     image, (width, height) = _open(data, smallest=True)
-    return (height, width) if image.getexif().get(_ORIENTATION_TAG) in _QUARTER_TURNS else (width, height)
+    is_turned = image.getexif().get(_ORIENTATION_TAG) in _QUARTER_TURNS
+    if _has_frames(data):
+        raise UnreadableImage("is animated or has several pages, and a model would see only the first")
+    return (height, width) if is_turned else (width, height)
+
+
+def _has_frames(data: bytes) -> bool:
+    """A phone's JPEG may carry a depth map, a Photoshop file its layers and a TIFF smaller copies: each is one still."""
+    image = Image.open(io.BytesIO(data))
+    size = image.size
+    try:
+        image.seek(1)
+    except (EOFError, OSError, ValueError, SyntaxError, TypeError, Image.DecompressionBombError):
+        return False
+    return image.format not in ("MPO", "PSD") and image.size == size
 
 
 def decode(data: bytes, white: float | None = None) -> Image.Image:

@@ -13,12 +13,14 @@ import zipfile
 from dataclasses import replace
 from urllib.parse import unquote, urlsplit
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import seerdb
 from seerdb.core.datasets import content_sha256, link_clusters
@@ -82,7 +84,10 @@ def shown(folder, dataset):
         ({"A": "left", "B": "right", "answer": "right"}, "left|right", "right", True),
         ({"A": "up", "B": "", "C": "down", "D": "in", "answer": "C"}, "up|down|in", "down", True),
         ({"A": "B", "B": "A", "answer": "A"}, "B|A", "B", True),
-        ({"options": "B|A", "answer": "A"}, "B|A", "A", None),
+        ({"options": "B|A", "answer": "B. A"}, "B|A", "A", True),
+        ({"A": "up", "B": "in", "C": "nan", "D": "nan", "answer": "B"}, "up|in", "in", True),
+        ({"A": "1.0", "B": "nan", "C": "3.0", "answer": "C"}, "1|3", "3", True),
+        ({"options": "0|inf|nan", "answer": "inf"}, "0|inf|nan", "inf", None),
         ({"options": "Aa|AA|aa", "answer": "AA"}, "Aa|AA|aa", "AA", None),
         ({"options": "*|+|*.", "answer": "*"}, "*|+|*.", "*", None),
         ({"options": "cat|dog|cat", "answer": "C"}, "cat|dog|cat", "cat", True),
@@ -110,13 +115,54 @@ def test_what_an_answer_means(folder, row, options, answers, lettered):
     assert (sample.sample_id, sample.lettered, sample.answer) == ("1", lettered, answers.split("|")[0])
 
 
-def test_one_letter_makes_the_table_lettered_and_two_readings_get_a_note(folder):
-    rows = [{"options": options, "answer": "A"} for options in ("B|A", "b|a")]
-    rows += [{"options": "no|yes", "answer": "no"}, {"options": "up|down", "answer": "B"}, {"answer": "7"}]
-    dataset = from_rows(folder, *rows)
-    assert [(s.answer, s.lettered) for s in dataset.samples[:4]] == [(a, True) for a in ("A", "b", "no", "down")]
-    assert dataset.samples[2].options == ("no", "yes") and dataset.samples[4].lettered is None
-    assert any("answers=letter" in note and "rows.jsonl, line 1" in note for note in dataset.summary["notes"])
+def test_other_rows_tell_whether_an_answer_is_a_letter_or_a_text(folder):
+    doubtful, letter, text = ({"options": "B|A|up", "answer": answer} for answer in ("A", "C", "up"))
+    assert [(s.answer, s.lettered) for s in from_rows(folder, doubtful, letter).samples] == [("B", True), ("up", True)]
+    assert [(s.answer, s.lettered) for s in from_rows(folder, doubtful, text).samples] == [("A", None), ("up", None)]
+    assert [s.lettered for s in from_rows(folder, letter, text, {"answer": "7"}).samples] == [True, True, None]
+    for rows in ([doubtful], [doubtful, letter, text]):
+        with pytest.raises(InputError, match=r" 1: its answer .* --set answers=letter"):
+            from_rows(folder, *rows)
+
+
+def test_nan_is_an_empty_cell_unless_it_is_ever_the_answer(folder):
+    gap, word = ({"A": "0", "B": "inf", "C": "nan", "hint": "nan", "answer": answer} for answer in "AC")
+    assert [(s.question, s.options) for s in from_rows(folder, gap).samples] == [("Which?", ("0", "inf"))]
+    assert {s.options for s in from_rows(folder, gap, word).samples} == {("0", "inf", "nan")}
+
+
+def test_a_column_of_files_that_is_not_read_is_refused_unless_it_is_metadata(folder):
+    def from_python(row, **params):
+        source = Source("mine", folder, folder, rows=[{"question": "?", "answer": "x"} | row], params=params)
+        return build_dataset("d", source, folder / "bytes").samples[0]
+
+    picture = Image.new("RGB", (4, 4))
+    for blind in ({"video": "fFjv93"}, {"clip": folder / "a.MP4"}, {"photo": "1.png"}, {"frames": [picture]}):
+        with pytest.raises(
+            InputError, match=f"sample 1: '{next(iter(blind))}' has a file that no model would be shown"
+        ):
+            from_python(blind)
+    for value in (np.asarray(picture), b"video", encoded(folder, 1), {"path": "1.png"}, "['0.png', '1.png']"):
+        with pytest.raises(InputError, match="'other' has a file"):
+            from_python({"image": "0.png", "other": value})
+    assert from_python({"metadata": {"video": "a.mp4"}}).metadata == {"video": "a.mp4"}
+    assert from_python({"photo": "1.png"}, columns={"image": "photo"}).image_path == "1.png"
+    with pytest.raises(InputError, match="'answers' has no effect"):
+        from_python({}, answers="index")
+
+    sources = {"filename": "val/7.jpg", "source_video": "walk.mp4", "copy": "./0.png", "url": "http://a.example/7.png"}
+    assert from_rows(folder, {"answer": "x"} | sources).samples[0].metadata == sources
+    assert from_rows(folder, {"answer": "x", "image": encoded(folder, 1), "filename": "1.png"}).summary["kept"] == 1
+    (file := folder / "unread.csv").write_text("image,question,answer,Video,mask\n0.png,?,x,gone.mp4,1.png\n")
+    (entry := folder / "unread.yaml").write_text("source: {path: unread.csv}\ncolumns: {metadata: [video, mask]}")
+    for columns, unread in (([], "video"), (["metadata=video"], "mask")):
+        with pytest.raises(InputError, match=f"row 2: '{unread}' has a file .* --column metadata={unread}"):
+            build(file, columns)
+    for dataset in (
+        build(file, ["metadata=Video,mask"]),
+        build_dataset("d", Source(str(entry), folder, has_path=False), folder),
+    ):
+        assert dataset.samples[0].metadata == {"video": "gone.mp4", "mask": "1.png"}
 
 
 @pytest.mark.parametrize(
@@ -158,6 +204,7 @@ def test_shuffled_options_keep_their_answer(folder):
         ({"answer": []}, "empty list"),
         ({"options": ["<image 1>", "<image 2>"], "answer": "A"}, "line 2: <image 2> has no image: the row has 1"),
         ({"image": ["0.png", "1.png"], "question": "<image>" * 3, "answer": "x"}, "line 2: <image 3> has no image"),
+        ({"image": ["0.png", "1.png"], "question": "<image 2> <image>", "answer": "x"}, "line 2: it has 2 images"),
         ({"image": None, "images": ["0.png", "gone.png"], "answer": "x"}, "gone.png is missing (line 2)"),
         ({"image": None, "answer": "x"}, "line 2: 'image' is empty"),
         ({"image": "/9j/" + "A" * 9001, "answer": "x"}, "an embedded image is not an image (line 2)"),
@@ -253,10 +300,8 @@ def test_other_spellings_of_placeholders_are_numbered(folder):
     assert [(s.question, s.options, s.answer) for s in dataset.samples] == [
         ("Which is like <image 1>?", ("<image 2>", "<image 3>", "neither"), "<image 3>"),
         ("<image 3>, <image 1> or <image 2>?", None, "x"),
-        ("<image> Which is first?", None, "x"),
+        ("<image 1><image 2><image 3> Which is first?", None, "x"),
     ]
-    [note] = dataset.summary["notes"]
-    assert "sent as text" in note and "rows.jsonl, line 3" in note
 
 
 def test_columns_are_mapped_and_a_prompt_is_used_only_then(folder):
@@ -303,10 +348,12 @@ def release(folder):
 
 def test_shards_and_the_datasets_library_give_the_same(folder, release, tmp_path):
     params = {"config": "count", "split": "test", "cache_dir": str(tmp_path)}
-    shards = build(release, params=params)
-    assert shown(folder, shards) == [[0, 1], [2]] and "depth_map" in shards.summary["notes"][0]
+    with pytest.raises(InputError, match="row 1: 'depth_map' has a file"):
+        build(release, params=params)
+    shards = build(release, unread := ["metadata=depth_map"], params=params)
+    assert shown(folder, shards) == [[0, 1], [2]]
     assert [(s.sample_id, s.answer, s.metadata) for s in shards.samples] == [("1", "down", None), ("2", "down", None)]
-    assert build(release / "count/test-*.parquet").samples == shards.samples
+    assert build(release / "count/test-*.parquet", unread).samples == shards.samples
     with pytest.raises(InputError, match=r"count/test, count/val\. Choose one"):
         build(release)
 
@@ -314,7 +361,7 @@ def test_shards_and_the_datasets_library_give_the_same(folder, release, tmp_path
     (release / "README.md").write_text(
         f"---\nconfigs: {json.dumps([{'config_name': 'count', 'data_files': files}])}\n---\n"
     )
-    assert build(release, params=params).samples == shards.samples
+    assert build(release, unread, params=params).samples == shards.samples
     for wrong, message in (
         ({"split": None}, "splits test, val"),
         ({"split": "tst"}, "'test'"),
@@ -343,6 +390,7 @@ def test_a_hub_id_is_streamed(project, folder, release):
     # The library's download counter and dataset viewer are on hosts of their own, so both are off.
     main = "import datasets, runpy; datasets.config.USE_PARQUET_EXPORT = False; runpy.run_module('seerdb', None, '__main__')"
     command = ["import", "table", "lab/bench", "--set", "split=test", "--name", "d", "--db", project.db.path]
+    command += ["--column", "metadata=depth_map"]
     with serving(hub) as address:
         env = {"HF_ENDPOINT": address, "HF_HOME": str(project.folder / "home"), "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
         env |= {

@@ -69,7 +69,7 @@ def test_a_part_keeps_the_whole_benchmarks_size(tmp_path):
 )
 def test_rotations_in_other_spellings(tmp_path, rows, kept):
     dataset = read(tmp_path, rows)
-    assert ids(dataset) == [kept] and not any("may differ" in note for note in dataset.summary["notes"])
+    assert ids(dataset) == [kept] and "other_orders" not in dataset.summary["benchmark"]
 
 
 @pytest.mark.parametrize(
@@ -95,9 +95,9 @@ def test_what_departs_from_rotation_in_a_circular_table_is_named(tmp_path):
     first, second, third = rotations(2)
     dataset = read(tmp_path, [*rotations(1), first, second | {"A": "down", "C": "in"}, third | {"answer": "A"}])
     assert ids(dataset) == ["1", "2", "2000002"]
-    unlike, irregular = dataset.summary["notes"]
+    [unlike] = dataset.summary["notes"]
     assert "other options, answers or images" in unlike and "line 6" in unlike
-    assert "may differ" in irregular and "line 4" in irregular
+    assert dataset.summary["benchmark"]["other_orders"] == 2
 
 
 def test_images_by_index_and_as_copies(tmp_path):
@@ -122,4 +122,4 @@ def test_ccbench_as_published(tmp_path, data):
     rows = read_rows(data / "logs/vlmevalkit/vila_8b_CCBench.xlsx", lambda names: "index" in names, "index")
     dataset = read(tmp_path, [row | {"image": "x.png"} for _, row in rows])
     assert (len(dataset.samples), dataset.summary["left_out"]) == (510, {ROTATED: 1530})
-    assert not any("may differ" in note for note in dataset.summary["notes"])
+    assert "other_orders" not in dataset.summary["benchmark"]

@@ -58,6 +58,20 @@ def test_cut_off_and_oversized_images_are_refused(monkeypatch):
         upright_size(data)
 
 
+@pytest.mark.parametrize("format", ["GIF", "PNG", "WEBP", "TIFF"])
+def test_an_animation_is_no_still(format):
+    red, blue = (Image.new("RGB", (8, 6), colour) for colour in ("red", "blue"))
+    with pytest.raises(UnreadableImage, match="animated"):
+        upright_size(saved(red, format, save_all=True, append_images=[blue]))
+    assert upright_size(saved(red, format, save_all=True)) == (8, 6)
+
+
+@pytest.mark.parametrize(("format", "second"), [("MPO", (8, 6)), ("TIFF", (4, 3))])
+def test_a_photo_may_carry_a_second_picture(format, second):
+    data = saved(Image.new("RGB", (8, 6)), format, save_all=True, append_images=[Image.new("RGB", second)])
+    assert upright_size(data) == (8, 6)
+
+
 def test_the_marker_view_is_the_padded_union_with_both_marks(tmp_path):
     picture = picture_of(tmp_path / "a.png", saved(Image.new("RGB", (400, 300), "grey"), "PNG"))
     view = recipes.marker(picture, Box(150, 100, 190, 140), Box(210, 120, 250, 160), 0.7)

@@ -14,7 +14,7 @@ from seerdb.core.settings import Settings
 from seerdb.datasets.files.sheets import column_name
 from seerdb.datasets.files.yaml_files import read_yaml, validated
 from seerdb.datasets.formats.table_answers import AnswersAre
-from seerdb.datasets.formats.table_columns import COLUMNS
+from seerdb.datasets.formats.table_columns import COLUMNS, LISTS
 
 BUILT_IN = {file.stem: file for file in sorted(Path(__file__).parent.glob("*.yaml"))}
 
@@ -93,7 +93,7 @@ class Entry(Settings):
         for ours, theirs in columns.items():
             if ours not in COLUMNS:
                 raise ValueError(f"{unknown('column', ours, COLUMNS)} Write each as OURS: THEIRS")
-            if not theirs or (len(theirs) > 1 and ours not in ("image", "images", "options")):
+            if not theirs or (len(theirs) > 1 and ours not in LISTS):
                 raise ValueError(f"'{ours}' takes one column. For the first that a file has, write one|other")
         return columns
 

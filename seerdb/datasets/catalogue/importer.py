@@ -39,7 +39,8 @@ class _Benchmark:
         answers = "letter" if entry.options_in_question else entry.answers
         self._has_hint = "hint" in written
         hint = {"hint": "hint"} if self._has_hint else {}  # a table shows a hint only if its column was named
-        self._table = Table(collector, columns=hint, answers=answers, lettered=entry.lettered)
+        metadata = {"metadata": written["metadata"]} if "metadata" in written else {}
+        self._table = Table(collector, columns=hint | metadata, answers=answers, lettered=entry.lettered)
         self._id_by_index: dict[str, str] = {}
         self._skipped = 0
         self._unlisted: list[str] = []  # the places of rows whose list of options cannot be read
@@ -65,7 +66,8 @@ class _Benchmark:
         self._table.finish()
         fields = {name for sample in collector.samples for name in sample.metadata or ()}
         self._check_scoring(fields)
-        collector.summary["benchmark"] = entry.stored(self._file.stem, self._rows(), "category" in fields)
+        about = entry.stored(self._file.stem, self._rows(), "category" in fields)
+        collector.summary["benchmark"] = collector.summary.get("benchmark", {}) | about
         self._note()
 
     def _rows(self) -> int:

@@ -9,6 +9,7 @@ from seerdb.core.boxes import Box
 from seerdb.datasets.collector import BadRow, shortened
 from seerdb.datasets.files.printed_lists import OPENING, parse_list
 
+PANDAS_GAP = "nan"  # an empty cell, after astype(str)
 # With what spreadsheets write for TRUE and FALSE in other languages.
 _YES = {"yes", "y", "true", "wahr", "vrai", "verdadero", "vero", "waar"}
 _NO = {"no", "n", "false", "falsch", "faux", "falso", "onwaar"}

@@ -202,4 +202,4 @@ def named_rows(path: Path, rows: Iterable[tuple[str, Any]]) -> Rows:
 
 
 def is_empty(value: Any) -> bool:
-    return value is None or value == "" or (isinstance(value, float) and math.isnan(value))
+    return value is None or (isinstance(value, str) and not value) or (isinstance(value, float) and math.isnan(value))

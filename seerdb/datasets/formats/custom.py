@@ -10,18 +10,20 @@ import numpy as np
 from seerdb.core.errors import USER_CODE_FAULTS, InputError, SeerdbError, described
 from seerdb.core.extensions import load_extension
 from seerdb.core.samples import LETTERS
-from seerdb.datasets.collector import BadRow, SampleCollector
+from seerdb.datasets.collector import BadRow, SampleCollector, Source
 from seerdb.datasets.formats.table import Table
+from seerdb.datasets.formats.table_columns import ALIASES, COLUMNS, parse_columns
 
 # Within a sample's `metadata`, these only describe it, and must not change what is asked.
 _ONLY_METADATA = frozenset({"choices", "index", "images", "hint", "own_prompt", *LETTERS, *LETTERS.lower()})
+_READ = frozenset({*COLUMNS, *ALIASES, "image_bytes"})
 
 
 def read(collector: SampleCollector) -> None:
     source = collector.source
     collector.file = Path(source.format)
     collector.default_images(Path.cwd())  # the dataset's paths are as it would open them itself
-    table = Table(collector, needs_image=False)
+    table = Table(collector, columns=source.columns or _own_columns(source), needs_image=False)
     for number, row in enumerate(_rows(collector), 1):
         with collector.row(f"sample {number}"):
             if not isinstance(row, Mapping):
@@ -31,8 +33,22 @@ def read(collector: SampleCollector) -> None:
             extra = row.get("metadata")
             fields = {**extra, **row, "metadata": None} if isinstance(extra, Mapping) else row
             cells = {name: _plain(value) for name, value in fields.items() if value is not None}
-            table.add(cells, metadata={name: cells.pop(name) for name in _ONLY_METADATA & cells.keys() - row.keys()})
+            inner = [name for name in cells if name not in row and (name in _ONLY_METADATA or name not in _READ)]
+            table.add(cells, metadata={name: cells.pop(name) for name in inner})
     table.finish()
+
+
+def _is_maker(rows: Any) -> bool:
+    return inspect.isclass(rows) or inspect.isroutine(rows)
+
+
+def _own_columns(source: Source) -> dict[str, str]:
+    """A class or function gets the arguments of the import. Rows that are already made can use only `columns`."""
+    if source.rows is None or _is_maker(source.rows):
+        return {}
+    if unused := [*source.params.keys() - {"columns"}, *(["encoding"] if source.encoding else [])]:
+        raise InputError(f"The rows are already made, so '{unused[0]}' has no effect on them. Leave it out.")
+    return parse_columns(source.params.get("columns", {}))
 
 
 def _plain(value: Any) -> Any:
@@ -44,7 +60,7 @@ def _rows(collector: SampleCollector) -> Iterator[Any]:
     source = collector.source
     try:
         rows = load_extension("dataset", source.format) if source.rows is None else source.rows
-        if inspect.isclass(rows) or inspect.isroutine(rows):
+        if _is_maker(rows):
             params = source.params | ({"encoding": source.encoding} if source.encoding else {})
             rows = rows(*([] if source.path == Path() else [str(source.path)]), **params)
         yield from rows if isinstance(rows, Iterable) or not hasattr(rows, "samples") else rows.samples

@@ -16,7 +16,7 @@ from seerdb.datasets.files.sources import source_rows
 from seerdb.datasets.formats.option_letters import by_letter
 from seerdb.datasets.formats.table_answers import Answers, AnswersAre, by_index, listed
 from seerdb.datasets.formats.table_columns import ALIASES, ColumnMapping, letter_columns
-from seerdb.datasets.formats.table_images import RowImages, holds_image
+from seerdb.datasets.formats.table_images import RowImages, holds_file
 from seerdb.datasets.formats.table_rotations import drop_rotations
 
 _NEEDED = "image and answer, with question, or with subject, object and options (or relation)"
@@ -59,7 +59,6 @@ class Table:
         self.columns = ColumnMapping(collector.source.columns if columns is None else columns)
         self._collector, self._answers_are, self._needs_image = collector, answers, needs_image
         self.answers, self._images = Answers(collector, answers, lettered), RowImages(collector)
-        self._unused_images: set[str] = set()  # columns
 
     def add_all(self, rows: Iterable[tuple[str, dict[str, Any]]]) -> None:
         """Rows with their places, and with or without their empty cells."""
@@ -71,9 +70,10 @@ class Table:
         """Call it within `collector.row`. `metadata` is kept as that, whatever its names."""
         self._collector.read += 1
         row = self.columns.renamed(row)
+        named = {name: row.pop(name) for name in self.columns.metadata if name in row}
         in_columns = self._take_letter_columns(row)
         try:
-            self._add(filled(row) if drop_empty else row, in_columns, metadata or {})
+            self._add(filled(row) if drop_empty else row, in_columns, {**filled(named), **(metadata or {})})
         except BadRow:
             self.columns.check(self._collector.file)  # the likelier cause
             raise
@@ -114,18 +114,16 @@ class Table:
                 )
         sample.question = _text(row.pop("question", None))
         sample.own_prompt = _text(row.pop("own_prompt", None))
-        if sample.question and (is_published or "hint" in self.columns) and (hint := _text(row.pop("hint", None))):
+        has_hint = sample.question and (is_published or "hint" in self.columns)
+        if has_hint and (hint := _text(row.pop("hint", None))) and hint != cells.PANDAS_GAP:
             sample.question = f"Hint: {hint}\n{sample.question}"
         self._read_task(sample, row, any(in_columns))
         if "hard" in row and (hard := cells.maybe_yes_no(row["hard"])):
             sample.hard = hard == "yes"
             del row["hard"]
-        if row:
-            for name in [name for name, value in row.items() if holds_image(value)]:
-                self._unused_images.add(str(name))
-                del row[name]
+        self._images.check_unread(sample, row)
         row.update(metadata)
-        sample.metadata = row or None
+        sample.metadata = {name: value for name, value in row.items() if not holds_file(value)} or None
         if collector.wants(sample.family):
             collector.keep(sample)
 
@@ -144,10 +142,12 @@ class Table:
             if sample.own_prompt:
                 [sample.own_prompt] = self._images.numbered(sample, [sample.own_prompt])
             self.answers.read(sample, given, options, in_columns)
+            if cells.PANDAS_GAP in options and (in_columns or self.columns.has_several("options")):
+                self.answers.with_nan.append(sample)
             return
         if named:
             row["answer"] = named
-        _read_relation(sample, row, [option for option in options if option])
+        _read_relation(sample, row, [option for option in options if option not in ("", cells.PANDAS_GAP)])
         if sample.options and sample.options != YES_NO and self._collector.source.shuffle_options:
             sample.options = shuffled(sample.options, self._collector.source.seed, sample.sample_id)
 
@@ -167,16 +167,9 @@ class Table:
         collector = self._collector
         self.columns.check(collector.file)
         self._images.finish()
-        self.answers.settle_two_ways()
+        self.answers.settle()
         drop_rotations(collector)  # with images and answers known, and the options still in the file's order
         self.answers.finish()
-        if any(sample.metadata and "images" in sample.metadata for sample in collector.samples):
-            self._unused_images.add("images")
-        if self._unused_images:
-            collector.notes.append(
-                f"No model is shown the images in {first_few(map(shortened, sorted(self._unused_images)), 8)}. "
-                "To use them, name all image columns, as in --column images=one,two."
-            )
         _note_biases(collector)
 
 

@@ -59,8 +59,9 @@ class Answers:
     def __init__(self, collector: SampleCollector, answers_are: AnswersAre, lettered: bool | None) -> None:
         self._collector, self._are, self._lettered = collector, answers_are, lettered
         self._has_columns = self._has_letters = self._has_texts = False
-        self._two_ways: list[tuple[Sample, list[str], bool, bool]] = []  # as letters; is an option; in columns
+        self._two_ways: list[tuple[Sample, list[str], bool]] = []  # with its answers as letters; whether in columns
         self._with_gaps: list[Sample] = []
+        self.with_nan: list[Sample] = []  # in a column of one option
 
     def read(self, sample: Sample, given: Any, options: list[str], in_columns: bool) -> None:
         """`options` has an empty text in a place that has no option, which keeps the later ones' letters."""
@@ -78,7 +79,7 @@ class Answers:
             return
         if any(option.endswith(".0") for option in options):
             numbers = [cells.whole(option) for option in options]
-            if all(re.fullmatch(r"(-?\d+)?", n) for n in numbers) and len(set(numbers)) == len(set(options)):
+            if all(re.fullmatch(r"(-?\d+|nan)?", n) for n in numbers) and len(set(numbers)) == len(set(options)):
                 options = numbers
         sample.options = tuple(filter(None, options))
         if len(sample.options) < 2:
@@ -91,7 +92,7 @@ class Answers:
         readings = [self._readings(answer, options) for answer in answers]
         _accept(sample, meant := [text or letter for text, letter in readings])
         if (as_letters := [letter or text for text, letter in readings]) != meant:
-            self._two_ways.append((sample, as_letters, all(answer in options for answer in answers), in_columns))
+            self._two_ways.append((sample, as_letters, in_columns))
 
     def _listed_answers(self, given: Any, options: list[str]) -> list[str]:
         if isinstance(given, list | tuple):
@@ -161,19 +162,31 @@ class Answers:
         )
         self._finish_open([sample for sample in questions if not sample.options])
 
-    def settle_two_ways(self) -> None:
-        """Call it before `finish`."""
-        as_letters, as_texts = [], []
-        for sample, answers, is_option, in_columns in self._two_ways:
-            # Beside columns A, B, C an answer is a column's name, unless other rows show that answers are texts.
-            if (in_columns and not self._has_texts) or (self._has_letters and not is_option):
-                _accept(sample, answers)
-                as_letters.append(sample)
-            else:
-                as_texts.append(sample)
-        both = "have an answer that is one option's text and another's letter. It was read as the"
-        self._collector.note_rows(as_letters, f"{both} letter; --set answers=text reads it as the text")
-        self._collector.note_rows(as_texts, f"{both} text; --set answers=letter reads it as the letter")
+    def settle(self) -> None:
+        """What the other rows tell of each row's options and answer. Call it before `finish`."""
+        for sample, as_letters, in_columns in self._two_ways:
+            if self._has_texts and not self._has_letters:
+                continue
+            if self._has_texts or not (self._has_letters or in_columns):  # beside columns A, B, C, it names one
+                raise self._refusal(
+                    sample,
+                    f"its answer is one option's text and another's letter, among {listed(sample.options or ())}. "
+                    "Add --set answers=text or --set answers=letter, or write both letter and text, as in 'B. right'.",
+                )
+            _accept(sample, as_letters)
+        self._drop_pandas_gaps()
+
+    def _drop_pandas_gaps(self) -> None:
+        """In a table where it is never the right answer, an option `nan` is an empty cell."""
+        gap = cells.PANDAS_GAP
+        if any(gap in (sample.accepted or [sample.answer]) for sample in self.with_nan):
+            return
+        for sample in self.with_nan:
+            written = sample.options or ()
+            if len(options := tuple(option for option in written if option != gap)) > 1:
+                sample.options = options
+                if options != written[: len(options)]:
+                    self._with_gaps.append(sample)
 
     def _ask_with_letters(self, sample: Sample) -> None:
         options = sample.options or ()

@@ -13,8 +13,9 @@ from seerdb.datasets.formats.option_letters import ALPHABETS
 
 COLUMNS = (
     "id", "image", "images", "image_id", "question", "hint", "prompt", "options", "answer",
-    "subject", "object", "relation", "subject_bbox", "object_bbox", "hard", "category",
+    "subject", "object", "relation", "subject_bbox", "object_bbox", "hard", "category", "metadata",
 )  # fmt: skip
+LISTS = ("image", "images", "options", "metadata")  # each may be several of the source's
 ALIASES = {"image_path": "image", "target_relation": "relation", "sample_id": "id", "choices": "options", "index": "id"}
 _TELLING = {"id", "image", "images", "answer", "subject", "object", "question"}
 
@@ -32,7 +33,7 @@ def parse_columns(given: Iterable[str] | Mapping[str, str | Sequence[str]]) -> d
         if ours not in COLUMNS:
             raise InputError(f"--column {assignment}: {unknown('column', ours, COLUMNS)} Ours comes first.")
         if columns.setdefault(ours, theirs) != theirs:
-            raise InputError(f"--column gives '{ours}' twice. For several images or options, write {ours}=one,two.")
+            raise InputError(f"--column gives '{ours}' twice. For several, write {ours}=one,two.")
     return columns
 
 
@@ -40,21 +41,22 @@ class ColumnMapping:
     def __init__(self, columns: Mapping[str, str], given_by: str = "--column") -> None:
         self._given_by = given_by
         self._theirs = {
-            ours: [
-                column_name(name)
-                for name in (theirs.split(",") if ours in ("image", "images", "options") else [theirs])
-                if name.strip()
-            ]
+            ours: [column_name(name) for name in (theirs.split(",") if ours in LISTS else [theirs]) if name.strip()]
             for ours, theirs in columns.items()
         }
-        self._used = {name for names in self._theirs.values() for name in names}
-        self._displaced = {*columns, *(alias for alias, ours in ALIASES.items() if ours in columns)}
+        self.metadata = self._theirs.get("metadata", [])  # these keep their names, and only describe a row
+        self._renames = {ours: theirs for ours, theirs in self._theirs.items() if ours != "metadata"}
+        self._used = {name for names in self._renames.values() for name in names}
+        self._displaced = {*self._renames, *(alias for alias, ours in ALIASES.items() if ours in columns)}
         if columns.keys() & {"image", "images"}:
             self._displaced |= {"image", "images", "image_path", "image_bytes"}
         self._seen: dict[str, None] = {}
 
     def __contains__(self, ours: str) -> bool:
         return ours in self._theirs
+
+    def has_several(self, ours: str) -> bool:
+        return len(self._theirs.get(ours, ())) > 1
 
     def is_header(self, names: set[str]) -> bool:
         mapped = {ours for ours, theirs in self._theirs.items() if names.intersection(theirs)}
@@ -64,13 +66,13 @@ class ColumnMapping:
         """A column that has our name, but is not the one meant, stays as `source_NAME`."""
         if not self._theirs:
             return row
-        self._seen.update(dict.fromkeys(row))
         renamed = {
             f"source_{name}" if name in self._displaced else name: value
             for name, value in row.items()
             if name not in self._used
         }
-        for ours, theirs in self._theirs.items():
+        self._seen.update(dict.fromkeys([*row, *renamed]))
+        for ours, theirs in self._renames.items():
             values = [row.get(name) for name in theirs]
             if not all(map(is_empty, values)):
                 renamed["own_prompt" if ours == "prompt" else ours] = values if len(values) > 1 else values[0]

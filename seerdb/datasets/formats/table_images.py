@@ -2,28 +2,54 @@
 
 import base64
 import binascii
+import math
+import os
 import re
+from collections.abc import Iterator, Mapping
 from itertools import count
 from typing import Any
+
+from PIL import Image
 
 from seerdb.core.errors import InputError
 from seerdb.core.placeholders import placed_numbers
 from seerdb.core.samples import ImageFile, Sample
-from seerdb.datasets.collector import SampleCollector
+from seerdb.datasets.collector import BadRow, SampleCollector, shortened
 from seerdb.datasets.files import cells
+from seerdb.datasets.files.sheets import column_name, is_empty
 
 # How JPEG, PNG, GIF, WebP, BMP and TIFF files start in base64.
 _BASE64_IMAGE = re.compile(r"data:image/[\w.+-]+;base64,|(?=(/9j/|iVBORw0KGg|R0lGOD|UklGR|Qk|SUkq|TU0A)[\w+/\s]{40})")
 _LONGEST_PATH = 4096
 _MARK = re.compile(r"<image[\s_]?([0-9]{0,4})>", re.IGNORECASE)
+_BASE64_FILE = re.compile(r"""[\['"]*(data:(image|video|audio)/|(/9j/|iVBORw0KGg|AAAA\w\wZ0eXB)[\w+/]{40})""")
+_FILE_ENDING = re.compile(
+    r"\.(jpe?g|png|gif|webp|bmp|tiff?|heic|avif|jp2|p[bgfp]m|exr|dcm|nii(\.gz)?|svg|pdf|np[yz]|ply|pcd|glb"
+    r"|mp4|m4[av]|mov|avi|mkv|webm|mpe?g|wmv|flv|og[gv]|wav|mp3|flac)(?!\w)",
+    re.IGNORECASE,
+)
+_INPUT_COLUMN = re.compile(r"(image|img|video|audio)s?(_?\d+|_(path|file)s?)?")
+_SOURCE_COLUMNS = ("image_path", "filename", "file_name")  # where benchmarks say what an embedded image was called
 
 
-def holds_image(value: Any) -> bool:
+def holds_file(value: Any) -> bool:
+    """Whether it is a file's content or pixels, and not only a name."""
     if isinstance(value, str):
-        return len(value) > _LONGEST_PATH and bool(_BASE64_IMAGE.match(value.lstrip("['\"")))
-    if isinstance(value, list):
-        return any(map(holds_image, value))
-    return isinstance(value.get("bytes") if isinstance(value, dict) else value, bytes)
+        is_long = len(value) > _LONGEST_PATH
+        return bool(_BASE64_FILE.match(value) or (is_long and _BASE64_IMAGE.match(value.lstrip("['\""))))
+    if isinstance(value, list | tuple | Mapping):
+        return any(map(holds_file, value.values() if isinstance(value, Mapping) else value))
+    shape = getattr(value, "shape", ())  # a small matrix is more likely boxes or a pose
+    return isinstance(value, bytes | Image.Image) or len(shape) > 2 or (len(shape) == 2 and math.prod(shape) > 1000)
+
+
+def _named_files(value: Any) -> Iterator[str]:
+    if isinstance(value, list | tuple | Mapping):
+        for inner in value.values() if isinstance(value, Mapping) else value:
+            yield from _named_files(inner)
+    elif isinstance(value, str | os.PathLike) and _FILE_ENDING.search(text := str(value)):
+        parts = {text, *re.split(r"""[|,;'"\[\]]""", text)}  # it may be a list, written out
+        yield from (cells.path(part) for part in parts if _FILE_ENDING.search(part))
 
 
 def _embedded(cell: str) -> bytes | None:
@@ -40,7 +66,6 @@ class RowImages:
     def __init__(self, collector: SampleCollector) -> None:
         self._collector = collector
         self._held_by: dict[str, list[str]] = {}  # by row id
-        self._unplaced: dict[str, Sample] = {}
 
     def read(self, sample: Sample, row: dict[str, Any]) -> bool:
         """Takes the row's images out of it, and says whether it had any."""
@@ -64,6 +89,33 @@ class RowImages:
             sample.image_keys = tuple(key for key in ids if re.fullmatch(r"[a-z][\w-]+:\S+", key))
         return True
 
+    def check_unread(self, sample: Sample, row: Mapping[str, Any]) -> None:
+        """Refuse files that are left in the row, since the model would be asked without them."""
+        for column, value in row.items():
+            if is_empty(value) or (column == "metadata" and isinstance(value, Mapping)):
+                continue
+            if holds_file(value) or self._names_input(sample, column_name(column), value):
+                name = shortened(str(column))
+                raise BadRow(
+                    f"'{name}' has a file that no model would be shown. Only still images are read: name all their "
+                    f"columns, as in --column images=one,two. If it only describes the row, add --column metadata={name}, "
+                    "or in Python put it in the row's `metadata`."
+                )
+
+    def _names_input(self, sample: Sample, column: str, value: Any) -> bool:
+        """Beside an image that is read, a name that leads to no other file only records where the image came from."""
+        names, is_input = list(_named_files(value)), bool(_INPUT_COLUMN.fullmatch(column))
+        if not sample.image_path:
+            return bool(names) or (is_input and value != [])
+        if not names:
+            return False
+        root = self._collector.image_root
+        own = [os.path.realpath(root / image.path) for image in sample.images or [ImageFile(sample.image_path)]]
+        if column in _SOURCE_COLUMNS and not os.path.isfile(own[0]):
+            return False
+        others = [path for name in names if (path := os.path.realpath(root / name)) not in own]
+        return any((is_input and column not in _SOURCE_COLUMNS) or os.path.isfile(path) for path in others)
+
     def _paths(self, value: Any) -> list[str]:
         value = cells.written_list(value)
         if isinstance(value, list | tuple):
@@ -80,9 +132,14 @@ class RowImages:
         """Among several images, `<image2>` and the second bare `<image>` become `<image 2>`."""
         if not sample.images or not (marks := _MARK.findall("\n".join(texts))):
             return texts
+        if marks == [""]:  # as LLaVA's files have it: the one place of all
+            every = "".join(f"<image {number}>" for number in range(1, len(sample.images) + 1))
+            return [_MARK.sub(every, text) for text in texts]
         if not all(marks) and (any(marks) or len(marks) < len(sample.images)):
-            self._unplaced[sample.sample_id] = sample
-            return texts
+            raise BadRow(
+                f"it has {len(sample.images)} images, and which of them a bare <image> means is not clear. "
+                "Number each, as <image 1>."
+            )
         numbers = count(1)
         return [_MARK.sub(lambda mark: f"<image {mark[1] or next(numbers)}>", text) for text in texts]
 
@@ -93,10 +150,6 @@ class RowImages:
                 _give(sample, self._held_by[sample.image_path])
             if sample.question:
                 self._place(sample)
-        self._collector.note_rows(
-            self._unplaced.values(),
-            "do not have one <image> for each image, so it is sent as text. Number them, as <image 1>",
-        )
 
     def _place(self, sample: Sample) -> None:
         text = f"{sample.question}\n{sample.own_prompt}\n{sample.options}"

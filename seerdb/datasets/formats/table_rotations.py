@@ -39,12 +39,10 @@ def drop_rotations(collector: SampleCollector) -> None:
     collector.samples = [sample for sample in collector.samples if sample.sample_id not in copies]
     collector.left_out[ROTATED] += len(copies)
     collector.summary["benchmark"] = _benchmark(collector)
+    if other_orders := sum(bool(sample.options) and sample.sample_id not in whole for sample in collector.samples):
+        collector.summary["benchmark"]["other_orders"] = other_orders  # than the circular control asks
     collector.note_rows(
         unlike, "have a rotation's index, but other options, answers or images. Each is a question of its own"
-    )
-    collector.note_rows(
-        (sample for sample in collector.samples if sample.options and sample.sample_id not in whole),
-        "are not repeated in just their rotations. The circular control asks those, so its score may differ from VLMEvalKit's",
     )
 
 
