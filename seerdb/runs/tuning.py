@@ -35,6 +35,11 @@ def tuning_record(
             differences = _differences(method, given, dev, run) or _other_answers(dev, run)
             record |= {"differences": differences, "shared_images": 0}
         shared = max(record["shared_images"], _shared_images(database, run.dataset, record["dataset"]))
+    if shared and (afresh or not chosen_before):
+        raise InputError(
+            f"Dataset '{run.dataset}' shares {shared:,} images with '{record['dataset']}', so a setting chosen there would "
+            "flatter it. `seerdb split partition` makes halves that share none."
+        )
     for name, value in record["settings"].items():
         if getattr(given.method, name) not in (None, value, chosen_before.get(name)):
             raise InputError(
@@ -53,11 +58,6 @@ def tell_of_tuning(run: Run) -> None:
         if record["differences"]:
             log.warning(
                 f"Run '{record['run']}' differs, so its choice may not suit:{one_per_line(record['differences'])}"
-            )
-        if record["shared_images"]:
-            log.warning(
-                f"Dataset '{run.dataset}' shares {record['shared_images']:,} images with '{record['dataset']}', on which that was "
-                "chosen, so its numbers are optimistic and are marked. `seerdb split partition` makes halves that share none."
             )
 
 

@@ -61,12 +61,16 @@ def test_tau_comes_from_dev_and_stays_whatever_becomes_of_it(study):
     assert "does not go with tau_from" in study.refused("resume", "r", "--set", "tau=0.99")
 
 
-def test_shared_images_are_marked(study):
+def test_shared_images_are_refused_and_a_stored_run_with_them_is_marked(study):
     for dataset in ("d", "d-dev"):
-        said = study.run("--set", "tau_from=dev", "--limit", "2", dataset=dataset, model=TALKER, name=dataset + "!")
+        said = study.run("--set", "tau_from=dev", "--limit", "2", dataset=dataset, model=TALKER, code=2)
         assert "shares 8 images with 'd-dev'" in said.stderr
-    marks = {row["run"]: row["marks"] for row in study.report("ablation")}
-    assert all("tuned on d-dev, leak of 8 images" in marks[run] for run in ("d!", "d-dev!")) and not marks["dev"]
+    study.run(*FROM_DEV, "--limit", 1, **ON_TEST)
+    with study.db.writing() as connection:
+        patch = '{"tuned": {"shared_images": 8}}'
+        connection.execute("UPDATE _runs SET provenance = json_merge_patch(provenance, ?) WHERE run = 'r'", [patch])
+    study.cli("resume", "r")
+    assert "tuned on d-dev, leak of 8 images" in study.report("main", "--run", "r")[0]["marks"]
 
 
 def test_a_development_run_that_does_not_fit(study, monkeypatch):
