@@ -151,7 +151,8 @@ def _letter_in(continuation: str | None) -> str:
 
 _STEPS = """
     WITH own AS (FROM _steps WHERE run_id = ? AND position = ?)
-    SELECT role, recipe, width, height, prompt, options, continuations, nll, logprobs, option_lengths, reply, error, rule, cut_off, reading
+    SELECT role, recipe, width, height, prompt, options, continuations, nll, logprobs, option_lengths, reply, error, rule, cut_off, reading,
+        refusal
     FROM own LEFT JOIN (FROM _results SEMI JOIN own USING (request)) USING (request) LEFT JOIN _failures USING (request)
 """
 
@@ -183,7 +184,7 @@ def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf |
         raise unknown("sample", sample_id, ids["sample_id"].to_pylist())
 
     report = report_of(sample["reference"])
-    steps = [step | {"remarks": _remarks_on(step)} for step in steps]
+    steps = [step | _outcome_of(step) | {"remarks": _remarks_on(step)} for step in steps]
     steps.sort(key=lambda step: _place_of(step["role"], report))
     boxes = Table("boxes", "", ["entity", "name", *Box._fields, "valid", "problem"], [], percent=r"[xy][12]")
     for plan, entity in product(plans, ("subject", "object")):
@@ -226,6 +227,14 @@ def _place_of(role: str, report: Report) -> tuple[int, bool, bool, str]:
     return leading, role.startswith(tuple(report.folded_roles.values())), "." in role, role
 
 
+def _outcome_of(step: dict[str, Any]) -> dict[str, str | None]:
+    """What came back in words, if anything did."""
+    for field, verb in (("error", "failed"), ("refusal", "was refused"), ("reply", "replied")):
+        if step[field] is not None:
+            return {"verb": verb, "said": step[field]}
+    return {"verb": None, "said": None}
+
+
 def _remarks_on(step: dict[str, Any]) -> str:
     """Whether the reply was cut off, and how it was read."""
     remarks = ["cut off"] * bool(step["cut_off"])
@@ -258,12 +267,9 @@ def what_it_did(trace: SampleTrace) -> str:
         if step["prompt"] is not None:
             prompts.setdefault(step["prompt"], []).append(step["role"])
     lines = [f"{_roles(trace, roles)}: {json.dumps(prompt, ensure_ascii=False)}" for prompt, roles in prompts.items()]
-    for field, verb in (("reply", "replied"), ("error", "failed")):
-        lines += [
-            f"{s['role']} {verb}: {json.dumps(s[field], ensure_ascii=False)}{s['remarks']}"
-            for s in trace.steps
-            if s[field] is not None
-        ]
+    for step in trace.steps:
+        if verb := step["verb"]:
+            lines.append(f"{step['role']} {verb}: {json.dumps(step['said'], ensure_ascii=False)}{step['remarks']}")
     parts = ["Prompts\n" + "".join(f"  {printable(line)}\n" for line in lines)]
     for title, table in (
         ("Boxes", trace.boxes),

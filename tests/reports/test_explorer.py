@@ -85,13 +85,23 @@ def test_text_is_escaped_and_only_known_things_are_served(site):
     duckdb.connect(project.db.path).close()  # no lock is held between requests
 
 
+def test_a_refusal_is_shown_with_its_reason(project):
+    project.add(images=1)
+    project.run(method="qa", model=TALKER)
+    with project.db.writing() as connection:
+        connection.execute("UPDATE _results SET reply = '', refusal = 'content_filter'")
+    text = page(create_app(project.db).test_client(), "/sample", run="r", id="s0")
+    assert "answer was refused" in text and ">content_filter</pre>" in text
+    assert 'answer was refused: "content_filter"' in project.cli("show", "r", "s0").stdout
+
+
 def test_what_is_kept_follows_every_change_to_its_run(project):
     project.add(images=4)
     project.run("--grounder", "annotated", "--limit", 6)
     client = create_app(project.db).test_client()
 
     def check(run):
-        right = project.value("SELECT count_if(correct) FROM run_samples WHERE run = ?", run)
+        right = project.value("SELECT count(*) FROM run_samples WHERE correct AND run = ?", run)
         assert total(page(client, "/samples", run=run, outcome="right")) == right
         return right
 
