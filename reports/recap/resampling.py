@@ -1,7 +1,7 @@
 """RECAP's tables that resample or re-rank: intervals, the confidence veto, and transfer."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -12,10 +12,12 @@ from seerdb.core.hashing import seeded
 from seerdb.reports.context import Context, NotApplicable, RunFacts
 from seerdb.reports.recap.choices import Chosen, chosen
 from seerdb.reports.recap.selective import (
+    FEWEST_IMAGES,
     METRICS,
     Answers,
     accepted_count,
     bootstrap,
+    bounds,
     frozen_selector,
     interval,
     point_metrics,
@@ -25,7 +27,6 @@ from seerdb.reports.summaries import grouped
 from seerdb.store.sql import literal
 
 VETO_SPLITS = 20
-_FEW_IMAGES = 30
 _CORE = ("confidence", "recap_evidence", "recap_selector")
 _CONSTRAINED = ("constraint_bidirectional", "constraint_combined")
 _COMPARED = ("confidence", "prompt_sc", "vcd_selector", *_CONSTRAINED, "recap_evidence", "recap_selector")
@@ -80,31 +81,28 @@ def _table(records: list[Record], needs: str) -> Table:
     return Table("", "", list(records[0]), [list(record.values()) for record in records])
 
 
-def _resampled(table: Table, images: Mapping[str, int]) -> Table:
-    """`images` has the fewest images behind any of each run's bounds."""
-    if few := [f"{run} ({count})" for run, count in images.items() if count < _FEW_IMAGES]:
+def _with_intervals(records: list[Record]) -> Table:
+    table = _table(records, "a RECAP run with answered probes")
+    if any(record["low"] is None for record in records):
         table.notes.append(
-            f"Too few images: under {_FEW_IMAGES}, the bootstrap's bounds are too narrow. So it is for {', '.join(few)}."
+            f"An interval needs draws that differ, and {FEWEST_IMAGES} images in each class of its metric."
         )
-    if any(record.get("low") is not None and record["low"] == record["high"] for record in table.records()):
-        table.notes.append("An interval of zero width means that no draw differed, not that the value is certain.")
     return table
 
 
 def intervals(context: Context) -> Table:
-    records, samples, images, how = [], _samples(context), dict[str, int](), chosen(context)
+    records, samples, how = [], _samples(context), chosen(context)
     for run in context.of_method("recap"):
         for name in context.risks or (*_COMPARED, *context.added("risk")):
             answers, risks = _having(list(samples[run.run].values()), [name])
             if len(answers):
-                images[run.run] = min(len(set(answers.images)), images.get(run.run, _FEW_IMAGES))
                 point = point_metrics(answers, risks[name], how.coverage)
                 draws = bootstrap(answers, risks, how.draws, how.seed, how.coverage)[name]
                 for metric in METRICS:
-                    low, high = interval(draws[metric], answers)
+                    low, high = interval(draws[metric], answers, metric)
                     found = {"risk": name, "metric": metric, "n": len(answers), "value": point[metric]}
                     records.append(_head(run) | found | {"low": low, "high": high})
-    return _resampled(_table(records, "a RECAP run with answered probes"), images)
+    return _with_intervals(records)
 
 
 def paired(context: Context) -> Table:
@@ -114,7 +112,7 @@ def paired(context: Context) -> Table:
         f"SELECT run, variant, likelihood_calls_per_sample FROM recap_cost WHERE {context.chosen('recap')}"
     )
     calls = {(row["run"], row["variant"]): row["likelihood_calls_per_sample"] for row in costs}
-    images, how = dict[str, int](), chosen(context)
+    how = chosen(context)
     with_recap = [run for run in runs if any("recap_selector" in sample.risks for sample in samples[run.run].values())]
     baselines = [name for name in context.risks if name != "recap_selector"]
     if context.risks and not baselines:
@@ -129,14 +127,13 @@ def paired(context: Context) -> Table:
             )
             if not len(answers):
                 continue
-            images[run.run] = min(len(set(answers.images)), images.get(run.run, _FEW_IMAGES))
             points, draws = (
                 {name: point_metrics(answers, risk, how.coverage) for name, risk in risks.items()},
                 bootstrap(answers, risks, how.draws, how.seed, how.coverage),
             )
             for metric in METRICS:
                 ours, theirs = points["recap_selector"][metric], points[against][metric]
-                low, high = interval(draws["recap_selector"][metric] - draws[against][metric], answers)
+                low, high = interval(draws["recap_selector"][metric] - draws[against][metric], answers, metric)
                 difference = None if ours is None or theirs is None else ours - theirs
                 records.append(
                     _head(run)
@@ -147,7 +144,7 @@ def paired(context: Context) -> Table:
                         "other_calls": calls.get((baseline.run, _CALLS_OF.get(against, against))),
                     }
                 )
-    table = _resampled(_table(records, "a RECAP run with answered probes"), images)
+    table = _with_intervals(records)
     if all(record["baseline"] == record["run"] for record in records):
         table.drop_columns("baseline")
     return table
@@ -183,8 +180,8 @@ def _veto_splits(samples: Sequence[_Sample], evidence: str, selector: str, how: 
         # At full coverage, the hallucination FPR is the direct one. Each bound is one-sided at 97.5%.
         confidence = {"confidence": known["confidence"]}
         draws = bootstrap(answers[calibrating], confidence, how.draws, how.seed + seed, coverage=1)["confidence"]
-        fpr_high = interval(draws["hallucination_fpr"], answers[calibrating])[1]
-        auroc_low = interval(draws["hallucination_auroc"], answers[calibrating])[0]
+        fpr_high = bounds(draws["hallucination_fpr"])[1]
+        auroc_low = bounds(draws["hallucination_auroc"])[0]
         veto = fpr_high is not None and auroc_low is not None and fpr_high < 0.5 < auroc_low
         risk = frozen_selector(known, tested) if veto else tested[evidence]
         yield {
@@ -216,11 +213,7 @@ def veto(context: Context) -> Table:
             list(samples[run.run].values()), evidence, names.get(evidence, f"selector_{evidence}"), chosen(context)
         )
     ]
-    halves = {
-        run: len({sample.image for sample in samples[run].values()}) // 2
-        for run in dict.fromkeys(r["run"] for r in records)
-    }
-    table = _resampled(_table(records, "a RECAP run on at least four images"), halves)
+    table = _table(records, "a RECAP run on at least four images")
     for head, own in grouped(table, "evidence"):
         values = [record["hallucination_auroc"] for record in own if record["hallucination_auroc"] is not None]
         summary = (

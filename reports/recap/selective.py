@@ -4,12 +4,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtr, stdtrit
 
 METRICS = ("selective_accuracy", "hallucination_fpr", "error_auroc", "hallucination_auroc", "aurc")
 COVERAGE = 0.8
 DRAWS = 1000
+FEWEST_IMAGES = 10  # for an interval, in each class that its metric needs
 _MOST_CELLS = 100_000  # of a weight matrix at a time, which keeps it in the processor's cache
 
+Bounds = tuple[float, float] | tuple[None, None]
 Metrics = dict[str, np.ndarray]  # by name, one value per draw; NaN where a class is missing
 
 
@@ -97,13 +100,27 @@ def bootstrap(
     }
 
 
-def interval(values: np.ndarray, answers: Answers) -> tuple[float, float] | tuple[None, None]:
-    """The central 95% of the draws that have a value. One image gives none."""
-    values = values[~np.isnan(values)]
-    if not len(values) or len(set(answers.images)) < 2:
+def bounds(values: np.ndarray, tail: float = 0.025) -> Bounds:
+    """Percentiles of the draws that have a value."""
+    if not len(values := values[~np.isnan(values)]):
         return None, None
-    low, high = np.quantile(values, [0.025, 0.975])
+    low, high = np.quantile(values, [tail, 1 - tail])
     return float(low), float(high)
+
+
+def interval(values: np.ndarray, answers: Answers, metric: str) -> Bounds:
+    """Hesterberg's expanded 95% percentile interval. With few images, or no draw that differs, it would be too narrow."""
+    wrong, hallucinated = answers.said_yes == answers.negative, answers.said_yes & answers.negative
+    classes = {
+        "hallucination_fpr": [answers.negative],
+        "error_auroc": [wrong, ~wrong],
+        "hallucination_auroc": [hallucinated, ~hallucinated],
+    }
+    images = min(len(set(answers.images[members])) for members in classes.get(metric, [wrong | ~wrong]))
+    if images < FEWEST_IMAGES:
+        return None, None
+    found = bounds(values, ndtr(np.sqrt(images / (images - 1)) * stdtrit(images - 1, 0.025)))
+    return found if found[0] != found[1] else (None, None)
 
 
 def frozen_ranks(reference: np.ndarray, values: np.ndarray) -> np.ndarray:
