@@ -75,7 +75,8 @@ WITH answers AS (
     SELECT
         run,
         count(*) AS n,
-        count(*) FILTER (prediction = answer) / count(*) AS direct_accuracy,
+        count(prediction) AS answered,
+        _share_true(prediction = answer) AS direct_accuracy,
         count(*) FILTER (prediction = 'yes' AND answer = 'no') / nullif(count(prediction) FILTER (answer = 'no'), 0) AS direct_fpr,
         count(*) FILTER (failed) AS failed,
         count(*) FILTER (prediction IS NULL AND NOT failed) AS pending

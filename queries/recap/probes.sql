@@ -1,4 +1,4 @@
--- From RECAP's probes to its risks. A risk whose probes are missing has no row.
+-- From RECAP's probes to its risks. A risk whose probes were not asked has no row.
 
 CREATE OR REPLACE MACRO has_probes(family) AS _is_family(family);
 
@@ -82,6 +82,7 @@ SELECT
     claim_img - claim_text AS claim_delta,
     CASE WHEN coalesce(supported, relation <> 'on') THEN (claim_img - claim_text) - anti_delta - coalesce(penalty, 0) END AS evidence
 FROM _run_samples JOIN direct USING (run_id, position) LEFT JOIN evidence USING (run_id, position, template)
+ANTI JOIN _waiting USING (run_id, position)  -- so that an unfinished run's risks are all ranked and scored on the same samples
 WHERE orig IS NOT NULL AND has_probes(family);
 
 CREATE OR REPLACE VIEW _probe_risks AS

@@ -2,7 +2,7 @@
 
 CREATE OR REPLACE MACRO _seer_accuracy(slicing) AS TABLE
 SELECT
-    run, model, dataset, slice, tau, count(*) AS n,
+    run, model, dataset, slice, tau, count(*) AS n, count(*) FILTER (answered) AS answered,
     _percent_true("full") AS "full", _percent_true(marker) AS marker, _percent_true(seer) AS seer,
     _gain(seer_correct, full_correct) AS gain,
     count(*) FILTER (fixed) AS fixed, count(*) FILTER (broken) AS broken,
@@ -21,7 +21,7 @@ CREATE OR REPLACE VIEW seer_by_subset AS SELECT * RENAME (slice AS subset) FROM 
 COMMENT ON VIEW seer_by_subset IS 'The main table on the hard subset and on the rest, for datasets that mark it.';
 
 CREATE OR REPLACE VIEW seer_ablation AS
-SELECT run, model, dataset, policy, tau, n, accuracy, gain, fixed, broken, failed, pending
+SELECT run, model, dataset, policy, tau, n, answered, accuracy, baseline_accuracy, gain, fixed, broken, failed, pending
 FROM policy_accuracy JOIN (SELECT run, tau FROM _run_settings WHERE method = 'seer') USING (run);
 COMMENT ON VIEW seer_ablation IS 'One row per SEER run and policy, controls included, against Full.';
 
@@ -29,16 +29,16 @@ COMMENT ON VIEW seer_ablation IS 'One row per SEER run and policy, controls incl
 CREATE OR REPLACE VIEW seer_sweep AS
 WITH alike AS (
     SELECT
-        run, model, dataset, by_geometry, by_margin, count(*) AS n,
+        run, model, dataset, answered, by_geometry, by_margin, count(*) AS n,
         any_value(geometry_prediction) AS geometry_prediction, any_value(confidence) AS confidence
     FROM _seer_both_ways w
-    GROUP BY run, model, dataset, by_geometry, by_margin, w.geometry_prediction IS NULL,
+    GROUP BY run, model, dataset, answered, by_geometry, by_margin, w.geometry_prediction IS NULL,
         round(w.confidence * 100), w.confidence >= round(w.confidence * 100) / 100
 )
 SELECT
-    run, model, dataset, tau, sum(n)::BIGINT AS n,
-    percent(sum(n * accuracy::INTEGER), sum(n)) AS accuracy,
-    percent(sum(n * geometry_coverage::INTEGER), sum(n)) AS geometry_coverage,
+    run, model, dataset, tau, sum(n)::BIGINT AS n, sum(n * answered::INTEGER)::BIGINT AS answered,
+    percent(sum(n * accuracy::INTEGER), sum(n) FILTER (answered)) AS accuracy,
+    percent(sum(n * geometry_coverage::INTEGER), sum(n) FILTER (answered)) AS geometry_coverage,
     percent(sum(n * geometry_precision::INTEGER), sum(n) FILTER (geometry_precision IS NOT NULL)) AS geometry_precision
 FROM _seer_swept('alike', list_transform(range(101), lambda step: step / 100))
 GROUP BY run, model, dataset, tau;
@@ -46,7 +46,8 @@ COMMENT ON VIEW seer_sweep IS 'One row per SEER run and tau from 0 to 1 in steps
 
 CREATE OR REPLACE VIEW seer_reciprocal AS
 SELECT
-    run, model, dataset, tau, count(*) AS n, _percent_true(seer) AS seer, _percent_true(reciprocal) AS reciprocal,
+    run, model, dataset, tau, count(*) AS n, count(*) FILTER (answered) AS answered,
+    _percent_true(seer) AS seer, _percent_true(reciprocal) AS reciprocal,
     count(*) FILTER (triggered) AS triggered, count(*) FILTER (changed) AS changed,
     count(*) FILTER (fixed) AS fixed, count(*) FILTER (broken) AS broken, count(*) FILTER (unanswered) AS unanswered
 FROM _seer_checked
@@ -59,7 +60,7 @@ COMMENT ON VIEW seer_confusion IS 'One row per run, policy, gold answer and pred
 
 CREATE OR REPLACE VIEW seer_by_position AS
 SELECT
-    run, model, dataset, tau, n_options, answer_position, count(*) AS n,
+    run, model, dataset, tau, n_options, answer_position, count(*) AS n, count(*) FILTER (answered) AS answered,
     _percent_true("full") AS "full", _percent_true(marker) AS marker, _percent_true(seer) AS seer,
     _percent_true("full") AS full_accuracy
 FROM _seer_flags

@@ -35,7 +35,7 @@ WITH cards AS (
     GROUP BY audit, l.kind, dataset_id, position
 )
 SELECT
-    run, model, dataset, tau, audit, audit_kind, position, image_id, full_correct, marker_correct, seer_correct,
+    run, model, dataset, tau, audit, audit_kind, position, image_id, answered, full_correct, marker_correct, seer_correct,
     unnest(CASE WHEN audit_kind = 'grounding' THEN [agreed_label] WHEN strict THEN ['all audited', 'strict consensus'] ELSE ['all audited'] END) AS consensus
 FROM _seer_outcomes JOIN cards USING (dataset_id, position)
 WHERE audit_kind = 'semantic' OR boxes = [
@@ -45,10 +45,8 @@ COMMENT ON VIEW _audited IS 'Private. One row per SEER run, audited sample and c
 
 CREATE OR REPLACE MACRO _audit_accuracy(wanted) AS TABLE
 SELECT
-    run, model, dataset, audit, consensus, tau, count(*) AS n,
-    percent(count(*) FILTER (full_correct), count(*)) AS "full",
-    percent(count(*) FILTER (marker_correct), count(*)) AS marker,
-    percent(count(*) FILTER (seer_correct), count(*)) AS seer,
+    run, model, dataset, audit, consensus, tau, count(*) AS n, count(*) FILTER (answered) AS answered,
+    _percent_true(full_correct) AS "full", _percent_true(marker_correct) AS marker, _percent_true(seer_correct) AS seer,
     _gain(seer_correct, full_correct) AS gain,
     count(*) FILTER (seer_correct AND NOT full_correct) AS fixed,
     count(*) FILTER (full_correct AND NOT seer_correct) AS broken,

@@ -56,7 +56,7 @@ sizes AS (
     SELECT run, model, dataset, tau, count(*) AS n, count(*) FILTER (status <> 'done') AS unanswered FROM _seer_outcomes GROUP BY ALL
 )
 SELECT
-    run, model, dataset, tau, n,
+    run, model, dataset, tau, n, n - unanswered AS answered,
     coalesce(errors, 0) AS errors, coalesce(invalid_grounding, 0) AS invalid_grounding, coalesce(wrong_box, 0) AS wrong_box,
     coalesce(swapped_roles, 0) AS swapped_roles, coalesce(decision, 0) AS decision, coalesce(unannotated, 0) AS unannotated,
     unanswered

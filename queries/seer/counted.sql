@@ -22,18 +22,16 @@ FROM _seer_flags;
 -- A sample has two possible outcomes, with geometry and without, so it is decided twice and not once per tau.
 CREATE OR REPLACE VIEW _seer_both_ways AS
 SELECT
-    run, model, dataset, position, CASE WHEN status = 'done' THEN geometry_prediction END AS geometry_prediction, confidence,
-    is_correct(geometry_prediction, answer) AS by_geometry,
-    status = 'done' AND is_correct(
-        source_prediction(seer_source(valid, false, full_margin, marker_margin), NULL, full_prediction, marker_prediction),
-        answer
+    run, model, dataset, position, answered, geometry_prediction, confidence, geometry_prediction = answer AS by_geometry,
+    _if_answered(
+        status, source_prediction(seer_source(valid, false, full_margin, marker_margin), NULL, full_prediction, marker_prediction) = answer
     ) AS by_margin
 FROM _seer_outcomes;
 COMMENT ON VIEW _seer_both_ways IS 'Private. One row per sample: whether SEER is right with geometry, and without.';
 
 CREATE OR REPLACE MACRO _seer_swept(both_ways, taus) AS TABLE
 SELECT
-    *, geometry_eligible(geometry_prediction, confidence, tau) AS geometry_coverage,
+    *, CASE WHEN answered THEN geometry_eligible(geometry_prediction, confidence, tau) END AS geometry_coverage,
     CASE WHEN geometry_coverage THEN by_geometry END AS geometry_precision,
     coalesce(geometry_precision, by_margin) AS accuracy
 FROM query_table(both_ways), (SELECT unnest(taus)::DOUBLE AS tau);
@@ -47,10 +45,9 @@ WITH checked AS (
 )
 SELECT
     run, model, dataset, tau, position,
-    checked IS NOT NULL AND seer_correct AS seer, is_correct(checked, answer) AS reciprocal, triggered,
-    coalesce(checked <> prediction, false) AS changed,
-    is_correct(checked, answer) AND NOT seer_correct AS fixed, seer_correct AND coalesce(checked <> answer, false) AS broken,
-    checked IS NULL AS unanswered
+    checked IS NOT NULL AS answered, checked IS NULL AS unanswered, triggered, checked <> prediction AS changed,
+    CASE WHEN checked IS NOT NULL THEN seer_correct END AS seer, checked = answer AS reciprocal,
+    checked = answer AND NOT seer AS fixed, seer AND checked <> answer AS broken
 FROM checked;
 COMMENT ON VIEW _seer_checked IS 'Private. One row per sample of a run with the reciprocal check, with the flags of its table.';
 
@@ -62,7 +59,7 @@ COMMENT ON VIEW _seer_confused IS 'Private. One row per sample and policy of `se
 CREATE OR REPLACE VIEW _seer_overlaps AS
 WITH compared AS (
     SELECT
-        run, model, dataset, position, grounder, grounding, coalesce(valid, false) AS valid_rate,
+        run, model, dataset, position, grounder, grounding, valid IS NOT NULL AS answered, valid AS valid_rate,
         CASE WHEN valid THEN box_iou(subject_found, subject_true) END AS subject_iou,
         CASE WHEN valid THEN box_iou(object_found, object_true) END AS object_iou
     FROM (

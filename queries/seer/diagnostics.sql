@@ -2,8 +2,8 @@
 
 CREATE OR REPLACE VIEW seer_grounding AS
 SELECT
-    run, model, dataset, grounder, grounding, count(*) AS n, _percent_true(valid_rate) AS valid_rate,
-    count(*) FILTER (annotated) AS annotated,
+    run, model, dataset, grounder, grounding, count(*) AS n, count(*) FILTER (answered) AS answered,
+    _percent_true(valid_rate) AS valid_rate, count(*) FILTER (annotated) AS annotated,
     round(favg(subject_iou), 10) AS subject_iou,
     round(favg(object_iou), 10) AS object_iou,
     _percent_true(both_found) AS both_found
@@ -17,7 +17,7 @@ WITH counted AS (
     FROM _seer_sourced GROUP BY run, source
 )
 SELECT
-    run, model, dataset, tau, source, coalesce(n, 0) AS n, percent(coalesce(n, 0), n_samples) AS share,
+    run, model, dataset, tau, source, coalesce(n, 0) AS n, percent(coalesce(n, 0), sum(n) OVER (PARTITION BY run)) AS share,
     seer, "full", "full" AS full_accuracy
 FROM (SELECT *, unnest(['geometry', 'full', 'marker']) AS source FROM _run_settings WHERE method = 'seer')
 LEFT JOIN counted USING (run, source);
@@ -60,16 +60,17 @@ WITH needs AS (
         SELECT *, CASE WHEN eligible THEN [] WHEN valid THEN ['full', 'marker'] ELSE ['full'] END AS views FROM _seer_decided
     )
 ),
+done AS (FROM needs SEMI JOIN (FROM _seer_decisions WHERE status = 'done') USING (run_id, position, policy)),
 requests AS (
-    SELECT DISTINCT run_id, policy AS part, request, evidence
-    FROM (SELECT run_id, position, policy, unnest(roles) AS role FROM needs) JOIN _shown_steps USING (run_id, position, role)
-    UNION ALL
-    SELECT DISTINCT run_id, 'ground', request, evidence FROM _shown_steps WHERE is_grounding(role)
+    SELECT DISTINCT run_id, policy, is_grounding(role) AS grounds, request, evidence
+    FROM done JOIN _shown_steps USING (run_id, position)
+    WHERE list_contains(roles, role) OR (is_grounding(role) AND policy <> 'full')
 ),
 costs AS (
     SELECT
-        run_id, part, count(*) AS calls, count(*) FILTER (paid_by IS DISTINCT FROM run_id) AS reused,
-        count(DISTINCT evidence) AS passes, sum(input_tokens + output_tokens) AS tokens, exact_sum(seconds) AS seconds
+        run_id, policy, count(*) AS calls, count(*) FILTER (paid_by IS DISTINCT FROM run_id) AS reused,
+        count(DISTINCT (grounds, evidence)) FILTER (evidence IS NOT NULL) AS passes, exact_sum(seconds) AS seconds,
+        sum(input_tokens + output_tokens) AS tokens, bool_or(coalesce(input_tokens, 0) = 0) AS has_unknown_tokens
     FROM requests JOIN _results USING (request)
     GROUP BY ALL
 ),
@@ -78,13 +79,13 @@ policies AS (
     FROM _run_settings WHERE method = 'seer'
 )
 SELECT
-    run, model, dataset, policy, tau, n_samples AS n,
-    coalesce(sum(calls), 0) / n_samples AS calls_per_sample,
-    coalesce(sum(passes), 0) / n_samples AS encoder_passes_per_sample,
-    coalesce(sum(tokens), 0) / n_samples AS tokens_per_sample,
-    coalesce(sum(seconds), 0) / n_samples AS seconds_per_sample,
-    percent(sum(reused), sum(calls)) AS reused
-FROM policies p
-LEFT JOIN costs c ON c.run_id = p.run_id AND (part = policy OR (part = 'ground' AND policy <> 'full'))
-GROUP BY run, model, dataset, policy, tau, n_samples;
-COMMENT ON VIEW seer_efficiency IS 'One row per SEER run and policy: the cost of the distinct answered requests that it needs.';
+    run, model, dataset, policy, tau, n_samples AS n, coalesce(n_done, 0) AS answered,
+    coalesce(calls, 0) / n_done AS calls_per_sample,
+    coalesce(passes, 0) / n_done AS encoder_passes_per_sample,
+    CASE WHEN has_unknown_tokens IS NOT true THEN coalesce(tokens, 0) / n_done END AS tokens_per_sample,
+    coalesce(seconds, 0) / n_done AS seconds_per_sample,
+    percent(reused, calls) AS reused
+FROM policies
+LEFT JOIN (SELECT run_id, policy, count(*) AS n_done FROM done GROUP BY ALL) USING (run_id, policy)
+LEFT JOIN costs USING (run_id, policy);
+COMMENT ON VIEW seer_efficiency IS 'One row per SEER run and policy: the cost of the distinct requests that its answered samples need.';

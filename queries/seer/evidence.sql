@@ -36,7 +36,9 @@ SELECT
     options[marker_best] AS marker_prediction, marker_margin,
     options[reverse_full_best] AS reverse_full_prediction,
     options[reverse_marker_best] AS reverse_marker_prediction,
-    failed_roles
+    failed_roles,
+    -- Geometry can decide a sample before the views are scored. To judge it then would score SEER on its easiest samples.
+    coalesce(full_best IS NOT NULL AND (NOT valid OR marker_best IS NOT NULL), false) AS answered
 FROM placed LEFT JOIN scores USING (run_id, position) LEFT JOIN failures USING (run_id, position);
 COMMENT ON VIEW _seer_evidence IS 'Private. One row per sample of a SEER run: all that a policy reads.';
 
@@ -69,26 +71,13 @@ SELECT
 FROM _seer_decided;
 COMMENT ON VIEW seer_evidence IS 'One row per sample of a SEER run: what geometry, Full and Marker each said, and which won.';
 
--- Geometry can decide a sample before Full is asked. Until all three have answered it is correct under none of them,
--- or it would count as fixed.
 CREATE OR REPLACE VIEW _seer_outcomes AS
-WITH marked AS (
-    SELECT *, source_prediction(marker_source, NULL, full_prediction, marker_prediction) AS marker_policy FROM _seer_decided
-),
-stated AS (
-    SELECT
-        *,
-        decision_status(
-            full_prediction || marker_policy || prediction, list_has_any(failed_roles, ['ground', 'full', 'marker'])
-        ) AS status
-    FROM marked
-)
 SELECT
-    *,
-    status = 'done' AND full_prediction = answer AS full_correct,
-    status = 'done' AND marker_policy = answer AS marker_correct,
-    status = 'done' AND prediction = answer AS seer_correct
-FROM stated;
+    *, decision_status(nullif(answered, false), list_has_any(failed_roles, ['ground', 'full', 'marker'])) AS status,
+    CASE WHEN answered THEN full_prediction = answer END AS full_correct,
+    CASE WHEN answered THEN source_prediction(marker_source, NULL, full_prediction, marker_prediction) = answer END AS marker_correct,
+    CASE WHEN answered THEN prediction = answer END AS seer_correct
+FROM _seer_decided;
 COMMENT ON VIEW _seer_outcomes IS 'Private. One row per sample, with Full, Marker and SEER side by side.';
 
 CREATE OR REPLACE MACRO seer_at(tau) AS TABLE
@@ -101,7 +90,7 @@ WITH sourced AS (
 decided AS (
     SELECT *, source_prediction(source, geometry_prediction, full_prediction, marker_prediction) AS prediction FROM sourced
 )
-SELECT run, model, sample_id, source, prediction, is_correct(prediction, answer) AS correct FROM decided;
+SELECT run, model, sample_id, source, prediction, CASE WHEN answered THEN prediction = answer END AS correct FROM decided;
 COMMENT ON MACRO TABLE seer_at IS 'SEER''s decisions at any threshold, with no new inference.';
 
 CREATE OR REPLACE VIEW _seer_policies AS

@@ -18,7 +18,9 @@ from seerdb.store.sql import identifier
 
 EQUAL = ("relation", "family", "subset", "source", "answer", "prediction", "n_options", "answer_position")
 _POLICIES = Counted(
-    "FROM _flagged('_decisions')", ["policy"], ["accuracy", "fixed", "broken", "unparsed", "failed", "pending"]
+    "FROM _flagged('_decisions')",
+    ["policy"],
+    ["answered", "accuracy", "baseline_accuracy", "fixed", "broken", "unparsed", "refused", "failed", "pending"],
 )
 
 

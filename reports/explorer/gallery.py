@@ -24,24 +24,20 @@ OUTCOMES = {
     "broken": "broken",
     "invalid": "NOT valid",
     "valid": "valid",
-    "answered": "_is_answered(status)",
-    "unfinished": "NOT _is_answered(status)",
+    "answered": "answered",
+    "unfinished": "NOT answered",
     "failed": "failed",
     "pending": "pending",
     "unparsed": "unparsed",
+    "refused": "refused",
     "undecided": "undecided",
     "unanswered": "prediction IS NULL",
 }
-_AGAINST = {
-    "fixed": "accuracy AND against_is_answered AND NOT against_accuracy",
-    "broken": "against_accuracy AND _is_answered(status) AND NOT accuracy",
-}
+_AGAINST = {"fixed": "accuracy AND NOT against_accuracy", "broken": "against_accuracy AND NOT accuracy"}
 OTHER_RUNS = ("differs", "against")
 # An answer that tables cannot count yet is not shown.
 _COUNTED = """
-    SELECT * EXCLUDE (reason) REPLACE (
-        CASE WHEN _is_answered(status) THEN prediction END AS prediction, CASE WHEN _is_answered(status) THEN source END AS source
-    )
+    SELECT * EXCLUDE (reason) REPLACE (_if_answered(status, prediction) AS prediction, _if_answered(status, source) AS source)
     FROM _flagged('decided')
 """
 _STOOD_IN = """
@@ -52,7 +48,7 @@ _COMMON = "SELECT DISTINCT sample_id FROM _paired([[$other, $run]])"
 _THEIRS = """
     SELECT
         sample_id, prediction AS {name}_prediction, coalesce(prediction, status) AS {name}_says,
-        accuracy AS {name}_accuracy, _is_answered(status) AS {name}_is_answered
+        accuracy AS {name}_accuracy, answered AS {name}_answered
     FROM theirs SEMI JOIN common USING (sample_id)
 """
 _ACCEPTED = "QUALIFY row_number() OVER (ORDER BY risk, position) <= accepted_count(count(*) OVER (), ?)"
@@ -239,7 +235,7 @@ def _matching(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
     if later:
         shown += f", {next(iter(later))}_says AS other"
     if "differs" in later:
-        conditions.append("prediction IS DISTINCT FROM differs_prediction")
+        conditions.append("answered AND differs_answered AND prediction IS DISTINCT FROM differs_prediction")
     if outcome and outcome in report.filters:
         later["wanted"] = _wanted(data, run, outcome)
     elif outcome:

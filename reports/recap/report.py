@@ -38,6 +38,8 @@ def _reason(decisions: Table, risks: Table) -> str:
     [answer] = [row["prediction"] for row in decisions.records() if row["policy"] == "direct"]
     if answer is None:
         return "There is no answer, because the direct probe is pending or has failed."
+    if not values:
+        return f"The model answers {answer}. It has no risks yet, because a probe is pending or has failed."
     said = f"The model answers {answer} by a margin of {abs(values['confidence']):.3f}"
     if "recap_selector" not in values:
         return f"{said}; a probe that RECAP needs is missing."

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from itertools import product
 
 from seerdb.reports.context import Context, TableSpec
-from seerdb.reports.marks import LEFT_OUT
 from seerdb.reports.recap import resampling
 from seerdb.reports.recap.choices import at_coverage, chosen, with_choices
 from seerdb.reports.recap.printing import for_print
@@ -116,7 +115,7 @@ def _spec(name: str, title: str, build: Callable[[Context], Table], note: str = 
 
     def finish(context: Context, table: Table) -> None:
         table.title, table.notes[0] = with_choices(title, context), with_choices(note, context)
-        if context.choices.coverage is not None and name in ("family", "relation", "ablation", "prompts"):
+        if name in ("family", "relation", "ablation", "prompts") and context.choices.coverage is not None:
             table.notes.insert(1, with_choices("At {coverage} coverage.", context))
         for_print(context, table)
 
@@ -127,7 +126,6 @@ def _spec(name: str, title: str, build: Callable[[Context], Table], note: str = 
         build,
         notes=(with_choices(note),),
         finish=finish,
-        unanswered="" if name == "cost" else LEFT_OUT,
         across_runs=name in ("scale", "transfer"),
     )
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from seerdb.reports.context import Context, TableSpec
 from seerdb.reports.gains import GAIN_NOTE, add_interval, image_counts
-from seerdb.reports.marks import KEPT_IN_N
 from seerdb.reports.render.table import Table
 from seerdb.reports.seer.tables import SEER_GAIN, finish
 
@@ -43,7 +42,6 @@ TABLES = [
         _accuracy("semantic"),
         _PERCENT,
         (GAIN_NOTE, _STRICT),
-        KEPT_IN_N,
         finish=finish,
     ),
     TableSpec(
@@ -53,7 +51,6 @@ TABLES = [
         _accuracy("grounding"),
         _PERCENT,
         (GAIN_NOTE,),
-        KEPT_IN_N,
         finish=finish,
     ),
 ]

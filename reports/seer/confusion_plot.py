@@ -52,7 +52,7 @@ def confusion(records: Records, sheet: Sheet) -> Figure:
         counts = np.zeros((len(answers), len(predictions)), dtype=int)
         for row in rows:
             counts[answers.index(row["answer"]), predictions.index(row["prediction"])] = row["n"]
-        _add_matrix(axes, counts, *(axes.get_position().size * figure.get_size_inches()))
+        _add_matrix(axes, counts, len(answers), *(axes.get_position().size * figure.get_size_inches()))
         axes.set_xticks(np.arange(len(predictions)), [labels[name] for name in predictions], rotation=90)
         axes.set_yticks(np.arange(len(answers)), [labels[name] for name in answers])
         families = [FAMILY_OF.get(canonical(answer) or "") for answer in answers]
@@ -67,9 +67,10 @@ def _answers(records: Records) -> list[str]:
     return inverses_together(row[side] for row in records for side in ("answer", "prediction") if row[side] is not None)
 
 
-def _add_matrix(axes: Axes, counts: np.ndarray, width: float, height: float) -> None:
-    """With its counts, if all of them fit their cells."""
-    shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
+def _add_matrix(axes: Axes, counts: np.ndarray, n_answers: int, width: float, height: float) -> None:
+    """With its counts, if all of them fit their cells. A column beyond the answers is of unanswered samples, and has no shade."""
+    answered = np.where(np.arange(counts.shape[1]) < n_answers, counts, 0)
+    shares = answered / answered.sum(axis=1, keepdims=True).clip(min=1)
     rows, columns = counts.shape
     axes.pcolormesh(np.arange(columns + 1) - 0.5, np.arange(rows + 1) - 0.5, shares, cmap=_SHADES, vmin=0, vmax=1)
     axes.invert_yaxis()

@@ -5,11 +5,11 @@ from typing import Any
 from seerdb.reports.counted import Counted, Record
 
 BLAMES = ("invalid_grounding", "wrong_box", "swapped_roles", "decision", "unannotated")
-_ACCURACIES = ("full", "marker", "seer")
+_ACCURACIES = ("answered", "full", "marker", "seer")
 _GAIN = (*_ACCURACIES, "fixed", "broken")
 _BLAMED = f"""
     SELECT
-        run, position, blame IS NOT NULL AS errors, status <> 'done' AS unanswered,
+        run, position, blame IS NOT NULL AS errors, answered, NOT answered AS unanswered,
         {", ".join(f"blame IS NOT DISTINCT FROM '{blame}' AS {blame}" for blame in BLAMES)}
     FROM _seer_outcomes LEFT JOIN _seer_blamed USING (run, position)
 """
@@ -34,7 +34,7 @@ def _sliced(slicing: str) -> Counted:
 SWEEP = Counted(
     "FROM _seer_swept('_seer_both_ways', [$tau])",
     ["tau"],
-    ["accuracy", "geometry_coverage", "geometry_precision"],
+    ["answered", "accuracy", "geometry_coverage", "geometry_precision"],
     shown_as=lambda record, _: {"tau": record["tau"]},
 )
 COUNTED = {
@@ -42,8 +42,8 @@ COUNTED = {
     "relation": _sliced("relation"),
     "hard": _sliced("subset"),
     "sweep": SWEEP,
-    "grounding": Counted("FROM _seer_overlaps", flags=["valid_rate", "annotated", "both_found"]),
-    "blame": Counted(_BLAMED, flags=["errors", *BLAMES, "unanswered"]),
+    "grounding": Counted("FROM _seer_overlaps", flags=["answered", "valid_rate", "annotated", "both_found"]),
+    "blame": Counted(_BLAMED, flags=["answered", "errors", *BLAMES, "unanswered"]),
     "source": Counted("FROM _seer_sourced", ["source"], ["seer", "full"], ["n", "share"], _by_column),
     "confidence": Counted(
         "FROM _seer_confidences",
@@ -60,7 +60,7 @@ COUNTED = {
     ),
     "reciprocal": Counted(
         "FROM _seer_checked",
-        flags=["seer", "reciprocal", "triggered", "changed", "fixed", "broken", "unanswered"],
+        flags=["answered", "seer", "reciprocal", "triggered", "changed", "fixed", "broken", "unanswered"],
         shown_as=_checked,
     ),
     "confusion": Counted("FROM _seer_confused", ["policy", "answer", "prediction"]),

@@ -20,7 +20,7 @@ def tau() -> flask.Response:
     record = sweep.records()[round(100 * value)]
     if record["tau"] != value:
         rows = rows_in(data, run, SWEEP, {"tau": value})
-        shares = {flag: pc.mean(rows[flag]).as_py() for flag in SWEEP.flags}
+        shares = {flag: pc.mean(rows[flag]).as_py() for flag in SWEEP.flags if flag != "answered"}
         record |= {"tau": value} | {flag: share and 100 * share for flag, share in shares.items()}
     cells = {flag: behind(data.report(run), "sweep", record, flag) for flag in SWEEP.flags}
     links = {flag: flask.url_for("pages.samples", run=run, **filters) for flag, filters in cells.items() if filters}

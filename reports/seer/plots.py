@@ -20,8 +20,7 @@ _SWEPT = """(
     SELECT
         run, image_id, step / 100 AS threshold,
         seer_source(valid, geometry_eligible(geometry_prediction, confidence, threshold), full_margin, marker_margin) AS chosen,
-        status = 'done'
-            AND is_correct(source_prediction(chosen, geometry_prediction, full_prediction, marker_prediction), answer) AS is_right
+        _if_answered(status, source_prediction(chosen, geometry_prediction, full_prediction, marker_prediction) = answer) AS is_right
     FROM _seer_outcomes, range(101) grid(step)
 )"""
 
@@ -35,7 +34,7 @@ def _sweep_bands(context: Context) -> Records:
 
 def _sweep(records: Records, sheet: Sheet) -> Figure:
     panels, models = sheet.panels(records), sheet.series(records)
-    overall = {row["run"]: row for row in sheet.tables.get("main", []) if row["family"] == "all"}
+    overall = {row["run"]: row for row in sheet.tables.get("main", []) if row["family"] == "all" and row["answered"]}
     keys = [model.key() for model in models]
     if overall:
         keys += [grey_key("Full", **DOTTED), grey_key("chosen τ", marker="|", markersize=8, linestyle="none")]

@@ -45,14 +45,14 @@ def for_print(context: Context, table: Table) -> None:
 def _sweep(context: Context, table: Table) -> Table | None:
     names, records = {tau: f"accuracy_at_{100 * tau:.0f}" for tau in _SWEEP_POINTS}, []
     has_tuned = any(context.facts(run).settings.get("tau_from") for run in table.runs)
-    for head, points in grouped(table, "n"):
-        best = max(points, key=lambda point: point["accuracy"])
+    for head, points in grouped(table, "n", "answered"):
+        best = max(points, key=lambda point: point["accuracy"] or 0)
         record = head | {names[point["tau"]]: point["accuracy"] for point in points if point["tau"] in names}
         if has_tuned:
             own = context.facts(head["run"]).settings["tau"]
             at_own = next((point["accuracy"] for point in points if point["tau"] == own), None)
             record |= {"accuracy_own": at_own, "own_tau": own}
-        records.append(record | {"accuracy_best": best["accuracy"], "tau": best["tau"]})
+        records.append(record | {"accuracy_best": best["accuracy"], "tau": best["tau"] if head["answered"] else None})
     headings = {name: ("Accuracy at τ", f"{tau:g}") for tau, name in names.items()}
     headings |= {"accuracy_best": ("Highest", "Accuracy"), "tau": ("Highest", "τ")}
     headings |= {"accuracy_own": ("As run", "Accuracy"), "own_tau": ("As run", "τ")}

@@ -26,7 +26,7 @@ _VIEWS_AT_TAU = {
     "decisions": """
         FROM decisions WHERE run = $run AND policy NOT IN ('seer', 'geometry_full', 'seer_reciprocal')
         UNION ALL BY NAME
-        SELECT a.*, 'seer' AS policy, answer, decision_status(a.prediction, status = 'failed') AS status
+        SELECT a.*, 'seer' AS policy, answer, status
         FROM seer_at($tau) a JOIN _seer_outcomes USING (run, sample_id) WHERE run = $run
     """,
     "seer_evidence": """

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from seerdb.methods.seer.settings import POLICIES
 from seerdb.reports.context import Context, RunFacts, TableSpec
 from seerdb.reports.gains import GAIN_NOTE, add_interval, image_counts
-from seerdb.reports.marks import KEPT_IN_N, LEFT_OUT
 from seerdb.reports.render.table import Table
 from seerdb.reports.seer.printing import for_print
 
@@ -21,13 +20,6 @@ _BLAME_NOTE = (
     "A wrong box is the first fault, and not always the cause: with right boxes the answer may still be wrong."
 )
 _IN_PERCENT = "Accuracies and rates in percent."
-_UNANSWERED = {
-    **dict.fromkeys(("sweep", "reciprocal", "position", "confusion"), KEPT_IN_N),
-    **dict.fromkeys(("source", "confidence", "margin"), LEFT_OUT),
-    "grounding": "A sample that is not grounded stays in n, and is not valid.",
-    "blame": "A sample that lacks an answer stays in n, and is no error.",
-    "efficiency": "Only answered requests are counted, over the whole n.",
-}
 
 
 def _accuracy(view: str, slicing: str) -> Callable[[Context], Table]:
@@ -41,7 +33,7 @@ def _accuracy(view: str, slicing: str) -> Callable[[Context], Table]:
 
 
 def scan_notes(runs: Iterable[RunFacts]) -> list[str]:
-    return [_SCAN_NOTE] * any(run.settings["grounding"] == "scan" for run in runs)
+    return [_SCAN_NOTE] if any(run.settings["grounding"] == "scan" for run in runs) else []
 
 
 def finish(context: Context, table: Table) -> None:
@@ -56,19 +48,12 @@ def finish(context: Context, table: Table) -> None:
 
 
 def _tested(name: str, title: str, build: Callable[[Context], Table]) -> TableSpec:
-    return TableSpec(name, title, "seer", build, _PERCENT, (GAIN_NOTE,), KEPT_IN_N, finish=finish)
+    return TableSpec(name, title, "seer", build, _PERCENT, (GAIN_NOTE,), finish=finish)
 
 
 def _plain(name: str, title: str, view: str, order: str = "", note: str = _IN_PERCENT) -> TableSpec:
     return TableSpec(
-        name,
-        title,
-        "seer",
-        lambda context: context.view(view, order, "seer"),
-        _PERCENT,
-        (note,),
-        _UNANSWERED.get(name, ""),
-        finish=finish,
+        name, title, "seer", lambda context: context.view(view, order, "seer"), _PERCENT, (note,), finish=finish
     )
 
 

@@ -65,7 +65,7 @@ def test_each_error_goes_to_the_first_stage_that_failed(project):
     [shown], kinds = project.report("blame"), list(blamed.values())
     assert {kind: shown[kind] for kind in kinds} == {kind: kinds.count(kind) for kind in kinds}
     assert (shown["n"], shown["errors"], shown["unanswered"]) == (14, 11, 1)
-    assert project.value("SELECT seer FROM seer_main WHERE family = 'all'") == pytest.approx(100 * 2 / 14)
+    assert project.value("SELECT seer FROM seer_main WHERE family = 'all'") == pytest.approx(100 * 2 / 13)
 
     assert project.cli("show", "r", "swapped").stdout.endswith("The error is put down to swapped roles.\n")
     ious = {

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from scipy.stats import percentileofscore, spearmanr
+from scipy.stats import norm, percentileofscore, spearmanr, t
 
 from seerdb.reports.recap import selective
 from seerdb.reports.recap.resampling import calibration_images
@@ -157,6 +157,30 @@ def test_intervals_paired_differences_flips_and_cost(project):
     assert (
         not low_cost["verified"] and low_cost["low_cost_calls_per_sample"] is None
     )  # here `orig` and the claim differ
+
+
+def test_an_interval_that_would_be_too_narrow_is_not_given():
+    def interval(hallucinating, values):
+        answers = selective.Answers(np.arange(40), np.ones(40, bool), np.arange(40) < hallucinating)
+        return selective.interval(values, answers, "hallucination_auroc")
+
+    spread = np.linspace(0, 1, 1001)
+    assert interval(9, spread) == interval(20, np.ones(1000)) == (None, None)
+    tail = norm.cdf(np.sqrt(10 / 9) * t.ppf(0.025, 9))
+    assert interval(10, spread) == pytest.approx((tail, 1 - tail))
+
+
+def test_an_unfinished_run_has_the_figures_of_its_answered_samples(project):
+    samples = load(project, reference.seeded_samples(30))
+    with project.db.writing() as connection:
+        lost = "position < 4 AND role = 'orig' OR position < 9 AND starts_with(role, 'recap_text')"
+        connection.execute(f"DELETE FROM _results WHERE request IN (SELECT request FROM _steps WHERE {lost})")
+    risks = reference.run_risks(samples[9:])
+    for row in project.report("recap_main"):
+        assert (row["n"], row["missing"]) == (21, 9)
+        assert_metrics(row, reference.metrics(samples[9:], risks[row["risk"]], str(row["coverage"])))
+    right = np.mean([(s["m"]["orig"] >= 0) == (s["truth"] == "yes") for s in samples[4:]])
+    assert project.tuples("SELECT n, answered, direct_accuracy FROM recap_direct") == [pytest.approx((30, 26, right))]
 
 
 def test_a_separate_constraint_cache_is_paired_and_vcd_rows_need_every_run(project):

@@ -58,12 +58,12 @@ def test_every_policy(seeded):
     for sample in samples:
         for policy in POLICIES:
             row, source = stored[sample.sample_id, policy], reference.source(sample, policy, TAU)
-            assert (row["source"], row["prediction"], row["correct"]) == (
-                source,
-                sample.says[source],
-                sample.says[source] == sample.answer,
+            assert (row["source"], row["prediction"]) == (source, sample.says[source])
+            assert (row["status"], row["correct"]) == (
+                ("done", sample.says[source] == sample.answer)
+                if reference.answered(sample, TAU, policy)
+                else ("failed", None)
             )
-            assert row["status"] == ("done" if sample.says[source] else "failed")
 
 
 def test_the_reciprocal_is_scored_only_where_triggered_with_roles_and_marks_swapped(seeded):
@@ -126,6 +126,10 @@ def test_seer_at_the_runs_own_tau_equals_its_decisions(seeded):
     for run, tau in project.tuples("SELECT run, tau FROM runs"):
         stored = project.tuples(f"SELECT {columns} FROM decisions WHERE run = ? AND policy = 'seer' ORDER BY ALL", run)
         assert project.tuples(f"SELECT {columns} FROM seer_at({tau}) WHERE run = ? ORDER BY ALL", run) == stored
+    for tau in (0, 0.3, 1):
+        assert project.value(f"SELECT 100 * avg(correct::INT) FROM seer_at({tau}) WHERE run = 'r'") == pytest.approx(
+            project.value("SELECT accuracy FROM seer_sweep WHERE run = 'r' AND tau = ?", tau)
+        )
 
 
 @pytest.mark.parametrize(
@@ -142,13 +146,14 @@ def test_accuracy_tables(seeded, table, column, slices):
     assert {row[column] for row in rows} == {name for s in samples for name in slices(s)}
     for row in rows:
         members = [s for s in samples if row[column] in slices(s)]
-        right = {policy: [reference.counted(s, policy, TAU) for s in members] for policy in ("full", "marker", "seer")}
+        right = {policy: reference.counted(members, policy, TAU) for policy in ("full", "marker", "seer")}
         moves = Counter(zip(right["full"], right["seer"], strict=True))
         assert {policy: row[policy] for policy in right} == {
             policy: percent(values) for policy, values in right.items()
         }
-        assert (row["n"], row["fixed"], row["broken"], row["tau"]) == (
+        assert (row["n"], row["answered"], row["fixed"], row["broken"], row["tau"]) == (
             len(members),
+            moves.total(),
             moves[False, True],
             moves[True, False],
             TAU,
@@ -165,14 +170,15 @@ def test_accuracy_tables(seeded, table, column, slices):
 def test_ablation_sweep_and_reciprocal(seeded):
     project, samples = seeded
     ablation = {row["policy"]: row["accuracy"] for row in project.report("ablation", "--run", "r")}
-    assert ablation == {policy: percent(reference.counted(s, policy, TAU) for s in samples) for policy in POLICIES}
+    assert ablation == {policy: percent(reference.counted(samples, policy, TAU)) for policy in POLICIES}
 
     sweep = project.report("sweep", "--run", "r")
     assert [row["tau"] for row in sweep] == [step / 100 for step in range(101)]
     for row in sweep:
-        assert row["accuracy"] == percent(reference.counted(s, "seer", row["tau"], TAU) for s in samples)
+        assert row["accuracy"] == percent(reference.counted(samples, "seer", row["tau"]))
         decided = [s for s in samples if reference.eligible(s, row["tau"]) and reference.answered(s, TAU)]
-        assert row["geometry_coverage"] == pytest.approx(100 * len(decided) / len(samples))
+        assert row["answered"] == sum(reference.answered(s, TAU) for s in samples) < row["n"]
+        assert row["geometry_coverage"] == pytest.approx(100 * len(decided) / row["answered"])
         assert row["geometry_precision"] == percent(s.says["geometry"] == s.answer for s in decided)
 
     [row] = project.report("reciprocal")
@@ -181,6 +187,11 @@ def test_ablation_sweep_and_reciprocal(seeded):
         for s in samples
         if reference.answered(s, TAU, "seer_reciprocal")
     ]
+    assert (row["answered"], row["seer"], row["reciprocal"]) == (
+        len(pairs),
+        percent(old == gold for old, _, gold in pairs),
+        percent(new == gold for _, new, gold in pairs),
+    )
     assert row["triggered"] == sum(reference.triggered(s, TAU) for s in samples)
     assert row["changed"] == sum(bool(new) and old != new for old, new, _ in pairs) > 0
     assert (row["fixed"], row["broken"]) == (
@@ -197,12 +208,13 @@ def test_reliability_confusion_and_position(seeded):
         return shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared)
 
     [row] = project.report("grounding", "--run", "r")
-    assert row["valid_rate"] == percent(bool(s.valid) for s in samples)
+    assert row["valid_rate"] == percent(s.valid for s in samples if s.valid is not None)
     assert row["subject_iou"] == pytest.approx(
         mean(iou(s.boxes["subject"], s.subject_bbox) for s in samples if s.valid)
     )
     answered = [s for s in samples if reference.answered(s, TAU)]
     for row in project.report("source", "--run", "r"):
+        assert row["share"] == percent(reference.source(s, "seer", TAU) == row["source"] for s in answered)
         assert row["seer"] == percent(
             reference.correct(s, "seer", TAU) for s in answered if reference.source(s, "seer", TAU) == row["source"]
         )
@@ -227,7 +239,7 @@ def test_reliability_confusion_and_position(seeded):
             for s in samples
             if (len(s.options), s.options.index(s.answer) + 1) == (row["n_options"], row["answer_position"])
         ]
-        assert row["full"] == percent(reference.counted(s, "full", TAU) for s in members)
+        assert row["full"] == percent(reference.counted(members, "full", TAU))
     confusion = {
         (row["answer"], row["prediction"]): row["n"]
         for row in project.report("confusion", "--run", "r")
@@ -254,10 +266,9 @@ def test_efficiency_comparison_and_integrity(seeded):
         {policy: len(keys) for policy, keys in needed.items()}
     )
 
-    assert (
-        project.value("SELECT encoder_passes_per_sample FROM seer_efficiency WHERE run = 'r' AND policy = 'full'")
-        == 40 / 160
-    )
+    answered = [s for s in samples if reference.answered(s, TAU)]
+    [full] = project.rows("FROM seer_efficiency WHERE run = 'r' AND policy = 'full'")
+    assert full["encoder_passes_per_sample"] == len({s.image_id for s in answered}) / len(answered)
 
     row = project.report("compare", "--run", "r", "--run", "scan")[-1]
     moves = Counter(
@@ -275,6 +286,16 @@ def test_efficiency_comparison_and_integrity(seeded):
     found = {row["finding"]: row["count"] for row in project.report("integrity", "--run", "r")}
     assert found["invalid pairs"] == sum(s.valid is False for s in samples)
     assert found["failed requests"] == project.value("SELECT failed FROM run_progress WHERE run = 'r'") > 0
+
+
+def test_a_shared_answers_tokens_count_once_and_unknown_ones_are_no_zero(project):
+    [row] = relation_rows(project.folder, images=1, per_image=1)
+    project.add(rows=[row | {"id": name} for name in "ab"])
+    project.run("--grounder", "annotated")
+    for tokens, expected in ((90, 50), (0, None)):
+        with project.db.writing() as connection:
+            connection.execute("UPDATE _results SET input_tokens = ?, output_tokens = 10", [tokens])
+        assert project.value("SELECT tokens_per_sample FROM seer_efficiency WHERE policy = 'full'") == expected
 
 
 EDGES = st.lists(st.integers(0, 12), min_size=2, max_size=2, unique=True).map(sorted)

@@ -122,6 +122,18 @@ def test_the_slider_starts_at_the_runs_own_tau_and_says_when_it_has_no_answer(si
     assert tab.read("#trouble", "hidden") and not tab.read("#at-slider", "hidden")
 
 
+def test_on_an_unfinished_run_the_slider_shows_what_seer_at_gives(site, monkeypatch):
+    project, tab = site
+    monkeypatch.setenv("FAKE_FAIL", "Where is the (cup|cat|dog)")
+    project.run("--grounder", "annotated", "--limit", 30, "--set", "params.seed=2", name="failing", code=1)
+    [(accuracy, answered)] = project.tuples(
+        "SELECT 100 * avg(correct::INT), count(correct) FROM seer_at(0.2) WHERE run = 'failing'"
+    )
+    tab.open("/run?run=failing&tau=0.2")
+    tab.shows("[data-sweep=accuracy]", f"{accuracy:.1f}")
+    assert f"of the {answered} answered samples" in tab.read("#at-slider") and 0 < answered < 30
+
+
 @pytest.mark.parametrize(
     "address", ["/samples?run=again", pytest.param("/sample?run=again&id=s0", marks=pytest.mark.soak)]
 )

@@ -219,6 +219,7 @@ def test_two_runs_pair_as_in_compare(site):
     same = [f"q{n}" for n in range(0, 24, 2)]  # the others share only their ids
     differing = {each for each in same if ours[each]["prediction"] != theirs[each]["prediction"]}
     assert {"unparsed", "failed"} <= {side[each]["status"] for each in differing for side in (ours, theirs)}
+    differing -= {each for each in same for side in (ours, theirs) if side[each]["status"] in ("failed", "pending")}
     assert samples(client, run="qa", differs="qa2") == differing
     [compared] = project.rows("FROM compare_runs('qa2', 'qa')")
     for outcome in ("fixed", "broken"):
@@ -232,7 +233,8 @@ def test_a_tau_holds_from_the_slider_to_the_sample(site):
     [main] = project.rows("FROM seer_main WHERE run = 'r' AND family = 'all'")
     own = client.get("/tau?run=r&tau=0.625").json
     assert (own["tau"], own["accuracy"]) == ("0.625", f"{main['seer']:.1f}")
-    assert len(samples(client, own["links"]["accuracy"])) == round(main["seer"] * 40 / 100)
+    assert len(samples(client, own["links"]["accuracy"])) == round(main["seer"] * main["answered"] / 100)
+    assert number("total", page(client, own["links"]["answered"])) == int(own["answered"]) == main["answered"] < 40
 
     low = client.get("/tau?run=r&tau=0").json["links"]["geometry_coverage"]
     moved = min(samples(client, low) - samples(client, own["links"]["geometry_coverage"]))
@@ -262,13 +264,15 @@ def test_a_samples_page_has_the_answer_of_its_card(site, filters):
 
 
 def test_an_answer_that_tables_do_not_count_is_not_judged_anywhere(site):
-    project, _ = site
+    project, client = site
+    right, wrong, unfinished = (samples(client, run="qa", outcome=each) for each in ("right", "wrong", "unfinished"))
+    assert len(right | wrong | unfinished) == len(right) + len(wrong) + len(unfinished) == 24 and unfinished
     [(sample, status), *_] = project.tuples("""
         SELECT sample_id, s.status FROM run_samples s JOIN seer_evidence e USING (run, sample_id)
         WHERE run = 'r' AND s.status <> 'done' AND e.prediction IS NOT NULL ORDER BY ALL
     """)
     shown = project.cli("show", "r", sample).stdout
-    assert re.search(rf"\nseer +geometry +\w+ +false +{status}\n", shown) and "it is compared with are in" in shown
+    assert re.search(rf"\nseer +geometry +\w+ +[-–—] +{status}\n", shown) and "it is compared with are in" in shown
     figure = ("export", "figure", "r", sample, "--out", project.folder / "figure.png")
     assert "only at the run's own tau" in project.refused(*figure, "--at", "tau=0", "--policy", "geometry_full")
 

@@ -120,6 +120,6 @@ def answered(sample, tau, *policies):
     return all(sample.says[source(sample, policy, tau)] for policy in ("full", "marker", "seer", *policies))
 
 
-def counted(sample, policy, tau, own_tau=None):
-    """Correct, as a table counts it."""
-    return answered(sample, tau if own_tau is None else own_tau) and correct(sample, policy, tau)
+def counted(samples, policy, tau):
+    """Whether each answered sample is correct."""
+    return [correct(sample, policy, tau) for sample in samples if answered(sample, tau, policy)]
