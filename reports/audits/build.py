@@ -3,8 +3,8 @@
 import json
 import re
 import shutil
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from seerdb.reports.audits.questions import COLUMNS, INSTRUCTIONS, KEY_MARK, as_
 from seerdb.reports.folder import write_text
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table
-from seerdb.store.database import Database, id_of
+from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info
 from seerdb.store.runs import get_run
 
@@ -37,37 +37,31 @@ def default_key_path(folder: Path) -> Path:
 
 
 def build_audit(
-    database: Database, kind: str, run_name: str, folder: Path, key_path: Path, size: int, seed: int
-) -> dict[str, int]:
-    """Returns the number of cards in each stratum."""
+    database: Database, kind: str, runs: Sequence[str], folder: Path, key_path: Path, size: int, seed: int
+) -> Counter[str]:
+    """Returns the number of cards of each relation."""
     if kind not in COLUMNS:
         raise unknown("kind of audit", kind, COLUMNS)
-    run = get_run(database, run_name)
-    if run.method != "seer":
-        raise InputError(f"Audits are of SEER runs, and '{run_name}' is a {run.method} run.")
     if key_path.resolve().is_relative_to(folder.resolve()):
         raise InputError(f"The key {key_path} would be in the annotators' folder. Give --key a place outside it.")
     if key_path.exists() or (folder.exists() and any(folder.iterdir())):
         raise InputError(
             f"{key_path if key_path.exists() else folder} exists, and may hold annotators' work. Give another --out."
         )
-    dataset = dataset_info(database, run.dataset)
-    rows = database.rows(
-        """
-        SELECT
-            sample_id, relation, subject, object, claim, options, subject_box, object_box, subject_found, object_found,
-            crop, image_path, image_sha256, width, height
-        FROM _seer_evidence WHERE run = ? AND (valid OR ? = 'semantic')
-        """,
-        [run_name, kind],
-    )
-    if not rows:
-        raise InputError(f"Run '{run_name}' has no valid pair of boxes to audit.")
-    chosen = sorted(_stratified(rows, size, seed), key=lambda row: seeded(seed, "card", row["sample_id"]))
+
+    def content(row: Row) -> str:
+        return digest([row["dataset"], row["sample_id"], _found(row, kind)])
+
+    # Runs take turns, and share a card that would be the same for them.
+    draws = [_stratified(_rows_of(database, kind, run), seed) for run in sorted(runs)]
+    if size < (least := len({content(draw[0]) for draw in draws})):
+        raise InputError(f"{size:,} cards cannot cover these runs. Give --n {least} or more.")
+    distinct = {content(row): row for row in _in_turn(draws)}
+    chosen = sorted([*distinct.values()][:size], key=lambda row: (seeded(seed, "card", row["sample_id"]), content(row)))
     tag = digest([kind, seed, [[row["sample_id"], _found(row, kind), _shown(row)] for row in chosen]])[:4]
     cards = {f"{kind[0]}{tag}-{number:04}": row for number, row in enumerate(chosen, 1)}
     try:
-        _write_folder(folder, kind, cards, dataset.image_root, seed)
+        _write_folder(folder, kind, cards, seed)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)  # it was empty, and half an audit would block the next try
         raise
@@ -75,11 +69,11 @@ def build_audit(
         KEY_MARK: 1,
         "audit": folder.resolve().name,
         "kind": kind,
-        "run": run_name,
-        "dataset": run.dataset,
+        "runs": sorted(runs),
         "seed": seed,
         "cards": {
             card: {
+                "dataset": row["dataset"],
                 "sample_id": row["sample_id"],
                 "image_sha256": row["image_sha256"],
                 "options": row["options"],
@@ -90,19 +84,37 @@ def build_audit(
         },
     }
     write_text(key_path, json.dumps(key, indent=1) + "\n")
-    return {
-        relation: sum(row["relation"] == relation for row in chosen)
-        for relation in sorted({row["relation"] for row in chosen})
-    }
+    return Counter(sorted(row["relation"] for row in chosen))
 
 
-def _stratified(rows: list[Row], size: int, seed: int) -> list[Row]:
+def _rows_of(database: Database, kind: str, name: str) -> list[Row]:
+    if (run := get_run(database, name)).method != "seer":
+        raise InputError(f"Audits are of SEER runs, and '{name}' is a {run.method} run.")
+    rows = database.rows(
+        """
+        SELECT
+            dataset, sample_id, relation, subject, object, claim, options, subject_box, object_box, subject_found,
+            object_found, crop, image_path, image_sha256, width, height
+        FROM _seer_evidence WHERE run = ? AND (valid OR ? = 'semantic')
+        """,
+        [name, kind],
+    )
+    if not rows:
+        raise InputError(f"Run '{name}' has no valid pair of boxes to audit.")
+    image_root = dataset_info(database, run.dataset).image_root
+    return [row | {"image_root": image_root} for row in rows]
+
+
+def _stratified(rows: list[Row], seed: int) -> list[Row]:
     """Relations take turns, so that each has as many cards as the others while its samples last."""
     strata = defaultdict(list)
     for row in sorted(rows, key=lambda row: seeded(seed, "draw", row["sample_id"])):
         strata[row["relation"]].append(row)
-    turns = zip_longest(*(strata[relation] for relation in shuffled(strata, seed)))
-    return [row for turn in turns for row in turn if row][:size]
+    return _in_turn(strata[relation] for relation in shuffled(strata, seed))
+
+
+def _in_turn(queues: Iterable[list[Row]]) -> list[Row]:
+    return [row for turn in zip_longest(*queues) for row in turn if row]
 
 
 def _found(row: Row, kind: str) -> list[float] | None:
@@ -118,11 +130,11 @@ def _shown(row: Row) -> str:
 def changed_cards(database: Database, key: Row, questions: Mapping[str, str]) -> list[str]:
     """The cards whose samples are other ones in this database. `questions` are those that a sheet has, by card."""
     rows = database.rows(
-        "SELECT *, CASE WHEN kind = 'statement' THEN relation END AS claim FROM _samples "
-        "WHERE dataset_id = ? AND sample_id IN (SELECT unnest(?))",
-        [id_of(key["dataset"]), [about["sample_id"] for about in key["cards"].values()]],
+        "SELECT s.*, dataset, CASE WHEN kind = 'statement' THEN relation END AS claim "
+        "FROM _samples s JOIN _datasets USING (dataset_id) WHERE sample_id IN (SELECT unnest(?))",
+        [[about["sample_id"] for about in key["cards"].values()]],
     )
-    samples = {row["sample_id"]: row for row in rows}
+    samples = {(row["dataset"], row["sample_id"]): row for row in rows}
 
     def is_same(card: str, about: Row, row: Row) -> bool:
         if "shown" in about:
@@ -134,8 +146,11 @@ def changed_cards(database: Database, key: Row, questions: Mapping[str, str]) ->
             _question(row, key["kind"], card, key["seed"])
         )
 
-    cards = key["cards"].items()
-    return [card for card, about in cards if (row := samples.get(about["sample_id"])) and not is_same(card, about, row)]
+    return [
+        card
+        for card, about in key["cards"].items()
+        if (row := samples.get((about["dataset"], about["sample_id"]))) and not is_same(card, about, row)
+    ]
 
 
 def _letters(text: str) -> str:
@@ -160,7 +175,7 @@ def _answers(row: Row, card: str, seed: int) -> list[str]:
     return [as_listed(option) for option in shuffled(row["options"], seed, card)]
 
 
-def _write_folder(folder: Path, kind: str, rows: dict[str, Row], image_root: Path, seed: int) -> None:
+def _write_folder(folder: Path, kind: str, rows: dict[str, Row], seed: int) -> None:
     (folder / "cards").mkdir(parents=True)
     cards = [
         Card(
@@ -169,7 +184,7 @@ def _write_folder(folder: Path, kind: str, rows: dict[str, Row], image_root: Pat
             row["object"],
             _relation_asked(row),
             _answers(row, card, seed),
-            _write_pictures(folder, kind, card, row, image_root),
+            _write_pictures(folder, kind, card, row),
         )
         for card, row in rows.items()
     ]
@@ -189,10 +204,10 @@ def _write_folder(folder: Path, kind: str, rows: dict[str, Row], image_root: Pat
     write_text(folder / "cards.html", cards_page(kind, cards))
 
 
-def _write_pictures(folder: Path, kind: str, card: str, row: Row, image_root: Path) -> list[list[Figure]]:
+def _write_pictures(folder: Path, kind: str, card: str, row: Row) -> list[list[Figure]]:
     """A card's rows of figures."""
     picture = with_white_level(
-        Picture(str(image_root / row["image_path"]), row["image_sha256"], row["width"], row["height"])
+        Picture(str(row["image_root"] / row["image_path"]), row["image_sha256"], row["width"], row["height"])
     )
     image = draw(recipes.full(picture))
 

@@ -5,13 +5,11 @@ from typing import Annotated
 
 import typer
 
-from seerdb.cli.common import Commands, DbOption, EncodingOption, caught_up, say
+from seerdb.cli.common import Commands, DbOption, EncodingOption, TagOption, caught_up, chosen_runs, say
 from seerdb.core.errors import InputError, SeerdbError, unknown
-from seerdb.reports.audits.questions import COLUMNS, GROUNDING_LABELS
 from seerdb.reports.render.cells import printable
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table
-from seerdb.store.choosing import choose_one
 from seerdb.store.database import Database
 
 Key = Annotated[Path | None, typer.Option(help="The private key's file. Default: FOLDER.key.json, beside the folder.")]
@@ -19,9 +17,10 @@ Key = Annotated[Path | None, typer.Option(help="The private key's file. Default:
 
 def build(
     kind: Annotated[str, typer.Argument(help="semantic or grounding.")],
-    run: Annotated[str, typer.Option(help="The SEER run whose samples are audited.")],
     out: Annotated[Path, typer.Option(help="A new folder for the annotators. Its name is the audit's.")],
-    n: Annotated[int, typer.Option("--n", min=1, help="The number of cards.")] = 100,
+    run: Annotated[list[str] | None, typer.Option(help="A SEER run to audit, or a glob; may be repeated.")] = None,
+    tag: TagOption = None,
+    n: Annotated[int, typer.Option("--n", min=1, help="The most cards, for all runs together.")] = 100,
     seed: int = 0,
     key: Key = None,
     db: DbOption = None,
@@ -31,7 +30,7 @@ def build(
 
     key = key or default_key_path(out)
     database = caught_up(db)
-    strata = build_audit(database, kind, choose_one(database, run), out, key, n, seed)
+    strata = build_audit(database, kind, chosen_runs(database, run, tag), out, key, n, seed)
     print(f"{sum(strata.values()):,} cards in {out}: " + ", ".join(f"{name} {count}" for name, count in strata.items()))
     print(f"Give annotators that folder. Keep {key} from them.")
 
@@ -46,10 +45,13 @@ def load(
     check: Annotated[str | None, typer.Option(metavar="A|B", help="Check this sheet alone, and store nothing.")] = None,
     name: Annotated[str | None, typer.Option(help="Store the labels under this name, as for a second pair.")] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Discard other labels stored under that name.")] = False,
+    allow_identical: Annotated[
+        bool, typer.Option("--allow-identical", help="Load sheets that agree in every label.")
+    ] = False,
 ) -> None:
     """Read both sheets back, and print how far they agree."""
     from seerdb.datasets.files.encodings import reading_as
-    from seerdb.reports.audits.build import changed_cards, default_key_path
+    from seerdb.reports.audits.build import default_key_path
     from seerdb.workflows.audit_sheets import check_sheet, find_sheet, load_audit
 
     key, given = key or default_key_path(folder), {"A": sheet_a, "B": sheet_b}
@@ -68,9 +70,10 @@ def load(
             print(f"{sheets[0]}: all {check_sheet(key, sheets[0]):,} cards have valid labels. Nothing was stored.")
             return
         database = Database(db)
-        name, cards = load_audit(database, key, sheets, COLUMNS, GROUNDING_LABELS, changed_cards, name, replace)
+        name, cards = load_audit(database, key, sheets, name, replace, allow_identical)
     agreement = database.query(
-        "SELECT question, agreement, kappa, cannot_tell FROM audit_agreement WHERE audit = ? ORDER BY ALL", [name]
+        "SELECT dataset, question, agreement, kappa, cannot_tell FROM audit_agreement WHERE audit = ? ORDER BY ALL",
+        [name],
     )
     print(render([Table.of("audit", f"Audit '{name}': {cards:,} cards loaded", agreement)], "table"), end="")
 

@@ -5,25 +5,25 @@ from typing import Any
 import pyarrow as pa
 
 from seerdb.core.errors import InputError, first_few, unknown
-from seerdb.store.database import Database, id_of
+from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info
 
 
-def save_labels(
-    database: Database, audit: str, kind: str, dataset: str, rows: list[dict[str, Any]], replace: bool = False
-) -> None:
+def save_labels(database: Database, audit: str, kind: str, rows: list[dict[str, Any]], replace: bool = False) -> None:
     """Labels that are stored under this name stay, unless `replace` is set."""
-    dataset_info(database, dataset)
+    for dataset in (datasets := sorted({row["dataset"] for row in rows})):
+        dataset_info(database, dataset)
     with database.writing(recount=False) as connection:
         connection.register("labels", pa.Table.from_pylist(rows))
         placed = """
             SELECT $1, $2, dataset_id, position, card, labels.question, label_a, label_b, boxes::DOUBLE[]
-            FROM labels JOIN _samples USING (sample_id, image_sha256) WHERE dataset_id = $3
+            FROM labels JOIN _datasets USING (dataset) JOIN _samples USING (dataset_id, sample_id, image_sha256)
         """
-        parameters = [audit, kind, id_of(dataset)]
+        parameters = [audit, kind]
         if len(connection.execute(placed, parameters).fetchall()) != len(rows):
             raise InputError(
-                f"Dataset '{dataset}' here lacks samples of this audit. Load it into the database that it was built from."
+                f"Dataset {first_few(map(repr, datasets))} here lacks samples of this audit. "
+                "Load it into the database that it was built from."
             )
         lost = f"SELECT DISTINCT card FROM (FROM _audit_labels WHERE audit = $1 EXCEPT {placed}) ORDER BY card"
         changed = [card for (card,) in connection.execute(lost, parameters).fetchall()]

@@ -1,7 +1,7 @@
 """Reading annotators' sheets back, as a spreadsheet saves them."""
 
-import logging
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,13 @@ from seerdb.datasets.files import cells
 from seerdb.datasets.files.encodings import read_text
 from seerdb.datasets.files.json_files import parse_json
 from seerdb.datasets.files.sheets import read_rows
+from seerdb.reports.audits.build import changed_cards
 from seerdb.reports.audits.questions import COLUMNS, GROUNDING_LABELS
 from seerdb.store.audits import save_labels
 from seerdb.store.database import Database
 from seerdb.workflows.audit_labels import label_meaning, read_label
 
-log = logging.getLogger("seerdb")
-
-_SUFFIXES = (".xlsx", ".ods", ".csv", ".tsv", ".txt")
+_OF_PROGRAMS = (".", "~$")  # how the names of lock files and of a system's notes begin
 
 Labels = dict[str, dict[str, str]]  # by card and column
 
@@ -28,17 +27,15 @@ def load_audit(
     database: Database,
     key_path: Path,
     sheets: Sequence[Path],
-    columns: Mapping[str, Sequence[str]],
-    grounding_labels: Sequence[str],
-    changed_cards: Callable[[Database, dict[str, Any], Mapping[str, str]], list[str]],
     name: str | None = None,
     replace: bool = False,
+    allow_identical: bool = False,
 ) -> tuple[str, int]:
     """Store both sheets' labels. Returns the audit's name and its number of cards."""
     key = _read_key(key_path)
-    name, dataset, cards, asked = name or key["audit"], key["dataset"], key["cards"], columns[key["kind"]]
+    name, cards, asked = name or key["audit"], key["cards"], COLUMNS[key["kind"]]
     problems: list[str] = []
-    first, second = (_read_sheet(sheet, cards, asked, grounding_labels, problems) for sheet in sheets)
+    first, second = (_read_sheet(sheet, cards, asked, problems) for sheet in sheets)
     if problems:
         raise InputError(
             f"The sheets were not loaded:{one_per_line(problems)}\nTo check one sheet alone, give --check A or --check B."
@@ -49,19 +46,23 @@ def load_audit(
         card: question for labels in (first, second) for card in cards if (question := labels[card].pop("question"))
     }
     if changed := changed_cards(database, key, questions):
+        dataset = cards[changed[0]]["dataset"]
         raise InputError(
             f"{len(changed):,} cards of {key_path} showed other samples than dataset '{dataset}' has now: {first_few(changed)}. "
             "Nothing was loaded. Load them into the database that the audit was built from, or build a new audit."
         )
-    if first == second:
-        log.warning("The two sheets are identical. If one is a copy of the other, their agreement means nothing.")
+    if first == second and not allow_identical:
+        raise InputError(
+            f"{sheets[0]} and {sheets[1]} have the same labels on every card, as a copy would. Nothing was loaded. "
+            "If two people did fill them in apart, give --allow-identical."
+        )
     rows = [
         {"card": card, "question": column, "label_a": first[card][column], "label_b": second[card][column]}
-        | {field: about[field] for field in ("sample_id", "image_sha256", "boxes")}
+        | {field: about[field] for field in ("dataset", "sample_id", "image_sha256", "boxes")}
         for card, about in cards.items()
         for column in asked
     ]
-    save_labels(database, name, key["kind"], dataset, rows, replace)
+    save_labels(database, name, key["kind"], rows, replace)
     return name, len(cards)
 
 
@@ -69,30 +70,30 @@ def check_sheet(key_path: Path, sheet: Path) -> int:
     """Refuse a sheet that would not load. Returns its number of cards."""
     key = _read_key(key_path)
     problems: list[str] = []
-    labels = _read_sheet(sheet, key["cards"], COLUMNS[key["kind"]], GROUNDING_LABELS, problems)
+    labels = _read_sheet(sheet, key["cards"], COLUMNS[key["kind"]], problems)
     if problems:
         raise InputError(f"The sheet would not load:{one_per_line(problems)}")
     return len(labels)
 
 
 def find_sheet(folder: Path, annotator: str) -> Path:
-    """The file with an annotator's labels. Saving in another format leaves the earlier file, blank or not, beside it."""
-    candidates = [folder / f"sheet_{annotator}{suffix}" for suffix in _SUFFIXES]
-    found = [path for path in candidates if path.is_file()]
-    remedy = f"name the right one with --sheet-{annotator.lower()}"
-    for other in sorted(folder.glob(f"sheet_{annotator}*")):
-        if not any(other.exists() and other.samefile(path) for path in found):
-            log.warning(f"{other} was not read. If it has the labels, {remedy}.")
+    """The file with an annotator's labels. Saving a copy, or in another format, leaves the earlier file beside it."""
+    usual, named = folder / f"sheet_{annotator}.csv", re.compile(rf"sheet[ _-]?{annotator}(?![a-z])", re.IGNORECASE)
+    found = [path for path in sorted(folder.glob("*")) if named.search(path.name) and path.is_file()]
+    found = [path for path in found if not path.name.startswith(_OF_PROGRAMS)]
     if len(found) < 2:
-        return found[0] if found else folder / f"sheet_{annotator}.csv"
-    filled = {path: written for path in found if (written := _written(path))}
+        return found[0] if found else usual
+    remedy = f"Remove one, or name the right one with --sheet-{annotator.lower()}."
+    try:
+        filled = {path: written for path in found if (written := _written(path))}
+    except InputError as error:
+        raise InputError(
+            f"{error} Sheet {annotator} may be {first_few(path.name for path in found)}. {remedy}"
+        ) from None
     first, *others = filled or found[:1]
     for other in others:
         if cards := sorted({card for card, *_ in filled[first] ^ filled[other]}):
-            raise InputError(
-                f"{first} and {other} hold different labels, for {first_few(cards)}. Remove one, or {remedy}."
-            )
-        log.warning(f"{other} holds the same labels as {first}.")
+            raise InputError(f"{first} and {other} hold different labels, for {first_few(cards)}. {remedy}")
     return first
 
 
@@ -110,14 +111,13 @@ def _written(path: Path) -> set[tuple[str, str, str | Decimal]]:
 def _read_key(path: Path) -> dict[str, Any]:
     key = parse_json(path, read_text(path))
     match key:
-        case {"audit": str(), "kind": str(kind), "dataset": str(), "cards": dict()} if kind in COLUMNS:
-            return key
+        case {"audit": str(), "kind": str(kind), "cards": dict(cards)} if kind in COLUMNS:
+            # An earlier key names one dataset for all of its cards.
+            return key | {"cards": {card: {"dataset": key.get("dataset")} | about for card, about in cards.items()}}
     raise InputError(f"{path} is not an audit's key. Give --key the file that `seerdb audit build` wrote.")
 
 
-def _read_sheet(
-    path: Path, cards: dict[str, Any], asked: Sequence[str], grounding_labels: Sequence[str], problems: list[str]
-) -> Labels:
+def _read_sheet(path: Path, cards: dict[str, Any], asked: Sequence[str], problems: list[str]) -> Labels:
     labels: Labels = {}
     rows = list(read_rows(path, {"card", *asked}.issubset, ", ".join(["card", *asked])))
     if not any(row.keys() & asked for _, row in rows):
@@ -133,7 +133,7 @@ def _read_sheet(
         for column in asked:
             try:
                 written = cells.text(row.get(column))
-                labels[card][column] = read_label(written, column, cards[card]["options"], grounding_labels)
+                labels[card][column] = read_label(written, column, cards[card]["options"], GROUNDING_LABELS)
             except BadRow as error:
                 problems.append(f"{path}, {place}: {error}")
     if absent := [card for card in cards if card not in labels]:

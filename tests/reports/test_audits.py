@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+from collections import Counter
 
 import openpyxl
 import pytest
@@ -74,7 +75,7 @@ def test_a_semantic_round_trip(audited):
         book.active.append(line)
     book.save(folder / "sheet_B.xlsx")
     for _ in range(2):
-        assert "identical" not in project.cli("audit", "load", folder).stderr
+        project.cli("audit", "load", folder)
 
     for row in project.report("audit_agreement"):
         a, b = ([line[row["question"]] for line in sheet] for sheet in (first, second))
@@ -119,6 +120,30 @@ def test_a_grounding_round_trip_serves_only_runs_with_those_boxes(audited):
         assert (row["n"], row["seer"]) == (len(right), pytest.approx(100 * sum(right) / len(right)))
 
 
+def test_one_audit_covers_several_runs_and_datasets(project):
+    project.add("e", project.add(images=3)[:6])
+    for run, dataset, seed in (("a", "d", 1), ("b", "d", 2), ("c", "e", 1)):
+        project.run("--set", f"params.seed={seed}", model=TALKER, dataset=dataset, name=run)
+    runs = ("--run", "a", "--run", "[bc]")
+    project.cli("audit", "build", "semantic", *runs, "--out", project.folder / "s", "--n", 4)
+    cards = json.loads((project.folder / "s.key.json").read_text())["cards"].values()
+    assert Counter(about["dataset"] for about in cards) == {"d": 2, "e": 2}
+
+    project.cli("audit", "build", "grounding", *runs, "--out", folder := project.folder / "g")
+    cards = json.loads((project.folder / "g.key.json").read_text())["cards"]
+    assert max(Counter((about["dataset"], about["sample_id"]) for about in cards.values()).values()) == 2
+    sheets = [synthetic_rows(folder, each, lambda _: {"grounding": ("intended", ["role_swap"])}) for each in "AB"]
+    for annotator, rows in zip("AB", sheets, strict=True):
+        save_sheet(folder, annotator, rows)
+    project.cli("audit", "load", folder)
+    assert project.tuples("SELECT run, sum(n) FROM audit_grounding GROUP BY run ORDER BY run") == project.tuples(
+        "SELECT run, count(*) FROM seer_evidence WHERE valid GROUP BY run ORDER BY run"
+    )
+    for dataset, kappa in project.tuples("SELECT dataset, kappa FROM audit_agreement"):
+        a, b = ([row["grounding"] for row in rows if cards[row["card"]]["dataset"] == dataset] for rows in sheets)
+        assert kappa == pytest.approx(cohen_kappa_score(a, b))
+
+
 def test_faulty_sheets_name_their_rows_and_stored_labels_stay_unless_asked(project):
     project.add()
     project.run()
@@ -144,7 +169,7 @@ def test_faulty_sheets_name_their_rows_and_stored_labels_stay_unless_asked(proje
         assert expected in message and expected in alone
     assert not project.rows("FROM audit_labels")
     save_sheet(folder, "B", rows)
-    assert "identical" in project.cli("audit", "load", folder).stderr
+    project.cli("audit", "load", folder, "--allow-identical")
     assert project.report("audit_agreement")[0]["kappa"] is None
 
     def stored():
@@ -157,8 +182,8 @@ def test_faulty_sheets_name_their_rows_and_stored_labels_stay_unless_asked(proje
     project.cli("audit", "load", folder, "--replace")
     assert stored() == [("second pair", "unjudgeable", 5), ("synthetic", "unjudgeable", 5)]
     other, _ = build(project, "grounding", "other", n=1)
-    for annotator in "AB":
-        save_sheet(other, annotator, [row | {"grounding": "intended"} for row in read_sheet(other, annotator)])
+    for annotator, label in zip("AB", GROUNDING_LABELS, strict=False):
+        save_sheet(other, annotator, [row | {"grounding": label} for row in read_sheet(other, annotator)])
     assert "Another audit" in project.refused("audit", "load", other, "--name", "synthetic", "--replace")
     assert "may hold annotators' work" in project.refused("audit", "build", "grounding", "--run", "r", "--out", folder)
     inside = ("--out", folder / "new", "--key", folder / "new/key.json")
@@ -203,9 +228,10 @@ def test_sheets_do_not_load_onto_other_questions(project, first_release):
         key = json.loads((key_path := project.folder / "synthetic.key.json").read_text())
         for about in key["cards"].values():
             del about["shown"]
+            key["dataset"] = about.pop("dataset")
         key_path.write_text(json.dumps(key))
-    for annotator in "AB":
-        labels = {"pair_correct": "yes", "supported_answer": "none", "another_valid": "no"}
+    for annotator, another in (("A", "yes"), ("B", "no")):
+        labels = {"pair_correct": "yes", "supported_answer": "none", "another_valid": another}
         save_sheet(folder, annotator, [row | labels for row in read_sheet(folder, annotator)])
 
     def import_again(change):

@@ -86,6 +86,6 @@ def test_a_detail_enlarges_a_small_object_and_lifts_a_dark_one():
 def test_a_card_without_boxes_shows_the_image_and_the_part_in_question(tmp_path):
     file = write_image(tmp_path / "cards" / "source.png", (64, 48))
     row = {"image_path": file.name, "image_sha256": file_sha256(file), "width": 64, "height": 48}
-    row |= {"subject_box": None, "object_box": None, "crop": [0, 0, 10, 20]}
-    rows = build._write_pictures(tmp_path, "semantic", "card", row, file.parent)
+    row |= {"subject_box": None, "object_box": None, "crop": [0, 0, 10, 20], "image_root": file.parent}
+    rows = build._write_pictures(tmp_path, "semantic", "card", row)
     assert [Image.open(tmp_path / figure.file).size for [figure] in rows] == [(720, 540), (360, 720)]

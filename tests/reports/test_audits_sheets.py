@@ -25,7 +25,16 @@ def test_sheets_that_libreoffice_saved_load_and_two_files_must_agree(built):
     ]
     shutil.copy(keep.FOLDER / "document.ods", folder / "sheet_A.ods")  # beside the blank CSV
     for name in keep.FILTERS:
-        told = project.cli("audit", "load", folder, "--sheet-b", keep.FOLDER / name).stderr
+        load = [
+            "audit",
+            "load",
+            folder,
+            "--sheet-b",
+            keep.FOLDER / name,
+            *(["--encoding", "cp1252"] if "1252" in name else []),
+        ]
+        assert "as a copy would" in project.refused(*load)
+        told = project.cli(*load, "--allow-identical").stderr
         assert f"Sheet A: {folder / 'sheet_A.ods'}\nSheet B: {keep.FOLDER / name}\n" in told
         assert project.tuples("SELECT card, question, label_a, label_b FROM audit_labels ORDER BY ALL") == expected
     assert "for both annotators" in project.refused("audit", "load", folder, "--sheet-b", folder / "sheet_A.ods")
@@ -33,15 +42,15 @@ def test_sheets_that_libreoffice_saved_load_and_two_files_must_agree(built):
     project.cli("delete", "audit", folder.name)
     assert not project.rows("FROM audit_labels") and "Unknown audit" in project.refused("delete", "audit", folder.name)
 
-    shutil.copy(keep.FOLDER / "workbook.xlsx", folder / "sheet_B.xlsx")
-    shutil.copy(keep.FOLDER / "workbook.xlsx", folder / "sheet_B (1).xlsx")
+    copy = shutil.copy(keep.FOLDER / "workbook.xlsx", folder / "Copy of sheet_B.xlsx")
+    (folder / "~$Copy of sheet_B.xlsx").write_bytes(b"Excel's lock")
+    assert f"Sheet B: {copy}" in project.cli("audit", "load", folder, "--check", "B").stderr
     saved = (keep.FOLDER / "utf8-commas.csv").read_bytes()
     (folder / "sheet_B.csv").write_bytes(saved)
-    told = project.cli("audit", "load", folder, "--check", "B").stderr
-    assert "sheet_B.csv holds the same labels" in told and "sheet_B (1).xlsx was not read" in told
+    project.cli("audit", "load", folder, "--check", "B")
     (folder / "sheet_B.csv").write_bytes(saved.replace(b",Left of,", b",right of,"))
     [card] = [card for card, (*_, label) in cards.items() if label == "left_of"]
-    assert f"sheet_B.xlsx and {folder / 'sheet_B.csv'} hold different labels, for {card}." in project.refused(
+    assert f"{copy} and {folder / 'sheet_B.csv'} hold different labels, for {card}." in project.refused(
         "audit", "load", folder
     )
     (folder / "sheet_A.ods").write_bytes((keep.FOLDER / "document.ods").read_bytes()[:900])
