@@ -33,6 +33,7 @@ WITH protocols AS (
         dataset_id, dataset, format,
         coalesce((manifest -> 'target_complete')::BOOLEAN, false) AS target_complete,
         (manifest -> 'per_relation')::INTEGER AS per_relation,
+        (manifest -> 'targets')::VARCHAR[] AS due_targets,
         coalesce((manifest -> '$.excluded[*].dataset')::JSON[], []) AS excluded
     FROM _datasets
 ),
@@ -43,7 +44,11 @@ option_sets AS (
     SELECT dataset_id, len(option_set) - count(*) AS never_targets, min(n) <> max(n) AS uneven
     FROM choices GROUP BY dataset_id, option_set
 ),
-targets AS (SELECT dataset_id, count(*) AS n FROM _samples GROUP BY dataset_id, coalesce(relation, answer)),
+targets AS (
+    SELECT dataset_id, coalesce(n, 0) AS n
+    FROM (SELECT dataset_id, coalesce(relation, answer) AS target, count(*) AS n FROM _samples GROUP BY ALL)
+    FULL JOIN (SELECT dataset_id, unnest(due_targets) AS target FROM protocols) USING (dataset_id, target)
+),
 tuples AS (
     SELECT dataset_id, count(*) - 1 AS repeats FROM _samples
     GROUP BY dataset_id, coalesce(image_sha256, sample_id), _further_images(images), subject, object, relation, question, crop,
@@ -57,6 +62,7 @@ violations AS (
     SELECT dataset_id, 'every_option_is_a_target' AS invariant, never_targets AS violations FROM option_sets
     UNION ALL SELECT dataset_id, 'targets_are_balanced', uneven::INTEGER FROM option_sets
     UNION ALL SELECT dataset_id, 'at_most_n_per_target', greatest(n - per_relation, 0) FROM targets JOIN protocols USING (dataset_id)
+    UNION ALL SELECT dataset_id, 'every_target_is_filled', greatest(coalesce(per_relation, 1) - n, 0) FROM targets JOIN protocols USING (dataset_id)
     UNION ALL SELECT dataset_id, 'no_duplicate_tuple', repeats FROM tuples
     UNION ALL SELECT dataset_id, 'one_tuple_per_image', count(DISTINCT (position, sha256)) - count(DISTINCT sha256) FROM _sample_images GROUP BY dataset_id
     UNION ALL SELECT dataset_id, 'no_shared_image', shared_images FROM leaks
@@ -66,6 +72,7 @@ invariants AS (
         {'invariant': 'every_option_is_a_target', 'required': target_complete},
         {'invariant': 'targets_are_balanced', 'required': target_complete},
         {'invariant': 'at_most_n_per_target', 'required': per_relation IS NOT NULL},
+        {'invariant': 'every_target_is_filled', 'required': format IN ('complete', 'balance', 'freeze')},
         {'invariant': 'no_duplicate_tuple', 'required': format IN ('complete', 'balance', 'freeze')},
         {'invariant': 'one_tuple_per_image', 'required': format = 'freeze'},
         {'invariant': 'no_shared_image', 'required': format = 'freeze'}

@@ -20,6 +20,7 @@ from seerdb.store.datasets import check_fits, dataset_info, save_dataset
 Source = Annotated[str, typer.Argument(help="The dataset to draw from.")]
 Manifest = Annotated[Path | None, typer.Option(help="Also write the manifest to this file.")]
 Exclude = Annotated[list[str] | None, typer.Option(help="A dataset whose images must not appear; may be repeated.")]
+AllowShort = Annotated[bool, typer.Option("--allow-short", help="Keep a split that its source cannot fill.")]
 
 
 def _protocol(protocol: str, description: str) -> Callable[..., None]:
@@ -27,15 +28,17 @@ def _protocol(protocol: str, description: str) -> Callable[..., None]:
         dataset: Source,
         name: Name,
         seed: Seed = 0,
-        per_relation: Annotated[int | None, typer.Option(min=1, help="At most this many samples per target.")] = None,
+        per_relation: Annotated[int | None, typer.Option(min=1, help="This many samples of each target.")] = None,
         exclude: Exclude = None,
+        allow_short: AllowShort = False,
         manifest: Manifest = None,
         db: DbOption = None,
     ) -> None:
         from seerdb.workflows.splitting import make_split
 
         database = Database(db)
-        _store(database, make_split(database, protocol, dataset, name, seed, per_relation, exclude or []), manifest)
+        split = make_split(database, protocol, dataset, name, seed, per_relation, exclude or [], allow_short)
+        _store(database, split, manifest)
 
     command.__doc__ = description
     return command
@@ -59,6 +62,7 @@ def partition(
     ] = None,
     dev_share: Annotated[float, typer.Option(help="The share of the samples that dev gets, as near as may be.")] = 0.5,
     seed: Seed = 0,
+    allow_short: AllowShort = False,
     manifests: Annotated[Path | None, typer.Option(help="Also write both manifests into this folder.")] = None,
     db: DbOption = None,
 ) -> None:
@@ -66,7 +70,7 @@ def partition(
     from seerdb.workflows.partitioning import make_partition
 
     database = Database(db)
-    halves = make_partition(database, dataset, name or dataset, dev_share, seed).values()
+    halves = make_partition(database, dataset, name or dataset, dev_share, seed, allow_short).values()
     for half in halves:
         check_fits(database, half, may_extend=False)  # so that both are stored, or neither
     for half in halves:
@@ -125,7 +129,7 @@ def audit(
 COMMANDS: Commands = {
     "complete": _protocol("complete", "Make every option a target, equally often within its family."),
     "balance": _protocol(
-        "balance", "Keep at most --per-relation samples per target; by default, as many as the rarest has."
+        "balance", "Keep --per-relation samples of each target; by default, as many as the rarest has."
     ),
     "freeze": _protocol("freeze", "Keep one sample per image, on no image of the excluded datasets."),
     "partition": partition,

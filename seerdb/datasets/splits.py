@@ -19,6 +19,12 @@ def by_target(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
     return groups
 
 
+def due_targets(samples: Iterable[Sample], completes: bool, with_answers: bool) -> list[str]:
+    """Those of a source that its split must have. A question's answer is one only where targets are counted."""
+    kept = (s for s in samples if not completes or (s.kind == "choice" and s.family != "proximity"))
+    return sorted(by_target(sample for sample in kept if sample.relation or with_answers))
+
+
 def at_most_per_relation(samples: list[Sample], most: int, seed: int) -> list[Sample]:
     """A seeded choice of at most `most` samples per relation, in their own order."""
     chosen = {s.sample_id for group in by_target(samples).values() for s in ranked(group, seed, "cap")[:most]}

@@ -32,6 +32,7 @@ class DatasetEntry(Settings):
     source: str | None = None
     per_relation: int | None = Field(None, ge=1)
     exclude: list[str] = Field(default_factory=list)
+    allow_short: bool = False
     seed: int = 0
 
 

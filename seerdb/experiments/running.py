@@ -42,11 +42,19 @@ def prepare(
                 else read_dataset(database, entry.name, source)
             )
         elif entry.split in SIDES and entry.source:
-            dataset = make_partition(database, entry.source, "", entry.dev_share or DEV_SHARE, entry.seed)[entry.split]
+            share = entry.dev_share or DEV_SHARE
+            dataset = make_partition(database, entry.source, "", share, entry.seed, entry.allow_short)[entry.split]
             dataset.name = entry.name
         elif entry.split and entry.source:
             dataset = make_split(
-                database, entry.split, entry.source, entry.name, entry.seed, entry.per_relation, entry.exclude
+                database,
+                entry.split,
+                entry.source,
+                entry.name,
+                entry.seed,
+                entry.per_relation,
+                entry.exclude,
+                entry.allow_short,
             )
         else:
             dataset_info(database, entry.name)

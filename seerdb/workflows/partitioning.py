@@ -9,10 +9,13 @@ from seerdb.datasets.splits import in_seeded_order
 from seerdb.runs.split_records import as_dataset, checksums, contents
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, load_samples
+from seerdb.workflows.splitting import ALLOW_SHORT
+
+_LEAST_FILL = 0.8  # of a half's share; whole images seldom meet it exactly
 
 
 def make_partition(
-    database: Database, source: str, prefix: str, dev_share: float = DEV_SHARE, seed: int = 0
+    database: Database, source: str, prefix: str, dev_share: float = DEV_SHARE, seed: int = 0, allow_short: bool = False
 ) -> dict[str, Dataset]:
     """By side, named PREFIX-dev and PREFIX-test."""
     if not 0 < dev_share < 1:
@@ -24,6 +27,12 @@ def make_partition(
         )
     halves = {}
     for side, members in partition(groups, dev_share, seed).items():
+        due = info.n * (dev_share if side == "dev" else 1 - dev_share)
+        if len(members) < min(_LEAST_FILL * due, due - 1) and not allow_short:
+            raise InputError(
+                f"The {side} half of '{source}' would have {len(members):,} samples in place of {due:,.0f}, since up to "
+                f"{max(map(len, groups)):,} share images and stay together. Try another share or seed. {ALLOW_SHORT}"
+            )
         samples, [other] = in_seeded_order(members, seed), set(SIDES) - {side}
         manifest = {
             "protocol": side,

@@ -17,6 +17,8 @@ from seerdb.runs.split_records import as_dataset, checksums, contents
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, image_identities, load_samples
 
+ALLOW_SHORT = "To keep it as it is, give --allow-short, or in an experiment file `allow_short: true`."
+
 
 def make_split(
     database: Database,
@@ -26,6 +28,7 @@ def make_split(
     seed: int = 0,
     per_relation: int | None = None,
     exclude: Sequence[str] = (),
+    allow_short: bool = False,
 ) -> Dataset:
     if protocol in PROTOCOLS:
         if per_relation or exclude:
@@ -34,6 +37,7 @@ def make_split(
     info, excluded = dataset_info(database, source), [dataset_info(database, other) for other in sorted(set(exclude))]
     samples = load_samples(database, source)
     left_out: Counter[str] = Counter()
+    targets = splits.due_targets(samples, protocol == "complete", bool(per_relation))
 
     def narrow(kept: list[Sample], reason: str) -> None:
         nonlocal samples
@@ -61,12 +65,21 @@ def make_split(
         raise InputError(
             f"No sample of '{source}' is left for the split ({reasons}). Use a larger source, or exclude less."
         )
+    counts, least = splits.by_target(samples), per_relation or 1
+    targets = sorted({*targets, *counts}) if per_relation else targets
+    if (short := [name for name in targets if len(counts[name]) < least]) and not allow_short:
+        found = first_few((f"{name} has {len(counts[name]):,}" for name in short), 12)
+        raise InputError(
+            f"'{source}' cannot fill the split with {least:,} of each target: {found}. Use a larger source"
+            f"{' or a smaller --per-relation' if least > 1 else ''}. {ALLOW_SHORT}"
+        )
 
     samples = splits.in_seeded_order(samples, seed)
     manifest = {
         "protocol": protocol,
         "seed": seed,
         "per_relation": per_relation,
+        "targets": targets,
         "target_complete": is_complete,
         "source": checksums(info),
         "excluded": [checksums(other) for other in excluded],

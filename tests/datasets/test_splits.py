@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from seerdb.core.samples import Sample
 from seerdb.datasets import splits
-from tests.support.tables import OPTION_SETS, write_jsonl
+from tests.support.tables import OPTION_SETS, relation_rows, write_jsonl
 
 
 def chain(project, graphs, images, seed=7):
@@ -22,7 +22,7 @@ def chain(project, graphs, images, seed=7):
     steps = (
         ("complete", "gqa"),
         ("balance", "complete", "--per-relation", 15),
-        ("freeze", "balance", "--per-relation", 4, "--exclude", "development"),
+        ("freeze", "balance", "--per-relation", 2, "--exclude", "development"),
     )
     for protocol, *arguments in steps:
         project.cli(
@@ -98,6 +98,22 @@ def test_the_protocol_on_gqa(project, new_project, data, tmp_path):
     assert "does not give the split" in project.refused(
         "split", "rebuild", project.folder / "freeze.json", "--source", "planted", "--name", "x"
     )
+
+
+def test_a_split_that_cannot_be_filled_is_refused_unless_allowed_and_its_audit_fails(project):
+    rows = relation_rows(project.folder, images=2, per_image=6, statements=0)
+    project.add(rows=rows)
+    due = 100 * len({row["answer"] for row in rows})
+    for protocol in ("balance", "freeze"):
+        split = ("split", protocol, "d", "--name", protocol, "--per-relation", 100)
+        assert "cannot fill the split with 100 of each target" in project.refused(*split)
+        project.cli(*split, "--allow-short")
+        assert "breaks: every_target_is_filled." in project.cli("split", "audit", protocol, code=1).stderr
+        lacking = "SELECT violations FROM split_audit WHERE dataset = ? AND NOT passed"
+        assert project.value(lacking, protocol) == due - len(project.rows("FROM samples WHERE dataset = ?", protocol))
+    assert " has 0" in project.refused("split", "freeze", "d", "--name", "x")  # two images hold two relations
+    assert "cannot fill" in project.refused("split", "complete", "d", "--name", "x", "--per-relation", 100)
+    assert "have 6 samples in place of 11" in project.refused("split", "partition", "d", "--dev-share", 0.1)
 
 
 ROWS = st.lists(
