@@ -34,13 +34,36 @@ class NotApplicable(InputError):
     """The chosen runs cannot fill a table. A whole report leaves it out."""
 
 
-@dataclass(frozen=True)
 class Choices:
-    """What a user sets of the tables' statistics. None leaves a table's own default."""
+    """What a user sets of the tables' statistics. None leaves a table's own default.
 
-    draws: int | None = None  # of a bootstrap
-    seed: int | None = None
-    coverage: float | None = None  # the share of answers that selective prediction accepts
+    One that no table reads is refused, so a table reads one only where it takes effect.
+    """
+
+    def __init__(self, heeded: set[str] | None = None, **given: Any) -> None:
+        self._given, self._heeded = given, set() if heeded is None else heeded
+
+    def unheeded(self) -> "Choices":
+        """To quote them, which is no use of them."""
+        return Choices(**self._given)
+
+    def _read(self, option: str) -> Any:
+        self._heeded.add(option)
+        return self._given.get(option)
+
+    @property
+    def draws(self) -> int | None:
+        """Of a bootstrap."""
+        return self._read("draws")
+
+    @property
+    def seed(self) -> int | None:
+        return self._read("seed")
+
+    @property
+    def coverage(self) -> float | None:
+        """The share of answers that selective prediction accepts."""
+        return self._read("coverage")
 
 
 @dataclass(frozen=True)
@@ -87,9 +110,9 @@ class Context:
         tags: Sequence[str] = (),
     ) -> None:
         """`names` may be globs, and `tags` are KEY=VALUE texts."""
-        self.connection, self.by, self.risks = connection, by, risks
+        self.connection, self.by, self._risks = connection, by, risks
         self.metrics, self.choices = metrics or {}, Choices()
-        self.heeded: set[str] = set()  # those of `by` and `metric` that a table has used. Its copies share it
+        self.heeded: set[str] = set()  # the options that a table has used. Its copies share it
         self._remembered: dict[str, list[dict[str, Any]]] = {}
         query = """
             SELECT s.run, s.method, s.model, dataset, reference, settings,
@@ -107,6 +130,11 @@ class Context:
         self.runs = [self._known[name] for name in choose(said, names, tags)]
         self.named, self.every_run = bool(names or tags), list(self._known)
         self._queries: list[str] = []
+
+    @property
+    def risks(self) -> Sequence[str]:
+        self.heeded.add("risks")
+        return self._risks
 
     def sql(self, query: str) -> "pd.DataFrame":
         """The rows of a read-only query.
@@ -166,6 +194,7 @@ class Context:
     def build(self, spec: "TableSpec") -> Table:
         self._queries = []
         table = spec.build(self)
+        self.heeded.update(f"runs.{run.run}" for run in self.of_method(spec.method))
         table.name, table.title, table.percent = spec.name, spec.title, table.percent or spec.percent
         table.sql = "".join(f"{query.strip().rstrip(';')};\n" for query in self._queries)
         table.notes = [*spec.notes, *table.notes]

@@ -1,10 +1,10 @@
 """All that can be asked of one table. The command, Python and a paper's file ask in the same words."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import Field, PrivateAttr, field_validator
 
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.labels import tag_filters
@@ -13,16 +13,89 @@ from seerdb.core.settings import Settings, parse_settings
 from seerdb.reports import catalog
 from seerdb.reports.catalog import PIVOT
 from seerdb.reports.context import Choices, Context, Metrics
+from seerdb.reports.own_tables import function_table
 from seerdb.reports.page_names import label_runs
 from seerdb.reports.render.table import Layout, Table, Width
 from seerdb.store.database import Database
 
 MOST_SAMPLES = 48  # in a figure
+INDEX = "index"  # a folder's page, as a format
 _NAMED = ("model", "dataset", "policy")
 _OF_PIVOT = ("rows", "baseline", "where", "mean", "cells", "metric")
+_READ = ("caption", "decimals")
+_LAYOUT_OF = {"table": _READ, "md": _READ, "html": _READ, "latex": (*_READ, "label", "width")}  # by format
+_USES = {  # what each option is for, if a table may pass it over
+    "by": "--by splits a method's main table, `policies` and `qa_by`, and no other",
+    "own metric": f"A metric of your own is for a method's main table, `policies`, `leaderboard` and `{PIVOT}`",
+    "risks": "--risk is for RECAP's tables of risks",
+    "coverage": "--coverage is for RECAP's tables of selective accuracy",
+    "draws": "--draws is for a bootstrap, and these figures have none",
+    "seed": "--seed is for a bootstrap, and these figures have none",
+    "caption": "--caption is for the formats table, md, latex and html",
+    "decimals": "--decimals is for the formats table, md, latex and html",
+    "label": "--label is for the format latex",
+    "width": "--width is for figures and the format latex",
+    "names": f"Nothing here prints the name '{{}}'. Names are for {PIVOT}, figures, and the runs of a LaTeX table",
+    "runs": "Run '{}' is of another method than this is about",
+}
 
 
-class Selection(Settings):
+class _Names(dict[str, str]):
+    """Printed names, which note that they have been used."""
+
+    def __init__(self, names: dict[str, str], heeded: set[str]) -> None:
+        super().__init__(names)
+        self._heeded = heeded
+
+    def __getitem__(self, stored: str) -> str:
+        self._heeded.add(f"names.{stored}")
+        return super().__getitem__(stored)
+
+    def get(self, stored: str, default: Any = None) -> Any:
+        return self[stored] if stored in self else default  # noqa: SIM401
+
+
+class Request(Settings):
+    """Every option that is given is used or refused. One name or run is an option of its own, as in `names.coco`."""
+
+    names: dict[str, str] = Field(default_factory=dict)
+    width: Width | None = None
+    _heeded: set[str] = PrivateAttr(default_factory=set)
+    _shared: set[str] = PrivateAttr(default_factory=set)
+
+    def model_post_init(self, _context: Any) -> None:
+        self.names = _Names(self.names, self._heeded)
+
+    def given(self) -> list[str]:
+        options = []
+        for name, value in self.model_dump(include=set(_USES), exclude_defaults=True).items():
+            options += [f"{name}.{each}" for each in value] if name in ("names", "runs") else [name]
+        return options
+
+    def share(self, options: Iterable[str]) -> None:
+        """Others may use these in its place, so only `refuse_unused_by_all` refuses them."""
+        self._shared.update(options)
+
+    def inherit(self, defaults: "Request", own: dict[str, Any]) -> None:
+        """Share those of a paper's defaults that its `own` entry does not replace."""
+        replaced = {*own.keys() - {"names"}, *(f"names.{old}" for old in own.get("names", ()))}
+        self.share(option for option in defaults.given() if replaced.isdisjoint([option, option.partition(".")[0]]))
+
+    def refuse_unused(self, heeded: Iterable[str] = ()) -> None:
+        self._heeded.update(heeded)
+        _refuse(option for option in self.given() if option not in self._heeded | self._shared)
+
+    def refuse_unused_by_all(self, others: Iterable["Request"] = ()) -> None:
+        used = {option for request in (self, *others) for option in request._shared & request._heeded}
+        _refuse(sorted(self._shared - used))
+
+
+def _refuse(options: Iterable[str]) -> None:
+    if reasons := [_USES[name].format(value) for name, _, value in (option.partition(".") for option in options)]:
+        raise InputError(f"{'. '.join(reasons)}. Leave {'it' if len(reasons) == 1 else 'them'} out.")
+
+
+class Selection(Request):
     """Which runs, and how their figures are computed."""
 
     runs: list[str] = Field(default_factory=list)
@@ -32,8 +105,6 @@ class Selection(Settings):
     draws: int | None = Field(None, ge=10, le=1_000_000)
     seed: int | None = Field(None, ge=0)
     coverage: float | None = Field(None, gt=0, le=1)
-    names: dict[str, str] = Field(default_factory=dict)
-    width: Width | None = None
 
     @field_validator("runs", "risks", mode="before")
     @classmethod
@@ -48,16 +119,11 @@ class Selection(Settings):
     @contextmanager
     def opened(self, database: Database, metrics: Metrics | None = None) -> Iterator[Context]:
         with catalog.reporting(database, self.runs, self.by, self.risks, metrics, self.tags) as context:
-            context.choices = Choices(self.draws, self.seed, self.coverage)
+            context.heeded = self._heeded
+            context.choices = Choices(self._heeded, draws=self.draws, seed=self.seed, coverage=self.coverage)
             yield context
-            if self.by and "by" not in context.heeded:
-                raise InputError(
-                    "--by splits a method's main table, `policies` and `qa_by`, and no other. Leave it out."
-                )
-            if metrics and "metric" not in context.heeded:
-                raise InputError(
-                    f"A metric of your own is for a method's main table, `policies`, `leaderboard` and `{PIVOT}`. Leave it out."
-                )
+            _refuse(["own metric"] if metrics and "metric" not in self._heeded else [])
+            self.refuse_unused(f"runs.{glob}" for glob in self.runs if glob not in context.every_run)
 
 
 class TableRequest(Selection):
@@ -90,23 +156,26 @@ class TableRequest(Selection):
     def _baseline_text(cls, given: Any) -> Any:
         return _assignments(given)[0] if isinstance(given, dict) and len(given) == 1 else given
 
-    def tables(self, context: Context) -> list[Table]:
+    def tables(
+        self, context: Context, formats: Collection[str] = ("latex",), function: Callable[..., Any] | None = None
+    ) -> list[Table]:
+        """To be written in these formats. A user's function may stand in for the table's name."""
         if self.table == PIVOT:
-            return [self._laid_out(self._pivot(context))]
+            return [self._laid_out(self._pivot(context), formats)]
         self._refuse_what_only_pivot_takes()
-        tables = catalog.named_tables(context, self.table)
+        tables = [context.build(function_table(function))] if function else catalog.named_tables(context, self.table)
         if len(tables) > 1 and (self.caption or self.label or self.columns):
             listed = ", ".join(table.name for table in tables)
             raise InputError(
                 f"A caption, a label and columns are for one table, and these runs give {listed}. Name one."
             )
-        return [self._laid_out(_with_columns(table, self.columns, self.names), context) for table in tables]
+        return [self._laid_out(_with_columns(table, self.columns, self.names), formats, context) for table in tables]
 
-    def every_table(self, context: Context) -> list[Table]:
+    def every_table(self, context: Context, formats: Collection[str]) -> list[Table]:
         self._refuse_what_only_pivot_takes()
         if self.caption or self.label or self.columns:
             raise InputError("A caption, a label and columns are for one table. Name it, or use `seerdb paper`.")
-        return [self._laid_out(table, context) for table in catalog.every_table(context)]
+        return [self._laid_out(table, formats, context) for table in catalog.every_table(context)]
 
     def refuse_what_no_figure_takes(self) -> None:
         for name in self.model_dump(exclude={*Selection.model_fields, "table"}, exclude_defaults=True):
@@ -121,19 +190,22 @@ class TableRequest(Selection):
         from seerdb.reports.pivot.spec import PivotSpec
         from seerdb.reports.pivot.table import pivot_table
 
-        given = self.model_dump(include={*_OF_PIVOT, "columns", "names"}, exclude_defaults=True)
-        return pivot_table(context, PivotSpec(**given))
+        spec = PivotSpec(**self.model_dump(include={*_OF_PIVOT, "columns"}, exclude_defaults=True))
+        spec.names = self.names  # and not a copy, so that their use is noted
+        self._heeded.update(f"runs.{run.run}" for run in context.runs)
+        return pivot_table(context, spec)
 
-    def _laid_out(self, table: Table, context: Context | None = None) -> Table:
+    def _laid_out(self, table: Table, formats: Collection[str], context: Context | None = None) -> Table:
         """With a context its runs get their printed names, which the main table has made itself."""
+        self._heeded.update(option for format in formats for option in _LAYOUT_OF.get(format, ()))
         for each in filter(None, [table, table.summary]):
             each.layout = Layout(self.caption, self.label, self.decimals, self.width, bool(context and self.columns))
             if context:
-                label_runs(context, each, self.names)
+                label_runs(context, each, self.names if {"latex", INDEX} & {*formats} else {})
         return table
 
 
-class SamplesRequest(Settings):
+class SamplesRequest(Request):
     """A figure of chosen samples."""
 
     run: str
@@ -142,8 +214,6 @@ class SamplesRequest(Settings):
     policies: list[str] = Field(default_factory=list)  # the first run's, with which the second's are paired
     at: dict[str, float] = Field(default_factory=dict)  # parameters, such as a threshold, at which to decide the first
     across: int | None = Field(None, ge=1)
-    names: dict[str, str] = Field(default_factory=dict)
-    width: Width | None = None
 
     @field_validator("samples", "policies", mode="before")
     @classmethod
@@ -188,8 +258,8 @@ def _with_columns(table: Table, wanted: list[str], names: dict[str, str]) -> Tab
     records = table.records()
     telling = _telling_runs_apart(records, wanted)
     if "run" not in (*telling, *wanted):  # a run's heading would have the printed names
-        printed = {last_part(old): new for old, new in names.items()} | names
-        records = [r | {c: printed.get(r[c], r[c]) for c in _NAMED if isinstance(r.get(c), str)} for r in records]
+        given_as = {last_part(old): old for old in names} | {old: old for old in names}
+        records = [r | {c: names[given_as[str(r[c])]] for c in _NAMED if str(r.get(c)) in given_as} for r in records]
     kept = list(
         dict.fromkeys([*telling, *wanted, *table.apart, *["marks"] * any(record.get("marks") for record in records)])
     )

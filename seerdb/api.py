@@ -19,7 +19,7 @@ from seerdb.engine.models import model_slot
 from seerdb.methods.base import Method
 from seerdb.methods.registry import find_method
 from seerdb.reports import catalog
-from seerdb.reports.own_tables import function_table, statistics_table
+from seerdb.reports.own_tables import statistics_table
 from seerdb.reports.paper.building import build_paper
 from seerdb.reports.paper.file import read_paper
 from seerdb.reports.render.table import Table
@@ -330,7 +330,7 @@ class SeerDB:
         request = table_request(given | options)
         flush_if_free(self._database)
         with request.opened(self._database, metrics) as context:
-            return _frame([context.build(function_table(table))] if callable(table) else request.tables(context))
+            return _frame(request.tables(context, (), table if callable(table) else None))
 
     def export_figure(self, run: str, samples: Names, out: PathLike, **options: Any) -> Path:
         """As `seerdb export figure`, and returns the file. `options` are those of such a figure in a paper's file.

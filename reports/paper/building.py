@@ -1,7 +1,5 @@
 """Building a paper's files from one moment of the database. If any entry fails, none is written."""
 
-import logging
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -17,14 +15,14 @@ from seerdb.reports.render.table import Table
 from seerdb.reports.request import TableRequest
 from seerdb.store.database import Database
 
-log = logging.getLogger("seerdb")
-
 
 def build_paper(database: Database, paper: Paper) -> dict[Path, bool]:
     """Each of its files, and whether it changed. One that would not change is left alone, for tools that watch it."""
     look_in(paper.path.resolve().parent)
     with database.reading():  # so that no run writes between two entries
         contents = {paper.folder / name: content for name, content in _contents(database, paper)}
+    with _blaming(paper, "at the top"):
+        paper.defaults.refuse_unused_by_all([*paper.tables.values(), *paper.figures.values()])
     changed = {path: not path.is_file() or path.read_bytes() != content for path, content in contents.items()}
     paper.folder.mkdir(parents=True, exist_ok=True)
     for path in filter(changed.get, contents):
@@ -36,8 +34,6 @@ def _contents(database: Database, paper: Paper) -> Iterator[tuple[str, bytes]]:
     for name, request in paper.tables.items():
         with _blaming(paper, f"tables.{name}"):
             table = _one_table(database, request)
-            if any(re.search(r"\b(incomplete|unfinished)\b", str(row.get("marks"))) for row in table.records()):
-                log.warning(f"The table {name} shows a run that is not finished.")
             yield f"{name}.tex", render([table], "latex").encode()
     for name, figure in paper.figures.items():
         with _blaming(paper, f"figures.{name}"):

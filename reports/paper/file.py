@@ -99,7 +99,11 @@ def _paper(path: Path, content: Any) -> Paper:
                 f"numbers.{name}: a macro's name has only letters, and does not begin with `end`. Rename it."
             )
     numbers = {name: validated(NumberRequest, entry, f"numbers.{name}") for name, entry in file.numbers.items()}
-    return Paper(path, path.parent / Path(file.out).expanduser(), tables, figures, numbers, TableRequest(**of_tables))
+    (defaults := TableRequest(**of_tables)).share(defaults.given())
+    for requests, entries in ((tables, file.tables), (figures, file.figures)):
+        for name, request in requests.items():
+            request.inherit(defaults, entries[name] or {})
+    return Paper(path, path.parent / Path(file.out).expanduser(), tables, figures, numbers, defaults)
 
 
 def _is_list_of_names(given: Any) -> bool:

@@ -9,7 +9,7 @@ import typer
 from seerdb.cli.common import FIGURE_SUFFIXES, DbOption, NewTagOption, SetOption, say, write_file
 from seerdb.cli.runs import AllowUpgrade, DryRun, Limit, Scheduler, Workers
 from seerdb.core.errors import InputError, SeerdbError, first_few
-from seerdb.core.labels import parse_tags
+from seerdb.core.labels import assigned, parse_tags
 from seerdb.engine.models import ModelSlot, model_slot
 from seerdb.reports.render.formats import render
 from seerdb.store.database import Database
@@ -36,12 +36,12 @@ def checkpoints(
 ) -> None:
     """Evaluate every checkpoint of a training. The same command again takes up new ones."""
     from seerdb.experiments.checkpoints import checkpoint_runs, runs_of_curve
-    from seerdb.runs.spec import RunSpec, parse_assignments
+    from seerdb.runs.spec import RunSpec
 
     if out and (out.suffix.lower() not in FIGURE_SUFFIXES or out.is_dir()):
         raise InputError(f"--out {out} is no figure's file. Give a name that ends in .pdf, .png or .svg.")
     database, training, problems = Database(db), folder.expanduser().resolve(), Problems()
-    command = RunSpec(method, "", "", None, limit, parse_assignments(assignments or []), allow_upgrade=allow_upgrade)
+    command = RunSpec(method, "", "", None, limit, assigned("--set", assignments), allow_upgrade=allow_upgrade)
     command.tags = parse_tags(tag or [])
     specs = checkpoint_runs(database, training, command, dataset)
     with model_slot(workers, scheduler) as slot:

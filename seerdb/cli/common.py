@@ -47,13 +47,6 @@ def write_file(path: Path, content: bytes) -> None:
     say(f"Wrote {path}")
 
 
-def assigned(option: str, assignments: list[str] | None, form: str) -> dict[str, str]:
-    for assignment in assignments or []:
-        if "=" not in assignment:
-            raise InputError(f"{option} {assignment} is not valid: write it as {form}.")
-    return {name: value for name, _, value in (assignment.partition("=") for assignment in assignments or [])}
-
-
 def caught_up(path: Path | None) -> Database:
     flush_if_free(database := Database(path))
     return database

@@ -1,5 +1,6 @@
 """`seerdb import` and `relocate`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,8 @@ import typer
 
 from seerdb.cli.common import DbOption, EncodingOption, SetOption, say
 from seerdb.core.datasets import Dataset
+from seerdb.core.errors import InputError
+from seerdb.core.labels import assigned
 from seerdb.core.relations import parse_families
 from seerdb.store.database import Database
 from seerdb.store.datasets import Saved, save_dataset
@@ -55,7 +58,7 @@ def import_dataset(
         bool, typer.Option("--download", help="Fetch what is missing (vsr, whatsup, gsrbench).")
     ] = False,
     mirror: Annotated[
-        str | None, typer.Option(envvar="SEERDB_MIRROR", help="Download from MIRROR/HOST/PATH instead.")
+        str | None, typer.Option(help="Download from MIRROR/HOST/PATH instead. Default: $SEERDB_MIRROR.")
     ] = None,
     columns: Annotated[
         list[str] | None,
@@ -72,15 +75,17 @@ def import_dataset(
     from seerdb.datasets.collector import Source
     from seerdb.datasets.formats.table_columns import parse_columns
     from seerdb.datasets.importing import default_name
-    from seerdb.runs.spec import parse_assignments, take_params
+    from seerdb.runs.spec import take_params
     from seerdb.workflows.importing import read_dataset
 
-    database = Database(db)
+    if mirror and not download:
+        raise InputError("--mirror is where --download fetches from. Give both, or neither.")
+    database, mirror = Database(db), mirror or os.environ.get("SEERDB_MIRROR")
     chosen = None if families is None else parse_families(families)
     source = Source(
         format, path or Path(), images, chosen, seed, max_per_relation, limit, skip_missing, shuffle_options
     )
-    settings = parse_assignments(assignments or [])
+    settings = assigned("--set", assignments)
     source.params, source.download, source.mirror = take_params(settings) | settings, download, mirror
     source.encoding, source.columns, source.has_path = encoding, parse_columns(columns or []), path is not None
     dataset = read_dataset(database, default_name(source) if name is None else name, source)

@@ -11,13 +11,13 @@ from seerdb.cli.common import (
     DbOption,
     EncodingOption,
     TagOption,
-    assigned,
     caught_up,
     chosen_runs,
     say,
     write_file,
 )
 from seerdb.core.errors import InputError, SeerdbError, first_few
+from seerdb.core.labels import assigned
 from seerdb.core.paths import file_name
 from seerdb.store.choosing import known_runs
 from seerdb.store.database import Database

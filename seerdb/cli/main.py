@@ -5,12 +5,13 @@ import io
 import logging
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 import seerdb
 from seerdb.cli import (
@@ -34,6 +35,13 @@ from seerdb.engine.signals import StopSignals
 from seerdb.runs.launches import typed_as
 from seerdb.store.lingering import lingering
 
+_IDLE_BESIDE = {  # None is every other
+    "--list": None,
+    "--dry-run": ("--out", "--output"),
+    "--show-sql": ("--out", "--format"),
+    "--check": ("--name", "--replace", "--allow-identical"),
+}
+
 
 class _Recorded(TyperGroup):
     """Tells runs the command line that started them."""
@@ -41,6 +49,22 @@ class _Recorded(TyperGroup):
     def main(self, args: Sequence[str] | None = None, *rest: Any, **options: Any) -> Any:
         with typed_as(["seerdb", *(sys.argv[1:] if args is None else args)]):
             return super().main(args, *rest, **options)
+
+
+class _Strict(TyperCommand):
+    """Refuses an option that would be dropped, since it is given twice or is idle beside another."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        values, _, met = self.make_parser(ctx).parse_args(list(args))
+        given = Counter(each for each in met if each.param_type_name == "option" or values[each.name] in args)
+        names = {each.opts[0] for each in given}
+        for each, count in given.items():
+            if count + (each.name == "db" and bool(ctx.find_root().params["db"])) > 1 and not each.multiple:
+                ctx.fail(f"{each.opts[0]} is given twice, and takes one value. Keep one.")
+        for option in sorted(names & _IDLE_BESIDE.keys()):
+            for idle in sorted(names.intersection(_IDLE_BESIDE[option] or names) - {option, "--db", "--help"}):
+                ctx.fail(f"{idle} has no effect with {option}. Leave one of them out.")
+        return super().parse_args(ctx, args)
 
 
 app = typer.Typer(
@@ -130,7 +154,7 @@ GROUPS: dict[str, tuple[str, Commands]] = {
 
 def _register(parent: typer.Typer, commands: Commands) -> typer.Typer:
     for name, command in commands.items():
-        parent.command(name)(_explained(command))
+        parent.command(name, cls=_Strict)(_explained(command))
     return parent
 
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from seerdb.cli.common import FIGURE_SUFFIXES, BesideOption, DbOption, TagOption, assigned, caught_up, say, write_file
+from seerdb.cli.common import FIGURE_SUFFIXES, BesideOption, DbOption, TagOption, caught_up, say, write_file
 from seerdb.core.errors import InputError, first_few, unknown
 from seerdb.core.extensions import installed, is_extension, load_extension
+from seerdb.core.labels import assigned
 from seerdb.reports.render.cells import printable
 from seerdb.reports.render.formats import SUFFIXES, check_format, render
 from seerdb.reports.render.table import Table
@@ -151,7 +152,7 @@ def report(
 ) -> None:
     """Write the paper tables and plots."""
     from seerdb.reports.metrics import BUILT_IN
-    from seerdb.reports.request import table_request
+    from seerdb.reports.request import INDEX, table_request
 
     if list_tables:
         return _list_tables(Database(db))
@@ -168,7 +169,8 @@ def report(
     built_in = [name for name in metric or [] if name in BUILT_IN and not is_extension("metric", name)]
     if built_in and len(metric or []) > 1:
         raise InputError("A cell of pivot has one metric. Give --metric once.")
-    metrics = {name.rpartition(":")[2]: _own_metric(name) for name in metric or [] if not built_in}
+    named = assigned("--metric", [f"{name.rpartition(':')[2]}={name}" for name in metric or [] if not built_in])
+    metrics = {column: _own_metric(name) for column, name in named.items()}
     request = table_request(
         given | {"metric": next(iter(built_in), None), "draws": draws, "seed": seed, "coverage": coverage}, "--"
     )
@@ -177,13 +179,20 @@ def report(
     if path and not to_folder and not format and path.suffix.lower() in FIGURE_SUFFIXES:
         return _write_figure(caught_up(db), request, metrics, path)
     format = _format(format, None if to_folder else path)
+    formats = [] if show_sql else [format] if format else list(SUFFIXES) if to_folder else ["table"]
+    if to_folder:
+        request.share(f"names.{old}" for old in request.names)  # with the plots, which are drawn last
     with request.opened(caught_up(db), metrics) as context:
-        tables = request.every_table(context) if to_folder and not table else request.tables(context)
+        if to_folder and not table:
+            tables = request.every_table(context, [*formats, INDEX] if "html" in formats else formats)
+        else:
+            tables = request.tables(context, formats)
         write_folder = _folder_writer(context, request) if to_folder else None
     if show_sql:
         print("\n".join(f"-- {each.name}\n{each.sql}" for each in tables), end="")
     elif path and write_folder:
-        write_folder(tables, path, [format] if format else list(SUFFIXES))
+        write_folder(tables, path, formats)
+        request.refuse_unused_by_all()
     else:
         _write(tables, format, path)
 

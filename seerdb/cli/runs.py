@@ -17,7 +17,7 @@ from seerdb.cli.common import (
     say,
 )
 from seerdb.core.errors import InputError, SeerdbError
-from seerdb.core.labels import parse_tags
+from seerdb.core.labels import assigned, parse_tags
 from seerdb.core.machine import usable_cores
 from seerdb.engine.models import ModelSlot, model_slot
 from seerdb.reports.render.cells import printable
@@ -76,7 +76,7 @@ def run(
     from seerdb.reports.base import writes_result_files
     from seerdb.reports.registry import report_of
     from seerdb.runs.recompute import ask_afresh
-    from seerdb.runs.spec import RunSpec, parse_assignments
+    from seerdb.runs.spec import RunSpec
 
     database, tags = Database(db), parse_tags(tag or [])
     if method.lower().endswith((".yaml", ".yml")):
@@ -100,7 +100,7 @@ def run(
         raise InputError(f"`seerdb run {method}` needs --dataset and --model.")
     if output and not writes_result_files(report_of(method)):
         raise InputError("--output writes the results of qa runs. For the others, use `seerdb report --out`.")
-    settings = parse_assignments(assignments or []) | ({"grounder": grounder} if grounder else {})
+    settings = assigned("--set", [*(assignments or []), *([f"grounder={grounder}"] if grounder else [])])
     spec = RunSpec(method, dataset, model, name, limit, settings, allow_upgrade=allow_upgrade)
     spec.tags, spec.note, spec.display_name = tags, note, display_name
     if recompute:
@@ -126,12 +126,11 @@ def resume(
     """Go on with a run, and retry its failed requests."""
     from seerdb.runs.recompute import ask_afresh
     from seerdb.runs.setup import resume_spec
-    from seerdb.runs.spec import parse_assignments
 
     database = Database(db)
     with database.reading():  # opening the file costs more than these queries
         stored = runs.get_run(database, choose_one(database, run))
-    spec = resume_spec(stored, parse_assignments(assignments or []), limit)
+    spec = resume_spec(stored, assigned("--set", assignments), limit)
     spec.allow_upgrade = allow_upgrade
     if recompute:
         ask_afresh(database, [spec])

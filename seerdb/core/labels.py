@@ -6,16 +6,20 @@ from typing import Any
 from seerdb.core.errors import InputError
 
 
-def parse_tags(assignments: Iterable[str]) -> dict[str, str]:
-    """KEY=VALUE texts as a mapping."""
-    tags: dict[str, str] = {}
-    for assignment in assignments:
+def assigned(option: str, assignments: Iterable[str] | None, form: str = "KEY=VALUE") -> dict[str, str]:
+    """An option's KEY=VALUE texts as a mapping."""
+    values: dict[str, str] = {}
+    for assignment in assignments or ():
         key, equals, value = assignment.partition("=")
-        if not equals:
-            raise InputError(f"Tag '{assignment}' is not valid: write it as KEY=VALUE.")
-        if tags.setdefault(key.strip(), value) != value:
-            raise InputError(f"Tag '{key.strip()}' is given two values, and a run has one. Keep one of them.")
-    return checked_tags(tags)
+        if not equals or not (key := key.strip()):
+            raise InputError(f"{option} {assignment} is not valid: write it as {form}.")
+        if values.setdefault(key, value) != value:
+            raise InputError(f"{option} {key} is given two values, and can have one. Keep one of them.")
+    return values
+
+
+def parse_tags(assignments: Iterable[str]) -> dict[str, str]:
+    return checked_tags(assigned("Tag", assignments))
 
 
 def checked_tags(tags: Mapping[str, Any] | Iterable[str] | None) -> dict[str, str]:

@@ -79,6 +79,8 @@ def from_bench_file(content: dict[str, Any], path: Path) -> Experiment:
     models = file.models or ([file.model] if file.model else [])
     if not models:
         raise InputError("model: this key, or a list `models`, is required.")
+    if file.model and file.model not in models:
+        raise InputError("model: it would not be run, since there is a list `models`. Move it there, or remove it.")
     check_grid_size(len(models))
     name, source = _dataset(file.dataset, path.parent)
     source.literal_answers = True  # its grading compares a reply with the answer's very text
@@ -110,6 +112,8 @@ def _dataset(dataset: _Dataset, folder: Path) -> tuple[str, Source]:
         dataset.name, path, seed=params.shuffle_seed or 0, limit=params.limit, shuffle=params.shuffle_samples
     )
     if dataset.name == "pathfinder":
+        for key in params.model_dump(exclude={"limit", "shuffle_samples", "shuffle_seed"}, exclude_defaults=True):
+            raise InputError(f"dataset.params.{key} is for vpt, and has no effect on pathfinder. Leave it out.")
         return "pathfinder", source
     split = _SPLIT_ALIASES.get(params.split.lower(), params.split.lower())
     source.path = _found(params.hf_dataset, folder)

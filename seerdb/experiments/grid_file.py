@@ -24,6 +24,10 @@ from seerdb.runners.registry import is_remote
 from seerdb.runs.spec import RunSpec
 from seerdb.store.annotations import label_changes
 
+_OF_HALVES = {"split", "source", "seed", "dev_share", "allow_short"}
+_OF_SPLITS = {"split", "source", "seed", "per_relation", "exclude", "allow_short"}
+_OF_IMPORTS = DatasetEntry.model_fields.keys() - _OF_HALVES - _OF_SPLITS | {"seed"}
+
 
 class _ModelEntry(Settings):
     model: str
@@ -128,6 +132,8 @@ def _runs_of(
     for key, values in entry.sweep.items():
         if not values or key in entry.settings:
             raise InputError(f"sweep.{key} needs one value or more, and must not be under `settings` too.")
+    if entry.grounder and "grounder" in entry.settings | entry.sweep:
+        raise InputError("`grounder` is given twice. Keep one.")
     settings = model.settings | entry.settings | ({"grounder": entry.grounder} if entry.grounder else {})
     reference = _folder_or_name(folder, model.model)
     unswept = {key: value for key, value in settings.items() if key not in entry.sweep}
@@ -163,12 +169,12 @@ def _source(entry: DatasetEntry, folder: Path) -> Source | None:
         raise InputError(
             f"dataset '{entry.name}' needs `format` and `path`, or `split` and `source`, or only its name."
         )
-    is_half = entry.split in SIDES
-    if (entry.per_relation or entry.exclude) if is_half else entry.dev_share:
-        raise InputError(
-            f"dataset '{entry.name}': `dev_share` is for the splits dev and test, which keep every sample and so take no "
-            "`per_relation` or `exclude`."
-        )
+    taken = (
+        _OF_HALVES if entry.split in SIDES else _OF_SPLITS if entry.split else _OF_IMPORTS if entry.format else set()
+    )
+    for key in sorted(entry.model_dump(exclude={"name", *taken}, exclude_defaults=True)):
+        kind = f"the split {entry.split}" if entry.split else "an import" if entry.format else "a stored dataset"
+        raise InputError(f"dataset '{entry.name}': `{key}` has no effect on {kind}. Leave it out.")
     if not entry.format:
         return None
     on_hub = (

@@ -69,17 +69,6 @@ class SortedSettings:
         return self.model.former_values() | of_others | self.method.as_it_ran(stored)
 
 
-def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
-    """KEY=VALUE texts as a mapping. Values stay text until their setting reads them."""
-    settings = {}
-    for assignment in assignments:
-        key, equals, value = assignment.partition("=")
-        if not equals or not key.strip():
-            raise InputError(f"--set {assignment} is not valid: write it as KEY=VALUE.")
-        settings[key.strip()] = value
-    return settings
-
-
 def sort_settings(spec: RunSpec) -> SortedSettings:
     """Check every setting and hand it to its owner. No model is touched."""
     if spec.limit is not None and spec.limit < 1:
@@ -148,15 +137,16 @@ def take_params(settings: dict[str, Any]) -> dict[str, Any]:
     """Remove the `params.NAME` settings, which are arguments of a user's class: JSON where they are JSON, else text."""
     params = _take(settings, "params.")
     for name, value in params.items():
-        with suppress(ValueError, TypeError):
+        with suppress(ValueError, TypeError, RecursionError):
             params[name] = json.loads(value)
     return params
 
 
 def _nest(settings: dict[str, Any], key: str, entries: dict[str, Any]) -> None:
     if entries:
-        earlier = settings.get(key)
-        settings[key] = {**earlier, **entries} if isinstance(earlier, Mapping) else entries
+        if not isinstance(earlier := settings.get(key) or {}, Mapping):
+            raise InputError(f"'{key}' is set both whole and as {key}.{next(iter(entries))}. Set it in one way.")
+        settings[key] = {**earlier, **entries}
 
 
 def _only(settings: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:

@@ -1,0 +1,113 @@
+"""Every option that is given is used or refused, and none takes two values in silence."""
+
+import inspect
+import re
+from functools import partial
+
+import pytest
+import typer.main
+
+import seerdb
+from seerdb.cli.main import app
+from seerdb.reports.catalog import PIVOT, TABLES
+from tests.support.project import TALKER
+
+OF_STATISTICS = {"risks": "recap_pair_delta", "coverage": 0.35, "seed": 5, "draws": 11, "by": "family"}
+
+
+@pytest.fixture(scope="module")
+def study(new_project):
+    project = new_project()
+    project.add(images=8, per_image=2, statements=1)
+    project.run("--grounder", "annotated", "--set", "reciprocal=true", "--tag", "step=1", name="seer")
+    project.run(method="qa", model=TALKER, name="qa")
+    project.run(method="recap", name="recap")
+    return project
+
+
+def commands(group=None, path=()):
+    for name, command in (group or typer.main.get_command(app)).commands.items():
+        yield from commands(command, (*path, name)) if hasattr(command, "commands") else [((*path, name), command)]
+
+
+def test_every_command_reads_each_of_its_options_and_refuses_one_that_is_given_twice(study):
+    for path, command in commands():
+        body = inspect.getsource(command.callback).partition(") -> None:")[2]
+        for option in (each for each in command.params if each.param_type_name == "option"):
+            assert option.is_eager or option.name == "db" or re.search(rf"\b{option.name}\b", body), (path, option.name)
+            if not option.multiple:
+                twice = [option.opts[0]] * 2 if option.is_flag else [option.opts[0], 1, option.opts[0], 2]
+                assert f"{option.opts[0]} is given twice" in study.refused(*path, *twice)
+
+
+def test_every_table_changes_with_an_option_or_refuses_it(study):
+    db, used = seerdb.connect(study.db.path), {option: set() for option in OF_STATISTICS}
+    with study.db.reading():
+        for table in (*TABLES, PIVOT):
+            runs = getattr(TABLES.get(table), "method", None) or ["seer", "qa"]
+            report = partial(db.report, table, runs, rows="run" if table == PIVOT else None)
+            try:
+                report(**OF_STATISTICS)
+                refusal = ""
+            except seerdb.InputError as error:
+                refusal = str(error)
+            if "Leave" in refusal or not refusal:  # or else these runs cannot fill it
+                taken = {
+                    key: value for key, value in OF_STATISTICS.items() if f"--{key.removesuffix('s')}" not in refusal
+                }
+                whole = report(**taken) if taken else None
+                for option in taken:
+                    assert whole.empty or not report(**taken | {option: None}).equals(whole), (table, option)
+                    used[option].add(table)
+    assert {"recap_paired", "recap_veto"} <= used["risks"] & used["seed"] and "policies" in used["by"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("report qa_main --label x", "--label is for the format latex"),
+        (
+            "report qa_main --format csv --caption x --decimals 2",
+            "--caption is for the formats table, md, latex and html. --decimals",
+        ),
+        ("report qa_main --format md --width page", "--width is for figures"),
+        ("report qa_main --format latex --name-as dd=D", "Nothing here prints the name 'dd'"),
+        ("report pivot --run qa --name-as d=D --name-as d=E", "--name-as d is given two values"),
+        ("report qa_main --run qa --run seer", "Run 'seer' is of another method"),
+        ("report qa_main --show-sql --format csv", "--format has no effect with --show-sql"),
+        ("report --list --run qa", "--run has no effect with --list"),
+        ("report qa_main --list", "has no effect with --list"),
+        ("report --metric a:f --metric b:f", "--metric f is given two values"),
+        ("resume seer --set tau=0.1 --set tau=0.2", "--set tau is given two values"),
+        ("run seer --dataset d --model m --grounder self --set grounder=annotated", "grounder is given two values"),
+        (f"run qa --dataset d --model {TALKER} --set params={{}} --set params.a=1", "both whole and as params.a"),
+        ("run qa --dataset d --model m --tag a=1 --tag a=2", "Tag a is given two values"),
+        ("run qa --dataset d --model m --dry-run --output x", "--output has no effect with --dry-run"),
+        ("audit load x --check A --replace", "--replace has no effect with --check"),
+        ("import vsr x --name x --mirror y", "--mirror is where --download"),
+        ("--db other status", "--db is given twice"),
+    ],
+)
+def test_an_idle_option_is_refused(study, line, message, monkeypatch):
+    monkeypatch.setenv("SEERDB_DB", "")  # which a leading --db sets
+    assert message in study.refused(*line.split())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seed: 1\nnames: {d: D}\ntables: {qa_main: {}, recap_intervals: {draws: 10}}", None),
+        ("seed: 1\ntables: [qa_main]", "at the top: --seed is for a bootstrap"),
+        ("tables: {qa_main: {seed: 1}}", "tables.qa_main: --seed is for a bootstrap"),
+        ("names: {dd: D}\ntables: [qa_main]", "Nothing here prints the name 'dd'"),
+    ],
+)
+def test_a_papers_default_must_serve_some_entry(study, text, message):
+    (path := study.folder / "paper.yaml").write_text(text)
+    assert message in study.refused("paper", path) if message else "qa_main.tex" in study.cli("paper", path).stderr
+
+
+def test_an_experiments_dataset_takes_only_its_kinds_keys(study):
+    entry = "{name: x, split: freeze, source: d, limit: 3}"
+    (path := study.folder / "grid.yaml").write_text(f"datasets: [{entry}]\nmodels: ['{TALKER}']\nruns: [qa]")
+    assert "`limit` has no effect on the split freeze" in study.refused("run", path)
