@@ -6,7 +6,8 @@ steps.computed: Whether this run paid for the result.
 confidence: Geometry's confidence, from 0 to 1.
 continuation: "The exact text that was scored: the option's likeliest spelling, where several are summed."
 correct: Whether the prediction is the gold answer; NULL while a request that it needs is pending or failed.
-cost: US dollars, where a hosted service reports them.
+cost: US dollars, with an answer that several samples share counted once. NULL if the price of any is unknown.
+steps.cost: US dollars for the request, which several steps may share. NULL if unknown.
 created_at: When the run began (UTC).
 cut_off: Whether the reply was stopped by the token limit.
 dataset: The dataset's name.
@@ -38,7 +39,7 @@ lettered: Whether the options are asked as A, B, C.
 accepted: Every right answer, where there are several.
 own_prompt: The benchmark's own prompt, which is sent as it is.
 imported_at: When the dataset was stored (UTC).
-input_tokens: Prompt tokens, the image's included, before any sharing.
+input_tokens: Prompt tokens, the image's included, before any sharing. NULL if unknown.
 kind: "`choice`, `statement` or `question`."
 last_computed_at: When the run last computed a result (UTC); NULL if it reused them all.
 manifest: For a split, how it was made, as JSON.
@@ -58,7 +59,9 @@ option_mass: The probability that the model gives to all of the options together
 option_position: The option's place in the question, from 1.
 options: The options, in the order shown; canonical names for relations.
 oracle: Whether the boxes are the dataset's own annotations.
-output_tokens: Tokens scored or generated.
+output_tokens: Tokens scored or generated. NULL if unknown.
+refusal: Why a hosted service would not reply.
+answered_by: The name that a hosted service was asked for, then the model and provider that it says answered.
 pending: Samples with no prediction yet.
 run_progress.pending: Distinct requests that have not been tried.
 planned: Distinct requests planned so far.
@@ -85,7 +88,7 @@ settings: The run's settings with defaults filled in, prompt templates included,
 source: "The evidence that was followed: `geometry`, `full`, `marker` or a control's view."
 spelling: The exact text that was scored, with any lead-in.
 spelling_logprobs: The log-probability of each token of the spelling.
-status: "`done`, `failed` or `pending`; also `unparsed` for a graded reply, and `undecided` where a user's SQL gives no prediction."
+status: "`done`, `failed` or `pending`; also `unparsed` for a graded reply, `refused` for a service's refusal, and `undecided` where a user's SQL gives no prediction."
 subject: The entity whose place is asked about.
 subject_bbox: The subject's annotated box, [x1, y1, x2, y2].
 sum_nll: Minus the log of the option's probability, summed over any spellings.
@@ -203,25 +206,28 @@ verified: Whether every sample's risks equal the full cache's.
 yes_loss: Mean NLL of yes.
 yes_to_no: The share of yes answers that become no.
 f1: F1 of yes among the yes/no questions, in percent.
-rank: The place by accuracy among runs with the same dataset and n.
-tokens: Input and output tokens.
+rank: The place among the finished runs with the same dataset, n and metric. NULL for an unfinished run.
+tokens: Input and output tokens, with an answer that several samples share counted once. NULL if any count is unknown.
+refused: Samples that a hosted service refused to answer; they count as wrong.
 rule: The grader's rule that read the reply, or why none did.
 grader: What read the replies, `standard`, `exact` or a user's own.
 repeat_answers.repeat: Which of the sample's replies this is, from 1.
 qa_repeats.repeats: Replies asked for each sample.
-qa_repeats.mean_accuracy: Percent of all replies that are correct, which is the mean of the repeats' accuracies.
+qa_repeats.answered: Samples whose every repeat is answered. The accuracies are over these.
+qa_repeats.mean_accuracy: Percent of their replies that are correct, which is the mean of the repeats' accuracies.
 qa_repeats.repeat_sd: Standard deviation of the repeats' accuracies, in points.
 qa_repeats.majority_accuracy: Percent of samples on which the answer that most repeats give is correct.
 qa_repeats.cut_off_replies: Replies that the token limit ended.
 qa_repeats.unparsed_replies: Replies that give no answer.
+qa_repeats.refused_replies: Replies that a hosted service refused.
 qa_repeats.failed_replies: Replies whose request failed.
 qa_repeats.pending_replies: Replies still to come.
 qa_controls.changed: Samples that the control asks differently from `direct`.
-qa_controls.gain: Accuracy minus that of `direct`, in points.
+qa_controls.gain: "`accuracy` minus `baseline_accuracy`, which is that of `direct`, in points."
 qa_controls.fixed: Samples that `direct` gets wrong and this control right.
 qa_controls.broken: Samples that `direct` gets right and this control wrong.
 unparsed: Replies that cannot be read as an answer; they count as wrong.
-yes_rate: Percent of the yes/no questions that were answered yes.
+yes_rate: Percent of the answered yes/no questions whose answer was yes.
 benchmark: The title of the dataset's catalogue entry; NULL if it has none.
 field: The metadata field that the row is a category of; NULL in the overall row.
 category: That field's value, or `overall`.

@@ -4,38 +4,33 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from seerdb.reports.context import Choices, Context, NotApplicable, TableSpec
+from seerdb.reports.context import Choices, Context, TableSpec
 from seerdb.reports.counted import Counted
-from seerdb.reports.gains import note_few_images
+from seerdb.reports.gains import drop_if_zero, note_few_images
 from seerdb.reports.graders import grader_notes, reply_notes
 from seerdb.reports.page_names import label_runs
 from seerdb.reports.render.table import Table
 from seerdb.reports.statistics import Estimate, Images, Ratio, accuracy_estimate, ratios_estimate
 
 _NOTE = (
-    "In percent. An unparsed reply is wrong. The 95% interval allows for samples that share an image: a modified Wilson's "
+    "In percent. An unparsed or refused reply is wrong. The 95% interval allows for samples that share an image: a modified Wilson's "
     "for an accuracy, and a bootstrap over images for any other score. plain_accuracy is the share of right answers."
 )
 
 
 def _runs(context: Context) -> list[dict[str, Any]]:
     return context.rows(
-        f"SELECT run, benchmark, mean_over, leave_out FROM _benchmark_runs WHERE {context.chosen()} ORDER BY run"
+        f"SELECT run, benchmark, is_split, mean_over, leave_out FROM _benchmark_runs WHERE {context.chosen()} ORDER BY run"
     )
 
 
 def _build(context: Context) -> Table:
-    if not (runs := _runs(context)):
-        raise NotApplicable(
-            "This table needs a dataset from the catalogue, or one with a `category` column. "
-            "`seerdb report --by FIELD` splits a run by any other."
-        )
     table = context.table(
         "SELECT s.* FROM benchmark_scores s JOIN _benchmark_runs USING (run) "
         f"WHERE {context.chosen()} ORDER BY run, list_position(fields, field) NULLS LAST, category"
     )
     _add_intervals(context, table)
-    table.notes += dict.fromkeys(filter(None, map(_aggregation_note, runs)))
+    table.notes += dict.fromkeys(filter(None, map(_aggregation_note, _runs(context))))
     table.notes += dict.fromkeys(
         f"{row['run']} does not give {row['benchmark']}'s official score: {row['caveat']}."
         for row in table.records()
@@ -43,6 +38,7 @@ def _build(context: Context) -> Table:
     )
     table.notes += wording_notes(context) + reply_notes(context) + grader_notes(context)
     table.drop_columns("benchmark", "caveat")
+    drop_if_zero(table, "refused")
     return table
 
 
@@ -75,7 +71,8 @@ def _add_intervals(context: Context, table: Table) -> None:
     totals = context.rows(
         "SELECT run, field, category, major, minor, image_id AS image, "
         "sum(points)::BIGINT AS points, sum(out_of)::BIGINT AS out_of "
-        f"FROM _benchmark_cells WHERE {context.chosen()} GROUP BY run, field, category, major, minor, image_id"
+        f"FROM _benchmark_cells WHERE {context.chosen()} AND answered "
+        "GROUP BY run, field, category, major, minor, image_id"
     )
     by_row = defaultdict(list)
     for total in totals:
@@ -91,7 +88,8 @@ def _add_intervals(context: Context, table: Table) -> None:
 
 def score_estimate(totals: list[dict[str, Any]], metric: str, choices: Choices) -> Estimate | None:
     """From the `points` and `out_of` of each `image` in each `major` and `minor` group."""
-    ratios = as_ratios(totals)
+    if not (ratios := as_ratios(totals)):
+        return None
     if len(ratios) == 1 and metric.endswith("accuracy"):
         kinds = Counter((total["out_of"], total["points"]) for total in totals)
         return accuracy_estimate([Images(size, right, 0, count) for (size, right), count in kinds.items()])
@@ -112,13 +110,17 @@ def follows_main_table(context: Context) -> bool:
     return not context.by and bool(
         context.rows(
             f"SELECT run FROM _benchmark_runs WHERE {context.chosen()} "
-            f"AND (len(sizes) > 0 OR {context.chosen('qa')} "
+            f"AND is_split AND (len(sizes) > 0 OR {context.chosen('qa')} "
             "AND (benchmark IS NOT NULL OR dataset_id IN (SELECT dataset_id FROM _samples WHERE lettered)))"
         )
     )
 
 
-COUNTED = Counted("FROM _benchmark_cells", ["field", "category"], ["plain_accuracy", "unparsed", "failed", "pending"])
+COUNTED = Counted(
+    "FROM _benchmark_cells",
+    ["field", "category"],
+    ["answered", "plain_accuracy", "unparsed", "refused", "failed", "pending"],
+)
 TABLE = TableSpec(
     "benchmark_scores",
     "Scores by category",
@@ -126,7 +128,6 @@ TABLE = TableSpec(
     _build,
     r"score.*|plain_accuracy",
     (_NOTE,),
-    "Those samples stay in n and count as not correct.",
     finish=label_runs,
-    is_wanted=lambda context: bool(_runs(context)),
+    is_wanted=lambda context: any(run["is_split"] for run in _runs(context)),
 )

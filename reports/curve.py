@@ -1,4 +1,4 @@
-"""Accuracy against the training step, over the runs of a training folder's checkpoints."""
+"""The score against the training step, over the runs of a training folder's checkpoints."""
 
 import re
 from collections import defaultdict
@@ -6,14 +6,13 @@ from itertools import product
 
 from seerdb.core.hashing import digest
 from seerdb.reports.context import Context, NotApplicable, RunFacts, TableSpec
-from seerdb.reports.gains import add_interval, image_counts
-from seerdb.reports.marks import KEPT_IN_N
+from seerdb.reports.pivot.labels import natural_key
+from seerdb.reports.pivot.scores import Reader, add_scores
 from seerdb.reports.render.table import Table
 from seerdb.reports.run_labels import checkpoint_of, short_names, variants
 
-_SHOWN = "(FROM _counted_decisions WHERE is_final OR is_baseline)"
 _OF_WEIGHTS = ("params", "checkpoint", "revision", "version", "served_as", "base_url")
-_COLUMNS = ["training", "variant", "step", "run", "dataset", "policy", "n", "accuracy"]
+_COLUMNS = ["training", "variant", "step", "run", "dataset", "policy", "n", "answered"]
 
 
 def _step(run: RunFacts) -> int | None:
@@ -55,28 +54,28 @@ def _curve(context: Context) -> Table:
     }
     context = context.narrowed({run.method for run in runs})
     context.runs = runs
-    scores = context.rows(
-        "SELECT run, dataset, policy, count(*) AS n, percent(count(*) FILTER (correct), count(*)) AS accuracy "
-        f"FROM {_SHOWN} WHERE {context.chosen()} GROUP BY run, dataset, policy ORDER BY run, bool_or(is_final) DESC"
+    reader, datasets = Reader(context, None), {run.run: run.dataset for run in runs}
+    reader.measure(scores := [score for score in reader.scores() if score.is_final or score.is_baseline])
+    scores.sort(
+        key=lambda s: (*map(natural_key, places[s.run][:2]), datasets[s.run], places[s.run][2], s.run, not s.is_final)
     )
-    rows = [[*places[score["run"]], *score.values()] for score in scores]
-    table = Table("", "", list(_COLUMNS), sorted(rows, key=lambda row: (row[0], row[1], row[4], row[2])))
+    rows = [[*places[s.run], s.run, datasets[s.run], s.policy, s.n, s.answered] for s in scores]
+    table = Table("", "", list(_COLUMNS), rows)
+    add_scores(table, scores, after="answered")
     if not any(variant for _, variant, _ in places.values()):
         table.drop_columns("variant")
-    counts = image_counts(context, _SHOWN, "policy", "correct::INTEGER")
-    return add_interval(table, counts, ("run", "policy"), "accuracy")
+    return table
 
 
 TABLE = TableSpec(
     "curve",
-    "Accuracy by training step",
+    "Score by training step",
     None,
     _curve,
-    r"accuracy.*",
+    r"score.*|accuracy.*",
     (
-        "Accuracy in percent, of the final policy and then of the method's baseline. "
-        "The 95% interval is Wilson's, and allows for samples that share an image.",
+        "In percent, of the final policy and then of the method's baseline. "
+        "The 95% interval allows for samples that share an image.",
     ),
-    KEPT_IN_N,
     across_runs=True,
 )

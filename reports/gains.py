@@ -45,6 +45,17 @@ def add_interval(table: Table, counts: Iterable[dict[str, Any]], keys: Sequence[
     return table
 
 
+def drop_if_zero(table: Table, *columns: str) -> None:
+    if not any(record[column] for record in table.records() for column in columns):
+        table.drop_columns(*columns)
+
+
+def drop_repeated_baseline(table: Table) -> None:
+    """Where every sample is answered, `baseline_accuracy` is that of the baseline's own row."""
+    if all(record["answered"] == record["n"] for record in table.records()):
+        table.drop_columns("baseline_accuracy")
+
+
 def note_few_images(table: Table, images: Iterable[int]) -> None:
     note = f"Some intervals rest on fewer than {_FEW_IMAGES} images, and are rough."
     if any(1 < count < _FEW_IMAGES for count in images) and note not in table.notes:

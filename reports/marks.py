@@ -24,6 +24,7 @@ _NOTES = {
     "qualifying rows": "Qualifying rows: only those of the source that are a relation between two named things.",
     "limited": "Limited: only the first samples of the dataset.",
     "mixed libraries": "Mixed libraries: the run went on after an upgrade, so its answers come from more than one release.",
+    "mixed models": "Mixed models: a service answered under one name with several models or providers.",
     "no valid pair": "No valid pair: every policy kept the Full answer, so a gain of 0 says nothing of SEER.",
     "bad scores": "Bad scores: some of the model's scores cannot be log-probabilities, so its answers may be reversed.",
     "low option mass": "Low option mass: the options mostly hold under 0.1 of the model's probability: it would say something else.",

@@ -7,6 +7,7 @@ from typing import Any
 from seerdb.core.errors import USER_CODE_FAULTS, InputError, described, unknown
 from seerdb.reports.context import Context
 from seerdb.reports.render.table import Table
+from seerdb.store.sql import literal
 
 BUILT_IN = {
     "official": "the benchmark's own metric",
@@ -35,11 +36,18 @@ def name_the_slices(table: Table, field: str) -> None:
     table.columns[table.columns.index("slice")] = f"{field} (field)" if taken else field
 
 
+def answers_of(source: str, row: dict[str, Any], *keys: str, columns: str = PREDICTION_AND_ANSWER) -> str:
+    """A query for the answered samples of a table's row, which those of the `keys` that it has pick."""
+    same = "".join(f" AND {key} = {literal(row[key])}" for key in keys if key in row)
+    return f"SELECT {columns} FROM {source} WHERE correct IS NOT NULL{same} ORDER BY position"
+
+
 def add_own_metrics(context: Context, table: Table, query_of: Callable[[dict[str, Any]], str]) -> None:
     """`query_of` gives a row's samples, each with its `prediction` and `answer`."""
     context.heeded.add("metric")
     for name, metric in context.metrics.items():
-        table.add_column(name, [measured(name, metric, context.remembered(query_of(row))) for row in table.records()])
+        samples = (context.remembered(query_of(row)) for row in table.records())
+        table.add_column(name, [measured(name, metric, own) if own else None for own in samples])
 
 
 def measured(name: str, metric: Callable[..., Any], samples: Sequence[dict[str, Any]]) -> float:

@@ -1,7 +1,7 @@
 """Plots for runs of any method: the ablation, and the curve of a training."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from seerdb.reports.render.figures import Drawing, Plot, series
-from seerdb.reports.render.lettering import LINE, inches, wrapped
+from seerdb.reports.render.lettering import LINE, SMALL, inches, wrapped
 from seerdb.reports.render.panels import Frame, across, grey_key, lay_out, line_height, panel_width, paper_width
 from seerdb.reports.render.sheet import Records, Series, Sheet
 
@@ -17,12 +17,20 @@ DOTTED: dict[str, Any] = {"linestyle": (0, (1, 1.3)), "linewidth": 1.0}
 _DOT_PITCH = 0.065  # inches
 
 
-def add_band(axes: Axes, rows: Records, x: str, colour: str) -> None:
-    low, high = series(rows, "accuracy_low"), series(rows, "accuracy_high")
+def add_band(axes: Axes, rows: Records, x: str, colour: str, y: str = "accuracy") -> None:
+    low, high = series(rows, f"{y}_low"), series(rows, f"{y}_high")
     if len(rows) == 1:
         axes.vlines(series(rows, x), low, high, color=colour, alpha=0.4)
     else:
         axes.fill_between(series(rows, x), low, high, color=colour, alpha=0.12, linewidth=0)
+
+
+def add_counts(axes: Axes, rows: Records, xs: Iterable[float], ys: Iterable[float]) -> None:
+    """Beside each point that rests on only some of its samples."""
+    for row, x, y in zip(rows, xs, ys, strict=True):
+        if row.get("answered", row["n"]) < row["n"]:
+            text = f"{row['answered']:,} of {row['n']:,}"
+            axes.annotate(text, (x, y), (0, 3), textcoords="offset points", ha="center", fontsize=SMALL)
 
 
 def gain_plot(records: Records, sheet: Sheet, column: str, order: Sequence[str], x_label: str) -> Figure:
@@ -42,6 +50,7 @@ def gain_plot(records: Records, sheet: Sheet, column: str, order: Sequence[str],
             places = [order.index(row[column]) - 0.5 + (number + 1) / (len(models) + 1) for row in own]
             axes.hlines(places, series(own, "gain_low"), series(own, "gain_high"), color=model.colour, linewidth=0.8)
             axes.plot(series(own, "gain"), places, **model.point)
+            add_counts(axes, own, series(own, "gain"), places)
         for place in range(1, len(order), 2):
             axes.axhspan(place - 0.5, place + 0.5, color="0.95", linewidth=0, zorder=0)
         axes.axvline(0, color="black", linewidth=0.6, zorder=1)
@@ -91,12 +100,13 @@ def _curve(records: Records, sheet: Sheet) -> Figure:
     if baselines:
         keys.append(grey_key(" or ".join(sorted(map(sheet.name, set(finals.values()))))))
         keys.append(grey_key(" or ".join(baselines), **DOTTED))
-    width, frame = paper_width(sheet.width, len(panels)), Frame("Training step", "Accuracy (%)", right=0.14)
+    y = "score" if "score" in records[0] else "accuracy"
+    width, frame = paper_width(sheet.width, len(panels)), Frame("Training step", f"{y.capitalize()} (%)", right=0.14)
     columns = across(width, len(panels))
     figure, grid = lay_out(width, list(panels), columns, line_height(columns, len(panels)), frame, keys)
     for axes, rows in zip(grid, panels.values(), strict=True):
         for training in trainings:
-            _add_training(axes, training, training.own(rows), finals)
+            _add_training(axes, training, training.own(rows), finals, y)
         axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
         axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
         if axes.get_xlim()[1] >= 10_000:
@@ -104,13 +114,14 @@ def _curve(records: Records, sheet: Sheet) -> Figure:
     return figure
 
 
-def _add_training(axes: Axes, training: Series, rows: Records, finals: dict[str, str]) -> None:
+def _add_training(axes: Axes, training: Series, rows: Records, finals: dict[str, str], y: str) -> None:
     if final := [row for row in rows if row["policy"] == finals[row["run"]]]:
-        add_band(axes, final, "step", training.colour)
-        axes.plot(series(final, "step"), series(final, "accuracy"), **training.line)
+        add_band(axes, final, "step", training.colour, y)
+        axes.plot(series(final, "step"), series(final, y), **training.line)
+        add_counts(axes, final, series(final, "step"), series(final, y))
     if baseline := [row for row in rows if row["policy"] != finals[row["run"]]]:
         style: dict[str, Any] = training.point | DOTTED | {"markersize": 2}
-        axes.plot(series(baseline, "step"), series(baseline, "accuracy"), **style)
+        axes.plot(series(baseline, "step"), series(baseline, y), **style)
 
 
 PLOTS: dict[str, Plot] = {"ablation": ("ablation", Drawing(_ablation)), "curve": ("curve", Drawing(_curve))}

@@ -6,13 +6,12 @@ from typing import Any
 
 from seerdb.core.extensions import blamed
 from seerdb.methods.registry import METHODS
-from seerdb.reports import benchmarks
+from seerdb.reports import benchmarks, leaderboard
 from seerdb.reports.base import Report
 from seerdb.reports.context import Context, NotApplicable, RunFacts, TableSpec
-from seerdb.reports.gains import GAIN_NOTE, add_interval, image_counts
+from seerdb.reports.gains import GAIN_NOTE, add_interval, drop_if_zero, drop_repeated_baseline, image_counts
 from seerdb.reports.graders import grader_notes
-from seerdb.reports.marks import KEPT_IN_N
-from seerdb.reports.metrics import PREDICTION_AND_ANSWER, add_own_metrics, field_to_split_by, name_the_slices
+from seerdb.reports.metrics import add_own_metrics, answers_of, field_to_split_by, name_the_slices
 from seerdb.reports.registry import report_of
 from seerdb.reports.render.table import Table
 from seerdb.store.plugin_sql import oracle_note
@@ -41,14 +40,10 @@ def _compare(context: Context) -> Table:
                 "Compare runs on one dataset, or on a dataset and its splits."
             )
     counts = image_counts(context, f"_paired({listed})", "policy", "correct::INTEGER - baseline_correct::INTEGER")
-    _drop_if_zero(table, "baseline_unparsed", "unparsed")
+    drop_if_zero(table, "baseline_unparsed", "unparsed")
+    drop_if_zero(table, "baseline_refused", "refused")
     table.notes += grader_notes(context)
     return add_interval(table, counts, ("run", "policy"))
-
-
-def _drop_if_zero(table: Table, *columns: str) -> None:
-    if not any(record[column] for record in table.records() for column in columns):
-        table.drop_columns(*columns)
 
 
 def _integrity(context: Context) -> Table:
@@ -73,7 +68,9 @@ def _policies(context: Context, field: str | None = None) -> Table:
                 f"{record['policy']} gives no prediction for {record['undecided']:,} samples of {record['run']}; they count as wrong."
             )
     table.drop_columns("is_baseline", "undecided")
-    _drop_if_zero(table, "unparsed")
+    drop_if_zero(table, "unparsed")
+    drop_if_zero(table, "refused")
+    drop_repeated_baseline(table)
     return table
 
 
@@ -81,10 +78,14 @@ def _sliced(field: str | None) -> str:
     return f"_decision_slices({literal(field)})" if field else "(SELECT *, 'all' AS slice FROM _decisions)"
 
 
+def _counted(field: str | None) -> str:
+    return f"(WITH sliced AS (FROM {_sliced(field)}) FROM _counted('sliced'))"
+
+
 def _add_interval(context: Context, table: Table, field: str | None, column: str) -> None:
     value = "correct::INTEGER - baseline_correct::INTEGER" if column == "gain" else "correct::INTEGER"
     kept = "WHERE NOT is_baseline" if column == "gain" else ""
-    rows = f"(WITH sliced AS (FROM {_sliced(field)}) FROM _counted('sliced') {kept})"
+    rows = f"(FROM {_counted(field)} {kept})"
     slices, keys = ("[policy, slice]", ("run", "policy", "slice")) if field else ("policy", ("run", "policy"))
     add_interval(table, image_counts(context, rows, slices, value), keys, column)
 
@@ -108,14 +109,7 @@ def _with_accuracy_intervals(context: Context) -> Table:
     field = field_to_split_by(context) if context.by else None
     table = _policies(context, field)
     _add_interval(context, table, field, "accuracy")
-    add_own_metrics(
-        context,
-        table,
-        lambda row: (
-            f"SELECT {PREDICTION_AND_ANSWER} FROM {_sliced(field)} WHERE run = {literal(row['run'])} "
-            f"AND policy = {literal(row['policy'])} AND slice = {literal(row.get('slice', 'all'))} ORDER BY position"
-        ),
-    )
+    add_own_metrics(context, table, lambda row: answers_of(_counted(field), row, "run", "policy", "slice"))
     table.notes += benchmarks.official_score_notes(context)
     if field:
         name_the_slices(table, field)
@@ -172,7 +166,6 @@ TABLES = [
         _with_accuracy_intervals,
         _PERCENT,
         (GAIN_NOTE, _BASELINE_NOTE),
-        KEPT_IN_N,
         finish=_with_policy_notes,
         is_wanted=lambda context: _has_plugins(context) or _stands_in(context),
     ),
@@ -183,15 +176,13 @@ TABLES = [
         _ablation,
         _PERCENT,
         (GAIN_NOTE,),
-        KEPT_IN_N,
         finish=_with_policy_notes,
         is_wanted=lambda context: (
             _has_plugins(context) or any(len(report.policies) > 1 for report in _reports(context.runs))
         ),
     ),
-    TableSpec(
-        "compare", "Paired comparison of runs", None, _compare, _PERCENT, (GAIN_NOTE,), KEPT_IN_N, across_runs=True
-    ),
+    TableSpec("compare", "Paired comparison of runs", None, _compare, _PERCENT, (GAIN_NOTE,), across_runs=True),
+    leaderboard.TABLE,
     benchmarks.TABLE,
     TableSpec("integrity", "Integrity", None, _integrity),
 ]

@@ -80,7 +80,7 @@ class _Counts:
 
 def accuracy_estimate(kinds: Sequence[Images]) -> Estimate | None:
     """Wilson's interval, with `ups` the right answers. One image gives none."""
-    if (counts := _Counts(kinds)).images < 2:
+    if not kinds or (counts := _Counts(kinds)).images < 2:
         return None
     n, share = counts.effective_n(counts.images - 1), counts.mean
     return Estimate(_wilson_low(share, n), 1 - _wilson_low(1 - share, n))
@@ -96,7 +96,7 @@ def _wilson_low(share: float, n: float) -> float:
 
 def gain_estimate(kinds: Sequence[Images]) -> Estimate | None:
     """Tango's interval and test, with `ups` the fixed samples and `downs` the broken. One image gives none."""
-    if (counts := _Counts(kinds)).images < 2:
+    if not kinds or (counts := _Counts(kinds)).images < 2:
         return None
     freedom = 2 * (counts.images - 1)  # Tango's test is cautious by itself, and covers enough with half the allowance
     n, fixed, broken = counts.effective_n(freedom), counts.ups / counts.n, counts.downs / counts.n

@@ -11,9 +11,7 @@ COMMENT ON VIEW _asked_samples IS 'Private. One row per sample of a run. Two run
 CREATE OR REPLACE MACRO _paired(pairs) AS TABLE
 WITH wanted AS (SELECT pair[1] AS baseline, pair[2] AS run FROM (SELECT unnest(pairs) AS pair)),
 answers AS (
-    SELECT
-        d.run, d.policy, d.sample_id, d.image_id, d.correct, _is_answered(d.status) AS answered, is_final,
-        d.status = 'unparsed' AS unparsed, asked
+    SELECT d.run, d.policy, d.sample_id, d.image_id, d.correct, is_final, d.status, asked
     FROM _counted_decisions d JOIN _asked_samples USING (run_id, position)
     WHERE list_contains(flatten(pairs), d.run) AND is_compared
 ),
@@ -22,31 +20,33 @@ staged AS (SELECT *, CASE WHEN is_final THEN '' ELSE policy END AS stage FROM an
 SELECT
     baseline, b.run, a.sample_id, a.image_id,
     CASE WHEN a.policy = b.policy THEN a.policy ELSE a.policy || ' / ' || b.policy END AS policy,
-    a.correct AND b.answered AS baseline_correct, b.correct AND a.answered AS correct, a.answered AND b.answered AS answered,
-    a.unparsed AS baseline_unparsed, b.unparsed
+    _if_answered(b.status, a.correct) AS baseline_correct, _if_answered(a.status, b.correct) AS correct,
+    _is_answered(a.status) AND _is_answered(b.status) AS answered, a.status AS baseline_status, b.status
 FROM (FROM staged JOIN wanted USING (run)) b
 JOIN staged a ON a.run = b.baseline AND a.sample_id = b.sample_id AND a.stage = b.stage AND a.asked IS NOT DISTINCT FROM b.asked;
 
 CREATE OR REPLACE MACRO _compared(pairs) AS TABLE
 SELECT
-    baseline, run, policy, count(*) AS n,
-    percent(count(*) FILTER (baseline_correct), count(*)) AS baseline_accuracy,
-    percent(count(*) FILTER (correct), count(*)) AS accuracy,
+    baseline, run, policy, count(*) AS n, count(*) FILTER (answered) AS answered,
+    _percent_true(baseline_correct) AS baseline_accuracy, _percent_true(correct) AS accuracy,
     _gain(correct, baseline_correct) AS gain,
     count(*) FILTER (correct AND NOT baseline_correct) AS fixed,
     count(*) FILTER (baseline_correct AND NOT correct) AS broken,
     count(*) FILTER (NOT answered) AS unanswered,
-    count(*) FILTER (baseline_unparsed) AS baseline_unparsed, count(*) FILTER (unparsed) AS unparsed
+    count(*) FILTER (answered AND baseline_status = 'unparsed') AS baseline_unparsed,
+    count(*) FILTER (answered AND status = 'unparsed') AS unparsed,
+    count(*) FILTER (answered AND baseline_status = 'refused') AS baseline_refused,
+    count(*) FILTER (answered AND status = 'refused') AS refused
 FROM _paired(pairs)
 GROUP BY baseline, run, policy;
 
 CREATE OR REPLACE MACRO paired_decisions(baseline_run, other_run) AS TABLE
-SELECT * EXCLUDE (baseline_unparsed, unparsed) FROM _paired([[baseline_run, other_run]]);
+SELECT * EXCLUDE (baseline_status, status) FROM _paired([[baseline_run, other_run]]);
 COMMENT ON MACRO TABLE paired_decisions IS 'Two runs side by side: one row per common sample and policy.';
 
 CREATE OR REPLACE MACRO compare_runs(baseline_run, other_run) AS TABLE
-SELECT * EXCLUDE (baseline_unparsed, unparsed) FROM _compared([[baseline_run, other_run]]);
-COMMENT ON MACRO TABLE compare_runs IS 'A paired comparison of two runs on their common samples, one row per policy.';
+SELECT * EXCLUDE (baseline_unparsed, unparsed, baseline_refused, refused) FROM _compared([[baseline_run, other_run]]);
+COMMENT ON MACRO TABLE compare_runs IS 'A paired comparison of two runs on the common samples that both answered, one row per policy.';
 
 CREATE OR REPLACE VIEW run_tuning AS
 SELECT
@@ -59,6 +59,12 @@ COMMENT ON VIEW run_tuning IS 'One row per run with settings that were chosen on
 CREATE OR REPLACE VIEW run_marks AS
 WITH sizes AS (
     SELECT dataset, n + coalesce((summary -> 'left_out' ->> 'over --limit')::BIGINT, 0) AS whole FROM datasets
+),
+-- Of each model that was asked, since a judge or a grounder may be another.
+answerers AS (
+    SELECT run_id, list_sort(list(DISTINCT answered_by[strpos(answered_by, ': ') + 2:])) AS names
+    FROM _steps JOIN (FROM _results WHERE answered_by IS NOT NULL) USING (request)
+    GROUP BY run_id, split_part(answered_by, ': ', 1)
 ),
 marks AS (
     SELECT run_id, 'incomplete' AS mark, NULL AS detail FROM _completion WHERE NOT complete
@@ -88,6 +94,8 @@ marks AS (
     SELECT run_id, 'limited', format('to {} of {}', n_samples, whole) FROM _run_settings JOIN sizes USING (dataset) WHERE n_samples < whole
     UNION ALL
     SELECT run_id, 'mixed libraries', provenance ->> 'mixed_libraries' FROM _runs WHERE (provenance ->> 'mixed_libraries') IS NOT NULL
+    UNION ALL
+    SELECT run_id, 'mixed models', array_to_string(names, ' and ') FROM answerers WHERE len(names) > 1
     UNION ALL
     SELECT run_id, 'no valid pair', NULL FROM _plans GROUP BY run_id HAVING NOT bool_or(valid)
     UNION ALL

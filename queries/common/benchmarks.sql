@@ -11,47 +11,48 @@ WITH entries AS (
     SELECT
         dataset_id, summary -> 'benchmark' AS entry, entry -> 'official' AS official,
         -- A built-in entry has one, even where its dataset was imported without.
-        coalesce((entry ->> 'protocol') IS NOT NULL OR (entry ->> 'name') = format, false) AS has_protocol
+        coalesce((entry ->> 'protocol') IS NOT NULL OR (entry ->> 'name') = format, false) AS has_protocol,
+        entry IS NOT NULL OR dataset_id IN (SELECT dataset_id FROM _samples WHERE (metadata ->> 'category') IS NOT NULL) AS is_split
     FROM _datasets
-    WHERE entry IS NOT NULL OR dataset_id IN (SELECT dataset_id FROM _samples WHERE (metadata ->> 'category') IS NOT NULL)
 )
 SELECT
-    run_id, run, dataset_id, n_samples, has_protocol,
+    run_id, run, dataset_id, n_samples, has_protocol, is_split,
     entry ->> 'title' AS benchmark,
-    coalesce((entry -> 'categories')::VARCHAR[], ['category']) AS fields,
+    CASE WHEN is_split THEN coalesce((entry -> 'categories')::VARCHAR[], ['category']) ELSE [] END AS fields,
     coalesce(official ->> 'metric', 'accuracy') AS metric,
     coalesce((official -> 'mean_over')::VARCHAR[], []) AS mean_over,
     coalesce((official -> 'leave_out')::MAP(VARCHAR, VARCHAR[]), MAP {}) AS leave_out,
     (official -> 'samples')::BIGINT[] AS sizes,
     official ->> 'policy' AS control,
     entry ->> 'grader' AS their_grader,
+    (entry ->> 'other_orders')::BIGINT AS other_orders,
     coalesce(list_contains(controls, control), false) AS has_control,
     metric = 'accuracy' AND len(mean_over) = 0 AND cardinality(leave_out) = 0 AS is_plain
 FROM _run_settings JOIN entries USING (dataset_id);
-COMMENT ON VIEW _benchmark_runs IS 'Private. One row per run whose dataset has a catalogue entry or a category.';
+COMMENT ON VIEW _benchmark_runs IS 'Private. One row per run: how its dataset is split and scored. With no catalogue entry, that is by accuracy.';
 
 -- Each decision with its sample's `points` and what they are `out_of`, by a metric or else by its benchmark's.
--- Every metric is a ratio of sums of these whole numbers.
+-- Every metric is a ratio of sums of these whole numbers. An unanswered sample has neither.
 CREATE OR REPLACE MACRO _with_points(decision_rows, chosen_metric) AS TABLE
 WITH graded AS (
     SELECT
         d.run_id, d.position, d.run, d.sample_id, d.image_id, policy, is_final, status, s.metadata,
-        coalesce(correct, false) AS is_right, coalesce(chosen_metric, b.metric) AS own_metric,
+        correct AS is_right, coalesce(chosen_metric, b.metric) AS own_metric,
         CASE WHEN chosen_metric IS NULL THEN b.mean_over END AS mean_over, CASE WHEN chosen_metric IS NULL THEN b.leave_out END AS leave_out,
         coalesce(lower(s.answer) = 'yes', false) AS is_yes, coalesce(lower(prediction) = 'yes', false) AS said_yes,
         CASE WHEN own_metric = 'mra' AND s.options IS NULL THEN coalesce(TRY_CAST(s.answer AS DOUBLE), _as_number(s.answer)) END AS gold,
         CASE WHEN gold <> 0 THEN coalesce(TRY_CAST(prediction AS DOUBLE), _as_number(prediction)) END AS number
-    FROM query_table(decision_rows) d JOIN _run_samples s USING (run_id, position) LEFT JOIN _benchmark_runs b USING (run_id)
+    FROM query_table(decision_rows) d JOIN _run_samples s USING (run_id, position) JOIN _benchmark_runs b USING (run_id)
 )
 SELECT
     * EXCLUDE (own_metric, leave_out, is_yes, said_yes, gold, number),
     coalesce(len(list_filter(map_entries(leave_out), lambda rule: list_contains(rule.value, _metadata_field(metadata, rule.key)))) = 0, true) AS in_overall,
-    CASE own_metric
+    _if_answered(status, CASE own_metric
         WHEN 'f1' THEN 2 * (is_yes AND is_right)::INTEGER
         WHEN 'mra' THEN CASE WHEN is_right THEN 10 ELSE coalesce(_relative_tenths(number, gold), 0) END
         ELSE is_right::INTEGER
-    END AS points,
-    CASE own_metric WHEN 'f1' THEN is_yes::INTEGER + said_yes::INTEGER WHEN 'mra' THEN 10 ELSE 1 END AS out_of
+    END) AS points,
+    _if_answered(status, CASE own_metric WHEN 'f1' THEN is_yes::INTEGER + said_yes::INTEGER WHEN 'mra' THEN 10 ELSE 1 END) AS out_of
 FROM graded;
 
 -- The final answer counts, or the control that the benchmark requires where the run has it.
@@ -61,10 +62,10 @@ WITH decided AS (
     FROM _counted('_method_decisions') d JOIN _benchmark_runs USING (run_id) WHERE is_final OR policy = control
 ),
 counted AS (FROM decided WHERE is_counted),
-plain AS (SELECT run_id, position, coalesce(correct, false) AS plainly_correct FROM decided WHERE is_final)
+plain AS (SELECT run_id, position, correct AS plainly_correct FROM decided WHERE is_final)
 SELECT p.*, plainly_correct, fields
 FROM _with_points('counted', NULL::VARCHAR) p JOIN plain USING (run_id, position) JOIN _benchmark_runs USING (run_id);
-COMMENT ON VIEW _benchmark_samples IS 'Private. One row per sample of such a run, with its points by the benchmark''s metric.';
+COMMENT ON VIEW _benchmark_samples IS 'Private. One row per sample of a run, with its points by the benchmark''s metric.';
 
 -- A row's score is the mean over its `major` groups of the mean over their `minor` groups. A NULL field is the overall row.
 CREATE OR REPLACE VIEW _benchmark_cells AS
@@ -73,8 +74,8 @@ SELECT
     run_id, run, field, CASE WHEN field IS NULL THEN 'overall' ELSE _metadata_field(metadata, field) END AS category,
     _metadata_field(metadata, CASE WHEN field IS NULL THEN mean_over[1] END) AS major,
     _metadata_field(metadata, CASE WHEN field IS NULL OR field = mean_over[1] THEN mean_over[2] END) AS minor,
-    position, image_id, points, out_of, plainly_correct AS plain_accuracy,
-    status IN ('unparsed', 'undecided') AS unparsed, status = 'failed' AS failed, status = 'pending' AS pending
+    position, image_id, points, out_of, _is_answered(status) AS answered, _if_answered(status, plainly_correct) AS plain_accuracy,
+    status IN ('unparsed', 'undecided') AS unparsed, status = 'refused' AS refused, status = 'failed' AS failed, status = 'pending' AS pending
 FROM spread
 WHERE field IS NOT NULL OR in_overall;
 COMMENT ON VIEW _benchmark_cells IS 'Private. One row per sample and row of `benchmark_scores` that it counts in, with its flags.';
@@ -102,6 +103,7 @@ SELECT
         END,
         CASE WHEN NOT complete THEN 'some samples have no answer' END,
         CASE WHEN control IS NOT NULL AND NOT has_control THEN format('it lacks the {0} control, which `--set controls={0}` adds', control) END,
+        CASE WHEN other_orders > 0 THEN format('for {:,} questions the table has other orders of the options than their rotations', other_orders) END,
         CASE
             WHEN protocol IS NULL AND has_protocol AND NOT is_converted THEN 'it was made without the authors'' prompt and limit, which a new run has'
             WHEN reworded > 0 AND method = 'qa' AND (settings ->> 'answer') = 'likelihood' THEN 'it scores the options, where the authors read a reply'
@@ -122,25 +124,29 @@ CREATE OR REPLACE VIEW benchmark_scores AS
 WITH parts AS (
     SELECT
         run_id, field, category, major, minor, percent(sum(points), sum(out_of)) AS part_score,
-        count(*) AS samples, count(*) FILTER (plain_accuracy) AS right_answers,
-        count(*) FILTER (unparsed) AS n_unparsed, count(*) FILTER (failed) AS n_failed, count(*) FILTER (pending) AS n_pending,
-        count(DISTINCT major) OVER (PARTITION BY run_id, field, category)
-            * count(*) OVER (PARTITION BY run_id, field, category, major) AS divisor
+        count(*) AS samples, count(*) FILTER (answered) AS n_answered, count(*) FILTER (plain_accuracy) AS right_answers,
+        count(*) FILTER (unparsed) AS n_unparsed, count(*) FILTER (refused) AS n_refused,
+        count(*) FILTER (failed) AS n_failed, count(*) FILTER (pending) AS n_pending,
+        -- A group with no answer has no part in the mean.
+        count(DISTINCT major) FILTER (bool_or(answered)) OVER (PARTITION BY run_id, field, category)
+            * count(*) FILTER (bool_or(answered)) OVER (PARTITION BY run_id, field, category, major) AS divisor
     FROM _benchmark_cells GROUP BY run_id, field, category, major, minor
 ),
 scores AS (
     SELECT
-        run_id, field, category, sum(samples)::BIGINT AS n,
-        CASE WHEN count(part_score) = count(*) THEN sum(part_score / divisor ORDER BY major, minor) END AS score,
-        percent(sum(right_answers), sum(samples)) AS plain_accuracy,
-        sum(n_unparsed)::BIGINT AS unparsed, sum(n_failed)::BIGINT AS failed, sum(n_pending)::BIGINT AS pending
+        run_id, field, category, sum(samples)::BIGINT AS n, sum(n_answered)::BIGINT AS answered,
+        CASE WHEN count(part_score) = count(*) FILTER (n_answered > 0) THEN sum(part_score / divisor ORDER BY major, minor) END AS score,
+        percent(sum(right_answers), sum(n_answered)) AS plain_accuracy,
+        sum(n_unparsed)::BIGINT AS unparsed, sum(n_refused)::BIGINT AS refused,
+        sum(n_failed)::BIGINT AS failed, sum(n_pending)::BIGINT AS pending
     FROM parts GROUP BY run_id, field, category
 )
 SELECT
-    run, model, dataset, benchmark, field, category,
+    run, model, dataset, benchmark, field, coalesce(category, 'overall') AS category,
     CASE WHEN has_control THEN control || ' ' || metric ELSE metric END AS metric,
-    scores.* EXCLUDE (run_id, field, category),
-    reasons IS NOT DISTINCT FROM '' AS official, nullif(coalesce(reasons, 'its dataset has no catalogue entry'), '') AS caveat
-FROM scores JOIN _benchmark_runs USING (run_id) JOIN (SELECT run_id, model, dataset FROM _run_settings) USING (run_id)
+    scores.* EXCLUDE (run_id, field, category) REPLACE (coalesce(n, 0) AS n, coalesce(answered, 0) AS answered),
+    reasons IS NOT DISTINCT FROM '' AND n IS NOT NULL AS official,
+    CASE WHEN n IS NULL THEN 'it has no decisions' ELSE nullif(coalesce(reasons, 'its dataset has no catalogue entry'), '') END AS caveat
+FROM _benchmark_runs LEFT JOIN scores USING (run_id) JOIN (SELECT run_id, model, dataset FROM _run_settings) USING (run_id)
 LEFT JOIN (SELECT run_id, reasons FROM _benchmark_caveats) USING (run_id);
 COMMENT ON VIEW benchmark_scores IS 'Per run, one row per category and one overall, aggregated as the benchmark''s authors do.';

@@ -21,7 +21,8 @@ SELECT
     run, model, dataset, slice, policy, bool_or(is_baseline) AS is_baseline, count(*) AS n, count(*) FILTER (answered) AS answered,
     _percent_true(accuracy) AS accuracy, _percent_true(baseline_accuracy) AS baseline_accuracy, _gain(correct, baseline_correct) AS gain,
     count(*) FILTER (fixed) AS fixed, count(*) FILTER (broken) AS broken, count(*) FILTER (undecided) AS undecided,
-    count(*) FILTER (unparsed) AS unparsed, count(*) FILTER (failed) AS failed, count(*) FILTER (pending) AS pending
+    count(*) FILTER (unparsed) AS unparsed, count(*) FILTER (refused) AS refused,
+    count(*) FILTER (failed) AS failed, count(*) FILTER (pending) AS pending
 FROM _flagged(sliced_rows)
 GROUP BY run, model, dataset, slice, policy;
 

@@ -42,15 +42,17 @@ FROM asked LEFT JOIN final USING (run, sample_id, rotation) GROUP BY run, sample
 CREATE OR REPLACE VIEW _sample_states AS
 WITH waiting AS (
     SELECT run_id, position, bool_or(error IS NOT NULL) AS failed FROM (FROM _unanswered UNION ALL BY NAME FROM _ungraded) GROUP BY ALL
-)
+),
+refusals AS (SELECT DISTINCT run_id, position, true AS refused FROM _steps SEMI JOIN (FROM _results WHERE refusal IS NOT NULL) USING (request))
 SELECT
-    s.*,
+    s.*, refused,
     CASE
         WHEN failed THEN 'failed'
         WHEN failed IS NULL AND p.final AND p.plan_version = s.plan_version THEN 'done'
         ELSE 'pending'
     END AS state
-FROM _run_samples s LEFT JOIN _plans p USING (run_id, position) LEFT JOIN waiting USING (run_id, position);
+FROM _run_samples s LEFT JOIN _plans p USING (run_id, position) LEFT JOIN waiting USING (run_id, position)
+LEFT JOIN refusals USING (run_id, position);
 COMMENT ON VIEW _sample_states IS 'Private. One row per sample of a run: whether all of its steps are answered.';
 
 -- `wanted` has a row per sample and policy. An unfinished sample has no prediction: the SQL's would be a fallback.
@@ -72,7 +74,7 @@ SELECT
         WHEN options IS NULL THEN _matching(_folded(prediction), list_transform(coalesce(accepted, [answer]), lambda own: _folded(own))) IS NOT NULL
         ELSE coalesce(list_contains(coalesce(accepted, [answer]), prediction), false)
     END AS correct,
-    CASE WHEN state = 'done' AND prediction IS NULL THEN 'undecided' ELSE state END AS status
+    CASE WHEN state <> 'done' OR prediction IS NOT NULL THEN state WHEN refused THEN 'refused' ELSE 'undecided' END AS status
 FROM joined;
 
 CREATE OR REPLACE MACRO _decisions_of_methods(method_rows) AS TABLE
@@ -89,7 +91,7 @@ method_slots AS (
     FROM policies JOIN declared USING (run_id) JOIN _run_samples USING (run_id)
 )
 SELECT
-    * REPLACE (bool_or(correct AND is_baseline) OVER (PARTITION BY run, position) AS baseline_correct),
+    * REPLACE (bool_or(correct) FILTER (is_baseline) OVER (PARTITION BY run, position) AS baseline_correct),
     is_final OR is_baseline AS is_compared
 FROM _graded('method_slots', method_rows);
 

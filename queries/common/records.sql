@@ -84,7 +84,9 @@ CREATE OR REPLACE VIEW steps AS
 SELECT
     run, model, sample_id, role, t.request, prompt,
     CASE WHEN r.request IS NOT NULL THEN 'done' WHEN error IS NOT NULL THEN 'failed' ELSE 'pending' END AS status,
-    error, reply, cut_off, paid_by = run_id AS computed, seconds, encoder_passes, input_tokens, output_tokens, cost
+    error, reply, cut_off, paid_by = run_id AS computed, seconds, encoder_passes,
+    nullif(r.input_tokens, 0) AS input_tokens, CASE WHEN r.input_tokens > 0 THEN r.output_tokens END AS output_tokens, cost,
+    refusal, answered_by
 FROM _steps t
 JOIN _run_samples USING (run_id, position)
 LEFT JOIN _results r ON r.request = t.request

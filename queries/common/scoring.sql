@@ -45,5 +45,8 @@ CREATE OR REPLACE MACRO is_correct(prediction, answer) AS coalesce(prediction = 
 -- A stored value that is no amount, such as NaN, counts as unknown.
 CREATE OR REPLACE MACRO exact_sum(x) AS sum(TRY_CAST(round(CASE WHEN x >= 0 THEN x END * 1e9) AS BIGINT)) / 1e9;
 
+-- Counts that a model did not give are stored as 0.
+CREATE OR REPLACE MACRO _tokens(input_tokens, output_tokens) AS nullif(input_tokens, 0) + output_tokens;
+
 -- Rounded first, since 100 * 0.55 is a hair over 55 in floating point.
 CREATE OR REPLACE MACRO accepted_count(n, coverage) AS ceil(round(n * coverage::DOUBLE, 9));

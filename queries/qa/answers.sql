@@ -5,7 +5,8 @@ CREATE OR REPLACE VIEW _qa_askings AS
 WITH asked AS (
     SELECT
         run_id, position, role, prompt, t.options[best] AS scored, reply, cut_off, reading, rule AS stored_rule,
-        error IS NOT NULL AS failed, input_tokens, output_tokens, cost, t.request
+        error IS NOT NULL AS failed, refusal, _tokens(input_tokens, output_tokens) AS tokens, cost, t.request,
+        best IS NOT NULL OR reply IS NOT NULL AS has_result
     FROM _steps t LEFT JOIN _results USING (request) LEFT JOIN _failures USING (request)
     WHERE role IN ('answer', 'blind', 'mirror') OR ((role LIKE 'rotation%' OR role LIKE 'repeat%') AND role NOT LIKE '%judge')
 ),
@@ -17,6 +18,7 @@ said AS (
         s.*, a.* EXCLUDE (run_id, position, role), coalesce(a.role, 'answer') AS role,
         coalesce(p.plan_version = s.plan_version, false) AS is_current,
         CASE
+            WHEN refusal IS NOT NULL THEN NULL
             WHEN scored IS NOT NULL THEN scored
             WHEN grader = 'exact' THEN _exact_answer(normalised(reply), kind, options, force_binary, lettered)
             WHEN is_current THEN CASE WHEN options IS NULL THEN _folded(reading) ELSE reading END
@@ -35,6 +37,7 @@ matched AS (
         *, options IS NULL AND grader <> 'exact' AS is_loose,
         CASE WHEN is_loose THEN _matching(given, golds) WHEN list_contains(golds, given) THEN given END AS hit,
         CASE
+            WHEN refusal IS NOT NULL THEN 'refused'
             WHEN scored IS NOT NULL THEN 'likelihood'
             WHEN grader = 'exact' THEN CASE WHEN given IS NOT NULL THEN 'exact' WHEN reply IS NOT NULL THEN 'none' END
             WHEN is_current THEN stored_rule
@@ -45,12 +48,13 @@ SELECT
     * EXCLUDE (scored, reading, stored_rule, failed, judge_failed, given, golds, is_loose, hit),
     coalesce(hit, CASE WHEN is_loose THEN _unwrapped(given) ELSE given END) AS prediction,
     coalesce(hit, golds[1]) AS graded_answer,
-    hit IS NOT NULL AS correct,
     CASE
+        WHEN refusal IS NOT NULL THEN 'refused'
         WHEN _grader_failed(rule) THEN 'failed'
         WHEN given IS NULL AND rule IS NOT NULL THEN 'unparsed'
         ELSE decision_status(given, failed OR judge_failed)
-    END AS status
+    END AS status,
+    _if_answered(status, hit IS NOT NULL) AS correct
 FROM matched;
 COMMENT ON VIEW _qa_askings IS 'Private. One row per time that a question-answering run asks a sample, graded.';
 
@@ -64,8 +68,9 @@ COMMENT ON VIEW answers IS 'One row per sample of a question-answering run, with
 CREATE OR REPLACE VIEW _qa_flags AS
 SELECT
     *, coalesce(options = ['yes', 'no'], false) AS is_binary,
-    correct AS accuracy, CASE WHEN is_binary THEN prediction IS NOT DISTINCT FROM 'yes' END AS yes_rate,
-    status = 'unparsed' AS unparsed, status = 'failed' AS failed, status = 'pending' AS pending
+    _is_answered(status) AS answered, correct AS accuracy,
+    CASE WHEN is_binary AND answered THEN prediction IS NOT DISTINCT FROM 'yes' END AS yes_rate,
+    status = 'unparsed' AS unparsed, status = 'refused' AS refused, status = 'failed' AS failed, status = 'pending' AS pending
 FROM _qa_answers;
 COMMENT ON VIEW _qa_flags IS 'Private. One row per sample of a question-answering run, with the flags of its tables.';
 
@@ -77,26 +82,29 @@ COMMENT ON VIEW qa_rules IS 'One row per question-answering run and rule that re
 
 CREATE OR REPLACE MACRO _qa_slices(field) AS TABLE SELECT *, _slice(field, metadata, answer, relation, family) AS slice FROM _qa_flags;
 
--- In F1, yes is the positive class, and a yes that was not given, for whatever reason, is a miss.
+-- In F1, yes is the positive class, and an unparsed or refused reply where the answer is yes is a miss.
+-- Samples that ask the same share one result, which is billed to the first. A total is unknown if any part of it is,
+-- but a refusal may come with no bill.
 CREATE OR REPLACE MACRO qa_by(field) AS TABLE
+WITH billed AS (
+    SELECT *, (position = min(position) OVER (PARTITION BY run, request))::INTEGER AS share, has_result AND NOT refused AS is_billed
+    FROM _qa_slices(field)
+)
 SELECT
-    run, model, dataset, slice, count(*) AS n,
+    run, model, dataset, slice, count(*) AS n, count(*) FILTER (answered) AS answered,
     _percent_true(accuracy) AS accuracy,
     percent(
         2 * count(*) FILTER (is_binary AND correct AND answer = 'yes'),
-        count(*) FILTER (is_binary AND answer = 'yes') + count(*) FILTER (is_binary AND prediction = 'yes')
+        count(*) FILTER (is_binary AND answered AND answer = 'yes') + count(*) FILTER (yes_rate)
     ) AS f1,
     _percent_true(yes_rate) AS yes_rate,
-    count(*) FILTER (unparsed) AS unparsed, count(*) FILTER (failed) AS failed, count(*) FILTER (pending) AS pending,
-    sum(input_tokens + output_tokens)::BIGINT AS tokens,
-    exact_sum(cost) AS cost
-FROM _qa_slices(field)
+    count(*) FILTER (unparsed) AS unparsed, count(*) FILTER (refused) AS refused,
+    count(*) FILTER (failed) AS failed, count(*) FILTER (pending) AS pending,
+    CASE WHEN count(*) FILTER (is_billed AND tokens IS NULL) = 0 THEN sum(share * tokens)::BIGINT END AS tokens,
+    CASE WHEN count(*) FILTER (is_billed AND (isfinite(cost) AND cost >= 0) IS NOT TRUE) = 0 THEN exact_sum(share * cost) END AS cost
+FROM billed
 GROUP BY run, model, dataset, slice;
 COMMENT ON MACRO TABLE qa_by IS '`qa_main` by a metadata field, or by `answer`, `relation` or `family`.';
 
 CREATE OR REPLACE VIEW qa_main AS SELECT * EXCLUDE (slice) FROM qa_by(NULL::VARCHAR);
 COMMENT ON VIEW qa_main IS 'One row per question-answering run.';
-
-CREATE OR REPLACE VIEW qa_leaderboard AS
-SELECT dataset, rank() OVER (PARTITION BY dataset, n ORDER BY accuracy DESC) AS rank, * EXCLUDE (dataset) FROM qa_main;
-COMMENT ON VIEW qa_leaderboard IS 'Question-answering runs, ranked among those on the same samples.';

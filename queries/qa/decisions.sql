@@ -10,7 +10,7 @@ grouped AS (
     SELECT
         run_id, position, run, model, dataset, sample_id, image_id, family, relation, answer, policy, is_current,
         -- Of a policy's own askings, the worst speaks for all: so circular is right only if every rotation is.
-        min((list_position(['failed', 'pending', 'unparsed', 'done'], status), correct, role, prediction, status))
+        min((list_position(['failed', 'pending', 'refused', 'unparsed', 'done'], status), correct, role, prediction, status))
             FILTER (role <> 'answer' OR policy IN ('direct', 'circular')) AS worst,
         bool_or(correct AND role = 'answer') AS baseline_correct,
         any_value(status) FILTER (role = 'answer') AS sample_status

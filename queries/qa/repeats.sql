@@ -1,6 +1,6 @@
 -- Several sampled replies to each question: their mean, and their vote.
 
--- A repeat that is not planned yet is pending, so that the denominator is the run's.
+-- A repeat that is not planned yet is pending, so that no sample passes for answered without it.
 CREATE OR REPLACE MACRO _repeats_in(asking_rows) AS TABLE
 WITH wanted AS (
     SELECT run_id, position, run, model, dataset, sample_id, image_id, family, relation, answer, options, repeats,
@@ -8,12 +8,15 @@ WITH wanted AS (
     FROM _run_samples WHERE method = 'qa'
 )
 SELECT
-    w.*, reply, cut_off, prediction, coalesce(correct, false) AS correct, coalesce(status, 'pending') AS status
+    w.*, reply, cut_off, prediction, correct, coalesce(status, 'pending') AS status
 FROM wanted w
 LEFT JOIN query_table(asking_rows) a
     ON a.run_id = w.run_id AND a.position = w.position AND role = CASE repeat WHEN 1 THEN 'answer' ELSE 'repeat_' || repeat END;
 
-CREATE OR REPLACE VIEW _qa_repeats AS FROM _repeats_in('_qa_askings');
+-- The mean and the vote rest on the same samples: those whose every repeat is answered.
+CREATE OR REPLACE VIEW _qa_repeats AS
+SELECT *, CASE WHEN bool_and(_is_answered(status)) OVER (PARTITION BY run, position) THEN correct END AS accuracy
+FROM _repeats_in('_qa_askings');
 COMMENT ON VIEW _qa_repeats IS 'Private. One row per sample of a question-answering run and repeat, graded.';
 
 CREATE OR REPLACE VIEW repeat_answers AS
@@ -35,32 +38,32 @@ elected AS (
     SELECT
         run_id, position, run, model, dataset, sample_id, image_id, family, relation, answer,
         min((-votes, repeat, prediction, correct)) AS winner,
-        ['failed', 'pending', 'done', 'unparsed'][min(list_position(['failed', 'pending', 'done', 'unparsed'], status))] AS outcome,
+        min((list_position(['failed', 'pending', 'done', 'unparsed', 'refused'], status), status))[2] AS outcome,
         bool_or(correct AND repeat = 1) AS baseline_correct,
         any_value(status) FILTER (repeat = 1) AS sample_status
     FROM tallied GROUP BY ALL
 )
 SELECT
     * EXCLUDE (winner, outcome), outcome AS status,
-    CASE WHEN outcome = 'done' THEN winner[3] END AS prediction, outcome = 'done' AND winner[4] AS correct
+    CASE WHEN outcome = 'done' THEN winner[3] END AS prediction, _if_answered(outcome, outcome = 'done' AND winner[4]) AS correct
 FROM elected;
 
 CREATE OR REPLACE VIEW qa_repeats AS
 WITH each_repeat AS (
     SELECT
-        run_id, run, model, dataset, repeat, count(*) AS n, count(*) FILTER (correct) AS n_correct,
-        count(*) FILTER (cut_off) AS cut_off, count(*) FILTER (status = 'unparsed') AS unparsed,
+        run_id, run, model, dataset, repeat, count(*) AS n, count(accuracy) AS answered, count(*) FILTER (accuracy) AS n_correct,
+        count(*) FILTER (cut_off) AS cut_off, count(*) FILTER (status = 'unparsed') AS unparsed, count(*) FILTER (status = 'refused') AS refused,
         count(*) FILTER (status = 'failed') AS failed, count(*) FILTER (status = 'pending') AS pending
     FROM _qa_repeats GROUP BY ALL
 ),
-voted AS (SELECT run_id, percent(count(*) FILTER (correct), count(*)) AS majority FROM _majorities_in('_qa_askings') GROUP BY run_id)
+voted AS (SELECT run_id, _percent_true(correct) AS majority FROM _majorities_in('_qa_askings') GROUP BY run_id)
 SELECT
-    run, model, dataset, n, count(*) AS repeats,
-    percent(sum(n_correct), sum(n)) AS mean_accuracy,
-    stddev_samp(100 * n_correct / n ORDER BY repeat) AS repeat_sd,
-    coalesce(majority, percent(sum(n_correct), sum(n))) AS majority_accuracy,
-    sum(cut_off)::BIGINT AS cut_off_replies, sum(unparsed)::BIGINT AS unparsed_replies,
+    run, model, dataset, n, answered, count(*) AS repeats,
+    percent(sum(n_correct), sum(answered)) AS mean_accuracy,
+    stddev_samp(percent(n_correct, answered) ORDER BY repeat) AS repeat_sd,
+    coalesce(majority, mean_accuracy) AS majority_accuracy,
+    sum(cut_off)::BIGINT AS cut_off_replies, sum(unparsed)::BIGINT AS unparsed_replies, sum(refused)::BIGINT AS refused_replies,
     sum(failed)::BIGINT AS failed_replies, sum(pending)::BIGINT AS pending_replies
 FROM each_repeat LEFT JOIN voted USING (run_id)
-GROUP BY run, model, dataset, n, majority;
+GROUP BY run, model, dataset, n, answered, majority;
 COMMENT ON VIEW qa_repeats IS 'One row per question-answering run: the mean and the vote of its repeats, and its cut-off replies.';

@@ -3,12 +3,12 @@
 from collections import defaultdict
 
 from seerdb.reports.pivot.grid import Caveat, Grid
-from seerdb.reports.pivot.scores import Reader, Score
+from seerdb.reports.pivot.scores import Reader, Score, outsiders
 from seerdb.store.plugin_sql import oracle_note
 
 # Short enough for a caption. Any other mark speaks for itself.
 _MEANINGS = {
-    "incomplete": "other requests of the run are unanswered",
+    "incomplete": "over its answered samples, and not ranked",
     "oracle": "the boxes are the dataset's annotations",
     "detector": "it found the boxes, and not the model",
     "leak": "they are also in the data that its settings were chosen on",
@@ -17,7 +17,6 @@ _MEANINGS = {
     "low option mass": "the model would mostly have said none of the options",
 }
 _REASONS = "SELECT run, reasons FROM _benchmark_caveats WHERE {chosen}"
-_UNCONTROLLED = Caveat("not ranked", "Not ranked against scores that have that control.", is_unranked=True)
 _REPEATS = "SELECT run, repeats FROM _run_settings WHERE {chosen} AND repeats > 1"
 _VOTE = "majority"
 
@@ -31,7 +30,7 @@ def add_caveats(grid: Grid, reader: Reader) -> None:
             of_run[run].append(Caveat(text, f"{text[0].upper()}{text[1:]}{meaning}."))
     of_benchmarks = reader.rows(_REASONS.format(chosen=context.chosen())) if reader.benchmarks else []
     reasons = {row["run"]: row["reasons"] for row in of_benchmarks}
-    controlled = {grid.value("dataset", score) for score in grid.shown() if score.is_final and not score.lacks_control}
+    outside = outsiders({score: grid.value("dataset", score) for score in grid.shown()}, context, "policy" in grid.axes)
     repeats = {row["run"]: row["repeats"] for row in reader.rows(_REPEATS.format(chosen=context.chosen()))}
     of_policy = {
         plugin.name: Caveat("may be an oracle", reads)
@@ -44,8 +43,8 @@ def add_caveats(grid: Grid, reader: Reader) -> None:
             if score.run in reasons and (why := _why_not_official(score, reader, reasons[score.run])):
                 title = reader.benchmarks[score.run]["benchmark"]
                 cell.caveats.append(Caveat("not official", f"Not the official score of {title}: {why}."))
-            if score.lacks_control and "policy" not in grid.axes and grid.value("dataset", score) in controlled:
-                cell.caveats.append(_UNCONTROLLED)
+            if score in outside:
+                cell.caveats.append(Caveat("not ranked", f"Not ranked against {outside[score]}.", is_unranked=True))
             if score.policy in of_policy:
                 cell.caveats.append(of_policy[score.policy])
             if score.run in repeats:

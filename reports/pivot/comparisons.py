@@ -5,18 +5,15 @@ from dataclasses import dataclass
 from seerdb.core.errors import InputError, first_few, unknown
 from seerdb.reports.pivot.fields import bare
 from seerdb.reports.pivot.grid import Caveat, Cell, Grid, Key
-from seerdb.reports.pivot.measuring import Compared
 from seerdb.reports.pivot.scores import Reader, Score
-from seerdb.reports.statistics import ALPHA, Images, gain_estimate, holm_adjusted
+from seerdb.reports.statistics import ALPHA, holm_adjusted
 
-_ALONE = Caveat("not tested", "Not tested: there is no finished baseline beside it.", is_of_its_test=True)
+BETTER, WORSE = "↑", "↓"
+_ALONE = Caveat("not tested", "Not tested: there is no baseline with a score beside it.", is_of_its_test=True)
 _UNPAIRED = Caveat("not tested", "Not tested: it shares fewer than two images with its baseline.", is_of_its_test=True)
 _UNLIKE = Caveat("not tested", "Not tested: its baseline is scored in another way.", is_of_its_test=True)
 _UNTESTABLE = Caveat(
     "not tested", "Not tested: no common image moves its difference from its baseline.", is_of_its_test=True
-)
-_PARTLY_PAIRED = Caveat(
-    "tested on common samples", "Tested only on the samples that it shares with its baseline.", is_of_its_test=True
 )
 
 
@@ -64,37 +61,38 @@ def compare(grid: Grid, baseline: Baseline, reader: Reader) -> None:
             paired.append((cell, other, score))
     plain = [(other, score) for _, other, score in paired if not score.measure]
     changes = dict(zip(plain, reader.changes(plain), strict=True))
+    partly = []
     for cell, other, score in paired:
-        found = (
-            score.measure.against(other.measure)
-            if score.measure and other.measure
-            else _of_counts(changes[other, score])
-        )
+        found = score.measure.against(other.measure) if score.measure and other.measure else changes[other, score]
         if not found:
             cell.caveats.append(_UNPAIRED if not score.measure or not score.measure.function else _UNTESTABLE)
             continue
-        cell.test, cell.gain = found.test, found.gain
+        cell.test, cell.gain, cell.paired = found.test, found.gain, found.n
+        cell.paired_value, cell.baseline_value = found.value, found.baseline_value
         cell.baselines = [each for each in grid.cells.values() if each.score is other and other.run != score.run]
-        if found.n < max(len(each.measure.samples) if each.measure else each.n for each in (score, other)):
-            cell.caveats.append(_PARTLY_PAIRED)
+        if found.n < max(len(each.measure.samples) if each.measure else each.answered for each in (score, other)):
+            partly.append((cell, found))
     tested = [(cell, cell.test.p) for cell, _, _ in paired if cell.test and cell.test.p is not None]
     for (cell, _), adjusted in zip(tested, holm_adjusted([p for _, p in tested]), strict=True):
         cell.p_holm = adjusted
+    for cell, found in partly:
+        # Its sign stands here, beside the two scores that it is about: the cells show others.
+        decimals, sign, cell.sign_is_in_note = 3 if reader.context.metrics else 1, arrow(cell), True
+        scores = f"{found.value:.{decimals}f}{sign} against {found.baseline_value:.{decimals}f}"
+        note = f"Tested on the {found.n:,} samples that it and its baseline both answered: {scores}."
+        cell.caveats.append(Caveat(f"tested on {found.n:,} common samples", note, is_of_its_test=True))
 
 
 def _way(score: Score, grid: Grid) -> tuple[str, bool, bool]:
     return score.metric, score.measure is None, score.lacks_control and "policy" not in grid.axes
 
 
-def _of_counts(images: list[Images]) -> Compared | None:
-    if not images or not (test := gain_estimate(images)):
-        return None
-    n = sum(kind.size * kind.count for kind in images)
-    return Compared(n, 100 * sum((kind.ups - kind.downs) * kind.count for kind in images) / n, test)
-
-
 def is_significant(cell: Cell) -> bool | None:
     return None if cell.p_holm is None else cell.p_holm < ALPHA
+
+
+def arrow(cell: Cell) -> str:
+    return (BETTER if (cell.gain or 0) > 0 else WORSE) if is_significant(cell) else ""
 
 
 def _partner(grid: Grid, key: Key, score: Score, baseline: Baseline) -> Score | None:

@@ -32,20 +32,29 @@ class Cell:
     value: float | None = None
     members: "list[Cell]" = field(default_factory=list)  # of a mean
     gain: float | None = None
+    paired: int | None = None  # the samples that it and its baseline both answered
+    paired_value: float | None = None  # on those, as is the next
+    baseline_value: float | None = None
     baselines: "list[Cell]" = field(default_factory=list)  # those of other runs that its gain is against
     test: Estimate | None = None
     p_holm: float | None = None
+    sign_is_in_note: bool = False
     is_best: bool = False
     caveats: list[Caveat] = field(default_factory=list)
 
+    @property
+    def scores(self) -> list[Score]:
+        """Those that its value rests on."""
+        return [cell.score for cell in self.members or [self] if cell.score]
+
     @classmethod
     def of(cls, score: Score) -> "Cell":
+        if not score.is_finished:
+            return cls(score, "unfinished", f"{score.answered:,} of {score.n:,} samples are answered", score.value)
         if score.value is not None:
             return cls(score, "done", "", score.value)
-        if score.n and not score.unanswered:
-            return cls(score, "missing", f"its {score.metric} is not defined")
         if score.n:
-            return cls(score, "unfinished", f"{score.unanswered:,} of {score.n:,} samples have no answer")
+            return cls(score, "missing", f"its {score.metric} is not defined")
         return cls(score, "missing", f"run {score.run} has no decisions")
 
 

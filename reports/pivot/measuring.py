@@ -17,7 +17,7 @@ from seerdb.store.sql import literal
 
 Sample = dict[str, Any]
 _JACKKNIFE_GROUPS = 100  # a user's function is called once for each
-_CHOSEN = "WITH chosen AS (FROM _counted_decisions WHERE (run, policy) IN (VALUES {scores}))"
+_CHOSEN = "WITH chosen AS (FROM _counted_decisions WHERE correct IS NOT NULL AND (run, policy) IN (VALUES {scores}))"
 _ASKED = "JOIN (SELECT run_id, position, hash(sample_id, asked) AS asked FROM _asked_samples) USING (run_id, position)"
 _POINTS = f"""{_CHOSEN}
 SELECT
@@ -27,15 +27,26 @@ FROM _with_points('chosen', {{metric}}) {_ASKED} WHERE in_overall ORDER BY run, 
 _PREDICTIONS = f"""{_CHOSEN}
 SELECT run, policy, asked, image_id AS image, {PREDICTION_AND_ANSWER} FROM chosen {_ASKED} ORDER BY run, policy, position"""
 _UNSUITED = {
-    "f1": ("options IS NULL OR list_sort([lower(option) FOR option IN options]) <> ['no', 'yes']", "yes/no questions"),
-    "mra": ("options IS NULL AND _as_number(answer) IS NULL", "numbers or choices"),
+    "f1": ("is_binary IS NOT TRUE", "yes/no questions"),
+    # Choices may stand among the numbers, as in VSI-Bench.
+    "mra": ("NOT is_number AND (options IS NULL OR NOT has_numbers)", "numbers"),
 }
+_MISFIT = """
+SELECT dataset, sample_id FROM (
+    SELECT
+        *, list_sort([lower(option) FOR option IN options]) = ['no', 'yes'] AS is_binary,
+        options IS NULL AND _as_number(answer) IS NOT NULL AS is_number, bool_or(is_number) OVER (PARTITION BY dataset) AS has_numbers
+    FROM _run_samples WHERE run IN ({runs})
+)
+WHERE {condition} ORDER BY ALL LIMIT 1"""
 
 
 @dataclass
 class Compared:
-    n: int  # common samples
-    gain: float  # as it is shown
+    n: int  # the samples that both sides answered
+    value: float  # on those, and as it is shown
+    baseline_value: float
+    gain: float
     test: Estimate
 
 
@@ -64,21 +75,22 @@ class Measure:
         return score_estimate(_by_image(self.samples), self.metric, self.choices)
 
     def against(self, baseline: "Measure") -> Compared | None:
-        """On the samples that both have."""
+        """On the samples that both answered."""
         theirs = {sample["asked"]: sample for sample in baseline.samples}
         common = [sample for sample in self.samples if sample["asked"] in theirs]
 
-        def gain_on(samples: Sequence[Sample]) -> float | None:
+        def scores_on(samples: Sequence[Sample]) -> tuple[float, float, float] | None:
             ours, other = self._of(samples), self._of([theirs[sample["asked"]] for sample in samples])
-            return None if ours is None or other is None else ours - other
+            return None if ours is None or other is None else (ours, other, ours - other)
 
-        if not common or (gain := gain_on(common)) is None:
+        if not common or not (found := scores_on(common)):
             return None
         if self.function:
-            test = _jackknifed(common, gain_on)
+            test = _jackknifed(common, lambda samples: scores[2] if (scores := scores_on(samples)) else None)
         else:
             test = weighted_gain_estimate(list(_changes([(theirs[sample["asked"]], sample) for sample in common])))
-        return Compared(len(common), self.scale * gain, test) if test else None
+        value, baseline_value, gain = (self.scale * each for each in found)
+        return Compared(len(common), value, baseline_value, gain, test) if test else None
 
     def _of(self, samples: Sequence[Sample]) -> float | None:
         if self.function:
@@ -109,17 +121,15 @@ def measures(
 ) -> dict[tuple[str, str], list[Sample]]:
     """The samples of each run and policy, as a `Measure` needs them. `rows` runs a query."""
     listed = ", ".join(f"({literal(run)}, {literal(policy)})" for run, policy in scores)
-    if metric in _UNSUITED and not context.metrics:
+    if metric in _UNSUITED and metric not in context.metrics:
         condition, kind = _UNSUITED[metric]
         runs = ", ".join(literal(run) for run, _ in scores)
-        for row in rows(
-            f"SELECT dataset, sample_id FROM _run_samples WHERE run IN ({runs}) AND ({condition}) ORDER BY ALL LIMIT 1"
-        ):
+        for row in rows(_MISFIT.format(runs=runs, condition=condition)):
             raise InputError(
                 f"The metric {metric} is for {kind}, and sample '{row['sample_id']}' of '{row['dataset']}' is none. "
                 "Choose other runs, or another metric."
             )
-    query = _PREDICTIONS if context.metrics else _POINTS
+    query = _PREDICTIONS if metric in context.metrics else _POINTS
     found = defaultdict(list)
     for row in rows(query.format(scores=listed, metric=literal(metric) if metric else "NULL::VARCHAR")):
         found[row["run"], row["policy"]].append(row)

@@ -6,12 +6,10 @@ from string import ascii_lowercase
 
 from seerdb.core.errors import first_few
 from seerdb.reports.pivot.build import Pivot
-from seerdb.reports.pivot.comparisons import is_significant
+from seerdb.reports.pivot.comparisons import BETTER, WORSE, arrow
 from seerdb.reports.pivot.grid import Cell
 from seerdb.reports.pivot.labels import natural_key
 from seerdb.reports.statistics import ALPHA
-
-BETTER, WORSE = "↑", "↓"
 
 
 class Signs:
@@ -27,8 +25,8 @@ class Signs:
         self._letters = {marked: next(letters) for marked in self._notes}
 
     def of(self, cell: Cell) -> str:
-        arrow = (BETTER if (cell.gain or 0) > 0 else WORSE) if is_significant(cell) else ""
-        return arrow + ",".join(letter for marked, letter in self._letters.items() if cell in marked)
+        sign = "" if cell.sign_is_in_note else arrow(cell)
+        return sign + ",".join(letter for marked, letter in self._letters.items() if cell in marked)
 
     def notes(self) -> list[str]:
         general = [f"All cells: {note[0].lower()}{note[1:]}" for note in self._general]
@@ -48,7 +46,7 @@ def about_numbers(pivot: Pivot) -> list[str]:
         notes.append(f"The score of {'; of '.join(listed)}.")
     if grid.mean:
         notes.append("A mean weights the datasets equally.")
-    if any(score.unread for score in grid.shown()):
+    if any(score.faults["unparsed"] or score.faults["refused"] for score in grid.shown()):
         notes.append("A reply that gives no answer counts as wrong.")
     return notes + _unseen_differences(pivot) + pivot.grading
 

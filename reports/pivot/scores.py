@@ -1,42 +1,46 @@
 """The counts behind a main table, from the decisions as every table counts them."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from seerdb.reports.context import Context
+from seerdb.reports.gains import note_few_images
 from seerdb.reports.pivot.labels import NONE, natural_key
-from seerdb.reports.pivot.measuring import Measure, measures
+from seerdb.reports.pivot.measuring import Compared, Measure, measures
 from seerdb.reports.registry import report_of
-from seerdb.reports.statistics import Estimate, Images, accuracy_estimate
+from seerdb.reports.render.table import Table
+from seerdb.reports.statistics import Estimate, Images, accuracy_estimate, gain_estimate
 from seerdb.store.sql import literal
 
+TIE = 1e-9  # in points: equal scores may differ by a rounding error
+FAULTS = ("unparsed", "refused", "failed", "pending")
 _SCORES = """
 WITH images AS (
     SELECT
-        run, policy, bool_or(is_final) AS is_final, bool_or(is_baseline) AS is_baseline, count(*) AS size,
-        count(*) FILTER (correct) AS ups, count(*) FILTER (NOT _is_answered(status)) AS unanswered,
-        count(*) FILTER (status IN ('unparsed', 'undecided')) AS unread, bit_xor(hash(sample_id)) AS samples
+        run, policy, bool_or(is_final) AS is_final, bool_or(is_baseline) AS is_baseline, count(correct) AS size,
+        count(*) FILTER (correct) AS ups, bit_xor(hash(sample_id)) AS samples,
+        count(*) FILTER (status IN ('unparsed', 'undecided')) AS unparsed, count(*) FILTER (status = 'refused') AS refused,
+        count(*) FILTER (status = 'failed') AS failed, count(*) FILTER (status = 'pending') AS pending
     FROM _counted_decisions WHERE {chosen} GROUP BY run, policy, image_id
 )
 SELECT
     run, policy, size, ups, count(*) AS images, bool_or(is_final) AS is_final, bool_or(is_baseline) AS is_baseline,
-    sum(unanswered)::BIGINT AS unanswered, sum(unread)::BIGINT AS unread, bit_xor(samples) AS samples
+    bit_xor(samples) AS samples, sum(COLUMNS(['unparsed', 'refused', 'failed', 'pending']))::BIGINT
 FROM images GROUP BY ALL"""
 
 # Samples pair as in `_paired`, which has only the policies that a method compares by itself.
 _CHANGES = """
 WITH wanted(pair, baseline_run, baseline_policy, run, policy) AS (VALUES {pairs}),
 answers AS MATERIALIZED (
-    SELECT
-        d.run, d.policy, d.sample_id, d.image_id, coalesce(d.correct, false) AS correct, asked
+    SELECT d.run, d.policy, d.sample_id, d.image_id, d.correct, asked
     FROM _counted_decisions d JOIN _asked_samples USING (run_id, position)
-    WHERE d.run IN ({runs}) AND d.policy IN ({policies})
+    WHERE d.run IN ({runs}) AND d.policy IN ({policies}) AND d.correct IS NOT NULL
 ),
 images AS (
     SELECT
-        pair, count(*) AS size,
+        pair, count(*) AS size, count(*) FILTER (b.correct) AS rights,
         count(*) FILTER (b.correct AND NOT a.correct) AS ups, count(*) FILTER (a.correct AND NOT b.correct) AS downs
     FROM (FROM answers JOIN wanted USING (run, policy)) b
     JOIN answers a
@@ -44,7 +48,7 @@ images AS (
         AND a.sample_id = b.sample_id AND a.asked IS NOT DISTINCT FROM b.asked
     GROUP BY pair, a.image_id
 )
-SELECT pair, size, ups, downs, count(*) AS images FROM images GROUP BY ALL"""
+SELECT pair, size, ups, downs, count(*) AS images, sum(rights)::BIGINT AS rights FROM images GROUP BY ALL"""
 
 
 @dataclass(eq=False)
@@ -55,34 +59,42 @@ class Score:
     policy: str
     is_final: bool = False
     is_baseline: bool = False
-    images: list[Images] = field(default_factory=list)
-    unanswered: int = 0
-    unread: int = 0  # samples that were answered with no prediction
+    is_finished: bool = True  # its whole run
+    images: list[Images] = field(default_factory=list)  # of its answered samples
+    faults: Counter[str] = field(default_factory=Counter)  # samples, by each of FAULTS
     samples: int = 0  # equal for equal sets of sample ids
     metric: str = "accuracy"  # as a reader is told it
     measure: Measure | None = None  # where that is no plain accuracy
     lacks_control: bool = False  # one that its benchmark's score requires
 
     @property
-    def n(self) -> int:
+    def answered(self) -> int:
         return sum(kind.size * kind.count for kind in self.images)
+
+    @property
+    def n(self) -> int:
+        return self.answered + self.faults["failed"] + self.faults["pending"]
 
     @property
     def scale(self) -> int:
         return self.measure.scale if self.measure else 100
 
     @property
+    def accuracy(self) -> float | None:
+        return 100 * sum(kind.ups * kind.count for kind in self.images) / self.answered if self.images else None
+
+    @property
     def value(self) -> float | None:
-        """Once every sample is answered."""
-        if self.unanswered or not self.n:
-            return None
+        """Over its answered samples."""
         if self.measure:
             return None if self.measure.value is None else self.scale * self.measure.value
-        return 100 * sum(kind.ups * kind.count for kind in self.images) / self.n
+        return self.accuracy
 
     @property
     def interval(self) -> Estimate | None:
-        return self.measure.interval if self.measure else accuracy_estimate(self.images)
+        if self.measure:
+            return self.measure.interval
+        return accuracy_estimate(self.images)
 
 
 class Reader:
@@ -103,13 +115,14 @@ class Reader:
         found: dict[tuple[str, str], Score] = {}
         for row in self.rows(_SCORES.format(chosen=self.context.chosen())):
             score = found.setdefault((row["run"], row["policy"]), Score(row["run"], row["policy"]))
-            score.images.append(Images(row["size"], row["ups"], 0, row["images"]))
+            if row["size"]:
+                score.images.append(Images(row["size"], row["ups"], 0, row["images"]))
             score.is_final |= bool(row["is_final"])
             score.is_baseline |= bool(row["is_baseline"])
-            score.unanswered += row["unanswered"]
-            score.unread += row["unread"]
+            score.faults.update({name: row[name] for name in FAULTS})
             score.samples ^= row["samples"]
         for score in found.values():
+            score.is_finished = "incomplete" not in dict(self.context.marks.get(score.run, []))
             if not self.metric and (control := self.benchmarks.get(score.run, {}).get("control")):
                 score.lacks_control = (score.run, control) not in found
                 score.is_final = score.is_final if score.lacks_control else score.policy == control
@@ -127,18 +140,18 @@ class Reader:
     def measure(self, scores: Iterable[Score]) -> None:
         """Gives each its metric, and its measure if that is no plain accuracy."""
         context, measured = self.context, []
+        function = context.metrics.get(self.metric or "")
         for score in (score for score in scores if score.n and not score.measure):
             benchmark = self.benchmarks.get(score.run, {"metric": "accuracy", "is_plain": True})
             score.metric = self.metric or benchmark["metric"]
-            is_plain = self.metric == "accuracy" and not context.metrics if self.metric else benchmark["is_plain"]
-            measured += [] if is_plain or score.unanswered else [score]
+            is_plain = self.metric == "accuracy" and not function if self.metric else benchmark["is_plain"]
+            measured += [] if is_plain or not score.answered else [score]
         found = measures(context, self.rows, [(s.run, s.policy) for s in measured], self.metric) if measured else {}
         for score in measured:
-            function = context.metrics.get(score.metric)
             score.measure = Measure(found[score.run, score.policy], score.metric, context.choices, function)
 
-    def changes(self, pairs: Sequence[tuple[Score, Score]]) -> list[list[Images]]:
-        """For each baseline and score, the images of their common samples, by how many were fixed and broken."""
+    def changes(self, pairs: Sequence[tuple[Score, Score]]) -> list[Compared | None]:
+        """For each baseline and score, their accuracies on the samples that both answered."""
         if not pairs:
             return []
         listed = (
@@ -153,5 +166,46 @@ class Reader:
         )
         found = defaultdict(list)
         for row in self.rows(query):
-            found[row["pair"]].append(Images(row["size"], row["ups"], row["downs"], row["images"]))
-        return [found[place] for place in range(len(pairs))]
+            found[row["pair"]].append(row)
+        return [_compared(found[place]) for place in range(len(pairs))]
+
+
+def _compared(rows: Sequence[dict[str, Any]]) -> Compared | None:
+    images = [Images(row["size"], row["ups"], row["downs"], row["images"]) for row in rows]
+    if not (test := gain_estimate(images)):
+        return None
+    n, rights = sum(kind.size * kind.count for kind in images), sum(row["rights"] for row in rows)
+    gained = sum((kind.ups - kind.downs) * kind.count for kind in images)
+    return Compared(n, 100 * rights / n, 100 * (rights - gained) / n, 100 * gained / n, test)
+
+
+def outsiders(datasets: Mapping[Score, str], context: Context, by_policy: bool = False) -> dict[Score, str]:
+    """The scores that have an advantage over others on their dataset, each with what those others are.
+
+    In a table `by_policy`, a control has cells of its own.
+    """
+    advantages = {
+        "scores with its benchmark's control": {score for score in datasets if score.lacks_control and not by_policy},
+        "scores that use no oracle": {s for s in datasets if "oracle" in dict(context.marks.get(s.run, []))},
+    }
+    return {
+        score: rivals
+        for rivals, having in advantages.items()
+        for score in datasets
+        if score in having and any(datasets[other] == datasets[score] for other in datasets.keys() - having)
+    }
+
+
+def add_scores(table: Table, scores: Sequence[Score], after: str) -> None:
+    """Gives a table with a row for each score their accuracies, and before them any other metric of a benchmark."""
+    figures = {"accuracy": [(s.accuracy, accuracy_estimate(s.images)) for s in scores]}
+    if any(score.measure for score in scores):
+        figures["score"] = [(score.value, score.interval) for score in scores]
+    for name, found in figures.items():
+        table.add_column(f"{name}_high", [interval and 100 * interval.high for _, interval in found], after)
+        table.add_column(f"{name}_low", [interval and 100 * interval.low for _, interval in found], after)
+        table.add_column(name, [value for value, _ in found], after)
+    if "score" in figures:
+        table.add_column("metric", [score.metric for score in scores], after)
+        table.notes.append("score is the benchmark's own overall score, as in benchmark_scores.")
+    note_few_images(table, (sum(kind.count for kind in score.images) for score in scores))

@@ -16,6 +16,7 @@ from seerdb.reports.render.table import Accent, Table
 FIGURES = (
     *("run", "policy", "n", "accuracy", "accuracy_low", "accuracy_high", "gain", "gain_low", "gain_high"),
     *("p", "p_holm", "significant", "best", "status", "marks", "metric"),
+    *("answered", "paired", "paired_accuracy", "baseline_accuracy"),
 )
 
 
@@ -39,7 +40,7 @@ def wide_table(pivot: Pivot) -> Table:
         marks = "; ".join(f"{name}: {_marks(cell)}" for name, cell in named if _marks(cell))
         table.rows.append([*texts, *(cell.value for cell in line), marks])
         for name, cell in named:
-            accent = Accent(cell.is_best, signs.of(cell), "unfinished" if cell.status == "unfinished" else "")
+            accent = Accent(cell.is_best, signs.of(cell), _progress(cell))
             if accent != Accent():
                 table.accents[number, name] = accent
     table.headings = {label: (pivot.heading(field),) for label, field in zip(labels, grid.rows, strict=True)}
@@ -61,7 +62,7 @@ def cell_table(pivot: Pivot) -> Table:
         table.rows.append([record.get(column) for column in table.columns])
         if signs.of(cell):
             table.accents[number, "accuracy"] = Accent(signs=signs.of(cell))
-    table.row_labels, table.percent = len(names), r"accuracy.*|gain.*" if pivot.is_percent else ""
+    table.row_labels, table.percent = len(names), r".*accuracy.*|gain.*" if pivot.is_percent else ""
     table.notes = [*about_numbers(pivot), *about_tests(pivot), *signs.notes()]
     return table
 
@@ -79,27 +80,41 @@ def _figures(cell: Cell) -> dict[str, Any]:
         "marks": _with_baselines(cell),
         "p_holm": cell.p_holm,
         "significant": is_significant(cell),
+        "paired": cell.paired,
+        "paired_accuracy": cell.paired_value,
+        "baseline_accuracy": cell.baseline_value,
     }
+    if cell.score or cell.value is not None:
+        record |= {
+            "policy": " / ".join(dict.fromkeys(score.policy for score in cell.scores)),
+            "n": sum(score.n for score in cell.scores),
+            "answered": sum(score.answered for score in cell.scores),
+        }
     if cell.score:
-        record |= {"run": cell.score.run, "policy": cell.score.policy, "n": cell.score.n, "metric": cell.score.metric}
+        record |= {"run": cell.score.run, "metric": cell.score.metric}
         scale = cell.score.scale
         if cell.value is not None and (interval := cell.score.interval):
             record |= {"accuracy_low": scale * interval.low, "accuracy_high": scale * interval.high}
         if cell.test:
             record |= {"gain_low": scale * cell.test.low, "gain_high": scale * cell.test.high, "p": cell.test.p}
-    elif cell.value is not None:
-        scores = [member.score for member in cell.members if member.score]
-        record |= {
-            "policy": " / ".join(dict.fromkeys(score.policy for score in scores)),
-            "n": sum(score.n for score in scores),
-        }
     return record
+
+
+def _count(cell: Cell) -> str:
+    return f"{sum(score.answered for score in cell.scores):,} of {sum(score.n for score in cell.scores):,}"
+
+
+def _progress(cell: Cell) -> str:
+    if cell.status != "unfinished":
+        return ""
+    return "unfinished" if cell.value is None else f"({_count(cell)})"
 
 
 def _marks(cell: Cell) -> str:
     if cell.value is None:
         return f"{cell.status} ({cell.reason})"
-    return ", ".join(dict.fromkeys(caveat.mark for caveat in cell.caveats))
+    count = [f"{_count(cell)} answered"] if cell.status == "unfinished" else []
+    return ", ".join(dict.fromkeys([*count, *(caveat.mark for caveat in cell.caveats)]))
 
 
 def _with_baselines(cell: Cell) -> str:

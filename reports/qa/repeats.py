@@ -1,7 +1,7 @@
 """The table of a run's repeats."""
 
 from seerdb.reports.context import Context, TableSpec
-from seerdb.reports.gains import add_interval, image_counts
+from seerdb.reports.gains import add_interval, drop_if_zero, image_counts
 from seerdb.reports.page_names import label_runs
 from seerdb.reports.render.table import Table
 
@@ -12,7 +12,8 @@ def has_repeats(context: Context) -> bool:
 
 def _repeats(context: Context) -> Table:
     table = context.view("qa_repeats", method="qa")
-    counts = image_counts(context, "_qa_repeats", "repeats", "correct::INTEGER")
+    drop_if_zero(table, "refused_replies")
+    counts = image_counts(context, "_qa_repeats", "repeats", "accuracy::INTEGER")
     return add_interval(table, counts, ("run", "repeats"), "mean_accuracy")
 
 
@@ -26,7 +27,6 @@ TABLE = TableSpec(
         "In percent. The 95% interval of the mean allows for replies that share a question or an image. repeat_sd is the "
         "standard deviation of the repeats' accuracies. In the vote an unparsed reply has no say, and a tie goes to the earliest.",
     ),
-    "A reply that is missing counts as wrong, and so does its sample's vote.",
     finish=label_runs,
     is_wanted=has_repeats,
 )

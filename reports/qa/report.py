@@ -14,6 +14,7 @@ from seerdb.store.database import Database
 _REASONS = {
     "done": "The prediction is the model's own answer to the question.",
     "unparsed": "The reply cannot be read as an answer, so it counts as wrong.",
+    "refused": "The service refused to reply, which counts as wrong.",
     "failed": "There is no answer, because the request failed.",
     "pending": "There is no answer yet.",
 }

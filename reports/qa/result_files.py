@@ -7,8 +7,10 @@ from seerdb.store.database import Database
 
 
 def result_file(database: Database, run: str, with_samples: bool = True) -> str:
-    """A run in the shape of Visual Reasoning Bench's results, where metrics are shares from 0 to 1."""
-    [about] = database.rows("SELECT model, dataset, settings FROM runs WHERE run = ?", [run])
+    """A run in the shape of Visual Reasoning Bench's results, where metrics are shares of the answered samples."""
+    [about] = database.rows(
+        "SELECT model, dataset, settings, complete FROM runs JOIN _completion USING (run) WHERE run = ?", [run]
+    )
     [totals] = database.rows("SELECT * EXCLUDE (run, model, dataset) FROM qa_main WHERE run = ?", [run])
     samples = database.rows(
         """
@@ -23,9 +25,9 @@ def result_file(database: Database, run: str, with_samples: bool = True) -> str:
     size = totals.pop("n")
     shares = {name: totals[name] and totals[name] / 100 for name in ("accuracy", "f1", "yes_rate")}
     counts = {
-        "correct": sum(sample["correct"] for sample in samples),
-        "total": size,
-        "complete": not totals["failed"] + totals["pending"],
+        "correct": sum(sample["correct"] is True for sample in samples),
+        "total": totals["answered"],
+        "complete": about["complete"],
     }
     result = {
         "model": {"name": about["model"], "run": run, "settings": json.loads(about["settings"])},

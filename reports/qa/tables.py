@@ -2,16 +2,16 @@
 
 from seerdb.reports.benchmarks import official_score_notes
 from seerdb.reports.context import Context, NotApplicable, TableSpec
-from seerdb.reports.gains import add_interval, image_counts
+from seerdb.reports.gains import add_interval, drop_if_zero, image_counts
 from seerdb.reports.graders import grader_notes, reply_notes
-from seerdb.reports.metrics import add_own_metrics, field_to_split_by, name_the_slices
+from seerdb.reports.metrics import add_own_metrics, answers_of, field_to_split_by, name_the_slices
 from seerdb.reports.page_names import label_runs
 from seerdb.reports.render.table import Table
 from seerdb.store.sql import literal
 
 _NOTE = (
     "In percent; cost in US dollars. The 95% interval is a modified Wilson's, which allows for samples that share an image. "
-    "An unparsed reply is wrong. F1 and the yes-rate are over yes/no questions."
+    "An unparsed or refused reply is wrong. F1 and the yes-rate are over yes/no questions."
 )
 
 
@@ -21,21 +21,11 @@ def _with_interval(context: Context, table: Table, field: str = "NULL::VARCHAR")
     if whole:
         table.add_column("slice", ["all"] * len(table.rows))
     add_interval(table, counts, ("run", "slice"), "accuracy")
+    columns = "coalesce(prediction, '') AS prediction, graded_answer AS answer"
     add_own_metrics(
-        context,
-        table,
-        lambda row: (
-            f"SELECT coalesce(prediction, '') AS prediction, graded_answer AS answer FROM _qa_slices({field}) "
-            f"WHERE run = {literal(row['run'])} AND slice = {literal(row['slice'])} ORDER BY position"
-        ),
+        context, table, lambda row: answers_of(f"_qa_slices({field})", row, "run", "slice", columns=columns)
     )
-    unpriced = context.rows(
-        "SELECT run, count(*) FILTER (status IN ('done', 'unparsed') AND NOT coalesce(isfinite(cost), false)) AS n "
-        f"FROM _qa_answers WHERE {context.chosen('qa')} GROUP BY run HAVING n > 0 AND count(cost) > 0 ORDER BY run"
-    )
-    table.notes += [
-        f"The cost of {row['run']} leaves out {row['n']:,} replies that came with none." for row in unpriced
-    ]
+    drop_if_zero(table, "refused")
     table.notes += reply_notes(context) + grader_notes(context) + official_score_notes(context)
     if whole:
         table.drop_columns("slice")
@@ -55,18 +45,6 @@ def _by(context: Context) -> Table:
     return table
 
 
-def _leaderboard(context: Context) -> Table:
-    query = (
-        "SELECT * REPLACE (rank() OVER (PARTITION BY dataset, n ORDER BY accuracy DESC) AS rank) FROM qa_leaderboard "
-        f"WHERE {context.chosen('qa')} ORDER BY dataset, n DESC, accuracy DESC, run"
-    )
-    table = _with_interval(context, context.table(query))
-    table.apart, sizes = ("dataset", "n"), {(record["dataset"], record["n"]) for record in table.records()}
-    if len(sizes) > len({dataset for dataset, _ in sizes}):
-        table.notes.append("Runs of different n answered different samples, so each n has a ranking of its own.")
-    return table
-
-
 TABLES = [
     TableSpec(
         name,
@@ -75,13 +53,11 @@ TABLES = [
         build,
         r"accuracy.*|f1|yes_rate",
         (_NOTE,),
-        "Those samples stay in n and count as not correct.",
         finish=label_runs,
         across_runs=name != "qa_main",
     )
     for name, title, build in (
         ("qa_main", "Question answering", _main),
         ("qa_by", "Question answering by a field", _by),
-        ("leaderboard", "Leaderboard", _leaderboard),
     )
 ]

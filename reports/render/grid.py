@@ -84,7 +84,9 @@ def grid_of(table: Table) -> Grid:
 
 def _cell(table: Table, number: int, column: str, value: object) -> Cell:
     accent = table.accents.get((number, column), Accent())
-    text = printable(accent.instead) if accent.instead and value is None else shown(table, column, value)
+    text = shown(table, column, value)
+    if accent.remark:
+        text = accent.remark if value is None else f"{text} {accent.remark}"
     return Cell(text, accent.is_bold, accent.signs)
 
 

@@ -14,7 +14,7 @@ class Accent:
 
     is_bold: bool = False
     signs: str = ""  # raised behind the value, such as "*"
-    instead: str = ""  # a word in place of a value that is absent, such as "unfinished"
+    remark: str = ""  # behind the value, or in place of one that is absent, such as "unfinished"
 
 
 @dataclass(frozen=True)

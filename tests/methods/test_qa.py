@@ -48,7 +48,7 @@ def share_of_yes(predictions, answers):
     return predictions.count("yes") / len(answers)
 
 
-def test_tables_by_field_with_a_users_metric_and_the_leaderboard(project, monkeypatch):
+def test_tables_by_field_with_a_users_metric(project, monkeypatch):
     rows = project.add(
         rows=[
             row | {"level": ["easy", "hard", "=odd"][n % 3]} for n, row in enumerate(question_rows(project.folder, 60))
@@ -60,13 +60,15 @@ def test_tables_by_field_with_a_users_metric_and_the_leaderboard(project, monkey
     replies = dict(project.tuples("SELECT sample_id, reply FROM answers WHERE run = 'r1'"))
     for row in project.report("--run", "r1", "--by", "level", "--metric", "tests.methods.test_qa:share_of_yes"):
         members = [member for member in rows if member["level"] == row["level"]]
-        said, truth = [(replies[m["id"]] or "").lower().strip(".!") for m in members], [m["answer"] for m in members]
-        assert row["accuracy_low"] < row["accuracy"] == pytest.approx(100 * sum(map(str.__eq__, said, truth)) / 20)
+        members = [member for member in members if member["id"] != "q7"]
+        said, truth = [replies[m["id"]].lower().strip(".!") for m in members], [m["answer"] for m in members]
+        assert (row["n"], row["answered"]) == (20, len(said))
+        assert (
+            row["accuracy_low"] < row["accuracy"] == pytest.approx(100 * sum(map(str.__eq__, said, truth)) / len(said))
+        )
         assert row["f1"] == pytest.approx(100 * f1_score([t == "yes" for t in truth], [s == "yes" for s in said]))
-        assert row["yes_rate"] == pytest.approx(100 * row["share_of_yes"]) == 100 * said.count("yes") / 20
-        assert (row["unparsed"], row["failed"]) == (said.count("it is hard to say"), said.count(""))
-    board = project.report("leaderboard")
-    assert board[0]["rank"] == 1 and board[0]["accuracy"] >= board[1]["accuracy"]
+        assert row["yes_rate"] == pytest.approx(100 * row["share_of_yes"]) == 100 * said.count("yes") / len(said)
+        assert (row["unparsed"], row["failed"]) == (said.count("it is hard to say"), 20 - len(said))
     assert "<td>r2</td>" in project.cli("report", "leaderboard", "--format", "html").stdout
     assert "Did you mean 'level'" in project.refused("report", "--by", "levle")
 

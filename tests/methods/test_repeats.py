@@ -84,8 +84,8 @@ def test_yes_and_1_are_one_vote_where_the_answer_is_1_or_0(project, monkeypatch)
 def test_a_missing_reply_leaves_its_sample_without_a_vote(asked, monkeypatch):
     monkeypatch.setenv("FAKE_FAIL", "yes")
     asked.run("--set", "repeats=3", "--set", "controls=blind", "--limit", 2, method="qa", model=MODEL, code=1)
-    assert votes(asked)[1] == ("rescued", None, False, "failed")
-    assert asked.tuples("SELECT n, failed_replies FROM qa_repeats") == [(2, 1)]
+    assert votes(asked)[1] == ("rescued", None, None, "failed")
+    assert asked.tuples("SELECT n, answered, failed_replies FROM qa_repeats") == [(2, 1, 1)]
     assert asked.tuples("SELECT policy FROM qa_controls ORDER BY 1") == [("blind",), ("direct",)]
 
 

@@ -113,7 +113,6 @@ def test_nothing_is_fixed_before_full_is_asked(project):
     for row in rows:
         answered = row["n"] - row["pending"] - row["failed"]
         assert row["fixed"] + row["broken"] <= answered <= 6
-        assert row.get("seer", row.get("accuracy")) * row["n"] / 100 <= answered + 1e-9
     for row in project.report("compare", "--run", "r", "--run", "whole"):
         assert row["fixed"] + row["broken"] <= row["n"] - row["unanswered"] == 6
     assert project.report("sweep", "--run", "r")[50]["accuracy"] == rows[0]["seer"]

@@ -10,6 +10,7 @@ from sklearn.metrics import f1_score
 
 import seerdb
 from seerdb.datasets.catalogue.entries import BUILT_IN
+from seerdb.reports import catalog, plotting
 from seerdb.reports.context import Choices
 from seerdb.reports.pivot.measuring import Measure
 from seerdb.reports.statistics import Images, gain_estimate
@@ -147,6 +148,23 @@ def test_the_gain_and_its_test_are_on_the_cells_metric(study, name, score):
     assert cell["gain_low"] < cell["gain"] < cell["gain_high"] and (cell["p"] < 0.05) == (cell["gain_low"] > 0)
 
 
+def test_the_leaderboard_and_the_curve_use_the_benchmarks_metric(study):
+    board = {row["run"]: row for row in study.report("leaderboard")}
+    assert [board[f"{name}-pope"]["rank"] for name in ("qa", "plain", "weak")] == [1, 1, 3]
+    assert [board[f"{name}-3dsrbench"]["rank"] for name in ("qa", "own", "once")] == [1, 1, None]
+    assert (board["qa-pope"]["score"], board["weak-cvbench"]["score"]) == pytest.approx(
+        (pope_score(0.9), cvbench_score(0.5))
+    )
+    for step, run in enumerate(("weak-pope", "qa-pope")):
+        study.cli("tag", run, f"step={step}")
+    with catalog.reporting(study.db) as context:
+        [axes] = plotting.figure(context, "curve").axes
+    drawn = sorted(y for line in axes.lines for y in line.get_ydata())
+    assert drawn == pytest.approx([pope_score(0.5), pope_score(0.9)]) and axes.figure.findobj(
+        lambda each: "Score (%)" in str(each)
+    )
+
+
 def test_a_chosen_metric_is_used_or_refused(study):
     names, pope = [name for own in POPE.values() for name in own], ("--run", "qa-pope", "--run", "weak-pope")
     own = ("--metric", f"{__name__}:said_yes")
@@ -160,6 +178,8 @@ def test_a_chosen_metric_is_used_or_refused(study):
         assert cell["accuracy_low"] < cell["accuracy"] < cell["accuracy_high"] and "not official" in cell["marks"]
         assert cell["gain_low"] < cell["gain"] < cell["gain_high"]
     assert "is for yes/no questions" in study.refused("report", "pivot", "--rows", "run", "--metric", "f1")
+    for run in ("qa-pope", "qa-cvbench"):
+        assert "is for numbers" in study.refused("report", "pivot", "--run", run, "--metric", "mra")
     assert "Did you mean 'accuracy'" in study.refused("report", "pivot", "--metric", "acuracy")
     assert "one metric" in study.refused("report", "pivot", *own, "--metric", "f1")
     assert "is for the table pivot" in study.refused("report", "qa_main", "--metric", "f1")

@@ -131,14 +131,21 @@ def test_unfinished_missing_and_limited_cells(study):
     table = pivot(study, ["?-500", "a-2000", "short", "broken"], rows=["step"], baseline="500")
     _, partial, short = csv.DictReader(io.StringIO(render([table], "csv")))
     assert (partial["b"], partial["mean"]) == ("", "") and "b: missing (no run)" in partial["marks"]
-    assert (short["a"], short["b"], short["mean"]) == ("100.0", "", "")
-    lacking = study.value("SELECT count(*) FROM steps WHERE run = 'broken' AND status <> 'done'")
-    assert 0 < lacking < N and f"b: unfinished ({lacking} of {N} samples have no answer)" in short["marks"]
-    assert "limited to 6 of 20, other samples (n = 6), tested on common samples" in short["marks"]
+    right = [
+        right
+        for (right,) in study.tuples("SELECT prediction = answer FROM answers WHERE run = 'broken' AND reply NOTNULL")
+    ]
+    share, count = 100 * sum(right) / len(right), f"{len(right)} of {N}"
+    assert [float(short[name]) for name in ("a", "b", "mean")] == [100, share, (100 + share) / 2] and len(right) < N
+    assert f"b: {count} answered, incomplete" in short["marks"]
+    assert "limited to 6 of 20, other samples (n = 6), tested on 6 common samples" in short["marks"]
     assert table.accents[1, "a"].is_bold and not table.accents[2, "a"].is_bold
-    assert table.accents[2, "a"].signs == "a" and table.notes[-1].startswith("(a) Limited to 6 of 20. On other")
+    assert table.accents[2, "a"].signs == "a" and "(a) Limited to 6 of 20. On other" in " ".join(table.notes)
+    assert "Tested on the 6 samples that it and its baseline both answered: 100.0 against 100.0." in " ".join(
+        table.notes
+    )
     for format in ("table", "md", "latex", "html"):
-        assert "unfinished" in (text := render([table], format)) and "Limited to 6 of 20" in text
+        assert f"{share:.1f} ({count})" in (text := render([table], format)) and "Limited to 6 of 20" in text
 
 
 def test_any_two_policies_are_tested(study):

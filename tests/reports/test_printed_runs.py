@@ -95,10 +95,16 @@ def test_long_diagnostics_print_as_a_row_a_run(study):
 
 def test_the_leaderboard_sets_apart_runs_of_different_n(study):
     table = built(study, "leaderboard")
-    assert [(row["run"], row["rank"]) for row in table.records()] == [("whole", 1), ("few", 1)]
+    right = dict(
+        study.query("SELECT run, count_if(correct)::INT FROM run_samples WHERE run <> 'few' GROUP BY run")
+        .to_pandas()
+        .values
+    )
+    ranks = {run: 1 + sum(other > own for other in right.values()) for run, own in right.items()}
+    assert {row["run"]: row["rank"] for row in table.records()} == ranks | {"few": 1} and len(ranks) == 3
     for format in ("md", "latex", "html"):
         assert re.findall(r"d, n = (\d+)", render([table], format)) == [str(table.records()[0]["n"]), "5"]
-    assert re.search(r"whole.*\n\n.*few", render([table], "table"))
+    assert re.search(r"\n\n.*few", render([table], "table"))
 
 
 def test_the_page_has_contents_plots_files_and_folds(study, tmp_path):
