@@ -102,8 +102,7 @@ def statistics_table(
         except InputError as error:
             raise InputError(f"{query}: {error}" if is_file else str(error)) from None
 
-    unanswered = "Its unanswered samples count as the query has them."
-    return context.build(TableSpec(name, _title(sql) or name.capitalize(), None, build, unanswered=unanswered))
+    return context.build(TableSpec(name, _title(sql) or name.capitalize(), None, build))
 
 
 def _title(sql: str) -> str:

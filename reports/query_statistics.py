@@ -21,7 +21,11 @@ _KEYS = ("run", "sample_id")
 _OF_A_RUN = ("model", "method", "dataset")
 _USUAL_VALUES = ("correct", "value")
 _MOST_GUESSED_GROUPS = 4
-_SAMPLES = "SELECT run, sample_id, image_id, hash(asked) AS asked FROM _asked_samples WHERE run IN ({})"
+_OWN = ("n", "answered", "mean", "mean_low", "mean_high")
+_PAIRED = ("paired", "paired_mean", "baseline_mean", "gain", "gain_low", "gain_high", "p", "fixed", "broken")
+_SAMPLES = """
+SELECT a.run, a.sample_id, a.image_id, hash(asked) AS asked, _is_answered(state) AS is_finished
+FROM _asked_samples a JOIN _sample_states USING (run_id, position) WHERE a.run IN ({})"""
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ def summarised(
     question = _question(rows, value, by, against)
     tables = {"given": _checked(context, rows, question)}
     groups = "".join(f", g{place}" for place in range(len(question.groups)))
-    own = _by_image("SELECT *, value AS x FROM given", groups, tables)
+    own = _by_image("SELECT *, value AS x, NULL::DOUBLE AS theirs FROM given", groups, tables)
     paired = _by_image(_pairs(question), groups, tables) if question.beside or question.baseline else None
     if paired is not None and not paired:
         raise InputError(
@@ -52,25 +56,18 @@ def summarised(
         )
 
     scale, columns = 100 if question.is_share else 1, ["run", "model", "dataset", *question.groups]
-    table = Table(
-        "", "", [*columns, "n", "mean", "mean_low", "mean_high"], [], percent=r"mean.*|gain.*" * question.is_share
-    )
-    changes = ["paired", "gain", "gain_low", "gain_high", "p", *["fixed", "broken"] * question.is_share]
-    table.columns += changes if paired else []
+    table = Table("", "", [*columns, *_OWN], [], percent=r".*mean.*|gain.*" if question.is_share else "")
+    if paired:
+        table.columns += [name for name in _PAIRED if question.is_share or name not in ("fixed", "broken")]
     for key, images in own.items():
         facts = context.facts(key[0])
-        row = [
-            facts.run,
-            facts.model,
-            facts.dataset,
-            *key[1:],
-            *_cells(images, _estimate(images, question, False), scale),
-        ]
+        row = [facts.run, facts.model, facts.dataset, *key[1:], images["n"], sum(images["sizes"])]
+        row += _cells(images, _estimate(images, question, False), scale)
         if paired and (pairs := paired.get(key)):
-            estimate = _estimate(pairs, question, True)
-            row += [*_cells(pairs, estimate, scale), estimate and estimate.p]
-            row += [sum(pairs["ups"]), sum(pairs["downs"])] * question.is_share
-        table.rows.append(row + [None] * (len(table.columns) - len(row)))
+            count, estimate = sum(pairs["sizes"]), _estimate(pairs, question, True)
+            row += [count, *(pairs[side] and scale * pairs[side] for side in ("paired_mean", "baseline_mean"))]
+            row += [*_cells(pairs, estimate, scale), estimate and estimate.p, sum(pairs["ups"]), sum(pairs["downs"])]
+        table.rows.append([*row, *[None] * len(_PAIRED)][: len(table.columns)])
     if question.baseline and question.baseline[0] == "run":
         table.add_column("baseline", [question.baseline[1]] * len(table.rows), after="dataset")
     table.notes += _notes(question)
@@ -113,7 +110,7 @@ def _question(rows: pa.Table, value: str | None, by: Sequence[str], against: str
         )
     groups = list(dict.fromkeys([*groups, *[column] * bool(baseline and column != "run")]))
     for name in groups:
-        if name in ("n", "p", "paired", "fixed", "broken", "baseline", "marks") or name.startswith(("mean", "gain")):
+        if name in (*_OWN, *_PAIRED, "baseline", "marks") or name.startswith(("mean", "gain")):
             raise InputError(f"The table has a column `{name}` of its own. Give the query's another name.")
     shares = [_is_share(rows, name) for name in filter(None, (value, beside))]
     return _Question(value, groups, all(shares), beside, baseline)
@@ -140,7 +137,7 @@ def _checked(context: Context, rows: pa.Table, question: _Question) -> pa.Table:
     is_narrowed = len(context.runs) < len(context.every_run)
     given = query_tables(
         f"SELECT r.run::VARCHAR AS run, r.sample_id::VARCHAR AS sample_id, s.run IS NOT NULL AS is_known, "
-        f"s.image_id, s.asked{groups}{values} "
+        f"s.image_id, s.asked, s.is_finished{groups}{values} "
         "FROM own r LEFT JOIN samples s ON s.run = r.run::VARCHAR AND s.sample_id = r.sample_id::VARCHAR "
         + f"WHERE r.run::VARCHAR IN ({names})"
         * is_narrowed,
@@ -152,9 +149,10 @@ def _checked(context: Context, rows: pa.Table, question: _Question) -> pa.Table:
     keys = ", ".join([*_KEYS, *(f"g{place}" for place in range(len(question.groups)))])
     faults = {
         "FROM given WHERE NOT is_known": "rows of no sample of their run",
-        "FROM given WHERE (isfinite(value) AND isfinite(beside)) IS NOT TRUE": (
-            f"rows whose `{'` or `'.join(dict.fromkeys(numbers.values()))}` is NULL or not finite. Say what those mean, "
-            "with coalesce(..., false), or leave them out with WHERE"
+        # Of an unfinished sample, NULL is an answer that is still to come.
+        "FROM given WHERE NOT coalesce(isfinite(value) AND isfinite(beside), NOT is_finished)": (
+            f"rows whose `{'` or `'.join(dict.fromkeys(numbers.values()))}` is NULL or not finite. Leave them out with "
+            "WHERE, or select `correct`, by which an unparsed reply is wrong"
         ),
         f"FROM given QUALIFY count(*) OVER (PARTITION BY {keys}) > 1": (
             "rows that repeat a sample within a group. Select the column that tells them apart, such as `policy`, or mend the join"
@@ -182,33 +180,39 @@ def _alias(question: _Question, column: str) -> str:
 def _pairs(question: _Question) -> str:
     """As in `compare`, two runs' samples are the same when they have one id and ask one thing of the same images."""
     if not question.baseline:
-        return "SELECT *, value - beside AS x FROM given"
+        return "SELECT *, value - beside AS x, beside AS theirs FROM given"
     column, wanted = question.baseline
     same = ["sample_id", "asked", *(_alias(question, name) for name in ("run", *question.groups) if name != column)]
     on, across = " AND ".join(f"a.{name} IS NOT DISTINCT FROM b.{name}" for name in same), _alias(question, column)
     return (
-        f"SELECT a.*, a.value - b.value AS x FROM given a JOIN given b ON {on} "
+        f"SELECT a.*, a.value - b.value AS x, b.value AS theirs FROM given a JOIN given b ON {on} "
         f"WHERE b.{across}::VARCHAR = {literal(wanted)} AND a.{across} IS DISTINCT FROM b.{across}"
     )
 
 
 def _by_image(source: str, groups: str, tables: dict[str, pa.Table]) -> dict[Any, dict[str, list[Any]]]:
-    """For each run and group: each image's size, total, and how often x is 1 and -1."""
+    """For each run and group: each image's size, total, and how often x is 1 and -1. A NULL x counts only in `n`."""
     found = query_tables(
         f"""
         WITH images AS (
             SELECT
-                run{groups}, coalesce(image_id, 'sample ' || sample_id) AS image, count(*) AS size,
-                fsum(x ORDER BY sample_id) AS total, count(*) FILTER (x = 1) AS up, count(*) FILTER (x = -1) AS down
+                run{groups}, coalesce(image_id, 'sample ' || sample_id) AS image, count(*) AS n, count(x) AS size,
+                fsum(x ORDER BY sample_id) AS total, count(*) FILTER (x = 1) AS up, count(*) FILTER (x = -1) AS down,
+                fsum(value ORDER BY sample_id) FILTER (x IS NOT NULL) AS ours,
+                fsum(theirs ORDER BY sample_id) FILTER (x IS NOT NULL) AS others
             FROM ({source}) GROUP BY run{groups}, image
         )
-        SELECT run{groups}, list(size) AS sizes, list(total) AS totals, list(up) AS ups, list(down) AS downs
+        SELECT
+            run{groups}, sum(n)::BIGINT AS n,
+            fsum(ours ORDER BY image) / sum(size) AS paired_mean, fsum(others ORDER BY image) / sum(size) AS baseline_mean,
+            coalesce(list(size) FILTER (size > 0), []) AS sizes, coalesce(list(total) FILTER (size > 0), []) AS totals,
+            coalesce(list(up) FILTER (size > 0), []) AS ups, coalesce(list(down) FILTER (size > 0), []) AS downs
         FROM images GROUP BY run{groups} ORDER BY run{groups}
         """,
         [],
         tables,
     )
-    return {tuple(map(_hashable, list(row.values())[:-4])): row for row in found.to_pylist()}
+    return {tuple(map(_hashable, list(row.values())[:-7])): row for row in found.to_pylist()}
 
 
 def _hashable(value: Any) -> Any:
@@ -217,7 +221,7 @@ def _hashable(value: Any) -> Any:
 
 def _estimate(images: dict[str, list[Any]], question: _Question, is_gain: bool) -> Estimate | None:
     if not question.is_share:
-        return mean_estimate(images["sizes"], images["totals"])
+        return mean_estimate(images["sizes"], images["totals"]) if images["sizes"] else None
     alike = Counter(zip(images["sizes"], images["ups"], images["downs"], strict=True))
     return (gain_estimate if is_gain else accuracy_estimate)([Images(*kind, count) for kind, count in alike.items()])
 
@@ -225,8 +229,7 @@ def _estimate(images: dict[str, list[Any]], question: _Question, is_gain: bool) 
 def _cells(images: dict[str, list[Any]], estimate: Estimate | None, scale: int) -> list[Any]:
     n = sum(images["sizes"])
     return [
-        n,
-        scale * math.fsum(images["totals"]) / n,
+        scale * math.fsum(images["totals"]) / n if n else None,
         estimate and scale * estimate.low,
         estimate and scale * estimate.high,
     ]
