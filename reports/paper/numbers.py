@@ -1,6 +1,5 @@
 """The numbers that a paper's text quotes, as LaTeX macros. Each is one cell of a table."""
 
-import logging
 import math
 from dataclasses import replace
 from decimal import Decimal
@@ -13,7 +12,7 @@ from seerdb.reports.pivot.labels import as_number
 from seerdb.reports.render.cells import P_VALUES, printable, shown
 from seerdb.reports.render.table import Table
 
-log = logging.getLogger("seerdb")
+_COUNTS = ("n", "answered", "unanswered", "paired", "failed", "pending")
 
 
 def macro(name: str, request: NumberRequest, table: Table, names: dict[str, str]) -> str:
@@ -25,8 +24,6 @@ def macro(name: str, request: NumberRequest, table: Table, names: dict[str, str]
         raise InputError(
             f"its {request.column} is {found}{f' ({marks})' if marks else ''}. Finish the run, or choose another."
         )
-    if "incomplete" in (marks or ""):
-        log.warning(f"The number {name} is from an incomplete run.")
     if request.decimals is None:
         text = f"{value:,}" if isinstance(value, int) else shown(table, request.column, float(value))
     elif request.column in P_VALUES:
@@ -41,7 +38,20 @@ def macro(name: str, request: NumberRequest, table: Table, names: dict[str, str]
         )
     where = "".join(f", {key}={wanted}" for key, wanted in request.where.items())
     source = printable(f"{request.column} of {request.table}{where}{f'; {marks}' if marks else ''}")
-    return rf"\newcommand{{\{name}}}{{{_typeset(text)}}} % {' '.join(source.split())}"
+    return (
+        rf"\newcommand{{\{name}}}{{{_typeset(text)}{_progress(record, request.column)}}} % {' '.join(source.split())}"
+    )
+
+
+def _progress(record: dict[str, Any], column: str) -> str:
+    """An unfinished run's number is never quoted without the count that it rests on."""
+    own, _, theirs = (record.get("marks") or "").partition("baseline: ")
+    is_paired = "paired" in record and column.startswith(("gain", "p", "baseline", "fixed", "broken"))
+    rests_on_baseline = is_paired or "paired" not in record
+    if column in _COUNTS or not ("incomplete" in own or (rests_on_baseline and "incomplete" in theirs)):
+        return ""
+    count = record.get("paired" if is_paired else "answered")
+    return r"\mbox{ (unfinished)}" if count is None else rf"\mbox{{ ({count:,} of {record['n']:,} answered)}}"
 
 
 def _typeset(number: str) -> str:

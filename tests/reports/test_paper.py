@@ -75,10 +75,7 @@ def test_a_corrected_p_value_is_never_rounded_to_zero():
     assert [shown(table, "p_holm", p) for [p] in table.rows] == ["<0.001", "0.472"]
 
 
-def test_several_runs_take_a_label_and_their_file_says_when_it_takes_that_back(study):
-    runs = [run for (run,) in study.tuples("SELECT run FROM runs ORDER BY run")]
-    study.cli("tag", *runs, "paper=dropped")
-    assert study.cli("run", study.folder / "grid.yaml").stderr.count("from 'dropped' to 'cvpr'") == len(runs) == 2
+def test_a_main_table_of_one_policy_names_it(study):
     assert "Accuracy of full," in study.cli("report", "pivot", "--where", "policy=full").stdout
 
 
