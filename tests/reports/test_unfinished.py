@@ -1,0 +1,218 @@
+"""Runs with failed, pending and limited samples, in every table."""
+
+import json
+import random
+import re
+from statistics import fmean
+
+import pytest
+
+import seerdb
+from seerdb.reports import catalog
+from seerdb.reports.qa.result_files import result_file
+from seerdb.reports.request import table_request
+from tests.support.fakes import Scorer
+from tests.support.tables import question_rows, relation_rows
+
+# Either side's score, by the names that a table with a gain gives them.
+SIDES = (
+    ("paired_mean", "baseline_mean"),
+    ("paired_accuracy", "baseline_accuracy"),
+    ("accuracy", "baseline_accuracy"),
+    ("seer", "full"),
+)
+# What a run's row may owe to the runs beside it.
+RELATIVE = {"rank", "best", "p_holm", "significant", "marks"}
+
+
+class Flaky(Scorer):
+    """Fails on a share of its requests."""
+
+    def __init__(self, seed, fails):
+        super().__init__(seed)
+        self.fails = fails
+
+    def score(self, image_path, question, image_bytes, options):
+        if random.Random(f"{self.seed} {question} {image_bytes is None}").random() < self.fails:
+            raise RuntimeError("made to fail")
+        return super().score(image_path, question, image_bytes, options)
+
+
+class Twice(seerdb.Method):
+    policy, baseline = "again", "first"
+    sql = "SELECT run, sample_id, role AS policy, prediction FROM step_answers"
+
+    def plan(self, item, results):
+        view, prompt = seerdb.views.full(item.picture), self.prompt_of(item)
+        return [self.score(role, view, f"{role}: {prompt}", item.options) for role in ("first", "again")]
+
+
+METHODS = {
+    "qa": ("qa", "--set", "answer=likelihood", "--set", "controls=blind"),
+    "own": (f"{__name__}:Twice",),
+    "seer": ("seer", "--grounder", "annotated", "--set", "controls=auto_crop"),
+    "recap": ("recap",),
+}
+
+
+def run(project, name, method, *options, model, dataset="d"):
+    project.run(*options, method=method, dataset=dataset, model=f"{__name__}:{model}", name=name, code="failed" in name)
+
+
+@pytest.fixture(scope="module", params=[0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 4))])
+def study(request, new_project):
+    """Of each method, a finished run and one with failed and pending samples; and limited runs, which are the most."""
+    project, draw = new_project(), random.Random(request.param)
+    rows = relation_rows(project.folder, images=6, seed=request.param, statements=1)
+    project.add(rows=[row | {"category": draw.choice("ab")} for row in rows])
+    for name, method in METHODS.items():
+        for kind, fails in (("whole", 0), ("failed", 0.05 if name == "recap" else 0.2)):
+            given = ("--set", f"params.seed={draw.randrange(10**6)}", "--set", f"params.fails={fails}")
+            run(project, f"{name}-{kind}", *method, *given, model="Flaky")
+    run(
+        project,
+        "qa-limited",
+        *METHODS["qa"],
+        "--set",
+        "params.seed=0",
+        "--set",
+        "params.fails=0",
+        "--limit",
+        3,
+        model="Flaky",
+    )
+    with project.db.writing() as connection:  # as if they had been stopped
+        connection.execute(
+            "DELETE FROM _results WHERE request IN (SELECT request FROM _steps JOIN _runs USING (run_id) "
+            "WHERE run LIKE '%failed' AND hash(position, role, ?) % (CASE method WHEN 'recap' THEN 40 ELSE 8 END) = 0)",
+            [request.param],
+        )
+    for step, (name,) in enumerate(project.tuples("SELECT run FROM runs ORDER BY run")):
+        seerdb.connect(project.db.path).tag(name, {"step": step})
+    return project
+
+
+def every_table(study, *runs):
+    """By name."""
+    with table_request({"runs": list(runs)}).opened(study.db) as context:
+        tables = {table.name: table for table in catalog.every_table(context)}
+        for name, cells in (("pivot", False), ("cells", True)):
+            given = {"table": "pivot", "rows": "run,policy", "baseline": "policy=full", "cells": cells}
+            [tables[name]] = table_request(given).tables(context)
+        given = {"table": "pivot", "rows": "run", "baseline": "run=qa-whole", "cells": True}
+        [tables["cells by run"]] = table_request(given).tables(context)
+    return tables
+
+
+@pytest.fixture(scope="module")
+def tables(study):
+    return every_table(study)
+
+
+def rows_of(tables):
+    return [(name, row) for name, table in tables.items() for row in table.records()]
+
+
+def right_answers(study):
+    """By run and policy, of the samples that have a prediction."""
+    rows = study.tuples("SELECT run, policy, sample_id, prediction = answer FROM decisions WHERE prediction NOTNULL")
+    found = {}
+    for name, policy, sample, is_right in rows:
+        found.setdefault((name, policy), {})[sample] = is_right
+    return found
+
+
+def test_no_other_run_changes_a_finished_runs_own_rows(study, tables):
+    alone, checked = every_table(study, "*-whole"), set()
+    for name, table in alone.items():
+        if "run" in table.columns and name != "compare":
+            own = [column for column in table.columns if column in tables[name].columns and column not in RELATIVE]
+            rows = [
+                sorted(repr([row[c] for c in own]) for row in each.records() if str(row["run"]).endswith("whole"))
+                for each in (table, tables[name])
+            ]
+            assert rows[0] == rows[1], name
+            checked.add(name)
+    assert checked > {"main", "qa_main", "recap_main", "policies", "leaderboard", "benchmark_scores", "curve", "cells"}
+
+
+def test_a_gain_is_the_difference_of_the_two_scores_beside_it(tables):
+    checked = set()
+    for name, row in rows_of(tables):
+        if row.get("gain") is not None:
+            ours, theirs = next(sides for sides in SIDES if set(sides) <= set(row))
+            assert row["gain"] == pytest.approx(row[ours] - row[theirs]), (name, row)
+            checked.add(name)
+    assert checked > {"main", "ablation", "policies", "qa_controls", "compare", "cells", "cells by run"}
+
+
+def test_no_unfinished_run_is_ranked_bold_or_official(study, tables):
+    assert study.tuples("SELECT DISTINCT status FROM decisions ORDER BY ALL") == [("done",), ("failed",), ("pending",)]
+    for name, row in rows_of(tables):
+        if str(row.get("run")).endswith("failed"):
+            assert "incomplete" in row["marks"] or row.get("status") == "unfinished", (name, row)
+            assert not any(row.get(column) for column in ("rank", "best", "official")), (name, row)
+    pivot = tables["pivot"]
+    bold = {pivot.rows[number][0] for (number, _), accent in pivot.accents.items() if accent.is_bold}
+    assert bold and bold <= {"qa-whole", "own-whole", "recap-whole"}  # and no oracle
+    ranked = {row["run"] for row in tables["leaderboard"].records() if row["rank"]}
+    assert ranked == {"qa-whole", "own-whole", "recap-whole", "qa-limited"}
+    assert study.tuples("SELECT run FROM qa_leaderboard WHERE rank IS NULL") == [("qa-failed",)]
+
+
+def test_a_score_is_over_the_answered_samples(study, tables):
+    right = right_answers(study)
+    assert study.value("SELECT bool_and((correct IS NULL) = (status <> 'done')) FROM decisions")
+    for name, policy in (("qa-failed", "direct"), ("own-failed", "again"), ("recap-failed", "direct")):
+        own, seen = right[name, policy].values(), set()
+        for table, row in rows_of(tables):
+            is_overall = row.get("run") == name and row.get("policy", policy) == policy and not row.get("field")
+            if is_overall and table in ("qa_main", "policies", "leaderboard", "benchmark_scores", "curve", "cells"):
+                assert (row["n"], row["answered"]) == (18, len(own)), table
+                assert row.get("score", row.get("accuracy")) == pytest.approx(100 * fmean(own)), table
+                seen.add(table)
+        assert len(seen) >= 5
+    own, result = right["qa-failed", "direct"].values(), json.loads(result_file(study.db, "qa-failed"))["metrics"]
+    assert (result["accuracy"], result["total"], result["complete"]) == (pytest.approx(fmean(own)), len(own), False)
+
+
+def test_a_comparison_is_on_the_samples_that_both_answered(study, tables):
+    right, db = right_answers(study), seerdb.connect(study.db.path)
+    ours, theirs = right["qa-failed", "direct"], right["qa-whole", "direct"]
+    expected = pytest.approx((len(ours), 100 * fmean(ours.values()), 100 * fmean(theirs[sample] for sample in ours)))
+    [row] = study.report("compare", "--run", "qa-whole", "--run", "qa-failed")
+    assert (row["answered"], row["accuracy"], row["baseline_accuracy"]) == expected and len(ours) < row["n"]
+    [cell] = [cell for cell in tables["cells by run"].records() if cell["run"] == "qa-failed"]
+    assert (cell["paired"], cell["paired_accuracy"], cell["baseline_accuracy"]) == expected
+    found = db.stats("SELECT run, sample_id, correct FROM run_samples", against="run=qa-whole").set_index("run")
+    assert tuple(found.loc["qa-failed", ["paired", "paired_mean", "baseline_mean"]]) == expected
+    assert row["p"] == pytest.approx(cell["p"]) == found.p["qa-failed"]
+    assert found["mean"]["qa-whole"] == pytest.approx(100 * fmean(theirs.values()))
+
+
+def test_a_paper_quotes_an_unfinished_number_with_its_count(study):
+    number = "{table: leaderboard, column: accuracy, where: {run: qa-failed}}"
+    (path := study.folder / "paper.yaml").write_text(f"runs: qa-*\nnumbers: {{Mine: {number}}}")
+    [written], own = seerdb.connect(study.db.path).paper(path), right_answers(study)["qa-failed", "direct"].values()
+    assert rf"{{{100 * fmean(own):.1f}\mbox{{ ({len(own)} of 18 answered)}}}}" in written.read_text()
+
+
+class Knower:
+    def __init__(self, right):
+        self.right = right
+
+    def predict(self, image_path, question, image_bytes=None):
+        number = int(re.search(r"\d+", question)[0])
+        return ["yes", "no"][(number + (number >= self.right)) % 2]
+
+
+def test_smoke_tests_take_no_bold_and_benchmark_scores_keeps_every_run(project):
+    project.add(rows=question_rows(project.folder, 6))
+    for name, right, limit in (("best", 5, 6), ("next", 4, 6), ("s1", 3, 3), ("s2", 2, 3), ("s3", 1, 3)):
+        run(project, name, "qa", "--set", f"params.right={right}", "--limit", limit, model="Knower")
+    assert [cell["run"] for cell in project.report("pivot", "--rows", "run", "--cells") if cell["best"]] == ["best"]
+    rows = project.report("benchmark_scores", "--run", "best", "--run", "s2")
+    assert [(row["run"], row["score"], row["official"]) for row in rows] == [
+        ("best", 500 / 6, False),
+        ("s2", 200 / 3, False),
+    ]
