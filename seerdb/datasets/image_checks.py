@@ -61,6 +61,8 @@ def attach_images(collector: SampleCollector) -> list[str]:
             f"{collector.file}: {len(faults):,} of {len(paths):,} images are missing or unreadable, such as:{listed}\n"
             "Point --images at their folder, or add --skip-missing to import the rest."
         )
+    if collector.source.images and paths and collector.held.paths.issuperset(paths):
+        raise InputError(f"--images has no effect on {collector.file}, which holds its images. Leave it out.")
     if resized:
         collector.notes.append(
             f"{len(resized):,} images differ in size from their annotations; their boxes were scaled."

@@ -26,6 +26,7 @@ FORMATS = (
     "table", "gqa", "vg", "coco", "vsr", "whatsup", "gsrbench", "spatialsense",
     "aro", "sugarcrepe", "hallusionbench", "pathfinder", "vpt",
 )  # fmt: skip
+_BINARY = (".parquet", ".xlsx", ".ods")
 _MOST_SKIPPED_RECORDED = 1000
 _LONGEST_MESSAGE = 1500
 
@@ -61,6 +62,10 @@ def check_source(source: Source) -> ModuleType:
         raise InputError(f"The {source.format} format has no settings, so '{next(iter(source.params))}' is unknown.")
     if source.columns and source.format != "table" and not file:
         raise InputError(f"--column is for the table format; the {source.format} format knows its own columns.")
+    if source.shuffle_options and source.format != "table" and not file:
+        raise InputError(
+            f"--shuffle-options is for the table format; the {source.format} format orders its own options."
+        )
     if source.download and file:
         raise InputError("A catalogue entry needs no --download: leave out PATH, and it fetches its own files.")
     if source.download and not hasattr(importer, "download"):
@@ -99,6 +104,10 @@ def _collect(importer: ModuleType, collector: SampleCollector) -> list[str]:
     source = collector.source
     with without_collection(), reading_as(None if importer is custom else source.encoding):
         importer.read(collector)
+        if source.families and any(sample.family not in source.families for sample in collector.samples):
+            raise InputError(f"--families has no effect on the {source.format} format. Leave it out.")
+        if source.encoding and importer is not custom and all(file.suffix in _BINARY for file in collector.files):
+            raise InputError(f"--encoding has no effect on {collector.file}, which is no text file. Leave it out.")
         if source.shuffle:
             collector.samples = ranked(collector.samples, source.seed, "shuffle")
         if source.max_per_relation:

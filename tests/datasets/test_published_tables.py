@@ -417,6 +417,22 @@ def test_an_image_folder_in_an_archive(folder, tmp_path):
     assert shown(folder, build(folder / "zipped", params={"cache_dir": str(tmp_path)})) == [[3]]
 
 
+def test_an_option_with_no_effect_is_refused(folder, tmp_path):
+    rows = [{"image": image(folder, 0), "question": "?", "answer": "x"}]
+    pq.write_table(pa.Table.from_pylist(rows), file := tmp_path / "held.parquet")
+    for option, value in {"encoding": "cp1251", "images": folder}.items():
+        with pytest.raises(InputError, match=f"--{option} has no effect"):
+            build(file, **{option: value})
+    (tmp_path / "annotations.txt").write_text("1\t0.png\tJoined?\tyes")
+    with pytest.raises(InputError, match="--shuffle-options is for the table format"):
+        build_dataset("d", Source("pathfinder", tmp_path, folder, shuffle_options=True), tmp_path)
+    (file := tmp_path / "swap_obj.json").write_text(
+        '{"0": {"filename": "0.png", "caption": "a", "negative_caption": "b"}}'
+    )
+    with pytest.raises(InputError, match="--families"):
+        build_dataset("d", Source("sugarcrepe", file, folder, families=("depth",)), tmp_path)
+
+
 def test_a_fault_names_its_shard(folder, tmp_path):
     for number, question in enumerate(["<image 2>?", "Fine?"]):
         rows = [{"image": image(folder, 0), "question": question, "answer": "x"}]

@@ -135,7 +135,7 @@ def _under_header(path: Path, table: Cells, header_number: int, names: list[str]
         if any(cell.strip() for cell in row[len(names) :]):
             raise InputError(
                 f"{path}, row {number}: {len(row)} cells under {len(names)} columns. "
-                "Put quotes around a cell that contains the delimiter."
+                "Remove what stands beside the table, or put quotes around a cell that contains the delimiter."
             )
         yield (
             f"row {number}",
