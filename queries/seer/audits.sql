@@ -13,16 +13,16 @@ WITH observed AS (
     FROM audit_labels GROUP BY ALL
 ),
 by_chance AS (
-    SELECT audit, question, sum(a.n * b.n) AS pairs
-    FROM (SELECT audit, question, label_a AS label, count(*) AS n FROM audit_labels GROUP BY ALL) a
-    JOIN (SELECT audit, question, label_b AS label, count(*) AS n FROM audit_labels GROUP BY ALL) b USING (audit, question, label)
+    SELECT audit, dataset, question, sum(a.n * b.n) AS pairs
+    FROM (SELECT audit, dataset, question, label_a AS label, count(*) AS n FROM audit_labels GROUP BY ALL) a
+    JOIN (SELECT audit, dataset, question, label_b AS label, count(*) AS n FROM audit_labels GROUP BY ALL) b USING (audit, dataset, question, label)
     GROUP BY ALL
 )
 SELECT
     audit, kind, dataset, question, n, percent(agreed, n) AS agreement,
     (n * agreed - coalesce(pairs, 0)) / nullif(n * n - coalesce(pairs, 0), 0) AS kappa, cannot_tell
-FROM observed LEFT JOIN by_chance USING (audit, question);
-COMMENT ON VIEW audit_agreement IS 'One row per audit and question: how far the two annotators agree.';
+FROM observed LEFT JOIN by_chance USING (audit, dataset, question);
+COMMENT ON VIEW audit_agreement IS 'One row per audit, dataset and question: how far the two annotators agree.';
 
 -- A semantic audit is about the dataset, so it serves every run on it; a grounding audit, every run with those boxes.
 CREATE OR REPLACE VIEW _audited AS
@@ -32,7 +32,7 @@ WITH cards AS (
         bool_and(label_a = label_b AND label_a = CASE l.question WHEN 'pair_correct' THEN 'yes' WHEN 'another_valid' THEN 'no' ELSE answer END) AS strict,
         any_value(CASE WHEN label_a = label_b THEN label_a ELSE 'no consensus' END) AS agreed_label
     FROM _audit_labels l JOIN _samples USING (dataset_id, position)
-    GROUP BY audit, l.kind, dataset_id, position
+    GROUP BY audit, l.kind, dataset_id, position, card
 )
 SELECT
     run, model, dataset, tau, audit, audit_kind, position, image_id, answered, full_correct, marker_correct, seer_correct,

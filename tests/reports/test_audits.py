@@ -132,7 +132,10 @@ def test_one_audit_covers_several_runs_and_datasets(project):
     project.cli("audit", "build", "grounding", *runs, "--out", folder := project.folder / "g")
     cards = json.loads((project.folder / "g.key.json").read_text())["cards"]
     assert max(Counter((about["dataset"], about["sample_id"]) for about in cards.values()).values()) == 2
-    sheets = [synthetic_rows(folder, each, lambda _: {"grounding": ("intended", ["role_swap"])}) for each in "AB"]
+    sheets = [
+        [row | {"grounding": GROUNDING_LABELS[number % kinds]} for number, row in enumerate(read_sheet(folder, "A"))]
+        for kinds in (2, 4)
+    ]
     for annotator, rows in zip("AB", sheets, strict=True):
         save_sheet(folder, annotator, rows)
     project.cli("audit", "load", folder)
