@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from seerdb.core.errors import InputError
+from seerdb.core.secrets import secrets_in
 
 
 def assigned(option: str, assignments: Iterable[str] | None, form: str = "KEY=VALUE") -> dict[str, str]:
@@ -47,6 +48,8 @@ def checked_text(what: str, text: Any) -> str:
         text.encode()
     except UnicodeEncodeError:
         raise InputError(f"The {what} {text!r} is not valid Unicode. Check the terminal's encoding.") from None
+    for secret in secrets_in(text):
+        raise InputError(f"The {what} holds {secret}, and would be stored. Leave that out.")
     return text
 
 

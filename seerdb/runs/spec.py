@@ -9,6 +9,7 @@ from typing import Any
 from seerdb.core.decoding import DecodingSettings
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.extensions import blamed
+from seerdb.core.secrets import refuse_secrets
 from seerdb.core.settings import Settings, parse_settings
 from seerdb.methods.registry import find_method
 from seerdb.runners.hosted.model import is_hosted
@@ -103,6 +104,9 @@ def sort_settings(spec: RunSpec) -> SortedSettings:
         _nest(own[role], "params", take_params(own[role]))
         shared = _only(given, inherited[role] - method.model_fields.keys())
         others[role] = parse_settings(settings_class(name), shared | own[role], f"{role}.")
+    owners = [("", of_method), ("", of_model), *((f"{role}.", each) for role, each in others.items())]
+    for prefix, settings in [] if spec.resumes else owners:
+        refuse_secrets(settings.model_dump(), "Keep it in the environment, and have your code read it there.", prefix)
     return SortedSettings(of_method, of_model, others)
 
 

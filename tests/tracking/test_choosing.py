@@ -134,3 +134,11 @@ class Noting(seerdb.Method):
 
     def plan(self, item, results):
         return [self.score("full", seerdb.views.full(item.picture), self.settings.note, item.options)]
+
+
+def test_a_key_is_refused_as_a_label_or_a_setting_and_is_not_repeated(study):
+    key = "sk-" + "a1B2" * 8
+    run = ("run", "qa", "--dataset", "d", "--model", TALKER)
+    for command in (("tag", "qa1", "--note", f"With {key}"), (*run, "--set", f"params.key={key}")):
+        message = study.refused(*command)
+        assert "would be stored" in message and key not in message
