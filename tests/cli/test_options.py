@@ -2,7 +2,6 @@
 
 import inspect
 import re
-from functools import partial
 
 import pytest
 import typer.main
@@ -10,6 +9,7 @@ import typer.main
 import seerdb
 from seerdb.cli.main import app
 from seerdb.reports.catalog import PIVOT, TABLES
+from seerdb.reports.context import NotApplicable
 from tests.support.project import TALKER
 
 OF_STATISTICS = {"risks": "recap_pair_delta", "coverage": 0.35, "seed": 5, "draws": 11, "by": "family"}
@@ -18,9 +18,9 @@ OF_STATISTICS = {"risks": "recap_pair_delta", "coverage": 0.35, "seed": 5, "draw
 @pytest.fixture(scope="module")
 def study(new_project):
     project = new_project()
-    project.add(images=8, per_image=2, statements=1)
-    project.run("--grounder", "annotated", "--set", "reciprocal=true", "--tag", "step=1", name="seer")
-    project.run(method="qa", model=TALKER, name="qa")
+    project.add(images=64, per_image=1, statements=1)
+    project.run("--grounder", "annotated", "--set", "reciprocal=true", "--tag", "step=1", "--limit", 6, name="seer")
+    project.run("--limit", 6, method="qa", model=TALKER, name="qa")
     project.run(method="recap", name="recap")
     return project
 
@@ -40,26 +40,46 @@ def test_every_command_reads_each_of_its_options_and_refuses_one_that_is_given_t
                 assert f"{option.opts[0]} is given twice" in study.refused(*path, *twice)
 
 
-def test_every_table_changes_with_an_option_or_refuses_it(study):
-    db, used = seerdb.connect(study.db.path), {option: set() for option in OF_STATISTICS}
+@pytest.fixture(scope="module")
+def taken(study):
+    """By table, the options that it does not refuse. One that these runs cannot fill is absent."""
+    found = {}
     with study.db.reading():
         for table in (*TABLES, PIVOT):
-            runs = getattr(TABLES.get(table), "method", None) or ["seer", "qa"]
-            report = partial(db.report, table, runs, rows="run" if table == PIVOT else None)
             try:
-                report(**OF_STATISTICS)
-                refusal = ""
+                report(study, table, OF_STATISTICS)
+                found[table] = set(OF_STATISTICS)
+            except NotApplicable:
+                continue
             except seerdb.InputError as error:
-                refusal = str(error)
-            if "Leave" in refusal or not refusal:  # or else these runs cannot fill it
-                taken = {
-                    key: value for key, value in OF_STATISTICS.items() if f"--{key.removesuffix('s')}" not in refusal
-                }
-                whole = report(**taken) if taken else None
-                for option in taken:
-                    assert whole.empty or not report(**taken | {option: None}).equals(whole), (table, option)
-                    used[option].add(table)
-    assert {"recap_paired", "recap_veto"} <= used["risks"] & used["seed"] and "policies" in used["by"]
+                assert "Leave" in str(error)
+                found[table] = {key for key in OF_STATISTICS if f"--{key.removesuffix('s')}" not in str(error)}
+    return found
+
+
+def report(study, table, options):
+    runs = getattr(TABLES.get(table), "method", None) or ["seer", "qa"]
+    return seerdb.connect(study.db.path).report(table, runs, rows="run" if table == PIVOT else None, **options)
+
+
+def test_every_table_refuses_the_options_that_are_not_its_own(taken):
+    own = {
+        ("risks",): "recap_mechanism recap_aurc recap_curves recap_prompt_agreement",
+        ("risks", "coverage"): "recap_main recap_family recap_relation recap_scale recap_ablation recap_prompts",
+        ("risks", "coverage", "draws", "seed"): "recap_intervals recap_paired recap_veto",
+        ("by",): "main policies qa_main qa_by",
+    }
+    expected = {table: set(options) for options, tables in own.items() for table in tables.split()}
+    assert {table: options for table, options in taken.items() if options} == expected and len(taken) > 35
+
+
+@pytest.mark.soak
+def test_every_option_that_a_table_takes_changes_it(study, taken):
+    for table in (table for table in taken if taken[table] and table != "qa_by"):  # which cannot do without `by`
+        options = {key: OF_STATISTICS[key] for key in taken[table]}
+        whole = report(study, table, options)
+        for key in options:
+            assert whole.empty or not report(study, table, options | {key: None}).equals(whole), (table, key)
 
 
 @pytest.mark.parametrize(
