@@ -1,31 +1,27 @@
 """A read-only SQLAlchemy engine that holds the file only while a connection is open."""
 
-from contextlib import suppress
-from typing import Any
+from pathlib import Path
 
 import sqlalchemy as sa
+from duckdb_sqlalchemy import ConnectionWrapper
 
-from seerdb.core.errors import SeerdbError
-from seerdb.store.database import Database
+from seerdb.store.database import Database, connect_to_read
+from seerdb.store.flush import caught_up
 from seerdb.store.sql import SAFE_READING
+
+_FILE = "SELECT path FROM duckdb_databases() WHERE database_name = current_database()"
 
 
 def read_only_engine(database: Database) -> sa.Engine:
-    is_current = database.readable_path() == database.path  # which also refuses a file that is not ours
-    engine = sa.create_engine(
-        sa.URL.create("duckdb", database=str(database.path)), connect_args={"read_only": True}, poolclass=sa.NullPool
-    )
+    def connect() -> ConnectionWrapper:
+        """As seerdb's own: the dialect's settings would clash with this process's other connections."""
+        with caught_up(database).reading() as held:
+            [(file,)] = held.execute(_FILE).fetchall()  # which may be a copy
+            return ConnectionWrapper(connect_to_read(Path(file)).execute(SAFE_READING))
 
-    @sa.event.listens_for(engine, "do_connect")
-    def wait_for_a_flush(dialect: Any, _record: Any, arguments: Any, options: Any) -> Any:
-        if not is_current:
-            options["database"] = str(database.readable_path())
-        with suppress(SeerdbError):
-            return database.when_free(lambda: dialect.connect(*arguments, **options))
-        return dialect.connect(*arguments, **options)  # so that the caller gets SQLAlchemy's own error
-
-    sa.event.listen(engine, "connect", lambda connection, _record: connection.execute(SAFE_READING))
-    return engine
+    with database.reading():  # refuses a file that is not ours
+        url = sa.URL.create("duckdb", database=str(database.path))
+    return sa.create_engine(url, creator=connect, poolclass=sa.NullPool)
 
 
 def reflected_views(database: Database) -> dict[str, sa.Table]:

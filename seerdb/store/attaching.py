@@ -10,6 +10,7 @@ import duckdb
 from seerdb.store.sql import Connection, identifier, literal
 
 _idle: dict[int, tuple[Path, Connection]] = {}  # by process, since a forked one must leave its parent's alone
+being_written: list[Path] = []  # by this process's threads
 
 
 @contextmanager
@@ -21,6 +22,7 @@ def attached(path: Path, when_free: Callable[[Callable[[], Connection]], Connect
         engine.execute(
             'ATTACH \':memory:\' AS "seerdb.idle"; USE "seerdb.idle"; DETACH memory'
         )  # a file may have that name
+    being_written.append(path)
     try:
         when_free(lambda: engine.execute(f"ATTACH {literal(f'duckdb:{path}')}"))
         [(name,)] = engine.execute("SELECT database_name FROM duckdb_databases() WHERE path IS NOT NULL").fetchall()
@@ -30,4 +32,6 @@ def attached(path: Path, when_free: Callable[[Callable[[], Connection]], Connect
     except BaseException:
         engine.close()
         raise
+    finally:
+        being_written.remove(path)
     _idle[os.getpid()] = (path, engine)

@@ -4,6 +4,7 @@ import logging
 import os
 import random
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,7 +12,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,7 +22,7 @@ import pyarrow as pa
 from seerdb.core.errors import InputError, SeerdbError, first_line
 from seerdb.core.hashing import seeded
 from seerdb.store import lingering, schema, tallies
-from seerdb.store.attaching import attached
+from seerdb.store.attaching import attached, being_written
 from seerdb.store.holders import seerdb_command
 from seerdb.store.sql import SAFE_READING, Connection
 from seerdb.store.trials import culprit
@@ -37,6 +38,7 @@ DEFAULT_PATH = "seerdb.duckdb"
 PATIENCE = 10.0  # seconds; a flush holds the file for a fraction of one
 _PATIENCE_WITH_SEERDB = 600.0  # a large import or report, or a queue of sibling runs
 _STORAGE_VERSION = "v1.4.0"
+_HELD_HERE = "Unique file handle conflict"  # DuckDB's words for a writer in the same process
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.sshfs", "fuse.glusterfs")
 
 
@@ -46,6 +48,10 @@ class DatabaseBusy(SeerdbError):
     def __init__(self, message: str, passing: bool = False) -> None:
         super().__init__(message)
         self.passing = passing  # whether the holder is seerdb itself, which lets go unasked
+
+
+class _OpenHere(Exception):
+    """This process has the file open for writing, with plain DuckDB."""
 
 
 def id_of(name: str) -> int:
@@ -67,40 +73,40 @@ class Database:
 
     @contextmanager
     def reading(self, patience: float = PATIENCE) -> Iterator[Connection]:
-        """It never waits for the write lock: an older file that cannot be upgraded just now is read through a copy."""
+        """It never waits for the write lock: an older file that cannot be upgraded just now is read through a copy.
+
+        So is one that a notebook in this process has open for writing.
+        """
         if not self.exists():
             raise InputError(
                 f"There is no database at {self.path}. Start one with `seerdb import`, or name another with --db."
             )
-        with self._connect(True, patience) as connection:
-            if self._is_current(connection):
-                yield connection
-                return
-        with suppress(SeerdbError), self.writing(patience=0, recount=False):
-            pass  # which upgrades it, so that plain DuckDB gets the new views too
-        with self._connect(True, patience) as connection:
-            if self._is_current(connection):
-                yield connection
-                return
-            with _upgraded_copy(self).reading(patience) as copy:
-                yield copy
-
-    def readable_path(self) -> Path:
-        """The file that `reading` opens just now."""
-        with self.reading() as connection:
-            query = "SELECT path FROM duckdb_databases() WHERE database_name = current_database()"
-            return Path(connection.execute(query).fetchall()[0][0])
+        with ExitStack() as held:
+            try:
+                connection = held.enter_context(self._connect(True, patience))
+                if not (is_current := self._is_current(connection)):
+                    held.close()
+                    with suppress(SeerdbError), self.writing(patience=0, recount=False):
+                        pass  # which upgrades it, so that plain DuckDB gets the new views too
+                    connection = held.enter_context(self._connect(True, patience))
+                    is_current = self._is_current(connection)
+            except _OpenHere:
+                is_current = False
+            yield connection if is_current else held.enter_context(private_copy(self).reading(patience))
 
     def stamp(self) -> list[tuple[int, int]]:
         """It differs once anything has been stored."""
         files = [file.stat() for file in (self.path, self.beside("wal")) if file.exists()]
         return [(file.st_mtime_ns, file.st_size) for file in files]
 
-    def copy_to(self, target: "Database") -> None:
-        """The caller must keep writers out meanwhile."""
+    def copy_to(self, target: "Database", spooled: Sequence[Path] = ()) -> None:
+        """With these files of the spool. The caller must keep writers out meanwhile."""
         copy_while_held(self.path, target.path)
         if self.beside("wal").exists():
             copy_while_held(self.beside("wal"), target.beside("wal"))
+        target.beside("spool").mkdir()
+        for file in spooled:
+            shutil.copyfile(file, target.beside("spool") / file.name)
 
     @contextmanager
     def writing(self, patience: float = PATIENCE, recount: bool = True, is_small: bool = False) -> Iterator[Connection]:
@@ -163,10 +169,15 @@ class Database:
     @contextmanager
     def _to_read(self, patience: float) -> Iterator[Connection]:
         def connect() -> Connection:
-            # Without the prefix, DuckDB opens a CSV or SQLite file as if it were a database.
-            return self.when_free(lambda: duckdb.connect(f"duckdb:{self.path}", read_only=True), patience)
+            was_ours = self.path in being_written
+            try:
+                return connect_to_read(self.path)
+            except duckdb.Error as error:
+                if was_ours or self.path in being_written or _HELD_HERE not in str(error):
+                    raise
+                raise _OpenHere from None
 
-        with connect() as connection:
+        with self.when_free(connect, patience) as connection:
             lingering.hold(self.path, connect)
             yield connection
 
@@ -245,25 +256,33 @@ class Database:
         schema.upgrade(connection, version)
 
 
+def connect_to_read(file: Path) -> Connection:
+    """Without the prefix, DuckDB opens a CSV or SQLite file as if it were a database."""
+    return duckdb.connect(f"duckdb:{file}", read_only=True)
+
+
 def write_empty(path: Path) -> None:
     with duckdb.connect(str(path), config={"storage_compatibility_version": _STORAGE_VERSION}) as connection:
         schema.upgrade(connection, 0)
 
 
-_copies: dict[Path, tuple[object, tempfile.TemporaryDirectory[str]]] = {}  # by original, with its stamp
+# By original and by whether they have its spool, each with what it was made from.
+_copies: dict[tuple[Path, bool], tuple[object, tempfile.TemporaryDirectory[str]]] = {}
 _copying = threading.Lock()
 
 
-def _upgraded_copy(original: Database) -> Database:
-    """A copy for this process, made again when the original changes. The caller holds the original open."""
+def private_copy(original: Database, spooled: Sequence[Path] = ()) -> Database:
+    """An upgraded copy for this process, made again when the original changes. The process holds the original open."""
     with _copying:
-        stamp, folder = _copies.get(original.path, (None, None))
-        if folder is None or stamp != original.stamp():
+        key, sources = (original.path, bool(spooled)), (original.stamp(), spooled)
+        made_from, folder = _copies.get(key, (None, None))
+        if folder is None or made_from != sources:
             folder = tempfile.TemporaryDirectory(prefix="seerdb-", ignore_cleanup_errors=True)
-            original.copy_to(copy := Database(Path(folder.name) / original.path.name))
+            original.copy_to(copy := Database(Path(folder.name) / original.path.name), spooled)
             with copy.explaining_disk_errors(), copy._connect(False, 0) as connection:
-                schema.upgrade(connection, schema.stored_version(connection))
-            _copies[original.path] = (original.stamp(), folder)
+                if not original._is_current(connection):
+                    schema.upgrade(connection, schema.stored_version(connection))
+            _copies[key] = (sources, folder)
         return Database(Path(folder.name) / original.path.name)
 
 
@@ -279,7 +298,7 @@ def copy_while_held(source: Path, target: Path) -> None:
 
 
 def is_lock_conflict(error: duckdb.Error) -> bool:
-    signs = ("Could not set lock", "different configuration", "used by another process", "Unique file handle conflict")
+    signs = ("Could not set lock", "different configuration", "used by another process", _HELD_HERE)
     return any(sign in str(error) for sign in signs)
 
 

@@ -1,13 +1,14 @@
 """Moving the spool into the database. Every statement is idempotent, so a crash at any point only repeats work."""
 
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pyarrow as pa
 
 from seerdb.core.errors import SeerdbError
 from seerdb.store import tallies
-from seerdb.store.database import PATIENCE, Database
+from seerdb.store.database import PATIENCE, Database, private_copy
 from seerdb.store.result_tags import ResultTags, stored_results
 from seerdb.store.slots import follow_runs
 from seerdb.store.spool import Spool
@@ -49,10 +50,35 @@ def flush(database: Database, patience: float = PATIENCE, tags: ResultTags | Non
 
 
 def flush_if_free(database: Database) -> None:
-    """For commands that read: first store what a stopped or locked-out run left, if the file can be written now."""
+    """Store what a stopped or locked-out run left, if the file can be written now."""
     if database.exists():
         with suppress(SeerdbError):
             flush(database, patience=0)
+
+
+def caught_up(database: Database) -> Database:
+    """For commands that read: the database with all that is spooled by now, even where that cannot be stored."""
+    spooled = Spool(database).files()
+    flush_if_free(database)
+    return _WithSpool(database, spooled) if any(file.exists() for file in spooled) else database
+
+
+class _WithSpool(Database):
+    """In a read-only folder, or while another reader holds the file, the spool is flushed into a copy."""
+
+    def __init__(self, database: Database, spooled: list[Path]) -> None:
+        super().__init__(database.path)
+        self._spooled = spooled
+
+    @contextmanager
+    def reading(self, patience: float = PATIENCE) -> Iterator[Connection]:
+        with super().reading(patience) as connection:  # no flush can move a file while this is open
+            if not (unstored := [file for file in self._spooled if file.exists()]):
+                yield connection
+                return
+            flush(copy := private_copy(self, unstored))
+            with copy.reading(patience) as complete:
+                yield complete
 
 
 def _newest(rows: pa.Table, *key: str) -> pa.Table:

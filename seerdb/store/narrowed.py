@@ -20,6 +20,7 @@ class Narrowed(Database):
         With a `position`, their other samples seem not to have been planned.
         """
         super().__init__(database.path)
+        self._whole = database
         ids = ", ".join(str(id_of(run)) for run in runs)
         place = "" if position is None else f" AND position = {position}"
         self._conditions = dict.fromkeys(_BY_RUN, f"run_id IN ({ids}){place}")
@@ -27,7 +28,7 @@ class Narrowed(Database):
 
     @contextmanager
     def reading(self, patience: float = PATIENCE) -> Iterator[Connection]:
-        with super().reading(patience) as connection:
+        with self._whole.reading(patience) as connection:
             [(catalog,)] = connection.execute("SELECT current_database()").fetchall()
             for table, condition in self._conditions.items():
                 connection.execute(

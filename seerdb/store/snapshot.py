@@ -1,6 +1,5 @@
 """A consistent copy of the database, for a notebook to hold open."""
 
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -23,11 +22,8 @@ def snapshot(database: Database, out: Path, overwrite: bool = False) -> None:
     target.path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.path.parent, prefix=".snapshot-") as folder:
         draft = Database(Path(folder) / "draft.duckdb")
-        draft.beside("spool").mkdir()
         with database.reading():  # keeps every writer out while the three parts are copied
-            database.copy_to(draft)
-            for file in Spool(database).files():
-                shutil.copy(file, draft.beside("spool"))
+            database.copy_to(draft, Spool(database).files())
         flush(draft)
         with draft.writing(recount=False) as connection:
             if database.beside("images").exists():

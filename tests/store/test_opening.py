@@ -1,12 +1,19 @@
 """What makes opening the file cheap never keeps others out for long, and never lets two writers in."""
 
+import subprocess
+import sys
+
 import duckdb
 import pytest
+import sqlalchemy as sa
 
+import seerdb
+from seerdb.core.errors import InputError
 from seerdb.store import lingering
 from seerdb.store.database import Database, DatabaseBusy
 
 COUNT = "SELECT count(*) FROM _failures"
+LOCK = (sys.executable, "-Sc", "import fcntl, sys; fcntl.lockf(open(sys.argv[1], 'r+'), fcntl.LOCK_EX | fcntl.LOCK_NB)")
 
 
 def test_the_file_is_let_go_for_a_write_at_the_end_and_after_a_moment(project, monkeypatch):
@@ -54,3 +61,35 @@ def test_a_write_has_the_file_to_itself_and_leaves_nothing_behind(tmp_path, name
         connection.execute("DELETE FROM _failures")
         raise ZeroDivisionError
     assert len(database.rows("FROM _failures")) == 2
+
+
+@pytest.mark.parametrize(
+    ("open_plainly", "may_write"),
+    [
+        (lambda path: duckdb.connect(path), True),
+        (lambda path: duckdb.connect(path, read_only=True), False),
+        (lambda path: duckdb.connect(path, read_only=True, config={"threads": 1}), False),
+        (lambda path: duckdb.connect().execute(f"ATTACH '{path}' AS study; USE study"), True),
+    ],
+    ids=["writable", "read-only", "configured", "attached"],
+)
+def test_the_engine_reads_while_this_process_has_the_file_open(project, open_plainly, may_write):
+    def count(engine):
+        with engine.connect() as connection:
+            return connection.scalar(sa.text(COUNT))
+
+    db = seerdb.connect(project.db.path)
+    earlier = db.engine()
+    with open_plainly(db.path) as notebook:
+        assert count(db.engine()) == 0
+        if may_write:
+            notebook.execute("INSERT INTO _failures VALUES (uuid(), 'no', now())")
+        assert count(earlier) == db.sql(COUNT).iloc[0, 0] == int(may_write)
+        with earlier.connect() as connection, pytest.raises(sa.exc.DBAPIError, match="read-only"):
+            connection.execute(sa.text("DELETE FROM _failures"))
+        with pytest.raises(InputError, match="read-only"):
+            db.sql("DELETE FROM _failures")
+        if may_write:
+            assert b"BlockingIOError" in subprocess.run([*LOCK, db.path], capture_output=True).stderr
+    with earlier.connect(), duckdb.connect(db.path, read_only=True) as notebook:
+        assert notebook.execute(COUNT).fetchall() == [(int(may_write),)]
