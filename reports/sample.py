@@ -25,11 +25,12 @@ from seerdb.reports.render.cells import printable
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table
 from seerdb.store.database import Database, run_query
+from seerdb.store.datasets import dataset_info
 from seerdb.store.memory import query_tables
 from seerdb.store.runs import get_run
 
 _SUGGESTIONS = 5000  # sample ids searched for a near match
-_SAMPLE = "SELECT s.*, image_root FROM _run_samples s JOIN _datasets USING (dataset_id) WHERE run = ? AND sample_id = ?"
+_SAMPLE = "FROM _run_samples WHERE run = ? AND sample_id = ?"
 _OVERLAPS = "SELECT iou, swapped_iou FROM boxes WHERE run = ? AND sample_id = ? ORDER BY entity = 'object'"
 # `shown` may be at other parameters than the run's `own`.
 _COUNTED = """
@@ -205,7 +206,7 @@ def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf |
     decisions, risks = Table.of("decisions", "", counted), Table("risks", "", [], [])
     if report.risks:
         risks = Table.of("risks", "", rows("risks").select(["risk", "value"]).sort_by("risk"))
-    pictures = pictures_of(sample, Path(sample["image_root"] or database.beside("images")))
+    pictures = pictures_of(sample, dataset_info(database, sample["dataset"]).image_root)
     first = pictures[0] if pictures else None
     trace = SampleTrace(sample, first, steps, boxes, scores, decisions, risks, rows, report, pictures=pictures)
     with blamed(f"Method '{sample['reference']}'", f"while explaining sample '{sample_id}'"):

@@ -10,5 +10,6 @@ FROM _risk_slot JOIN _recap_direct USING (run_id, position) ANTI JOIN _waiting U
 WHERE prediction IS NOT NULL;
 COMMENT ON VIEW _risks IS 'Private. One row per sample, prompt template and risk, with the direct answer and the truth.';
 
-CREATE OR REPLACE VIEW risks AS SELECT run, model, sample_id, risk, value FROM _risks WHERE template = 'canonical';
+-- Ordered, since DuckDB 1.5 can stall while it streams a long UNION ALL.
+CREATE OR REPLACE VIEW risks AS SELECT run, model, sample_id, risk, value FROM _risks WHERE template = 'canonical' ORDER BY run, position;
 COMMENT ON VIEW risks IS 'One row per sample of a RECAP run and risk. Higher means reject first.';

@@ -70,8 +70,8 @@ costs AS (
     SELECT
         run_id, policy, count(*) AS calls, count(*) FILTER (paid_by IS DISTINCT FROM run_id) AS reused,
         count(DISTINCT (grounds, evidence)) FILTER (evidence IS NOT NULL) AS passes, exact_sum(seconds) AS seconds,
-        sum(input_tokens + output_tokens) AS tokens,
-        bool_or(coalesce(input_tokens, 0) = 0 AND NOT (grounds AND grounding = 'detector')) AS has_unknown_tokens
+        sum(_tokens(input_tokens, output_tokens)) AS tokens,
+        bool_or(_tokens(input_tokens, output_tokens) IS NULL AND NOT (grounds AND grounding = 'detector')) AS has_unknown_tokens
     FROM requests JOIN _results USING (request) JOIN _run_settings USING (run_id)
     GROUP BY ALL
 ),

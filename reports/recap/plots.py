@@ -28,7 +28,11 @@ def _risk_coverage(records: Records, sheet: Sheet) -> Figure:
     frame = Frame("Coverage", "Selective error", tick_width=0.3, shares_ticks=True)
     keys = [grey_key(sheet.name(risk), **style) for risk, style in styles.items()]
     coverage = sheet.choices and (sheet.choices.coverage or COVERAGE)
-    bounds = [row for row in sheet.tables.get("recap_intervals", []) if row["metric"] == "selective_accuracy"]
+    bounds = [
+        row
+        for row in sheet.tables.get("recap_intervals", [])
+        if row["metric"] == "selective_accuracy" and row["low"] is not None
+    ]
     if coverage and bounds:
         keys.append(grey_key(f"95% interval at {coverage:g}", marker="|", markersize=8, linestyle="none"))
     figure, grid = lay_out(width, titles, columns, 1.3, frame, keys)
@@ -50,7 +54,7 @@ def _risk_coverage(records: Records, sheet: Sheet) -> Figure:
 def _add_intervals(axes: Axes, bounds: Records, run: str, risks: list[str], coverage: float, colour: str) -> None:
     """Side by side, in the legend's order."""
     for row in bounds:
-        if row["run"] == run and row["risk"] in risks and row["low"] is not None:
+        if row["run"] == run and row["risk"] in risks:
             place = coverage + 0.02 * (risks.index(row["risk"]) - (len(risks) - 1) / 2)
             axes.vlines(place, 1 - row["high"], 1 - row["low"], color=colour, alpha=0.5, linewidth=0.8, clip_on=False)
 

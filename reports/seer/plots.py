@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator
 
 from seerdb.reports.context import Context
 from seerdb.reports.gains import add_interval, image_counts
-from seerdb.reports.plots import DOTTED, add_band, gain_plot
+from seerdb.reports.plots import DOTTED, add_band, add_counts, gain_plot
 from seerdb.reports.render.figures import Drawing, Plot, series
 from seerdb.reports.render.panels import GREY, Frame, across, grey_key, lay_out, line_height, paper_width
 from seerdb.reports.render.sheet import Records, Sheet
@@ -55,6 +55,7 @@ def _sweep(records: Records, sheet: Sheet) -> Figure:
                 axes.axhline(chosen["full"], color=model.colour, **DOTTED)
                 axes.axvline(chosen["tau"], color=GREY, linewidth=0.5, zorder=1)
                 axes.plot(chosen["tau"], chosen["seer"], **model.point, zorder=3, clip_on=False)
+                add_counts(axes, [chosen], [chosen["tau"]], [chosen["seer"]])
         axes.set_xlim(0, 1)
         axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
     return figure

@@ -30,7 +30,7 @@ def test_a_method_keeps_the_contract(project, user, monkeypatch, reference):
     monkeypatch.setenv("FAKE_FAIL", rows[0]["subject"])
     run("--limit", 5, code=1)
     final = "SELECT status, prediction, correct FROM run_samples WHERE run = 'r' ORDER BY position"
-    assert project.tuples(final)[0] == ("failed", None, False) and len(project.tuples(final)) == 5
+    assert project.tuples(final)[0] == ("failed", None, None) and len(project.tuples(final)) == 5
     assert "incomplete" in project.report()[0]["marks"]
     monkeypatch.delenv("FAKE_FAIL")
     project.cli("resume", "r", "--limit", len(rows))

@@ -88,17 +88,13 @@ def test_each_baseline_adds_only_its_requests_and_together_they_fill_every_table
     assert "was loaded from" in project.refused("resume", "loaded")
 
 
-def test_a_failed_probe_removes_only_the_risks_that_need_it(project, monkeypatch):
+def test_a_failed_probe_leaves_its_sample_out_of_every_risk(project, monkeypatch):
     statements(project, ["on", "left_of"])
     monkeypatch.setenv("FAKE_FAIL", "cat is above")
     project.run(method="recap", code=1)
-    counts = dict(project.tuples("SELECT risk, n FROM risk_metrics"))
-    assert (counts["confidence"], counts["recap_pair_delta"], counts["recap_evidence"], counts["recap_selector"]) == (
-        2,
-        2,
-        1,
-        1,
-    )
+    assert project.tuples("SELECT DISTINCT n FROM risk_metrics") == [(1,)]
+    [(sample,)] = project.tuples("SELECT sample_id FROM samples WHERE relation = 'on'")
+    assert "It has no risks yet" in project.cli("show", "r", sample).stdout
     assert {(row["risk"], row["missing"], row["marks"].split(", ")[0]) for row in project.report()} >= {
         ("recap_selector", 1, "incomplete")
     }

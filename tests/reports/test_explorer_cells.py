@@ -188,8 +188,10 @@ def test_a_cell_opens_the_very_samples(site):
     assert samples(client, run="r", blame="wrong_box") == wrong != set()
 
     text = page(client, "/main-table", run="r", columns="policy")
-    links = re.findall(r'href="(/samples[^"]+)"[^>]*title="(\d+) of 40 samples have no answer"', text)
-    assert len(links) == 7 and all(len(samples(client, link)) == int(count) for link, count in links)
+    links = re.findall(r'href="(/samples[^"]+)"[^>]*>([\d.]+) \((\d+) of 40\)', text)
+    assert len(links) == 7 and all(
+        f"{100 * len(samples(client, link)) / int(n):.1f}" == score for link, score, n in links
+    )
 
 
 def test_an_outcome_does_not_change_what_is_accepted(site):
