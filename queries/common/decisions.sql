@@ -6,8 +6,9 @@ COMMENT ON VIEW _decisions IS 'Private. Decisions, with the columns that tables 
 CREATE OR REPLACE VIEW _counted_decisions AS FROM _counted('_decisions');
 COMMENT ON VIEW _counted_decisions IS 'Private. Decisions as tables count them.';
 
+-- Ordered, since DuckDB 1.5 can stall while it streams a long UNION ALL.
 CREATE OR REPLACE VIEW decisions AS
-SELECT run, model, sample_id, policy, source, prediction, correct, answer, status FROM _decisions;
+SELECT run, model, sample_id, policy, source, prediction, correct, answer, status FROM _decisions ORDER BY run, position;
 COMMENT ON VIEW decisions IS 'One row per run, sample and policy, whether or not the sample has been answered yet.';
 
 CREATE OR REPLACE VIEW run_samples AS FROM _side_by_side('_decisions', 'risks');

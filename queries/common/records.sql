@@ -76,7 +76,8 @@ COMMENT ON VIEW run_launches IS 'One row per command that began a run or worked 
 
 CREATE OR REPLACE VIEW _run_samples AS
 SELECT r.* EXCLUDE (dataset_id), s.* REPLACE (coalesce(cluster, image_id) AS image_id)
-FROM _run_settings r JOIN _samples s ON s.dataset_id = r.dataset_id
+-- With `=`, DuckDB 1.5 derives a BETWEEN from the join's statistics, on which `QUALIFY row_number() OVER (...) = 1` crashes.
+FROM _run_settings r JOIN _samples s ON s.dataset_id IS NOT DISTINCT FROM r.dataset_id
 WHERE s.position < r.n_samples;
 COMMENT ON VIEW _run_samples IS 'Private. One row per sample of a run: every denominator comes from here.';
 
