@@ -37,7 +37,11 @@ def stored_table(plugin: Plugin) -> TableSpec:
         )
 
     return TableSpec(
-        plugin.name, _title(plugin.sql[0]) or plugin.name, None, partial(_built, plugin.name, query), marks_of=marks
+        plugin.name,
+        _title(plugin.sql[0]) or plugin.name,
+        None,
+        partial(_built, plugin.name, query, is_stored=True),
+        marks_of=marks,
     )
 
 
@@ -66,7 +70,8 @@ def function_table(function: Callable[[Context], Any], name: str | None = None, 
     return TableSpec(name, title, method, build, marks_of=marks)
 
 
-def _built(name: str, function: Callable[[Context], Any], context: Context) -> Table:
+def _built(name: str, function: Callable[[Context], Any], context: Context, is_stored: bool = False) -> Table:
+    """A function is given the chosen runs, and a stored query is not."""
     try:
         given = function(context)
         if isinstance(given, str):
@@ -78,10 +83,9 @@ def _built(name: str, function: Callable[[Context], Any], context: Context) -> T
             raise TypeError(f"it returned {type(given).__name__}, not a DataFrame or a query's text")
         if is_per_sample(rows):
             return summarised(context, rows)
-        table = of_chosen_runs(context, Table.of("", "", rows))
-        if context.named and "run" not in table.columns:
-            table.notes.append("It has no `run` column, so it is not narrowed to the chosen runs.")
-        return table
+        if is_stored and context.named and "run" not in rows.column_names:
+            raise InputError("it gives no `run` column, so --run cannot filter it. Select one, or drop --run.")
+        return of_chosen_runs(context, Table.of("", "", rows))
     except InputError as error:
         raise BrokenTable(f"Table '{name}': {str(error).removeprefix(f'Table {name!r}: ')}") from None
     except USER_CODE_FAULTS as error:
