@@ -111,12 +111,12 @@ answer_position: The gold answer's place among the options, from 1.
 both_found: Percent of the annotated pairs whose two boxes both have an IoU of 0.5 or more.
 broken: Samples that Full gets right and this policy wrong.
 seer_reciprocal.broken: Samples that SEER gets right and the check wrong.
-calls_per_sample: Distinct requests, over n.
+calls_per_sample: Distinct requests, over the answered samples.
 changed: Samples whose prediction the check changed.
 confidence_below: The bin's upper edge, not included; NULL for the bin of full confidence.
 confidence_from: The bin's lower edge.
 count: How many were found; 0 is clean.
-encoder_passes_per_sample: Distinct views to encode, over n.
+encoder_passes_per_sample: Distinct views to encode, over the answered samples.
 finding: What was counted.
 fixed: Samples that Full gets wrong and this policy right.
 seer_reciprocal.fixed: Samples that SEER gets wrong and the check right.
@@ -136,9 +136,9 @@ passed: False if the invariant is required and violated.
 reciprocal: Accuracy after the reciprocal check, in percent.
 required: Whether the protocol that made the dataset promises the invariant.
 reused: Percent of the requests that another run paid for.
-seconds_per_sample: Model time, over n. Requests that ran in one batch share its time.
+seconds_per_sample: Model time, over the answered samples. Requests that ran in one batch share its time.
 seer: SEER's accuracy, in percent.
-share: Percent of the run's samples.
+share: Percent of the run's answered samples.
 shared_images: Images of the dataset that the other has too.
 subject_iou: Mean IoU of the subject's box with its annotation.
 iou: IoU of the box with its entity's annotation, clipped to the image; NULL without either.
@@ -154,10 +154,11 @@ swapped_roles: Errors where each box misses its own entity and is on the other.
 decision: Errors made with the right boxes.
 unannotated: Errors on a valid pair, with no annotated boxes to judge it by.
 subset: "`hard` or `not hard`."
-tokens_per_sample: Input and output tokens before any sharing, over n.
+tokens_per_sample: Input and output tokens of the distinct requests, over the answered samples. NULL if any count is unknown.
 seer_reciprocal.triggered: Samples that the check applies to.
 unanswered: Samples with no prediction, failed or pending.
-valid_rate: Percent of samples with a valid pair.
+valid_rate: Percent of the grounded samples with a valid pair.
+seer_grounding.answered: Samples that have been grounded.
 violations: How often the invariant is broken.
 accepted: Samples with the lowest risks, ceil(n * coverage) of them; ties go in dataset order.
 aurc: Mean running error, from the lowest risk to the highest; lower is better.
@@ -177,7 +178,7 @@ low_cost_calls_per_sample: The same for the low-cost variant; NULL unless verifi
 margin: NLL(no) minus NLL(yes); the answer is yes from 0 up.
 mean: The mean over the templates.
 metric: A column of `risk_metrics`.
-missing: Samples that lack a probe that the risk needs.
+missing: Samples that lack the risk, because a probe is failed, pending or was not asked.
 recap_ablation.n: &having_the_risk Samples that have the risk.
 recap_by_family.n: *having_the_risk
 recap_by_relation.n: *having_the_risk

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from seerdb.reports.sample import SampleTrace
 
 _REASONS = {
+    "refused": "The service refused to reply, which counts as wrong.",
     "failed": "There is no answer, because a request failed.",
     "pending": "There is no answer yet.",
     "undecided": "The method's SQL gives no prediction, so the sample counts as wrong.",

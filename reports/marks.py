@@ -6,10 +6,6 @@ from collections.abc import Iterable
 from seerdb.core.paths import last_part
 from seerdb.store.sql import Connection
 
-# How a table treats the samples of an incomplete run that lack an answer.
-KEPT_IN_N = "A sample that lacks an answer for its row stays in n, is correct on neither side of it, and is neither fixed nor broken."
-LEFT_OUT = "Each row rests only on the samples that have all of its answers."
-
 _NOTES = {
     "incomplete": (
         "Incomplete: some of the run's requests are pending or failed. An unanswered sample is neither right nor wrong: "
@@ -47,8 +43,4 @@ def as_text(marks: Iterable[Mark]) -> str:
 
 def notes(marks: Iterable[Mark], unanswered: str) -> list[str]:
     kinds = {kind for kind, _ in marks}
-    return [
-        f"{note} {unanswered}".strip() if kind == "incomplete" else note
-        for kind, note in _NOTES.items()
-        if kind in kinds
-    ]
+    return [note for kind, note in _NOTES.items() if kind in kinds]

@@ -38,9 +38,6 @@ CREATE OR REPLACE MACRO _gain(is_right, was_right) AS percent(sum(is_right::INTE
 CREATE OR REPLACE MACRO decision_status(prediction, failed) AS
     CASE WHEN prediction IS NOT NULL THEN 'done' WHEN failed THEN 'failed' ELSE 'pending' END;
 
--- A missing prediction is not correct, and stays in the denominator.
-CREATE OR REPLACE MACRO is_correct(prediction, answer) AS coalesce(prediction = answer, false);
-
 -- Rounded to nine decimals before summing, so that a total does not depend on the order of its rows.
 -- A stored value that is no amount, such as NaN, counts as unknown.
 CREATE OR REPLACE MACRO exact_sum(x) AS sum(TRY_CAST(round(CASE WHEN x >= 0 THEN x END * 1e9) AS BIGINT)) / 1e9;

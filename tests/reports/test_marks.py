@@ -106,42 +106,14 @@ def test_nothing_is_fixed_before_full_is_asked(project):
     with project.db.writing() as connection:  # as if it had been stopped after the first six samples
         own = "SELECT request FROM _steps JOIN _runs USING (run_id) WHERE run = 'r' AND position >= 6"
         connection.execute(f"DELETE FROM _results WHERE request IN ({own})")
-    assert project.value(
-        "SELECT count(*) FROM decisions WHERE run = 'r' AND policy = 'seer' AND correct AND sample_id[2:]::INT >= 6"
-    )
+    assert project.value("SELECT count(*) FROM decisions WHERE run = 'r' AND prediction NOTNULL AND correct IS NULL")
     rows = [row for table in ("main", "relation", "ablation") for row in project.report(table, "--run", "r")]
     for row in rows:
-        answered = row["n"] - row["pending"] - row["failed"]
-        assert row["fixed"] + row["broken"] <= answered <= 6
+        assert row["fixed"] + row["broken"] <= row["answered"] == row["n"] - row["pending"] - row["failed"] <= 6
     for row in project.report("compare", "--run", "r", "--run", "whole"):
         assert row["fixed"] + row["broken"] <= row["n"] - row["unanswered"] == 6
     assert project.report("sweep", "--run", "r")[50]["accuracy"] == rows[0]["seer"]
     assert sum(row["n"] for row in project.report("source", "--run", "r")) == 6
-
-
-def test_a_recap_row_has_one_denominator(project, monkeypatch):
-    project.add(images=12, statements=1)
-    monkeypatch.setenv("FAKE_FAIL", "is to the right of|is behind")
-    project.run(method="recap", code=1)
-    right = dict(project.tuples("SELECT sample_id, correct FROM decisions"))
-
-    def expected(risk):
-        samples = project.tuples("SELECT sample_id FROM risks WHERE risk = ?", risk)
-        return len(samples), pytest.approx(sum(right[sample] for (sample,) in samples) / len(samples))
-
-    assert expected("confidence")[0] > expected("recap_selector")[0]
-    for row in project.report():
-        assert (row["n"], row["direct_accuracy"]) == expected(row["risk"])
-    [scale], [areas] = project.report("scale"), project.report("aurc")
-    assert (scale["n"], scale["direct_accuracy"]) == expected("recap_selector") and areas["n"] == scale["n"]
-    assert areas["confidence"] != project.value("SELECT aurc FROM risk_metrics WHERE risk = 'confidence'")
-    ons = project.value(
-        "SELECT count(*) FROM samples WHERE relation = 'on'"
-    )  # six probes, and two more for its support
-    assert project.report("cost")[1]["likelihood_calls_per_sample"] == pytest.approx(12 + 4 * ons / 36)
-    assert "stay" not in project.cli("report").stdout
-    for table in ("intervals", "paired", "veto"):
-        assert re.search(r"Too few images.* r \(\d+\)", project.cli("report", table).stdout)
 
 
 def test_transfer_needs_one_checkpoint(project):

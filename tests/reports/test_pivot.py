@@ -133,14 +133,16 @@ def test_unfinished_missing_and_limited_cells(study):
     assert (partial["b"], partial["mean"]) == ("", "") and "b: missing (no run)" in partial["marks"]
     right = [
         right
-        for (right,) in study.tuples("SELECT prediction = answer FROM answers WHERE run = 'broken' AND reply NOTNULL")
+        for (right,) in study.tuples(
+            "SELECT prediction IS NOT DISTINCT FROM answer FROM answers WHERE run = 'broken' AND reply NOTNULL"
+        )
     ]
     share, count = 100 * sum(right) / len(right), f"{len(right)} of {N}"
     assert [float(short[name]) for name in ("a", "b", "mean")] == [100, share, (100 + share) / 2] and len(right) < N
     assert f"b: {count} answered, incomplete" in short["marks"]
     assert "limited to 6 of 20, other samples (n = 6), tested on 6 common samples" in short["marks"]
     assert table.accents[1, "a"].is_bold and not table.accents[2, "a"].is_bold
-    assert table.accents[2, "a"].signs == "a" and "(a) Limited to 6 of 20. On other" in " ".join(table.notes)
+    assert table.accents[2, "a"].signs == "a,b" and "(a) Limited to 6 of 20. On other" in " ".join(table.notes)
     assert "Tested on the 6 samples that it and its baseline both answered: 100.0 against 100.0." in " ".join(
         table.notes
     )
