@@ -38,7 +38,7 @@ def assert_rows(expected, db=observe.DATABASE):
 
 def assert_done_or_refused(line, done):
     result = command(line, code=None)
-    is_refused = result.exit_code == 2 and "--name" in result.stderr
+    is_refused = result.exit_code == 2 and re.search("--name|--allow-short", result.stderr)
     assert is_refused or (result.exit_code == 0 and re.search(done, result.output)), f"{line}\n{result.output}"
 
 

@@ -32,7 +32,7 @@ resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 say(lambda: db.run("qa", "many", model, controls="circular"))
 for file in files:
     source = [file] if file.endswith(".yaml") else ["table", file]
-    say(lambda: f"{file} kept {db.import_dataset(*source, name='d')['kept']}")
+    say(lambda: f"{file} kept {db.import_dataset(*source, name=file.replace('.', '_'))['kept']}")
 """
 HEADER, ROW = ["id", "image", "question", "answer"], ["1", "a.png", "What?", "x"]
 
@@ -83,6 +83,7 @@ def write_cases():
         write_jsonl(Path(f"{name}.jsonl"), [dict(zip(HEADER, ROW, strict=True)) | {"image": f"{name}.png"}])
     options = [f"option {number}" for number in range(5000)]
     write_jsonl(Path("options.jsonl"), [{"image": "a.png", "question": "?", "options": options, "answer": options[7]}])
+    write_jsonl(Path("marks.jsonl"), [{"image": "a.png", "question": "A. x " * 100_000, "answer": "A"}])
     texts = {
         "deep.json": "[" * 100_000,
         "deep.jsonl": json.dumps(dict(zip(HEADER, ROW, strict=True))) + "\n" + '{"a":' * 101 + "1" + "}" * 101,
@@ -98,6 +99,7 @@ def write_cases():
     return {
         "below.xlsx": "kept 1",
         "last.xlsx": "kept 1",
+        "marks.jsonl": "kept 1",
         "stray.xlsx": "row 1048576: 16384 cells under 4 columns",
         "stray.ods": "limit of 20,000,000 cells",
         "packed.xlsx": "limit of 1,000,000,000 bytes",

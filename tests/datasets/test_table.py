@@ -247,7 +247,7 @@ def test_text_that_is_not_unicode_is_refused_until_its_encoding_is_named(project
     assert read(saved(folder, "marked.csv", FORMS["bom.csv"]), encoding="cp1251")[0].subject == "café table"
     entry = saved(folder, "entry.yaml", "licence: MIT\ntitle: Кошки".encode("cp1251"))
     refusal = project.refused("import", entry, file, "--encoding", "cp1251")
-    assert refusal.endswith("entry.yaml, line 2: the text is not UTF-8. Save the file as UTF-8.\n")
+    assert refusal.endswith("entry.yaml, line 2: the text is not UTF-8, or has a NUL. Save the file as UTF-8.\n")
 
 
 @given(st.text('ab" \t\n', min_size=1, max_size=8))

@@ -16,7 +16,7 @@ _BY_MARK = {codecs.BOM_UTF8[:2]: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", cod
 _named: ContextVar[str | None] = ContextVar("encoding", default=None)
 
 # No text has a NUL, so one search finds the line of a bad byte, and binary files too.
-codecs.register_error("seerdb_nul", lambda error: ("\0", error.end))  # type: ignore[attr-defined]
+codecs.register_error("seerdb_nul", lambda error: ("\0", error.end))
 
 
 @contextmanager
@@ -46,7 +46,8 @@ def _blocks(path: Path, encoding: str, remedy: str) -> Iterator[str]:
                     raise UnicodeError
                 yield block
     except UnicodeError:
-        raise InputError(f"{path}, line {line}: the text is not {encoding.removesuffix('-sig')}. {remedy}") from None
+        name = encoding.removesuffix("-sig")
+        raise InputError(f"{path}, line {line}: the text is not {name}, or has a NUL. {remedy}") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
 

@@ -3,7 +3,7 @@
 import io
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -20,7 +20,7 @@ _MOST_CELLS = 20_000_000  # of an OpenDocument sheet, up to its last row and col
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
-def worksheets(path: Path) -> dict[str, Callable[[], Cells]]:
+def worksheets(path: Path) -> Mapping[str, Callable[[], Cells]]:
     """The visible ones, by what a message calls them."""
     from python_calamine import CalamineError
 

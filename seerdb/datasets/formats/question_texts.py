@@ -13,6 +13,7 @@ _LATIN_MARK = r"(?<![\w(])(?:\([A-Z]\)|[A-Z][.):])(?=[\s<]|$)|^[A-Z][.):](?![A-Z
 # A full-width mark needs no space. A、B is a list of names, not the start of one of options.
 _WIDE_MARK = r"（[A-ZＡ-Ｚ]）|(?<![\w(（])(?![AＡ][、：][B-ZＢ-Ｚ](?![A-Za-z]))(?:[A-ZＡ-Ｚ][．）：、]|[Ａ-Ｚ][.):])"
 _MARK = re.compile(f"{_LATIN_MARK}|{_WIDE_MARK}", re.MULTILINE)
+_MOST_MARKS = 300  # the last of a text; the search for its list grows with their square
 _HEADING = re.compile(r"(\b(options|choices)|选项) ?[:：]\s*$", re.IGNORECASE)
 
 
@@ -27,7 +28,7 @@ class _Mark(NamedTuple):
 
 def split_options(text: str) -> tuple[str, list[str]]:
     """The question without its list, and the options without their letters. An option with no text is its letter."""
-    marks = [_mark(text, found) for found in _MARK.finditer(text)]
+    marks = [_mark(text, found) for found in list(_MARK.finditer(text))[-_MOST_MARKS:]]
     lists = [listed for mark in marks if mark.letter == "A" and len(listed := _list_from(mark, marks)) > 1]
     if not lists:
         return text.strip(), []

@@ -122,8 +122,8 @@ class Table:
             sample.hard = hard == "yes"
             del row["hard"]
         self._images.check_unread(sample, row)
-        row.update(metadata)
-        sample.metadata = {name: value for name, value in row.items() if not holds_file(value)} or None
+        row.update((name, value) for name, value in metadata.items() if not holds_file(value))
+        sample.metadata = row or None
         if collector.wants(sample.family):
             collector.keep(sample)
 

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from itertools import count
+from pathlib import PurePath
 from typing import Any
 
 from PIL import Image
@@ -28,6 +29,7 @@ _FILE_ENDING = re.compile(
     r"|mp4|m4[av]|mov|avi|mkv|webm|mpe?g|wmv|flv|og[gv]|wav|mp3|flac)(?!\w)",
     re.IGNORECASE,
 )
+_LIST_MARKS = re.compile(r"""[|,;'"\[\]]""")
 _INPUT_COLUMN = re.compile(r"(image|img|video|audio)s?(_?\d+|_(path|file)s?)?")
 _SOURCE_COLUMNS = ("image_path", "filename", "file_name")  # where benchmarks say what an embedded image was called
 
@@ -37,19 +39,20 @@ def holds_file(value: Any) -> bool:
     if isinstance(value, str):
         is_long = len(value) > _LONGEST_PATH
         return bool(_BASE64_FILE.match(value) or (is_long and _BASE64_IMAGE.match(value.lstrip("['\""))))
-    if isinstance(value, list | tuple | Mapping):
-        return any(map(holds_file, value.values() if isinstance(value, Mapping) else value))
+    if isinstance(value, list | tuple | dict):
+        return any(map(holds_file, value.values() if isinstance(value, dict) else value))
     shape = getattr(value, "shape", ())  # a small matrix is more likely boxes or a pose
     return isinstance(value, bytes | Image.Image) or len(shape) > 2 or (len(shape) == 2 and math.prod(shape) > 1000)
 
 
 def _named_files(value: Any) -> Iterator[str]:
-    if isinstance(value, list | tuple | Mapping):
-        for inner in value.values() if isinstance(value, Mapping) else value:
+    if isinstance(value, str | PurePath):
+        if _FILE_ENDING.search(text := str(value)):
+            parts = {text, *_LIST_MARKS.split(text)}  # it may be a list, written out
+            yield from (cells.path(part) for part in parts if _FILE_ENDING.search(part))
+    elif isinstance(value, list | tuple | dict):
+        for inner in value.values() if isinstance(value, dict) else value:
             yield from _named_files(inner)
-    elif isinstance(value, str | os.PathLike) and _FILE_ENDING.search(text := str(value)):
-        parts = {text, *re.split(r"""[|,;'"\[\]]""", text)}  # it may be a list, written out
-        yield from (cells.path(part) for part in parts if _FILE_ENDING.search(part))
 
 
 def _embedded(cell: str) -> bytes | None:
@@ -92,9 +95,10 @@ class RowImages:
     def check_unread(self, sample: Sample, row: Mapping[str, Any]) -> None:
         """Refuse files that are left in the row, since the model would be asked without them."""
         for column, value in row.items():
-            if is_empty(value) or (column == "metadata" and isinstance(value, Mapping)):
+            if is_empty(value):
                 continue
-            if holds_file(value) or self._names_input(sample, column_name(column), value):
+            is_metadata = column == "metadata" and isinstance(value, dict)
+            if holds_file(value) or (not is_metadata and self._names_input(sample, column_name(column), value)):
                 name = shortened(str(column))
                 raise BadRow(
                     f"'{name}' has a file that no model would be shown. Only still images are read: name all their "
@@ -109,12 +113,14 @@ class RowImages:
             return bool(names) or (is_input and value != [])
         if not names:
             return False
-        root = self._collector.image_root
-        own = [os.path.realpath(root / image.path) for image in sample.images or [ImageFile(sample.image_path)]]
+        root = str(self._collector.image_root)
+        own = [os.path.join(root, image.path) for image in sample.images or [ImageFile(sample.image_path)]]
+        files = [file for name in names if os.path.isfile(file := os.path.join(root, name))]
+        if not files:
+            return is_input and column not in _SOURCE_COLUMNS
         if column in _SOURCE_COLUMNS and not os.path.isfile(own[0]):
             return False
-        others = [path for name in names if (path := os.path.realpath(root / name)) not in own]
-        return any((is_input and column not in _SOURCE_COLUMNS) or os.path.isfile(path) for path in others)
+        return not set(map(os.path.realpath, files)) <= set(map(os.path.realpath, own))
 
     def _paths(self, value: Any) -> list[str]:
         value = cells.written_list(value)
