@@ -13,24 +13,12 @@ from seerdb.core.errors import USER_CODE_FAULTS, InputError, described
 from seerdb.core.extensions import load_extension
 from seerdb.core.fingerprints import compiled
 from seerdb.core.hashing import digest
+from seerdb.core.secrets import distinctive, is_secret, redacted_value
 
-_SECRET = re.compile(
-    r"(.*_)?(api_?key|secret|password|(access|api|auth|bearer|github|hf|hub|huggingface|oauth|refresh|secret|session)_token)|token",
-    re.IGNORECASE,
-)
 _TOKEN = re.compile(r"(.*_)?token", re.IGNORECASE)
-# Long and random, unlike words joined by underscores.
-_CREDENTIAL = re.compile(r"(?=.*([A-Za-z0-9]{16}|(\d.*){8}))[A-Za-z0-9_.~+/=:-]{20,}")
+_UNSET_SECRET = re.compile(r"(.*_)?(api_?key|secret|password|token)", re.IGNORECASE)  # stored identities lack these
+_MOST_SETTINGS = 1000  # a larger mapping is data
 _DIGEST = re.compile(r"[0-9a-f]{32}")
-
-
-def is_secret(name: str, value: Any) -> bool:
-    """`answer_token="no"` shapes a model's answers. `hf_token`, or any token that looks like a credential, does not."""
-    return bool(_SECRET.fullmatch(name) or (_TOKEN.fullmatch(name) and _is_credential(value)))
-
-
-def _is_credential(value: Any) -> bool:
-    return isinstance(value, str) and bool(_CREDENTIAL.fullmatch(value))
 
 
 def make(name: str, kind: Any, arguments: Mapping[str, Any], advice: str = "") -> Any:
@@ -93,57 +81,66 @@ def _held(instance: Any) -> Iterator[tuple[str, Any]]:
             yield name, getattr(instance, name, getattr(instance, f"_{name}", ...))
 
 
-def arguments(name: str, instance: Any, declared_version: str | None) -> dict[str, Any]:
-    """What the object was made with. Two that differ must not share results."""
+def arguments(instance: Any) -> dict[str, Any]:
+    """What the object was made with, as far as it shows. Two that differ must not share results."""
     found: dict[str, Any] = {}
     for argument, value in _held(instance):
-        if argument == "token" and isinstance(value, str) and not _is_credential(value):
+        if argument == "token" and isinstance(value, str) and not is_secret("key", value):
             found[argument] = digest(value)  # it may be a word or a password
-        elif is_secret(argument, value) or (value is None and _TOKEN.fullmatch(argument)):
+        elif is_secret(argument, value) or (value is None and _UNSET_SECRET.fullmatch(argument)):
             continue
+        elif isinstance(value, str) and (hidden := redacted_value(value)) != value:
+            found[argument] = digest(hidden)
         elif _is_plain(value):
             found[argument] = value if isinstance(value, str | int | float | None) else digest(value)
-        elif declared_version is None and version(name, instance) is None:
-            raise InputError(
-                f"Model '{name}' does not show what its argument '{argument}' was, so its stored answers could be "
-                "taken for another's. Give it a `version` attribute: any text that changes when its answers would."
-            )
     return found
+
+
+def unseen_arguments(instance: Any) -> list[str]:
+    """Those that it keeps under other names, or that are not plain data."""
+    return [name for name, value in _held(instance) if not _is_plain(value) and not is_secret(name, value)]
+
+
+def likely_settings(instance: Any) -> dict[str, Any]:
+    """Its attributes that may hold unseen arguments. Counts and lists are left out, since they change as it runs."""
+    held = getattr(instance, "__dict__", {})
+    kinds = str | float | bool | dict | tuple | Path
+    return redacted_value(
+        {name: value for name, value in held.items() if isinstance(value, kinds) and _is_plain(value)}
+    )
+
+
+def secrets_of(instance: Any) -> list[str]:
+    """The keys that it was given, which need not be in the environment."""
+    held = getattr(instance, "__dict__", {})
+    settings = [held, *(value for value in held.values() if isinstance(value, dict) and len(value) < _MOST_SETTINGS)]
+    named = (pair for each in settings for pair in each.items())
+    return distinctive(value for name, value in named if isinstance(value, str) and is_secret(str(name), value))
 
 
 def without_tokens(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if not _TOKEN.fullmatch(name)}
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: Any, allows_paths: bool = True) -> bool:
     if isinstance(value, dict):
-        return all(isinstance(key, str) and _is_plain(inner) for key, inner in value.items())
+        return all(isinstance(key, str) and _is_plain(inner, allows_paths) for key, inner in value.items())
     if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
-    return isinstance(value, str | int | float | Path | None)
+        return all(_is_plain(inner, allows_paths) for inner in value)
+    return isinstance(value, str | int | float | None) or (allows_paths and isinstance(value, Path))
 
 
-def recipe(instance: Any) -> dict[str, list[Any]]:
+def recipe(instance: Any, has_version: bool) -> dict[str, list[Any]]:
     """The type and value of each argument that its identity holds only as a digest, where that is safe to store."""
-    found: dict[str, list[Any]] = {}
+    found: dict[str, list[Any]] = {} if has_version else {name: ["unseen", None] for name in unseen_arguments(instance)}
     for name, value in _held(instance):
-        if value is not None and is_secret(name, value):
+        if is_secret(name, value):
             found[name] = ["secret", None]
         elif isinstance(value, Path):
             found[name] = ["path", str(value)]
-        elif isinstance(value, list | tuple | dict) and _is_storable(name, value):
+        elif isinstance(value, list | tuple | dict) and _is_plain(value, False) and redacted_value(value) == value:
             found[name] = ["tuple" if isinstance(value, tuple) else "json", value]
     return found
-
-
-def _is_storable(name: str, value: Any) -> bool:
-    if is_secret(name, value) or (isinstance(value, str) and any(map(_is_credential, value.split()))):
-        return False
-    if isinstance(value, dict):
-        return all(isinstance(key, str) and _is_storable(key, inner) for key, inner in value.items())
-    if isinstance(value, list | tuple):
-        return all(_is_storable(name, inner) for inner in value)
-    return isinstance(value, str | int | float | None)
 
 
 def make_again(run: str, identity: Mapping[str, Any], stored_recipe: Mapping[str, list[Any]]) -> Any:
@@ -163,7 +160,7 @@ def make_again(run: str, identity: Mapping[str, Any], stored_recipe: Mapping[str
     for parameter in inspect.signature(kind).parameters.values():
         values |= values.pop(parameter.name, {}) if parameter.kind is parameter.VAR_KEYWORD else {}
     made = make(name, kind, values, advice)
-    found = arguments(name, made, identity.get("declared_version"))
+    found = arguments(made)
     if stored not in (found, without_tokens(found)):  # as when __init__ changes an argument before it keeps it
         raise InputError(f"Model '{name}' comes out differently when it is made from its stored arguments.{advice}")
     return made

@@ -3,7 +3,6 @@
 For a question with several images it needs `predict_several` or `score_several`, which take lists of paths and bytes.
 """
 
-import logging
 import tempfile
 import time
 from collections import deque
@@ -12,16 +11,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from seerdb.core.errors import USER_CODE_FAULTS, InputError, RequestError, SeerdbError, described
 from seerdb.core.extensions import load_extension, reference_to
 from seerdb.core.models import ModelInfo, Runner
 from seerdb.core.requests import Generate, Job, Request, Result, Score, View, layout_of, shown_images
+from seerdb.core.secrets import without_keys
 from seerdb.core.settings import ModelSettings
 from seerdb.runners import classes
-
-log = logging.getLogger("seerdb")
 
 _FOR_SEVERAL = {
     Generate: ("predict_several", "image_paths, question, image_bytes"),
@@ -31,15 +29,6 @@ _FOR_SEVERAL = {
 
 class CustomSettings(ModelSettings):
     params: dict[str, Any] = Field(default_factory=dict)  # the class's keyword arguments
-
-    @field_validator("params")
-    @classmethod
-    def _no_secrets(cls, params: dict[str, Any]) -> dict[str, Any]:
-        if secret := next((name for name, value in params.items() if classes.is_secret(name, value)), None):
-            raise InputError(
-                f"params.{secret} looks like a secret, and would be stored with the run. Have the model read it from the environment."
-            )
-        return params
 
 
 class CustomModel:
@@ -58,15 +47,16 @@ class CustomModel:
             "class": reference_to(self._class),
             "code": classes.code_digest(self._class),
             "version": classes.simple_version(holder),
-            "arguments": params if instance is None else classes.arguments(name, instance, settings.version),
+            "arguments": params if instance is None else classes.arguments(instance),
         }
-        self._version = classes.version(name, holder if self._made is None else self._made)
-        is_argument = instance is None and "version" in params and params["version"] == self._version
-        identity = first | ({} if is_argument else {"version": self._version}) | settings.declared()
+        version = classes.version(name, holder if self._made is None else self._made)
+        is_argument = instance is None and "version" in params and params["version"] == version
+        identity = first | ({} if is_argument else {"version": version}) | settings.declared()
         if instance is not None:
             first["arguments"] = classes.without_tokens(first["arguments"])
         self.info = ModelInfo(name, identity, "custom", writes_boxes=hasattr(self._class, "predict"))
         self.info.scores, self.info.first_identity = hasattr(self._class, "score"), first | settings.declared()
+        self.info.has_version |= version is not None
         self.info.needs_for_several = {
             kind: f"a method {method}({parameters})"
             for kind, (method, parameters) in _FOR_SEVERAL.items()
@@ -75,11 +65,6 @@ class CustomModel:
 
     def open(self) -> Runner:
         model, self._made = self._make() if self._made is None else self._made, self.instance
-        if classes.version(self._name, model) != self._version and self.settings.version is None:
-            log.warning(
-                f"Model '{self._name}' gets its `version` in a way that seerdb does not see before loading it, so it "
-                "does not key the stored answers. Assign self.version in __init__, or give --set version=TEXT."
-            )
         return _CustomRunner(model)
 
     def _make(self) -> Any:
@@ -139,7 +124,7 @@ class _CustomRunner:
         except SeerdbError:
             raise
         except USER_CODE_FAULTS as error:
-            return Result(request.key, described(error))
+            return Result(request.key, without_keys(described(error), classes.secrets_of(self._model)))
         result.seconds = time.perf_counter() - started
         return result
 

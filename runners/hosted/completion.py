@@ -1,10 +1,12 @@
-"""Reading a chat completion. An error or a refusal is never taken for an answer."""
+"""Reading a chat completion."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
-from seerdb.core.errors import RequestError
+from seerdb.core.requests import OPENING_TOKENS
 from seerdb.core.thoughts import CLOSES_THOUGHT, OPENS_THOUGHT
+from seerdb.runners.hosted.faults import Refused
 
 _LONGEST_REFUSAL = 300
 NO_SCORES = "Score with a local model; this one can still answer questions (`run qa`) or ground (--grounder)."
@@ -18,25 +20,32 @@ class Completion:
     cut_off: bool
     tokens: list[dict[str, Any]]  # each with its `top_logprobs`, where they were asked for
     prompt_tokens: float | None
+    opening: list[tuple[str, float]] | None = None
 
     @classmethod
     def read(cls, choice: dict[str, Any], usage: dict[str, Any], limit: int) -> "Completion":
         message, ending = choice.get("message") or {}, str(choice.get("finish_reason"))
         if refusal := message.get("refusal"):
-            raise RequestError(f"the model refused: {' '.join(str(refusal).split())[:_LONGEST_REFUSAL]}")
+            raise Refused(f"the model refused: {' '.join(str(refusal).split())[:_LONGEST_REFUSAL]}")
         if ending.startswith(("content_filter", "refusal")):  # Gemini adds its reason
             cause = choice.get("native_finish_reason") or ending
-            raise RequestError(f"the service's content filter stopped the reply ({cause})")
+            raise Refused(f"the service's content filter stopped the reply ({cause})")
         text = message.get("content") or ""
         if isinstance(text, list):
             text = "".join(part.get("text") or "" for part in text)
         reasoning = str(message.get("reasoning") or message.get("reasoning_content") or "")
         counted = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
-        tokens = [each for each in (choice.get("logprobs") or {}).get("content") or () if each.get("top_logprobs")]
+        scored = (choice.get("logprobs") or {}).get("content") or []
+        tokens = [each for each in scored if each.get("top_logprobs")]
+        opening = [
+            (ascii(each.get("token")), each["logprob"])  # a token may be half a character
+            for each in scored[:OPENING_TOKENS]
+            if isinstance(each.get("logprob"), int | float) and -math.inf < each["logprob"] <= 0
+        ]
         prompt_tokens = usage.get("prompt_tokens")
         known = prompt_tokens if isinstance(prompt_tokens, int | float) and prompt_tokens > 0 else None
         cut_off = ending == "length" or (not choice.get("finish_reason") and usage.get("completion_tokens") == limit)
-        return cls(text, reasoning.strip(), bool(counted), cut_off, tokens, known)
+        return cls(text, reasoning.strip(), bool(counted), cut_off, tokens, known, opening or None)
 
     @property
     def has_tag(self) -> bool:

@@ -36,13 +36,11 @@ class _Outcome(NamedTuple):
 class Dispatcher:
     """A Runner. It sends its first request alone, and stops the run when all requests fail alike.
 
-    `hide` takes the key out of a message. Without `queued`, it is handed only what it can send at once.
+    Without `queued`, it is handed only what it can send at once.
     """
 
-    def __init__(
-        self, attempt: Attempt, settings: ConnectionSettings, hide: Callable[[str], str] = str, queued: bool = True
-    ) -> None:
-        self._attempt, self._settings, self._hide = attempt, settings, hide
+    def __init__(self, attempt: Attempt, settings: ConnectionSettings, queued: bool = True) -> None:
+        self._attempt, self._settings = attempt, settings
         self.capacity = settings.concurrency * (2 if queued else 1)
         self._held: deque[Request] = deque()
         self._tries_alone = _MOST_SENT_ALONE
@@ -99,12 +97,12 @@ class Dispatcher:
             try:
                 result = self._answer(request, bill)
             except (RequestError, TryAgain) as error:
-                result = Result(request.key, self._hide(str(error)), cost=bill.cost)
+                result = Result(request.key, str(error), cost=bill.cost)
                 may_pass = isinstance(error, TryAgain)
             except SeerdbError as error:
-                self._stop(type(error)(self._hide(str(error))))
+                self._stop(error)
             except Exception as error:
-                result = Result(request.key, self._hide(described(error)), cost=bill.cost)
+                result = Result(request.key, described(error), cost=bill.cost)
             self._answered.put(_Outcome(request, result, may_pass))
 
     def _answer(self, request: Request, result: Result) -> Result | None:

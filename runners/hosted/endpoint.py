@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import takewhile
 from queue import Empty, SimpleQueue
@@ -10,11 +10,27 @@ from typing import Any
 
 import openai
 
-from seerdb.core.errors import SeerdbError, described, first_line
+from seerdb.core.errors import RequestError, SeerdbError, described, first_line
 from seerdb.runners.hosted.faults import Complaint, TryAgain, fault
 
 _UNREAD: dict[str, Any] = {"cast_to": object, "stream": True, "stream_cls": openai.Stream[object]}
 _LASTING_STATUSES = (400, 401, 402, 403, 413, 422)
+_MOST_MEGABYTES = 64  # of one response
+
+
+def _limit_size(response: Any) -> None:
+    """On the response itself, since the client reads an error's body before seerdb sees it."""
+    unlimited = response.iter_bytes
+
+    def limited() -> Iterator[bytes]:
+        size = 0
+        for chunk in unlimited():
+            if (size := size + len(chunk)) > _MOST_MEGABYTES << 20:
+                response.close()
+                raise RequestError(f"the server's response passes the limit of {_MOST_MEGABYTES} MB")
+            yield chunk
+
+    response.iter_bytes = limited
 
 
 class Endpoint:
@@ -34,13 +50,14 @@ class Endpoint:
         headers: Mapping[str, str] | None = None,
     ) -> None:
         self.base_url, self._model, self._timeout = base_url, model, timeout
-        self._key, self._key_variable = key, key_variable
+        self._key_variable = key_variable
         self._client = openai.OpenAI(
             api_key=key or "none",
             base_url=base_url,
             timeout=timeout,
             max_retries=0,  # its own retries would miss an error inside a 200 reply
             default_headers=headers,
+            http_client=openai.DefaultHttpxClient(event_hooks={"response": [_limit_size]}),
         )
         if key_variable != "OPENAI_API_KEY":
             self._client.organization = self._client.project = None  # which the client reads from OpenAI's variables
@@ -55,22 +72,18 @@ class Endpoint:
 
     def inner_fault(self, error: Any) -> Exception:
         """What to raise for the `error` member of a 200 reply."""
-        complaint = Complaint.read(error, self.without_key)
+        complaint = Complaint.read(error)
         for status in _LASTING_STATUSES:
             if str(status) in complaint.codes:
                 return self._fault(status, complaint)
         return TryAgain(f"error inside a 200 reply: {complaint.message}")
-
-    def without_key(self, text: str) -> str:
-        # A local server's stand-in key, such as "no", is no secret and would garble replies.
-        return text.replace(self._key, "[API key]") if len(self._key) >= 8 else text
 
     def _exchange(self, send: Callable[[], Any]) -> Any:
         try:
             text = self._within_timeout(send).decode(errors="replace")
         except openai.APIStatusError as error:
             self._reached = True
-            complaint = Complaint.read(error.body or error.message, self.without_key)
+            complaint = Complaint.read(error.body or error.message)
             raise self._fault(error.status_code, complaint, error.response.headers.get("Retry-After")) from None
         except (Empty, openai.APITimeoutError):
             raise TryAgain(f"no reply within {self._timeout:g} s; see the timeout setting") from None
@@ -93,7 +106,7 @@ class Endpoint:
             try:
                 with send() as stream:
                     outcome.put(b"".join(takewhile(lambda _: not abandoned.is_set(), stream.response.iter_bytes())))
-            except openai.APIError as error:
+            except (openai.APIError, RequestError) as error:
                 outcome.put(error)
             except Exception as error:  # in the middle of the body, the client passes on its HTTP library's own
                 outcome.put(TryAgain(f"the reply broke off: {described(error)}"))

@@ -3,16 +3,17 @@
 import json
 import re
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any
 
 from seerdb.core.errors import InputError, RequestError, SeerdbError
+from seerdb.core.secrets import redacted
 
 _LONGEST_MESSAGE = 400
 _NO_CREDIT_CODES = {"insufficient_quota", "budget_exceeded"}  # OpenAI's, under 429, and LiteLLM's
+_FILTER_CODES = {"content_filter", "content_policy_violation", "invalid_prompt"}  # Azure's and OpenAI's
 _NO_CREDIT = re.compile(r"^(key|budget) limit exceeded|credit balance is too low", re.I)
 _TOO_LARGE = re.compile(r"image.{0,40}(exceed|too.large)", re.I)
 _NO_PROVIDER = re.compile(r"no endpoints found that can handle the requested parameters", re.I)
@@ -34,6 +35,10 @@ class Rejected(RequestError):
         self.parameter = parameter
 
 
+class Refused(RequestError):
+    """The model or the service's filter will not reply. Where a reply was asked for, that is its answer."""
+
+
 class NoProvider(Rejected):
     """None of OpenRouter's providers of the model takes all of the request's parameters."""
 
@@ -50,17 +55,23 @@ class Complaint:
     codes: frozenset[str]
     parameter: str | None = None
     limit_source: str | None = None  # which of OpenRouter's limits was met
+    is_flagged: bool = False  # by a content filter
 
     @classmethod
-    def read(cls, body: Any, hide: Callable[[str], str]) -> "Complaint":
+    def read(cls, body: Any) -> "Complaint":
         error = _error_in(body)
         metadata = error["metadata"] if isinstance(error.get("metadata"), dict) else {}
         upstream = _error_in(metadata.get("raw") or {})  # OpenRouter's own message is only "Provider returned error"
         causes = [_message_of(error), _message_of(upstream), metadata.get("reasons")]
-        message = " ".join(hide(": ".join(str(cause) for cause in causes if cause)).split())
+        message = " ".join(redacted(": ".join(str(cause) for cause in causes if cause)).split())
         codes = frozenset(str(error.get(name)) for name in ("code", "type"))
         parameter = error.get("param") or upstream.get("param")
-        return cls(message[:_LONGEST_MESSAGE], codes, parameter and str(parameter), metadata.get("limit_source"))
+        is_flagged = bool(
+            metadata.get("reasons")
+            or _FILTER_CODES & {*codes, str(upstream.get("code")), str(metadata.get("error_type"))}
+        )
+        limit_source = metadata.get("limit_source")
+        return cls(message[:_LONGEST_MESSAGE], codes, parameter and str(parameter), limit_source, is_flagged)
 
 
 def fault(status: int, complaint: Complaint, retry_after: str | None, model: str, key_variable: str) -> Exception:
@@ -74,6 +85,8 @@ def fault(status: int, complaint: Complaint, retry_after: str | None, model: str
         return SeerdbError(
             f"The account or key has no credit ({said}). Add some, or raise its limit, and run the command again to resume."
         )
+    if complaint.is_flagged and status in (400, 403):
+        return Refused(said)
     if _NO_PROVIDER.search(message):
         return NoProvider(said)
     if status == 404 or "model_not_found" in complaint.codes or "is not a valid model ID" in message:

@@ -12,7 +12,8 @@ from seerdb.core.models import BoxFormat, ModelInfo, Runner, default_limit
 from seerdb.core.settings import Added
 from seerdb.runners import spellings
 from seerdb.runners.hosted.connection import ConnectionSettings, checked_url, key_in
-from seerdb.runners.hosted.extra_body import refuse_reserved, refuse_secrets
+from seerdb.runners.hosted.extra_body import refuse_reserved
+from seerdb.runners.hosted.services import is_public
 
 # By prefix: the default address. The key is in PREFIX_API_KEY, and PREFIX_BASE_URL overrides the address.
 SERVICES = {"openrouter": "https://openrouter.ai/api/v1", "openai": "https://api.openai.com/v1"}
@@ -94,12 +95,10 @@ class HostedModel:
         identity = {"name": self.slug, **given, **rule, **settings.declared()}
         limit = default_limit(thinks)
         self.info = ModelInfo(name, identity, "hosted", box_format_of(self.slug), reply_tokens=limit, thinks=thinks)
+        self.info.is_public = self.service == "openrouter" or is_public(self.base_url)
         self.info.adapts_limit = settings.adapt_limit and not settings.max_output_tokens
 
     def _check(self, settings: HostedSettings) -> None:
-        key = os.environ.get(self.key_variable, "").strip()
-        for setting in ("extra_body", "chat_template_kwargs"):
-            refuse_secrets(setting, getattr(settings, setting) or {}, key, self.key_variable)
         refuse_reserved(settings.extra_body or {})
         if "temperature" not in settings.model_fields_set and settings.decoding == "greedy":
             settings.model_copy(update={"temperature": None}).sampling()  # refuses what greedy decoding would ignore

@@ -38,6 +38,7 @@ class _Form:
     why_no_temperature: str | None = None
     takes_default_limit: bool = True  # if not, the service's own is lower, and serves in its place
     is_seeded: bool = False  # though no seed was given
+    gives_openings: bool = True
 
 
 class Parameters:
@@ -48,11 +49,17 @@ class Parameters:
         self._lock = threading.Lock()
         for name in service.ignores:
             if getattr(settings, name) is not None:
-                log.warning(f"By its documentation, the service at {settings.base_url} ignores {name}.")
+                raise InputError(
+                    f"By its documentation, the service at {settings.base_url} ignores {name}. Leave it out."
+                )
+
+    @property
+    def lost_temperature(self) -> bool:
+        return bool(self._form.why_no_temperature)
 
     @property
     def is_sampled(self) -> bool:
-        return bool(self._settings.temperature or self._settings.decoding == "model" or self._form.why_no_temperature)
+        return bool(self._settings.temperature or self._settings.decoding == "model" or self.lost_temperature)
 
     def negotiate(self, request: Request, limit: int, send: Callable[[dict[str, Any]], Any]) -> Any:
         """What `send` returns for the first parameters that the service takes. Later requests start from those."""
@@ -84,6 +91,8 @@ class Parameters:
         own: dict[str, Any] = {form.limit: limit} if form.takes_default_limit or not self._is_default(request) else {}
         if not isinstance(request, Generate):
             own |= {"logprobs": True, "top_logprobs": form.top_logprobs}
+        elif request.wants_opening and form.gives_openings:
+            own["logprobs"] = True
         if settings.decoding == "greedy" and not form.why_no_temperature:
             own["temperature"] = settings.temperature
         if form.is_seeded and isinstance(request, Generate):
@@ -127,6 +136,9 @@ class Parameters:
             return replace(form, is_seeded=False)
         if blamed == ["top_logprobs"] and form.top_logprobs > _FEWER_LOGPROBS:
             return replace(form, top_logprobs=_FEWER_LOGPROBS)
+        is_optional = "logprobs" in sent.keys() - self._accepted and "top_logprobs" not in sent
+        if is_optional and ("logprobs" in blamed or not blamed):  # not every server names what it lacks
+            return replace(form, gives_openings=False)
         if "logprobs" in blamed or "top_logprobs" in blamed:
             raise InputError(
                 f"The service refuses to give log-probabilities for '{self._slug}' ({rejection}), and this run scores "

@@ -13,7 +13,7 @@ from seerdb.runners.hosted.completion import NO_SCORES, Completion
 from seerdb.runners.hosted.content import chat_content
 from seerdb.runners.hosted.dispatch import Dispatcher
 from seerdb.runners.hosted.endpoint import Endpoint
-from seerdb.runners.hosted.faults import NoSuchModel, Rejected, TryAgain
+from seerdb.runners.hosted.faults import NoSuchModel, Refused, Rejected, TryAgain
 from seerdb.runners.hosted.model import HostedModel
 from seerdb.runners.hosted.parameters import Parameters
 from seerdb.runners.hosted.roster import check_served, listed_models
@@ -24,6 +24,7 @@ from seerdb.runners.hosted.usage import Meter
 
 log = logging.getLogger("seerdb")
 
+_LONGEST_NAME = 200
 _OUT_OF_TOKENS = "the model used all of its tokens before answering; "
 _RAISE_LIMIT = "resume with a higher max_tokens, or grounding_max_tokens for boxes"
 _RAISE_CAP = "raise max_output_tokens, in a run of a new --name"
@@ -50,7 +51,7 @@ class HostedRunner(Dispatcher):
         self._thinking = Thinking(model.slug, settings.asks_to_think(), model.info.thinks)
         self._meter = Meter(settings.input_price, settings.output_price)
         # Under a cap nothing waits in line, so that the overshoot is at most the requests already sent.
-        super().__init__(self._fill_in, settings, self._endpoint.without_key, queued=settings.max_cost is None)
+        super().__init__(self._fill_in, settings, queued=settings.max_cost is None)
 
     def _fill_in(self, request: Request, result: Result) -> None:
         max_pixels = self._model.settings.max_pixels
@@ -63,7 +64,11 @@ class HostedRunner(Dispatcher):
             self._score(request, urls, result)
 
     def _generate(self, request: Generate, urls: list[str], result: Result) -> None:
-        completion = self._with_room_to_think(request, urls, result)
+        try:
+            completion = self._with_room_to_think(request, urls, result)
+        except Refused as refusal:
+            result.reply, result.cut_off, result.refusal = "", False, str(refusal).encode(errors="replace").decode()
+            return
         if not completion.text.strip() and not completion.cut_off:
             raise TryAgain("the reply is empty")
         if not completion.text.strip():
@@ -71,8 +76,8 @@ class HostedRunner(Dispatcher):
         if self._writes_pixels and result.frame and "bbox_2d" in request.prompt:
             images.check_seen_whole(result.frame, completion.prompt_tokens)
         reply = self._thinking.reply_of(completion, self._aside(result))
-        result.reply = self._endpoint.without_key(reply).encode(errors="replace").decode()
-        result.cut_off = completion.cut_off
+        result.reply = reply.encode(errors="replace").decode()
+        result.cut_off, result.opening = completion.cut_off, completion.opening if request.wants_opening else None
 
     def _with_room_to_think(self, request: Generate, urls: list[str], result: Result) -> Completion:
         """Many models reason unasked, and that counts towards the limit. Once one has run out so, a default gives way."""
@@ -130,6 +135,9 @@ class HostedRunner(Dispatcher):
         if self._is_in_doubt:
             check_served(self._endpoint, self._model.settings.served_as or self._model.slug, reply.get("model"))
             self._is_in_doubt = False
+        if who := " at ".join(str(reply[name])[:_LONGEST_NAME] for name in ("model", "provider") if reply.get(name)):
+            sampled = ", at its own temperature" if self._parameters.lost_temperature else ""
+            result.answered_by = f"{self._model.slug}: {who}{sampled}".encode(errors="replace").decode()
         return Completion.read(reply["choices"][0], reply.get("usage") or {}, limit)
 
     def _send(self, body: dict[str, Any], result: Result) -> Any:

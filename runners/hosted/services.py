@@ -35,6 +35,24 @@ _BY_DOMAIN = {
         ignores=("sampling_seed", "reasoning_effort"),
     ),
 }
+# Where the service names its models. On Azure and Vertex, users name their deployments and may put any model behind one.
+_PUBLIC = (
+    "openrouter.ai",
+    "api.openai.com",
+    "api.anthropic.com",
+    "generativelanguage.googleapis.com",
+    "api.mistral.ai",
+    "api.x.ai",
+    "api.groq.com",
+    "api.deepseek.com",
+    "api.together.xyz",
+    "dashscope.aliyuncs.com",
+    "dashscope-intl.aliyuncs.com",
+)
+
+
+def is_public(base_url: str) -> bool:
+    return f".{urlsplit(base_url).hostname}".endswith(tuple(f".{domain}" for domain in _PUBLIC))
 
 
 def service_at(base_url: str) -> Service:

@@ -3,12 +3,13 @@
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 
 from PIL import Image
 
 from seerdb.core.errors import RequestError
 from seerdb.core.placeholders import up_to_last_image
-from seerdb.core.requests import Frame, Generate, Job, Request, Result, Score, layout_of, shown_images
+from seerdb.core.requests import OPENING_TOKENS, Frame, Generate, Job, Request, Result, Score, layout_of, shown_images
 from seerdb.evidence.draw import draw
 from seerdb.runners.hosted.dispatch import Dispatcher
 from seerdb.runners.local.sizing import fit
@@ -52,7 +53,7 @@ class ServedRunner:
         [probe] = model.chat.prompts([image], [([0, "Where is the dark side?"], ["at the top"])])
         self._fleet = Fleet(servers, probe)
         in_all = model.settings.model_copy(update={"concurrency": model.settings.concurrency * len(servers)})
-        self._dispatcher = Dispatcher(self._attempt, in_all, servers[0].endpoint.without_key)
+        self._dispatcher = Dispatcher(self._attempt, in_all)
         self._prepared: dict[str, _Prepared] = {}
         self._refused: list[Result] = []
 
@@ -131,6 +132,10 @@ class ServedRunner:
                 f"the server cut the reply off before its limit of {request.max_tokens:,} tokens; start it with a longer "
                 "context (--max-model-len or --context-length) and no limit of its own, or lower max_tokens"
             )
+        if request.wants_opening:
+            with suppress(RequestError):  # not every way of asking can score every text
+                opening = self._model.chat.following(prompt, tokens[:OPENING_TOKENS])
+                result.opening = list(zip(map(str, opening.tokens), server.logprobs(prompt, opening), strict=True))
         tokens = tokens[:-1] if has_ended else tokens
         result.reply, result.cut_off, result.output_tokens = self._model.chat.decode(tokens), not has_ended, len(tokens)
 

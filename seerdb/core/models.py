@@ -31,7 +31,7 @@ def reply_identity(identity: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def request_keys(identity: Mapping[str, Any], label: str | None = None, rules: int = RULES) -> tuple[str, str]:
-    """A model's part of the keys of its replies and of its scores. `label` is that of recomputed answers."""
+    """A model's part of the keys of its replies and of its scores. `label` sets answers apart from the model's others."""
     replies, scores = digest(reply_identity(identity) if rules > 2 else identity), digest(identity)
     return (digest([replies, label]), digest([scores, label])) if label else (replies, scores)
 
@@ -55,11 +55,14 @@ class ModelInfo:
     adapts_limit: bool = field(default=False, kw_only=True)
     # As the first release saw it, which missed some versions and arguments.
     first_identity: dict[str, Any] | None = None
+    is_public: bool = field(default=False, kw_only=True)  # whether a public service stands behind its name
+    has_version: bool = field(init=False)  # whether the user has said which weights it has
     key: str = field(init=False)  # its part of a reply's key
     score_key: str = field(init=False)  # and of a score's
 
     def __post_init__(self) -> None:
         self.key, self.score_key = request_keys(self.identity)
+        self.has_version = "declared_version" in self.identity
 
     def score(self, view: View | None, prompt: str, continuations: tuple[str, ...]) -> Score:
         return Score(self.score_key, view, prompt, continuations)
@@ -70,9 +73,14 @@ class ModelInfo:
         return Generate(self.key, view, prompt, limit, self.sampling or GREEDY, repeat, is_default)
 
     @property
-    def weights_are_seen(self) -> bool:
-        """False for a hosted model or a user's class, which can change with nothing in its identity changing."""
-        return "weights" in self.identity
+    def may_change(self) -> bool:
+        """A user's own server or class can become another model with nothing in its identity changing."""
+        return "weights" not in self.identity and not self.is_public
+
+    @property
+    def shares_answers(self) -> bool:
+        """Whether one run may take the answers that it gave to another."""
+        return self.has_version or not self.may_change
 
 
 class Runner(Protocol):

@@ -7,11 +7,13 @@ from typing import NamedTuple
 from seerdb.core.hashing import digest, seeded
 from seerdb.core.placeholders import Layout, laid_out
 from seerdb.core.samples import Picture
+from seerdb.core.secrets import redacted, without_keys
 
 # Raised when a fix changes how models are identified or replies are read. A run keeps what it stored under earlier rules.
 # From 2, boxes and dark images are read as now. From 3, the scoring rule is in no reply's key.
 RULES = 3
 
+OPENING_TOKENS = 8
 HIGHEST_LOGPROB = 1e-5  # zero, but for rounding
 LOWEST_LOGPROB = -3.5e38  # float32's lowest, which some models use as a mask. Sums of lower ones overflow.
 
@@ -80,6 +82,7 @@ class Generate:
     sampling: Sampling = GREEDY
     repeat: int = 0  # which of several replies to the same prompt
     has_default_limit: bool = False  # which is for its answer, and not for reasoning that nothing announced
+    wants_opening: bool = False  # whether its result should have one, where the model can give it
     key: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -168,7 +171,10 @@ class Result:
     )
 
     def checked(self) -> "Result":
-        """With scores that cannot be log-probabilities turned into an error."""
+        """Fit to be stored: without secrets, and with scores that cannot be log-probabilities turned into an error."""
+        self.error, self.refusal = (text and redacted(text) for text in (self.error, self.refusal))
+        if self.reply and (cleaned := without_keys(self.reply)) != self.reply:
+            self.reply, self.opening = cleaned, None
         sums = [[total] for total in self.option_logprobs or ()]
         fault = self.logprobs and not self.error and _fault_in(self.logprobs + sums)
         return replace(self, error=fault, logprobs=None, option_logprobs=None) if fault else self

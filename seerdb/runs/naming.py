@@ -9,6 +9,7 @@ from seerdb.core.errors import InputError
 from seerdb.core.hashing import digest
 from seerdb.core.settings import Settings
 from seerdb.methods.registry import find_method
+from seerdb.runners.classes import likely_settings, unseen_arguments
 from seerdb.runners.registry import find_model, full_name
 from seerdb.runs.qualifying import kept_only_if_run
 from seerdb.runs.spec import RunSpec, SortedSettings, sort_settings
@@ -77,7 +78,9 @@ def _short_name(spec: RunSpec, given: SortedSettings) -> str:
     if len(suffix) > _LONGEST_SUFFIX or not re.fullmatch(r"[\w.-]*", suffix):
         suffix = digest(chosen)[:6]
     if spec.instance is not None:
-        suffix = digest([chosen, find_model(spec.model, given.model, instance=spec.instance).info.key])[:6]
+        model = find_model(spec.model, given.model, instance=spec.instance).info
+        is_in_doubt = not model.has_version and unseen_arguments(spec.instance)
+        suffix = digest([chosen, model.key, *([likely_settings(spec.instance)] if is_in_doubt else [])])[:6]
     return "-".join(filter(None, [method.name, spec.dataset, re.split(r"[/\\:]", full_name(spec.model))[-1], suffix]))
 
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from seerdb.core.errors import InputError
-from seerdb.core.requests import Generate
+from seerdb.core.requests import Generate, Score
 from tests.support.chat_server import KEY, ChatServer, completion
 from tests.support.hosted_services import (
     anthropic_error,
@@ -62,14 +62,9 @@ def test_a_full_budget_of_requests_in_flight_is_waited_for():
 @pytest.mark.parametrize(
     ("answer", "cause"),
     [
-        (through_openrouter(anthropic_error(f"Could not process image for {KEY}")), "process image for [API key]"),
+        (through_openrouter(anthropic_error(f"Could not process image for {KEY}")), "process image for HIDDEN"),
         (openrouter_error(400, "Provider returned error", raw="plain words"), "Provider returned error: plain words"),
-        (openrouter_error(403, "Input was flagged", reasons=["violence"]), "violence"),
-        (inside_200(openrouter_error(400, "Flagged", error_type="content_policy_violation")), "Flagged"),
         (gemini_error("Unable to process input image."), "HTTP 400: Unable to process input image."),
-        (said(None, refusal="I cannot identify people."), "refused: I cannot identify people."),
-        (said("Yes, the", "content_filter"), "content filter"),
-        ({"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT", "index": 0}]}, "PROHIBITED_CONTENT"),
         (through_openrouter(anthropic_error("image exceeds 5 MB maximum: 7340032 bytes")), "set max_pixels"),
         ((413, b"<html>Request Entity Too Large</html>", {}), "set max_pixels"),
         (said(None, "length", reasoning="So yes, or"), "a higher max_tokens"),
@@ -79,9 +74,27 @@ def test_a_full_budget_of_requests_in_flight_is_waited_for():
         ),
     ],
 )
-def test_a_refusal_fails_with_its_cause_and_is_not_sent_again(answer, cause):
+def test_a_rejected_request_fails_with_its_cause_and_is_not_sent_again(answer, cause):
     done = exchange(lambda *_: answer, model=ROUTED)
     assert cause in done.errors[0] and done.results[0].reply is None and len(done.bodies) == 1
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        (openrouter_error(403, "Input was flagged", reasons=["violence"]), "violence"),
+        (inside_200(openrouter_error(400, "Flagged", error_type="content_policy_violation")), "Flagged"),
+        ((400, {"error": {"message": "The response was filtered", "code": "content_filter"}}, {}), "was filtered"),
+        (said(None, refusal="I cannot identify people."), "refused: I cannot identify people."),
+        (said("Yes, the", "content_filter"), "content filter"),
+        ({"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT", "index": 0}]}, "PROHIBITED_CONTENT"),
+    ],
+)
+def test_a_refusal_is_an_empty_reply_and_no_score(answer, cause):
+    done = exchange(lambda *_: answer, [*questions(1), Score("m", None, "Is it?", ("yes", "no"))], model=ROUTED)
+    reply, score = done.results
+    assert (reply.error, reply.reply) == (None, "") and cause in reply.refusal
+    assert cause in score.error and len(done.bodies) == 2
 
 
 @pytest.mark.parametrize(
@@ -134,12 +147,12 @@ def test_a_run_stops_when_all_fail_alike_and_resumes_whole(project):
 
 def test_bad_samples_at_the_start_block_neither_a_run_nor_its_resume(project):
     project.add(rows=question_rows(project.folder, 12))
-    server = ChatServer(lambda prompt, *_: completion() if number_in(prompt) >= 5 else said(None, refusal="No."))
+    server = ChatServer(lambda prompt, *_: completion() if number_in(prompt) >= 5 else gemini_error("Bad image."))
     with serving(server) as address:
-        ask(project, address, "concurrency=1", "max_cost=0.07", code=1)
+        ask(project, address, "concurrency=1", "max_cost=0.02", code=1)
         assert project.tuples("SELECT done, failed FROM run_progress") == [(2, 5)]
         assert (
-            "5 x the model refused"
+            "5 x HTTP 400: Bad image."
             in project.cli("resume", "r", "--set", "max_cost=9", "--set", "stop_after=2", code=1).stderr
         )
     assert project.tuples("SELECT done, failed FROM run_progress") == [(7, 5)]

@@ -44,7 +44,8 @@ def test_a_reasoning_model_works_by_default_and_the_user_is_told_that_it_samples
     with serving(server := ChatServer(openai_reasoner)) as address:
         assert ask(project, address, "retries=0", model="openai:m").stderr.count("are not greedy") == 1
     assert [parameters(request["body"]) for request in server.requests] == [
-        {"max_tokens": 4096, "temperature": 0},
+        {"max_tokens": 4096, "temperature": 0, "logprobs": True},
+        {"max_completion_tokens": 4096, "temperature": 0, "logprobs": True},
         {"max_completion_tokens": 4096, "temperature": 0},
         *[{"max_completion_tokens": 4096}] * 9,
     ]
@@ -195,14 +196,18 @@ def test_a_setting_enters_the_identity_only_when_given():
         ({"extra_body": '{"min_p": NaN}'}, "extra_body"),
         ({"extra_body": {"seed": 1}}, "Use the setting sampling_seed"),
         ({"extra_body": {"models": ["other"]}}, "cannot hold 'models'"),
-        ({"extra_body": {"keys": [{"api_key": "hunter2"}]}}, "cannot hold credentials"),
-        ({"chat_template_kwargs": {"note": KEY}}, "cannot hold credentials"),
     ],
 )
 def test_settings_that_cannot_be_followed_are_refused(settings, message):
-    with pytest.raises(InputError, match=message) as refusal:
+    with pytest.raises(InputError, match=message):
         hosted(ROUTED, **settings)
-    assert KEY not in str(refusal.value) and "hunter2" not in str(refusal.value)
+
+
+def test_a_setting_that_the_service_would_ignore_is_refused():
+    with pytest.raises(InputError, match="ignores sampling_seed"):
+        Parameters(
+            "m", hosted(temperature=1, sampling_seed=1).settings, service_at("https://api.anthropic.com/v1"), False
+        )
 
 
 def test_a_run_with_the_further_settings_resumes_computing_nothing(project):
