@@ -9,7 +9,7 @@ from seerdb.core.models import Model, ModelInfo, request_keys
 from seerdb.core.plans import Run
 from seerdb.core.requests import Generate, Result
 from seerdb.runs.upgrades import answered_requests
-from seerdb.store.database import Database
+from seerdb.store.database import Database, id_of
 
 _CAP = "max_output_tokens"  # a hosted model's own limit, which is in its identity and overrides the request's
 # The defaults of runs that stored no limit with their replies: by whether the model is hosted, and whether it thinks.
@@ -31,6 +31,11 @@ class OtherLimits:
         self._limits.discard(None)
         caps = {None, *_settings_called(_CAP, runs)}
         self._hosted = {model.info.key for model in models.values() if _CAP in model.info.identity}
+        self._unrepeatable = {  # whose sampled replies do not go on as they began when the limit is another
+            info.key
+            for info in (model.info for model in models.values())
+            if info.key in self._hosted and (info.identity["temperature"] or info.identity.get("decoding") == "model")
+        }
         self._caps: dict[str, dict[str, int | None]] = {}  # by a model's key: its key under each cap, and that cap
         for role, info in ((role, model.info) for role, model in models.items() if role in run.provenance):
             label, capped = run.provenance.get("answers", {}).get(role), caps if _CAP in info.identity else ()
@@ -46,6 +51,10 @@ class OtherLimits:
         for request, others in candidates:
             limit = self._caps[request.model][request.model] or request.max_tokens
             serving = [key for key, other in others.items() if key in found and _fits(found[key], other, limit)]
+            if (
+                request.model in self._unrepeatable
+            ):  # to draw again only those that were cut off would favour short ones
+                serving = [key for key in serving if key in self._own and not self._has_met_limit]
             if serving := [request.key, *serving] if request.key in found else serving:
                 own = [key for key in serving if key in self._own] if len(serving) > 1 else []
                 yield request.key, found[(own or serving)[0]]
@@ -62,6 +71,11 @@ class OtherLimits:
     def _own(self) -> frozenset[str]:
         """A model that samples may have given several, and a run keeps the one that it has."""
         return answered_requests(self._database, self._run)
+
+    @cached_property
+    def _has_met_limit(self) -> bool:
+        query = "FROM _results WHERE cut_off AND (paid_by = $1 OR request IN (SELECT request FROM _steps WHERE run_id = $1)) LIMIT 1"
+        return bool(self._database.rows(query, [id_of(self._run.name)]))
 
 
 def _settings_called(ending: str, runs: Iterable[Run]) -> set[int]:
