@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+import pyarrow as pa
+
 from seerdb.core.errors import InputError, first_few
 from seerdb.core.placeholders import up_to_last_image
 from seerdb.core.plans import Plan, Step
@@ -46,7 +48,9 @@ def forecast(database: Database, spec: RunSpec, workers_dtype: WorkersDtype | No
         requests.update(step.request.key for step in plan.steps)
         counts.undecided_samples += not plan.final
 
-    for job in _missing_jobs(database, setup, planner, images, record):
+    for job in missing_jobs(
+        database, unfinished_samples(database, setup.run, everything=True), planner, images, record
+    ):
         counts.to_compute += len(job.requests)
         openings = {up_to_last_image(layout_of(request)) for request in job.requests}
         counts.image_encodings += len(openings) * len(shown_images(job.view))
@@ -74,7 +78,9 @@ def check_stored_plans(database: Database, setup: Setup, images: ImageFiles) -> 
     def record(plan: Plan) -> None:
         now.update({(plan.position, step.role, step.request.key): step.options or () for step in plan.steps})
 
-    deque(_missing_jobs(database, as_stored, planner, images, record), maxlen=0)
+    deque(
+        missing_jobs(database, unfinished_samples(database, stored, everything=True), planner, images, record), maxlen=0
+    )
     if lost := [key for key, (_, is_answered) in before.items() if is_answered and key not in now]:
         cause = f"'{changed[0]}' has changed" if changed else f"something that '{stored.method}' reads has changed"
         raise InputError(
@@ -87,11 +93,11 @@ def check_stored_plans(database: Database, setup: Setup, images: ImageFiles) -> 
         setup.run.plan_version = stored.plan_version + 1
 
 
-def _missing_jobs(
-    database: Database, setup: Setup, planner: Planner, images: ImageFiles, record: Callable[[Plan], None]
+def missing_jobs(
+    database: Database, samples: pa.Table, planner: Planner, images: ImageFiles, record: Callable[[Plan], None]
 ) -> Iterator[Job]:
-    """Plan every sample as far as stored results allow."""
-    samples, cache = unfinished_samples(database, setup.run, everything=True), ResultCache(database)
+    """Plan the samples as far as stored results allow."""
+    cache = ResultCache(database)
 
     def jobs(record: Callable[[Plan], None], wanted: Callable[[Step], bool]) -> Iterator[Job]:
         scheduler = Scheduler(image_groups(samples, images), planner, cache, wanted, record)

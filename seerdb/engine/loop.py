@@ -12,19 +12,21 @@ import pyarrow.compute as pc
 
 from seerdb.core.errors import InputError, SeerdbError, first_few
 from seerdb.core.models import Runner
-from seerdb.core.requests import Job
+from seerdb.core.requests import Generate, Job
 from seerdb.engine.budget import Budget
 from seerdb.engine.dry_run import check_stored_plans
 from seerdb.engine.journal import Journal
 from seerdb.engine.models import ModelSlot
 from seerdb.engine.planning import Pass, Planner
 from seerdb.engine.progress import Progress
+from seerdb.engine.rechecking import RECHECKED, ModelChanged, recheck
 from seerdb.engine.scheduler import Scheduler
 from seerdb.engine.signals import Interrupted, StopSignals
-from seerdb.runs.cautions import warn_as_the_method_does, warn_of_unseen_models, warn_of_upgrade
+from seerdb.runs.cautions import warn_as_the_method_does, warn_of_upgrade
 from seerdb.runs.items import image_groups
 from seerdb.runs.launches import launch_change
 from seerdb.runs.naming import claimed_name
+from seerdb.runs.recompute import new_label
 from seerdb.runs.renamed import following_rename
 from seerdb.runs.setup import Setup, run_images, set_up
 from seerdb.runs.spec import RunSpec
@@ -59,6 +61,17 @@ def execute(
     database: Database, spec: RunSpec, slot: ModelSlot, quiet: bool = False, first_pass_only: bool = False
 ) -> Outcome:
     """Bring the run to completion, as far as it can be. The slot keeps its model for the caller's next run."""
+    try:
+        return _execute(database, spec, slot, quiet, first_pass_only)
+    except ModelChanged:
+        if not spec.recompute:
+            raise
+    # It was stopped while recomputing, and the answers since then are stale too.
+    spec.recompute = new_label()
+    return _execute(database, spec, slot, quiet, first_pass_only)
+
+
+def _execute(database: Database, spec: RunSpec, slot: ModelSlot, quiet: bool, first_pass_only: bool) -> Outcome:
     signals, spec = StopSignals(), following_rename(database, spec, slot.workers_dtype)
     with claimed_name(database, spec) as name:
         database.warn_if_on_network()
@@ -102,7 +115,7 @@ class _Execution:
 
     def complete(self, labels: Labels) -> Outcome:
         database, run, journal = self._database, self._setup.run, self._journal
-        problems = list(self._images.problems)
+        problems = [*self._images.problems, *self._rechecked()]
         warn_of_upgrade(self._setup)
         if not self._first_pass_only:
             tell_of_tuning(run)
@@ -138,9 +151,26 @@ class _Execution:
             settle_after_run(database, run)
         return Outcome(run.name, journal.computed, problems)
 
+    def _rechecked(self) -> list[str]:
+        """A finished run whose model is away stops no experiment, since its models may be served one at a time."""
+        database, setup = self._database, self._setup
+        try:
+            recheck(database, setup, self._images, self._slot, self._signals)
+        except ModelChanged:
+            raise
+        except SeerdbError as error:
+            if runs.unfinished_samples(database, setup.run).num_rows:
+                raise
+            self._slot.release()
+            if not all(model.info.shares_answers for model in setup.models.values()):
+                return [
+                    f"Run '{setup.run.name}' is finished, but seerdb cannot check that its model is still the same. "
+                    f"{error} Reports need no model."
+                ]
+        return []
+
     def _reviewed(self) -> list[str]:
         """Give the closing warnings, and return what the run lacks."""
-        warn_of_unseen_models(self._database, self._setup, self._had_work, self._slot.made_at)
         warn_as_the_method_does(self._database, self._setup)
         return self._shortfall()
 
@@ -208,7 +238,7 @@ class _Execution:
     def _drive(self, scheduler: Scheduler, this_pass: Pass, progress: Progress) -> None:
         journal, model = self._journal, this_pass.model
         may_be_refused = this_pass.stages[-1].whole_run
-        computed_before = journal.computed
+        computed_before, openings = journal.computed, RECHECKED if model.info.may_change else 0
         runner: Runner | None = None
         in_flight, portions = _InFlight(), deque[Job]()
 
@@ -230,6 +260,9 @@ class _Execution:
                     room = runner.capacity
                     progress.start_clock(scheduler.ended)
                 job.failed_before = self._failed_before.intersection(request.key for request in job.requests)
+                for request in job.requests:
+                    if openings and isinstance(request, Generate) and request.key not in job.failed_before:
+                        request.wants_opening, openings = True, openings - 1
                 in_flight.add(job)
                 runner.submit(job)
             if runner and in_flight:

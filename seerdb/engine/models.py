@@ -8,7 +8,6 @@ from typing import Any
 
 from seerdb.core.errors import InputError
 from seerdb.core.models import Model, Runner
-from seerdb.core.plans import now
 from seerdb.runs.workers_defaults import ON_WORKERS, WorkersDtype
 
 log = logging.getLogger("seerdb")
@@ -26,7 +25,8 @@ class ModelSlot:
         self._opener = opener
         self.device = device  # where models run, if not where they were identified
         self.workers_dtype = workers_dtype  # if they are other machines
-        self.made_at = now()  # which is when its command began
+        # A command checks a run's models only when it first meets the run, and asks no stored request twice for that.
+        self.runs_met, self.requests_rechecked = set[str](), set[str]()
         self._held: tuple[object, Runner] | None = None
 
     def runner(self, model: Model) -> Runner:

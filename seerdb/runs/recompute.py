@@ -1,9 +1,10 @@
 """Asking a model afresh. The answers go under keys of their own, so every other run keeps the ones that it has."""
 
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from uuid import uuid4
 
-from seerdb.core.models import ModelInfo, reply_identity
+from seerdb.core.models import Model, ModelInfo, reply_identity
 from seerdb.core.plans import Run, now
 from seerdb.runs.naming import run_name
 from seerdb.runs.spec import RunSpec
@@ -12,6 +13,8 @@ from seerdb.store.flush import flush_if_free
 from seerdb.store.runs import all_runs, is_interrupted
 
 log = logging.getLogger("seerdb")
+
+OWN = "own"  # begins the label of answers that no other run may take
 
 
 def ask_afresh(database: Database, specs: Collection[RunSpec]) -> None:
@@ -27,20 +30,33 @@ def _label(database: Database, names: Collection[str]) -> str:
     for run in all_runs(database).values():
         if run.name in names and "recomputed" in run.provenance and is_interrupted(database, run):
             label = run.provenance["recomputed"]
-            log.warning(
-                f"Run '{run.name}' was stopped while recomputing, and goes on with the answers since {label[:19]} UTC. "
-                "If the model has changed since, delete the run first."
+            log.info(
+                f"Run '{run.name}' was stopped while recomputing, and goes on with the answers since {label[:19]} UTC."
             )
             return label
+    return new_label()
+
+
+def new_label() -> str:
     return f"{now():%Y-%m-%d %H:%M:%S.%f}"
 
 
-def newest_label(runs: Iterable[Run], model: ModelInfo) -> str | None:
+def answer_labels(runs: Collection[Run], models: Mapping[str, Model], recompute: str | None) -> dict[str, str]:
+    """By role, what keeps a run's answers apart from others of the same model, where anything does."""
+    own = f"{OWN} {uuid4().hex}"  # not of its name, which a later run may take
+    labels = {
+        role: (recompute or _newest_label(runs, model.info)) if model.info.shares_answers else own
+        for role, model in models.items()
+    }
+    return {role: label for role, label in labels.items() if label}
+
+
+def _newest_label(runs: Iterable[Run], model: ModelInfo) -> str | None:
     """A new run takes a model's most recently recomputed answers, not those that they replaced."""
     labels = [
         label
         for run in runs
         for role, label in run.provenance.get("answers", {}).items()
-        if reply_identity(run.provenance.get(role, {})) == reply_identity(model.identity)
+        if not label.startswith(OWN) and reply_identity(run.provenance.get(role, {})) == reply_identity(model.identity)
     ]
     return max(labels, default=None)

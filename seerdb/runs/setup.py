@@ -29,7 +29,7 @@ from seerdb.runs.limits import OtherLimits, unstored_limit
 from seerdb.runs.plugin_records import plugin_record
 from seerdb.runs.prompting import other_form, refuse_unused_wording, with_protocol, with_required_control
 from seerdb.runs.qualifying import dataset_of_run, remove_unless_run, store_qualifying, tell_how_many
-from seerdb.runs.recompute import newest_label
+from seerdb.runs.recompute import answer_labels
 from seerdb.runs.spec import RunSpec, SortedSettings, development_of, inherited_settings, other_models, sort_settings
 from seerdb.runs.tuning import tuning_record
 from seerdb.runs.upgrades import EarlierAnswers, earlier_answers_of, marked_if_mixed
@@ -195,11 +195,10 @@ def run_images(database: Database, setup: Setup) -> ImageFiles:
 
 
 def _provenance(spec: RunSpec, models: Mapping[str, Model], runs: Collection[Run]) -> dict[str, Any]:
-    labels = {role: spec.recompute or newest_label(runs, model.info) for role, model in models.items()}
     optional = {
-        "answers": {role: label for role, label in labels.items() if label},
+        "answers": answer_labels(runs, models, spec.recompute),
         "recomputed": spec.recompute,
-        "object": spec.instance is not None and {"arguments": recipe(spec.instance)},
+        "object": spec.instance is not None and {"arguments": recipe(spec.instance, models["model"].info.has_version)},
     }
     return {
         **{role: model.info.identity for role, model in models.items()},

@@ -14,7 +14,18 @@ from seerdb.store.spool import Spool
 
 log = logging.getLogger("seerdb")
 
-_COLUMNS = ["request", "logprobs", "option_logprobs", "option_lengths", "reply", "cut_off", "output_tokens", "frame"]
+_COLUMNS = [
+    "request",
+    "logprobs",
+    "option_logprobs",
+    "option_lengths",
+    "reply",
+    "cut_off",
+    "output_tokens",
+    "refusal",
+    "opening",
+    "frame",
+]
 
 
 class ResultCache:
@@ -42,7 +53,8 @@ class ResultCache:
             row["request"]: Result(
                 row["request"],
                 frame=row["frame"] and Frame(*row["frame"]),
-                **{name: row[name] for name in _COLUMNS[1:-1]},
+                opening=row["opening"] and [(each["token"], each["logprob"]) for each in row["opening"]],
+                **{name: row[name] for name in _COLUMNS[1:-2]},
             )
             for row in rows
         }

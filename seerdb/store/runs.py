@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
@@ -100,18 +99,6 @@ def is_interrupted(database: Database, run: Run) -> bool:
         "SELECT pending > 0 OR (failed = 0 AND NOT complete) AS open FROM run_progress WHERE run = ?", [run.name]
     )
     return not rows or rows[0]["open"]
-
-
-def earlier_answers(database: Database, name: str, before: datetime) -> list[dict[str, Any]]:
-    """A run's answers from before a time, counted by a role that they fill and by whether it computed them itself."""
-    return database.rows(
-        """
-        SELECT role, paid_by IS NOT DISTINCT FROM $1 AS own, count(*) AS requests, min(computed_at) AS oldest
-        FROM (SELECT request, min(role) AS role FROM _steps WHERE run_id = $1 GROUP BY request) JOIN _results USING (request)
-        WHERE computed_at < $2 GROUP BY ALL
-        """,
-        [id_of(name), before],
-    )
 
 
 def kinds_asked(database: Database, name: str) -> set[type]:

@@ -1,18 +1,20 @@
-"""Models that change behind their names: versions, recomputing, and the warning."""
+"""Models that change behind their names: who shares answers, rechecking, versions and recomputing."""
 
-import subprocess
+import random
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
 import seerdb
+from seerdb.engine.rechecking import RECHECKED
 from tests.support.chat_server import KEY, ChatServer, completion
-from tests.support.project import ROOT, TALKER, wait_until
+from tests.support.project import TALKER, wait_until
 from tests.support.servers import serving
 from tests.support.tables import question_rows
 
-UNSEEN = "cannot see the weights"
+CHANGED = "has changed since"
 
 
 @pytest.fixture
@@ -33,22 +35,119 @@ def test_two_checkpoints_served_in_turn_under_one_name(asked):
             settings = ("--set", f"base_url={address}/v1", *more)
             return asked.run(*settings, method="qa", model="openai:policy", name=name, code=code).stderr
 
-        assert UNSEEN not in ask("first")
+        ask("first")
         server.script = lambda *_: completion("No.")
-        assert "keeps 4 answers" in ask("first") and "Warning: Run 'stale' takes 4 stored answers" in ask("stale")
-        assert "Or add --recompute" in ask("first", "--set", "version=2", code=2)
-        assert UNSEEN not in ask("second", "--set", "version=2") + ask("fresh", "--recompute")
-        assert yes_rates(asked) == {"first": 100, "stale": 100, "second": 0, "fresh": 0}
+        refusal = ask("first", code=2)
+        assert CHANGED in refusal and "--recompute" in refusal and "--set version=TEXT" in refusal
+        assert "computed 4" in ask("next") and "computed 4" in ask("second", "--set", "version=2")
+        assert "computed 0" in ask("shared", "--set", "version=2") + ask("next")
+        assert yes_rates(asked) == {"first": 100, "next": 0, "second": 0, "shared": 0}
 
-        ask("stale", "--recompute")
-        ask("later")
-        assert len(server.requests) == 16
         server.script = lambda *_: completion()
-        ask("fresh", "--recompute")
-        for run in ("first", "stale", "later", "fresh"):
-            assert "computed 0" in asked.cli("resume", run).stderr
-    assert yes_rates(asked) == {"first": 100, "stale": 0, "second": 0, "later": 0, "fresh": 100}
+        asked.cli("rename", "run", "first", "renamed")
+        asked.cli("delete", "run", "next")
+        assert "computed 0" in asked.cli("resume", "renamed").stderr and "computed 4" in ask("next")
+        assert CHANGED in asked.refused("resume", "second")
+        ask("second", "--set", "version=2", "--recompute")
+        assert "computed 0" in ask("later", "--set", "version=2")
+    assert yes_rates(asked) == {"renamed": 100, "next": 100, "second": 100, "shared": 0, "later": 100}
+    assert "Reports need no model" in asked.cli("resume", "next", "--set", "retries=0", code=1).stderr
+    asked.cli("resume", "second", "--set", "retries=0")
     asked.cli("check")
+
+
+def with_logprobs(text, *values):
+    tokens = [
+        {"token": word, "logprob": value, "top_logprobs": []} for word, value in zip(text.split(), values, strict=False)
+    ]
+    return completion(text, logprobs={"content": tokens})
+
+
+ESSAY = "I looked at the picture for a good while, {}, and the answer is {}."
+DRAW = random.Random(0)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "has_changed"),
+    [
+        (lambda: with_logprobs("Yes.", -0.1), lambda: with_logprobs("Yes.", -0.35), True),
+        (lambda: with_logprobs("Yes.", -0.1), lambda: with_logprobs("Yes.", -0.14), False),
+        (lambda: with_logprobs("Yes, so", -0.1, -0.7), lambda: with_logprobs("Yes, as", -0.1, -0.68), False),
+        (lambda: with_logprobs("Yes, so", -0.1, -0.1), lambda: with_logprobs("Yes, as", -0.1, -0.1), True),
+        (lambda: completion(ESSAY.format("twice", "yes")), lambda: completion(ESSAY.format("once", "yes")), False),
+        (lambda: completion(ESSAY.format("twice", "yes")), lambda: completion(ESSAY.format("twice", "no")), True),
+        (lambda: completion(), lambda: completion(DRAW.choice(["Yes.", "No."])), False),
+    ],
+    ids=["logprobs", "rounding", "a tie", "no tie", "an essay drifts", "an essay's answer", "samples"],
+)
+def test_a_run_goes_on_only_with_the_model_that_it_began_with(asked, before, after, has_changed):
+    db = seerdb.connect(asked.db.path)
+    with serving(server := ChatServer(lambda *_: before())) as address:
+        run = db.run("qa", "d", "openai:policy", base_url=address, limit=3)
+        server.script = lambda *_: after()
+        with pytest.raises(seerdb.InputError, match=CHANGED) if has_changed else nullcontext():
+            db.resume(run, limit=4)
+    assert asked.value("SELECT done FROM run_progress") == (3 if has_changed else 4)
+    assert all(request["body"]["logprobs"] for request in server.requests[:3])
+
+
+def test_a_public_service_is_not_asked_again_and_says_who_answered(asked, monkeypatch):
+    def routed(prompt, attempt, body):
+        return completion() | {"model": "a/b-0806", "provider": "One" if len(server.requests) == 1 else "Two"}
+
+    with serving(server := ChatServer(routed)) as address:
+        monkeypatch.setenv("OPENROUTER_BASE_URL", address)
+        monkeypatch.setenv("OPENROUTER_API_KEY", KEY)
+        for name in ("first", "first", "second"):
+            asked.run(method="qa", model="openrouter:a/b", name=name)
+    assert len(server.requests) == 4 and not any("logprobs" in request["body"] for request in server.requests)
+    who = "SELECT answered_by, count(*) FROM _results GROUP BY ALL ORDER BY ALL"
+    assert asked.tuples(who) == [("a/b: a/b-0806 at One", 1), ("a/b: a/b-0806 at Two", 3)]
+
+
+class BenchBase:
+    def __init__(self, **kwargs):
+        self.config, self.calls = kwargs, 0
+
+
+class FromFile(BenchBase):
+    def predict(self, image_path, question, image_bytes=None):
+        self.calls += 1
+        return Path(self.config["weights"]).read_text()
+
+    def score(self, image_path, question, image_bytes, options):
+        return [[-20 - place * len(self.predict(None, "", None)) / 2] for place in range(len(options))]
+
+
+@pytest.mark.parametrize("answer", ["generate", "likelihood"])
+def test_a_class_with_no_version_whose_weights_are_rewritten(asked, answer):
+    db, (first, second) = seerdb.connect(asked.db.path), (asked.folder / name for name in "ab")
+    for file in (first, second):
+        file.write_text("yes")
+    model = FromFile(weights=str(first))
+    run = db.run("qa", "d", model, answer=answer)
+    assert (
+        db.run("qa", "d", model, answer=answer)
+        == run
+        != db.run("qa", "d", FromFile(weights=str(second)), answer=answer)
+    )
+    assert "model=OBJECT" in asked.refused("resume", run)
+    first.write_text("no")
+    with pytest.raises(seerdb.InputError, match=CHANGED):
+        db.run("qa", "d", model, answer=answer)
+    db.run("qa", "d", model, answer=answer, name="next")
+    assert asked.value("SELECT computed FROM run_progress WHERE run = 'next'") == 4
+    assert (yes_rates(asked)[run], yes_rates(asked)["next"]) == (100, 0 if answer == "generate" else 100)
+
+
+def test_a_stopped_recompute_starts_again_if_the_model_has_changed_since(asked):
+    with serving(server := ChatServer()) as address:
+        asked.run("--set", f"base_url={address}", "--set", "concurrency=1", method="qa", model="openai:policy")
+        server.script = lambda *_: completion() if len(server.requests) < 7 else (402, b"no credit", {})
+        asked.cli("resume", "r", "--recompute", code=1)
+        server.script = lambda *_: completion("No.")
+        asked.cli("resume", "r", "--recompute")
+    assert yes_rates(asked) == {"r": 0}
 
 
 def test_a_killed_recompute_goes_on_and_mixes_in_no_earlier_answer(project):
@@ -65,7 +164,7 @@ def test_a_killed_recompute_goes_on_and_mixes_in_no_earlier_answer(project):
     shared = "SELECT count(*) FROM (FROM steps WHERE run = 'r') JOIN (FROM steps WHERE run = 'other') USING (request)"
     assert project.value(shared) == 0
     assert "was stopped while recomputing" in project.cli(*command).stderr
-    assert 2 * needed <= len(project.calls()) <= 2 * needed + 4
+    assert 2 * needed <= len(project.calls()) <= 2 * needed + 4 + RECHECKED
     assert (project.content(), project.content("other")) == before
 
 
@@ -80,12 +179,12 @@ def test_an_experiment_recomputes_each_request_once(project):
     assert len(project.calls()) == 2 * needed
 
 
-def test_a_local_model_takes_a_version_and_needs_no_warning(asked, tiny):
+def test_a_local_model_takes_a_version(asked, tiny):
     def ask(name, *more):
         return asked.run("--set", "answer=likelihood", *more, method="qa", model=tiny("smolvlm"), name=name).stderr
 
     ask("first")
-    assert UNSEEN not in ask("same") and "computed 4" in ask("declared", "--set", "version=b")
+    assert "computed 0" in ask("same") and "computed 4" in ask("declared", "--set", "version=b")
 
 
 MODULE = """
@@ -195,13 +294,6 @@ def test_an_object_is_never_made_again_as_another(asked):
         assert "model=OBJECT" in asked.refused("resume", name, "--recompute")
     asked.cli("resume", "same", "--recompute")
     assert asked.value("SELECT DISTINCT reply FROM answers WHERE run = 'same'") == "0 {'a': 1}"
-
-
-def test_a_run_that_goes_on_says_what_it_keeps_also_in_python(asked):
-    script = f"import seerdb; db = seerdb.connect({str(asked.db.path)!r})\n"
-    script += f"for limit in (2, 2, 4): db.run('qa', 'd', {TALKER!r}, limit=limit, quiet=True)"
-    lines = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True).stderr.splitlines()
-    assert len(lines) == 2 and all("keeps 2 answers" in line and UNSEEN in line for line in lines)
 
 
 @pytest.mark.parametrize("fault", [(503, b"down", {}), (402, b"no credit", {})])

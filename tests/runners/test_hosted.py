@@ -76,10 +76,10 @@ def test_lasting_faults_are_failures_never_answers_and_the_key_is_stored_nowhere
         printed = ask(project, address, "retries=1", code=1).output + project.cli("status", "r").output
         assert project.tuples("SELECT DISTINCT prediction, status FROM decisions") == [(None, "failed")]
         stored = str([project.rows(f"FROM {table}") for table in ("_runs", "_failures", "_results")])
-        assert "broke on [API key]" in printed and KEY not in printed + stored
+        assert "broke on HIDDEN" in printed and KEY not in printed + stored
         project.cli("resume", "r")
     assert project.value("SELECT complete FROM run_progress")
-    assert "credentials" in project.refused(
+    assert "holds a secret" in project.refused(
         "run", "qa", "--dataset", "d", "--model", "openai:m", "--set", "base_url=http://me:pw@127.0.0.1/v1"
     )
 
@@ -222,7 +222,7 @@ def test_a_key_goes_only_to_its_own_service(project, monkeypatch):
             [openrouter, f"{address}/v1", '{"rules": null}'],
         )
     assert "grounder.base_url: was" in project.refused("resume", "r")
-    project.cli("resume", "r", "--set", f"grounder.base_url={address}/v1")
+    assert "is finished" in project.cli("resume", "r", "--set", f"grounder.base_url={address}/v1", code=1).stderr
 
 
 def test_the_cap_holds_when_all_questions_are_on_one_image(project):
@@ -230,3 +230,29 @@ def test_the_cap_holds_when_all_questions_are_on_one_image(project):
     with serving(server := ChatServer()) as address:
         ask(project, address, "concurrency=2", "max_cost=0.03", code=1)
     assert len(server.requests) <= 4
+
+
+@pytest.mark.parametrize("status", [200, 500])
+def test_an_endless_response_fails_at_the_limit(project, monkeypatch, status):
+    def endless(request):
+        request.send_response(status)
+        request.end_headers()
+        while True:
+            request.wfile.write(b" " * 65536)
+
+    monkeypatch.setattr("seerdb.runners.hosted.endpoint._MOST_MEGABYTES", 2)
+    project.add(rows=question_rows(project.folder, 1))
+    with serving(endless) as address:
+        assert "passes the limit of 2 MB" in ask(project, address, code=1).stderr
+
+
+def test_a_higher_limit_draws_all_sampled_replies_again_if_any_was_cut_off(project):
+    project.add(rows=question_rows(project.folder, 3))
+    with serving(
+        server := ChatServer(lambda *_: completion("Yes.", "length" if len(server.requests) == 1 else "stop"))
+    ) as address:
+        ask(project, address, "temperature=1", "max_tokens=50")
+        project.cli("resume", "r", "--set", "max_tokens=60")
+    assert [request["body"]["max_tokens"] for request in server.requests if "number" in request["prompt"]] == [
+        50
+    ] * 3 + [60] * 3

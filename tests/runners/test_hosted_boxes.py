@@ -102,7 +102,7 @@ def test_a_run_from_before_names_gave_the_convention_keeps_its_own(scene, monkey
         before = scene.content()
         scene.run(*command)
         scene.cli("resume", "r")
-    assert len(server.requests) == 1 and scene.content() == before
+    assert len({request["prompt"] for request in server.requests}) == 1 and scene.content() == before
 
 
 def test_the_convention_follows_from_the_name():

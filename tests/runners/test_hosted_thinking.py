@@ -18,7 +18,7 @@ def thinker(parsed, hard="number", obeys=True):
     """Its template opens the thought, which runs past the limit on a hard prompt, as on vLLM."""
 
     def script(prompt, attempt, body):
-        top = TOP if body.get("logprobs") else None
+        top = TOP if body.get("top_logprobs") else None
         if obeys and body.get("chat_template_kwargs") == {"enable_thinking": False}:
             return said("Yes", "length" if top else "stop", top)
         if top or hard in prompt or body["max_tokens"] < 100:
@@ -56,7 +56,7 @@ def test_with_thinking_off_it_scores_after_one_question_of_its_own():
 def test_a_sampled_thought_that_is_cut_off_is_kept_and_not_drawn_again(project):
     project.add(rows=question_rows(project.folder, 2))
     with serving(server := ChatServer(thinker(parsed=True, hard="number 0"))) as address:
-        done = ask(project, address, "temperature=1", "max_tokens=500", model="openai:m")
+        done = ask(project, address, "temperature=1", "max_tokens=500")
         project.cli("resume", "r")
     assert "stored as cut off" in done.stderr and len(server.requests) == 2
     assert project.tuples("SELECT prediction, cut_off FROM answers ORDER BY sample_id") == [(None, True), ("no", False)]

@@ -16,6 +16,8 @@ def chance(*parts):
 class Scorer:
     """Knobs come from the environment, so that they are no part of the model's identity."""
 
+    version = "1"  # so that runs share its answers, as those of a checkpoint
+
     def __init__(self, seed=0, ties=False):
         self.seed, self.ties = seed, ties
         self._log("load")
