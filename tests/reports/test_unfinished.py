@@ -2,7 +2,7 @@
 
 import json
 import random
-import re
+from itertools import product
 from statistics import fmean
 
 import pytest
@@ -11,7 +11,10 @@ import seerdb
 from seerdb.reports import catalog
 from seerdb.reports.qa.result_files import result_file
 from seerdb.reports.request import table_request
+from tests.support.chat_server import ChatServer
 from tests.support.fakes import Scorer
+from tests.support.hosted_services import ask, quick_retries_and_a_key, said  # noqa: F401
+from tests.support.servers import serving
 from tests.support.tables import question_rows, relation_rows
 
 # Either side's score, by the names that a table with a gain gives them.
@@ -53,48 +56,41 @@ METHODS = {
     "seer": ("seer", "--grounder", "annotated", "--set", "controls=auto_crop"),
     "recap": ("recap",),
 }
-
-
-def run(project, name, method, *options, model, dataset="d"):
-    project.run(*options, method=method, dataset=dataset, model=f"{__name__}:{model}", name=name, code="failed" in name)
+RUNS = [*product(METHODS, ("whole", "failed")), *product(("qa", "own", "seer"), ["limited"])]
 
 
 @pytest.fixture(scope="module", params=[0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 4))])
 def study(request, new_project):
-    """Of each method, a finished run and one with failed and pending samples; and limited runs, which are the most."""
+    """Of each method, a finished run and one with failed and pending samples; and limited runs."""
     project, draw = new_project(), random.Random(request.param)
     rows = relation_rows(project.folder, images=6, seed=request.param, statements=1)
     project.add(rows=[row | {"category": draw.choice("ab")} for row in rows])
-    for name, method in METHODS.items():
-        for kind, fails in (("whole", 0), ("failed", 0.05 if name == "recap" else 0.2)):
-            given = ("--set", f"params.seed={draw.randrange(10**6)}", "--set", f"params.fails={fails}")
-            run(project, f"{name}-{kind}", *method, *given, model="Flaky")
-    run(
-        project,
-        "qa-limited",
-        *METHODS["qa"],
-        "--set",
-        "params.seed=0",
-        "--set",
-        "params.fails=0",
-        "--limit",
-        3,
-        model="Flaky",
-    )
+    for step, (name, kind) in enumerate(RUNS):
+        method, *options = METHODS[name]
+        fails = 0 if kind != "failed" else 0.05 if name == "recap" else 0.2
+        options += [
+            "--set",
+            f"params.seed={draw.randrange(10**6)}",
+            "--set",
+            f"params.fails={fails}",
+            "--tag",
+            f"step={step}",
+        ]
+        options += ["--limit", 3] if kind == "limited" else []
+        project.run(*options, method=method, model=f"{__name__}:Flaky", name=f"{name}-{kind}", code=int(fails > 0))
     with project.db.writing() as connection:  # as if they had been stopped
         connection.execute(
             "DELETE FROM _results WHERE request IN (SELECT request FROM _steps JOIN _runs USING (run_id) "
             "WHERE run LIKE '%failed' AND hash(position, role, ?) % (CASE method WHEN 'recap' THEN 40 ELSE 8 END) = 0)",
             [request.param],
         )
-    for step, (name,) in enumerate(project.tuples("SELECT run FROM runs ORDER BY run")):
-        seerdb.connect(project.db.path).tag(name, {"step": step})
-    return project
+    with project.db.reading():
+        yield project
 
 
 def every_table(study, *runs):
     """By name."""
-    with table_request({"runs": list(runs)}).opened(study.db) as context:
+    with table_request({"runs": list(runs), "draws": 10}).opened(study.db) as context:
         tables = {table.name: table for table in catalog.every_table(context)}
         for name, cells in (("pivot", False), ("cells", True)):
             given = {"table": "pivot", "rows": "run,policy", "baseline": "policy=full", "cells": cells}
@@ -156,7 +152,7 @@ def test_no_unfinished_run_is_ranked_bold_or_official(study, tables):
     bold = {pivot.rows[number][0] for (number, _), accent in pivot.accents.items() if accent.is_bold}
     assert bold and bold <= {"qa-whole", "own-whole", "recap-whole"}  # and no oracle
     ranked = {row["run"] for row in tables["leaderboard"].records() if row["rank"]}
-    assert ranked == {"qa-whole", "own-whole", "recap-whole", "qa-limited"}
+    assert ranked == {"qa-whole", "own-whole", "recap-whole", "qa-limited", "own-limited"}
     assert study.tuples("SELECT run FROM qa_leaderboard WHERE rank IS NULL") == [("qa-failed",)]
 
 
@@ -172,6 +168,16 @@ def test_a_score_is_over_the_answered_samples(study, tables):
                 assert row.get("score", row.get("accuracy")) == pytest.approx(100 * fmean(own)), table
                 seen.add(table)
         assert len(seen) >= 5
+    own = (
+        right["seer-failed", "seer"].keys()
+        & right["seer-failed", "full"].keys()
+        & right["seer-failed", "marker"].keys()
+    )
+    [row] = [row for row in tables["main"].records() if (row["run"], row["family"]) == ("seer-failed", "all")]
+    assert (row["answered"], row["seer"]) == (
+        len(own),
+        pytest.approx(100 * fmean(map(right["seer-failed", "seer"].get, own))),
+    )
     own, result = right["qa-failed", "direct"].values(), json.loads(result_file(study.db, "qa-failed"))["metrics"]
     assert (result["accuracy"], result["total"], result["complete"]) == (pytest.approx(fmean(own)), len(own), False)
 
@@ -197,22 +203,26 @@ def test_a_paper_quotes_an_unfinished_number_with_its_count(study):
     assert rf"{{{100 * fmean(own):.1f}\mbox{{ ({len(own)} of 18 answered)}}}}" in written.read_text()
 
 
-class Knower:
-    def __init__(self, right):
-        self.right = right
-
-    def predict(self, image_path, question, image_bytes=None):
-        number = int(re.search(r"\d+", question)[0])
-        return ["yes", "no"][(number + (number >= self.right)) % 2]
+def test_smoke_tests_take_no_bold_from_the_fewer_full_runs(study):
+    cells = study.report(
+        "pivot", "--rows", "run", "--cells", "--run", "*-limited", "--run", "qa-whole", "--run", "own-whole"
+    )
+    assert {cell["n"] for cell in cells if cell["best"]} == {18} and sum(cell["n"] == 3 for cell in cells) == 3
 
 
-def test_smoke_tests_take_no_bold_and_benchmark_scores_keeps_every_run(project):
-    project.add(rows=question_rows(project.folder, 6))
-    for name, right, limit in (("best", 5, 6), ("next", 4, 6), ("s1", 3, 3), ("s2", 2, 3), ("s3", 1, 3)):
-        run(project, name, "qa", "--set", f"params.right={right}", "--limit", limit, model="Knower")
-    assert [cell["run"] for cell in project.report("pivot", "--rows", "run", "--cells") if cell["best"]] == ["best"]
-    rows = project.report("benchmark_scores", "--run", "best", "--run", "s2")
-    assert [(row["run"], row["score"], row["official"]) for row in rows] == [
-        ("best", 500 / 6, False),
-        ("s2", 200 / 3, False),
-    ]
+def test_a_service_that_refuses_shares_answers_and_changes_its_model(project):
+    def script(prompt, *_):
+        reply = said(None, refusal="No.") if "number 1" in prompt else said("Yes.")
+        return reply | {"model": "lab/new" if "number 2" in prompt else "lab/old", "provider": "Lab"}
+
+    first, *others = question_rows(project.folder, 3)
+    project.add(rows=[first, first | {"id": "again"}, *others])
+    with serving(server := ChatServer(script)) as address:
+        ask(project, address)
+    [row], sent = project.report("qa_main"), len(server.requests)
+    assert (row["answered"], row["accuracy"], row["refused"], row["unparsed"], row["failed"]) == (4, 75, 1, 0, 0)
+    assert (sent, row["cost"], row["tokens"]) == (3, pytest.approx(sent * 0.01), sent * 102)
+    assert row["marks"] == "mixed models lab/new at Lab and lab/old at Lab"
+    assert project.tuples("SELECT sample_id FROM steps WHERE refusal LIKE '%No.'") == [("q1",)]
+    [row] = project.report("benchmark_scores", "--run", "r")  # its dataset has no categories
+    assert (row["score"], row["refused"], row["official"]) == (75, 1, False)
