@@ -1,6 +1,7 @@
 """Finding, identifying and loading a transformers checkpoint. torch is imported only when one is named."""
 
 import json
+import logging
 import re
 from collections.abc import Callable, Iterable
 from importlib.metadata import version
@@ -17,6 +18,8 @@ from seerdb.runners.local.description import describe, with_sampling
 from seerdb.runners.local.families import FAMILIES, OTHER
 from seerdb.runners.local.parts import Adapter, Parts, Place, find_parts
 from seerdb.runners.spellings import AnswerTokens
+
+log = logging.getLogger("seerdb")
 
 # A release of any of these can change the pixels or the arithmetic.
 SHAPING_LIBRARIES = ("transformers", "torch", "torchvision", "pillow")
@@ -110,6 +113,8 @@ class Checkpoint:
     def open(self) -> Runner:
         from seerdb.runners.local.runner import LocalRunner
 
+        if not self._family.packs:
+            log.warning(f"seerdb knows no family of '{self.info.name}', so it takes the plain path, which is slower.")
         limits = self.settings.model_dump(include={"max_pixels", "batch_tokens", "batch_replies"})
         float32_head = "head" in self.info.identity
         return LocalRunner(
@@ -165,6 +170,9 @@ def load_weights(
     import transformers
 
     transformers.logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
+    kernels = logging.getLogger("transformers.integrations.hub_kernels")
+    kernels.setLevel(logging.WARNING)
+    kernels.addFilter(_pass_on_slow_kernels)
     try:
         model, report = getattr(transformers, auto_class).from_pretrained(
             place.name,
@@ -186,7 +194,20 @@ def load_weights(
             f"Model '{place.name}' lacks weights for {first_few(missing)}, which would be random. "
             "Download or save the checkpoint again."
         )
+    elsewhere = sum(each.numel() for each in model.parameters() if each.device.type != torch.device(device).type)
+    if elsewhere:
+        log.warning(
+            f"{elsewhere / model.num_parameters():.0%} of the weights of '{place.name}' do not fit on {device}. They are "
+            "offloaded to the CPU or the disk, which makes every pass much slower. Free the cards, or use more of them."
+        )
     return model
+
+
+def _pass_on_slow_kernels(record: logging.LogRecord) -> bool:
+    """Of transformers' warnings, which are otherwise silenced, this one is for users."""
+    if "falling back" in record.getMessage():
+        log.warning(record.getMessage())
+    return record.levelno > logging.WARNING
 
 
 def resolve_device(device: str) -> str:

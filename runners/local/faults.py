@@ -5,6 +5,7 @@ import gc
 import torch
 
 from seerdb.core.errors import RequestError, SeerdbError, described, first_line
+from seerdb.core.machine import free_host_bytes
 
 OUT_OF_MEMORY = "out of memory on a single request; lower max_pixels or max_tokens"
 
@@ -34,6 +35,4 @@ def free_bytes(model: torch.nn.Module) -> float:
     if cards := {parameter.device for parameter in model.parameters() if parameter.is_cuda}:
         torch.cuda.empty_cache()
         return len(cards) * min(torch.cuda.mem_get_info(card)[0] for card in cards)
-    import psutil
-
-    return psutil.virtual_memory().available
+    return free_host_bytes()

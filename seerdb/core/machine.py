@@ -1,8 +1,38 @@
 """What this process may use of the machine."""
 
 import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+# By the controllers of a control group, version 2 and version 1: their mount, limit, usage and cache.
+_MEMORY_FILES = {
+    "": ("sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"),
+    "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
 
 
 def usable_cores() -> int:
     """A cluster's scheduler or `taskset` may grant fewer cores than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def free_host_bytes(root: Path = Path("/")) -> int:
+    """A container or a cluster's job may grant less memory than the machine has free."""
+    import psutil
+
+    return min([psutil.virtual_memory().available, *_room_in_control_groups(root)])
+
+
+def _room_in_control_groups(root: Path) -> Iterator[int]:
+    """Each group above the process limits it too. Files that are only cached count as used, but give way."""
+    listing = root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if files := _MEMORY_FILES.get(controllers):
+            mount, limit, usage, cached = files
+            for folder in (root / mount / each.relative_to("/") for each in (Path(group), *Path(group).parents)):
+                with suppress(OSError, ValueError):  # it is outside the container, or its limit is "max"
+                    counts = dict(row.split() for row in (folder / "memory.stat").read_text().splitlines())
+                    most, used = (int((folder / name).read_text()) for name in (limit, usage))
+                    yield max(most - used + int(counts.get(cached, 0)), 0)

@@ -1,4 +1,5 @@
 import json
+import logging
 import math
 import shutil
 import subprocess
@@ -6,6 +7,7 @@ import sys
 
 import pytest
 import torch
+import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
@@ -15,6 +17,7 @@ from seerdb.core.samples import Picture
 from seerdb.evidence import recipes
 from seerdb.evidence.draw import draw
 from seerdb.runners.local import architecture, checking, checkpoint, passes, reading
+from seerdb.runners.local.parts import Place
 from tests.support.plain_loop import PlainLoop
 from tests.support.project import ROOT, SMOLVLM
 from tests.support.running import answer_all, open_runner, view_of
@@ -234,3 +237,15 @@ def test_a_token_that_would_span_the_join_is_not_scored(tiny):
     [row] = Chat(processor, FAMILIES["qwen3_vl"]).rows([], [(["Where?"], ["ft"])])
     [question] = row.questions
     assert (tokenizer.decode(question.prompt), tokenizer.decode(question.continuations[0])) == ("Where? le", "ft")
+
+
+def test_a_model_that_is_offloaded_or_takes_slow_kernels_says_so(tiny, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("seerdb"), "handlers", [caplog.handler])
+    transformers.logging.warning_once.cache_clear()
+    placing = {"model.visual": "disk", "model.language_model": "cpu", "lm_head": "cpu"}
+    settings = checkpoint.LocalSettings(dtype="float32")
+    model = checkpoint.load_weights(
+        "AutoModelForImageTextToText", Place(tiny("qwen3.5")), settings, "cpu", lambda: placing
+    )
+    model(input_ids=torch.tensor([[5, 6]]))
+    assert "% of the weights" in caplog.text and "This is correct but much slower" in caplog.text
