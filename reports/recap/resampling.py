@@ -24,6 +24,7 @@ from seerdb.reports.recap.selective import (
 )
 from seerdb.reports.render.table import Table
 from seerdb.reports.summaries import grouped
+from seerdb.runs.recompute import OWN
 from seerdb.store.sql import literal
 
 VETO_SPLITS = 20
@@ -255,7 +256,8 @@ def transfer(context: Context) -> Table:
                 head = _head(target) | {"source_run": source.run, "n": len(answers), "removed": removed}
                 found = _transferred(answers, risks, known, common, chosen(context).coverage)
                 records += [head | each for each in found]
-                if source.recomputed != target.recomputed:
+                labels = {source.recomputed or "", target.recomputed or ""}
+                if len(labels) > 1 and not any(label.startswith(OWN) for label in labels):
                     doubts.append(
                         f"{source.run} and {target.run} were not recomputed together, so their model may differ."
                     )

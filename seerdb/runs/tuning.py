@@ -10,6 +10,7 @@ from seerdb.core.paths import portable
 from seerdb.core.plans import Run
 from seerdb.methods.base import Method
 from seerdb.runs.changes import changes
+from seerdb.runs.recompute import OWN
 from seerdb.runs.spec import SortedSettings
 from seerdb.runs.upgrades import OF_THE_LIBRARIES
 from seerdb.store.database import Database
@@ -117,7 +118,7 @@ def _compared(there: Mapping[str, Any], here: Mapping[str, Any], ignored: Collec
 
 
 def _other_answers(dev: Run, run: Run) -> list[str]:
-    """After `--recompute`, one model has several generations of answers."""
+    """After `--recompute`, one model has several generations of answers. A run's own label tells nothing of its model."""
     there, here = (each.provenance.get("answers", {}) for each in (dev, run))
 
     def told(label: str | None) -> str:
@@ -126,7 +127,7 @@ def _other_answers(dev: Run, run: Run) -> list[str]:
     return [
         f"{role}'s answers: {told(there.get(role))} there, {told(here.get(role))} here"
         for role in {**there, **here}
-        if there.get(role) != here.get(role)
+        if there.get(role) != here.get(role) and not any(each.get(role, "").startswith(OWN) for each in (there, here))
     ]
 
 

@@ -15,6 +15,10 @@ FROM_DEV = ("--set", "tau_from=d-dev")
 ON_TEST = {"dataset": "d-test", "model": TALKER}
 
 
+class Unversioned(Talker):
+    version = None
+
+
 def best_tau(project, run, default):
     samples = reference.load(project, run)
     right = {step: sum(reference.correct(s, "seer", step / 100) for s in samples) for step in range(101)}
@@ -178,3 +182,10 @@ def test_a_run_from_before_a_prompt_was_added_does_not_differ_in_it(study):
     rows = json.loads(study.cli("diff", "dev", "r", "--format", "json").stdout)
     assert [row["name"] for row in rows if row["part"] == "setting"] == ["tau"]
     assert "prompts" not in study.refused("report", "pivot") + study.cli("report", "--format", "latex").stdout
+
+
+def test_two_runs_of_a_model_with_no_version_do_not_differ_in_their_answers(study):
+    for dataset, more in (("d-dev", ()), ("d-test", FROM_DEV)):
+        study.run(*more, "--limit", 1, dataset=dataset, model=f"{__name__}:Unversioned", name=dataset + "!")
+    assert study.value("SELECT count(DISTINCT provenance ->> '$.answers.model') FROM runs") == 2
+    assert study.tuples("SELECT dev_run, dev_differences FROM run_tuning") == [("d-dev!", [])]
