@@ -30,7 +30,7 @@ from seerdb.runs.spec import RunSpec
 from seerdb.store.choosing import choose_one, choose_runs
 from seerdb.store.database import Database, as_frame, run_query
 from seerdb.store.datasets import save_dataset
-from seerdb.store.flush import flush_if_free
+from seerdb.store.flush import caught_up
 from seerdb.store.joins import warn_of_loose_join
 from seerdb.store.plugins import delete_plugin
 from seerdb.store.runs import get_run
@@ -196,10 +196,9 @@ class SeerDB:
         Example:
             db.runs("seer-*", tags={"phase": "final"}, since="7d")
         """
-        flush_if_free(self._database)
         methods, models, datasets, states = map(_listed, (method, model, dataset, state))
         filters = Filters(_listed(runs), tag_filters(tags), methods, models, datasets, states, since, until)
-        return _frame([list_runs(self._database, filters, sort, reverse)])
+        return _frame([list_runs(caught_up(self._database), filters, sort, reverse)])
 
     def tag(
         self,
@@ -236,7 +235,7 @@ class SeerDB:
             db.diff("first", "second")
         """
         names = [name for each in runs for name in _listed(each)]
-        return _frame([differences(self._database, names, tag_filters(tags), all)])
+        return _frame([differences(caught_up(self._database), names, tag_filters(tags), all)])
 
     def _carry_out(
         self,
@@ -264,8 +263,7 @@ class SeerDB:
         Example:
             db.sql("SELECT sample_id, prediction FROM run_samples WHERE run = ? AND NOT correct", ["first"])
         """
-        flush_if_free(self._database)
-        with self._database.reading() as connection:
+        with caught_up(self._database).reading() as connection:
             rows = run_query(connection, query, parameters)
             warn_of_loose_join(connection, query)
             return as_frame(connection, rows)
@@ -285,8 +283,7 @@ class SeerDB:
         Example:
             db.stats("SELECT run, sample_id, policy, correct FROM decisions", against="policy=full")
         """
-        flush_if_free(self._database)
-        with catalog.reporting(self._database, _listed(runs), tags=tag_filters(tags)) as context:
+        with catalog.reporting(caught_up(self._database), _listed(runs), tags=tag_filters(tags)) as context:
             return _frame([statistics_table(context, os.fspath(query), value, _listed(by), against)])
 
     def add(self, kind: str, sql: PathLike, *, name: str | None = None) -> str:
@@ -295,8 +292,7 @@ class SeerDB:
         Example:
             db.add("policy", "SELECT run, sample_id, options[1] AS prediction FROM run_samples", name="first_option")
         """
-        flush_if_free(self._database)
-        return add_sql(self._database, kind, sql, name)[0]
+        return add_sql(caught_up(self._database), kind, sql, name)[0]
 
     def remove(self, kind: str, name: str) -> None:
         """As `seerdb delete policy`, `risk` or `table`.
@@ -328,8 +324,7 @@ class SeerDB:
         """
         given = {"table": None if callable(table) else table, "runs": list(_listed(runs)), "by": by, "risks": risks}
         request = table_request(given | options)
-        flush_if_free(self._database)
-        with request.opened(self._database, metrics) as context:
+        with request.opened(caught_up(self._database), metrics) as context:
             return _frame(request.tables(context, (), table if callable(table) else None))
 
     def export_figure(self, run: str, samples: Names, out: PathLike, **options: Any) -> Path:
@@ -341,8 +336,7 @@ class SeerDB:
         from seerdb.reports.sample_figure import sample_figure_file
 
         request = samples_request({"run": run, "samples": samples} | options)
-        flush_if_free(self._database)
-        content = sample_figure_file(self._database, request, (file := Path(out)).suffix.lower()[1:])
+        content = sample_figure_file(caught_up(self._database), request, (file := Path(out)).suffix.lower()[1:])
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(content)
         return file
@@ -353,8 +347,7 @@ class SeerDB:
         Example:
             db.paper("paper.yaml")
         """
-        flush_if_free(self._database)
-        return list(build_paper(self._database, read_paper(Path(file))))
+        return list(build_paper(caught_up(self._database), read_paper(Path(file))))
 
     def engine(self) -> "sa.Engine":
         """A read-only SQLAlchemy engine with no pool, so that it holds no lock between queries.

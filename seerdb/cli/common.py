@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from seerdb.core.errors import InputError
+from seerdb.store import flush
 from seerdb.store.choosing import choose_runs
 from seerdb.store.database import Database
-from seerdb.store.flush import flush_if_free
 
 FIGURE_SUFFIXES = (".pdf", ".png", ".svg")
 
@@ -48,8 +48,7 @@ def write_file(path: Path, content: bytes) -> None:
 
 
 def caught_up(path: Path | None) -> Database:
-    flush_if_free(database := Database(path))
-    return database
+    return flush.caught_up(Database(path))
 
 
 def chosen_runs(database: Database, names: list[str] | None, tags: list[str] | None) -> list[str]:
