@@ -194,11 +194,12 @@ class Context:
     def build(self, spec: "TableSpec") -> Table:
         self._queries = []
         table = spec.build(self)
-        self.heeded.update(f"runs.{run.run}" for run in self.of_method(spec.method))
         table.name, table.title, table.percent = spec.name, spec.title, table.percent or spec.percent
         table.sql = "".join(f"{query.strip().rstrip(';')};\n" for query in self._queries)
         table.notes = [*spec.notes, *table.notes]
         self._mark(table, spec)
+        covered = table.runs if spec.picks_runs else [run.run for run in self.of_method(spec.method)]
+        self.heeded.update(f"runs.{run}" for run in covered)
         if spec.finish:
             spec.finish(self, table)
         # A checkpoint's folder is this machine's business; its name is the table's.
@@ -256,7 +257,7 @@ class Context:
             table.columns = ["marks (field)" if column == "marks" else column for column in table.columns]
             table.add_column("marks", texts)
         table.runs = sorted({name for names in named for name in names})
-        table.notes += notes((mark for own in found for mark in own), spec.unanswered)
+        table.notes += notes(mark for own in found for mark in own)
 
 
 @dataclass(frozen=True)
@@ -267,8 +268,8 @@ class TableSpec:
     build: Callable[[Context], Table]
     percent: str = ""  # a pattern for its columns of percentages
     notes: Sequence[str] = field(default=())
-    unanswered: str = ""  # what it makes of samples with no answer, said when a run is incomplete
     marks_of: Callable[[Context, Table], list[list[Mark]]] | None = None  # beyond those of the runs that a row names
     finish: Callable[[Context, Table], None] | None = None  # once its rows have their marks
     across_runs: bool = False  # whether it says nothing of one run alone
+    picks_runs: bool = False  # whether it has no place for some of its method's runs, and so refuses one that is named
     is_wanted: Callable[[Context], bool] = lambda _: True  # in a whole report

@@ -41,6 +41,6 @@ def as_text(marks: Iterable[Mark]) -> str:
     return ", ".join(text for _, text in sorted(set(marks), key=lambda mark: (list(_NOTES).index(mark[0]), mark)))
 
 
-def notes(marks: Iterable[Mark], unanswered: str) -> list[str]:
+def notes(marks: Iterable[Mark]) -> list[str]:
     kinds = {kind for kind, _ in marks}
     return [note for kind, note in _NOTES.items() if kind in kinds]

@@ -36,7 +36,7 @@ _USES = {  # what each option is for, if a table may pass it over
     "label": "--label is for the format latex",
     "width": "--width is for figures and the format latex",
     "names": f"Nothing here prints the name '{{}}'. Names are for {PIVOT}, figures, and the runs of a LaTeX table",
-    "runs": "Run '{}' is of another method than this is about",
+    "runs": "Run '{}' is not of a kind that this shows",
 }
 
 

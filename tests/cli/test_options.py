@@ -93,7 +93,7 @@ def test_every_option_that_a_table_takes_changes_it(study, taken):
         ("report qa_main --format md --width page", "--width is for figures"),
         ("report qa_main --format latex --name-as dd=D", "Nothing here prints the name 'dd'"),
         ("report pivot --run qa --name-as d=D --name-as d=E", "--name-as d is given two values"),
-        ("report qa_main --run qa --run seer", "Run 'seer' is of another method"),
+        ("report qa_main --run qa --run seer", "Run 'seer' is not of a kind"),
         ("report qa_main --show-sql --format csv", "--format has no effect with --show-sql"),
         ("report --list --run qa", "--run has no effect with --list"),
         ("report qa_main --list", "has no effect with --list"),
