@@ -94,7 +94,12 @@ def import_dataset(
 
 def print_summary(dataset: Dataset, saved: Saved) -> None:
     summary = dataset.summary
-    state = {"new": "stored", "extended": "extended", "unchanged": "already stored; nothing changed"}[saved]
+    state = {
+        "new": "stored",
+        "extended": "extended",
+        "unchanged": "already stored; nothing changed",
+        "moved": "already stored; its images are now read from their new place",
+    }[saved]
     print(f"Dataset '{dataset.name}': {state}")
     print(f"  read      {summary['read']:,} {summary['unit']} of {summary['source']}")
     hard = f", {summary['hard']:,} of them hard" if summary["hard"] else ""

@@ -82,8 +82,7 @@ def export_bundle(
 ) -> None:
     """Write runs as Parquet with a manifest, from which their report can be rebuilt with no images or model."""
     from seerdb.reports import catalog
-    from seerdb.reports.release import audit_release
-    from seerdb.store.bundle_images import IMAGES, find_images
+    from seerdb.store.bundle_images import find_images
     from seerdb.store.bundles import write_bundle
     from seerdb.store.runs import get_run
 
@@ -97,11 +96,6 @@ def export_bundle(
     if found:
         megabytes = sum(file.stat().st_size for file in found.values()) / 1e6
         say(f"It carries {len(found):,} images ({megabytes:,.1f} MB), so it is for a co-author, and not for a release.")
-    if findings := audit_release(out, allowed=[f"{IMAGES}/*"])[1]:
-        listed = first_few(f"{name} has {finding}" for name, finding in findings)
-        raise SeerdbError(
-            f"The bundle is not fit to publish: {listed}. It is in the samples' own text or ids, or in tags or notes; correct those."
-        )
     if lost:
         raise SeerdbError(
             f"The bundle lacks {len(lost):,} images, which are missing or have changed since their import: "

@@ -47,7 +47,7 @@ def delete_run(
 
 
 def delete_dataset(name: str, db: DbOption = None) -> None:
-    """Delete a dataset that no run uses. Its image files are left as they are."""
+    """Delete a dataset that no run uses, and the images that seerdb extracted for it alone. Your own files stay."""
     housekeeping.delete_dataset(Database(db), name)
     print(f"Deleted dataset '{name}'.")
 

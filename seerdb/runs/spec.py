@@ -25,6 +25,7 @@ _NOT_INHERITED = frozenset(
 _OF_ONE_NAME = frozenset({"version", "base_model", "processor", "checkpoint", "served_as"})
 # With the address, the other model's key would go to the wrong service too.
 _OF_ONE_SERVICE = frozenset({"base_url", "input_price", "output_price"})
+_KEEP_APART = "Keep it in an environment variable: the one that its service reads, such as OPENAI_API_KEY, or one that your code reads."
 
 
 @dataclass
@@ -106,7 +107,7 @@ def sort_settings(spec: RunSpec) -> SortedSettings:
         others[role] = parse_settings(settings_class(name), shared | own[role], f"{role}.")
     owners = [("", of_method), ("", of_model), *((f"{role}.", each) for role, each in others.items())]
     for prefix, settings in [] if spec.resumes else owners:
-        refuse_secrets(settings.model_dump(), "Keep it in the environment, and have your code read it there.", prefix)
+        refuse_secrets(settings.model_dump(), _KEEP_APART, prefix)
     return SortedSettings(of_method, of_model, others)
 
 

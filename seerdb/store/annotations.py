@@ -90,16 +90,6 @@ def label_changes(tags: Mapping[str, Any] | None, note: str | None, display_name
     return changes
 
 
-def warn_of_new_labels(run: str, said: Annotations, given: Changes) -> None:
-    """A command that is run again may undo what was set by hand since. The old text is given, so that it is not lost."""
-    for (kind, key), value in said.news(given).items():
-        what = f"{kind.replace('_', ' ')} {key}".strip()
-        if (old := said.values.get((kind, key))) is None:
-            log.info(f"Run '{run}' gets the {what} {value!r} from this command.")
-        else:
-            log.warning(f"This command changes the {what} of run '{run}' from {old!r} to {value!r}.")
-
-
 def stored_annotations(connection: Connection) -> defaultdict[int, Annotations]:
     """By run id."""
     found = defaultdict[int, Annotations](Annotations)

@@ -49,15 +49,15 @@ def test_another_command_takes_the_freed_name(study, other):
     assert study.tuples("FROM steps WHERE run = 'kept' ORDER BY ALL") == before
 
 
-def test_tags_and_notes_travel_in_a_bundle_without_local_paths(study, tmp_path):
-    note = f"From {tmp_path}/ckpt and 1/2 of https://example.org/a/b"
-    study.cli("tag", "qa1", f"weights={tmp_path}/best", "--note", note)
+def test_tags_and_notes_travel_whole_in_a_bundle(study, tmp_path):
+    note = "From /mnt/data/ckpt and 1/2 of https://example.org/a/b"
+    study.cli("tag", "qa1", "weights=/mnt/data/best", "--note", note)
     study.cli("export", "bundle", "--tag", "weights", "--out", tmp_path / "bundle")
     (tmp_path / "other").mkdir()
     other = Project(tmp_path / "other")
     other.cli("load-bundle", tmp_path / "bundle")
     assert other.tuples("SELECT run, display_name, note, tags FROM run_labels") == [
-        ("qa1", "Short", "From ckpt and 1/2 of https://example.org/a/b", '{"weights":"best"}')
+        ("qa1", "Short", note, '{"weights":"/mnt/data/best"}')
     ]
     assert other.value("SELECT command FROM run_launches").endswith("--display-name Short --db test.duckdb")
     study.cli("rename", "run", "qa1", "short")
