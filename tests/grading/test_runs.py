@@ -22,11 +22,14 @@ CHOICES = ["B", "The answer is (B).", "A. cup", "the thing that gives light", "n
 class Replay:
     """Gives the reply that stands in the question's first line, in hexadecimal."""
 
+    version = "1"
+
     def predict(self, image_path, question, image_bytes=None):
         return bytes.fromhex(question.split("#")[1]).decode()
 
 
 class Judge:
+    version = "1"
     prompts = []  # noqa: RUF012
     is_down = False
 
