@@ -100,9 +100,10 @@ def _paper(path: Path, content: Any) -> Paper:
             )
     numbers = {name: validated(NumberRequest, entry, f"numbers.{name}") for name, entry in file.numbers.items()}
     (defaults := TableRequest(**of_tables)).share(defaults.given())
-    for requests, entries in ((tables, file.tables), (figures, file.figures)):
-        for name, request in requests.items():
-            request.inherit(defaults, entries[name] or {})
+    for name, table in tables.items():
+        table.inherit(defaults, file.tables[name] or {})
+    for name, figure in figures.items():
+        figure.inherit(defaults, file.figures[name] or {})
     return Paper(path, path.parent / Path(file.out).expanduser(), tables, figures, numbers, defaults)
 
 

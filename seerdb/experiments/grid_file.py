@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from seerdb.core.errors import InputError, unknown
+from seerdb.core.labels import checked_text
 from seerdb.core.relations import parse_families
 from seerdb.core.settings import Settings
 from seerdb.datasets.catalogue.entries import is_entry_path
@@ -159,7 +160,7 @@ def _runs_of(
             entry.name and filled(entry.name, words),
             entry.limit,
             _with_folders(folder, own),
-            file_labels=labels | ({("model_name", ""): model.name} if model.name else {}),
+            file_labels=labels | {("model_name", ""): model.name and checked_text("name", model.name)},
         )
 
 
