@@ -27,7 +27,7 @@ def _build(context: Context) -> Table:
     def rank(score: Score) -> int | None:
         if score not in ranked:
             return None
-        rivals = (other for other in ranked if (dataset[other], other.n) == (dataset[score], score.n))
+        rivals = (other for other in ranked if (dataset[other], other.samples) == (dataset[score], score.samples))
         return 1 + sum(ranked[other] > ranked[score] + TIE for other in rivals)
 
     ranks = {score: rank(score) for score in scores}

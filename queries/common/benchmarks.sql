@@ -36,7 +36,7 @@ COMMENT ON VIEW _benchmark_runs IS 'Private. One row per run: how its dataset is
 CREATE OR REPLACE MACRO _with_points(decision_rows, chosen_metric) AS TABLE
 WITH graded AS (
     SELECT
-        d.run_id, d.position, d.run, d.sample_id, d.image_id, policy, is_final, status, s.metadata,
+        d.*, s.metadata,
         correct AS is_right, coalesce(chosen_metric, b.metric) AS own_metric,
         CASE WHEN chosen_metric IS NULL THEN b.mean_over END AS mean_over, CASE WHEN chosen_metric IS NULL THEN b.leave_out END AS leave_out,
         coalesce(lower(s.answer) = 'yes', false) AS is_yes, coalesce(lower(prediction) = 'yes', false) AS said_yes,
@@ -57,14 +57,12 @@ FROM graded;
 
 -- The final answer counts, or the control that the benchmark requires where the run has it.
 CREATE OR REPLACE VIEW _benchmark_samples AS
-WITH decided AS (
-    SELECT d.*, CASE WHEN has_control THEN policy = control ELSE is_final END AS is_counted
-    FROM _counted('_method_decisions') d JOIN _benchmark_runs USING (run_id) WHERE is_final OR policy = control
-),
-counted AS (FROM decided WHERE is_counted),
-plain AS (SELECT run_id, position, correct AS plainly_correct FROM decided WHERE is_final)
-SELECT p.*, plainly_correct, fields
-FROM _with_points('counted', NULL::VARCHAR) p JOIN plain USING (run_id, position) JOIN _benchmark_runs USING (run_id);
+WITH counted AS (
+    SELECT d.*, fields, bool_or(correct) FILTER (is_final) OVER (PARTITION BY d.run, position) AS plainly_correct
+    FROM _method_decisions d JOIN _benchmark_runs USING (run_id) WHERE is_final OR policy = control
+    QUALIFY CASE WHEN has_control THEN policy = control ELSE is_final END
+)
+FROM _with_points('counted', NULL::VARCHAR);
 COMMENT ON VIEW _benchmark_samples IS 'Private. One row per sample of a run, with its points by the benchmark''s metric.';
 
 -- A row's score is the mean over its `major` groups of the mean over their `minor` groups. A NULL field is the overall row.
@@ -123,30 +121,30 @@ COMMENT ON VIEW _benchmark_caveats IS 'Private. One row per run on a benchmark: 
 CREATE OR REPLACE VIEW benchmark_scores AS
 WITH parts AS (
     SELECT
-        run_id, field, category, major, minor, percent(sum(points), sum(out_of)) AS part_score,
+        run, field, category, major, minor, percent(sum(points), sum(out_of)) AS part_score,
         count(*) AS samples, count(*) FILTER (answered) AS n_answered, count(*) FILTER (plain_accuracy) AS right_answers,
         count(*) FILTER (unparsed) AS n_unparsed, count(*) FILTER (refused) AS n_refused,
         count(*) FILTER (failed) AS n_failed, count(*) FILTER (pending) AS n_pending,
         -- A group with no answer has no part in the mean.
-        count(DISTINCT major) FILTER (bool_or(answered)) OVER (PARTITION BY run_id, field, category)
-            * count(*) FILTER (bool_or(answered)) OVER (PARTITION BY run_id, field, category, major) AS divisor
-    FROM _benchmark_cells GROUP BY run_id, field, category, major, minor
+        count(DISTINCT major) FILTER (bool_or(answered)) OVER (PARTITION BY run, field, category)
+            * count(*) FILTER (bool_or(answered)) OVER (PARTITION BY run, field, category, major) AS divisor
+    FROM _benchmark_cells GROUP BY run, field, category, major, minor
 ),
 scores AS (
     SELECT
-        run_id, field, category, sum(samples)::BIGINT AS n, sum(n_answered)::BIGINT AS answered,
+        run, field, category, sum(samples)::BIGINT AS n, sum(n_answered)::BIGINT AS answered,
         CASE WHEN count(part_score) = count(*) FILTER (n_answered > 0) THEN sum(part_score / divisor ORDER BY major, minor) END AS score,
         percent(sum(right_answers), sum(n_answered)) AS plain_accuracy,
         sum(n_unparsed)::BIGINT AS unparsed, sum(n_refused)::BIGINT AS refused,
         sum(n_failed)::BIGINT AS failed, sum(n_pending)::BIGINT AS pending
-    FROM parts GROUP BY run_id, field, category
+    FROM parts GROUP BY run, field, category
 )
 SELECT
     run, model, dataset, benchmark, field, coalesce(category, 'overall') AS category,
     CASE WHEN has_control THEN control || ' ' || metric ELSE metric END AS metric,
-    scores.* EXCLUDE (run_id, field, category) REPLACE (coalesce(n, 0) AS n, coalesce(answered, 0) AS answered),
+    scores.* EXCLUDE (run, field, category) REPLACE (coalesce(n, 0) AS n, coalesce(answered, 0) AS answered),
     reasons IS NOT DISTINCT FROM '' AND n IS NOT NULL AS official,
     CASE WHEN n IS NULL THEN 'it has no decisions' ELSE nullif(coalesce(reasons, 'its dataset has no catalogue entry'), '') END AS caveat
-FROM _benchmark_runs LEFT JOIN scores USING (run_id) JOIN (SELECT run_id, model, dataset FROM _run_settings) USING (run_id)
+FROM _benchmark_runs LEFT JOIN scores USING (run) JOIN (SELECT run_id, model, dataset FROM _run_settings) USING (run_id)
 LEFT JOIN (SELECT run_id, reasons FROM _benchmark_caveats) USING (run_id);
 COMMENT ON VIEW benchmark_scores IS 'Per run, one row per category and one overall, aggregated as the benchmark''s authors do.';
