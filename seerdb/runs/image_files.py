@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from seerdb.core.errors import first_few
+from seerdb.core.errors import SeerdbError, first_few
 from seerdb.core.hashing import digest, file_stamp
 from seerdb.evidence.images import white_level
 from seerdb.store.database import Database
-from seerdb.store.datasets import DatasetInfo, image_files
+from seerdb.store.datasets import DatasetInfo, image_files, set_image_root
 
 log = logging.getLogger("seerdb")
 
@@ -41,6 +41,9 @@ class ImageFiles:
 def check_images(database: Database, dataset: DatasetInfo, first: int) -> ImageFiles:
     """Each file is read once, and again whenever it is not the very file, untouched, that was read."""
     root, images = dataset.image_root, image_files(database, dataset.name, first)
+    if dataset.has_moved:
+        with suppress(SeerdbError):  # only users' SQL needs it stored
+            set_image_root(database, [dataset.name], root, patience=0)
     notebook, notes = database.beside("spool") / f"{digest(str(root))}.images.json", dict[str, _Note]()
     with suppress(OSError, ValueError, TypeError):
         notes = {path: _Note(*note) for path, note in json.loads(notebook.read_text()).items()}

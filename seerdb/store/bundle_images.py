@@ -9,8 +9,7 @@ from pathlib import Path
 from seerdb.core.hashing import digest, file_matches
 from seerdb.core.paths import file_name
 from seerdb.store.database import Database
-from seerdb.store.datasets import dataset_info, image_files
-from seerdb.store.housekeeping import set_image_root
+from seerdb.store.datasets import dataset_info, image_files, set_image_root
 
 log = logging.getLogger("seerdb")
 

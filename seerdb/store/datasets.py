@@ -1,7 +1,9 @@
 """Storing and reading datasets. A stored sample never changes, so a run's numbers cannot move under it."""
 
 import json
+import os
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from datetime import datetime
 from operator import attrgetter
@@ -13,10 +15,10 @@ import pyarrow as pa
 from seerdb.core.boxes import Box
 from seerdb.core.datasets import Dataset, DatasetProfile, content_sha256, link_clusters, without_collection
 from seerdb.core.errors import InputError, unknown
-from seerdb.core.hashing import canonical_json
+from seerdb.core.hashing import canonical_json, file_matches
 from seerdb.core.plans import now
 from seerdb.core.samples import ImageFile, Sample
-from seerdb.store.database import Database, id_of
+from seerdb.store.database import PATIENCE, Database, id_of
 from seerdb.store.sql import Connection
 
 _BOXES = ("subject_box", "object_box", "crop")
@@ -35,8 +37,9 @@ _TYPES = (
     | dict.fromkeys(_BOXES, pa.list_(pa.float64()))
 )
 _CHUNK = 120_000
+_TELLING_IMAGES = 8  # of a dataset, by which its folder is recognised
 
-Saved = Literal["new", "extended", "unchanged"]
+Saved = Literal["new", "extended", "moved", "unchanged"]
 
 
 @dataclass(frozen=True)
@@ -48,22 +51,65 @@ class DatasetInfo:
     summary: dict[str, Any]
     manifest: dict[str, Any] | None
     imported_at: datetime
+    has_moved: bool = False  # whether `image_root` was found, and is not the stored one
 
 
 def dataset_info(database: Database, name: str) -> DatasetInfo:
-    rows = {row["dataset"]: row for row in database.rows("FROM datasets")}
-    if name not in rows:
-        raise unknown("dataset", name, rows, "Add one with `seerdb import`.")
+    with database.reading() as connection:
+        rows = {row["dataset"]: row for row in connection.execute("FROM datasets").to_arrow_table().to_pylist()}
+        if name not in rows:
+            raise unknown("dataset", name, rows, "Add one with `seerdb import`.")
+        images = connection.execute(f"""
+            SELECT image_path, image_sha256 FROM _samples
+            WHERE dataset_id = {id_of(name)} AND image_path IS NOT NULL LIMIT {_TELLING_IMAGES}
+        """).fetchall()
     row = rows[name]
-    return DatasetInfo(
-        name,
-        row["format"],
-        row["n"],
-        Path(row["image_root"]) if row["image_root"] else database.beside("images"),
-        json.loads(row["summary"]),
-        json.loads(row["manifest"] or "null"),
-        row["imported_at"],
-    )
+    root = stored = Path(row["image_root"] or database.beside("images"))
+    if row["image_root"]:
+        root = next((place for place in _places(database, stored) if _holds_any(place, images)), stored)
+    summary, manifest = json.loads(row["summary"]), json.loads(row["manifest"] or "null")
+    return DatasetInfo(name, row["format"], row["n"], root, summary, manifest, row["imported_at"], root != stored)
+
+
+def _places(database: Database, root: Path) -> Iterator[Path]:
+    """Where an image folder was, and then where it would be if it had moved with the database, the nearest first."""
+    yield root
+    for folder in (database.beside("images"), *database.path.parents):
+        for start in range(1, len(root.parts) + 1):
+            if os.path.isdir(place := folder.joinpath(*root.parts[start:])):
+                yield place
+
+
+def _holds_any(folder: Path, images: list[tuple[str, str]]) -> bool:
+    try:
+        return any(file_matches(folder / path, sha256) for path, sha256 in images)
+    except OSError:  # as in another user's folder, which a report does not need
+        return False
+
+
+def image_roots(database: Database) -> dict[str, Path]:
+    with database.reading() as connection:
+        names = connection.execute("SELECT dataset FROM _datasets ORDER BY ALL").fetchall()
+        return {name: dataset_info(database, name).image_root for (name,) in names}
+
+
+def set_image_root(database: Database, names: list[str], folder: Path, patience: float = PATIENCE) -> None:
+    root = None if folder == database.beside("images") else str(folder)
+    with database.writing(patience, recount=False) as connection:
+        connection.execute("UPDATE _datasets SET image_root = ? WHERE list_contains(?, dataset)", [root, names])
+
+
+def missing_images(database: Database, name: str, folder: Path) -> list[str]:
+    """The paths of a dataset's images that a folder lacks, or has with other bytes."""
+    return [path for path, sha256 in image_files(database, name) if not file_matches(folder / path, sha256)]
+
+
+def move_images(database: Database, name: str, old: Path, new: Path) -> list[str]:
+    """Point a dataset at a new folder, with its splits and all others that shared the old one. Returns their names."""
+    others = [other for other, root in image_roots(database).items() if other != name and root in (old, new)]
+    moved = [name, *(other for other in others if not missing_images(database, other, new))]
+    set_image_root(database, moved, new)
+    return moved
 
 
 def check_fits(database: Database, dataset: Dataset, may_extend: bool = True) -> None:
@@ -76,10 +122,22 @@ def check_fits(database: Database, dataset: Dataset, may_extend: bool = True) ->
 
 @without_collection()
 def save_dataset(database: Database, dataset: Dataset, may_extend: bool = True) -> Saved:
-    """Store it whole or not at all. Under a name in use, it must be the same samples, or those and more."""
+    """Store it whole or not at all. Under a name in use, it must be the same samples, or those and more.
+
+    From then on their images are read from where they were found now.
+    """
     _prepare(database, dataset, may_extend)
+    old = dataset_info(database, dataset.name).image_root if _is_stored(database, dataset.name) else None
     with database.writing(recount=False) as connection:
-        return insert_dataset(connection, dataset, may_extend)
+        saved = insert_dataset(connection, dataset, may_extend)
+    new = dataset.image_root or database.beside("images")
+    if old and (saved == "moved" or old != new):
+        move_images(database, dataset.name, old, new)
+    return saved
+
+
+def _is_stored(database: Database, name: str) -> bool:
+    return database.exists() and bool(database.rows(f"SELECT 1 FROM _datasets WHERE dataset_id = {id_of(name)}"))
 
 
 def _prepare(database: Database, dataset: Dataset, may_extend: bool) -> None:
@@ -131,16 +189,36 @@ def _refresh_benchmark(connection: Connection, dataset_id: int, benchmark: Any) 
     connection.execute("UPDATE _datasets SET summary = ? WHERE dataset_id = ?", [summary, dataset_id])
 
 
+def _refresh_paths(connection: Connection, dataset: Dataset, root: str | None) -> bool:
+    """Of the same samples. Returns whether any image is in another place now."""
+    paths = {name: list(map(attrgetter(name), dataset.samples)) for name in ("image_path", "images")}
+    table = pa.table(paths, pa.schema({name: _TYPES[name] for name in paths}))
+    connection.register("paths", table.append_column("position", pa.arange(0, len(table))))
+    [(samples,)] = connection.execute(
+        """
+        UPDATE _samples s SET image_path = p.image_path, images = p.images FROM paths p
+        WHERE dataset_id = ? AND s.position = p.position
+            AND (s.image_path IS DISTINCT FROM p.image_path OR s.images IS DISTINCT FROM p.images)
+        """,
+        [id_of(dataset.name)],
+    ).fetchall()
+    [(folders,)] = connection.execute(
+        "UPDATE _datasets SET image_root = $2 WHERE dataset_id = $1 AND image_root IS DISTINCT FROM $2",
+        [id_of(dataset.name), root],
+    ).fetchall()
+    return bool(samples or (folders and any(paths["image_path"])))
+
+
 def insert_dataset(connection: Connection, dataset: Dataset, may_extend: bool = False) -> Saved:
     dataset_id, saved = id_of(dataset.name), _outcome(connection, dataset, may_extend)
+    root = str(dataset.image_root) if dataset.image_root else None
     if saved == "unchanged":
         if "benchmark" in dataset.summary:
             _refresh_benchmark(connection, dataset_id, dataset.summary["benchmark"])
-        return saved
+        return "moved" if _refresh_paths(connection, dataset, root) else saved
     if saved == "extended":
         for table in ("_datasets", "_samples"):  # the same samples, whose paths may be from another folder now
             connection.execute(f"DELETE FROM {table} WHERE dataset_id = ?", [dataset_id])
-    root = dataset.image_root and str(dataset.image_root)
     manifest = dataset.manifest and json.dumps(dataset.manifest)
     connection.execute(
         "INSERT INTO _datasets VALUES (?, ?, ?, ?, ?, ?, ?)",

@@ -1,17 +1,20 @@
-"""Deleting runs and datasets, and moving a dataset's images."""
+"""Deleting runs and datasets."""
 
+import re
+from contextlib import suppress
 from pathlib import Path
 
 from seerdb.core.errors import InputError, first_few
 from seerdb.store.claims import live_runs
 from seerdb.store.database import Database, id_of
-from seerdb.store.datasets import dataset_info
+from seerdb.store.datasets import dataset_info, image_files, image_roots
 from seerdb.store.flush import flush
 from seerdb.store.runs import all_runs, get_run
 from seerdb.store.slots import follow_runs
 from seerdb.store.tallies import recount
 
 RUN_TABLES = ("_steps", "_plans", "_support_weights", "_annotations", "_runs")  # with a run_id, and not derived
+_OWN_FOLDER = "[0-9a-f]{2}|.*-[0-9a-f]{8}"  # in DATABASE.images: of images that came as bytes, or in a bundle
 
 
 def delete_run(database: Database, name: str, purge: bool = False) -> int:
@@ -57,15 +60,34 @@ def delete_dataset(database: Database, name: str) -> None:
     with live_runs(database) as claims:
         if users := sorted({user.run for user in claims if user.dataset == name} | _runs_on(database, name)):
             raise InputError(f"Dataset '{name}' is used by {first_few(users)}. Delete those runs first.")
+        files = _extracted_for(database, name)
         with database.writing(recount=False) as connection:
             for table in ("_audit_labels", "_samples", "_datasets"):
                 connection.execute(f"DELETE FROM {table} WHERE dataset_id = ?", [id_of(name)])
+    with database.explaining_disk_errors():
+        for file in files:
+            file.unlink(missing_ok=True)
+    store = database.beside("images").resolve()
+    folders = {folder for file in files for folder in file.parents} - {store, *store.parents}
+    for folder in sorted(folders, reverse=True):
+        with suppress(OSError):
+            folder.rmdir()  # only if it is empty
 
 
 def _runs_on(database: Database, dataset: str) -> set[str]:
     return {run.name for run in all_runs(database).values() if run.dataset == dataset}
 
 
-def set_image_root(database: Database, names: list[str], folder: Path) -> None:
-    with database.writing(recount=False) as connection:
-        connection.execute("UPDATE _datasets SET image_root = ? WHERE list_contains(?, dataset)", [str(folder), names])
+def _extracted_for(database: Database, name: str) -> set[Path]:
+    """The image files that seerdb put beside the database, and that only this dataset uses."""
+    store, roots = database.beside("images").resolve(), image_roots(database)
+    if not roots[name].resolve().is_relative_to(store):
+        return set()
+    images = image_files(database, name)
+    files, contents = {(roots[name] / path).resolve() for path, _ in images}, {sha256 for _, sha256 in images}
+    for other in roots.keys() - {name}:
+        files -= {
+            (roots[other] / path).resolve() for path, sha256 in image_files(database, other) if sha256 in contents
+        }
+    inside = (file for file in files if store in file.parents and file.is_file())  # a bundle's path may lead anywhere
+    return {file for file in inside if re.fullmatch(_OWN_FOLDER, file.relative_to(store).parts[0])}

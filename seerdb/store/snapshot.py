@@ -5,6 +5,7 @@ from pathlib import Path
 
 from seerdb.core.errors import InputError
 from seerdb.store.database import Database
+from seerdb.store.datasets import image_roots
 from seerdb.store.flush import flush
 from seerdb.store.spool import Spool
 
@@ -24,12 +25,12 @@ def snapshot(database: Database, out: Path, overwrite: bool = False) -> None:
         draft = Database(Path(folder) / "draft.duckdb")
         with database.reading():  # keeps every writer out while the three parts are copied
             database.copy_to(draft, Spool(database).files())
+            roots = image_roots(database)
         flush(draft)
         with draft.writing(recount=False) as connection:
-            if database.beside("images").exists():
-                connection.execute(
-                    "UPDATE _datasets SET image_root = ? WHERE image_root IS NULL", [str(database.beside("images"))]
-                )
+            for name, root in roots.items():
+                if root.exists():
+                    connection.execute("UPDATE _datasets SET image_root = ? WHERE dataset = ?", [str(root), name])
         target.beside("wal").unlink(missing_ok=True)
         draft.path.replace(target.path)
     stamp.write_text(_stamp(target))

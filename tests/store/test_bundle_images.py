@@ -5,9 +5,11 @@ import shutil
 
 import pytest
 
+import seerdb
 from seerdb.evidence.images import load
 from seerdb.reports.explorer.app import create_app
-from tests.support.tables import write_image, write_jsonl
+from tests.support.project import Project
+from tests.support.tables import question_rows, write_image, write_jsonl
 
 COMPARER = "tests.support.fakes:Comparer"
 SHOWN = {"several": ["0.png", "../up.png", "deep/1.png"], "namesake": ["0.png", "2.png"], "held": ["3.png", "4.png"]}
@@ -67,6 +69,56 @@ def test_a_co_author_sees_and_resumes_with_no_relocating(study, project, tmp_pat
     assert len(project.calls()) == 1  # only the sample that is new
     project.cli("show", "several", "a", "--out", tmp_path / "views")
     assert len(files_in(tmp_path / "views")) == 2
+
+    (own := project.db.beside("images") / "own.png").write_bytes(b"the user's")
+    project.cli("delete", "run", "*", "--yes")
+    for name in SHOWN:
+        project.cli("delete", "dataset", name)
+    assert list(own.parent.iterdir()) == [own]
+
+
+def test_deleting_a_dataset_takes_the_images_that_were_extracted_for_it_alone(project):
+    def extracted():
+        return set(files_in(project.db.beside("images")).values())
+
+    rows = question_rows(project.folder, 3)
+    project.add("files", rows)
+    data = [(project.folder / row.pop("image")).read_bytes() for row in rows]
+    held = [row | {"image_bytes": each} for row, each in zip(rows, data, strict=True)]
+    for name, own in (("first", held[:2]), ("second", held[1:])):
+        seerdb.connect(project.db.path).import_dataset(own, name=name)
+    assert extracted() == set(data)
+    for name, left in (("files", data), ("first", data[1:]), ("second", [])):
+        project.cli("delete", "dataset", name)
+        assert extracted() == set(left)
+    assert len(list(project.folder.glob("*.png"))) == 3
+
+
+def test_a_study_moves_with_its_images(tmp_path):
+    def run(project, limit):
+        project.run("--limit", limit, method="qa", model=COMPARER)
+        assert project.value("SELECT count(*) FROM answers WHERE status = 'done'") == limit
+
+    def roots():
+        return {root for (root,) in after.tuples("SELECT image_root FROM datasets")}
+
+    table = write_jsonl(tmp_path / "study/data/rows.jsonl", question_rows(tmp_path / "study/data", 6))
+    (before := Project(tmp_path / "study/out")).cli("import", "table", table, "--name", "d")
+    before.cli("import", "table", table, "--name", "part", "--limit", 2)
+    run(before, 1)
+
+    (tmp_path / "archive").mkdir()
+    moved = (tmp_path / "study").rename(tmp_path / "archive/renamed")
+    write_image(tmp_path / "study/data/0.png", seed="of a new study in the old place")
+    run(after := Project(moved / "out"), 2)
+    assert str(moved / "data") in roots()
+
+    elsewhere = shutil.copytree(moved / "data", tmp_path / "elsewhere")
+    for state in ("read from their new place", "nothing changed"):
+        assert state in after.cli("import", "table", elsewhere / "rows.jsonl", "--name", "d").stdout
+    shutil.rmtree(moved / "data")
+    assert roots() == {str(elsewhere)}
+    run(after, 3)
 
 
 @pytest.mark.soak
