@@ -2,6 +2,7 @@
 
 import ctypes
 import gzip
+import itertools
 import json
 import os
 import resource
@@ -10,6 +11,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import duckdb
 import pytest
@@ -135,23 +137,41 @@ def test_a_full_disk(project, clean, limit):
     project.cli("check")
 
 
-def test_a_read_only_folder(project):
+def test_what_cannot_be_stored_is_read_from_the_spool(project, clean):
     def obey_permissions():
         if os.geteuid() == 0:
             assert ctypes.CDLL(None).prctl(24, 1) == 0  # PR_CAPBSET_DROP of CAP_DAC_OVERRIDE
 
-    project.add()
-    project.cli(*RUN, "--limit", 2)
+    def printed(*command):
+        output, errors = (process := project.spawn(*command, preexec_fn=obey_permissions)).communicate(timeout=120)
+        assert process.returncode == 0, errors
+        return output
+
+    project.add(images=6)
+    with duckdb.connect(project.db.path, read_only=True), mock.patch("seerdb.store.database.time") as clock:
+        clock.monotonic.side_effect = itertools.count(step=60)
+        project.cli(*RUN, code=1)
+    assert not project.rows("FROM _results")
+    (project.db.beside("spool") / "1.owner").touch()  # as a killed run leaves
     paths = [project.folder, *project.folder.rglob("*")]
     for path in paths:
         path.chmod(0o555)
     try:
         code, errors = finished(project.spawn(*RUN, preexec_fn=obey_permissions))
         assert code == 1 and "Permission denied" in errors
-        assert finished(project.spawn("report", preexec_fn=obey_permissions))[0] == 0
+        assert " complete " in printed("list")
+        report = json.loads(printed("report", "--format", "json"))
     finally:
         for path in paths:
             path.chmod(0o755)
+    with notebook(project, read_only=True):
+        assert " 18/18 " in project.cli("status").stdout
+        db = seerdb.connect(project.db.path)
+        scores = db.sql("FROM option_scores")
+        with db.engine().connect() as connection:
+            assert len(connection.exec_driver_sql("FROM option_scores").all()) == len(scores)
+    assert Spool(project.db).files() and len(scores) == len(clean["option_scores"])
+    assert report == project.report() and project.content() == clean
 
 
 @pytest.mark.parametrize(
