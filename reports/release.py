@@ -12,11 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from seerdb.core.errors import InputError
-from seerdb.core.paths import is_local_path
+from seerdb.core.secrets import keys_of_environment, redacted
 from seerdb.reports.audits.questions import KEY_MARK
 from seerdb.reports.render.latex import LATEX_OPENING
 from seerdb.store.bundle_images import IMAGES, SHA256
 from seerdb.store.bundles import MANIFEST
+from seerdb.store.portable import JSON_COLUMNS, column_text, leaves, private_in, without_secrets
 
 ALLOW_FILE = ".release-allow"
 _BLOCK, _OVERLAP = 1 << 22, 512  # bytes
@@ -36,24 +37,14 @@ _BY_START = {
     "model weights": re.compile(rb'GGUF|....\0\0\0\0\{"', re.DOTALL),
     _CACHE: re.compile(rb".{8}DUCK", re.DOTALL),
 }
-_PATH = "a private local path"
-_BY_CONTENT = {
-    "an API key": re.compile(
-        rb"(?<![A-Za-z0-9])(sk-[\w-]{20,}|hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|AKIA[A-Z0-9]{16}|AIza[\w-]{35})"
-        rb"|-----BEGIN [A-Z ]*PRIVATE KEY"
-    ),
-    "a private audit key": re.compile(rb'"%b"\s*:' % KEY_MARK.encode()),
-    _PATH: re.compile(
-        rb"(?<![\w.:}>)])/(home|Users|root|mnt|media|scratch|nfs|gpfs|lustre|tmp|work|Volumes)/\w|[A-Za-z]:\\+Users\\"
-    ),
-}
+_AUDIT_KEY = re.compile(rf'"{KEY_MARK}"\s*:')
 
 
 def audit_release(root: Path, allowed: Sequence[str] = ()) -> tuple[int, list[tuple[str, str]]]:
     """How many files were checked, and each offending file with what it holds. No secret is repeated."""
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. Give a bundle or a repository.")
-    is_bundle = (root / MANIFEST).is_file() and b'"seerdb_bundle"' in (root / MANIFEST).read_bytes()
+    is_bundle = _is_bundle(root)
     names = (None if is_bundle else _git_visible(root)) or [
         file.relative_to(root).as_posix() for file in root.rglob("*") if is_bundle or not (root / ".git").exists()
     ]
@@ -63,15 +54,19 @@ def audit_release(root: Path, allowed: Sequence[str] = ()) -> tuple[int, list[tu
             *allowed,
             *(line.strip() for line in (root / ALLOW_FILE).read_text(encoding="utf-8-sig").splitlines()),
         ]
-    figures = _figures(root, names)
+    figures, keys = _figures(root, names), keys_of_environment()
     findings = [
         (name, finding)
         for name in names
         if not any(fnmatchcase(name, pattern) for pattern in allowed)
-        for finding in dict.fromkeys(_findings(root / name, name, is_bundle))
+        for finding in dict.fromkeys(_findings(root / name, name, keys))
         if not (finding == _IMAGE and name in figures) and not (finding == _CACHE and is_bundle)
     ]
     return len(names), findings
+
+
+def _is_bundle(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file() and b'"seerdb_bundle"' in (folder / MANIFEST).read_bytes()
 
 
 def _git_visible(root: Path) -> list[str] | None:
@@ -99,9 +94,9 @@ def _figures(root: Path, names: list[str]) -> set[str]:
     return {name for name in shown if name.startswith("docs/")}
 
 
-def _findings(file: Path, name: str, is_bundle: bool) -> Iterator[str]:
+def _findings(file: Path, name: str, keys: list[str]) -> Iterator[str]:
     if file.is_symlink():
-        yield from [_PATH] if os.path.isabs(os.readlink(file)) else []
+        yield from ["a link to a local path"] if os.path.isabs(os.readlink(file)) else []
         return
     with file.open("rb") as stream:
         start = stream.read(200)
@@ -109,44 +104,44 @@ def _findings(file: Path, name: str, is_bundle: bool) -> Iterator[str]:
         yield from (finding for finding, pattern in _BY_NAME.items() if re.fullmatch(pattern, name, re.IGNORECASE))
     yield from (finding for finding, pattern in _BY_START.items() if pattern.match(start))
     if start.startswith(b"PAR1"):
-        yield from _in_parquet(file, is_bundle)
+        yield from _in_parquet(file, keys)
         return
     with file.open("rb") as stream:
         tail = b""
         while block := stream.read(_BLOCK):
-            yield from _in_text((tail + block).replace(b"\0", b""))  # without the zeros of UTF-16
+            yield from _in_text((tail + block).replace(b"\0", b""), keys)  # without the zeros of UTF-16
             tail = block[-_OVERLAP:]
-    if is_bundle and name == MANIFEST and _has_local_path(json.loads(file.read_bytes())):
-        yield _PATH
 
 
-def _in_text(data: bytes) -> Iterator[str]:
-    return (finding for finding, pattern in _BY_CONTENT.items() if pattern.search(data))
+def _in_text(data: bytes, keys: list[str]) -> Iterator[str]:
+    text = data.decode(errors="replace")
+    yield from private_in(text, keys)
+    if _AUDIT_KEY.search(text):
+        yield "a private audit key"
 
 
-def _leaves(array: pa.Array) -> Iterator[pa.Array]:
-    if pa.types.is_struct(array.type):
-        yield from (leaf for child in array.flatten() for leaf in _leaves(child))
-    elif pa.types.is_list(array.type) or pa.types.is_large_list(array.type):
-        yield from _leaves(array.flatten())
-    elif str(array.type).removeprefix("large_") in ("string", "binary"):
-        yield array
-
-
-def _in_parquet(file: Path, is_bundle: bool) -> Iterator[str]:
+def _in_parquet(file: Path, keys: list[str]) -> Iterator[str]:
+    is_of_bundle = _is_bundle(file.parent)
     try:
         for batch in pq.ParquetFile(file).iter_batches():
-            for leaf in (leaf for column in batch.columns for leaf in _leaves(column)):
-                values = leaf.drop_null().unique().to_pylist()
-                data = [value.encode() if isinstance(value, str) else value for value in values]
-                yield from _in_text(b"\n".join(data))
-                yield from [_IMAGE] if any(map(_BY_START[_IMAGE].match, data)) else []
-                yield from [_PATH] if is_bundle and _has_local_path(values) else []
-    except (pa.ArrowException, OSError):
+            for name, column in zip(batch.schema.names, batch.columns, strict=True):
+                for leaf in leaves(column):
+                    data = leaf.drop_null().unique().cast(pa.large_binary()).to_pylist()
+                    yield from _in_text(b"\n".join(data), keys)
+                    yield from [_IMAGE] if any(map(_BY_START[_IMAGE].match, data)) else []
+                if is_of_bundle:
+                    yield from _in_records(name, column, keys)
+    except (pa.ArrowException, OSError, ValueError, RecursionError):
         yield "Parquet that cannot be read, and so was not checked"
 
 
-def _has_local_path(value: object) -> bool:
-    if isinstance(value, dict | list):
-        return any(map(_has_local_path, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, str) and is_local_path(value)
+def _in_records(name: str, column: pa.Array, keys: list[str]) -> Iterator[str]:
+    """In what seerdb recorded, the name beside a value can make it a secret."""
+    if name in JSON_COLUMNS:
+        yield from private_in(column_text(name, column), keys)  # with its escapes read
+    if name == "error" and any(redacted(error, keys) != error for error in column.drop_null().unique().to_pylist()):
+        yield "a secret in an error"
+    if name in ("settings", "provenance"):
+        records = list(map(json.loads, column.drop_null().to_pylist()))
+        if without_secrets(records) != records:
+            yield f"a secret in a run's {name}"

@@ -1,10 +1,9 @@
 """Bundles: chosen runs as Parquet files with a manifest, which any later seerdb can merge into any database."""
 
 import json
-import logging
-import operator
-from collections import Counter
-from collections.abc import Callable
+import shutil
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +12,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import seerdb
-from seerdb.core.errors import InputError, first_few, first_line
+from seerdb.core.errors import InputError, first_few, first_line, one_per_line
 from seerdb.core.hashing import digest, file_matches, file_sha256
-from seerdb.core.paths import last_part, portable, without_folders
+from seerdb.core.paths import home_in
+from seerdb.core.secrets import redacted
 from seerdb.store import schema
 from seerdb.store.bundle_images import IMAGES, is_image_folder, pack_images, unpack_images
 from seerdb.store.database import Database, id_of
 from seerdb.store.housekeeping import RUN_TABLES
 from seerdb.store.plugins import settle
-from seerdb.store.portable import portable_annotation
+from seerdb.store.portable import HOME, Cleaner, Row, column_text, private_in
 from seerdb.store.slots import fill_slots, follow_runs
 from seerdb.store.sql import FETCH_WHOLE, Connection
 
-log = logging.getLogger("seerdb")
-
 FORMAT = 1
 MANIFEST = "manifest.json"
+_UNCHECKED = ("request", "reply", "reading", "opening")  # hashes, and a model's words, which no user can correct
 
 _RUNS = "run_id IN (SELECT unnest($runs))"
 # A frozen split's audit needs the datasets that it excludes.
@@ -53,38 +52,6 @@ _TABLES = {
 }
 
 
-def _portable_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    exact = {"prompts": settings["prompts"]} if "prompts" in settings else {}
-    grounder = {"grounder": last_part(settings["grounder"])} if isinstance(settings.get("grounder"), str) else {}
-    return portable(settings) | exact | grounder
-
-
-def _portable_provenance(provenance: dict[str, Any]) -> dict[str, Any]:
-    """Two models whose arguments differ only in a folder must not become one."""
-    cleaned = portable(provenance)
-    for role, identity in provenance.items():
-        if isinstance(identity, dict) and role not in ("object", "loaded", "watched") and cleaned[role] != identity:
-            cleaned[role]["uncut"] = digest([identity.get(key) for key in ("arguments", "version", "declared_version")])
-    return cleaned
-
-
-def _of_json(clean: Callable[[Any], Any]) -> Callable[[str], str]:
-    def clean_text(text: str) -> str:
-        value = json.loads(text)
-        return text if (cleaned := clean(value)) == value else json.dumps(cleaned)
-
-    return clean_text
-
-
-_CLEANERS: dict[str, Callable[[str], str]] = {
-    **dict.fromkeys(("summary", "manifest", "metadata"), _of_json(portable)),
-    "settings": _of_json(_portable_settings),
-    "provenance": _of_json(_portable_provenance),
-    "model": last_part,
-    "error": without_folders,
-}
-
-
 def write_bundle(
     connection: Connection,
     runs: list[str],
@@ -97,21 +64,19 @@ def write_bundle(
     present = list(folder.iterdir()) if folder.is_dir() else []
     if folder.is_file() or not all(file.name in known or is_image_folder(file) for file in present):
         raise InputError(f"{folder} exists and is not a bundle. Give --out a new or empty folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / MANIFEST).unlink(missing_ok=True)  # written last, so that half a bundle has none
-    pack_images(images or {}, folder)
-    files, cut = {}, Counter[str]()
-    connection.execute("SET streaming_buffer_size = '1MB'")  # these alone are not fetched whole
-    for name, query in _TABLES.items():
-        batches = connection.execute(query, {"runs": [id_of(run) for run in runs]}).to_arrow_reader(200_000)
-        with pq.ParquetWriter(file := folder / f"{name}.parquet", batches.schema, compression="zstd") as writer:
-            for batch in batches:
-                writer.write_batch(_cleaned(batch, cut))
-        files[file.name] = {"sha256": file_sha256(file), "rows": pq.read_metadata(file).num_rows}
-    connection.execute(FETCH_WHOLE)
-    if cut := +cut:
-        places = ", ".join(f"{column} ({rows:,} rows)" for column, rows in sorted(cut.items()))
-        log.info(f"Note: local paths are cut down to their last part in {places}.")
+    with tempfile.TemporaryDirectory(prefix="seerdb-") as drafts:  # so that a refusal leaves the folder as it was
+        if faults := list(_write_tables(connection, runs, Path(drafts))):
+            raise InputError(
+                f"Nothing was exported, since your own text is never changed, and this is private:{one_per_line(faults)}\n"
+                "Correct a tag or a note with `seerdb tag`. For samples, import them without it and run again."
+            )
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / MANIFEST).unlink(missing_ok=True)  # written last, so that half a bundle has none
+        pack_images(images or {}, folder)
+        files = {}
+        for name in _TABLES:
+            shutil.move(Path(drafts, f"{name}.parquet"), file := folder / f"{name}.parquet")
+            files[file.name] = {"sha256": file_sha256(file), "rows": pq.read_metadata(file).num_rows}
     datasets = {row["dataset_id"]: row for row in pq.read_table(folder / "datasets.parquet").to_pylist()}
     manifest = {
         "seerdb_bundle": FORMAT,
@@ -141,18 +106,49 @@ def write_bundle(
     )
 
 
-def _cleaned(batch: pa.RecordBatch, cut: Counter[str]) -> pa.RecordBatch:
-    for name in {*_CLEANERS, "value"} & set(batch.schema.names):
-        texts = batch[name].to_pylist()
-        if name == "value":
-            values = list(map(portable_annotation, batch["kind"].to_pylist(), texts))
-        else:
-            values = [text and _CLEANERS[name](text) for text in texts]
-        cut["tags, notes and commands" if name == "value" else name] += sum(map(operator.ne, texts, values))
-        batch = batch.set_column(
-            batch.schema.get_field_index(name), batch.schema.field(name), pa.array(values, batch[name].type)
-        )
-    return batch
+def _write_tables(connection: Connection, runs: list[str], folder: Path) -> Iterator[str]:
+    """Gives the first place in each column where users' text is private. No such text is written."""
+    chosen = {"runs": [id_of(run) for run in runs]}
+    own_runs, datasets = (
+        connection.execute(_TABLES[name], chosen).to_arrow_table().to_pylist() for name in ("runs", "datasets")
+    )
+    cleaner = Cleaner(own_runs, datasets)
+    run_of = {row["run_id"]: f"run {row['run']!r}" for row in own_runs}
+    dataset_of = {row["dataset_id"]: f"dataset {row['dataset']!r}" for row in datasets}
+    connection.execute("SET streaming_buffer_size = '1MB'")  # these alone are not fetched whole
+    for name, query in _TABLES.items():
+        batches, private = connection.execute(query, chosen).to_arrow_reader(200_000), set[str]()
+        with pq.ParquetWriter(folder / f"{name}.parquet", batches.schema, compression="zstd") as writer:
+            for stored in batches:
+                batch = cleaner.cleaned(name, stored)
+                for column in sorted(set(batch.schema.names) - {*private, *_UNCHECKED}):
+                    if found := _first_private(batch, column, cleaner.keys):
+                        row, kind = found
+                        whose = (
+                            run_of.get(row.get("run_id")) or dataset_of.get(row.get("dataset_id")) or row.get("name")
+                        )
+                        private.add(column)
+                        yield redacted(f"the {_part(column, row)} in {whose or name} holds {kind}")
+                if not private:
+                    writer.write_batch(batch)
+    connection.execute(FETCH_WHOLE)
+
+
+def _first_private(batch: pa.RecordBatch, column: str, keys: list[str]) -> tuple[Row, str] | None:
+    """The row, and what it holds."""
+    text = column_text(column, batch[column])
+    if not (kind := next(private_in(text, keys), None)):
+        return None
+    if len(batch) > 1:
+        half = len(batch) // 2
+        return _first_private(batch[:half], column, keys) or _first_private(batch[half:], column, keys)
+    return batch.to_pylist()[0], f"{kind} ({home})" if kind == HOME and (home := home_in(text)) else kind
+
+
+def _part(column: str, row: Row) -> str:
+    if "sample_id" in row:
+        return f"{column} of sample {row['sample_id']!r}"
+    return f"{row['kind']} {row['key']}".strip() if "key" in row else column
 
 
 def _verified(folder: Path) -> tuple[dict[str, Path], dict[str, Any]]:
@@ -167,7 +163,7 @@ def _verified(folder: Path) -> tuple[dict[str, Path], dict[str, Any]]:
         checksums |= {folder / IMAGES / sha256: sha256 for sha256 in manifest.get(IMAGES, [])}
         wrong = [file for file, sha256 in checksums.items() if not file_matches(file, sha256)]
         wrong += [folder / MANIFEST] * (manifest.pop("checksum") != digest(manifest))
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(
             f"{folder} has no readable {MANIFEST} ({first_line(error)}). Give a folder that `seerdb export bundle` wrote."
         ) from None

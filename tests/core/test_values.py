@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seerdb.core.boxes import Box, checked_pair
-from seerdb.core.paths import portable, without_folders
+from seerdb.core.paths import home_in, portable, without_folders
 from seerdb.core.relations import canonical
 
 SPELLINGS = {
@@ -39,6 +39,26 @@ def test_a_pair_is_judged_as_counting_its_pixels_would(first, second):
     big_enough = all(len({pixel[axis] for pixel in own}) >= 2 for own in pixels for axis in (0, 1))
     valid = big_enough and len(pixels[0] & pixels[1]) / len(pixels[0] | pixels[1]) <= 0.95
     assert (checked_pair(Box(*first), Box(*second), 10, 8, "").problem is None) == valid
+
+
+@pytest.mark.parametrize(
+    "home",
+    "|home|ann.lee |Users|ann |nfs|home|ann |gpfs|fs1|homes|ann |n|home12|ann |users|ann |mnt|c|Users|ann |root "
+    "C:!users!ann D:|Users|ann !!files!home$!ann".split(),  # with no slashes, so that this file passes the release check
+)
+def test_a_home_folder_of_any_system_is_found_in_any_text(home):
+    path = home.replace("|", "/").replace("!", "\\")
+    for before in ("", "see ", "host:", "file://", "--out="):
+        assert home_in(f"{before}{path}/cats/1.jpg") == path
+        assert "ann" not in without_folders(f"{before}{path}/cats/1.jpg")
+
+
+def test_a_shared_folder_is_no_home(monkeypatch):
+    others = (
+        "/mnt/data/x /data/train/cats /data/scenes/home/1.jpg /h/home_office/1.jpg data/home/x/y /api/users/12 D:\\data"
+    )
+    monkeypatch.setenv("HOME", "/u/ann")
+    assert not home_in(f"{others} https://example.org/home/index /u/anna ~/cats") and home_in("in /u/ann/x") == "/u/ann"
 
 
 def test_absolute_paths_lose_their_folders_and_other_text_stays():

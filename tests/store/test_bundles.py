@@ -22,7 +22,7 @@ def bundled(new_project, tiny):
     project.add(images=8)
     project.add("statements", images=8, statements=1)
     project.add("development", images=2)
-    project.cli("split", "freeze", "d", "--name", "split", "--exclude", "development")
+    project.cli("split", "freeze", "d", "--name", "split", "--exclude", "development", "--allow-short")
     project.run(dataset="development", name="not exported")
     project.run(dataset="split", name="frozen")
     project.run("--set", "reciprocal=true", "--set", "controls=all", model=TALKER)
@@ -33,7 +33,7 @@ def bundled(new_project, tiny):
     folder, _ = build(project, "grounding", "synthetic", 6)
     for annotator in "AB":
         save_sheet(folder, annotator, [row | {"grounding": "intended"} for row in read_sheet(folder, annotator)])
-    project.cli("audit", "load", folder)
+    project.cli("audit", "load", folder, "--allow-identical")
     (project.folder / "7.png").unlink()
     project.run(method="qa", model=TALKER, name="qa", code=1)  # its error names the missing file
     project.cli("export", "bundle", *RUNS, "--out", project.folder / "bundle")
@@ -55,10 +55,7 @@ def test_a_bundle_gives_the_same_report_with_no_images_or_model(bundled, new_pro
     for each in (other, project):
         assert each.cli("load-bundle", bundle).stdout.count("nothing changed") == len(RUNS)
         each.cli("check")
-    stored = (
-        str([pq.read_table(file).to_pylist() for file in bundle.glob("*.parquet")])
-        + (bundle / "manifest.json").read_text()
-    )
+    stored = written(bundle)
     assert str(project.folder.parent) not in stored and HOME not in stored and "not exported" not in stored
     manifest = json.loads((bundle / "manifest.json").read_text())
     main = manifest["tables"][0]
@@ -106,7 +103,7 @@ def test_the_release_check_names_each_file(bundled, project, tmp_path):
         "paper/main.tex": (b"x", "a paper's source"),
         ".env": (f"KEY={KEY}".encode("utf-16"), "an API key"),
         "renamed.json": ((source.folder / "synthetic.key.json").read_bytes(), "a private audit key"),
-        "run.sh": (f"cd {HOME}".encode(), "a private local path"),
+        "run.sh": (f"cd {HOME}".encode(), "a home folder"),
         "results.db": (source.db.path.read_bytes(), "a run cache"),
     }
     for name, (data, _) in planted.items():
@@ -119,11 +116,11 @@ def test_the_release_check_names_each_file(bundled, project, tmp_path):
     project.cli("audit", "release", repository)
 
     pq.write_table(
-        pa.table({"image": [{"bytes": planted["photo.dat"][0]}], "path": ["/srv/data/x.jpg"]}),
+        pa.table({"image": [{"bytes": planted["photo.dat"][0]}], "path": [f"{HOME}/x.jpg"]}),
         repository / "bundle/more.parquet",
     )
     errors = project.cli("audit", "release", repository / "bundle", code=1).stderr
-    assert "more.parquet: a raw image" in errors and "more.parquet: a private local path" in errors
+    assert "more.parquet: a raw image" in errors and "more.parquet: a home folder" in errors
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a Git checkout")
@@ -131,13 +128,85 @@ def test_this_repository_is_fit_to_publish(project):
     assert "nothing found" in project.cli("audit", "release", ROOT).stdout
 
 
-def test_text_that_only_looks_like_a_path_travels_whole(project, new_project):
-    texts = {"label": "/m/01g317", "sound": "/kæt/", "command": "/usr/bin/env", "file": f"{HOME}/a.jpg"}
-    project.add(rows=[row | texts | {"answer": "/m/0bt9lr"} for row in question_rows(project.folder, 2)])
-    prompt = "/no_think {question} yes/no"
-    project.run("--set", f"prompt.question={prompt}", "--set", "params.seed=/a/b", method="qa", model=TALKER)
-    assert "in metadata (2 rows)" in project.cli("export", "bundle", "r", "--out", project.folder / "bundle").stderr
-    (other := new_project()).cli("load-bundle", project.folder / "bundle")
-    assert json.loads(other.rows("FROM samples")[0]["metadata"]) == texts | {"file": "a.jpg"}
-    query = "SELECT settings, provenance, prompt, answer FROM runs JOIN answers USING (run) ORDER BY sample_id"
-    assert other.rows(query) == project.rows(query) and prompt in other.rows(query)[0]["settings"]
+def written(folder):
+    return (
+        str([pq.read_table(file).to_pylist() for file in folder.glob("*.parquet")])
+        + (folder / "manifest.json").read_text()
+    )
+
+
+@pytest.fixture(scope="module")
+def labelled(new_project):
+    """Two runs, and a bundle of them, in which much looks like a path."""
+    project = new_project()
+    texts = {"label": "/m/01g317", "sound": "/kæt/", "mount": "/mnt/data/a.jpg", "hint": "password=swordfish"}
+    rows = [
+        row | texts | {"id": f"/data/{side}/1", "group": f"/data/{side}/cats", "answer": "/m/0bt9lr"}
+        for row, side in zip(question_rows(project.folder, 2), ("train", "test"), strict=True)
+    ]
+    project.add(rows=rows)
+    for side in ("train", "test"):
+        labels = ("--tag", f"on=/data/{side}/cats", "--note", f"See /mnt/data/{side}/a.txt, or D:\\data\\b.")
+        settings = ("--set", "prompt.question=/data/{question} yes/no", "--set", f"params.seed=/data/{side}/weights")
+        project.run(*labels, *settings, method="qa", model=TALKER, name=side)
+    project.cli("export", "bundle", "*", "--out", project.folder / "bundle")
+    return project, project.folder / "bundle"
+
+
+def test_a_round_trip_changes_no_text_of_the_users(labelled, project):
+    source, bundle = labelled
+    project.cli("audit", "release", bundle)
+    project.cli("load-bundle", bundle)
+    for rows in ("samples", "run_labels", "run_tags", "answers", "(SELECT run, settings -> 'prompts' FROM runs)"):
+        assert project.rows(f"FROM {rows} ORDER BY ALL") == source.rows(f"FROM {rows} ORDER BY ALL") != []
+    groups = project.tuples("SELECT metadata ->> 'group' FROM samples ORDER BY ALL")
+    assert groups == [("/data/test/cats",), ("/data/train/cats",)]
+    recorded = project.tuples("SELECT settings ->> '$.params.seed' FROM runs ORDER BY ALL")
+    assert recorded == [("test/weights",), ("train/weights",)] and str(source.folder) not in written(bundle)
+
+
+def test_private_text_of_the_users_is_refused_by_its_place(labelled, project):
+    shutil.copy(labelled[0].db.path, project.db.path)
+    before = contents(earlier := shutil.copytree(labelled[1], project.folder / "bundle"))
+    with project.db.writing() as connection:
+        connection.execute("UPDATE _samples SET metadata = ? WHERE position = 1", [json.dumps({"at": [f"x\n{HOME}"]})])
+        connection.execute("UPDATE _samples SET question = ? WHERE position = 0", [f"Is {KEY} a key?"])
+    project.cli("tag", "test", "on=C:" + HOME.replace("home", "Users"))
+    message = project.refused("export", "bundle", "*", "--out", earlier)
+    assert "the metadata of sample '/data/test/1' in dataset 'd' holds a home folder" in message
+    assert "the question of sample '/data/train/1' in dataset 'd' holds an API key" in message
+    assert "the tag on in run 'test' holds a home folder" in message
+    assert KEY not in message and contents(earlier) == before
+
+
+def test_secrets_that_an_earlier_release_stored_are_found_and_not_exported(labelled, project, monkeypatch):
+    shutil.copy(labelled[0].db.path, project.db.path)
+    monkeypatch.setenv("LAB_API_KEY", "made-up-of-the-lab")
+    address = "https:/" + "/ann:made-up-word@example.org/v1?" + "api_key=made-up-too"
+    params, digest = {"url": address, "key": "sk-made-up"}, "0123456789abcdef" * 2
+    with project.db.writing() as connection:
+        connection.execute(
+            "UPDATE _runs SET settings = json_merge_patch(settings, ?), provenance = json_merge_patch(provenance, ?)",
+            [json.dumps({"params": params}), json.dumps({"model": {"arguments": params | {"token": digest}}})],
+        )
+        launch = json.dumps({"command": f"seerdb run --set params.key=sk-made-up '{address}'"})
+        connection.execute("UPDATE _annotations SET value = ? WHERE kind = 'launch'", [launch])
+        error = f"401 for made-up-of-the-lab with password=made-up-here in {HOME}"
+        connection.execute("INSERT INTO _failures SELECT min(request), ?, now() FROM _results", [error])
+        connection.execute("DELETE FROM _results WHERE request IN (SELECT request FROM _failures)")
+        connection.execute("UPDATE _results SET reply = 'I got made-up-of-the-lab'")
+    project.cli("export", "bundle", "*", "--out", bundle := project.folder / "bundle")
+    assert "made-up" not in written(bundle) and "someone" not in written(bundle) and digest in written(bundle)
+    assert "401 for HIDDEN with password=HIDDEN" in written(bundle)
+    project.cli("audit", "release", bundle)
+
+    planted = {
+        "failures": ({"error": ["password=made-up"]}, "a secret in an error"),
+        "plans": ({"problem": ["made-up-of-the-lab"]}, "an API key"),
+        "runs": ({"settings": [json.dumps({"params": {"key": "sk-made-up"}})]}, "a secret in a run's settings"),
+        "steps": ({"prompt": [address]}, "a password in a URL"),
+    }
+    for name, (columns, _) in planted.items():
+        pq.write_table(pa.table(columns), bundle / f"{name}.parquet")
+    errors = project.cli("audit", "release", bundle, code=1).stderr
+    assert all(f"{name}.parquet: {kind}" in errors for name, (_, kind) in planted.items()) and "made-up" not in errors
