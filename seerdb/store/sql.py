@@ -11,9 +11,10 @@ from seerdb.core.relations import FAMILIES, INVERSE
 from seerdb.queries import DECISIONS, ORDER, QUERIES
 
 Connection = duckdb.DuckDBPyConnection
-# DuckDB can wait for ever on a UNION ALL whose result fills this buffer. It is a limit, and reserves nothing.
+# The public views need neither setting. They are for private views, and for what users' own SQL adds.
+# DuckDB 1.5 can wait for ever on a UNION ALL whose result fills this buffer. It is a limit, and reserves nothing.
 FETCH_WHOLE = "SET streaming_buffer_size = '1TB'"
-# This optimizer crashes on `QUALIFY row_number() OVER (...) = 1` over views with boxes, and has given wrong rows.
+# In 1.5 this optimizer crashes on `QUALIFY row_number() OVER (...) = 1` above a BETWEEN, and has given wrong rows.
 SAFE_READING = f"{FETCH_WHOLE}; SET disabled_optimizers = 'top_n_window_elimination'"
 
 

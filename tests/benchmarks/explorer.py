@@ -5,6 +5,8 @@ import statistics
 import urllib.request
 import uuid
 
+import duckdb
+
 from seerdb.core.plans import Plan, Step
 from seerdb.core.requests import Result, Score
 from seerdb.store.flush import flush
@@ -62,6 +64,7 @@ if __name__ == "__main__":
             fill(scratch, names, samples)
             print(f"{SCORES:,} option scores, as {count} x {samples:,} samples")
             bench(scratch, names)
-            # Only a file of this size makes DuckDB stall on it, without FETCH_WHOLE.
+            # Only a file of this size makes DuckDB 1.5 stall on it, if the view has no order.
             query = "SELECT sample_id, policy, source, prediction, correct, status FROM decisions WHERE run = ?"
-            assert scratch.db.query(query, [names[count // 2]]).num_rows == 5 * samples
+            with duckdb.connect(scratch.db.path, read_only=True) as plain:
+                assert len(plain.execute(query, [names[count // 2]]).fetchall()) == 5 * samples
