@@ -86,8 +86,9 @@ class Request(Settings):
         _refuse(option for option in self.given() if option not in self._heeded | self._shared)
 
     def refuse_unused_by_all(self, others: Iterable["Request"] = ()) -> None:
+        """But for shared runs, which are only those that each may choose from."""
         used = {option for request in (self, *others) for option in request._shared & request._heeded}
-        _refuse(sorted(self._shared - used))
+        _refuse(option for option in sorted(self._shared - used) if not option.startswith("runs."))
 
 
 def _refuse(options: Iterable[str]) -> None:

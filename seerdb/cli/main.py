@@ -55,11 +55,12 @@ class _Strict(TyperCommand):
     """Refuses an option that would be dropped, since it is given twice or is idle beside another."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        values, _, met = self.make_parser(ctx).parse_args(list(args))
-        given = Counter(each for each in met if each.param_type_name == "option" or values[each.name] in args)
+        met = self.make_parser(ctx).parse_args(list(args))[2]
+        given = Counter(each for each in met if each.param_type_name == "option")
         names = {each.opts[0] for each in given}
         for each, count in given.items():
-            if count + (each.name == "db" and bool(ctx.find_root().params["db"])) > 1 and not each.multiple:
+            is_before_command = ctx.find_root().params.get(each.name)  # as --db may be
+            if (count > 1 or is_before_command) and not each.multiple:
                 ctx.fail(f"{each.opts[0]} is given twice, and takes one value. Keep one.")
         for option in sorted(names & _IDLE_BESIDE.keys()):
             for idle in sorted(names.intersection(_IDLE_BESIDE[option] or names) - {option, "--db", "--help"}):

@@ -154,6 +154,8 @@ def report(
     from seerdb.reports.metrics import BUILT_IN
     from seerdb.reports.request import INDEX, table_request
 
+    if list_tables and table:
+        raise InputError(f"'{table}' has no effect with --list. Leave one of them out.")
     if list_tables:
         return _list_tables(Database(db))
     given: dict[str, Any] = {
