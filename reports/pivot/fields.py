@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from seerdb.core.errors import InputError, unknown
-from seerdb.core.paths import is_local_path
+from seerdb.core.paths import is_local_path, short_names
 from seerdb.methods.registry import METHODS, settings_as_run
 from seerdb.reports.context import RunFacts
-from seerdb.reports.pivot.labels import NONE, as_number, model_labels, short_names, value_text
+from seerdb.reports.pivot.labels import NONE, as_number, model_labels, value_text
 
 OWN_FIELDS = ("model", "dataset", "method", "policy", "run", "name")
 _KINDS = ("tag.", "setting.")

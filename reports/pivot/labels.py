@@ -4,11 +4,11 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from seerdb.core.paths import is_absolute_path, last_part
+from seerdb.core.paths import last_part, short_names
 from seerdb.reports.context import RunFacts
 
 NONE = "(none)"
@@ -46,21 +46,6 @@ def value_text(value: Any) -> str:
     if isinstance(value, list):
         return "+".join(map(value_text, value))
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)
-
-
-def short_names(names: Iterable[str], is_path: Callable[[str], bool] = is_absolute_path) -> dict[str, str]:
-    """Each path's last part, with as many of its folders as tell it from the others."""
-    every = set(names)
-    parts = {name: re.split(r"[\\/]", name.rstrip("\\/")) for name in every if is_path(name)}
-
-    def shortest(name: str) -> str:
-        for depth in range(1, len(parts[name])):
-            tail = parts[name][-depth:]
-            if "/".join(tail) not in every and sum(own[-depth:] == tail for own in parts.values()) == 1:
-                return "/".join(tail)
-        return name
-
-    return {name: shortest(name) if name in parts else name for name in every}
 
 
 def model_labels(runs: Sequence[RunFacts], shown: Callable[[RunFacts], Hashable]) -> dict[str, str]:
