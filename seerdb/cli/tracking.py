@@ -6,13 +6,12 @@ from typing import Annotated
 
 import typer
 
-from seerdb.cli.common import Commands, DbOption, DisplayNameOption, NoteOption, TagOption, caught_up, say
+from seerdb.cli.common import Commands, DbOption, DisplayNameOption, NoteOption, TagOption, caught_up
 from seerdb.core.labels import parse_tags
 from seerdb.reports.render.cells import printable
 from seerdb.reports.render.formats import check_format, render
 from seerdb.store import tracking
 from seerdb.store.database import Database
-from seerdb.store.spool import Spool
 
 Runs = Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="Names or globs.", show_default=False)]
 Only = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Only runs with this one; may be repeated.")]
@@ -68,8 +67,6 @@ def tag(
         parse_tags(more)  # they are tags that lack their values, and are refused as such
     for name in tracking.label_runs(database, [run, *more], tags, remove or (), note, display_name, tag or ()):
         print(printable(f"Updated run '{name}'."))
-    if any(".annotations." in file.name for file in Spool(database).files()):
-        say("Note: the database is in use, so the change waits in the spool. Reports see it once the file is free.")
 
 
 def diff(

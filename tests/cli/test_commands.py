@@ -64,7 +64,8 @@ def test_a_query_can_take_one_example_of_each_kind(project):
     for view in ("run_samples", "seer_evidence", "seer_errors"):
         first = f"SELECT sample_id FROM {view} QUALIFY row_number() OVER (PARTITION BY source ORDER BY sample_id) = 1"
         least = project.tuples(f"SELECT min(sample_id) FROM {view} GROUP BY source")
-        assert sorted(project.tuples(first)) == sorted(least) != []
+        with duckdb.connect(project.db.path, read_only=True) as plain:
+            assert sorted(plain.sql(first).fetchall()) == sorted(least) != []
 
 
 def test_the_schema_page_is_current(project):

@@ -77,7 +77,8 @@ def test_a_live_run_is_tagged_though_the_file_is_held_and_is_not_renamed_or_dele
     monkeypatch.setattr("seerdb.store.tracking._BRIEF_PATIENCE", 0)
     with claimed(study.db, "qa1"):
         with duckdb.connect(str(study.db.path), read_only=True):
-            assert "waits in the spool" in study.cli("tag", "qa*", "by=o'x", "--remove", "phase").stderr
+            study.cli("tag", "qa*", "by=o'x", "--remove", "phase")
+            assert len(study.report("qa_main", "--tag", "by")) == 2
             assert [(row["state"], row["tags"]) for row in listed(study, "--tag", "by")] == [
                 ("complete", {"by": "o'x", "step": "500"}),
                 ("running", {"by": "o'x"}),
