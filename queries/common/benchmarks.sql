@@ -12,11 +12,15 @@ WITH entries AS (
         dataset_id, summary -> 'benchmark' AS entry, entry -> 'official' AS official,
         -- A built-in entry has one, even where its dataset was imported without.
         coalesce((entry ->> 'protocol') IS NOT NULL OR (entry ->> 'name') = format, false) AS has_protocol,
+        -- Earlier imports have this count only in a note.
+        TRY_CAST(coalesce(
+            entry ->> 'other_orders', replace(regexp_extract(summary ->> 'notes', '([0-9,]+) rows are not repeated in just', 1), ',', '')
+        ) AS BIGINT) AS other_orders,
         entry IS NOT NULL OR dataset_id IN (SELECT dataset_id FROM _samples WHERE (metadata ->> 'category') IS NOT NULL) AS is_split
     FROM _datasets
 )
 SELECT
-    run_id, run, dataset_id, n_samples, has_protocol, is_split,
+    run_id, run, dataset_id, n_samples, has_protocol, is_split, other_orders,
     entry ->> 'title' AS benchmark,
     CASE WHEN is_split THEN coalesce((entry -> 'categories')::VARCHAR[], ['category']) ELSE [] END AS fields,
     coalesce(official ->> 'metric', 'accuracy') AS metric,
@@ -25,7 +29,6 @@ SELECT
     (official -> 'samples')::BIGINT[] AS sizes,
     official ->> 'policy' AS control,
     entry ->> 'grader' AS their_grader,
-    (entry ->> 'other_orders')::BIGINT AS other_orders,
     coalesce(list_contains(controls, control), false) AS has_control,
     metric = 'accuracy' AND len(mean_over) = 0 AND cardinality(leave_out) = 0 AS is_plain
 FROM _run_settings JOIN entries USING (dataset_id);
@@ -101,7 +104,7 @@ SELECT
         END,
         CASE WHEN NOT complete THEN 'some samples have no answer' END,
         CASE WHEN control IS NOT NULL AND NOT has_control THEN format('it lacks the {0} control, which `--set controls={0}` adds', control) END,
-        CASE WHEN other_orders > 0 THEN format('for {:,} questions the table has other orders of the options than their rotations', other_orders) END,
+        CASE WHEN other_orders > 0 THEN format('the table lacks rotations, or has other orders, for {:,} of its questions', other_orders) END,
         CASE
             WHEN protocol IS NULL AND has_protocol AND NOT is_converted THEN 'it was made without the authors'' prompt and limit, which a new run has'
             WHEN reworded > 0 AND method = 'qa' AND (settings ->> 'answer') = 'likelihood' THEN 'it scores the options, where the authors read a reply'

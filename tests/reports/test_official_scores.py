@@ -14,7 +14,9 @@ from seerdb.reports import catalog, plotting
 from seerdb.reports.context import Choices
 from seerdb.reports.pivot.measuring import Measure
 from seerdb.reports.statistics import Images, gain_estimate
+from tests.datasets.test_rotations import rotations
 from tests.support import published
+from tests.support.tables import write_image
 
 SIZES = {"ADE20K": 6, "COCO": 30, "Omni3D": 14}
 CATEGORIES = {"adversarial": 24, "popular": 12, "random": 12}
@@ -163,6 +165,14 @@ def test_the_leaderboard_and_the_curve_use_the_benchmarks_metric(study):
     assert drawn == pytest.approx([pope_score(0.5), pope_score(0.9)]) and axes.figure.findobj(
         lambda each: "Score (%)" in str(each)
     )
+
+
+def test_a_circular_table_that_lacks_a_rotation_is_not_official(project):
+    write_image(project.folder / "x.png")
+    project.add(rows=[*rotations(1), *rotations(2)[:2]])
+    project.run(method="qa", model="tests.datasets.test_rotations:AlwaysA")
+    [(official, caveat)] = project.tuples("SELECT official, caveat FROM benchmark_scores WHERE field IS NULL")
+    assert not official and caveat == "the table lacks rotations, or has other orders, for 1 of its questions"
 
 
 def test_a_chosen_metric_is_used_or_refused(study):
