@@ -78,4 +78,5 @@ TABLE = TableSpec(
         "The 95% interval allows for samples that share an image.",
     ),
     across_runs=True,
+    picks_runs=True,
 )
