@@ -96,7 +96,7 @@ def test_a_finished_run_takes_controls_and_a_failed_rotation_is_no_answer(spots,
     assert "--set controls=all" in spots.refused("report", "qa_controls")
     monkeypatch.setenv("FAKE_FAIL", "spot 3?\nA. top")
     spots.cli("resume", "r", "--set", "controls=circular", code=1)
-    assert len(spots.calls()) == 30
+    assert len(set(spots.calls())) == 30
     assert spots.tuples("SELECT policy, sample_id FROM decisions WHERE status = 'failed'") == [("circular", "3")]
 
 

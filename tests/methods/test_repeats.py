@@ -53,6 +53,7 @@ def votes(project):
 def test_a_finished_run_takes_more_repeats_and_reports_their_mean_and_vote(asked):
     asked.run(method="qa", model=MODEL)
     assert not votes(asked)
+    InTurn.turns.clear()  # resuming asks the stored requests again, to see that the model is the same
     done = asked.cli("resume", "r", "--set", "repeats=4")
     assert "computed 15 requests" in done.stderr and "first of r's 4 repeats" in " ".join(done.stdout.split())
 

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 from bs4 import BeautifulSoup
+from scipy import stats
 
 from seerdb.reports import catalog
 from seerdb.reports.context import Choices
@@ -19,7 +20,7 @@ from tests.support.tables import relation_rows
 @pytest.fixture(scope="module")
 def study(new_project):
     project = new_project()
-    project.add("d", relation_rows(project.folder, images=8, statements=1.0, seed=2))
+    project.add("d", relation_rows(project.folder, images=10, statements=1.0, seed=2))
     project.run(model=TALKER, name="s")
     project.cli("run", "recap", "--dataset", "d", "--model", TALKER, "--name", "c")
     for name, more in (("whole", ()), ("few", ("--limit", "5"))):
@@ -73,7 +74,8 @@ def test_recap_takes_draws_and_a_seed(study):
     )
     first = intervals.records()[0]
     assert (first["risk"], first["metric"]) == ("confidence", "selective_accuracy")
-    assert [first["low"], first["high"]] == pytest.approx(np.quantile(values, [0.025, 0.975]))
+    tail = stats.norm.cdf(np.sqrt(10 / 9) * stats.t.ppf(0.025, 9))
+    assert [first["low"], first["high"]] == pytest.approx(np.quantile(values, [tail, 1 - tail]))
     assert first["value"] == paired.records()[0]["other"] == pytest.approx(selective_accuracy(rows, 0.5))
     assert re.match(r"At 50% coverage.*30 draws, seed 7", intervals.notes[0])
 

@@ -41,7 +41,7 @@ def main_table(datasets=("coco", "gqa"), models=("A", "B"), **layout):
         ["† and a: see ‡ § ¶ ↓."],
         percent=".*",
         headings={"model": ("Model",)} | dict(zip(columns[1:], cells, strict=False)),
-        accents={(1, columns[2]): Accent(True, "*†a"), (0, columns[1]): Accent(instead="unfinished")},
+        accents={(1, columns[2]): Accent(True, "*†a"), (0, columns[1]): Accent(remark="unfinished")},
         row_labels=1,
         layout=Layout(**layout),
     )
