@@ -122,7 +122,9 @@ class Reader:
             score.faults.update({name: row[name] for name in FAULTS})
             score.samples ^= row["samples"]
         for score in found.values():
-            score.is_finished = "incomplete" not in dict(self.context.marks.get(score.run, []))
+            score.is_finished = score.answered == score.n and "incomplete" not in dict(
+                self.context.marks.get(score.run, [])
+            )
             if not self.metric and (control := self.benchmarks.get(score.run, {}).get("control")):
                 score.lacks_control = (score.run, control) not in found
                 score.is_final = score.is_final if score.lacks_control else score.policy == control
