@@ -65,8 +65,7 @@ def test_a_co_author_sees_and_resumes_with_no_relocating(study, project, tmp_pat
     client = create_app(project.db).test_client()
     for name in SHOWN:
         assert client.get(f"/image?run={name}&position=0").mimetype == "image/jpeg"
-    project.cli("resume", "several", "--limit", 2)
-    assert len(project.calls()) == 1  # only the sample that is new
+    assert "computed 1 request" in project.cli("resume", "several", "--limit", 2).stderr  # only the sample that is new
     project.cli("show", "several", "a", "--out", tmp_path / "views")
     assert len(files_in(tmp_path / "views")) == 2
 
@@ -110,7 +109,8 @@ def test_a_study_moves_with_its_images(tmp_path):
     (tmp_path / "archive").mkdir()
     moved = (tmp_path / "study").rename(tmp_path / "archive/renamed")
     write_image(tmp_path / "study/data/0.png", seed="of a new study in the old place")
-    run(after := Project(moved / "out"), 2)
+    assert str(moved / "data/0.png") in (after := Project(moved / "out")).cli("show", "r", "q0").stdout
+    run(after, 2)
     assert str(moved / "data") in roots()
 
     elsewhere = shutil.copytree(moved / "data", tmp_path / "elsewhere")
