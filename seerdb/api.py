@@ -249,7 +249,7 @@ class SeerDB:
         spec.allow_upgrade = allow_upgrade
         if recompute:
             ask_afresh(self._database, [spec])
-        with model_slot(workers, scheduler) as slot:
+        with model_slot(workers, scheduler, [spec]) as slot:
             outcome = execute(self._database, spec, slot, quiet)
         with suppress(TypeError):  # None, and an object with __slots__, take no weak reference
             self._objects[outcome.run] = spec.instance

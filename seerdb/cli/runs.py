@@ -88,7 +88,7 @@ def run(
         experiment.quiet &= not verbose
         for spec in experiment.runs:
             spec.tags, spec.note = tags, note
-        with model_slot(workers, scheduler) as slot:
+        with model_slot(workers, scheduler, experiment.runs) as slot:
             if dry_run:
                 for spec in prepare(database, experiment, recompute, allow_upgrade, slot.workers_dtype):
                     _print_forecast(database, spec, slot)
@@ -106,7 +106,7 @@ def run(
     if recompute:
         ask_afresh(database, [spec])
     if dry_run:
-        with model_slot(workers, scheduler) as slot:
+        with model_slot(workers, scheduler, [spec]) as slot:
             _print_forecast(database, spec, slot)
     else:
         carry_out(database, spec, workers, scheduler, output)
@@ -135,7 +135,7 @@ def resume(
     if recompute:
         ask_afresh(database, [spec])
     if dry_run:
-        with model_slot(workers, scheduler) as slot:
+        with model_slot(workers, scheduler, [spec]) as slot:
             _print_forecast(database, spec, slot)
     else:
         carry_out(database, spec, workers, scheduler)
@@ -197,7 +197,7 @@ def carry_out(
     from seerdb.engine.loop import execute
     from seerdb.reports.catalog import main_tables, reporting
 
-    with model_slot(workers, scheduler) as slot:
+    with model_slot(workers, scheduler, [spec]) as slot:
         outcome = execute(database, spec, slot)
     say(f"Run '{outcome.run}': computed {outcome.computed:,} requests.")
     if output and outcome.is_stored:

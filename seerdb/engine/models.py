@@ -1,13 +1,15 @@
 """Holding one model in memory at a time, in this process or on a cluster's workers."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
 from seerdb.core.errors import InputError
 from seerdb.core.models import Model, Runner
+from seerdb.runners.registry import is_remote
+from seerdb.runs.spec import RunSpec, other_models
 from seerdb.runs.workers_defaults import ON_WORKERS, WorkersDtype
 
 log = logging.getLogger("seerdb")
@@ -45,10 +47,17 @@ class ModelSlot:
 
 
 @contextmanager
-def model_slot(workers: int | None = None, scheduler: str | None = None) -> Iterator[ModelSlot]:
-    """A slot for one command. A cluster is started, or joined, only once it is needed."""
+def model_slot(
+    workers: int | None = None, scheduler: str | None = None, specs: Sequence[RunSpec] = ()
+) -> Iterator[ModelSlot]:
+    """A slot for one command and its runs. A cluster is started, or joined, only once it is needed."""
     if workers and scheduler:
         raise InputError("Give --workers for a local cluster or --scheduler for an existing one, not both.")
+    models = [name for spec in specs for name in (spec.model, *other_models(spec).values())]
+    if (workers or scheduler) and models and all(map(is_remote, models)):
+        raise InputError(
+            "Workers do nothing for a model at a server. Leave them out; --set concurrency=N sends more at once."
+        )
     with ExitStack() as stack:
 
         @cache

@@ -83,7 +83,7 @@ def _stored_answers(database: Database, setup: Setup, images: ImageFiles) -> dic
         for key in (model.info.key, model.info.score_key)
         if model.info.may_change
     }
-    found = defaultdict(list)
+    found: dict[str, list[_Repeat]] = defaultdict(list)
     if not roles:
         return found
     every = unfinished_samples(database, setup.run, everything=True)

@@ -1,6 +1,5 @@
 """Going on with a stored run: what it keeps, what it may grow by, and what would mix its results."""
 
-import logging
 import re
 import shlex
 from collections.abc import Collection, Iterator, Mapping
@@ -17,8 +16,6 @@ from seerdb.runs.spec import RunSpec, SortedSettings
 from seerdb.runs.upgrades import is_only_upgraded, latest_identity, upgrade_record
 from seerdb.store.database import Database
 from seerdb.store.runs import cut_off_replies
-
-log = logging.getLogger("seerdb")
 
 
 class AnotherRun(InputError):
@@ -70,11 +67,6 @@ def keep_identity(stored: Run, role: str, model: ModelInfo) -> Run:
     identity, watched = stored.provenance.get(role), stored.provenance.get("watched", {})
     if stored.rules > 1 or identity != model.first_identity or identity == model.identity or role in watched:
         return stored
-    missed = "; ".join(_differences(identity or {}, model.identity))
-    log.warning(
-        f"Run '{stored.name}' was stored by a seerdb that overlooked part of its {role} ({missed}). It goes on with its "
-        "stored answers. If those may be another version's, run its command with --recompute."
-    )
     return replace(stored, provenance=stored.provenance | {"watched": watched | {role: model.identity}})
 
 

@@ -22,7 +22,7 @@ from seerdb.methods.registry import find_method
 from seerdb.runners.classes import make_again, recipe
 from seerdb.runners.local.checkpoint import LocalSettings
 from seerdb.runners.registry import find_local_model, find_model, full_name
-from seerdb.runs.continuing import as_stored, continued, keep_identity, settings_of, with_stored_values
+from seerdb.runs.continuing import AnotherRun, as_stored, continued, keep_identity, settings_of, with_stored_values
 from seerdb.runs.earlier_faults import images_as_seen
 from seerdb.runs.image_files import ImageFiles, check_images
 from seerdb.runs.limits import OtherLimits, unstored_limit
@@ -97,10 +97,10 @@ def _set_up_on(
         _refuse_if_loaded(stored)
     n_samples = min(spec.limit or dataset.n, dataset.n)
     if stored and stored.dataset == dataset.name and stored.n_samples > n_samples:
-        log.warning(
-            f"Run '{name}' already has {stored.n_samples:,} samples and keeps them. For fewer, give a new --name."
+        raise AnotherRun(
+            f"Run '{name}' has {stored.n_samples:,} samples, and keeps them. Leave out the limit, or for the first "
+            f"{n_samples:,} give a new --name."
         )
-        n_samples = stored.n_samples
     afresh = bool(stored and spec.recompute not in (None, stored.provenance.get("recomputed")))
     kept = None if afresh else stored
     data = with_protocol(dataset_profile(database, dataset.name, n_samples), stored if spec.resumes else kept)

@@ -126,7 +126,9 @@ def test_a_cap_needs_prices_where_the_server_gives_no_cost(project):
     with serving(ChatServer(lambda *_: completion(cost=None))) as address:
         assert "input_price" in ask(project, address, "concurrency=1", "max_cost=5", code=1).stderr
         project.cli("resume", "r", "--set", "input_price=10", "--set", "output_price=500")
-    assert project.value("SELECT cost FROM qa_main") == pytest.approx(5 * (100 * 10 + 2 * 500) / 1e6)
+    priced = [(5, pytest.approx(5 * (100 * 10 + 2 * 500) / 1e6))]
+    assert project.tuples("SELECT count(cost), sum(cost) FROM steps") == priced
+    assert project.value("SELECT cost FROM qa_main") is None
 
 
 def test_scores_come_only_from_the_servers_own_log_probabilities(project):
@@ -194,11 +196,12 @@ def test_usage_that_makes_no_sense_is_unknown_and_the_answer_is_kept(project):
     project.add(rows=question_rows(project.folder, len(usages)))
     with serving(ChatServer(lambda prompt, *_: completion() | {"usage": usages[int(prompt[13])]})) as address:
         assert "stored as unknown" in ask(project, address).stderr
-    assert project.tuples("SELECT cost, tokens, yes_rate FROM qa_main") == [(0.5, 0, 100)]
-    assert "The cost of r leaves out 6 replies" in project.cli("report").stdout
+    assert project.tuples("SELECT cost, tokens, yes_rate FROM qa_main") == [(None, None, 100)]
+    assert project.tuples("SELECT sum(cost), count(input_tokens) FROM steps") == [(0.5, 0)]
+    assert "concurrency=N" in project.refused("resume", "r", "--workers", 2)
     with project.db.writing() as connection:  # as the first release stored it
         connection.execute("UPDATE _results SET cost = 'nan' WHERE cost IS NULL")
-    assert project.report()[0]["cost"] == 0.5
+    assert project.report()[0]["cost"] is None
 
 
 def test_a_key_goes_only_to_its_own_service(project, monkeypatch):
