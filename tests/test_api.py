@@ -72,10 +72,9 @@ def test_objects_with_other_arguments_never_share_answers(project):
     project.add(rows=question_rows(project.folder, 4))
     db, yes = seerdb.connect(project.db.path), Fixed("yes")
     runs = [db.run("qa", "d", model) for model in (yes, yes, Fixed("no"))]
-    assert yes.calls == 4 and runs[0] == runs[1] != runs[2]
+    assert yes.calls == 4 + 4 and runs[0] == runs[1] != runs[2]
     assert list(db.sql("SELECT yes_rate FROM qa_main ORDER BY ALL").yes_rate) == [0, 100]
-    with pytest.raises(seerdb.InputError, match="`version` attribute"):
-        db.run("qa", "d", Opaque(object()))
+    assert db.run("qa", "d", Opaque(object())) not in runs
     with pytest.raises(seerdb.SeerdbError, match="predict returned int"):
         db.run("qa", "d", Fixed(3))
 

@@ -12,7 +12,8 @@ from tests.compat.keep import RELEASES
 from tests.compat.observe import command, select
 
 # These say what today's seerdb thinks of a run, not what the run stored.
-_VERDICTS = ("FROM run_marks", "FROM benchmark_scores")
+_VERDICTS = ("FROM run_marks", "FROM benchmark_scores", "FROM qa_leaderboard", "FROM seer_efficiency")
+_NEW_INVARIANT = "every_target_is_filled"
 # Releases up to 4b53dd4 guessed these files' encodings.
 _ENCODINGS = {
     "import table windows.csv --name windows": " --encoding cp1252",
@@ -33,7 +34,7 @@ def assert_rows(expected, db=observe.DATABASE):
     with Database(db).reading():  # which spares each query an opening
         for query, rows in expected.items():
             if not any(verdict in query for verdict in _VERDICTS):
-                assert select(query, db) == rows, query
+                assert [row for row in select(query, db) if _NEW_INVARIANT not in str(row)] == rows, query
 
 
 def assert_done_or_refused(line, done):

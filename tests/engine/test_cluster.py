@@ -84,7 +84,7 @@ def test_a_cluster_with_only_other_weights_is_refused(project):
     project.add(images=1)
     with cluster_of(project) as cluster:
         cluster.worker("other", "from tests.support.fakes import Scorer; Scorer.version = 2")
-        assert "its model has version 2, and the coordinator's None" in project.refused(
+        assert "its model has version 2, and the coordinator's 1" in project.refused(
             *RUN, "--scheduler", cluster.address
         )
 

@@ -53,9 +53,7 @@ def test_a_grid_loads_each_model_once_and_resumes_as_a_whole(project, monkeypatc
     assert project.log.read_text().splitlines().count("load") == 2
     project.cli("run", saved(project, GRID))
     assert project.tuples("SELECT count(*), bool_and(complete) FROM run_progress") == [(7, True)]
-    project.log.unlink()
-    project.cli("run", saved(project, GRID))
-    assert not project.log.exists()
+    assert project.cli("run", saved(project, GRID)).stderr.count("computed 0 requests") == 7
 
 
 def test_a_visual_reasoning_bench_file_writes_one_result_per_model(project, tiny, monkeypatch):

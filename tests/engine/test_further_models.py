@@ -73,12 +73,12 @@ def test_a_checkpoints_run_with_a_warm_hosted_grounder_keeps_its_name_and_resume
     with serving(server := ChatServer()) as address:
         options = ("--grounder", "openai:g", "--set", f"base_url={address}/v1", "--set", "temperature=0.7")
         project.run(*options, model=tiny("smolvlm"), name=None)
-    assert {request["body"]["temperature"] for request in server.requests} == {0.7}
-    [(name, settings)] = project.tuples("SELECT run, settings FROM runs")
-    released = {key: value for key, value in json.loads(settings).items() if key != "temperature"}
-    with project.db.writing() as connection:
-        connection.execute("UPDATE _runs SET settings = ?", [json.dumps(released)])
-    explicit = [option.replace("temperature", "grounder.temperature") for option in options]
-    for again in (options, explicit):
-        assert f"Run '{name}': computed 0 " in project.run(*again, model=tiny("smolvlm"), name=None).stderr
-    assert "computed 0 " in project.cli("resume", name).stderr
+        assert {request["body"]["temperature"] for request in server.requests} == {0.7}
+        [(name, settings)] = project.tuples("SELECT run, settings FROM runs")
+        released = {key: value for key, value in json.loads(settings).items() if key != "temperature"}
+        with project.db.writing() as connection:
+            connection.execute("UPDATE _runs SET settings = ?", [json.dumps(released)])
+        explicit = [option.replace("temperature", "grounder.temperature") for option in options]
+        for again in (options, explicit):
+            assert f"Run '{name}': computed 0 " in project.run(*again, model=tiny("smolvlm"), name=None).stderr
+        assert "computed 0 " in project.cli("resume", name).stderr

@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from seerdb.engine.rechecking import RECHECKED
 from tests.support.project import SCORER, TALKER, wait_until
 from tests.support.tables import relation_rows, write_image
 
@@ -35,7 +36,7 @@ def test_kills_end_as_one_run_and_lose_only_the_batch_in_flight(project, new_pro
         "JOIN _run_samples USING (run_id, position) GROUP BY image_id, recipe)"
     )
     assert set(project.calls()) == set(needed)
-    assert len(project.calls()) <= len(needed) + len(shares) * largest_batch
+    assert len(project.calls()) <= len(needed) + len(shares) * (largest_batch + RECHECKED)
     assert project.tuples("SELECT planned, done, computed, complete FROM run_progress") == [(*[len(needed)] * 3, True)]
 
 
@@ -56,11 +57,11 @@ def test_a_signal_flushes_and_says_how_to_resume(project, stop, code):
     assert done >= 50 and 0 < finished < n
 
 
-def test_repeating_or_changing_tau_computes_nothing_and_loads_nothing(project):
+def test_repeating_computes_nothing_and_changing_tau_loads_nothing(project):
     project.add()
     project.run()
+    assert "computed 0 requests" in project.run().stderr
     project.log.unlink()
-    project.run()
     project.run("--set", "tau=0.05", name="other")
 
     assert not project.log.exists()
@@ -99,11 +100,15 @@ def test_raising_the_limit_and_appending_rows_compute_only_what_is_new(project):
     project.add(rows=rows)
     project.run()
     assert project.value("SELECT n FROM runs") == 12
-    assert len(project.calls()) == len(set(project.calls())) == project.value("SELECT planned FROM run_progress")
+    assert (
+        len(project.calls()) - 2 * RECHECKED
+        == len(set(project.calls()))
+        == project.value("SELECT planned FROM run_progress")
+    )
 
 
 @pytest.mark.parametrize("knob", ["FAKE_FAIL", "FAKE_NAN"])
-def test_failures_are_recorded_kept_in_n_and_retried(project, monkeypatch, knob):
+def test_failures_are_recorded_left_unscored_and_retried(project, monkeypatch, knob):
     project.add(images=4)
     with monkeypatch.context() as failing:
         failing.setenv(knob, "a cat in")
@@ -114,7 +119,7 @@ def test_failures_are_recorded_kept_in_n_and_retried(project, monkeypatch, knob)
     main = project.report()[0]
     assert (main["n"], main["failed"], main["pending"], main["marks"]) == (12, with_cat, 0, "incomplete")
     assert (
-        project.value("SELECT count(*) FROM decisions WHERE policy = 'seer' AND prediction IS NULL AND NOT correct")
+        project.value("SELECT count(*) FROM decisions WHERE policy = 'seer' AND prediction IS NULL AND correct IS NULL")
         == with_cat
         > 0
     )
@@ -150,7 +155,7 @@ def test_moved_images_are_found_again_with_nothing_recomputed(project, tmp_path)
     assert "missing" in project.refused("relocate", "d", "--images", project.folder)
     assert "d, part" in project.cli("relocate", "d", "--images", tmp_path).stdout
     project.run()
-    assert len(project.calls()) == len(set(project.calls()))
+    assert len(project.calls()) == len(set(project.calls())) + RECHECKED
 
 
 def test_dry_run_counts_and_writes_nothing(project):
@@ -205,7 +210,7 @@ def test_adding_controls_to_a_finished_run_computes_only_what_is_new(project):
     project.run(model=TALKER)
     project.run("--set", "controls=auto-crop", model=TALKER)
     project.cli("resume", "r", "--set", "controls=wrong_pair", "--set", "reciprocal=true")
-    assert project.value("SELECT computed FROM run_progress") == len(project.calls())
+    assert project.value("SELECT computed FROM run_progress") == len(project.calls()) - 2 * RECHECKED
     assert json.loads(project.value("SELECT settings FROM runs"))["controls"] == ["auto_crop", "wrong_pair"]
 
     project.run("--set", "controls=auto_crop,wrong_pair", "--set", "reciprocal=true", model=TALKER, name="at once")

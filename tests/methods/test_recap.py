@@ -3,6 +3,7 @@ import math
 
 import pytest
 
+from seerdb.engine.rechecking import RECHECKED
 from seerdb.methods.recap import BASELINES
 from seerdb.reports.recap.tables import RISKS, TABLES
 from tests.support import recap_reference as reference
@@ -62,10 +63,10 @@ def test_equal_probes_are_computed_once_and_other_relations_are_counted(project)
 def test_each_baseline_adds_only_its_requests_and_together_they_fill_every_table(project):
     project.add(images=12, statements=1)
     project.run(method="recap")
-    for baseline in BASELINES:
-        before = len(project.calls())
+    for done, baseline in enumerate(BASELINES, 1):
+        before = len(set(project.calls()))
         project.run("--set", f"probes={baseline}", method="recap")
-        assert before < len(project.calls()) == len(set(project.calls()))
+        assert before < len(set(project.calls())) == len(project.calls()) - done * RECHECKED
     assert {risk for (risk,) in project.tuples("SELECT risk FROM risk_metrics WHERE n = 36")} == set(RISKS)
     project.cli("report", "--out", project.folder / "report", "--format", "csv")
     written = {file.name for file in (project.folder / "report").iterdir()}

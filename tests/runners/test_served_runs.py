@@ -105,13 +105,13 @@ def test_real_smolvlm_gives_the_local_runners_scores_on_a_photograph(project, da
 
 
 @pytest.mark.parametrize("route", EITHER)
-def test_a_finished_run_resumes_and_reports_with_no_server(questions, tiny, route):
+def test_a_finished_run_of_a_version_resumes_and_reports_with_no_server(questions, tiny, route):
     with stand_in(route, tiny("smolvlm")) as server:
-        ask(questions, server, *on(server))
+        ask(questions, server, *on(server, version=1, retries=0))
     with stand_in(route, tiny("smolvlm")) as elsewhere:
         pass
     questions.cli("resume", "r")
-    ask(questions, server, *on(elsewhere), name="again")
+    ask(questions, server, *on(elsewhere, version=1), name="again")
     assert replies(questions, "again") == replies(questions, "r") and len(replies(questions, "r")) == 6
     assert questions.report("qa_main", "--run", "r")
 
@@ -121,13 +121,20 @@ def test_a_server_that_dies_loses_nothing_and_the_run_goes_on_at_another_address
     with stand_in(route, tiny("smolvlm")) as server:
         open_served(server).close()
         checks = len(server.bodies)
-        server.lives = checks + 2
+        server.lives = checks + 2 * 2  # a reply, and the scores of its opening
         stopped = ask(questions, server, *on(server, concurrency=1), code=1)
     assert f"No server answers at {server.address}" in stopped.stderr and "Finished work is saved" in stopped.stderr
     assert sum(reply is not None for _, reply in replies(questions, "r")) == 2
     with stand_in(route, tiny("smolvlm")) as moved:
-        questions.cli("resume", "r", "--set", f"base_url={moved.address}/v1")
-    assert len(moved.bodies) == checks + 4 and all(reply is not None for _, reply in replies(questions, "r"))
+        command = ("resume", "r", "--set", f"base_url={moved.address}/v1")
+        assert "computed 4" in questions.cli(*command).stderr
+        with stand_in(route, tiny("smolvlm", 1)) as other:
+            moved.engine.model, own = other.engine.model, moved.engine.model  # overwritten in place, under one path
+            try:
+                assert "has changed since" in questions.refused(*command)
+            finally:
+                moved.engine.model = own
+    assert questions.value("SELECT count(opening) FROM _results") == 6
 
 
 def test_servers_share_the_views_and_one_takes_over_from_another_that_dies(tiny, tmp_path, monkeypatch):
@@ -155,7 +162,7 @@ def test_a_server_that_comes_back_with_another_model_stops_the_run(questions, ti
     dropped = []
     with stand_in("sglang", tiny("smolvlm")) as first, stand_in("sglang", tiny("smolvlm", 1), first.name) as second:
         open_served(first).close()
-        first.lives = len(first.bodies) + 1
+        first.lives = len(first.bodies) + 2
         with serving(swapped) as address:
             stopped = ask(questions, first, *on(base_url=address, concurrency=1, retries=2), code=2)
     assert f"serves {second.engine.path} as" in stopped.stderr and not second.bodies
