@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+from seerdb.core.secrets import redacted
+
 _MOST_LISTED = 40
 
 # What a user's code can end with. A stray sys.exit(0) in it must not pass for the command's success.
@@ -58,9 +60,10 @@ def first_line(error: BaseException) -> str:
 
 
 def described(error: BaseException) -> str:
+    """An error of a user's code, which may quote a key."""
     if isinstance(error, SystemExit):
-        return f"it called sys.exit({error.code!r})"
-    return f"{type(error).__name__}: {first_line(error)}"
+        return redacted(f"it called sys.exit({error.code!r})")
+    return f"{type(error).__name__}: {redacted(first_line(error))}"
 
 
 def one_per_line(problems: list[str], most: int = 20) -> str:

@@ -17,7 +17,7 @@ _SYSTEM_FOLDERS = ("bin", "boot", "dev", "etc", "lib", "proc", "run", "sbin", "s
 
 _STARTS = r"(?:(?<![\w./~}>)*])|(?<=file://))"  # not within a relative path or a web address
 _NAME = r"\w[\w.@-]*"
-_HOMES = r"(?:(?:net|user)?homes?\d*|Users)"
+_HOMES = r"(?:(?:net|user)?homes?\d*|Users(?!/Shared\b))"
 _HOME = re.compile(
     rf"{_STARTS}/(?:{_HOMES}/{_NAME}|root(?=/[\w.]))"
     # A cluster's or a mounted disk's. A dataset's `home/1.jpg` and a service's `users/12` are none.

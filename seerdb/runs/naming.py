@@ -7,6 +7,7 @@ from typing import Any
 
 from seerdb.core.errors import InputError
 from seerdb.core.hashing import digest
+from seerdb.core.labels import checked_text
 from seerdb.core.settings import Settings
 from seerdb.methods.registry import find_method
 from seerdb.runners.classes import likely_settings, unseen_arguments
@@ -27,7 +28,7 @@ def run_name(database: Database, spec: RunSpec, taken: Mapping[str, str] | None 
     if spec.name is not None and not spec.named_by_default:
         if not spec.name.strip():
             raise InputError("A run's name cannot be empty. Give --name a value, or leave it out.")
-        return spec.name
+        return checked_text("run's name", spec.name)
     model, (short, long) = full_name(spec.model), _default_names(spec, given)
     models = {**(taken or {}), **{run.name: run.model for run in all_runs(database).values()}}
     if short in models:

@@ -9,7 +9,7 @@ from typing import Any
 from seerdb.core.decoding import DecodingSettings
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.extensions import blamed
-from seerdb.core.secrets import refuse_secrets
+from seerdb.core.secrets import secret_settings
 from seerdb.core.settings import Settings, parse_settings
 from seerdb.methods.registry import find_method
 from seerdb.runners.hosted.model import is_hosted
@@ -21,7 +21,7 @@ _NOT_INHERITED = frozenset(
     {"revision", "max_pixels", "answer_tokens", "params", "reasoning_effort", "chat_template_kwargs", "extra_body"}
     | DecodingSettings.model_fields.keys() - {"version"}
 )
-# These say which model a name stands for, so they reach only a further model of the same name.
+# These say which model a name stands for, so they reach only a further model of the same name and address.
 _OF_ONE_NAME = frozenset({"version", "base_model", "processor", "checkpoint", "served_as"})
 # With the address, the other model's key would go to the wrong service too.
 _OF_ONE_SERVICE = frozenset({"base_url", "input_price", "output_price"})
@@ -82,6 +82,8 @@ def sort_settings(spec: RunSpec) -> SortedSettings:
         raise InputError(f"{entry.label} has a setting '{key}', and so has the model. Give the method's another name.")
     _nest(given, "prompts", _take(given, "prompt.") | _take(given, "prompts."))
     _nest(given, "params", take_params(given))
+    if spec.instance is not None and given.get("params") and not spec.resumes:
+        raise InputError("The model object is already made, so `params` has no effect. Give its class those arguments.")
     names = other_models(spec)
     own = {role: _take(given, f"{role}.") for role in names}
     inherited = {
@@ -103,11 +105,13 @@ def sort_settings(spec: RunSpec) -> SortedSettings:
     of_model, others = parse_settings(model, _only(given, models_own)), {}
     for role, name in names.items():
         _nest(own[role], "params", take_params(own[role]))
-        shared = _only(given, inherited[role] - method.model_fields.keys())
+        is_elsewhere = own[role].get("base_url", given.get("base_url")) != given.get("base_url")
+        shared = _only(given, inherited[role] - method.model_fields.keys() - (_OF_ONE_NAME if is_elsewhere else set()))
         others[role] = parse_settings(settings_class(name), shared | own[role], f"{role}.")
     owners = [("", of_method), ("", of_model), *((f"{role}.", each) for role, each in others.items())]
     for prefix, settings in [] if spec.resumes else owners:
-        refuse_secrets(settings.model_dump(), _KEEP_APART, prefix)
+        for key in secret_settings(settings.model_dump()):
+            raise InputError(f"{prefix}{key} holds a secret, and would be stored. {_KEEP_APART}")
     return SortedSettings(of_method, of_model, others)
 
 

@@ -111,6 +111,7 @@ class Cleaner:
             ("results", "refusal"): self._message,
             ("results", "answered_by"): self._message,
             ("results", "reply"): lambda text: without_keys(text, self.keys),
+            ("steps", "rule"): lambda text: without_keys(text, self.keys),
             ("steps", "reading"): lambda text: without_keys(text, self.keys),
         }
         changed = {}

@@ -3,7 +3,7 @@ import string
 
 import pytest
 
-from seerdb.core.secrets import redacted, redacted_value, secrets_in, without_keys
+from seerdb.core.secrets import redacted, redacted_value, secret_settings, secrets_in, without_keys
 
 RANDOM = "Zq81xW0pLm29VbT7cRa4Ke55"
 
@@ -11,7 +11,10 @@ RANDOM = "Zq81xW0pLm29VbT7cRa4Ke55"
 @pytest.fixture(autouse=True)
 def _a_key_in_the_environment(monkeypatch):
     monkeypatch.setenv("LAB_API_KEY", "long-s3cr3t")
-    monkeypatch.setenv("SORT_KEY", "category")
+    monkeypatch.setenv("PGPASSWORD", "p@ss/w0rd")
+    monkeypatch.setenv("OPENAI_API_KEYS", "first-k3y,second-k3y")
+    monkeypatch.setenv("SORT_KEY", "category_id")
+    monkeypatch.setenv("EOS_TOKEN", "<|im_end|>")
 
 
 @pytest.mark.parametrize(
@@ -25,6 +28,9 @@ def _a_key_in_the_environment(monkeypatch):
             "no route to https://me:HIDDEN@host/v1?a=1&api_key=HIDDEN&b=2",
         ),
         ("headers={'Authorization': 'Bearer a b', 'n': 1}", "headers={'Authorization': 'HIDDEN', 'n': 1}"),
+        ("p@ss/w0rd p%40ss%2Fw0rd second-k3y", "HIDDEN HIDDEN HIDDEN"),
+        (f"https://{RANDOM}@host/x by bob:pw@proxy:8080", "https://HIDDEN@host/x by bob:HIDDEN@proxy:8080"),
+        ("sk-1aB-x9Qm_Zr4Lk-p0Tw7Yc", "HIDDEN"),
         ("x-api-key: abc, sent twice", "x-api-key: HIDDEN, sent twice"),
         (f"--set=params.key={RANDOM}", "--set=params.key=HIDDEN"),
     ],
@@ -37,7 +43,9 @@ def test_a_secret_is_hidden_and_the_rest_stays(text, expected):
 @pytest.mark.parametrize(
     "text",
     [
-        "max_tokens=7 params.answer_token=yes monkey=1 key=depth by category",
+        "max_tokens=7 params.answer_token=yes monkey=1 key=depth by category_id <|im_end|>",
+        "sk-ii-facial-treatment-essence-230ml runs/sk-learn-baseline-v1-2024-final",
+        "https://host/a?key=color openai:lab/model@v2",
         "revision=0123456789abcdef0123456789abcdef01234567",
         "eos_token=reserved_special_token_250",
         "https://host:8000/a@b?page=2",
@@ -57,6 +65,13 @@ def test_names_count_in_settings_and_not_in_prompts_or_replies():
         "params": {"password": "HIDDEN", "hosts": ["ftp://a:HIDDEN@c"], "api_key": None},
     }
     assert without_keys(f"{said} long-s3cr3t") == f"{said} HIDDEN"
+
+
+def test_settings_that_hold_a_secret_and_those_that_only_seem_to():
+    secret = {"dsn": "host=db password=pw", "header": "Authorization: Bearer a1", "proxy": "bob:pw@proxy:8080"}
+    secret |= {"auth": ("bob", "pw"), "token": "hunter2"}
+    assert list(secret_settings(secret)) == list(secret)
+    assert not list(secret_settings({"api_key": "EMPTY", "token": "<image>", "a": {"token": "yes"}, "auth": "none"}))
 
 
 def test_a_key_is_found_in_any_surroundings():

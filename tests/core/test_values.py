@@ -58,7 +58,10 @@ def test_a_shared_folder_is_no_home(monkeypatch):
         "/mnt/data/x /data/train/cats /data/scenes/home/1.jpg /h/home_office/1.jpg data/home/x/y /api/users/12 D:\\data"
     )
     monkeypatch.setenv("HOME", "/u/ann")
-    assert not home_in(f"{others} https://example.org/home/index /u/anna ~/cats") and home_in("in /u/ann/x") == "/u/ann"
+    assert (
+        not home_in(f"{others} https://example.org/home/index /u/anna ~/cats /Users/Shared/x")
+        and home_in("in /u/ann/x") == "/u/ann"
+    )
 
 
 def test_absolute_paths_lose_their_folders_and_other_text_stays():

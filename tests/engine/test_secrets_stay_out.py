@@ -30,6 +30,20 @@ def test_errors_replies_and_arguments_are_stored_without_secrets(project, monkey
     assert all(tables) and "s3cr3t" not in str(tables)
 
 
+def grader_that_quotes_a_key(reply):
+    raise OSError(f"{SHAPED} is not valid")
+
+
+def test_a_graders_error_and_a_runs_name_bring_in_no_secret(project):
+    project.add(rows=question_rows(project.folder, 1))
+    db = seerdb.connect(project.db.path)
+    with pytest.raises(seerdb.SeerdbError) as failure:
+        db.run("qa", "d", TALKER, grader=grader_that_quotes_a_key)
+    assert "HIDDEN" in str(steps := project.rows("FROM _steps")) and "s3cr3t" not in f"{steps} {failure.value}"
+    with pytest.raises(seerdb.InputError, match="name holds an API key"):
+        db.run("qa", "d", TALKER, name=f"run-{SHAPED}")
+
+
 @pytest.mark.parametrize(
     ("model", "setting"),
     [

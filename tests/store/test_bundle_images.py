@@ -109,7 +109,8 @@ def test_a_study_moves_with_its_images(tmp_path):
     (tmp_path / "archive").mkdir()
     moved = (tmp_path / "study").rename(tmp_path / "archive/renamed")
     write_image(tmp_path / "study/data/0.png", seed="of a new study in the old place")
-    assert str(moved / "data/0.png") in (after := Project(moved / "out")).cli("show", "r", "q0").stdout
+    after = Project(moved / "out")
+    assert str(moved / "data/0.png") in after.cli("show", "r", "q0").stdout
     run(after, 2)
     assert str(moved / "data") in roots()
 
