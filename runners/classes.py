@@ -105,17 +105,28 @@ def likely_settings(instance: Any) -> dict[str, Any]:
     """Its attributes that may hold unseen arguments. Counts and lists are left out, since they change as it runs."""
     held = getattr(instance, "__dict__", {})
     kinds = str | float | bool | dict | tuple | Path
-    return redacted_value(
-        {name: value for name, value in held.items() if isinstance(value, kinds) and _is_plain(value)}
-    )
+    plain = {name: _plain_entries(value) for name, value in held.items() if isinstance(value, kinds)}
+    return redacted_value({name: value for name, value in plain.items() if _is_plain(value)})
+
+
+def _plain_entries(value: Any) -> Any:
+    return {key: inner for key, inner in value.items() if _is_plain({key: inner})} if isinstance(value, dict) else value
+
+
+def attributes(instance: Any) -> dict[str, str]:
+    """For its identity. A version tells its weights, and not the arguments that it keeps under other names."""
+    settings = likely_settings(instance) if unseen_arguments(instance) else {}
+    settings.pop("version", None)
+    return {"attributes": digest(settings)} if settings else {}
 
 
 def secrets_of(instance: Any) -> list[str]:
     """The keys that it was given, which need not be in the environment."""
     held = getattr(instance, "__dict__", {})
     settings = [held, *(value for value in held.values() if isinstance(value, dict) and len(value) < _MOST_SETTINGS)]
-    named = (pair for each in settings for pair in each.items())
-    return distinctive(value for name, value in named if isinstance(value, str) and is_secret(str(name), value))
+    named = [value for each in settings for name, value in each.items() if is_secret(str(name), value)]
+    parts = (part for value in named for part in (value if isinstance(value, list | tuple) else [value]))
+    return distinctive(part for part in parts if isinstance(part, str))
 
 
 def without_tokens(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -161,6 +172,7 @@ def make_again(run: str, identity: Mapping[str, Any], stored_recipe: Mapping[str
         values |= values.pop(parameter.name, {}) if parameter.kind is parameter.VAR_KEYWORD else {}
     made = make(name, kind, values, advice)
     found = arguments(made)
-    if stored not in (found, without_tokens(found)):  # as when __init__ changes an argument before it keeps it
+    has_attributes = identity.get("attributes") in (None, attributes(made).get("attributes"))
+    if stored not in (found, without_tokens(found)) or not has_attributes:  # as when __init__ changes an argument
         raise InputError(f"Model '{name}' comes out differently when it is made from its stored arguments.{advice}")
     return made

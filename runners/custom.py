@@ -34,7 +34,9 @@ class CustomSettings(ModelSettings):
 class CustomModel:
     """Identified by its class's code, its arguments and its `version` attribute, if it has one."""
 
-    def __init__(self, name: str, settings: CustomSettings, instance: Any = None) -> None:
+    def __init__(
+        self, name: str, settings: CustomSettings, kept: dict[str, Any] | None = None, instance: Any = None
+    ) -> None:
         self.settings, self.instance = settings, instance
         self._class = type(instance) if instance is not None else load_extension("model", name)
         if not any(callable(getattr(self._class, method, None)) for method in ("predict", "score")):
@@ -52,6 +54,10 @@ class CustomModel:
         version = classes.version(name, holder if self._made is None else self._made)
         is_argument = instance is None and "version" in params and params["version"] == version
         identity = first | ({} if is_argument else {"version": version}) | settings.declared()
+        if kept is not None:  # attributes may change as it runs, so the recheck judges a stored run's
+            identity |= {"attributes": kept["attributes"]} if "attributes" in kept else {}
+        elif instance is not None and (version is not None or settings.declared()):
+            identity |= classes.attributes(instance)
         if instance is not None:
             first["arguments"] = classes.without_tokens(first["arguments"])
         self.info = ModelInfo(name, identity, "custom", writes_boxes=hasattr(self._class, "predict"))

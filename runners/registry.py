@@ -41,7 +41,7 @@ def full_name(name: str) -> str:
 def find_model(name: str, settings: Settings, kept: dict[str, Any] | None = None, instance: Any = None) -> Model:
     """Identify a model without loading it. `kept` is the identity that a run began with."""
     if isinstance(settings, CustomSettings):
-        return CustomModel(name, settings, instance)
+        return CustomModel(name, settings, kept, instance)
     if isinstance(settings, HostedSettings):
         return HostedModel(name, settings)
     if isinstance(settings, ServedSettings):

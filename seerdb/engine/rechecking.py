@@ -128,7 +128,7 @@ def _ask_again(runner: Runner, repeats: Collection[_Repeat], signals: StopSignal
 
 
 def _has_changed(repeats: Sequence[_Repeat], method: Method, is_batched: bool) -> bool:
-    """Whether the stored results lie further from the fresh ones than those do from each other, or most answers turned."""
+    """Whether the stored results lie further from the fresh ones than those do from each other, or many answers turned."""
     gaps = [min(_gap(each.stored, fresh, is_batched) for fresh in each.fresh) for each in repeats]
     noise = max([1.0, *(_gap(a, b, is_batched) for each in repeats for a, b in combinations(each.fresh, 2))])
     turned = 0
@@ -136,7 +136,8 @@ def _has_changed(repeats: Sequence[_Repeat], method: Method, is_batched: bool) -
         answers = {_answer_in(fresh, each, method) for fresh in each.fresh}
         turned += len(answers) == 1 and _answer_in(each.stored, each, method) not in answers
     is_a_near_tie = all(each.stored.logprobs for each in repeats) and max(gaps) <= 1
-    return max(gaps) > _FAR * noise or median(gaps) > noise or (turned > len(repeats) / 2 and not is_a_near_tie)
+    is_many = turned > len(repeats) / 2 or (noise == 1 and turned > max(1, len(repeats) / 3))  # chance turns more
+    return max(gaps) > _FAR * noise or median(gaps) > noise or (is_many and not is_a_near_tie)
 
 
 def _answer_in(result: Result, repeat: _Repeat, method: Method) -> object:
@@ -159,8 +160,10 @@ def _gap(a: Result, b: Result, is_batched: bool) -> float:
                 break
             pairs.append((logprob, other_logprob))
     else:
-        is_long = is_batched and len((a.reply or "").split()) > _FEW_WORDS
-        return 0 if is_long or a.reply == b.reply else math.inf
+        words, others = ((each.reply or "").split() for each in (a, b))
+        if is_batched and len(words) > _FEW_WORDS:
+            return 0 if words[:_FEW_WORDS] == others[:_FEW_WORDS] else _FAR / 2
+        return 0 if a.reply == b.reply else math.inf
     return max((abs(x - y) / (_ROUNDING + _ROUNDING_SHARE * max(-x, -y, 0)) for x, y in pairs), default=0)
 
 

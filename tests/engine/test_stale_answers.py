@@ -9,6 +9,7 @@ import pytest
 
 import seerdb
 from seerdb.engine.rechecking import RECHECKED
+from seerdb.runs.spec import RunSpec, sort_settings
 from tests.support.chat_server import KEY, ChatServer, completion
 from tests.support.project import TALKER, wait_until
 from tests.support.servers import serving
@@ -76,9 +77,10 @@ DRAW = random.Random(0)
         (lambda: with_logprobs("Yes, so", -0.1, -0.1), lambda: with_logprobs("Yes, as", -0.1, -0.1), True),
         (lambda: completion(ESSAY.format("twice", "yes")), lambda: completion(ESSAY.format("once", "yes")), False),
         (lambda: completion(ESSAY.format("twice", "yes")), lambda: completion(ESSAY.format("twice", "no")), True),
+        (lambda: completion(ESSAY.format("so", "yes")), lambda: completion("Now " + ESSAY.format("so", "yes")), True),
         (lambda: completion(), lambda: completion(DRAW.choice(["Yes.", "No."])), False),
     ],
-    ids=["logprobs", "rounding", "a tie", "no tie", "an essay drifts", "an essay's answer", "samples"],
+    ids=["logprobs", "rounding", "a tie", "no tie", "an essay drifts", "an essay's answer", "its opening", "samples"],
 )
 def test_a_run_goes_on_only_with_the_model_that_it_began_with(asked, before, after, has_changed):
     db = seerdb.connect(asked.db.path)
@@ -89,6 +91,27 @@ def test_a_run_goes_on_only_with_the_model_that_it_began_with(asked, before, aft
             db.resume(run, limit=4)
     assert asked.value("SELECT done FROM run_progress") == (3 if has_changed else 4)
     assert all(request["body"]["logprobs"] for request in server.requests[:3])
+
+
+def test_essays_of_which_half_turn(asked):
+    db = seerdb.connect(asked.db.path)
+    with serving(server := ChatServer(lambda *_: completion(ESSAY.format("so", "yes")))) as address:
+        run = db.run("qa", "d", "openai:policy", base_url=address)
+        turns = ("number 0", "number 1")
+        server.script = lambda prompt, *_: completion(
+            ESSAY.format("so", "no" if any(t in prompt for t in turns) else "yes")
+        )
+        with pytest.raises(seerdb.InputError, match=CHANGED):
+            db.resume(run)
+
+
+def test_a_judge_at_another_address_does_not_take_the_models_version():
+    settings = {"base_url": "http://127.0.0.1:1", "version": "1", "judge": "openai:policy"}
+    judges = [
+        sort_settings(RunSpec("qa", "d", "openai:policy", settings=settings | more)).others["judge"]
+        for more in ({}, {"judge.base_url": "http://127.0.0.1:2"})
+    ]
+    assert [judge.version for judge in judges] == ["1", None]
 
 
 def test_a_public_service_is_not_asked_again_and_says_who_answered(asked, monkeypatch):
@@ -185,6 +208,24 @@ def test_a_local_model_takes_a_version(asked, tiny):
 
     ask("first")
     assert "computed 0" in ask("same") and "computed 4" in ask("declared", "--set", "version=b")
+
+
+class Versioned(BenchBase):
+    version = "1"
+
+    def predict(self, image_path, question, image_bytes=None):
+        self.calls += 1
+        return self.config.get("reply", "maybe")
+
+
+def test_objects_of_one_version_share_answers_only_if_their_configs_agree(asked):
+    db = seerdb.connect(asked.db.path)
+    yes, no = (db.run("qa", "d", Versioned(reply=reply, client=object())) for reply in ("yes", "no"))
+    db.run("qa", "d", same := Versioned(reply="no"), name="same")
+    assert yes_rates(asked) == {yes: 100, no: 0, "same": 0} and same.calls == 0
+    assert "model=OBJECT" in asked.refused("resume", yes)
+    with pytest.raises(seerdb.InputError, match="already made"):
+        db.run("qa", "d", same, params={"reply": "yes"})
 
 
 MODULE = """
