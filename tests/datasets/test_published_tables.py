@@ -525,3 +525,17 @@ def test_a_users_dataset_may_be_lettered_and_its_metadata_stays_metadata(folder)
     rows = [common | {"A": "up", "B": "down"}, common | {"metadata": {"choices": ["up", "down"], "index": 9}}]
     first, second = build_dataset("d", Source("mine", folder, rows=rows), folder / "bytes").samples
     assert (first.answer, second.sample_id, second.options, second.metadata) == ("down", "2", None, rows[1]["metadata"])
+
+
+def test_numpy_metadata_arrives_whole_and_an_address_or_pixels_are_no_image(project):
+    db, row = seerdb.connect(project.db.path), {"question": "Which?", "answer": "a"}
+    metadata = {"track": np.ones((600, 2), int), "seen": np.True_, "inner": {"size": np.int64(3)}}
+    db.import_dataset([row | {"metadata": metadata, "pose": np.eye(2)}], name="d")
+    expected = {"track": [[1, 1]] * 600, "seen": True, "inner": {"size": 3}, "pose": [[1, 0], [0, 1]]}
+    assert json.loads(project.value("SELECT metadata FROM samples")) == expected
+    for more, cause in [
+        ({"image_url": "https://a.example/1"}, "no model"),
+        ({"image": Image.new("L", (2, 2))}, "pixels"),
+    ]:
+        with pytest.raises(InputError, match=f"The rows.*{cause}"):
+            db.import_dataset([row | more], name="e")

@@ -13,6 +13,7 @@ from seerdb.core.samples import LETTERS
 from seerdb.datasets.collector import BadRow, SampleCollector, Source
 from seerdb.datasets.formats.table import Table
 from seerdb.datasets.formats.table_columns import ALIASES, COLUMNS, parse_columns
+from seerdb.datasets.formats.table_images import holds_file
 
 # Within a sample's `metadata`, these only describe it, and must not change what is asked.
 _ONLY_METADATA = frozenset({"choices", "index", "images", "hint", "own_prompt", *LETTERS, *LETTERS.lower()})
@@ -21,7 +22,7 @@ _READ = frozenset({*COLUMNS, *ALIASES, "image_bytes"})
 
 def read(collector: SampleCollector) -> None:
     source = collector.source
-    collector.file = Path(source.format)
+    collector.file = Path("The rows" if source.format.startswith("builtins:") else source.format)
     collector.default_images(Path.cwd())  # the dataset's paths are as it would open them itself
     table = Table(collector, columns=source.columns or _own_columns(source), needs_image=False)
     for number, row in enumerate(_rows(collector), 1):
@@ -32,7 +33,7 @@ def read(collector: SampleCollector) -> None:
                 )
             extra = row.get("metadata")
             fields = {**extra, **row, "metadata": None} if isinstance(extra, Mapping) else row
-            cells = {name: _plain(value) for name, value in fields.items() if value is not None}
+            cells = {name: _plain(value, name not in row) for name, value in fields.items() if value is not None}
             inner = [name for name in cells if name not in row and (name in _ONLY_METADATA or name not in _READ)]
             table.add(cells, metadata={name: cells.pop(name) for name in inner})
     table.finish()
@@ -51,9 +52,13 @@ def _own_columns(source: Source) -> dict[str, str]:
     return parse_columns(source.params.get("columns", {}))
 
 
-def _plain(value: Any) -> Any:
-    """pandas gives a Parquet file's lists as arrays."""
-    return value.tolist() if isinstance(value, np.ndarray) and value.ndim == 1 else value
+def _plain(value: Any, is_metadata: bool) -> Any:
+    """NumPy's values as Python's, as pandas gives a Parquet file's lists. Outside metadata, a large array is pixels."""
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "mM":
+        value = value.tolist() if is_metadata or not holds_file(value) else value
+    if isinstance(value, dict):
+        return {key: _plain(inner, is_metadata) for key, inner in value.items()}
+    return [_plain(inner, is_metadata) for inner in value] if isinstance(value, list) else value
 
 
 def _rows(collector: SampleCollector) -> Iterator[Any]:

@@ -31,6 +31,7 @@ _FILE_ENDING = re.compile(
 )
 _LIST_MARKS = re.compile(r"""[|,;'"\[\]]""")
 _INPUT_COLUMN = re.compile(r"(image|img|video|audio)s?(_?\d+|_(path|file)s?)?")
+_ADDRESS_COLUMN = re.compile(r"(image|img|video|audio)s?_?(url|uri|link)s?")
 _SOURCE_COLUMNS = ("image_path", "filename", "file_name")  # where benchmarks say what an embedded image was called
 
 
@@ -110,7 +111,7 @@ class RowImages:
         """Beside an image that is read, a name that leads to no other file only records where the image came from."""
         names, is_input = list(_named_files(value)), bool(_INPUT_COLUMN.fullmatch(column))
         if not sample.image_path:
-            return bool(names) or (is_input and value != [])
+            return bool(names) or ((is_input or bool(_ADDRESS_COLUMN.fullmatch(column))) and value != [])
         if not names:
             return False
         root = str(self._collector.image_root)
@@ -132,6 +133,11 @@ class RowImages:
             value = _embedded(value) or value
         if isinstance(value, bytes):
             return [self._collector.hold(value)]
+        if not isinstance(value, str) and holds_file(value):
+            raise BadRow(
+                "its image is decoded pixels. Give the file's path or bytes; for a Hugging Face dataset, "
+                "call cast_column('image', datasets.Image(decode=False))."
+            )
         return [path] if (path := cells.path(value)) else []
 
     def numbered(self, sample: Sample, texts: list[str]) -> list[str]:
