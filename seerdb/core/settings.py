@@ -52,6 +52,10 @@ class Settings(BaseModel):
         """An additive setting's value, when a run that has one is given another."""
         return list(dict.fromkeys([*stored, *given])) if isinstance(given, list) else max(stored, given)
 
+    def idle(self) -> Mapping[str, str]:
+        """Those that the others leave with no effect, each with what it needs. A new run refuses them."""
+        return {}
+
     @classmethod
     def former_values(cls) -> dict[str, Any]:
         fields = cls.model_fields.items()

@@ -66,6 +66,9 @@ class RecapSettings(PromptedSettings):
     def _known_probes(cls, given: Any) -> list[str]:
         return parse_names(given, BASELINES, "probe set", _ALIASES)
 
+    def idle(self) -> dict[str, str]:
+        return {} if "vcd" in self.probes else dict.fromkeys(("noise", "seed"), "--probes vcd")
+
 
 Claim = tuple[str, str, str]  # subject, relation, object
 

@@ -1,4 +1,4 @@
-"""What a run asks by default on a benchmark, and refusing any wording of the user's that it would not use."""
+"""What a run asks by default on a benchmark, and refusing any setting or wording of the user's that it would not use."""
 
 from dataclasses import replace
 
@@ -35,6 +35,12 @@ def with_required_control(entry: MethodEntry, settings: Settings, data: DatasetP
     if control and entry.has_circular and grader != EXACT and "controls" not in settings.model_fields_set:
         return settings.model_copy(update={"controls": [control]})
     return settings
+
+
+def refuse_idle_settings(given: Settings, method: Method) -> None:
+    for name, need in method.settings.idle().items():
+        if getattr(given, name) != type(given).model_fields[name].default:
+            raise InputError(f"Setting {name} would change nothing without {need}. Leave it out.")
 
 
 def refuse_unused_wording(database: Database, run: Run, method: Method) -> None:

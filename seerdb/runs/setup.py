@@ -27,7 +27,13 @@ from seerdb.runs.earlier_faults import images_as_seen
 from seerdb.runs.image_files import ImageFiles, check_images
 from seerdb.runs.limits import OtherLimits, unstored_limit
 from seerdb.runs.plugin_records import plugin_record
-from seerdb.runs.prompting import other_form, refuse_unused_wording, with_protocol, with_required_control
+from seerdb.runs.prompting import (
+    other_form,
+    refuse_idle_settings,
+    refuse_unused_wording,
+    with_protocol,
+    with_required_control,
+)
 from seerdb.runs.qualifying import dataset_of_run, remove_unless_run, store_qualifying, tell_how_many
 from seerdb.runs.recompute import answer_labels
 from seerdb.runs.spec import RunSpec, SortedSettings, development_of, inherited_settings, other_models, sort_settings
@@ -179,6 +185,8 @@ def _set_up_on(
         reworded = other_form(kept, data) if kept and entry.kind._answer_role and not spec.resumes else []
         run = continued(database, kept or stored, run, given, spec, afresh, reworded)
         run = marked_if_mixed(database, run)
+    else:
+        refuse_idle_settings(given.method, method)
     if not spec.resumes:
         refuse_unused_wording(database, run, method)
     reused = OtherLimits(database, run, models, runs.values()), earlier_answers_of(database, run, models)

@@ -50,6 +50,9 @@ class QaSettings(PromptedSettings):
             else given
         )
 
+    def idle(self) -> dict[str, str]:
+        return dict.fromkeys(("max_tokens", "grader"), "answer=generate") if self.answer == "likelihood" else {}
+
     @classmethod
     def grown(cls, name: str, stored: Any, given: Any) -> Any:
         return (given or stored) if name == "grader" else super().grown(name, stored, given)

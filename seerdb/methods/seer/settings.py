@@ -111,6 +111,11 @@ class SeerSettings(PromptedSettings):
             return max(stored, given, key=[False, True, "all"].index)
         return super().grown(name, stored, given)
 
+    def idle(self) -> dict[str, str]:
+        of_boxes = () if self.grounding == "boxes" else ("box_format", "boxes_per_request", "grounding_max_tokens")
+        of_control = {} if "random_boxes" in self.controls else {"seed": "--controls random_boxes"}
+        return dict.fromkeys(of_boxes, "grounding=boxes") | of_control
+
     def resolved(self, grounder: ModelInfo) -> "SeerSettings":
         """With the defaults that depend on the grounding model filled in."""
         forced = "annotated" if self.grounder == "annotated" else "detector" if grounder.detects else None
