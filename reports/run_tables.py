@@ -12,6 +12,8 @@ from seerdb.reports.context import Context, NotApplicable, RunFacts, TableSpec
 from seerdb.reports.gains import GAIN_NOTE, add_interval, drop_if_zero, drop_repeated_baseline, image_counts
 from seerdb.reports.graders import grader_notes
 from seerdb.reports.metrics import add_own_metrics, answers_of, field_to_split_by, name_the_slices
+from seerdb.reports.pivot.measuring import Compared
+from seerdb.reports.pivot.scores import Reader
 from seerdb.reports.registry import report_of
 from seerdb.reports.render.table import Table
 from seerdb.store.plugin_sql import oracle_note
@@ -43,7 +45,43 @@ def _compare(context: Context) -> Table:
     drop_if_zero(table, "baseline_unparsed", "unparsed")
     drop_if_zero(table, "baseline_refused", "refused")
     table.notes += grader_notes(context)
+    _lead_with_scores(context, table)
     return add_interval(table, counts, ("run", "policy"))
+
+
+def _lead_with_scores(context: Context, table: Table) -> None:
+    """Where a benchmark's own score is no plain accuracy. Two runs have it only if they are scored in one way."""
+    reader = Reader(context, None)
+    if all(each["is_plain"] and not each["control"] for each in reader.benchmarks.values()):
+        return
+    reader.measure(scores := reader.scores())
+    own = {(score.run, score.policy): score for score in scores}
+    finals = {score.run: score for score in scores if score.is_final}  # a required control, if the run has it
+    for row in context.rows(f"SELECT DISTINCT run, policy FROM _decisions WHERE is_final AND {context.chosen()}"):
+        own[row["run"], row["policy"]] = finals[row["run"]]
+    pairs = [
+        (own[row["baseline"], row["policy"].split(" / ")[0]], own[row["run"], row["policy"].split(" / ")[-1]])
+        for row in table.records()
+    ]
+    found: list[Compared | None] = []
+    for (theirs, ours), plain in zip(pairs, reader.changes(pairs), strict=True):
+        is_alike = len({(each.metric, not each.measure, each.lacks_control) for each in (theirs, ours)}) == 1
+        compared = ours.measure.against(theirs.measure) if ours.measure and theirs.measure else plain
+        found.append(compared if is_alike else None)
+    columns: dict[str, list[Any]] = {
+        "metric": [ours.metric if ours.policy != "circular" else f"circular {ours.metric}" for _, ours in pairs],
+        "baseline_score": [each and each.baseline_value for each in found],
+        "score": [each and each.value for each in found],
+        "score_gain": [each and each.gain for each in found],
+        "score_gain_low": [each and 100 * each.test.low for each in found],
+        "score_gain_high": [each and 100 * each.test.high for each in found],
+    }
+    for name, values in reversed(columns.items()):
+        table.add_column(name, values, after="answered")
+    table.notes.append(
+        "score is the benchmark's own, as in the leaderboard; runs that are scored in different ways have none. "
+        "gain and p are the paired test of per-sample accuracy."
+    )
 
 
 def _integrity(context: Context) -> Table:
@@ -182,7 +220,15 @@ TABLES = [
             _has_plugins(context) or any(len(report.policies) > 1 for report in _reports(context.runs))
         ),
     ),
-    TableSpec("compare", "Paired comparison of runs", None, _compare, _PERCENT, (GAIN_NOTE,), across_runs=True),
+    TableSpec(
+        "compare",
+        "Paired comparison of runs",
+        None,
+        _compare,
+        rf"{_PERCENT}|.*score.*",
+        (GAIN_NOTE,),
+        across_runs=True,
+    ),
     leaderboard.TABLE,
     benchmarks.TABLE,
     TableSpec("integrity", "Integrity", None, _integrity),
