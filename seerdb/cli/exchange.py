@@ -58,17 +58,17 @@ def export_scores(
     database = caught_up(db)
     runs = chosen_runs(database, names, tag)
     texts = {run: "".join(probe_score_lines(database, run)) for run in runs}
+    if unfinished := database.rows("SELECT run FROM _completion WHERE NOT complete AND list_contains(?, run)", [runs]):
+        raise SeerdbError(
+            f"Nothing was written: a scores file cannot hold the unanswered samples of {first_few(row['run'] for row in unfinished)}. "
+            "Resume first, or use `seerdb export bundle`."
+        )
     to_folder = out.is_dir() or not out.suffix
     folders = {run: file_name(run) for run in texts}
     if len(texts) > 1 and (not to_folder or len(set(folders.values())) < len(texts)):
         raise InputError("A scores file holds one run. Give --out a folder, or export the runs one at a time.")
     for run, text in texts.items():
         say(f"Wrote {write_text(out / folders[run] / 'probe_scores.jsonl' if to_folder else out, text)}")
-    incomplete = database.rows("SELECT run FROM _completion WHERE NOT complete AND list_contains(?, run)", [runs])
-    if incomplete:
-        raise SeerdbError(
-            f"Incomplete, so their files lack probes: {first_few(row['run'] for row in incomplete)}. Resume them first."
-        )
 
 
 def export_bundle(
