@@ -1,5 +1,8 @@
-"""The draws, seed and coverage of RECAP's tables: the user's, or else the authors'."""
+"""The risks, draws, seed and coverage of RECAP's tables: the user's, or else the authors'."""
 
+from collections.abc import Sequence
+
+from seerdb.core.errors import InputError
 from seerdb.reports.context import Choices, Context
 from seerdb.reports.recap.selective import COVERAGE, DRAWS
 
@@ -27,6 +30,24 @@ class Chosen:
 
 def chosen(context: Context) -> Chosen:
     return Chosen(context.choices)
+
+
+def chosen_risks(context: Context, joins_caches: bool = False) -> Sequence[str]:
+    """Each run that has answers must have them; or, in a table that joins one model's caches, one of those."""
+    query = (
+        f"SELECT run, list(DISTINCT risk) AS risks FROM risks WHERE {context.chosen('recap')} GROUP BY run ORDER BY run"
+    )
+    held = {context.facts(row["run"]): row["risks"] for row in context.remembered(query)} if context.risks else {}
+    for run in held:
+        sources = [other for other in held if other == run or (joins_caches and other.has_model_of(run))]
+        for risk in context.risks:
+            if not any(risk in held[source] for source in sources):
+                lack = "has no value of" if risk in context.added("risk") else "lacks the probes of"
+                raise InputError(
+                    f"Run '{run.run}' {lack} the risk '{risk}'. `seerdb resume RUN --set probes=all` adds the "
+                    "baselines' probes; or choose other runs with --run."
+                )
+    return context.risks
 
 
 def at_coverage(context: Context, view: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from seerdb.core.hashing import seeded
 from seerdb.reports.context import Context, NotApplicable, RunFacts
-from seerdb.reports.recap.choices import Chosen, chosen
+from seerdb.reports.recap.choices import Chosen, chosen, chosen_risks
 from seerdb.reports.recap.selective import (
     FEWEST_IMAGES,
     METRICS,
@@ -94,7 +94,7 @@ def _with_intervals(records: list[Record]) -> Table:
 def intervals(context: Context) -> Table:
     records, samples, how = [], _samples(context), chosen(context)
     for run in context.of_method("recap"):
-        for name in context.risks or (*_COMPARED, *context.added("risk")):
+        for name in chosen_risks(context) or (*_COMPARED, *context.added("risk")):
             answers, risks = _having(list(samples[run.run].values()), [name])
             if len(answers):
                 point = point_metrics(answers, risks[name], how.coverage)
@@ -115,7 +115,7 @@ def paired(context: Context) -> Table:
     calls = {(row["run"], row["variant"]): row["likelihood_calls_per_sample"] for row in costs}
     how = chosen(context)
     with_recap = [run for run in runs if any("recap_selector" in sample.risks for sample in samples[run.run].values())]
-    baselines = [name for name in context.risks if name != "recap_selector"]
+    baselines = [name for name in chosen_risks(context, joins_caches=True) if name != "recap_selector"]
     if context.risks and not baselines:
         raise NotApplicable("This table sets recap_selector against other risks. Name one with --risk.")
     for run in with_recap:
@@ -203,7 +203,7 @@ def _veto_splits(samples: Sequence[_Sample], evidence: str, selector: str, how: 
 def veto(context: Context) -> Table:
     """For each chosen risk: confidence's veto over it, or over the risk of which it is the selector."""
     samples, selectors = _samples(context), _selectors(context)
-    evidences = {selectors.get(name, name): None for name in context.risks or _CORE if name != "confidence"}
+    evidences = {selectors.get(name, name): None for name in chosen_risks(context) or _CORE if name != "confidence"}
     if not evidences:
         raise NotApplicable("This table lets confidence veto another risk. Name one with --risk.")
     names = {risk: selector for selector, risk in selectors.items()}
@@ -238,7 +238,10 @@ def transfer(context: Context) -> Table:
     targets = [run for run in runs if run.dataset in external] or (runs[-1:] if context.named else [])
     sources = [run for run in runs if run.dataset not in {target.dataset for target in targets}]
     selectors, doubts = _selectors(context), []
-    parts = {name: ["confidence", selectors[name]] if name in selectors else [name] for name in context.risks or _CORE}
+    parts = {
+        name: ["confidence", selectors[name]] if name in selectors else [name]
+        for name in chosen_risks(context) or _CORE
+    }
     for target in targets if sources else []:
         primary = ", ".join(literal(source.dataset) for source in sources)
         rows = context.rows(

@@ -6,7 +6,7 @@ from itertools import product
 
 from seerdb.reports.context import Context, TableSpec
 from seerdb.reports.recap import resampling
-from seerdb.reports.recap.choices import at_coverage, chosen, with_choices
+from seerdb.reports.recap.choices import at_coverage, chosen, chosen_risks, with_choices
 from seerdb.reports.recap.printing import for_print
 from seerdb.reports.render.table import Table
 from seerdb.store.sql import identifier, literal
@@ -31,8 +31,8 @@ _RESAMPLED = "At {coverage} coverage. The 95% intervals resample images ({draws}
 
 def _headline_risks(context: Context) -> Sequence[str]:
     """With the VCD rows only when every chosen run has them."""
-    if context.risks:
-        return context.risks
+    if risks := chosen_risks(context):
+        return risks
     having = context.remembered(f"SELECT run FROM recap_cost WHERE variant = 'vcd' AND {context.chosen('recap')}")
     return (
         "confidence",
@@ -72,7 +72,7 @@ def _main(context: Context) -> Table:
 
 def _matrix(metric: str) -> Callable[[Context], Table]:
     def build(context: Context) -> Table:
-        risks = context.risks or MECHANISMS
+        risks = chosen_risks(context) or MECHANISMS
         cells = ", ".join(
             f"any_value({metric}) FILTER (risk = {literal(risk)}) AS {identifier(risk)}" for risk in risks
         )
@@ -91,7 +91,7 @@ def _billions(model: str) -> float:
 
 
 def _scale(context: Context) -> Table:
-    risks, cells, headings = context.risks or ("confidence", "recap_selector"), [], {}
+    risks, cells, headings = chosen_risks(context) or ("confidence", "recap_selector"), [], {}
     for (metric, group), risk in product(_BY_SCALE.items(), risks):
         label = "selector" if risk == "recap_selector" else risk
         cells.append(f"any_value({metric}) FILTER (risk = {literal(risk)}) AS {identifier(f'{label}_{metric}')}")
@@ -146,7 +146,7 @@ TABLES = [
         lambda context: _of_risks(
             context,
             "recap_ablation",
-            context.risks or (*RISKS, *context.added("risk")),
+            chosen_risks(context) or (*RISKS, *context.added("risk")),
             f"{_RISK_ORDER}, direct_answer",
         ),
     ),
