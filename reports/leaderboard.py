@@ -13,7 +13,7 @@ from seerdb.reports.render.table import Table
 _OF_QA = ("f1", "yes_rate", "tokens", "cost")
 _NOTE = (
     "In percent; cost in US dollars. The 95% interval allows for samples that share an image. "
-    "An unparsed or refused reply is wrong."
+    "An unparsed or refused reply is wrong. Failed and pending count the samples with any such request, even of a probe or a control."
 )
 
 
@@ -33,10 +33,16 @@ def _build(context: Context) -> Table:
     ranks = {score: rank(score) for score in scores}
     scores.sort(key=lambda s: (dataset[s], -s.n, ranks[s] or len(ranks) + 1, s.run))
     of_qa = {row["run"]: row for row in context.rows(f"FROM qa_main WHERE {context.chosen('qa')}")}
+    are_finished = all(score.is_finished for score in scores)
+    left = (
+        {}
+        if are_finished
+        else {r["run"]: r for r in context.rows(f"FROM _unfinished_samples WHERE {context.chosen()}")}
+    )
     records: list[dict[str, Any]] = [
         {"dataset": dataset[s], "rank": ranks[s], "run": s.run, "model": context.facts(s.run).model}
         | {"policy": s.policy, "n": s.n, "answered": s.answered}
-        | {name: s.faults[name] for name in FAULTS}
+        | {name: left.get(s.run, {}).get(name, s.faults[name]) for name in FAULTS}
         | {name: of_qa.get(s.run, {}).get(name) for name in _OF_QA if of_qa}
         for s in scores
     ]

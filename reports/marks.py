@@ -8,8 +8,8 @@ from seerdb.store.sql import Connection
 
 _NOTES = {
     "incomplete": (
-        "Incomplete: some of the run's requests are pending or failed. An unanswered sample is neither right nor wrong: "
-        "scores and gains are over the answered ones, and the run is not ranked."
+        "Incomplete: some of the run's requests are pending or failed, if only a probe's or a control's. "
+        "An unanswered sample is neither right nor wrong: scores and gains are over the answered ones, and the run is not ranked."
     ),
     "oracle": "Oracle: the boxes are the dataset's own annotations, from which its labels may be derived.",
     "borrowed grounder": "Borrowed grounder: another model found the boxes, so the evidence is not self-grounded.",

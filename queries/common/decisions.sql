@@ -6,6 +6,11 @@ COMMENT ON VIEW _decisions IS 'Private. Decisions, with the columns that tables 
 CREATE OR REPLACE VIEW _counted_decisions AS FROM _counted('_decisions');
 COMMENT ON VIEW _counted_decisions IS 'Private. Decisions as tables count them.';
 
+CREATE OR REPLACE VIEW _unfinished_samples AS
+SELECT run, count(*) FILTER (state = 'failed') AS failed, count(*) FILTER (state = 'pending') AS pending
+FROM _sample_states SEMI JOIN _method_decisions USING (run_id, position) GROUP BY run;
+COMMENT ON VIEW _unfinished_samples IS 'Private. One row per run: its samples that wait for any step, be it a probe or a control.';
+
 -- Ordered, since DuckDB 1.5 can stall while it streams a long UNION ALL.
 CREATE OR REPLACE VIEW decisions AS
 SELECT run, model, sample_id, policy, source, prediction, correct, answer, status FROM _decisions ORDER BY run, position;

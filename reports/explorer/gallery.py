@@ -33,6 +33,8 @@ OUTCOMES = {
     "undecided": "undecided",
     "unanswered": "prediction IS NULL",
 }
+# With no policy chosen, these are about all of a sample's steps.
+_OF_ANY_STEP = {"unfinished": "state <> 'done'", "failed": "state = 'failed'", "pending": "state = 'pending'"}
 _AGAINST = {"fixed": "accuracy AND NOT against_accuracy", "broken": "against_accuracy AND NOT accuracy"}
 OTHER_RUNS = ("differs", "against")
 # An answer that tables cannot count yet is not shown.
@@ -238,6 +240,9 @@ def _matching(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
         conditions.append("answered AND differs_answered AND prediction IS DISTINCT FROM differs_prediction")
     if outcome and outcome in report.filters:
         later["wanted"] = _wanted(data, run, outcome)
+    elif outcome in _OF_ANY_STEP and "policy" not in filters:
+        query = f"SELECT sample_id FROM _sample_states WHERE run = $run AND {_OF_ANY_STEP[outcome]}"
+        later["wanted"] = data.query(query, run=run)
     elif outcome:
         known = {**OUTCOMES, **(_AGAINST if against else {}), **report.outcomes}
         if outcome not in known:

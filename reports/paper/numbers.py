@@ -51,7 +51,9 @@ def _progress(record: dict[str, Any], column: str) -> str:
     if column in _COUNTS or not ("incomplete" in own or (rests_on_baseline and "incomplete" in theirs)):
         return ""
     count = record.get("paired" if is_paired else "answered")
-    return r"\mbox{ (unfinished)}" if count is None else rf"\mbox{{ ({count:,} of {record['n']:,} answered)}}"
+    if count is None or count == record["n"]:  # what it lacks is no part of this number
+        return r"\mbox{ (unfinished)}"
+    return rf"\mbox{{ ({count:,} of {record['n']:,} answered)}}"
 
 
 def _typeset(number: str) -> str:

@@ -22,6 +22,8 @@ def result_file(database: Database, run: str, with_samples: bool = True) -> str:
     )
     with database.reading() as connection:
         marks = as_text(stored_marks(connection)[run])
+    if not about["complete"]:
+        totals |= database.rows("SELECT failed, pending FROM _unfinished_samples WHERE run = ?", [run])[0]
     size = totals.pop("n")
     shares = {name: totals[name] and totals[name] / 100 for name in ("accuracy", "f1", "yes_rate")}
     counts = {
