@@ -13,7 +13,7 @@ _OF_A_RUN = ("run", "model", "dataset")
 
 def grouped(table: Table, *keys: str) -> list[tuple[Record, list[Record]]]:
     """The rows of each run and value of the keys, behind what they share."""
-    shared = [name for name in (*_OF_A_RUN, *keys, "marks") if name in table.columns]
+    shared = [name for name in (*_OF_A_RUN, *keys, "run_answered", "marks") if name in table.columns]
     groups: dict[tuple[Any, ...], list[Record]] = {}
     for record in table.records():
         groups.setdefault(tuple(record[name] for name in shared), []).append(record)

@@ -50,6 +50,8 @@ def _progress(record: dict[str, Any], column: str) -> str:
     rests_on_baseline = is_paired or "paired" not in record
     if column in _COUNTS or not ("incomplete" in own or (rests_on_baseline and "incomplete" in theirs)):
         return ""
+    if progress := record.get("run_answered"):
+        return rf"\mbox{{ ({progress} answered)}}"
     count = record.get("paired" if is_paired else "answered")
     if count is None or count == record["n"]:  # what it lacks is no part of this number
         return r"\mbox{ (unfinished)}"

@@ -110,6 +110,17 @@ def _view(view: str, order: str = "") -> Callable[[Context], Table]:
     return lambda context: context.view(view, order, "recap")
 
 
+def _add_progress(context: Context, table: Table) -> None:
+    """RECAP's `n` has only the answered samples, so an unfinished run's rows say of how many."""
+    if unfinished := [run for run in table.runs if "incomplete" in dict(context.marks.get(run, []))]:
+        rows = context.remembered(
+            "SELECT run, count(prediction) FILTER (waits IS NULL) AS answered, count(*) AS n FROM _recap_direct "
+            "LEFT JOIN (SELECT DISTINCT run_id, position, true AS waits FROM _waiting) USING (run_id, position) GROUP BY run"
+        )
+        counts = {row["run"]: f"{row['answered']:,} of {row['n']:,}" for row in rows if row["run"] in unfinished}
+        table.add_column("run_answered", [counts.get(row["run"]) for row in table.records()], after=table.columns[-2])
+
+
 def _spec(name: str, title: str, build: Callable[[Context], Table], note: str = _SHARES) -> TableSpec:
     """The title and the note may name what a user chooses, as `with_choices` reads it."""
 
@@ -117,6 +128,7 @@ def _spec(name: str, title: str, build: Callable[[Context], Table], note: str = 
         table.title, table.notes[0] = with_choices(title, context), with_choices(note, context)
         if name in ("family", "relation", "ablation", "prompts") and context.choices.coverage is not None:
             table.notes.insert(1, with_choices("At {coverage} coverage.", context))
+        _add_progress(context, table)
         for_print(context, table)
 
     return TableSpec(

@@ -128,5 +128,7 @@ def run_panels(records: Records, sheet: Sheet, most: int) -> tuple[list[str | No
             panels.append((model, rows := model.own(datasets[title])))
             marks = rows[0]["marks"]
             titles.append(f"{title}: {model.name}" + f" ({marks})" * bool(marks and not title.endswith(f"({marks})")))
+            if progress := rows[0].get("run_answered"):
+                titles[-1] = f"{titles[-1]}, {progress} answered"
         titles += [None] * (-len(own) % columns)
     return titles, panels, columns
