@@ -113,6 +113,7 @@ class Context:
         self.connection, self.by, self._risks = connection, by, risks
         self.metrics, self.choices = metrics or {}, Choices()
         self.heeded: set[str] = set()  # the options that a table has used. Its copies share it
+        self.passed_over: dict[str, str] = {}  # by run, why a table has no place for it. Shared likewise
         self._remembered: dict[str, list[dict[str, Any]]] = {}
         query = """
             SELECT s.run, s.method, s.model, dataset, reference, settings,
@@ -162,6 +163,11 @@ class Context:
     def facts(self, run: str) -> RunFacts:
         return self._known[run]
 
+    def why_not_shown(self, run: str) -> str:
+        if self.facts(run) not in self.runs:
+            return "does not have the chosen tags"
+        return self.passed_over.get(run, f"is a {self.facts(run).method} run, which this does not show")
+
     def of_method(self, method: str | None) -> list[RunFacts]:
         return [run for run in self.runs if method in (None, run.method)]
 
@@ -198,8 +204,9 @@ class Context:
         table.sql = "".join(f"{query.strip().rstrip(';')};\n" for query in self._queries)
         table.notes = [*spec.notes, *table.notes]
         self._mark(table, spec)
-        covered = table.runs if spec.picks_runs else [run.run for run in self.of_method(spec.method)]
+        covered = table.runs if spec.passes_over else [run.run for run in self.of_method(spec.method)]
         self.heeded.update(f"runs.{run}" for run in covered)
+        self.passed_over.update((run.run, spec.passes_over) for run in self.of_method(spec.method) if spec.passes_over)
         if spec.finish:
             spec.finish(self, table)
         # A checkpoint's folder is this machine's business; its name is the table's.
@@ -271,5 +278,5 @@ class TableSpec:
     marks_of: Callable[[Context, Table], list[list[Mark]]] | None = None  # beyond those of the runs that a row names
     finish: Callable[[Context, Table], None] | None = None  # once its rows have their marks
     across_runs: bool = False  # whether it says nothing of one run alone
-    picks_runs: bool = False  # whether it has no place for some of its method's runs, and so refuses one that is named
+    passes_over: str = ""  # why it has no place for some of its method's runs, and so refuses one that is named
     is_wanted: Callable[[Context], bool] = lambda _: True  # in a whole report

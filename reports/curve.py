@@ -78,5 +78,5 @@ TABLE = TableSpec(
         "The 95% interval allows for samples that share an image.",
     ),
     across_runs=True,
-    picks_runs=True,
+    passes_over="has no training step, which a tag step=N gives",
 )

@@ -169,7 +169,11 @@ def _checked(context: Context, rows: pa.Table, question: _Question) -> pa.Table:
         column, wanted = question.baseline
         present = query_tables(f"SELECT DISTINCT {_alias(question, column)}::VARCHAR FROM given", [], {"given": given})
         if wanted not in (choices := present.column(0).drop_null().to_pylist()):
-            raise unknown(column, wanted, choices)
+            if column != "run" or wanted not in context.every_run:
+                raise unknown(column, wanted, choices)
+            if context.facts(wanted) in context.runs:
+                raise InputError(f"The query gives no rows of run '{wanted}', so there is nothing to test against.")
+            raise InputError(f"Run '{wanted}' is not among those that --run and --tag choose. Choose it too.")
     return given
 
 

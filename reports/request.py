@@ -36,7 +36,7 @@ _USES = {  # what each option is for, if a table may pass it over
     "label": "--label is for the format latex",
     "width": "--width is for figures and the format latex",
     "names": f"Nothing here prints the name '{{}}'. Names are for {PIVOT}, figures, and the runs of a LaTeX table",
-    "runs": "Run '{}' is not of a kind that this shows",
+    "runs": "Run '{}' {}",
 }
 
 
@@ -81,9 +81,9 @@ class Request(Settings):
         replaced = {*own.keys() - {"names"}, *(f"names.{old}" for old in own.get("names", ()))}
         self.share(option for option in defaults.given() if replaced.isdisjoint([option, option.partition(".")[0]]))
 
-    def refuse_unused(self, heeded: Iterable[str] = ()) -> None:
+    def refuse_unused(self, heeded: Iterable[str] = (), context: Context | None = None) -> None:
         self._heeded.update(heeded)
-        _refuse(option for option in self.given() if option not in self._heeded | self._shared)
+        _refuse((option for option in self.given() if option not in self._heeded | self._shared), context)
 
     def refuse_unused_by_all(self, others: Iterable["Request"] = ()) -> None:
         """But for shared runs, which are only those that each may choose from."""
@@ -91,8 +91,12 @@ class Request(Settings):
         _refuse(option for option in sorted(self._shared - used) if not option.startswith("runs."))
 
 
-def _refuse(options: Iterable[str]) -> None:
-    if reasons := [_USES[name].format(value) for name, _, value in (option.partition(".") for option in options)]:
+def _refuse(options: Iterable[str], context: Context | None = None) -> None:
+    reasons = [
+        _USES[name].format(value, context.why_not_shown(value) if context and name == "runs" else "")
+        for name, _, value in (option.partition(".") for option in options)
+    ]
+    if reasons:
         raise InputError(f"{'. '.join(reasons)}. Leave {'it' if len(reasons) == 1 else 'them'} out.")
 
 
@@ -124,7 +128,7 @@ class Selection(Request):
             context.choices = Choices(self._heeded, draws=self.draws, seed=self.seed, coverage=self.coverage)
             yield context
             _refuse(["own metric"] if metrics and "metric" not in self._heeded else [])
-            self.refuse_unused(f"runs.{glob}" for glob in self.runs if glob not in context.every_run)
+            self.refuse_unused((f"runs.{glob}" for glob in self.runs if glob not in context.every_run), context)
 
 
 class TableRequest(Selection):

@@ -215,7 +215,7 @@ TABLES = [
         _PERCENT,
         (GAIN_NOTE,),
         finish=_with_policy_notes,
-        picks_runs=True,
+        passes_over="has only one policy",
         is_wanted=lambda context: (
             _has_plugins(context) or any(len(report.policies) > 1 for report in _reports(context.runs))
         ),

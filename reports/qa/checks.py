@@ -35,7 +35,7 @@ CONTROLS = TableSpec(
         "`changed` counts the samples that a control asks differently; the others keep their direct answer.",
     ),
     finish=label_runs,
-    picks_runs=True,
+    passes_over="has no control",
     is_wanted=has_controls,
 )
 RULES = TableSpec(
