@@ -168,11 +168,18 @@ class TableRequest(Selection):
         if self.table == PIVOT:
             return [self._laid_out(self._pivot(context), formats)]
         self._refuse_what_only_pivot_takes()
-        tables = [context.build(function_table(function))] if function else catalog.named_tables(context, self.table)
-        if len(tables) > 1 and (self.caption or self.label or self.columns):
+        is_one = bool(self.caption or self.label or self.columns)
+        if is_one and self.table == "main" and context.of_method(method := catalog.TABLES["main"].method or ""):
+            tables = catalog.main_tables(context.narrowed([method]))[:1]  # by itself, the name is each method's
+        else:
+            tables = (
+                [context.build(function_table(function))] if function else catalog.named_tables(context, self.table)
+            )
+        if len(tables) > 1 and is_one:
             listed = ", ".join(table.name for table in tables)
             raise InputError(
-                f"A caption, a label and columns are for one table, and these runs give {listed}. Name one."
+                f"A caption, a label and columns are for one table, and these runs give {listed}. "
+                "Name one, or choose one method's runs with --run."
             )
         return [self._laid_out(_with_columns(table, self.columns, self.names), formats, context) for table in tables]
 
