@@ -220,6 +220,7 @@ qa_repeats.repeat_sd: Standard deviation of the repeats' accuracies, in points.
 qa_repeats.majority_accuracy: Percent of samples on which the answer that most repeats give is correct.
 qa_repeats.cut_off_replies: Replies that the token limit ended.
 qa_repeats.unparsed_replies: Replies that give no answer.
+seer_grounding.refused: Pairs that are invalid because a hosted service refused the grounding request.
 qa_repeats.refused_replies: Replies that a hosted service refused.
 qa_repeats.failed_replies: Replies whose request failed.
 qa_repeats.pending_replies: Replies still to come.

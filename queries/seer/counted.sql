@@ -60,12 +60,17 @@ CREATE OR REPLACE VIEW _seer_overlaps AS
 WITH compared AS (
     SELECT
         run, model, dataset, position, grounder, grounding, valid IS NOT NULL AS answered, valid AS valid_rate,
+        refused IS NOT NULL AND NOT coalesce(valid, true) AS refused,
         CASE WHEN valid THEN box_iou(subject_found, subject_true) END AS subject_iou,
         CASE WHEN valid THEN box_iou(object_found, object_true) END AS object_iou
     FROM (
         SELECT *, _clipped(subject_box, width, height) AS subject_true, _clipped(object_box, width, height) AS object_true
         FROM _seer_evidence
     )
+    LEFT JOIN (
+        SELECT DISTINCT run_id, position, true AS refused FROM _steps JOIN _results USING (request)
+        WHERE is_grounding(role) AND refusal IS NOT NULL
+    ) USING (run_id, position)
 )
 SELECT
     *, subject_iou + object_iou IS NOT NULL AS annotated,

@@ -6,7 +6,7 @@ SELECT
     _percent_true(valid_rate) AS valid_rate, count(*) FILTER (annotated) AS annotated,
     round(favg(subject_iou), 10) AS subject_iou,
     round(favg(object_iou), 10) AS object_iou,
-    _percent_true(both_found) AS both_found
+    _percent_true(both_found) AS both_found, count(*) FILTER (refused) AS refused
 FROM _seer_overlaps
 GROUP BY run, model, dataset, grounder, grounding;
 COMMENT ON VIEW seer_grounding IS 'One row per SEER run: how often its pairs are valid, and how they match annotated boxes.';

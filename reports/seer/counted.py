@@ -42,7 +42,7 @@ COUNTED = {
     "relation": _sliced("relation"),
     "hard": _sliced("subset"),
     "sweep": SWEEP,
-    "grounding": Counted("FROM _seer_overlaps", flags=["answered", "valid_rate", "annotated", "both_found"]),
+    "grounding": Counted("FROM _seer_overlaps", flags=["answered", "valid_rate", "annotated", "both_found", "refused"]),
     "blame": Counted(_BLAMED, flags=["answered", "errors", *BLAMES, "unanswered"]),
     "source": Counted("FROM _seer_sourced", ["source"], ["seer", "full"], ["n", "share"], _by_column),
     "confidence": Counted(
