@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from seerdb.core.errors import USER_CODE_FAULTS, InputError, described, unknown
-from seerdb.reports.context import Context
+from seerdb.core.extensions import installed, is_extension, load_extension
+from seerdb.core.labels import assigned
+from seerdb.reports.context import Context, Metrics
 from seerdb.reports.render.table import Table
 from seerdb.store.sql import literal
 
@@ -19,6 +21,20 @@ BUILT_IN = {
 PREDICTION_AND_ANSWER = (
     "coalesce(prediction, '') AS prediction, CASE WHEN correct THEN prediction ELSE answer END AS answer"
 )
+
+
+def is_built_in(name: str) -> bool:
+    return name in BUILT_IN and not is_extension("metric", name)
+
+
+def own_metrics(references: Sequence[str]) -> Metrics:
+    named = assigned("--metric", [f"{name.rpartition(':')[2]}={name}" for name in references])
+    for name in references:
+        if not is_extension("metric", name):
+            raise InputError(
+                f"{unknown('metric', name, [*BUILT_IN, *installed('metric')])} Give your own as module:name."
+            )
+    return {column: load_extension("metric", name) for column, name in named.items()}
 
 
 def field_to_split_by(context: Context, method: str | None = None) -> str:

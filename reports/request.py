@@ -13,6 +13,7 @@ from seerdb.core.settings import Settings, parse_settings
 from seerdb.reports import catalog
 from seerdb.reports.catalog import PIVOT
 from seerdb.reports.context import Choices, Context, Metrics
+from seerdb.reports.metrics import is_built_in, own_metrics
 from seerdb.reports.own_tables import function_table
 from seerdb.reports.page_names import label_runs
 from seerdb.reports.render.table import Layout, Table, Width
@@ -110,6 +111,7 @@ class Selection(Request):
     draws: int | None = Field(None, ge=10, le=1_000_000)
     seed: int | None = Field(None, ge=0)
     coverage: float | None = Field(None, gt=0, le=1)
+    _own_metrics: list[str] = PrivateAttr(default_factory=list)  # by reference
 
     @field_validator("runs", "risks", mode="before")
     @classmethod
@@ -123,6 +125,7 @@ class Selection(Request):
 
     @contextmanager
     def opened(self, database: Database, metrics: Metrics | None = None) -> Iterator[Context]:
+        metrics = {**own_metrics(self._own_metrics), **(metrics or {})}
         with catalog.reporting(database, self.runs, self.by, self.risks, metrics, self.tags) as context:
             context.heeded = self._heeded
             context.choices = Choices(self._heeded, draws=self.draws, seed=self.seed, coverage=self.coverage)
@@ -139,10 +142,15 @@ class TableRequest(Selection):
     where: list[str] = Field(default_factory=list)
     mean: bool | None = None
     cells: bool = False
-    metric: str | None = None  # one that seerdb has. A user's comes with the context
+    metric: str | None = None  # once it is read, only one that seerdb has. A user's comes with the context
     caption: str | None = None
     label: str | None = Field(None, pattern=r"^[A-Za-z0-9:._/+-]+$")
     decimals: int | None = Field(None, ge=0, le=10)
+
+    def model_post_init(self, context: Any) -> None:
+        super().model_post_init(context)
+        if self.metric and not is_built_in(self.metric):
+            self._own_metrics, self.metric = [self.metric], None
 
     @field_validator("rows", "columns", mode="before")
     @classmethod

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from seerdb.cli.common import FIGURE_SUFFIXES, BesideOption, DbOption, TagOption, caught_up, say, write_file
-from seerdb.core.errors import InputError, first_few, unknown
-from seerdb.core.extensions import installed, is_extension, load_extension
+from seerdb.core.errors import InputError, first_few
 from seerdb.core.labels import assigned
 from seerdb.reports.render.cells import printable
 from seerdb.reports.render.formats import SUFFIXES, check_format, render
@@ -151,7 +150,7 @@ def report(
     db: DbOption = None,
 ) -> None:
     """Write the paper tables and plots."""
-    from seerdb.reports.metrics import BUILT_IN
+    from seerdb.reports.metrics import is_built_in, own_metrics
     from seerdb.reports.request import INDEX, table_request
 
     if list_tables and table:
@@ -168,11 +167,10 @@ def report(
     }
     given |= {"rows": rows, "columns": columns, "baseline": baseline, "where": where, "mean": mean, "cells": cells}
     given |= {"caption": caption, "label": label, "decimals": decimals, "width": width}
-    built_in = [name for name in metric or [] if name in BUILT_IN and not is_extension("metric", name)]
+    built_in = [name for name in metric or [] if is_built_in(name)]
     if built_in and len(metric or []) > 1:
         raise InputError("A cell of pivot has one metric. Give --metric once.")
-    named = assigned("--metric", [f"{name.rpartition(':')[2]}={name}" for name in metric or [] if not built_in])
-    metrics = {column: _own_metric(name) for column, name in named.items()}
+    metrics = own_metrics([] if built_in else metric or [])
     request = table_request(
         given | {"metric": next(iter(built_in), None), "draws": draws, "seed": seed, "coverage": coverage}, "--"
     )
@@ -197,14 +195,6 @@ def report(
         request.refuse_unused_by_all()
     else:
         _write(tables, format, path)
-
-
-def _own_metric(name: str) -> Callable[..., Any]:
-    from seerdb.reports.metrics import BUILT_IN
-
-    if not is_extension("metric", name):
-        raise InputError(f"{unknown('metric', name, [*BUILT_IN, *installed('metric')])} Give your own as module:name.")
-    return load_extension("metric", name)
 
 
 def _list_tables(database: Database) -> None:
