@@ -27,7 +27,7 @@ def _runs(context: Context) -> list[dict[str, Any]]:
 def _build(context: Context) -> Table:
     table = context.table(
         "SELECT s.* FROM benchmark_scores s JOIN _benchmark_runs USING (run) "
-        f"WHERE {context.chosen()} ORDER BY run, list_position(fields, field) NULLS LAST, category"
+        f"WHERE {context.chosen()} ORDER BY {context.run_order()}, list_position(fields, field) NULLS LAST, category"
     )
     _add_intervals(context, table)
     table.notes += dict.fromkeys(filter(None, map(_aggregation_note, _runs(context))))

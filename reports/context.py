@@ -12,6 +12,7 @@ import pyarrow as pa
 from seerdb.core.errors import InputError
 from seerdb.core.paths import last_part
 from seerdb.reports.marks import Mark, as_text, notes, stored_marks
+from seerdb.reports.pivot.labels import natural_key
 from seerdb.reports.render.table import Table
 from seerdb.store.annotations import stored_annotations
 from seerdb.store.choosing import choose
@@ -175,6 +176,11 @@ class Context:
         """A SQL condition for the chosen runs."""
         return f"run IN ({', '.join(literal(run.run) for run in self.of_method(method)) or 'NULL'})"
 
+    def run_order(self) -> str:
+        """For ORDER BY: the chosen runs by name, with the numbers in names by size."""
+        names = sorted((run.run for run in self.runs), key=natural_key)
+        return "run" if names == sorted(names) else f"list_position([{', '.join(map(literal, names))}], run)"
+
     def rows(self, sql: str) -> list[dict[str, Any]]:
         return self.arrow(sql).to_pylist()
 
@@ -194,7 +200,7 @@ class Context:
 
     def view(self, view: str, order: str = "", method: str | None = None) -> Table:
         return self.table(
-            f"SELECT * FROM {view} WHERE {self.chosen(method)} ORDER BY {', '.join(filter(None, ['run', order]))}"
+            f"SELECT * FROM {view} WHERE {self.chosen(method)} ORDER BY {', '.join(filter(None, [self.run_order(), order]))}"
         )
 
     def build(self, spec: "TableSpec") -> Table:

@@ -7,6 +7,7 @@ from seerdb.reports.gains import drop_if_zero
 from seerdb.reports.graders import grader_notes, reply_notes
 from seerdb.reports.metrics import add_own_metrics, answers_of
 from seerdb.reports.page_names import label_runs
+from seerdb.reports.pivot.labels import natural_key
 from seerdb.reports.pivot.scores import FAULTS, TIE, Reader, Score, add_scores, outsiders
 from seerdb.reports.render.table import Table
 
@@ -31,7 +32,7 @@ def _build(context: Context) -> Table:
         return 1 + sum(ranked[other] > ranked[score] + TIE for other in rivals)
 
     ranks = {score: rank(score) for score in scores}
-    scores.sort(key=lambda s: (dataset[s], -s.n, ranks[s] or len(ranks) + 1, s.run))
+    scores.sort(key=lambda s: (dataset[s], -s.n, ranks[s] or len(ranks) + 1, natural_key(s.run)))
     of_qa = {row["run"]: row for row in context.rows(f"FROM qa_main WHERE {context.chosen('qa')}")}
     are_finished = all(score.is_finished for score in scores)
     left = (

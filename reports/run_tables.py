@@ -12,6 +12,7 @@ from seerdb.reports.context import Context, NotApplicable, RunFacts, TableSpec
 from seerdb.reports.gains import GAIN_NOTE, add_interval, drop_if_zero, drop_repeated_baseline, image_counts
 from seerdb.reports.graders import grader_notes
 from seerdb.reports.metrics import add_own_metrics, answers_of, field_to_split_by, name_the_slices
+from seerdb.reports.pivot.labels import natural_key
 from seerdb.reports.pivot.measuring import Compared
 from seerdb.reports.pivot.scores import Reader
 from seerdb.reports.registry import report_of
@@ -33,7 +34,7 @@ def _compare(context: Context) -> Table:
     if not pairs:
         raise NotApplicable("A comparison needs two runs: seerdb report compare --run BASELINE --run OTHER.")
     listed = f"[{', '.join(f'[{literal(baseline.run)}, {literal(run.run)}]' for baseline, run in pairs)}]"
-    table = context.table(f"SELECT * FROM _compared({listed}) ORDER BY baseline, run, policy")
+    table = context.table(f"SELECT * FROM _compared({listed}) ORDER BY baseline, {context.run_order()}, policy")
     compared = {record["run"] for record in table.records()}
     for baseline, run in pairs:
         if context.named and run.run not in compared:
@@ -89,7 +90,7 @@ def _integrity(context: Context) -> Table:
     leaks = ", ".join(literal(f"images shared with dataset {run.dataset}") for run in context.runs)
     return context.table(
         f"SELECT * FROM integrity WHERE {context.chosen()} "
-        f"AND (finding NOT LIKE 'images shared with %' OR finding IN ({leaks})) ORDER BY run, finding"
+        f"AND (finding NOT LIKE 'images shared with %' OR finding IN ({leaks})) ORDER BY {context.run_order()}, finding"
     )
 
 
@@ -128,10 +129,10 @@ def _add_interval(context: Context, table: Table, field: str | None, column: str
     add_interval(table, image_counts(context, rows, slices, value), keys, column)
 
 
-def _place(order: dict[str, list[str]], record: dict[str, Any]) -> tuple[str, str, bool, int]:
+def _place(order: dict[str, list[str]], record: dict[str, Any]) -> tuple[Any, str, bool, int]:
     own = order[record["run"]]
     return (
-        record["run"],
+        natural_key(record["run"]),
         record.get("slice", ""),
         not record["is_baseline"],
         [*own, record["policy"]].index(record["policy"]),

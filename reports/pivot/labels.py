@@ -1,15 +1,19 @@
 """Short texts for models and settings that still tell them apart, and the order that people expect of them."""
 
+from __future__ import annotations
+
 import json
 import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from itertools import zip_longest
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from seerdb.core.paths import last_part, short_names
-from seerdb.reports.context import RunFacts
+
+if TYPE_CHECKING:
+    from seerdb.reports.context import RunFacts
 
 NONE = "(none)"
 _DECLARED = ("declared_version", "version", "arguments")

@@ -46,7 +46,8 @@ def _headline_risks(context: Context) -> Sequence[str]:
 def _of_risks(context: Context, view: str, risks: Sequence[str], order: str) -> Table:
     wanted = ", ".join(map(literal, risks))
     return context.table(
-        f"SELECT * FROM {at_coverage(context, view)} WHERE {context.chosen('recap')} AND risk IN ({wanted}) ORDER BY run, {order}"
+        f"SELECT * FROM {at_coverage(context, view)} WHERE {context.chosen('recap')} AND risk IN ({wanted}) "
+        f"ORDER BY {context.run_order()}, {order}"
     )
 
 
@@ -78,7 +79,7 @@ def _matrix(metric: str) -> Callable[[Context], Table]:
         )
         return context.table(
             f"SELECT run, model, dataset, n, {cells} FROM _metrics_together([{', '.join(map(literal, risks))}]) "
-            f"WHERE {context.chosen('recap')} GROUP BY ALL ORDER BY run"
+            f"WHERE {context.chosen('recap')} GROUP BY ALL ORDER BY {context.run_order()}"
         )
 
     return build
