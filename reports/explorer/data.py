@@ -58,7 +58,7 @@ _VERSION = """
     UNION ALL SELECT 'datasets', sum(hash(_datasets)) FROM _datasets
     UNION ALL SELECT 'audits', sum(hash(_audit_labels)) FROM _audit_labels
 """
-_RUNS = "SELECT run, method, reference, model, dataset, n_samples AS n, oracle FROM _run_settings ORDER BY run"
+_RUNS = "SELECT run, method, reference, dataset, n_samples AS n, oracle FROM _run_settings ORDER BY run"
 
 
 class Data:
@@ -117,7 +117,9 @@ class Data:
                 context, rows = Context(connection), run_query(connection, _RUNS).to_pylist()
             for row in rows:
                 facts = context.facts(row["run"])
-                row.update(settings=facts.settings, tags=facts.tags, display_name=facts.display_name)
+                row.update(
+                    model=facts.model_label, settings=facts.settings, tags=facts.tags, display_name=facts.display_name
+                )
             return {row["run"]: row for row in rows}
 
         return self.kept("runs", listed)

@@ -48,8 +48,9 @@ def list_runs(database: Database, filters: Filters, sort: str = "created_at", re
     rows = [row for row in rows if row["state"] in (filters.states or _STATES)]
     for column, patterns in (("method", filters.methods), ("model", filters.models), ("dataset", filters.datasets)):
         if patterns:
-            wanted = _matches(column, patterns, {row[column] for row in every})
-            rows = [row for row in rows if row[column] in wanted]
+            keys = (column, "stored_model") if column == "model" else (column,)
+            wanted = _matches(column, patterns, {row[key] for row in every for key in keys})
+            rows = [row for row in rows if any(row[key] in wanted for key in keys)]
     value_of = _sort_value(sort, every)
     ranked = sorted(
         (row for row in rows if value_of(row) is not None),
@@ -96,7 +97,8 @@ def _rows(database: Database, filters: Filters) -> list[Row]:
                 "finished": counts.get("finished", 0),
                 "n": run.n_samples,
                 "method": run.method,
-                "model": run.model,
+                "model": said.model_name or run.model,
+                "stored_model": run.model,
                 "dataset": run.dataset,
                 "tags": said.tags,
                 "last_computed_at": counts.get("last_computed_at"),
