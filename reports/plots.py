@@ -39,8 +39,10 @@ def gain_plot(records: Records, sheet: Sheet, column: str, order: Sequence[str],
     width = paper_width(sheet.width, len(panels))
     labels = [wrapped(sheet.name(value), 1.1) for value in order]
     label_height = LINE * max(label.count("\n") + 1 for label in labels)
-    pitch = max(_DOT_PITCH * (len(models) + 1), 1.2 * label_height)
-    frame = Frame(x_label, "", max(map(inches, labels)) + 0.08, shares_ticks=True, lowest=label_height * len(order))
+    has_counts = any(row.get("answered", row["n"]) < row["n"] for row in records)  # each over its dot
+    pitch = max((_DOT_PITCH + LINE * has_counts) * (len(models) + 1), 1.2 * label_height)
+    lowest = (pitch if has_counts else label_height) * len(order)
+    frame = Frame(x_label, "", max(map(inches, labels)) + 0.08, shares_ticks=True, lowest=lowest)
     columns = across(width - frame.tick_width, len(panels), 0.75)
     keys = [model.key(has_line=False) for model in models]
     figure, grid = lay_out(width, list(panels), columns, max(0.5, pitch * len(order)), frame, keys)
