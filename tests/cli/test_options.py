@@ -10,7 +10,7 @@ import seerdb
 from seerdb.cli.main import app
 from seerdb.reports.catalog import PIVOT, TABLES
 from seerdb.reports.context import NotApplicable
-from tests.support.project import TALKER
+from tests.support.project import SCORER, TALKER
 
 OF_STATISTICS = {"risks": "recap_pair_delta", "coverage": 0.35, "seed": 5, "draws": 11, "by": "family"}
 
@@ -93,7 +93,15 @@ def test_every_option_that_a_table_takes_changes_it(study, taken):
         ("report qa_main --format md --width page", "--width is for figures"),
         ("report qa_main --format latex --name-as dd=D", "Nothing here prints the name 'dd'"),
         ("report pivot --run qa --name-as d=D --name-as d=E", "--name-as d is given two values"),
-        ("report qa_main --run qa --run seer", "Run 'seer' is not of a kind"),
+        ("report qa_main --run qa --run seer", "Run 'seer' is a seer run"),
+        ("report curve --run qa --run seer --tag step=1", "Run 'qa' does not have the chosen tags"),
+        ("report curve --run qa --run seer", "Run 'qa' has no training step"),
+        ("report ablation --run qa --run seer", "Run 'qa' has only one policy"),
+        ("report ablation --run qa", "none is chosen"),
+        ("report recap_main --risk confidence --risk vcd_selector", "Run 'recap' lacks the probes of"),
+        ("report recap_paired --risk prompt_sc", "lacks the probes of the risk 'prompt_sc'"),
+        ("report recap_veto --risk prompt_sc", "lacks the probes of the risk 'prompt_sc'"),
+        ("report --caption x", "--run"),
         ("report qa_main --show-sql --format csv", "--format has no effect with --show-sql"),
         ("report --list --run qa", "--run has no effect with --list"),
         ("report qa_main --list", "has no effect with --list"),
@@ -101,6 +109,12 @@ def test_every_option_that_a_table_takes_changes_it(study, taken):
         ("resume seer --set tau=0.1 --set tau=0.2", "--set tau is given two values"),
         ("run seer --dataset d --model m --grounder self --set grounder=annotated", "grounder is given two values"),
         (f"run qa --dataset d --model {TALKER} --set params={{}} --set params.a=1", "both whole and as params.a"),
+        (f"run qa --dataset d --model {SCORER} --set answer=likelihood --set max_tokens=5", "without answer=generate"),
+        (
+            f"run seer --dataset d --model {SCORER} --grounder annotated --set box_format=pixels",
+            "without grounding=boxes",
+        ),
+        (f"run seer --dataset d --model {SCORER} --set seed=1", "without --controls random_boxes"),
         ("run qa --dataset d --model m --tag a=1 --tag a=2", "Tag a is given two values"),
         ("run qa --dataset d --model m --dry-run --output x", "--output has no effect with --dry-run"),
         ("audit load x --check A --replace", "--replace has no effect with --check"),
@@ -125,6 +139,20 @@ def test_an_idle_option_is_refused(study, line, message, monkeypatch):
 def test_a_papers_default_must_serve_some_entry(study, text, message):
     (path := study.folder / "paper.yaml").write_text(text)
     assert message in study.refused("paper", path) if message else "qa_main.tex" in study.cli("paper", path).stderr
+
+
+def test_main_with_a_caption_is_seers_table_among_runs_of_any_method(study):
+    assert "Mine" in study.cli("report", "main", "--caption", "Mine", "--format", "latex").stdout
+
+
+def test_the_ablation_and_the_curve_take_a_tag(study):
+    assert {row["run"] for table in ("ablation", "curve") for row in study.report(table, "--tag", "step=1")} == {"seer"}
+
+
+def test_a_baseline_run_with_no_rows_is_not_called_unknown(study):
+    stats = ("stats", "SELECT run, sample_id, true AS value FROM steps WHERE role = 'answer'", "--against", "run=seer")
+    assert "gives no rows of run 'seer'" in study.refused(*stats)
+    assert "Run 'seer' is not among those" in study.refused(*stats, "--run", "qa")
 
 
 def test_an_experiments_dataset_takes_only_its_kinds_keys(study):

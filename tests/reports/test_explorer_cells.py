@@ -267,7 +267,9 @@ def test_a_samples_page_has_the_answer_of_its_card(site, filters):
 
 def test_an_answer_that_tables_do_not_count_is_not_judged_anywhere(site):
     project, client = site
-    right, wrong, unfinished = (samples(client, run="qa", outcome=each) for each in ("right", "wrong", "unfinished"))
+    right, wrong, unfinished = (
+        samples(client, run="qa", policy="direct", outcome=each) for each in ("right", "wrong", "unfinished")
+    )
     assert len(right | wrong | unfinished) == len(right) + len(wrong) + len(unfinished) == 24 and unfinished
     [(sample, status), *_] = project.tuples("""
         SELECT sample_id, s.status FROM run_samples s JOIN seer_evidence e USING (run, sample_id)

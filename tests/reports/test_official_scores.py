@@ -150,6 +150,25 @@ def test_the_gain_and_its_test_are_on_the_cells_metric(study, name, score):
     assert cell["gain_low"] < cell["gain"] < cell["gain_high"] and (cell["p"] < 0.05) == (cell["gain_low"] > 0)
 
 
+def test_compare_leads_with_the_benchmarks_metric(study):
+    [row] = study.report("compare", "--run", "weak-cvbench", "--run", "plain-cvbench")
+    theirs, ours = cvbench_score(0.5), cvbench_score(0.9)
+    assert (row["baseline_score"], row["score"], row["score_gain"]) == pytest.approx((theirs, ours, ours - theirs))
+    assert row["score_gain_low"] < row["score_gain"] < row["score_gain_high"] and row["score_gain"] != row["gain"]
+    assert list(row).index("score_gain") < list(row).index("accuracy")
+    once, own = study.report("compare", *(f"--run={name}-3dsrbench" for name in ("qa", "once", "own")))
+    assert (own["score"], own["score_gain"], own["accuracy"]) == pytest.approx((100 / 3, 0, 200 / 3))
+    assert once["score"] is None  # it lacks the control
+
+
+def test_python_takes_a_metric_by_its_reference(study):
+    table = seerdb.connect(study.db.path).report(
+        "pivot", "qa-pope", rows="run", cells=True, metric=f"{__name__}:said_yes"
+    )
+    expected = fmean(reply_to(name, 0.9) == "yes" for names in POPE.values() for name in names)
+    assert pytest.approx(expected) in table.iloc[0].tolist()
+
+
 def test_the_leaderboard_and_the_curve_use_the_benchmarks_metric(study):
     board = {row["run"]: row for row in study.report("leaderboard")}
     assert [board[f"{name}-pope"]["rank"] for name in ("qa", "plain", "weak")] == [1, 1, 3]

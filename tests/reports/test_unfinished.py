@@ -2,14 +2,22 @@
 
 import json
 import random
-from itertools import product
+from itertools import combinations, product
 from statistics import fmean
 
 import pytest
 
 import seerdb
-from seerdb.reports import catalog
+from seerdb.reports import catalog, plotting
+from seerdb.reports.explorer import gallery
+from seerdb.reports.explorer.app import create_app
+from seerdb.reports.explorer.data import current_data, let_go
+from seerdb.reports.paper.file import NumberRequest
+from seerdb.reports.paper.numbers import macro
+from seerdb.reports.plots import PLOTS
 from seerdb.reports.qa.result_files import result_file
+from seerdb.reports.render.figures import drawn
+from seerdb.reports.render.table import Table
 from seerdb.reports.request import table_request
 from tests.support.chat_server import ChatServer
 from tests.support.fakes import Scorer
@@ -203,11 +211,59 @@ def test_a_paper_quotes_an_unfinished_number_with_its_count(study):
     assert rf"{{{100 * fmean(own):.1f}\mbox{{ ({len(own)} of 18 answered)}}}}" in written.read_text()
 
 
+def test_a_failed_probe_or_control_counts_wherever_a_whole_run_is_shown(study, tables):
+    board = {row["run"]: row for row in tables["leaderboard"].records()}
+    for name in ("recap-failed", "qa-failed"):
+        failed = study.value("SELECT count(DISTINCT sample_id) FROM steps WHERE run = ? AND status = 'failed'", name)
+        left = study.value("SELECT n - finished FROM run_progress WHERE run = ?", name)
+        assert (board[name]["failed"], board[name]["pending"]) == (failed, left - failed)
+        with create_app(study.db).app_context():
+            found = [gallery.matching(current_data(), name, {"outcome": each}) for each in ("failed", "unfinished")]
+            let_go(None)
+        assert [each.num_rows for each in found] == [failed, left] and left > 18 - board[name]["answered"]
+    result = json.loads(result_file(study.db, "qa-failed"))["metrics"]
+    assert (result["failed"], result["pending"]) == (failed, left - failed)
+    request = NumberRequest(table="t", column="accuracy")
+    table = Table("t", "", ["n", "answered", "accuracy", "marks"], [[18, 18, 0.5, "incomplete"]])
+    assert "(unfinished)" in macro("Mine", request, table, {})
+
+
+def test_recaps_numbers_and_figure_say_how_many_samples_are_answered(study, tables):
+    count = f"{study.value('SELECT finished FROM run_progress WHERE run = ?', 'recap-failed')} of 18 answered"
+    where = {"run": "recap-failed", "risk": "confidence", "coverage": "0.8"}
+    request = NumberRequest(table="t", column="selective_accuracy", where=where)
+    assert f"({count})" in macro("Mine", request, tables["recap_main"], {})
+    with table_request({"runs": "recap-failed", "draws": 10}).opened(study.db) as context:
+        assert count in plotting.figure(context, "risk_coverage").axes[0].get_title().replace("\n", " ")
+
+
+def test_no_count_in_the_ablation_figure_covers_another(tables):
+    rows = [row for row in tables["ablation"].records() if row["run"] == "seer-failed"]
+    rows = [row | {"run": name, "model": name} for name in "abc" for row in rows]
+    figure = drawn(PLOTS["ablation"], {"ablation": Table("", "", list(rows[0]), [[*row.values()] for row in rows])})
+    figure.draw_without_rendering()
+    boxes = [text.get_window_extent() for text in figure.axes[0].texts]
+    assert len(boxes) > 6 and not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+
+
+def test_an_unfinished_run_is_not_exported_as_scores(study):
+    out = study.folder / "scores"
+    assert "recap-failed" in study.cli("export", "scores", "recap-*", "--out", out, code=1).stderr and not out.exists()
+
+
 def test_smoke_tests_take_no_bold_from_the_fewer_full_runs(study):
     cells = study.report(
         "pivot", "--rows", "run", "--cells", "--run", "*-limited", "--run", "qa-whole", "--run", "own-whole"
     )
     assert {cell["n"] for cell in cells if cell["best"]} == {18} and sum(cell["n"] == 3 for cell in cells) == 3
+
+
+def test_a_grounders_refusals_are_counted_apart(project):
+    project.add(images=3, per_image=1)
+    replies = iter([said(None, refusal="No.")])
+    with serving(ChatServer(lambda *_: next(replies, said("I see nothing.")))) as address:
+        project.run("--grounder", "openrouter:lab/model", "--set", f"base_url={address}/v1")
+    assert project.tuples("SELECT answered, valid_rate, refused FROM seer_grounding") == [(3, 0, 1)]
 
 
 def test_a_service_that_refuses_shares_answers_and_changes_its_model(project):

@@ -5,9 +5,11 @@ import re
 
 import pytest
 
+import seerdb
 from seerdb.core.errors import InputError
 from seerdb.experiments.reading import read_experiment
 from seerdb.reports.catalog import TABLES, reporting
+from seerdb.reports.explorer.app import create_app
 from seerdb.reports.pivot.labels import natural_key
 from seerdb.reports.render.sheet import Sheet
 from tests.support.project import TALKER
@@ -95,6 +97,14 @@ def test_tables_and_figures_call_a_model_by_its_name_in_the_file(study):
     with reporting(study.db, tags=["named"]) as context:
         sheet = Sheet(facts={run.run: run for run in context.runs})
         assert [each.name for each in sheet.series(context.build(TABLES["qa_main"]).records())] == ["alpha", "beta"]
+    for model in ("*a", TALKER):
+        listed = seerdb.connect(study.db.path).runs(tags="named", model=model)
+        assert sorted(listed.model) == ["alpha", "beta"]
+    assert "<td>beta</td>" in create_app(study.db).test_client().get("/").text
+    for name, rate in zip(listed.run, ("lr0.5", "lr1e-4"), strict=True):
+        study.cli("rename", "run", name, rate)
+    for table in ("qa_main", "policies", "benchmark_scores"):
+        assert [row["run"] for row in study.report(table, "--tag", "named")] == ["lr1e-4", "lr0.5"]
 
 
 def test_numbers_within_names_sort_by_size():
