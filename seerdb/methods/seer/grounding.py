@@ -18,6 +18,8 @@ from seerdb.methods.seer.box_owners import same_name
 from seerdb.methods.seer.box_replies import Found, parse_pair, read_boxes
 from seerdb.methods.seer.point_replies import read_points
 
+_REFUSED = "the service refused"
+
 STRIPS = ((0.0, 0.4), (0.2, 0.6), (0.4, 0.8), (0.6, 1.0))
 
 
@@ -115,6 +117,8 @@ class BoxGrounder(_Asking):
         steps = [self._step("ground", picture, region, subject=names[0], object=names[1])]
         if (result := results.get(steps[0])) is None:
             return steps, None
+        if result.refusal:
+            return steps, Pair(None, None, _REFUSED)
         size = _size_of(region)
         frame = result.frame or Frame.whole(*size)
         # A label may leave out a name's "(annotated by the red box)".
@@ -148,6 +152,8 @@ class OneByOneGrounder(_Asking):
 
     def _read(self, result: Result, name: str, size: tuple[int, int]) -> Found:
         reply, frame, cut_off = result.reply or "", result.frame or Frame.whole(*size), bool(result.cut_off)
+        if result.refusal:
+            return Found([], _REFUSED)
         if self.box_format == "points":
             return read_points(reply, frame, size, cut_off)
         found = read_boxes(reply, (name, name), self.box_format, frame, size, cut_off)
