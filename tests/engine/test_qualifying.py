@@ -147,7 +147,8 @@ def test_a_crop_is_treated_as_its_own_image_would_be(project):
     db.run("recap", "d", Looking(), name="recap d", quiet=True)
     assert project.tuples("SELECT DISTINCT recipe FROM evidence_views") == [('{"crop":[30,20,130,100],"kind":"crop"}',)]
     for grounding in ("scan", "boxes"):
-        settings = {"grounding": grounding, "box_format": "pixels", "controls": "text_bbox", "quiet": True}
+        settings = {"grounding": grounding, "controls": "text_bbox", "quiet": True}
+        settings |= {"box_format": "pixels"} if grounding == "boxes" else {}
         db.run("seer", "d", Looking(), name=f"{grounding} d", **settings)
         if grounding == "scan":
             [asked] = project.rows("SELECT subject, object, options, answer FROM samples WHERE dataset = 'd:relations'")

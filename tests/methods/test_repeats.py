@@ -102,7 +102,8 @@ def test_sampling_settings_reach_the_replies_and_leave_scores_shared(project, ti
     project.add(images=1, per_image=2)
 
     def run(name, *settings):
-        assignments = [part for setting in ("max_tokens=5", *settings) for part in ("--set", setting)]
+        limit = () if "answer=likelihood" in settings else ("max_tokens=5",)
+        assignments = [part for setting in (*limit, *settings) for part in ("--set", setting)]
         return project.run(*assignments, method="qa", model=folder, name=name).stderr
 
     run("greedy")

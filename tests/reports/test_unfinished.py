@@ -264,7 +264,7 @@ def test_a_grounders_refusals_are_counted_apart(project):
     with serving(ChatServer(lambda *_: next(replies, said("I see nothing.")))) as address:
         project.run("--grounder", "openrouter:lab/model", "--set", f"base_url={address}/v1")
     assert project.tuples("SELECT answered, valid_rate, refused FROM seer_grounding") == [(3, 0, 1)]
-    assert project.value("SELECT count(*) FROM boxes WHERE problem = 'the service refused'") == 1
+    assert project.value("SELECT count(DISTINCT sample_id) FROM boxes WHERE problem = 'the service refused'") == 1
 
 
 def test_a_service_that_refuses_shares_answers_and_changes_its_model(project):

@@ -1,6 +1,7 @@
 """Every family's real architecture, against the plain loop."""
 
 from itertools import groupby
+from unittest.mock import Mock
 
 import pytest
 
@@ -80,7 +81,7 @@ def test_a_family_that_writes_no_boxes_scans(project, tiny, family):
 
 @pytest.mark.parametrize("family", BUILDERS)
 def test_text_only_options_as_written_equal_the_plain_loop(tiny, family, monkeypatch):
-    monkeypatch.setattr(checking.log, "warning", pytest.fail)
+    monkeypatch.setattr(checking, "log", Mock(warning=pytest.fail))
     texts = [Score("m", None, prompt, ("yes", "not at all")) for prompt in ("Is it the cat?", "Is it the dog or not?")]
     runner, plain = open_runner(tiny(family), answer_tokens="option"), PlainLoop(tiny(family))
     results, space = answer_all(runner, [Job(None, texts)]), " " * (family in LEADING_SPACE)

@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 from collections import Counter
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -57,7 +58,7 @@ def steps(monkeypatch):
 
 @pytest.mark.parametrize("family", [*BUILDERS, *FURTHER])
 def test_replies_that_join_and_leave_equal_plain_generates(tiny, views, family, monkeypatch, steps):
-    monkeypatch.setattr(checking.log, "warning", pytest.fail)
+    monkeypatch.setattr(checking, "log", Mock(warning=pytest.fail))
     jobs, plain = jobs_on(views), PlainLoop(tiny(family))
     asks = [ask for job in jobs for ask in job.requests]
     expected = [plain.opening + plain.reply(ask.view and draw(ask.view), ask.prompt, ask.max_tokens) for ask in asks]

@@ -1,5 +1,7 @@
 """Several images a prompt on every family's real architecture, against the plain loop."""
 
+from unittest.mock import Mock
+
 import pytest
 from PIL import Image, ImageOps
 
@@ -45,7 +47,7 @@ def asked(cases, kind, last):
 
 @pytest.mark.parametrize("family", EACH_WAY)
 def test_scores_and_replies_equal_the_plain_loop_alone_and_batched(tiny, cases, family, monkeypatch):
-    monkeypatch.setattr(checking.log, "warning", pytest.fail)  # of a fall back to the plain path
+    monkeypatch.setattr(checking, "log", Mock(warning=pytest.fail))  # of a fall back to the plain path
     for module in (local, replying):
         monkeypatch.setattr(module, "reason_for", lambda error: pytest.fail(repr(error)))  # or it would be halved
     monkeypatch.setattr(local, "free_memory", lambda: None)
