@@ -29,7 +29,7 @@ seerdb.__path__.append(str(ROOT))  # so that runners/ is seerdb.runners, with no
 
 from gpu_generation import STATIC_BATCH, continuous, reply_lengths, static  # noqa: E402
 
-from seerdb.core.placeholders import laid_out  # noqa: E402
+from seerdb.core.markup import laid_out  # noqa: E402
 from seerdb.runners.local.architecture import Architecture  # noqa: E402
 from seerdb.runners.local.chat import Chat  # noqa: E402
 from seerdb.runners.local.checking import first_tokens  # noqa: E402

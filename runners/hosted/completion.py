@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from seerdb.core.markup import CLOSES_THOUGHT, OPENS_THOUGHT
 from seerdb.core.requests import OPENING_TOKENS
-from seerdb.core.thoughts import CLOSES_THOUGHT, OPENS_THOUGHT
 from seerdb.runners.hosted.faults import Refused
 
 _LONGEST_REFUSAL = 300

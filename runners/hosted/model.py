@@ -6,10 +6,9 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, JsonValue
 
-from seerdb.core.decoding import DecodingSettings
 from seerdb.core.errors import InputError
 from seerdb.core.models import BoxFormat, ModelInfo, Runner, default_limit
-from seerdb.core.settings import Added
+from seerdb.core.settings import Added, DecodingSettings
 from seerdb.runners import spellings
 from seerdb.runners.hosted.connection import ConnectionSettings, checked_url, key_in
 from seerdb.runners.hosted.extra_body import refuse_reserved

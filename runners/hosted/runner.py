@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from seerdb.core.errors import InputError, RequestError, first_few
+from seerdb.core.markup import CLOSES_THOUGHT
 from seerdb.core.models import THINKING_TOKENS
 from seerdb.core.requests import Generate, Request, Result, Score, shown_images
-from seerdb.core.thoughts import CLOSES_THOUGHT
 from seerdb.runners.hosted import images
 from seerdb.runners.hosted.completion import NO_SCORES, Completion
 from seerdb.runners.hosted.content import chat_content

@@ -7,8 +7,7 @@ from typing import Any
 from PIL import Image
 
 from seerdb.core.errors import RequestError
-from seerdb.core.placeholders import Layout, up_to_last_image
-from seerdb.core.tagged_prompts import users_parts
+from seerdb.core.markup import Layout, up_to_last_image, users_parts
 from seerdb.runners import spellings
 from seerdb.runners.local.chat_template import ChatTemplate
 from seerdb.runners.local.families import Family

@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Any
 
 from seerdb.core.errors import InputError, RequestError
-from seerdb.core.placeholders import Layout
+from seerdb.core.markup import Layout
 from seerdb.runners.local.families import Family
 
 _PROBE = "PLACEHOLDER"

@@ -10,10 +10,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
-from seerdb.core.decoding import DecodingSettings
 from seerdb.core.errors import InputError, SeerdbError, first_few, first_line
 from seerdb.core.models import ModelInfo, Runner, default_limit
-from seerdb.core.settings import Added
+from seerdb.core.settings import Added, DecodingSettings
 from seerdb.runners.local.description import describe, with_sampling
 from seerdb.runners.local.families import FAMILIES, OTHER
 from seerdb.runners.local.parts import Adapter, Parts, Place, find_parts

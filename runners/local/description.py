@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from seerdb.core.decoding import D
 from seerdb.core.errors import InputError, first_line
+from seerdb.core.settings import D
 from seerdb.runners.local.families import FAMILIES, OTHER, Family, check_installed
 from seerdb.runners.local.parts import Parts, Place
 

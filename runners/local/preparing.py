@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from seerdb.core.errors import RequestError
-from seerdb.core.placeholders import up_to_last_image
+from seerdb.core.markup import up_to_last_image
 from seerdb.core.requests import Frame, Job, Request, Result, Score, layout_of, shown_images
 from seerdb.evidence.draw import draw
 from seerdb.runners.local.chat import Chat

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from seerdb.core.placeholders import Layout
+from seerdb.core.markup import Layout
 from seerdb.runners.local.chat import Chat
 
 _MARK = "WHERE THE TEXT BEGINS"

@@ -8,7 +8,7 @@ from contextlib import suppress
 from PIL import Image
 
 from seerdb.core.errors import RequestError
-from seerdb.core.placeholders import up_to_last_image
+from seerdb.core.markup import up_to_last_image
 from seerdb.core.requests import OPENING_TOKENS, Frame, Generate, Job, Request, Result, Score, layout_of, shown_images
 from seerdb.evidence.draw import draw
 from seerdb.runners.hosted.dispatch import Dispatcher

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field, field_validator
 
-from seerdb.core.decoding import DecodingSettings
+from seerdb.core.settings import DecodingSettings
 from seerdb.runners.hosted.connection import ConnectionSettings
 from seerdb.runners.spellings import AnswerTokens
 

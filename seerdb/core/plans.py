@@ -5,7 +5,7 @@ from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
 from seerdb.core.boxes import Pair
-from seerdb.core.protocols import Protocol
+from seerdb.core.datasets import Protocol
 from seerdb.core.requests import Request
 
 

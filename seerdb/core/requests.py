@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from seerdb.core.hashing import digest, seeded
-from seerdb.core.placeholders import Layout, laid_out
+from seerdb.core.markup import Layout, laid_out
 from seerdb.core.samples import Picture
 from seerdb.core.secrets import redacted, without_keys
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from seerdb.core.placeholders import PLACEHOLDER
+from seerdb.core.markup import PLACEHOLDER
 from seerdb.core.relations import FAMILY_OF, INVERSE, canonical
 from seerdb.datasets.relation_words import POSTURE, RELATION, is_name, is_plain_name, is_sure_name, may_end_in_verb
 

@@ -8,7 +8,7 @@ from functools import partial
 import pyarrow as pa
 
 from seerdb.core.errors import InputError, first_few
-from seerdb.core.placeholders import up_to_last_image
+from seerdb.core.markup import up_to_last_image
 from seerdb.core.plans import Plan, Step
 from seerdb.core.requests import Job, layout_of, shown_images
 from seerdb.engine.planning import Planner

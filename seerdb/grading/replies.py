@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from seerdb.core.thoughts import CLOSES_THOUGHT, OPENS_THOUGHT
+from seerdb.core.markup import CLOSES_THOUGHT, OPENS_THOUGHT
 from seerdb.grading.language import lower_in_place
 
 _CONTROL_TOKEN = re.compile(

@@ -7,9 +7,8 @@ from functools import cache
 from itertools import chain, repeat
 from string import Formatter
 
-from seerdb.core.datasets import DatasetProfile
+from seerdb.core.datasets import DatasetProfile, Protocol
 from seerdb.core.errors import InputError
-from seerdb.core.protocols import Protocol
 from seerdb.core.requests import View
 from seerdb.core.samples import LETTERS, YES_NO, Item
 from seerdb.datasets.formats.option_letters import PLACES, WIDE_LETTERS

@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from seerdb.core.datasets import DatasetProfile
+from seerdb.core.datasets import DatasetProfile, Protocol
 from seerdb.core.errors import InputError, first_few
 from seerdb.core.plans import Run
-from seerdb.core.protocols import Protocol
 from seerdb.core.settings import Settings
 from seerdb.datasets.catalogue.entries import protocol_of
 from seerdb.grading.graders import EXACT

@@ -6,11 +6,10 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from seerdb.core.decoding import DecodingSettings
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.extensions import blamed
 from seerdb.core.secrets import secret_settings
-from seerdb.core.settings import Settings, parse_settings
+from seerdb.core.settings import DecodingSettings, Settings, parse_settings
 from seerdb.methods.registry import find_method
 from seerdb.runners.hosted.model import is_hosted
 from seerdb.runners.registry import is_remote, settings_class

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
+from seerdb.core.datasets import Protocol
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.extensions import is_extension
-from seerdb.core.protocols import Protocol
 from seerdb.core.settings import Settings
 from seerdb.datasets.files.sheets import column_name
 from seerdb.datasets.files.yaml_files import read_yaml, validated

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from seerdb.core import relations
-from seerdb.core.own_words import ask_in_own_words
-from seerdb.core.samples import YES_NO, Sample
+from seerdb.core.samples import YES_NO, Sample, ask_in_own_words
 from seerdb.datasets.collector import BadRow, SampleCollector
 from seerdb.datasets.files import cells
 

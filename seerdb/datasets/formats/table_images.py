@@ -13,7 +13,7 @@ from typing import Any
 from PIL import Image
 
 from seerdb.core.errors import InputError
-from seerdb.core.placeholders import placed_numbers
+from seerdb.core.markup import placed_numbers
 from seerdb.core.samples import ImageFile, Sample
 from seerdb.datasets.collector import BadRow, SampleCollector, shortened
 from seerdb.datasets.files import cells

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from seerdb.core.datasets import DatasetProfile
 from seerdb.core.errors import InputError
-from seerdb.core.placeholders import laid_out
+from seerdb.core.markup import laid_out
 from seerdb.core.plans import Reading, Run, Stage, Step
 from seerdb.core.requests import Result, View
 from seerdb.core.samples import YES_NO, Item

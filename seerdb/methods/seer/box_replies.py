@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from seerdb.core.boxes import Box, Pair, checked_pair
+from seerdb.core.markup import CLOSES_THOUGHT, OPENS_THOUGHT
 from seerdb.core.models import BoxFormat
 from seerdb.core.requests import Frame
-from seerdb.core.thoughts import CLOSES_THOUGHT, OPENS_THOUGHT
 from seerdb.methods.seer.box_owners import (
     OBJECT,
     SUBJECT,

@@ -6,11 +6,10 @@ from dataclasses import replace
 from seerdb.core.boxes import Box, Pair, checked_pair
 from seerdb.core.datasets import DatasetProfile
 from seerdb.core.errors import InputError
-from seerdb.core.own_words import own_statement
 from seerdb.core.plans import Plan, Run, Stage, Step
 from seerdb.core.relations import INVERSE
 from seerdb.core.requests import View
-from seerdb.core.samples import Item, Picture
+from seerdb.core.samples import Item, Picture, own_statement
 from seerdb.evidence import recipes
 from seerdb.evidence.functions import identified
 from seerdb.methods.base import Method, Results

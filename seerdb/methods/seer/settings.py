@@ -8,9 +8,9 @@ from pydantic import Field, field_validator
 
 from seerdb.core.errors import InputError
 from seerdb.core.extensions import is_extension, loadable_reference
+from seerdb.core.markup import TAGGED_ONE, TAGGED_PAIR
 from seerdb.core.models import BoxFormat, ModelInfo
 from seerdb.core.settings import Added, parse_names
-from seerdb.core.tagged_prompts import TAGGED_ONE, TAGGED_PAIR
 from seerdb.methods.prompts import PromptedSettings, Template
 
 CONTROLS = ("auto_crop", "text_bbox", "random_boxes", "swapped_marks", "wrong_pair", "graph_of_mark")
