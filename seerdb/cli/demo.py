@@ -17,8 +17,8 @@ _QUERY = "SELECT sample_id, source, prediction, correct FROM decisions WHERE pol
 def demo(model: Annotated[str, typer.Option(help="The model to try.")] = DEMO_MODEL, db: DbOption = None) -> None:
     """Run SEER on a few drawn shapes with a small real model."""
     from seerdb.datasets.collector import Source
+    from seerdb.datasets.demo import write_shapes
     from seerdb.datasets.importing import build_dataset
-    from seerdb.datasets.shapes import write_shapes
     from seerdb.runs.spec import RunSpec
 
     database = Database(db)

@@ -15,10 +15,10 @@ from seerdb.core.relations import parse_families
 from seerdb.core.settings import Settings
 from seerdb.datasets.catalogue.entries import is_entry_path
 from seerdb.datasets.collector import Source
-from seerdb.datasets.files.hub import is_hub_id
+from seerdb.datasets.files.sources import is_hub_id
 from seerdb.datasets.files.yaml_files import validated
 from seerdb.datasets.formats.table_columns import parse_columns
-from seerdb.datasets.partition import DEV_SHARE, SIDES
+from seerdb.datasets.splits import DEV_SHARE, SIDES
 from seerdb.experiments.experiment import DatasetEntry, Experiment, beside, check_grid_size
 from seerdb.experiments.sweeps import filled, last_word, swept_settings
 from seerdb.runners.registry import is_remote

@@ -7,7 +7,7 @@ from dataclasses import replace
 from seerdb.core.datasets import content_sha256
 from seerdb.core.errors import InputError
 from seerdb.datasets.importing import build_dataset
-from seerdb.datasets.partition import DEV_SHARE, SIDES
+from seerdb.datasets.splits import DEV_SHARE, SIDES
 from seerdb.engine.loop import Outcome, execute
 from seerdb.engine.models import ModelSlot
 from seerdb.experiments.experiment import Experiment

@@ -7,7 +7,7 @@ from seerdb.core.datasets import Dataset, content_sha256
 from seerdb.core.plans import now
 from seerdb.core.samples import Sample
 from seerdb.datasets.importing import sample_counts
-from seerdb.datasets.partition import SIDES
+from seerdb.datasets.splits import SIDES
 from seerdb.store.database import Database
 from seerdb.store.datasets import DatasetInfo
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seerdb.core.samples import ImageFile, Sample
-from seerdb.datasets.partition import image_groups, partition
+from seerdb.datasets.splits import image_groups, partition
 from tests.support.project import TALKER
 from tests.support.tables import question_rows, relation_rows
 

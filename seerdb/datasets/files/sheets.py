@@ -5,19 +5,61 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
-from seerdb.core.errors import InputError, first_few
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from seerdb.core.errors import InputError, first_few, first_line
 from seerdb.datasets.collector import shortened
 from seerdb.datasets.files.encodings import MAX_LINE, read_lines
 from seerdb.datasets.files.json_files import json_lines, json_list, parse_json
-from seerdb.datasets.files.parquet import parquet_rows
 from seerdb.datasets.files.workbooks import Cells, worksheets
+
+# Parquet files, read a few rows at a time, since their cells may be images.
+
+_BATCH_BYTES, _MOST_BATCH_ROWS = 1 << 24, 256
+
+
+def parquet_rows(path: Path, label_names: bool = False) -> Iterator[tuple[str, Any]]:
+    try:
+        with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            size = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
+            rows = max(1, min(_MOST_BATCH_ROWS, _BATCH_BYTES * file.metadata.num_rows // (size + 1)))
+            about = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}")) if label_names else {}
+            yield from numbered_rows(file.iter_batches(rows), about.get("info", {}).get("features") or {})
+    except (pa.ArrowException, OSError, json.JSONDecodeError) as error:
+        raise InputError(
+            f"{path} is not a whole Parquet file ({first_line(error)}). Write or download it again."
+        ) from None
+
+
+def numbered_rows(batches: Iterable[Any], features: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The rows of Arrow batches. A column that Hugging Face's `features` call a ClassLabel gets its labels' names."""
+    labels = {
+        column: dict(enumerate(names)) for column, feature in features.items() if (names := _label_names(feature))
+    }
+    for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
+        for column in labels.keys() & row.keys():
+            value, name = row[column], labels[column].get  # -1, a withheld label, has no name
+            row[column] = list(map(name, value)) if isinstance(value, list) else name(value)
+        yield f"row {number}", row
+
+
+def _label_names(feature: Any) -> list[str] | None:
+    if isinstance(feature, list) and feature:
+        return _label_names(feature[0])
+    if not isinstance(feature, dict):
+        return None
+    return feature.get("names") if feature.get("_type") == "ClassLabel" else _label_names(feature.get("feature"))
+
+
+# Rows with named columns from CSV, TSV, Excel, OpenDocument, Parquet, JSON or JSON Lines, as people really save them.
 
 Rows = Iterator[tuple[str, dict[str, Any]]]  # each row's place in the file, and its cells by column name
 

@@ -13,10 +13,10 @@ from seerdb.datasets.collector import BadRow, SampleCollector, shortened
 from seerdb.datasets.files import cells
 from seerdb.datasets.files.sheets import NoHeader, filled, is_empty
 from seerdb.datasets.files.sources import source_rows
-from seerdb.datasets.formats.option_letters import by_letter
 from seerdb.datasets.formats.table_answers import Answers, AnswersAre, by_index, listed
 from seerdb.datasets.formats.table_columns import ALIASES, ColumnMapping, letter_columns
 from seerdb.datasets.formats.table_images import RowImages, holds_file
+from seerdb.datasets.formats.table_options import by_letter
 from seerdb.datasets.formats.table_rotations import drop_rotations
 
 _NEEDED = "image and answer, with question, or with subject, object and options (or relation)"

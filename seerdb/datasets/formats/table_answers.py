@@ -9,8 +9,7 @@ from seerdb.core.hashing import shuffled
 from seerdb.core.samples import LETTERS, YES_NO, Sample
 from seerdb.datasets.collector import BadRow, SampleCollector, shortened
 from seerdb.datasets.files import cells
-from seerdb.datasets.formats.option_letters import by_letter, letter_place, unprefixed
-from seerdb.datasets.formats.question_texts import split_options
+from seerdb.datasets.formats.table_options import by_letter, letter_place, split_options, unprefixed
 
 AnswersAre = Literal["auto", "letter", "index", "text", "yes_no"]
 

@@ -10,7 +10,7 @@ from seerdb.core.samples import LETTERS, Sample
 from seerdb.datasets.catalogue.entries import Entry, Official
 from seerdb.datasets.collector import SampleCollector
 from seerdb.datasets.files import cells
-from seerdb.datasets.formats.option_letters import without_letter
+from seerdb.datasets.formats.table_options import without_letter
 
 ROTATED = "it repeats a question with its options rotated"
 _STEP = 1_000_000

@@ -11,9 +11,8 @@ from seerdb.core.samples import YES_NO, Sample
 from seerdb.core.settings import Settings
 from seerdb.datasets.collector import BadRow, SampleCollector
 from seerdb.datasets.files import cells
-from seerdb.datasets.files.hub import hub_rows
-from seerdb.datasets.files.parquet import parquet_rows
-from seerdb.datasets.files.sheets import read_rows
+from seerdb.datasets.files.sheets import parquet_rows, read_rows
+from seerdb.datasets.files.sources import hub_rows
 
 CAN_SEE = "Can the green observer see the red ball? Answer yes or no."
 GREEN_CLOSER = "Is the green object closer to the camera than the red ball? Answer yes or no."

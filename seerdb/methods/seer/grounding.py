@@ -11,7 +11,7 @@ from seerdb.core.models import BoxFormat, ModelInfo
 from seerdb.core.plans import Step
 from seerdb.core.requests import Frame, Result, View
 from seerdb.core.samples import YES_NO, Picture
-from seerdb.datasets.relation_words import without_mark
+from seerdb.datasets.relation_questions import without_mark
 from seerdb.evidence import recipes
 from seerdb.methods.base import Results
 from seerdb.methods.seer.box_owners import same_name
