@@ -6,10 +6,20 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import islice, takewhile
 
-from seerdb.grading.answers import MOST_MENTIONS, SEVERAL, TOO_MANY, Mention
 from seerdb.grading.language import CLAUSE_ENDS, after_markup, bare, lower_in_place
-from seerdb.grading.numbers import Number, numbers_in, starts_at, written
-from seerdb.grading.units import PERCENT, Unit, asked_unit, converted, is_same, unit_at
+from seerdb.grading.numbers import (
+    PERCENT,
+    Number,
+    Unit,
+    asked_unit,
+    converted,
+    is_same,
+    numbers_in,
+    starts_at,
+    unit_at,
+    written,
+)
+from seerdb.grading.replies import MOST_MENTIONS, SEVERAL, TOO_MANY, Mention
 
 # After a number, these neither count nor measure anything.
 _NO_NOUNS = frozenset(

@@ -7,13 +7,12 @@ from itertools import islice, repeat
 
 from seerdb.core.relations import canonical, spellings
 from seerdb.core.samples import LETTERS, YES_NO
-from seerdb.grading.answers import MOST_MENTIONS, SEVERAL, TOO_MANY, Mention
-from seerdb.grading.foreign import OPTION_WORDS
 from seerdb.grading.language import (
     CLAUSE_ENDS,
     CLOSING_MARKUP,
     IN_THE_TEXT,
     NOT_A_SIDE,
+    OPTION_WORDS,
     SENTENCE_END,
     after_markup,
     bare,
@@ -23,6 +22,7 @@ from seerdb.grading.language import (
     unwrapped,
 )
 from seerdb.grading.numbers import NUMBER_WORDS, as_number
+from seerdb.grading.replies import MOST_MENTIONS, SEVERAL, TOO_MANY, Mention
 
 _SAME = {"yes": ("true", "yeah", "yep"), "no": ("false", "nope"), "true": ("yes",), "false": ("no",)}
 _WORD_FOR = {str(value): word for word, value in NUMBER_WORDS.items()}

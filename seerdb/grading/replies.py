@@ -1,11 +1,13 @@
-"""A reply as a grader gets it, and the part of it that can hold the answer."""
+"""A reply as a grader gets it, the part of it that can hold the answer, and the answers that its question allows."""
 
 import re
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from seerdb.core.markup import CLOSES_THOUGHT, OPENS_THOUGHT
 from seerdb.grading.language import lower_in_place
+
+# A reply as a grader gets it, and the part of it that can hold the answer.
 
 _CONTROL_TOKEN = re.compile(
     r"<[|｜][^<>\s]{1,40}>|<[^<>\s]{1,40}[|｜]>|</?s>|<(?:pad|unk|bos|eos|end_of_\w+|start_of_\w+|unused\d+)>|\[/?INST\]"
@@ -104,3 +106,34 @@ def _enclosed(text: str) -> str | None:
 
 def _untagged(text: str) -> str:
     return _STRAY_TAG.sub(" ", _CONTROL_TOKEN.sub("", text)).strip()
+
+
+# What the rules need to know of the answers that a question allows.
+
+SEVERAL = "\0several"  # in place of an answer, where a text gives more than one
+
+
+class Mention(NamedTuple):
+    start: int
+    end: int
+    answer: str
+    decides: bool = True  # one that may be something else, as the C of "vitamin C", only casts doubt on others
+
+
+# A text that names answers more often is going round in circles. The limit also bounds the work that one reply takes.
+MOST_MENTIONS = 300
+TOO_MANY = [Mention(0, 0, SEVERAL)]
+
+
+class Answers(Protocol):
+    def exactly(self, text: str) -> str | None:
+        """The answer that the whole text is."""
+
+    def at_start(self, line: str) -> Mention | None:
+        """The answer with which a line opens."""
+
+    def mentions(self, text: str) -> list[Mention]:
+        """Every place that names an answer, in order."""
+
+    def may_go_on(self, text: str) -> bool:
+        """Whether a text that was cut off may be the beginning of another answer."""
