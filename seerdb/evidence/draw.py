@@ -12,7 +12,7 @@ from seerdb.core.boxes import Box
 from seerdb.core.errors import RequestError
 from seerdb.core.hashing import seeded
 from seerdb.core.requests import View
-from seerdb.evidence import functions
+from seerdb.evidence import recipes as functions
 from seerdb.evidence.images import decode, load, plain_media_type, read_bytes
 
 RED, BLUE, YELLOW = (255, 0, 0), (0, 0, 255), (255, 200, 0)

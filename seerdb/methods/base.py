@@ -2,9 +2,9 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkable
 
 from seerdb.core.datasets import DatasetProfile
 from seerdb.core.errors import InputError
@@ -268,3 +268,21 @@ def _check_view(view: Any) -> None:
         raise InputError(
             f"a step takes a view, such as views.full(item.picture), or None; not a {type(view).__name__}."
         )
+
+
+# What a method offers so that its stored replies can be read again, with no model and no image.
+
+
+class Regraded(NamedTuple):
+    role: str
+    reading: Reading | None
+    is_settled: bool = True  # false while its reading waits for a request
+
+
+@runtime_checkable
+class Regrades(Protocol):
+    def take_grader(self, name: str | None) -> str:
+        """Use this grader, or the one that the run should have. Returns its name."""
+
+    def readings(self, item: Item, replies: Mapping[str, Result]) -> Iterator[Regraded]:
+        """One for each step that the sample still needs, given its replies by role."""

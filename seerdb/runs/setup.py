@@ -16,7 +16,7 @@ from seerdb.core.models import Model, ModelInfo, request_keys
 from seerdb.core.plans import Run
 from seerdb.core.requests import RULES
 from seerdb.core.settings import Settings
-from seerdb.evidence.functions import look_again
+from seerdb.evidence.recipes import look_again
 from seerdb.methods.base import Method
 from seerdb.methods.registry import find_method
 from seerdb.runners.classes import make_again, recipe

@@ -18,8 +18,8 @@ from seerdb.core.plans import Run
 from seerdb.core.requests import Result
 from seerdb.core.settings import parse_settings
 from seerdb.grading.graders import STANDARD, has_failed
+from seerdb.methods.base import Regrades
 from seerdb.methods.registry import METHODS
-from seerdb.methods.regrading import Regrades
 from seerdb.runs.items import every_item
 from seerdb.store.claims import claimed
 from seerdb.store.database import Database

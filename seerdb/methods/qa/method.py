@@ -1,8 +1,10 @@
 """Question answering: a reply or the options' scores for each sample, and again for each control."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 
 from seerdb.core.datasets import DatasetProfile
@@ -10,19 +12,85 @@ from seerdb.core.errors import InputError
 from seerdb.core.markup import laid_out
 from seerdb.core.plans import Reading, Run, Stage, Step
 from seerdb.core.requests import Result, View
-from seerdb.core.samples import YES_NO, Item
+from seerdb.core.samples import LETTERS, YES_NO, Item
 from seerdb.evidence import recipes
 from seerdb.grading.graders import EXACT, STANDARD, Grader, check_grader, find_grader, grader_code, has_failed
-from seerdb.grading.replies import Reply
-from seerdb.grading.standard import whole_word_yes_no
-from seerdb.methods.asking import ROTATION, Asking, Wording, check_rotations, whole_view
-from seerdb.methods.base import Method, Results
-from seerdb.methods.qa.judging import JUDGE, judge_prompt, judge_role, verdict, words_to_judge
-from seerdb.methods.qa.mirroring import mirrored
+from seerdb.grading.language import NOT_A_SIDE
+from seerdb.grading.replies import Reply, run_on, spoken
+from seerdb.grading.standard import read_reply, whole_word_yes_no
+from seerdb.methods.asking import ROTATION, Asking, Wording, check_rotations, lettered_lines, whole_view
+from seerdb.methods.base import Method, Regraded, Results
 from seerdb.methods.qa.settings import QaSettings
-from seerdb.methods.regrading import Regraded
 from seerdb.queries import QUERIES
 from seerdb.store.database import Database
+
+# Asking a second model which option an unparsed reply gives. It sees neither the image nor the right answer.
+
+JUDGE = "judge"
+
+
+def judge_role(role: str) -> str:
+    return f"{role}_{JUDGE}"
+
+
+def words_to_judge(asking: Asking, result: Result) -> str | None:
+    """None for a reply that is empty or unfinished, about which a judge could only guess."""
+    ran = run_on(result.reply or "", asking.question)
+    said = spoken(ran.own if ran and ran.is_surely_over else result.reply or "")
+    return said.text or None if said and not result.cut_off and 0 < len(asking.words) <= len(LETTERS) else None
+
+
+def judge_prompt(template: str, asking: Asking, words: str) -> str:
+    return template.format(question=asking.question, options=lettered_lines(asking.words).rstrip(), reply=words)
+
+
+def verdict(asking: Asking, result: Result) -> Reading:
+    letters = tuple(LETTERS[: len(asking.words)])
+    letter = read_reply(Reply(result.reply or "", letters, lettered=True, cut_off=bool(result.cut_off))).prediction
+    return Reading(asking.options[letters.index(letter)] if letter else None, JUDGE)
+
+
+# A question as it holds for the mirror image.
+
+_OPPOSITE = {"left": "right", "right": "left", "east": "west", "west": "east", "clockwise": "counterclockwise"}
+_SIDED = re.compile(
+    rf"(?P<idiom>{NOT_A_SIDE.pattern})|(?<![a-z])(?P<compass>north|south)?"
+    r"(?P<word>left|right|east|west|(?:(?:counter|anti)[- ]?)?clockwise)(?=(?:most|wards?|hand(?:ed)?|ern|side)?(?![a-z]))",
+    re.I,
+)
+_HOUR = re.compile(r"(?<![\w:.])(?:1[01]|[1-9])(?=[ -]?o['’]clock)", re.I)
+_POINT = re.compile(r"\b[NS][EW]\b")
+
+
+def mirrored(asking: Asking) -> Asking:
+    """Options that only change places keep theirs, so that a model cannot stay right by repeating a letter."""
+    question, own_prompt, words = (
+        exchanged(asking.question),
+        exchanged(asking.own_prompt),
+        tuple(map(exchanged, asking.words)),
+    )
+    seen = replace(asking, question=question, own_prompt=own_prompt, words=words, unmirrored=exchanged)
+    if words == asking.words or set(words) != set(asking.words):
+        return seen
+    return seen.showing(asking.words, tuple(asking.options[words.index(word)] for word in asking.words)) or seen
+
+
+def exchanged(text: str) -> str:
+    """With left and right, east and west, the two senses of turning, and the two halves of a dial exchanged."""
+    text = _HOUR.sub(lambda hour: str(12 - int(hour[0])), _SIDED.sub(_opposite, text))
+    return _POINT.sub(lambda point: point[0].translate(str.maketrans("EW", "WE")), text)
+
+
+def _opposite(found: re.Match[str]) -> str:
+    if not (word := found["word"]):
+        return found[0]
+    other = _OPPOSITE.get(word.lower(), "clockwise")
+    return (found["compass"] or "") + (
+        other.upper() if word.isupper() else other.capitalize() if word[0].isupper() else other
+    )
+
+
+# Question answering: a reply or the options' scores for each sample, and again for each control.
 
 log = logging.getLogger("seerdb")
 

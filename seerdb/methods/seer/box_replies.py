@@ -1,4 +1,4 @@
-"""Reading the subject's and object's boxes from a grounder's reply. When in doubt, a box is missing, not guessed."""
+"""Reading the subject's and object's boxes or points from a reply. When in doubt, a box is missing, not guessed."""
 
 import re
 from collections.abc import Sequence
@@ -9,19 +9,24 @@ from seerdb.core.boxes import Box, Pair, checked_pair
 from seerdb.core.markup import CLOSES_THOUGHT, OPENS_THOUGHT
 from seerdb.core.models import BoxFormat
 from seerdb.core.requests import Frame
-from seerdb.methods.seer.box_owners import (
+from seerdb.methods.seer.box_labels import (
     OBJECT,
     SUBJECT,
     Names,
+    Written,
     adjacent_owners,
+    as_asked_y_first,
     exact_owner,
+    has_other_layout,
     label_owners,
     names_a_thing,
     owners,
     same_name,
     words,
+    written_boxes,
 )
-from seerdb.methods.seer.box_structures import Written, as_asked_y_first, has_other_layout, written_boxes
+
+# Reading the subject's and object's boxes from a grounder's reply. When in doubt, a box is missing, not guessed.
 
 STILL_THINKING = "the reply ended while the model was still thinking"
 _ANSWER_BEGINS = re.compile(rf"{CLOSES_THOUGHT.pattern}|<answer>|<conclusion>|</tool_call>", re.I)
@@ -216,3 +221,32 @@ def _assign(found: list[_Claim], is_same_name: bool) -> list[Written | None]:
             return [first.box, second.box]
     ranked = sorted(found, key=lambda each: not each.is_exact)  # of several boxes with one label, the first counts
     return [next((each.box for each in ranked if each.owners == [entity]), None) for entity in (SUBJECT, OBJECT)]
+
+
+# Reading Molmo's points. A point has no extent, so each gets a box of one size, which says only where it is.
+
+POINT_SHARE = 0.2  # of each side of the image, which the box around a point takes
+# The image's number, then each point's own number, x and y, from 0 to 1000.
+_POINTS = re.compile(r'<points\b[^<>]*?\bcoords="1((?: \d{1,4} \d{1,4} \d{1,4})+)"')
+
+
+def read_points(reply: str, frame: Frame, size: tuple[int, int], cut_off: bool = False) -> Found:
+    """A box around each point of a reply about one entity, in pixels of the original."""
+    answer, _ = after_thoughts(reply)
+    if answer is None:
+        return Found([], STILL_THINKING)
+    numbers = [int(number) for tag in _POINTS.findall(answer) for number in tag.split()]
+    points = list(zip(numbers[1::3], numbers[2::3], strict=True))
+    if any(max(point) > 1000 for point in points):
+        return Found([], "the coordinates are not between 0 and 1000; see the box_format setting")
+    places = [to_original([x, y, x, y], "thousandths", frame, size) for x, y in points]
+    why = "the reply was cut off" if cut_off else "the reply has no point for it"
+    return Found([_around(place.x1, place.y1, *size) for place in places], why)
+
+
+def _around(x: float, y: float, width: int, height: int) -> Box:
+    """At an edge it is moved and not clipped: geometry would read boxes of two sizes as one inside the other."""
+    across, down = round(width * POINT_SHARE), round(height * POINT_SHARE)
+    left = min(max(round(x - across / 2), 0), width - across)
+    top = min(max(round(y - down / 2), 0), height - down)
+    return Box(left, top, left + across, top + down)

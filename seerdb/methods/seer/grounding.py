@@ -14,9 +14,8 @@ from seerdb.core.samples import YES_NO, Picture
 from seerdb.datasets.relation_questions import without_mark
 from seerdb.evidence import recipes
 from seerdb.methods.base import Results
-from seerdb.methods.seer.box_owners import same_name
-from seerdb.methods.seer.box_replies import Found, parse_pair, read_boxes
-from seerdb.methods.seer.point_replies import read_points
+from seerdb.methods.seer.box_labels import same_name
+from seerdb.methods.seer.box_replies import Found, parse_pair, read_boxes, read_points
 
 _REFUSED = "the service refused"
 

@@ -1,20 +1,24 @@
 """SEER: ground the pair, then score Full, Marker and whatever else the run asks for."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+import random
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 
 from seerdb.core.boxes import Box, Pair, checked_pair
 from seerdb.core.datasets import DatasetProfile
 from seerdb.core.errors import InputError
+from seerdb.core.hashing import seeded
 from seerdb.core.plans import Plan, Run, Stage, Step
-from seerdb.core.relations import INVERSE
+from seerdb.core.relations import INVERSE, family_of
 from seerdb.core.requests import View
 from seerdb.core.samples import Item, Picture, own_statement
 from seerdb.evidence import recipes
-from seerdb.evidence.functions import identified
+from seerdb.evidence.recipes import identified
 from seerdb.methods.base import Method, Results
 from seerdb.methods.prompts import option_word, statement
-from seerdb.methods.seer.controls import Donors, random_boxes
 from seerdb.methods.seer.grounding import (
     BoxGrounder,
     DetectorGrounder,
@@ -24,11 +28,117 @@ from seerdb.methods.seer.grounding import (
     region_of,
     shifted,
 )
-from seerdb.methods.seer.rules import needs_reciprocal
 from seerdb.methods.seer.settings import CONTROLS, REPLY_ROLES, SeerSettings, default_tau
 from seerdb.methods.seer.stored_boxes import has_earlier_boxes, invalid_pairs, stored_groundings
 from seerdb.queries import QUERIES
 from seerdb.store.database import Database
+from seerdb.store.memory import query_tables
+
+# SEER's SQL macros for the planner, so that the rule is written once.
+
+_NEEDS_RECIPROCAL = """
+    WITH leaning AS (SELECT geometry_lean($family, $subject, $object, $sized) AS lean),
+    placed AS (SELECT lean, geometry_relation($family, lean) AS placement FROM leaning),
+    judged AS (
+        SELECT geometry_answer(placement, $claim::VARCHAR, $options) AS answer, geometry_confidence(lean) AS confidence
+        FROM placed
+    )
+    SELECT reciprocal_triggered(
+        $claim::VARCHAR, $options, true, geometry_eligible(answer, confidence, $tau),
+        best_option($full), best_option($marker)
+    )
+    FROM judged
+"""
+
+
+def needs_reciprocal(
+    item: Item,
+    boxes: tuple[Box, Box],
+    sized: bool,
+    tau: float,
+    full: Sequence[float],
+    marker: Sequence[float],
+) -> bool:
+    """Whether the reciprocal check is triggered, given Full's and Marker's NLLs."""
+    parameters = {
+        "family": family_of([item.claim] if item.claim else item.options),
+        "claim": item.claim or None,
+        "options": list(item.options),
+        "subject": boxes[0]._asdict(),
+        "object": boxes[1]._asdict(),
+        "sized": sized,
+        "tau": tau,
+        "full": full,
+        "marker": marker,
+    }
+    return query_tables(_NEEDS_RECIPROCAL, parameters).column(0)[0].as_py()
+
+
+# Boxes for the controls that put the marks in the wrong place.
+
+
+def random_boxes(picture: Picture, boxes: tuple[Box, Box], *seed: object) -> tuple[Box, Box]:
+    """Boxes of the same sizes, at seeded places within the image."""
+    chance = random.Random(seeded(picture.sha256, *seed))
+    first, second = (
+        Box.from_corner(
+            chance.random() * (picture.width - box.width),
+            chance.random() * (picture.height - box.height),
+            box.width,
+            box.height,
+        )
+        for box in boxes
+    )
+    return first, second
+
+
+@dataclass(frozen=True, slots=True)
+class _Donor:
+    position: int
+    names: frozenset[str]
+    picture: Picture
+    boxes: tuple[Box, Box]
+
+
+class Donors:
+    """A run's valid pairs, from which the wrong-pair control borrows."""
+
+    def __init__(self) -> None:
+        self._by_position: dict[int, _Donor] = {}
+        self._ordered: dict[str | None, list[_Donor]] = {}  # by image, and under None all of them
+
+    def add(self, position: int, picture: Picture, names: tuple[str, str], boxes: tuple[Box, Box]) -> None:
+        self._by_position[position] = _Donor(position, frozenset(names), picture, boxes)
+
+    def seal(self) -> None:
+        """Say that all samples have been grounded."""
+        ordered = defaultdict[str | None, list[_Donor]](list, {None: []})
+        for _, donor in sorted(self._by_position.items()):
+            ordered[None].append(donor)
+            ordered[donor.picture.sha256].append(donor)
+        self._ordered = ordered
+
+    @property
+    def sealed(self) -> bool:
+        return bool(self._ordered)
+
+    @property
+    def distinct(self) -> int:
+        return len({(donor.picture.sha256, donor.names) for donor in self._by_position.values()})
+
+    def borrow(self, position: int, picture: Picture, names: tuple[str, str]) -> tuple[Box, Box]:
+        """The next sample's boxes for other entities of this image, else the next on another image, scaled to fit."""
+        for donors in (self._ordered[picture.sha256], self._ordered[None]):
+            start = bisect_right(donors, position, key=lambda donor: donor.position)
+            for index in chain(range(start, len(donors)), range(start)):
+                donor = donors[index]
+                if (donor.picture.sha256, donor.names) != (picture.sha256, frozenset(names)):
+                    scale = (picture.width / donor.picture.width, picture.height / donor.picture.height)
+                    return donor.boxes[0].scaled(*scale), donor.boxes[1].scaled(*scale)
+        raise AssertionError("sealed only with two distinct pairs")
+
+
+# SEER: ground the pair, then score Full, Marker and whatever else the run asks for.
 
 
 class Seer(Method):
