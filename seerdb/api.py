@@ -24,7 +24,7 @@ from seerdb.reports.paper.building import build_paper
 from seerdb.reports.paper.file import read_paper
 from seerdb.reports.render.table import Table
 from seerdb.reports.request import samples_request, table_request
-from seerdb.runs.recompute import ask_afresh
+from seerdb.runs.reuse import ask_afresh
 from seerdb.runs.setup import resume_spec
 from seerdb.runs.spec import RunSpec
 from seerdb.store.choosing import choose_one, choose_runs

@@ -24,7 +24,7 @@ from seerdb.reports.recap.selective import (
 )
 from seerdb.reports.render.table import Table
 from seerdb.reports.summaries import grouped
-from seerdb.runs.recompute import OWN
+from seerdb.runs.reuse import OWN
 from seerdb.store.sql import literal
 
 VETO_SPLITS = 20

@@ -109,8 +109,7 @@ def _check_tallies(database: Database) -> None:
 
 def _name_earlier_faults(database: Database) -> None:
     from seerdb.reports.registry import built_in_reports
-    from seerdb.runs.earlier_faults import images_as_seen
-    from seerdb.runs.image_files import check_images
+    from seerdb.runs.samples import check_images, images_as_seen
 
     earlier = [run for run in all_runs(database).values() if run.rules == 1]
     for method, report in built_in_reports().items():

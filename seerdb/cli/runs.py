@@ -75,7 +75,7 @@ def run(
     from seerdb.methods.registry import find_method
     from seerdb.reports.base import writes_result_files
     from seerdb.reports.registry import report_of
-    from seerdb.runs.recompute import ask_afresh
+    from seerdb.runs.reuse import ask_afresh
     from seerdb.runs.spec import RunSpec
 
     database, tags = Database(db), parse_tags(tag or [])
@@ -124,7 +124,7 @@ def resume(
     db: DbOption = None,
 ) -> None:
     """Go on with a run, and retry its failed requests."""
-    from seerdb.runs.recompute import ask_afresh
+    from seerdb.runs.reuse import ask_afresh
     from seerdb.runs.setup import resume_spec
 
     database = Database(db)

@@ -14,13 +14,10 @@ from seerdb.core.requests import Job, layout_of, shown_images
 from seerdb.engine.planning import Planner
 from seerdb.engine.scheduler import Scheduler
 from seerdb.runs.continuing import changed_code
-from seerdb.runs.image_files import ImageFiles
-from seerdb.runs.items import image_groups
 from seerdb.runs.naming import run_name
-from seerdb.runs.renamed import following_rename
-from seerdb.runs.setup import Setup, run_images, set_up
-from seerdb.runs.spec import RunSpec
-from seerdb.runs.workers_defaults import WorkersDtype
+from seerdb.runs.samples import ImageFiles, image_groups
+from seerdb.runs.setup import Setup, following_rename, run_images, set_up
+from seerdb.runs.spec import RunSpec, WorkersDtype
 from seerdb.store.cache import ResultCache
 from seerdb.store.database import Database
 from seerdb.store.flush import flush_if_free

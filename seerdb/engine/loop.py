@@ -3,6 +3,7 @@
 import logging
 import shlex
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -10,10 +11,10 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seerdb.core.errors import InputError, SeerdbError, first_few
-from seerdb.core.models import Runner
-from seerdb.core.requests import Generate, Job
-from seerdb.engine.budget import Budget
+from seerdb.core.errors import InputError, SeerdbError, first_few, one_per_line
+from seerdb.core.extensions import blamed
+from seerdb.core.models import Model, Runner
+from seerdb.core.requests import Generate, Job, Result
 from seerdb.engine.dry_run import check_stored_plans
 from seerdb.engine.journal import Journal
 from seerdb.engine.models import ModelSlot
@@ -22,13 +23,11 @@ from seerdb.engine.progress import Progress
 from seerdb.engine.rechecking import RECHECKED, ModelChanged, recheck
 from seerdb.engine.scheduler import Scheduler
 from seerdb.engine.signals import Interrupted, StopSignals
-from seerdb.runs.cautions import warn_as_the_method_does, warn_of_upgrade
-from seerdb.runs.items import image_groups
 from seerdb.runs.launches import launch_change
 from seerdb.runs.naming import claimed_name
-from seerdb.runs.recompute import new_label
-from seerdb.runs.renamed import following_rename
-from seerdb.runs.setup import Setup, run_images, set_up
+from seerdb.runs.reuse import new_label
+from seerdb.runs.samples import image_groups
+from seerdb.runs.setup import Setup, following_rename, run_images, set_up
 from seerdb.runs.spec import RunSpec
 from seerdb.runs.tuning import tell_of_tuning
 from seerdb.store import runs
@@ -38,8 +37,62 @@ from seerdb.store.flush import flush
 from seerdb.store.housekeeping import delete_run
 from seerdb.store.lingering import let_go, lingering
 from seerdb.store.plugins import settle_after_run
+from seerdb.store.runs import money_spent
+
+# What to say of a run, if its numbers may not be what they seem.
 
 log = logging.getLogger("seerdb")
+
+
+def warn_of_upgrade(setup: Setup) -> None:
+    upgrades = setup.run.provenance.get("upgrades")
+    if upgrades and setup.stored and upgrades != setup.stored.provenance.get("upgrades"):
+        log.warning(
+            f"Run '{setup.run.name}' keeps its stored answers, and goes on under other libraries:"
+            + one_per_line(upgrades[-1]["changes"])
+        )
+
+
+def warn_as_the_method_does(database: Database, setup: Setup) -> None:
+    with blamed(setup.label, "while reviewing the run"):
+        for warning in setup.method.review(database, setup.run) or ():
+            log.warning(warning)
+
+
+# The spending cap of a run with a hosted model.
+
+
+class Budget:
+    """Counts what the run has paid in all of its attempts, so that resuming does not spend the cap again."""
+
+    def __init__(self, database: Database, setup: Setup) -> None:
+        caps = [getattr(model.settings, "max_cost", None) for model in setup.models.values()]
+        self._cap = min((cap for cap in caps if cap is not None), default=None)
+        self._spent = 0.0 if self._cap is None else money_spent(database, setup.run.name)
+        self._unpriced = False
+
+    def add(self, model: Model, results: Sequence[Result]) -> None:
+        self._spent += sum(result.cost or 0 for result in results)
+        if model.info.device == "hosted":
+            self._unpriced |= any(result.cost is None and not result.error for result in results)
+
+    def portions(self, model: Model, job: Job) -> list[Job]:
+        """Under a cap requests go singly, or an image with many questions would take the run far past it."""
+        is_capped = self._cap is not None and model.info.device == "hosted"
+        return [Job(job.view, [request]) for request in job.requests] if is_capped else [job]
+
+    def refusal(self, model: Model) -> str | None:
+        """Why no more requests may be sent to this model."""
+        if model.info.device != "hosted":
+            return None
+        if self._cap is not None and self._spent >= self._cap - 1e-12:
+            return f"The run has spent ${self._spent:.4g} of its cap of ${self._cap:g}. To go on, resume it with a higher --set max_cost."
+        if self._cap is not None and self._unpriced:
+            return "The server reports no cost, so max_cost cannot be kept. Set input_price and output_price ($ per million tokens)."
+        return None
+
+
+# The loop: plan, execute, commit, until nothing is left. Starting, resuming and retrying are all this.
 
 _MOST_ERRORS_SHOWN = 5
 

@@ -9,8 +9,7 @@ from typing import Any
 from seerdb.core.errors import InputError
 from seerdb.core.models import Model, Runner
 from seerdb.runners.registry import is_remote
-from seerdb.runs.spec import RunSpec, other_models
-from seerdb.runs.workers_defaults import ON_WORKERS, WorkersDtype
+from seerdb.runs.spec import ON_WORKERS, RunSpec, WorkersDtype, other_models
 
 log = logging.getLogger("seerdb")
 

@@ -15,8 +15,8 @@ from seerdb.evidence.images import UnreadableImage
 from seerdb.grading.graders import failed_reading, has_failed
 from seerdb.methods.asking import ROTATION, Asking, Wording, whole_view
 from seerdb.methods.base import Method, Results, instruction_in
+from seerdb.runs.continuing import EarlierAnswers
 from seerdb.runs.setup import Setup
-from seerdb.runs.upgrades import EarlierAnswers
 
 
 @dataclass

@@ -17,8 +17,7 @@ from seerdb.engine.models import ModelSlot
 from seerdb.engine.planning import Planner
 from seerdb.engine.signals import StopSignals
 from seerdb.methods.base import Method
-from seerdb.runs.image_files import ImageFiles
-from seerdb.runs.items import every_item
+from seerdb.runs.samples import ImageFiles, every_item
 from seerdb.runs.setup import Setup
 from seerdb.store.cache import ResultCache
 from seerdb.store.database import Database

@@ -12,10 +12,9 @@ from seerdb.engine.loop import Outcome, execute
 from seerdb.engine.models import ModelSlot
 from seerdb.experiments.experiment import Experiment
 from seerdb.runs.naming import run_name
-from seerdb.runs.recompute import ask_afresh
+from seerdb.runs.reuse import ask_afresh
 from seerdb.runs.setup import set_up
-from seerdb.runs.spec import RunSpec, development_of, other_models
-from seerdb.runs.workers_defaults import WorkersDtype
+from seerdb.runs.spec import RunSpec, WorkersDtype, development_of, other_models
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, save_dataset
 from seerdb.workflows.importing import read_dataset

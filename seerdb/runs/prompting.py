@@ -12,7 +12,7 @@ from seerdb.methods.asking import INSTRUCTION
 from seerdb.methods.base import Method, instruction_in
 from seerdb.methods.prompts import UsesPrompts
 from seerdb.methods.registry import MethodEntry
-from seerdb.runs.items import every_item
+from seerdb.runs.samples import every_item
 from seerdb.store.database import Database
 from seerdb.store.runs import unfinished_samples
 

@@ -2,9 +2,9 @@
 
 import logging
 import platform
-from collections.abc import Callable, Collection, Mapping
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
@@ -12,21 +12,30 @@ import seerdb
 from seerdb.core.errors import InputError
 from seerdb.core.extensions import blamed, reference_to
 from seerdb.core.fingerprints import fingerprint
+from seerdb.core.hashing import digest
 from seerdb.core.models import Model, ModelInfo, request_keys
 from seerdb.core.plans import Run
 from seerdb.core.requests import RULES
 from seerdb.core.settings import Settings
 from seerdb.evidence.recipes import look_again
+from seerdb.methods.asking import check_rotations
 from seerdb.methods.base import Method
-from seerdb.methods.registry import find_method
+from seerdb.methods.registry import MethodEntry, find_method
 from seerdb.runners.classes import make_again, recipe
 from seerdb.runners.local.checkpoint import LocalSettings
 from seerdb.runners.registry import find_local_model, find_model, full_name
-from seerdb.runs.continuing import AnotherRun, as_stored, continued, keep_identity, settings_of, with_stored_values
-from seerdb.runs.earlier_faults import images_as_seen
-from seerdb.runs.image_files import ImageFiles, check_images
-from seerdb.runs.limits import OtherLimits, unstored_limit
-from seerdb.runs.plugin_records import plugin_record
+from seerdb.runs.continuing import (
+    AnotherRun,
+    EarlierAnswers,
+    as_stored,
+    continued,
+    earlier_answers_of,
+    keep_identity,
+    marked_if_mixed,
+    settings_of,
+    with_stored_values,
+)
+from seerdb.runs.naming import possible_names, run_name
 from seerdb.runs.prompting import (
     other_form,
     refuse_idle_settings,
@@ -35,14 +44,57 @@ from seerdb.runs.prompting import (
     with_required_control,
 )
 from seerdb.runs.qualifying import dataset_of_run, remove_unless_run, store_qualifying, tell_how_many
-from seerdb.runs.recompute import answer_labels
-from seerdb.runs.spec import RunSpec, SortedSettings, development_of, inherited_settings, other_models, sort_settings
+from seerdb.runs.reuse import OtherLimits, answer_labels, unstored_limit
+from seerdb.runs.samples import ImageFiles, check_images, images_as_seen
+from seerdb.runs.spec import (
+    RunSpec,
+    SortedSettings,
+    WorkersDtype,
+    development_of,
+    inherited_settings,
+    other_models,
+    sort_settings,
+    with_workers_dtype,
+)
 from seerdb.runs.tuning import tuning_record
-from seerdb.runs.upgrades import EarlierAnswers, earlier_answers_of, marked_if_mixed
-from seerdb.runs.workers_defaults import WorkersDtype, with_workers_dtype
-from seerdb.store.database import Database
+from seerdb.store.annotations import all_annotations
+from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import DatasetInfo, dataset_info, dataset_profile
+from seerdb.store.plugin_sql import Plugin, check
 from seerdb.store.runs import all_runs, kinds_asked
+from seerdb.store.sql import literal
+
+# What a run keeps of a user's method, so that it is decided and reported where the method is not installed.
+
+
+def plugin_record(database: Database, entry: MethodEntry, method: Method) -> dict[str, Any]:
+    policy, baseline = method.policy, method.baseline or method.policy
+    roles = f"{literal(policy)}, {literal(baseline)}"
+    by_role = (
+        f"SELECT run, sample_id, role AS policy, role AS source, prediction FROM step_answers WHERE role IN ({roles})"
+    )
+    sql = entry.queries() or [by_role]
+    is_circular = entry.is_rotated_for and method.settings.controls
+    if is_circular:
+        check_rotations(method.data)
+    circular = {"rotations": max(method.data.most_options - 1, 0)} if is_circular else {}
+    plugin = Plugin(
+        "method", entry.reference, digest([entry.kind.name, policy, baseline, sql, *circular.values()]), sql
+    )
+    with database.reading() as connection:
+        check(connection, plugin)
+    return {
+        "reference": entry.reference if ":" in entry.reference else reference_to(entry.kind),  # an entry point may go
+        "digest": plugin.digest,
+        "sql": sql,
+        "policy": policy,
+        "baseline": baseline,
+        "oracle": bool(method.reads_annotations),
+        **circular,
+    }
+
+
+# From a RunSpec to a run that is ready to go: identified, and checked against the stored run of its name.
 
 log = logging.getLogger("seerdb")
 
@@ -274,3 +326,50 @@ def resume_spec(run: Run, overrides: Mapping[str, Any], limit: int | None = None
             spec.settings.pop(f"{role}.{key}", None)
     spec.settings |= overrides
     return spec
+
+
+# Letting the command that made a run find it after it has been renamed.
+
+
+def following_rename(database: Database, spec: RunSpec, workers_dtype: WorkersDtype | None = None) -> RunSpec:
+    """The command under its run's present name, where it would otherwise make a twin of that run.
+
+    A command that asks for something else, or for fresh answers, takes the freed name and leaves the renamed run alone.
+    """
+    if spec.recompute or not database.exists():
+        return spec
+    with database.reading():  # opening the file costs more than these queries
+        annotations = all_annotations(database)
+        if not any(own.former_names for own in annotations.values()):
+            return spec
+        runs = all_runs(database)
+        if run_name(database, spec) in runs:
+            return spec
+    names = possible_names(spec)
+    renamed = [
+        (time, former, run.name)
+        for run in runs.values()
+        for former, time in annotations[id_of(run.name)].former_names.items()
+        if former in names and "loaded" not in run.provenance
+    ]
+    for _, former, present in sorted(renamed, reverse=True):
+        following = replace(spec, name=present, named_by_default=False)
+        with suppress(AnotherRun):
+            with _unheard():
+                trial = set_up(database, following, present, workers_dtype)
+            before, after = runs[present].settings, trial.run.settings
+            if any(before.get(key) != after.get(key) for key in trial.method.settings.limits):
+                continue  # a higher limit would replace its cut-off replies
+            log.warning(f"Run '{former}' was renamed to '{present}', and goes on under that name.")
+            return following
+    return spec
+
+
+@contextmanager
+def _unheard() -> Iterator[None]:
+    """A trial would say all that the real set-up says again."""
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = was_disabled

@@ -1,19 +1,24 @@
 """What a user asks to run, and which part of seerdb each of its settings is for."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.extensions import blamed
+from seerdb.core.plans import Run
 from seerdb.core.secrets import secret_settings
 from seerdb.core.settings import DecodingSettings, Settings, parse_settings
 from seerdb.methods.registry import find_method
 from seerdb.runners.hosted.model import is_hosted
 from seerdb.runners.registry import is_remote, settings_class
 from seerdb.store.annotations import Changes, Labels, label_changes
+
+if TYPE_CHECKING:
+    from seerdb.runners.local.checkpoint import LocalSettings
+
 
 # Another model's answers serve every evaluated model, so these settings of the evaluated one must not reach it.
 _NOT_INHERITED = frozenset(
@@ -159,3 +164,24 @@ def _nest(settings: dict[str, Any], key: str, entries: dict[str, Any]) -> None:
 
 def _only(settings: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
     return {key: settings[key] for key in keys if key in settings}
+
+
+# A checkpoint that runs on other machines takes its default dtype from them, not from the one that coordinates.
+
+ON_WORKERS = "dask workers"  # as a run's device
+WorkersDtype = Callable[[str], str]  # given the setting `device`. It joins the cluster, and may wait for a worker
+
+
+def with_workers_dtype(
+    settings: "LocalSettings", stored: Run | None, prefix: str, ask: WorkersDtype | None
+) -> "LocalSettings":
+    """A stored run keeps its own, whichever workers there are now, and also when its command is run without any."""
+    if settings.dtype != "auto":
+        return settings
+    kept = (
+        stored.settings.get(f"{prefix}dtype")
+        if stored and (ask or stored.provenance.get("device") == ON_WORKERS)
+        else None
+    )
+    dtype = kept or (ask(settings.device) if ask else "auto")
+    return settings.model_copy(update={"dtype": dtype})

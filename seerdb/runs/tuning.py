@@ -9,10 +9,9 @@ from seerdb.core.errors import InputError, one_per_line, unknown
 from seerdb.core.paths import portable
 from seerdb.core.plans import Run
 from seerdb.methods.base import Method
-from seerdb.runs.changes import changes
-from seerdb.runs.recompute import OWN
+from seerdb.runs.continuing import OF_THE_LIBRARIES, changes
+from seerdb.runs.reuse import OWN
 from seerdb.runs.spec import SortedSettings
-from seerdb.runs.upgrades import OF_THE_LIBRARIES
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info
 from seerdb.store.runs import all_runs

@@ -5,7 +5,7 @@ from collections import Counter
 from seerdb.core.datasets import Dataset
 from seerdb.core.errors import InputError
 from seerdb.datasets.splits import DEV_SHARE, SIDES, image_groups, in_seeded_order, partition
-from seerdb.runs.split_records import as_dataset, checksums, contents
+from seerdb.runs.qualifying import as_dataset, checksums, contents
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, load_samples
 from seerdb.workflows.splitting import ALLOW_SHORT

@@ -20,7 +20,7 @@ from seerdb.core.settings import parse_settings
 from seerdb.grading.graders import STANDARD, has_failed
 from seerdb.methods.base import Regrades
 from seerdb.methods.registry import METHODS
-from seerdb.runs.items import every_item
+from seerdb.runs.samples import every_item
 from seerdb.store.claims import claimed
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_profile

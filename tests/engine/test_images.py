@@ -11,7 +11,7 @@ from tests.support.tables import question_rows, relation_rows, write_image, writ
 
 
 def test_a_folder_of_older_files_moved_into_place_is_noticed_by_splits_too(project, monkeypatch):
-    monkeypatch.setattr("seerdb.runs.image_files._SETTLED_AFTER", -1)
+    monkeypatch.setattr("seerdb.runs.samples._SETTLED_AFTER", -1)
     relation_rows(project.folder / "older", seed=1)
     project.add(rows=[row | {"image": f"images/{row['image']}"} for row in relation_rows(project.folder / "images")])
     with project.db.writing() as connection:

@@ -1,21 +1,30 @@
-"""Noticing that a dataset's image files have changed since its import."""
+"""A run's samples as its method sees them, and whether their image files are still those that were imported."""
 
 import hashlib
 import json
 import logging
 import os
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain, groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import pyarrow as pa
+
+from seerdb.core.boxes import Box
 from seerdb.core.errors import SeerdbError, first_few
 from seerdb.core.hashing import digest, file_stamp
+from seerdb.core.plans import Run
+from seerdb.core.samples import Item, Picture
 from seerdb.evidence.images import white_level
-from seerdb.store.database import Database
+from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import DatasetInfo, image_files, set_image_root
+
+# Noticing that a dataset's image files have changed since its import.
 
 log = logging.getLogger("seerdb")
 
@@ -81,3 +90,52 @@ def _read(file: Path) -> _Note | None:
     with suppress(Exception):  # what is no image any more has changed, which its hash tells
         white = white_level(data)
     return _Note(stamp if is_settled else None, hashlib.sha256(data).hexdigest(), white)
+
+
+# Stored samples as a method sees them.
+
+_AS_STORED = ("subject", "object", "claim", "question", "own_prompt", "lettered", "numeric")
+
+
+def image_groups(samples: pa.Table, images: ImageFiles) -> Iterator[list[Item]]:
+    rows = (row for batch in samples.to_batches(1000) for row in batch.to_pylist())
+    for _, members in groupby(rows, key=lambda row: row["image_group"]):
+        yield [_item(row, images) for row in members]
+
+
+def every_item(samples: pa.Table) -> Iterator[Item]:
+    """For work that opens no image."""
+    return chain.from_iterable(image_groups(samples, ImageFiles(Path(), {}, [])))
+
+
+def _item(row: dict[str, Any], files: ImageFiles) -> Item:
+    def picture(path: str, sha256: str, width: int, height: int) -> Picture:
+        whole = os.path.join(files.root, path)
+        return Picture(whole, sha256, width, height, white=files.white_levels.get(sha256))
+
+    first = picture(row["image_path"], row["image_sha256"], row["width"], row["height"]) if row["image_path"] else None
+    given: dict[str, Any] = {name: row[name] for name in _AS_STORED if row[name]}
+    given.update((name, Box(*row[name])) for name in ("subject_box", "object_box", "crop") if row[name])
+    pictures = tuple(picture(**image) for image in row["images"]) if row["images"] else ()
+    options = tuple(row["options"] or ())
+    return Item(row["position"], row["sample_id"], row["kind"], first, options=options, pictures=pictures, **given)
+
+
+# Images that an earlier seerdb drew nearly black. A run goes on with them as they were, and says so.
+
+
+def images_as_seen(database: Database, run: Run, images: ImageFiles) -> tuple[ImageFiles, str | None]:
+    """A run goes on with each image as it has seen it. Also a warning, if that was nearly black."""
+    query = """
+        SELECT image_sha256, count(DISTINCT position) AS n
+        FROM _steps SEMI JOIN _results USING (request) JOIN _run_samples USING (run_id, position)
+        WHERE run_id = ? AND image_sha256 IN (SELECT unnest(?)) AND NOT contains(recipe, '"white"') GROUP BY ALL
+    """
+    rows = database.rows(query, [id_of(run.name), list(images.white_levels)]) if images.white_levels else []
+    dark = {row["image_sha256"]: row["n"] for row in rows}
+    warning = (
+        f"In {sum(dark.values()):,} samples of run '{run.name}', the model saw a nearly black image, as an earlier seerdb "
+        "misread its range of values. Run its command with a new --name: only those samples are computed."
+    )
+    levels = {sha256: white for sha256, white in images.white_levels.items() if sha256 not in dark}
+    return replace(images, white_levels=levels), warning if dark else None
