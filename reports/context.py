@@ -15,10 +15,9 @@ from seerdb.reports.marks import Mark, as_text, notes, stored_marks
 from seerdb.reports.pivot.labels import natural_key
 from seerdb.reports.render.table import Table
 from seerdb.store.annotations import stored_annotations
-from seerdb.store.choosing import choose
 from seerdb.store.database import as_frame, id_of, run_query
-from seerdb.store.plugin_sql import Plugin
-from seerdb.store.slots import stored_plugins
+from seerdb.store.plugin_sql import Plugin, stored_plugins
+from seerdb.store.runs import choose
 from seerdb.store.sql import Connection, literal
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from seerdb.reports.context import Context, TableSpec
 from seerdb.reports.marks import Mark
 from seerdb.reports.render.table import Table
 from seerdb.store.database import run_query
-from seerdb.store.joins import warn_of_loose_join
+from seerdb.store.querying import warn_of_loose_join
 from seerdb.store.sql import runs_hidden
 
 log = logging.getLogger("seerdb")

@@ -16,8 +16,8 @@ from seerdb.reports.marks import Mark
 from seerdb.reports.own_queries import marks_by_trial, of_chosen_runs
 from seerdb.reports.query_statistics import is_per_sample, summarised
 from seerdb.reports.render.table import Table
-from seerdb.store.joins import warn_of_loose_join
 from seerdb.store.plugin_sql import Plugin, check
+from seerdb.store.querying import warn_of_loose_join
 
 
 class BrokenTable(InputError):

@@ -14,8 +14,7 @@ from seerdb.reports.context import Context
 from seerdb.reports.gains import note_few_images
 from seerdb.reports.render.table import Table
 from seerdb.reports.statistics import Estimate, Images, accuracy_estimate, gain_estimate, mean_estimate
-from seerdb.store.memory import query_tables
-from seerdb.store.sql import identifier, literal
+from seerdb.store.sql import identifier, literal, query_tables
 
 _KEYS = ("run", "sample_id")
 _OF_A_RUN = ("model", "method", "dataset")

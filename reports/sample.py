@@ -26,8 +26,8 @@ from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table
 from seerdb.store.database import Database, run_query
 from seerdb.store.datasets import dataset_info
-from seerdb.store.memory import query_tables
 from seerdb.store.runs import get_run
+from seerdb.store.sql import query_tables
 
 _SUGGESTIONS = 5000  # sample ids searched for a near match
 _SAMPLE = "FROM _run_samples WHERE run = ? AND sample_id = ?"

@@ -28,8 +28,8 @@ from seerdb.reports.render.sheet import Sheet
 from seerdb.reports.request import SamplesRequest
 from seerdb.reports.sample import RowsOf, SampleTrace, trace_sample
 from seerdb.reports.sample_pairs import policy_beside, trace_beside
-from seerdb.store.choosing import choose_one
 from seerdb.store.database import Database
+from seerdb.store.runs import choose_one
 
 log = logging.getLogger("seerdb")
 

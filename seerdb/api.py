@@ -27,14 +27,13 @@ from seerdb.reports.request import samples_request, table_request
 from seerdb.runs.reuse import ask_afresh
 from seerdb.runs.setup import resume_spec
 from seerdb.runs.spec import RunSpec
-from seerdb.store.choosing import choose_one, choose_runs
 from seerdb.store.database import Database, as_frame, run_query
 from seerdb.store.datasets import save_dataset
 from seerdb.store.flush import caught_up
-from seerdb.store.joins import warn_of_loose_join
 from seerdb.store.plugins import delete_plugin
-from seerdb.store.runs import get_run
-from seerdb.store.tracking import label_runs, rename_run
+from seerdb.store.querying import warn_of_loose_join
+from seerdb.store.runs import choose_one, choose_runs, get_run
+from seerdb.store.upkeep import label_runs, rename_run
 from seerdb.workflows.adding import KINDS, add_sql
 from seerdb.workflows.differences import differences
 from seerdb.workflows.importing import read_dataset

@@ -22,7 +22,7 @@ from seerdb.reports.render.table import Table
 from seerdb.reports.sample import pictures_of
 from seerdb.store.database import Database, id_of, run_query
 from seerdb.store.datasets import dataset_info
-from seerdb.store.narrowed import Narrowed
+from seerdb.store.querying import Narrowed
 
 T = TypeVar("T")
 

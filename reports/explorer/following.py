@@ -6,7 +6,7 @@ import flask
 
 from seerdb.core.hashing import digest
 from seerdb.reports.explorer.data import current_data
-from seerdb.store.live import live_names
+from seerdb.store.claims import live_names
 
 pages = flask.Blueprint("following", __name__)
 

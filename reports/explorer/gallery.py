@@ -14,7 +14,7 @@ from seerdb.reports.base import Report
 from seerdb.reports.explorer.cells import EQUAL, cell_of
 from seerdb.reports.explorer.data import Data, chosen_run, current_data
 from seerdb.reports.sample import RowsOf
-from seerdb.store.memory import query_tables
+from seerdb.store.sql import query_tables
 
 # Conditions on the flags that tables of policies count.
 OUTCOMES = {

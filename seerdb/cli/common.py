@@ -9,8 +9,8 @@ import typer
 
 from seerdb.core.errors import InputError
 from seerdb.store import flush
-from seerdb.store.choosing import choose_runs
 from seerdb.store.database import Database
+from seerdb.store.runs import choose_runs
 
 FIGURE_SUFFIXES = (".pdf", ".png", ".svg")
 

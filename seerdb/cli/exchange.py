@@ -19,8 +19,8 @@ from seerdb.cli.common import (
 from seerdb.core.errors import InputError, SeerdbError, first_few
 from seerdb.core.labels import assigned
 from seerdb.core.paths import file_name
-from seerdb.store.choosing import known_runs
 from seerdb.store.database import Database
+from seerdb.store.runs import known_runs
 
 Runs = Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="Names or globs.", show_default=False)]
 
@@ -82,8 +82,7 @@ def export_bundle(
 ) -> None:
     """Write runs as Parquet with a manifest, from which their report can be rebuilt with no images or model."""
     from seerdb.reports import catalog
-    from seerdb.store.bundle_images import find_images
-    from seerdb.store.bundles import write_bundle
+    from seerdb.store.bundles import find_images, write_bundle
     from seerdb.store.runs import get_run
 
     database = caught_up(db)

@@ -10,7 +10,9 @@ from seerdb.core.errors import InputError, SeerdbError, one_per_line
 from seerdb.reports.render.cells import printable
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table
-from seerdb.store import audits, housekeeping, tallies
+from seerdb.store import loading as audits
+from seerdb.store import tallies
+from seerdb.store import upkeep as housekeeping
 from seerdb.store.claims import claimed
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info
@@ -67,7 +69,7 @@ def snapshot(
     db: DbOption = None,
 ) -> None:
     """Make a consistent copy, which a notebook can hold open without locking a run out."""
-    from seerdb.store.snapshot import snapshot as copy
+    from seerdb.store.upkeep import snapshot as copy
 
     copy(Database(db), out, overwrite)
     say(f"Wrote {out}")

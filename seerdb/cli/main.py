@@ -33,7 +33,7 @@ from seerdb.cli.common import Commands, say
 from seerdb.core.errors import SeerdbError
 from seerdb.engine.signals import StopSignals
 from seerdb.runs.launches import typed_as
-from seerdb.store.lingering import lingering
+from seerdb.store.connections import lingering
 
 _IDLE_BESIDE = {  # None is every other
     "--list": None,

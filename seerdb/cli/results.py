@@ -15,7 +15,7 @@ from seerdb.reports.render.cells import printable
 from seerdb.reports.render.formats import SUFFIXES, check_format, render
 from seerdb.reports.render.table import Table
 from seerdb.store.database import Database, run_query
-from seerdb.store.joins import warn_of_loose_join
+from seerdb.store.querying import warn_of_loose_join
 
 if TYPE_CHECKING:
     from seerdb.reports.context import Context, Metrics

@@ -24,8 +24,8 @@ from seerdb.reports.render.cells import printable
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table
 from seerdb.store import runs
-from seerdb.store.choosing import choose_one, choose_runs
 from seerdb.store.database import Database
+from seerdb.store.runs import choose_one, choose_runs
 
 if TYPE_CHECKING:
     from seerdb.runs.spec import RunSpec

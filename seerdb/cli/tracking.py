@@ -10,7 +10,7 @@ from seerdb.cli.common import Commands, DbOption, DisplayNameOption, NoteOption,
 from seerdb.core.labels import parse_tags
 from seerdb.reports.render.cells import printable
 from seerdb.reports.render.formats import check_format, render
-from seerdb.store import tracking
+from seerdb.store import upkeep as tracking
 from seerdb.store.database import Database
 
 Runs = Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="Names or globs.", show_default=False)]

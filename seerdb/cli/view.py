@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from seerdb.cli.common import DbOption, caught_up, say
-from seerdb.store.lingering import let_go
+from seerdb.store.connections import let_go
 
 
 def view(

@@ -18,9 +18,9 @@ from seerdb.runs.naming import run_name
 from seerdb.runs.samples import ImageFiles, image_groups
 from seerdb.runs.setup import Setup, following_rename, run_images, set_up
 from seerdb.runs.spec import RunSpec, WorkersDtype
-from seerdb.store.cache import ResultCache
 from seerdb.store.database import Database
 from seerdb.store.flush import flush_if_free
+from seerdb.store.results import ResultCache
 from seerdb.store.runs import stored_steps, unfinished_samples
 
 

@@ -8,10 +8,9 @@ from seerdb.core.plans import Plan, Run
 from seerdb.core.requests import Result
 from seerdb.engine.signals import StopSignals
 from seerdb.store.annotations import Changes
-from seerdb.store.cache import ResultCache
 from seerdb.store.database import PATIENCE, Database, DatabaseBusy
 from seerdb.store.flush import flush
-from seerdb.store.result_tags import ResultTags
+from seerdb.store.results import ResultCache, ResultTags
 from seerdb.store.spool import Spool
 
 log = logging.getLogger("seerdb")

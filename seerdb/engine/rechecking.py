@@ -19,8 +19,8 @@ from seerdb.engine.signals import StopSignals
 from seerdb.methods.base import Method
 from seerdb.runs.samples import ImageFiles, every_item
 from seerdb.runs.setup import Setup
-from seerdb.store.cache import ResultCache
 from seerdb.store.database import Database
+from seerdb.store.results import ResultCache
 from seerdb.store.runs import unfinished_samples
 
 RECHECKED = 8  # requests of each model

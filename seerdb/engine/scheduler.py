@@ -9,7 +9,7 @@ from seerdb.core.plans import Plan, Step
 from seerdb.core.requests import Generate, Job, Request, Result, Score
 from seerdb.core.samples import Item
 from seerdb.engine.planning import Planner
-from seerdb.store.cache import ResultCache
+from seerdb.store.results import ResultCache
 
 _PAGE = 1000  # samples planned, and looked up in the cache, at a time
 

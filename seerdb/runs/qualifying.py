@@ -16,10 +16,9 @@ from seerdb.datasets.splits import SIDES
 from seerdb.methods.registry import find_method
 from seerdb.runs.spec import RunSpec
 from seerdb.store.database import Database
-from seerdb.store.datasets import DatasetInfo, dataset_info, dataset_profile, load_samples, save_dataset
-from seerdb.store.housekeeping import delete_dataset
-from seerdb.store.recounting import store_counts
+from seerdb.store.datasets import DatasetInfo, dataset_info, dataset_profile, load_samples, save_dataset, store_counts
 from seerdb.store.runs import all_runs
+from seerdb.store.upkeep import delete_dataset
 
 # What every split records of itself and of its source.
 

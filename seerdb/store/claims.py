@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from seerdb.core.errors import InputError
+from seerdb.core.errors import InputError, SeerdbError
 from seerdb.store.database import Database, id_of
 
 
@@ -78,3 +78,13 @@ def _read(owner: Path) -> Claim:
     with suppress(OSError, ValueError, TypeError):
         return Claim(**json.loads(owner.read_text()))
     return Claim()
+
+
+# Which runs are live, for those who only read.
+
+
+def live_names(database: Database) -> set[str]:
+    if any(database.beside("spool").glob("*.owner")):
+        with suppress(SeerdbError), live_runs(database) as claims:  # a read-only folder refuses its locks
+            return {claim.run for claim in claims}
+    return set()

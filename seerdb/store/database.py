@@ -21,11 +21,11 @@ import pyarrow as pa
 
 from seerdb.core.errors import InputError, SeerdbError, first_line
 from seerdb.core.hashing import seeded
-from seerdb.store import lingering, schema, tallies
-from seerdb.store.attaching import attached, being_written
-from seerdb.store.holders import seerdb_command
+from seerdb.store import connections as lingering
+from seerdb.store import schema, tallies
+from seerdb.store.connections import attached, being_written, seerdb_command
+from seerdb.store.plugin_sql import culprit
 from seerdb.store.sql import SAFE_READING, Connection
-from seerdb.store.trials import culprit
 
 log = logging.getLogger("seerdb")
 

@@ -293,3 +293,14 @@ def image_identities(database: Database, names: list[str]) -> set[str]:
         [names],
     )
     return set(identities["identity"].to_pylist()) - {None}
+
+
+# Bringing a split's records up to date, where its samples stay the same.
+
+
+def store_counts(database: Database, dataset: Dataset) -> None:
+    with database.writing(recount=False) as connection:
+        connection.execute(
+            "UPDATE _datasets SET summary = ?, manifest = ? WHERE dataset = ?",
+            [json.dumps(dataset.summary), json.dumps(dataset.manifest), dataset.name],
+        )

@@ -9,8 +9,8 @@ import pyarrow as pa
 from seerdb.core.errors import SeerdbError
 from seerdb.store import tallies
 from seerdb.store.database import PATIENCE, Database, private_copy
-from seerdb.store.result_tags import ResultTags, stored_results
-from seerdb.store.slots import follow_runs
+from seerdb.store.plugin_sql import follow_runs
+from seerdb.store.results import ResultTags, stored_results
 from seerdb.store.spool import Spool
 from seerdb.store.sql import Connection
 

@@ -5,9 +5,7 @@ from contextlib import suppress
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.plans import Run
 from seerdb.store.database import Database, DatabaseBusy
-from seerdb.store.plugin_sql import SLOTS, Plugin
-from seerdb.store.slots import fill_slots, set_problem, stored_plugins
-from seerdb.store.trials import problem_of, remedy
+from seerdb.store.plugin_sql import SLOTS, Plugin, fill_slots, problem_of, remedy, set_problem, stored_plugins
 
 
 def save_plugin(database: Database, plugin: Plugin) -> str:

@@ -6,7 +6,7 @@ from importlib import resources
 
 import duckdb
 
-from seerdb.store.slots import fill_slots
+from seerdb.store.plugin_sql import fill_slots
 from seerdb.store.sql import Connection, defined_in, identifier, literal, queries
 from seerdb.store.tallies import recount
 

@@ -1,11 +1,14 @@
 """The text of seerdb's views and macros, and small helpers for writing SQL."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import takewhile
+from typing import Any
 
 import duckdb
+import pyarrow as pa
 
 from seerdb.core.relations import FAMILIES, INVERSE
 from seerdb.queries import DECISIONS, ORDER, QUERIES
@@ -71,3 +74,23 @@ def runs_hidden(connection: Connection, names: Iterable[str]) -> Iterator[None]:
         yield
     finally:
         connection.execute("DROP VIEW temp._runs")
+
+
+# A private in-memory DuckDB with seerdb's macros, for SQL over values that are already at hand.
+
+
+@cache
+def _connection() -> Connection:
+    connection = duckdb.connect()
+    for script in takewhile(lambda script: " VIEW " not in script, queries().values()):
+        connection.execute(script)
+    return connection
+
+
+def query_tables(
+    sql: str, parameters: Sequence[Any] | dict[str, Any], tables: Mapping[str, pa.Table] | None = None
+) -> pa.Table:
+    with _connection().cursor() as cursor:  # its own, since callers may be on several threads
+        for name, table in (tables or {}).items():
+            cursor.register(name, table)
+        return cursor.execute(sql, parameters).to_arrow_table()

@@ -14,8 +14,8 @@ from seerdb.datasets.files.json_files import parse_json
 from seerdb.datasets.files.sheets import read_rows
 from seerdb.reports.audits.build import changed_cards
 from seerdb.reports.audits.questions import COLUMNS, GROUNDING_LABELS
-from seerdb.store.audits import save_labels
 from seerdb.store.database import Database
+from seerdb.store.loading import save_labels
 from seerdb.workflows.audit_labels import label_meaning, read_label
 
 _OF_PROGRAMS = (".", "~$")  # how the names of lock files and of a system's notes begin

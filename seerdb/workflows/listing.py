@@ -11,10 +11,9 @@ from seerdb.core.paths import last_part
 from seerdb.core.plans import now
 from seerdb.reports.pivot.labels import natural_key
 from seerdb.reports.render.table import Table
-from seerdb.store.choosing import choose, known_runs, matching, no_match
+from seerdb.store.claims import live_names
 from seerdb.store.database import Database
-from seerdb.store.live import live_names
-from seerdb.store.runs import all_runs
+from seerdb.store.runs import all_runs, choose, known_runs, matching, no_match
 
 Row = dict[str, Any]
 Moment = str | date | None

@@ -25,7 +25,7 @@ from seerdb.store.claims import claimed
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_profile
 from seerdb.store.flush import flush
-from seerdb.store.readings import reading_table, replace_readings, stored_replies
+from seerdb.store.results import reading_table, replace_readings, stored_replies
 from seerdb.store.runs import get_run, unfinished_samples
 
 _WORTH_A_PROCESS = 20_000  # replies

@@ -8,9 +8,8 @@ from dataclasses import replace
 
 from seerdb.core.plans import Plan, Step
 from seerdb.core.requests import Result, Score
-from seerdb.store.cache import ResultCache
 from seerdb.store.flush import flush
-from seerdb.store.result_tags import ResultTags
+from seerdb.store.results import ResultCache, ResultTags
 from seerdb.store.runs import get_run
 from seerdb.store.spool import Spool
 from tests.benchmarks.common import SCORES_PER_SAMPLE, command_cost, fill, scratch_project

@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from seerdb.core.relations import INVERSE, family_of
 from seerdb.methods.seer.settings import CONTROLS
-from seerdb.store.memory import _connection
+from seerdb.store.sql import _connection
 from tests.support import seer_reference as reference
 from tests.support.project import SCORER, TALKER
 from tests.support.tables import OPTION_SETS, relation_rows

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 import seerdb
 from seerdb.core.errors import InputError
-from seerdb.store import lingering
+from seerdb.store import connections as lingering
 from seerdb.store.database import Database, DatabaseBusy
 
 COUNT = "SELECT count(*) FROM _failures"

@@ -10,14 +10,15 @@ import pytest
 
 from seerdb.core.plans import Plan, Reading, Step
 from seerdb.core.requests import Result, Score
-from seerdb.store import readings, result_tags, tallies
+from seerdb.store import results as readings
+from seerdb.store import results as result_tags
+from seerdb.store import tallies
 from seerdb.store.bundles import load_bundle, write_bundle
 from seerdb.store.flush import flush
-from seerdb.store.housekeeping import delete_run
-from seerdb.store.result_tags import ResultTags, stored_results
+from seerdb.store.results import ResultTags, stored_results
 from seerdb.store.runs import all_runs
 from seerdb.store.spool import Spool
-from seerdb.store.tracking import rename_run
+from seerdb.store.upkeep import delete_run, rename_run
 
 SAMPLES = 4
 

@@ -10,8 +10,8 @@ import seerdb
 from seerdb.core.plans import now
 from seerdb.reports.render.table import Table
 from seerdb.store.annotations import Annotations
-from seerdb.store.choosing import choose
 from seerdb.store.claims import claimed
+from seerdb.store.runs import choose
 from seerdb.workflows.differences import for_reading
 from tests.support.project import TALKER
 
@@ -74,7 +74,7 @@ def test_list_filters_and_sorts(study):
 
 
 def test_a_live_run_is_tagged_though_the_file_is_held_and_is_not_renamed_or_deleted(study, monkeypatch):
-    monkeypatch.setattr("seerdb.store.tracking._BRIEF_PATIENCE", 0)
+    monkeypatch.setattr("seerdb.store.upkeep._BRIEF_PATIENCE", 0)
     with claimed(study.db, "qa1"):
         with duckdb.connect(str(study.db.path), read_only=True):
             study.cli("tag", "qa*", "by=o'x", "--remove", "phase")

@@ -7,7 +7,7 @@ import pytest
 
 from seerdb.runs.launches import without_secrets
 from seerdb.store import tallies
-from seerdb.store.housekeeping import RUN_TABLES
+from seerdb.store.upkeep import RUN_TABLES
 from tests.support.project import TALKER, Project
 
 RECAP = "recap-d-Scorer"

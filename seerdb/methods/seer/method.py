@@ -32,7 +32,7 @@ from seerdb.methods.seer.settings import CONTROLS, REPLY_ROLES, SeerSettings, de
 from seerdb.methods.seer.stored_boxes import has_earlier_boxes, invalid_pairs, stored_groundings
 from seerdb.queries import QUERIES
 from seerdb.store.database import Database
-from seerdb.store.memory import query_tables
+from seerdb.store.sql import query_tables
 
 # SEER's SQL macros for the planner, so that the rule is written once.
 

@@ -8,10 +8,9 @@ from seerdb.core.hashing import digest, file_sha256
 from seerdb.core.plans import Run
 from seerdb.core.relations import FAMILY_OF
 from seerdb.datasets.importing import sample_counts
-from seerdb.store.choosing import known_runs
 from seerdb.store.database import Database
-from seerdb.store.loaded_scores import save_loaded_scores
-from seerdb.store.runs import all_runs
+from seerdb.store.loading import save_loaded_scores
+from seerdb.store.runs import all_runs, known_runs
 from seerdb.workflows.probe_scores.reading import read_probe_scores
 
 

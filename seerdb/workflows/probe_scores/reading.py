@@ -16,7 +16,7 @@ from seerdb.datasets.files import cells
 from seerdb.datasets.files.encodings import read_lines
 from seerdb.datasets.files.json_files import parse_json
 from seerdb.datasets.formats.table import relation_name
-from seerdb.store.loaded_scores import LoadedProbe
+from seerdb.store.loading import LoadedProbe
 
 _DEFAULT_BETA = 0.5
 _KEPT_FIELDS = ("dataset", "source_dataset", "image", "source_caption")

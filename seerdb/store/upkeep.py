@@ -1,0 +1,212 @@
+"""Changing what is stored: deleting, tagging, renaming, and taking a snapshot."""
+
+import logging
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from seerdb.core.errors import InputError, first_few
+from seerdb.core.labels import checked_text
+from seerdb.core.plans import now
+from seerdb.store.annotations import label_changes
+from seerdb.store.claims import RunInUse, live_runs
+from seerdb.store.database import Database, DatabaseBusy, id_of
+from seerdb.store.datasets import dataset_info, image_files, image_roots
+from seerdb.store.flush import flush
+from seerdb.store.plugin_sql import follow_runs
+from seerdb.store.runs import all_runs, choose, get_run, known_runs, no_match
+from seerdb.store.spool import Spool
+from seerdb.store.sql import literal
+from seerdb.store.tallies import recount
+
+# Deleting runs and datasets.
+
+RUN_TABLES = ("_steps", "_plans", "_support_weights", "_annotations", "_runs")  # with a run_id, and not derived
+_OWN_FOLDER = "[0-9a-f]{2}|.*-[0-9a-f]{8}"  # in DATABASE.images: of images that came as bytes, or in a bundle
+
+
+def delete_run(database: Database, name: str, purge: bool = False) -> int:
+    """Delete a run that the caller has claimed. Its results stay as a cache unless `purge`, which spares shared ones.
+
+    Returns the number of results deleted.
+    """
+    with live_runs(database) as claims:
+        if purge and (others := [claim.run for claim in claims if claim.run != name]):
+            raise InputError(
+                f"--purge could take results that a live run is reusing ({first_few(others)}). "
+                "Wait for it to end, or delete without --purge. Nothing was deleted."
+            )
+        flush(database)
+        get_run(database, name)
+        return _delete_rows(database, id_of(name), purge)
+
+
+def _delete_rows(database: Database, run_id: int, purge: bool) -> int:
+    with database.writing(recount=False) as connection:
+        connection.execute(
+            """
+            CREATE TEMP TABLE unshared AS
+            (SELECT request FROM _steps WHERE run_id = $1 UNION SELECT request FROM _results WHERE paid_by = $1)
+            EXCEPT SELECT request FROM _steps WHERE run_id <> $1
+            """,
+            [run_id],
+        )
+        connection.execute("DELETE FROM _failures WHERE request IN (FROM unshared)")
+        [(purged,)] = connection.execute(
+            "DELETE FROM _results WHERE ? AND request IN (FROM unshared)", [purge]
+        ).fetchall()
+        connection.execute("UPDATE _results SET paid_by = NULL WHERE paid_by = ?", [run_id])
+        for table in RUN_TABLES:
+            connection.execute(f"DELETE FROM {table} WHERE run_id = ?", [run_id])
+        recount(connection, [run_id])  # the results that went were no other run's
+        follow_runs(connection)
+    return purged
+
+
+def delete_dataset(database: Database, name: str) -> None:
+    dataset_info(database, name)
+    with live_runs(database) as claims:
+        if users := sorted({user.run for user in claims if user.dataset == name} | _runs_on(database, name)):
+            raise InputError(f"Dataset '{name}' is used by {first_few(users)}. Delete those runs first.")
+        files = _extracted_for(database, name)
+        with database.writing(recount=False) as connection:
+            for table in ("_audit_labels", "_samples", "_datasets"):
+                connection.execute(f"DELETE FROM {table} WHERE dataset_id = ?", [id_of(name)])
+    with database.explaining_disk_errors():
+        for file in files:
+            file.unlink(missing_ok=True)
+    store = database.beside("images").resolve()
+    folders = {folder for file in files for folder in file.parents} - {store, *store.parents}
+    for folder in sorted(folders, reverse=True):
+        with suppress(OSError):
+            folder.rmdir()  # only if it is empty
+
+
+def _runs_on(database: Database, dataset: str) -> set[str]:
+    return {run.name for run in all_runs(database).values() if run.dataset == dataset}
+
+
+def _extracted_for(database: Database, name: str) -> set[Path]:
+    """The image files that seerdb put beside the database, and that only this dataset uses."""
+    store, roots = database.beside("images").resolve(), image_roots(database)
+    if not roots[name].resolve().is_relative_to(store):
+        return set()
+    images = image_files(database, name)
+    files, contents = {(roots[name] / path).resolve() for path, _ in images}, {sha256 for _, sha256 in images}
+    for other in roots.keys() - {name}:
+        files -= {
+            (roots[other] / path).resolve() for path, sha256 in image_files(database, other) if sha256 in contents
+        }
+    inside = (file for file in files if store in file.parents and file.is_file())  # a bundle's path may lead anywhere
+    return {file for file in inside if re.fullmatch(_OWN_FOLDER, file.relative_to(store).parts[0])}
+
+
+# Tagging and renaming runs.
+
+log = logging.getLogger("seerdb")
+
+_BRIEF_PATIENCE = 2.0  # seconds; the spool keeps what cannot be stored by then
+
+
+def label_runs(
+    database: Database,
+    names: Sequence[str],
+    tags: Mapping[str, Any] | None = None,
+    remove: Sequence[str] = (),
+    note: str | None = None,
+    display_name: str | None = None,
+    having: Sequence[str] = (),
+) -> list[str]:
+    """Change the runs that `names` and the tags in `having` choose, and return their names."""
+    changes = label_changes(tags, note, display_name)
+    if not changes and not remove:
+        raise InputError("There is nothing to change. Give KEY=VALUE, --remove KEY, --note or --display-name.")
+    for key in remove:
+        if changes.setdefault(("tag", key), None) is not None:
+            raise InputError(f"Tag '{key}' is both given and removed. Do one of the two.")
+    choose(known_runs(database), names, having)  # before a lock makes a folder beside a database that is not there
+    with live_runs(database):  # so that none is renamed meanwhile
+        known = known_runs(database)
+        chosen = choose(known, names, having)
+        keys = {key for name in chosen for key in known[name].tags}
+        for key in remove:
+            if key not in keys:
+                raise no_match("tag key", key, keys)
+        Spool(database).add_annotations({name: known[name].news(changes) for name in chosen})
+    with suppress(DatabaseBusy):
+        flush(database, _BRIEF_PATIENCE)
+    return chosen
+
+
+def rename_run(database: Database, old: str, new: str) -> None:
+    """A run's id is made from its name, so every row that has the id moves with it."""
+    get_run(database, old)
+    if not checked_text("name", new).strip():
+        raise InputError("A run's name cannot be empty. Give a new name.")
+    with live_runs(database) as claims:
+        for claim in claims:
+            if claim.run in (old, new):
+                raise RunInUse(claim.run, claim)
+        flush(database)
+        get_run(database, old)
+        if new in (taken := all_runs(database)):
+            free = next(name for number in range(2, len(taken) + 3) if (name := f"{new}-{number}") not in taken)
+            raise InputError(
+                f"The name '{new}' is taken. Choose another, such as '{free}', or rename or delete that run first."
+            )
+        ids = [id_of(old), id_of(new)]
+        with database.writing(recount=False) as connection:
+            # A bundle's results may have been paid for by a run of the new name that was left behind.
+            connection.execute("UPDATE _results SET paid_by = nullif($2, paid_by) WHERE paid_by IN ($1, $2)", ids)
+            for table in RUN_TABLES:
+                connection.execute(f"UPDATE {table} SET run_id = $2 WHERE run_id = $1", ids)
+            recount(connection, ids)
+            connection.execute("UPDATE _runs SET run = ? WHERE run_id = ?", [new, id_of(new)])
+            connection.execute(
+                "DELETE FROM _annotations WHERE run_id = ? AND kind = 'former_name' AND key = ?", [id_of(new), new]
+            )
+            connection.execute(
+                "INSERT INTO _annotations VALUES (?, 'former_name', ?, ?)", [id_of(new), old, now().isoformat()]
+            )
+            query = "SELECT kind, name FROM plugins WHERE contains(sql, ?) ORDER BY ALL"
+            for kind, name in connection.execute(query, [literal(old)]).fetchall():
+                log.warning(
+                    f"The SQL of {kind} '{name}' has '{old}' in it. If that means this run, correct it and add it again."
+                )
+
+
+# A consistent copy of the database, for a notebook to hold open.
+
+
+def snapshot(database: Database, out: Path, overwrite: bool = False) -> None:
+    """The copy includes what is still in the spool. An earlier snapshot that is unchanged is replaced."""
+    target = Database(out)
+    stamp = target.beside("snapshot")
+    if target.path == database.path or target.path.is_dir():
+        raise InputError(
+            f"{out} is {'a folder' if target.path.is_dir() else 'the database itself'}. Give --out a new file."
+        )
+    if target.exists() and not overwrite and not (stamp.exists() and stamp.read_text() == _stamp(target)):
+        raise InputError(f"{out} exists and is not an untouched snapshot. Give another --out, or add --overwrite.")
+    target.path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.path.parent, prefix=".snapshot-") as folder:
+        draft = Database(Path(folder) / "draft.duckdb")
+        with database.reading():  # keeps every writer out while the three parts are copied
+            database.copy_to(draft, Spool(database).files())
+            roots = image_roots(database)
+        flush(draft)
+        with draft.writing(recount=False) as connection:
+            for name, root in roots.items():
+                if root.exists():
+                    connection.execute("UPDATE _datasets SET image_root = ? WHERE dataset = ?", [str(root), name])
+        target.beside("wal").unlink(missing_ok=True)
+        draft.path.replace(target.path)
+    stamp.write_text(_stamp(target))
+
+
+def _stamp(database: Database) -> str:
+    status = database.path.stat()
+    return f"{status.st_size} {status.st_mtime_ns}\n"
