@@ -10,8 +10,7 @@ from seerdb.runners.custom import CustomModel, CustomSettings
 from seerdb.runners.hosted.model import HostedModel, HostedSettings, is_hosted
 from seerdb.runners.local.checkpoint import Checkpoint, LocalSettings, parts_of
 from seerdb.runners.local.detector import Detector, is_detector
-from seerdb.runners.served.model import ServedModel
-from seerdb.runners.served.settings import ServedSettings, is_served
+from seerdb.runners.served.model import ServedModel, ServedSettings, is_served
 
 
 def _is_folder(name: str) -> bool:

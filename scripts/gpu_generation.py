@@ -12,10 +12,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from seerdb.core.requests import GREEDY
 from seerdb.runners.local.faults import free_bytes
-from seerdb.runners.local.generation import FOR_REPLIES, GPU_REPLIES, Flight, Reply
-from seerdb.runners.local.reading import Reader
+from seerdb.runners.local.generation import FOR_REPLIES, GPU_REPLIES, Chooser, Flight, Reply
+from seerdb.runners.local.prefill import Reader
 from seerdb.runners.local.rows import Row, forget_positions, stack_vision, to_model
-from seerdb.runners.local.sampling import Chooser
 
 STATIC_BATCH = 32
 _TAIL = 1000 / 60  # the longest reply over the median

@@ -1,6 +1,8 @@
-"""One JSON exchange with a server."""
+"""Talking to a server: one JSON exchange, and whether it serves the model that was asked for."""
 
 import json
+import logging
+import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -10,8 +12,10 @@ from typing import Any
 
 import openai
 
-from seerdb.core.errors import RequestError, SeerdbError, described, first_line
-from seerdb.runners.hosted.faults import Complaint, TryAgain, fault
+from seerdb.core.errors import InputError, RequestError, SeerdbError, described, first_few, first_line
+from seerdb.runners.hosted.retries import Complaint, TryAgain, fault
+
+# One JSON exchange with a server.
 
 _UNREAD: dict[str, Any] = {"cast_to": object, "stream": True, "stream_cls": openai.Stream[object]}
 _LASTING_STATUSES = (400, 401, 402, 403, 413, 422)
@@ -122,3 +126,44 @@ class Endpoint:
 
     def _fault(self, status: int, complaint: Complaint, retry_after: str | None = None) -> Exception:
         return fault(status, complaint, retry_after, self._model, self._key_variable)
+
+
+# Whether a server serves the model that was asked for. Some answer to any name.
+
+log = logging.getLogger("seerdb")
+
+_ANSWER_TO_ANY_NAME = ("llamacpp", "sglang")  # as they call themselves in `owned_by`
+
+
+def listed_models(endpoint: Endpoint) -> dict[str, Any]:
+    """The owner of each model. Empty if the server does not say."""
+    try:
+        return {str(model["id"]): model.get("owned_by") for model in endpoint.get("/models")["data"]}
+    except (SeerdbError, TryAgain, LookupError, TypeError, AttributeError):
+        return {}
+
+
+def check_served(endpoint: Endpoint, name: str, answered_as: Any) -> None:
+    """A gateway may list only some of its names, so a name that is not listed is not enough to refuse."""
+    listed = listed_models(endpoint)
+    if not listed or any(_is_called(name, served) for served in listed):
+        return
+    is_another = bool(answered_as) and not _is_called(name, str(answered_as))
+    if is_another or any(owner in _ANSWER_TO_ANY_NAME for owner in listed.values()):
+        raise InputError(
+            f"The server at {endpoint.base_url} serves {first_few(listed)}, not '{name}'. Check the model's name and "
+            f"base_url. If it is the same model, add --set served_as={next(iter(listed))}."
+        )
+    log.warning(
+        f"The server at {endpoint.base_url} answers to '{name}', but lists only {first_few(listed)}. "
+        "Check that it is the model that you mean."
+    )
+
+
+def _is_called(name: str, served: str) -> bool:
+    """A server may add a path, a date or a quantisation to the name."""
+    return _letters(name.rstrip("/").rpartition("/")[2]) in _letters(served)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())

@@ -2,7 +2,10 @@
 
 import os
 import re
-from typing import Annotated, ClassVar, Literal
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal
+from urllib.parse import urlsplit
 
 from pydantic import Field, JsonValue
 
@@ -11,8 +14,87 @@ from seerdb.core.models import BoxFormat, ModelInfo, Runner, default_limit
 from seerdb.core.settings import Added, DecodingSettings
 from seerdb.runners import spellings
 from seerdb.runners.hosted.connection import ConnectionSettings, checked_url, key_in
-from seerdb.runners.hosted.extra_body import refuse_reserved
-from seerdb.runners.hosted.services import is_public
+
+# How services differ, as far as their address tells.
+
+
+def _by_template(thinks: bool) -> dict[str, Any]:
+    return {"chat_template_kwargs": {"enable_thinking": thinks}}
+
+
+def _by_effort(thinks: bool) -> dict[str, Any]:
+    return {"reasoning_effort": "medium" if thinks else "none"}
+
+
+@dataclass(frozen=True)
+class Service:
+    thinking: Callable[[bool], dict[str, Any]]  # the parameters that turn it on or off
+    limit: str = "max_tokens"  # the name to try first for a reply's limit
+    ignores: tuple[str, ...] = ()  # settings that it takes and does not follow
+
+
+OPENROUTER = Service(lambda thinks: {"reasoning": {"enabled": thinks}})
+OTHER = Service(_by_template)  # as vLLM, SGLang and llama.cpp
+_BY_DOMAIN = {
+    "openrouter.ai": OPENROUTER,
+    "api.openai.com": Service(_by_effort, "max_completion_tokens"),
+    "openai.azure.com": Service(_by_effort),
+    "cognitiveservices.azure.com": Service(_by_effort),
+    "services.ai.azure.com": Service(_by_effort),
+    "googleapis.com": Service(_by_effort),
+    "api.anthropic.com": Service(
+        lambda thinks: {"thinking": {"type": "adaptive" if thinks else "disabled"}},
+        ignores=("sampling_seed", "reasoning_effort"),
+    ),
+}
+# Where the service names its models. On Azure and Vertex, users name their deployments and may put any model behind one.
+_PUBLIC = (
+    "openrouter.ai",
+    "api.openai.com",
+    "api.anthropic.com",
+    "generativelanguage.googleapis.com",
+    "api.mistral.ai",
+    "api.x.ai",
+    "api.groq.com",
+    "api.deepseek.com",
+    "api.together.xyz",
+    "dashscope.aliyuncs.com",
+    "dashscope-intl.aliyuncs.com",
+)
+
+
+def is_public(base_url: str) -> bool:
+    return f".{urlsplit(base_url).hostname}".endswith(tuple(f".{domain}" for domain in _PUBLIC))
+
+
+def service_at(base_url: str) -> Service:
+    host = f".{urlsplit(base_url).hostname}"
+    return next((service for domain, service in _BY_DOMAIN.items() if host.endswith(f".{domain}")), OTHER)
+
+
+# Parameters that the user passes to a service as they are.
+
+# With the setting to use instead, where there is one.
+_RESERVED = {
+    **dict.fromkeys(("model", "models", "messages", "stream", "n", "logprobs", "top_logprobs")),
+    **dict.fromkeys(("max_tokens", "max_completion_tokens"), "max_output_tokens"),
+    "temperature": "temperature",
+    "seed": "sampling_seed",
+}
+
+
+def refuse_reserved(extra_body: Mapping[str, Any]) -> None:
+    for name in sorted(extra_body.keys() & _RESERVED.keys()):
+        advice = f"Use the setting {_RESERVED[name]}." if _RESERVED[name] else "Leave it out."
+        raise InputError(f"extra_body cannot hold '{name}', which seerdb decides. {advice}")
+
+
+def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    both = [name for name in over if isinstance(base.get(name), dict) and isinstance(over[name], dict)]
+    return {**base, **over, **{name: merged(base[name], over[name]) for name in both}}
+
+
+# Models behind an OpenAI-compatible API: `openrouter:SLUG` and `openai:NAME`.
 
 # By prefix: the default address. The key is in PREFIX_API_KEY, and PREFIX_BASE_URL overrides the address.
 SERVICES = {"openrouter": "https://openrouter.ai/api/v1", "openai": "https://api.openai.com/v1"}

@@ -10,10 +10,8 @@ from typing import Any
 from seerdb.core.errors import InputError
 from seerdb.core.requests import Generate, Request
 from seerdb.runners.hosted.completion import NO_SCORES
-from seerdb.runners.hosted.extra_body import merged
-from seerdb.runners.hosted.faults import NoProvider, Rejected
-from seerdb.runners.hosted.model import HostedSettings
-from seerdb.runners.hosted.services import OPENROUTER, Service
+from seerdb.runners.hosted.model import OPENROUTER, HostedSettings, Service, merged
+from seerdb.runners.hosted.retries import NoProvider, Rejected
 
 log = logging.getLogger("seerdb")
 

@@ -8,19 +8,22 @@ from seerdb.core.errors import InputError, RequestError, first_few
 from seerdb.core.markup import CLOSES_THOUGHT
 from seerdb.core.models import THINKING_TOKENS
 from seerdb.core.requests import Generate, Request, Result, Score, shown_images
-from seerdb.runners.hosted import images
-from seerdb.runners.hosted.completion import NO_SCORES, Completion
+from seerdb.runners.hosted import content as images
+from seerdb.runners.hosted.completion import (
+    NO_SCORES,
+    SPELLED_TOKENS,
+    Ask,
+    Completion,
+    Meter,
+    Thinking,
+    score_as_written,
+    score_spellings,
+)
 from seerdb.runners.hosted.content import chat_content
-from seerdb.runners.hosted.dispatch import Dispatcher
-from seerdb.runners.hosted.endpoint import Endpoint
-from seerdb.runners.hosted.faults import NoSuchModel, Refused, Rejected, TryAgain
-from seerdb.runners.hosted.model import HostedModel
+from seerdb.runners.hosted.endpoint import Endpoint, check_served, listed_models
+from seerdb.runners.hosted.model import OPENROUTER, OTHER, HostedModel, service_at
 from seerdb.runners.hosted.parameters import Parameters
-from seerdb.runners.hosted.roster import check_served, listed_models
-from seerdb.runners.hosted.scoring import SPELLED_TOKENS, score_as_written, score_spellings
-from seerdb.runners.hosted.services import OPENROUTER, OTHER, service_at
-from seerdb.runners.hosted.thinking import Ask, Thinking
-from seerdb.runners.hosted.usage import Meter
+from seerdb.runners.hosted.retries import Dispatcher, NoSuchModel, Refused, Rejected, TryAgain
 
 log = logging.getLogger("seerdb")
 

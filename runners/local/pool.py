@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from seerdb.runners.local.architecture import Architecture
-from seerdb.runners.local.attention import Call, additive, attending
+from seerdb.runners.local.passes import Architecture, Call, additive, attending
 from seerdb.runners.local.states import RecurrentCache, State
 
 _SMALLEST_SHELF = 128  # tokens; each further shelf holds twice as many

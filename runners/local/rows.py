@@ -1,11 +1,13 @@
-"""Tokenised requests on one view, and how several such rows become one batch."""
+"""Tokenised requests on one view, their shared beginnings, and how several such rows become one batch."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import torch
+
+# Tokenised requests on one view, and how several such rows become one batch.
 
 # Processor outputs that have one entry per token, and so must grow with the sequence.
 PER_TOKEN_INPUTS = ("mm_token_type_ids", "token_type_ids", "cross_attention_mask")
@@ -78,3 +80,37 @@ def forget_positions(model: Any) -> None:
     """Qwen keeps the position offsets of its last call, and would apply them to the next."""
     if hasattr(model.base_model, "rope_deltas"):
         model.base_model.rope_deltas = None
+
+
+# Sequences as a trie, so that what they begin with goes through the model once.
+
+
+class Tree:
+    def __init__(self) -> None:
+        self.tokens: list[int] = []
+        self.parents: list[int] = []
+        self.depths: list[int] = []
+        self._children: dict[tuple[int, int], int] = {}
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def add(self, tokens: Iterable[int], after: int = -1) -> list[int]:
+        """The tokens' nodes. They follow the node `after`, or begin a sequence."""
+        nodes = []
+        for token in tokens:
+            node = self._children.setdefault((after, token), len(self.tokens))
+            if node == len(self.tokens):
+                self.tokens.append(token)
+                self.parents.append(after)
+                self.depths.append(self.depths[after] + 1 if after >= 0 else 0)
+            nodes.append(after := node)
+        return nodes
+
+    def visible(self, length: int) -> torch.Tensor:
+        """[length, length]: each node sees itself and its ancestors. Padding sees itself alone."""
+        seen = torch.eye(length, dtype=torch.bool).numpy()
+        for node, parent in enumerate(self.parents):
+            if parent >= 0:
+                seen[node, : parent + 1] = seen[parent, : parent + 1]
+        return torch.from_numpy(seen)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from seerdb.runners.local.reading import Line, Reader
+from seerdb.runners.local.prefill import Line, Reader
 from seerdb.runners.local.rows import Question, Row, forget_positions, to_model
 
 Scores = list[list[float]]  # of one question: [continuation][token]

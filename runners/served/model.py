@@ -1,18 +1,67 @@
-"""A served model, identified from its checkpoint's small files. No server is asked until there is something to compute."""
+"""`vllm:NAME` and `sglang:NAME`: their settings and their identity."""
 
 import json
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
+
+from pydantic import Field, field_validator
 
 from seerdb.core.errors import InputError
 from seerdb.core.models import ModelInfo, Runner, default_limit
-from seerdb.runners.hosted.connection import checked_url
-from seerdb.runners.local.description import describe, generation_config, with_sampling
+from seerdb.core.settings import DecodingSettings
+from seerdb.runners.hosted.connection import ConnectionSettings, checked_url
+from seerdb.runners.local.checkpoint import describe, generation_config, with_sampling
 from seerdb.runners.local.families import FAMILIES, OTHER
-from seerdb.runners.local.parts import Parts, Place, find_parts
-from seerdb.runners.local.weights import ADAPTER_CONFIG, files_revision, hub_config, matching, weight_files
-from seerdb.runners.served.settings import ServedSettings
+from seerdb.runners.local.parts import (
+    ADAPTER_CONFIG,
+    Parts,
+    Place,
+    files_revision,
+    find_parts,
+    hub_config,
+    matching,
+    weight_files,
+)
+from seerdb.runners.spellings import AnswerTokens
+
+# The settings of `vllm:NAME` and `sglang:NAME`.
+
+SERVERS = ("vllm", "sglang")
+
+
+def is_served(name: str) -> bool:
+    return ":" in name and name.partition(":")[0] in SERVERS
+
+
+class ServedSettings(DecodingSettings, ConnectionSettings):
+    base_url: str | None = None  # one or more, between commas
+    checkpoint: str | None = Field(None, min_length=1)
+    revision: str | None = None
+    base_model: str | None = None
+    processor: str | None = None
+    trust_remote_code: bool = False
+    max_pixels: int | None = Field(None, ge=32 * 32)
+    answer_tokens: AnswerTokens = "spellings"
+    concurrency: int = Field(32, ge=1, le=512)  # for each server
+    timeout: float = Field(1800, gt=0)  # a long thought on a busy server
+
+    # A cluster's job gets another host each time, so the addresses are no part of the model. Nor are the last two, which
+    # only say where files are.
+    operational: ClassVar[frozenset[str]] = ConnectionSettings.operational | {
+        "base_url",
+        "trust_remote_code",
+        "base_model",
+        "processor",
+    }
+
+    @field_validator("base_url", mode="before")
+    @classmethod
+    def _as_one_text(cls, given: Any) -> Any:
+        return ",".join(map(str, given)) if isinstance(given, list | tuple) else given
+
+
+# A served model, identified from its checkpoint's small files. No server is asked until there is something to compute.
 
 
 class ServedModel:

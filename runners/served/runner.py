@@ -11,12 +11,11 @@ from seerdb.core.errors import RequestError
 from seerdb.core.markup import up_to_last_image
 from seerdb.core.requests import OPENING_TOKENS, Frame, Generate, Job, Request, Result, Score, layout_of, shown_images
 from seerdb.evidence.draw import draw
-from seerdb.runners.hosted.dispatch import Dispatcher
-from seerdb.runners.local.sizing import fit
-from seerdb.runners.served.fleet import Fleet
+from seerdb.runners.hosted.retries import Dispatcher
+from seerdb.runners.local.families import fit
 from seerdb.runners.served.model import ServedModel
 from seerdb.runners.served.prompts import Prompt
-from seerdb.runners.served.server import Draw, Server
+from seerdb.runners.served.server import Draw, Fleet, Server
 from seerdb.runners.served.sglang import Sglang
 from seerdb.runners.served.vllm import Vllm
 

@@ -10,7 +10,7 @@ from seerdb.core.hashing import digest
 from seerdb.core.labels import checked_text
 from seerdb.core.settings import Settings
 from seerdb.methods.registry import find_method
-from seerdb.runners.classes import likely_settings, unseen_arguments
+from seerdb.runners.custom import likely_settings, unseen_arguments
 from seerdb.runners.registry import find_model, full_name
 from seerdb.runs.qualifying import kept_only_if_run
 from seerdb.runs.spec import RunSpec, SortedSettings, sort_settings

@@ -21,7 +21,7 @@ from seerdb.evidence.recipes import look_again
 from seerdb.methods.asking import check_rotations
 from seerdb.methods.base import Method
 from seerdb.methods.registry import MethodEntry, find_method
-from seerdb.runners.classes import make_again, recipe
+from seerdb.runners.custom import make_again, recipe
 from seerdb.runners.local.checkpoint import LocalSettings
 from seerdb.runners.registry import find_local_model, find_model, full_name
 from seerdb.runs.continuing import (

@@ -9,8 +9,7 @@ from PIL import Image
 
 from seerdb.core.requests import Frame
 from seerdb.methods.seer.box_replies import parse_pair
-from seerdb.runners.local.families import FAMILIES
-from seerdb.runners.local.sizing import fit
+from seerdb.runners.local.families import FAMILIES, fit
 
 CAT, DOG = (10, 40, 30, 80), (50, 100, 90, 180)  # in an image of 100 by 200
 A, B = "[100, 200, 300, 400]", "[500, 500, 900, 900]"

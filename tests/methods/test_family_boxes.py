@@ -9,7 +9,7 @@ from seerdb.evidence.draw import draw
 from seerdb.methods.seer.box_replies import read_points
 from seerdb.runners.local.chat import Chat
 from seerdb.runners.local.checkpoint import Checkpoint
-from seerdb.runners.local.sizing import fit
+from seerdb.runners.local.families import fit
 from tests.support.project import TALKER
 from tests.support.tables import write_image
 from tests.support.tiny_models import installed

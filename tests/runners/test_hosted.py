@@ -183,7 +183,7 @@ def test_the_timeout_is_a_deadline(project, start):
 
 
 def test_a_long_wait_is_announced_and_a_longer_one_stops_the_run(project, monkeypatch):
-    monkeypatch.setattr("seerdb.runners.hosted.dispatch._LONGEST_SILENT_WAIT", 0.5)
+    monkeypatch.setattr("seerdb.runners.hosted.retries._LONGEST_SILENT_WAIT", 0.5)
     project.add(rows=question_rows(project.folder, 3))
     waits = [(429, {"error": {"message": "slow down"}}, {"Retry-After": seconds}) for seconds in ("1", "86400")]
     with serving(ChatServer(lambda _, attempt, body: waits[attempt])) as address:

@@ -16,7 +16,9 @@ from seerdb.core.requests import Generate, Job, Score
 from seerdb.core.samples import Picture
 from seerdb.evidence import recipes
 from seerdb.evidence.draw import draw
-from seerdb.runners.local import architecture, checking, checkpoint, passes, reading
+from seerdb.runners.local import checking, checkpoint, passes
+from seerdb.runners.local import passes as architecture
+from seerdb.runners.local import prefill as reading
 from seerdb.runners.local.parts import Place
 from tests.support.plain_loop import PlainLoop
 from tests.support.project import ROOT, SMOLVLM

@@ -8,7 +8,7 @@ import pytest
 
 from seerdb.core.errors import InputError
 from seerdb.core.requests import Job, Score
-from seerdb.runners.served import fleet
+from seerdb.runners.served import server as fleet
 from seerdb.runners.served.server import is_same_checkpoint
 from tests.support.project import SMOLVLM
 from tests.support.running import answer_all, view_of

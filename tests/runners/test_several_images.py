@@ -7,7 +7,8 @@ from PIL import Image, ImageOps
 
 from seerdb.core.requests import Generate, Job, Score
 from seerdb.evidence import recipes
-from seerdb.runners.local import architecture, checking, replying
+from seerdb.runners.local import checking, replying
+from seerdb.runners.local import passes as architecture
 from seerdb.runners.local import runner as local
 from tests.support.plain_loop import PlainLoop
 from tests.support.running import answer_all, open_runner, view_of

@@ -10,8 +10,7 @@ from seerdb.core.errors import InputError, RequestError
 from seerdb.grading.replies import spoken
 from seerdb.methods.seer.settings import PROMPTS
 from seerdb.runners.local.chat import Chat
-from seerdb.runners.local.families import FAMILIES, OTHER, check_installed
-from seerdb.runners.local.sizing import fit
+from seerdb.runners.local.families import FAMILIES, OTHER, check_installed, fit
 from tests.support.plain_loop import PlainLoop
 from tests.support.tiny_models import BUILDERS, VARIANTS, installed
 

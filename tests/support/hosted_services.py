@@ -23,7 +23,7 @@ from tests.support.servers import serving
 
 @pytest.fixture(autouse=True)
 def quick_retries_and_a_key(monkeypatch):
-    monkeypatch.setattr("seerdb.runners.hosted.dispatch._FIRST_WAIT", 0.01)
+    monkeypatch.setattr("seerdb.runners.hosted.retries._FIRST_WAIT", 0.01)
     monkeypatch.setenv("OPENROUTER_API_KEY", KEY)
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     # These servers speak plain HTTP. A file of certificates would be read for every client, and a folder is not.

@@ -6,8 +6,7 @@ from functools import cache
 
 from transformers import AutoConfig
 
-from seerdb.runners.served.model import ServedModel
-from seerdb.runners.served.settings import ServedSettings
+from seerdb.runners.served.model import ServedModel, ServedSettings
 from tests.support.servers import serving
 from tests.support.stand_ins.engine import Engine
 from tests.support.stand_ins.sglang import Sglang

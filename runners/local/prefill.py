@@ -8,8 +8,7 @@ from typing import Any
 
 import torch
 
-from seerdb.runners.local.architecture import Architecture
-from seerdb.runners.local.passes import Pass, Piece
+from seerdb.runners.local.passes import Architecture, Pass, Piece
 from seerdb.runners.local.rows import Row
 from seerdb.runners.local.states import Prefixes, State
 
