@@ -1,19 +1,27 @@
-"""How a method's runs are shown. Every part has a default that suits any method."""
+"""How a method's runs are shown, and finding the Report of a run."""
 
+import inspect
+import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from seerdb.core.errors import InputError
+from seerdb.core.extensions import blamed, load_extension
 from seerdb.core.plans import Run
-from seerdb.reports.context import RunFacts
-from seerdb.reports.counted import Counted
+from seerdb.methods.registry import METHODS, find_method
+from seerdb.reports.context import Counted, RunFacts
 from seerdb.reports.render.table import Table
 from seerdb.store.database import Database
 
 if TYPE_CHECKING:
     import flask
 
-    from seerdb.reports.render.figures import Plot
+    from seerdb.reports.plots.figures import Plot
     from seerdb.reports.sample import SampleTrace
+
+
+# How a method's runs are shown. Every part has a default that suits any method.
 
 _REASONS = {
     "refused": "The service refused to reply, which counts as wrong.",
@@ -153,3 +161,36 @@ class Report:
 
 def writes_result_files(report: Report) -> bool:
     return type(report).result_file is not Report.result_file
+
+
+# Finding the Report of a run's method.
+
+log = logging.getLogger("seerdb")
+
+
+def report_of(reference: str) -> Report:
+    """The default one where a user's method is absent: its runs hold all that their numbers need."""
+    if reference in METHODS:
+        return built_in_reports()[reference]
+    try:
+        declared = find_method(reference).kind.report
+    except InputError:
+        return Report()
+    try:
+        return _made(reference, declared)
+    except InputError as error:
+        log.warning(f"{error} Its runs are shown in the default way.")
+        return Report()
+
+
+@cache
+def built_in_reports() -> dict[str, Report]:
+    return {name: _made(name, entry.kind.report) for name, entry in METHODS.items()}
+
+
+def _made(reference: str, declared: type | str | None) -> Report:
+    kind = load_extension("report", declared) if isinstance(declared, str) else declared or Report
+    if not (inspect.isclass(kind) and issubclass(kind, Report)):
+        raise InputError(f"The `report` of method '{reference}' is not a subclass of seerdb.Report.")
+    with blamed(f"Method '{reference}'", "while making its report"):
+        return kind()

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from seerdb.core.errors import InputError
 from seerdb.core.paths import last_part
-from seerdb.reports.marks import Mark, as_text, notes, stored_marks
-from seerdb.reports.pivot.labels import natural_key
+from seerdb.reports.names import natural_key
 from seerdb.reports.render.table import Table
+from seerdb.reports.tables.marks import Mark, as_text, notes, stored_marks
 from seerdb.store.annotations import stored_annotations
 from seerdb.store.database import as_frame, id_of, run_query
 from seerdb.store.plugin_sql import Plugin, stored_plugins
@@ -22,6 +22,7 @@ from seerdb.store.sql import Connection, literal
 
 if TYPE_CHECKING:
     import pandas as pd
+
 
 _OF_A_CHECKPOINT = ("weights", "checkpoint", "base_url", "code", "version", "declared_version", "arguments", "uncut")
 RUN_COLUMNS = ("run", "baseline", "source_run")
@@ -285,3 +286,42 @@ class TableSpec:
     across_runs: bool = False  # whether it says nothing of one run alone
     passes_over: str = ""  # why it has no place for some of its method's runs, and so refuses one that is named
     is_wanted: Callable[[Context], bool] = lambda _: True  # in a whole report
+
+
+# Which samples the cells of a table count.
+
+Record = Mapping[str, Any]
+
+
+def of_its_row(record: Record, column: str) -> dict[str, Any]:
+    return {name: record[name] for name in ("policy", "risk") if record.get(name) is not None}
+
+
+@dataclass(frozen=True)
+class Counted:
+    """The rows that a table is counted from. The explorer opens a cell by reading the same rows.
+
+    Attributes:
+        rows: A query with `run`, `position`, the keys and the flags. `$KEY` in it stands for a row's value of a key.
+        keys: The table's columns that say which row a sample counts in.
+        flags: Those that count samples. In `rows`, each is true for the samples that it counts, false for the rest of
+            its denominator, and NULL for any other.
+        whole: Those that rest on all of their row's samples.
+        shown_as: For a row and a column, the gallery's filters that show its samples as the cell sees them.
+
+    Example:
+        ROWS = "SELECT run, position, family, predictions['full'] <> predictions['mirrored'] AS flipped FROM run_samples"
+
+        def flips(context):
+            return f"SELECT run, family, count(*) AS n, count_if(flipped) AS flipped FROM ({ROWS}) GROUP BY ALL"
+
+        class MirrorReport(seerdb.Report):
+            tables = [flips]
+            counted = {"flips": seerdb.Counted(ROWS, keys=["family"], flags=["flipped"])}
+    """
+
+    rows: str
+    keys: Sequence[str] = ()
+    flags: Sequence[str] = ()
+    whole: Sequence[str] = ("n",)
+    shown_as: Callable[[Record, str], Mapping[str, Any]] = of_its_row

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from seerdb.methods.base import Results as Results
     from seerdb.reports.base import Report as Report
     from seerdb.reports.context import Context as Context
-    from seerdb.reports.counted import Counted as Counted
+    from seerdb.reports.context import Counted as Counted
     from seerdb.reports.sample import SampleTrace as SampleTrace
 
 __version__ = "0.1.0"

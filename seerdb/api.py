@@ -18,12 +18,12 @@ from seerdb.engine.loop import execute
 from seerdb.engine.models import model_slot
 from seerdb.methods.base import Method
 from seerdb.methods.registry import find_method
-from seerdb.reports import catalog
-from seerdb.reports.own_tables import statistics_table
 from seerdb.reports.paper.building import build_paper
 from seerdb.reports.paper.file import read_paper
 from seerdb.reports.render.table import Table
-from seerdb.reports.request import samples_request, table_request
+from seerdb.reports.tables import catalog
+from seerdb.reports.tables.own import statistics_table
+from seerdb.reports.tables.request import samples_request, table_request
 from seerdb.runs.reuse import ask_afresh
 from seerdb.runs.setup import resume_spec
 from seerdb.runs.spec import RunSpec
@@ -332,7 +332,7 @@ class SeerDB:
         Example:
             db.export_figure("first", ["1", "2"], "examples.pdf", beside="second", width="column")
         """
-        from seerdb.reports.sample_figure import sample_figure_file
+        from seerdb.reports.plots.samples import sample_figure_file
 
         request = samples_request({"run": run, "samples": samples} | options)
         content = sample_figure_file(caught_up(self._database), request, (file := Path(out)).suffix.lower()[1:])

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seerdb.core.errors import InputError, unknown
-from seerdb.reports import benchmarks
 from seerdb.reports.base import Report
-from seerdb.reports.counted import Counted, Record
+from seerdb.reports.context import Counted, Record
 from seerdb.reports.explorer.data import Data
+from seerdb.reports.tables import benchmarks
 from seerdb.store.sql import identifier
 
 EQUAL = ("relation", "family", "subset", "source", "answer", "prediction", "n_options", "answer_position")

@@ -1,5 +1,7 @@
 """What the explorer's pages read. A run's results are kept in memory until that run changes."""
 
+import threading
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
 from typing import Any, TypeVar
@@ -10,21 +12,42 @@ import pyarrow.compute as pc
 
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.samples import Picture
-from seerdb.reports import catalog
-from seerdb.reports.base import Report
+from seerdb.reports.base import Report, built_in_reports, report_of
 from seerdb.reports.context import Context, TableSpec
-from seerdb.reports.explorer.kept import Kept
-from seerdb.reports.marks import Mark, as_text, stored_marks
-from seerdb.reports.plotting import figure
-from seerdb.reports.registry import built_in_reports, report_of
-from seerdb.reports.render.figures import saved
+from seerdb.reports.plots.catalog import figure
+from seerdb.reports.plots.figures import saved
 from seerdb.reports.render.table import Table
 from seerdb.reports.sample import pictures_of
+from seerdb.reports.tables import catalog
+from seerdb.reports.tables.marks import Mark, as_text, stored_marks
 from seerdb.store.database import Database, id_of, run_query
 from seerdb.store.datasets import dataset_info
 from seerdb.store.querying import Narrowed
 
+# Results that stay in memory for as long as they are true.
+
 T = TypeVar("T")
+_MOST = 64
+
+
+class Kept:
+    def __init__(self) -> None:
+        self._values: OrderedDict[Hashable, tuple[object, Any]] = OrderedDict()
+        self._lock = threading.RLock()
+
+    def get(self, key: Hashable, version: Callable[[], object], make: Callable[[], T]) -> T:
+        """Made again once `version` gives another value. That is read first, so a value is never older than it says."""
+        with self._lock:
+            now = version()
+            if key not in self._values or self._values[key][0] != now:
+                self._values[key] = (now, make())
+            self._values.move_to_end(key)
+            while len(self._values) > _MOST:
+                self._values.popitem(last=False)
+            return self._values[key][1]
+
+
+# What the explorer's pages read. A run's results are kept in memory until that run changes.
 
 _PLOT_DPI = 170
 _SAMPLES = """

@@ -17,10 +17,9 @@ from seerdb.evidence.draw import draw
 from seerdb.evidence.images import with_white_level
 from seerdb.reports.explorer import gallery
 from seerdb.reports.explorer.data import chosen_run, current_data
-from seerdb.reports.request import MOST_SAMPLES, samples_request
-from seerdb.reports.sample import Answer, SampleTrace, trace_sample
-from seerdb.reports.sample_figure import sample_figure_file
-from seerdb.reports.sample_pairs import not_asked, policy_beside, runs_asking
+from seerdb.reports.plots.samples import sample_figure_file
+from seerdb.reports.sample import Answer, SampleTrace, not_asked, policy_beside, runs_asking, trace_sample
+from seerdb.reports.tables.request import MOST_SAMPLES, samples_request
 from seerdb.store.database import id_of
 
 _THUMBNAIL = (320, 320)

@@ -10,7 +10,7 @@ from pydantic import Field
 from seerdb.core.errors import InputError
 from seerdb.core.settings import Settings
 from seerdb.datasets.files.yaml_files import read_yaml, validated
-from seerdb.reports.request import SamplesRequest, Selection, TableRequest
+from seerdb.reports.tables.request import SamplesRequest, Selection, TableRequest
 
 NUMBERS = "numbers"
 _FILE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")  # what \input and \includegraphics take everywhere

@@ -1,12 +1,20 @@
 """The question-answering tables."""
 
-from seerdb.reports.benchmarks import official_score_notes
-from seerdb.reports.context import Context, NotApplicable, TableSpec
-from seerdb.reports.gains import add_interval, drop_if_zero, image_counts
-from seerdb.reports.graders import grader_notes, reply_notes
-from seerdb.reports.metrics import add_own_metrics, answers_of, field_to_split_by, name_the_slices
-from seerdb.reports.page_names import label_runs
+from typing import Any
+
+from seerdb.reports.context import Context, Counted, NotApplicable, Record, TableSpec
 from seerdb.reports.render.table import Table
+from seerdb.reports.run_names import label_runs
+from seerdb.reports.statistics import GAIN_NOTE, add_interval, drop_if_zero, drop_repeated_baseline, image_counts
+from seerdb.reports.tables.benchmarks import (
+    add_own_metrics,
+    answers_of,
+    field_to_split_by,
+    grader_notes,
+    name_the_slices,
+    official_score_notes,
+    reply_notes,
+)
 from seerdb.store.sql import literal
 
 _NOTE = (
@@ -61,3 +69,103 @@ TABLES = [
         ("qa_by", "Question answering by a field", _by),
     )
 ]
+
+
+# Tables that check a question-answering score: its controls, and the rules that read its replies.
+
+POLICIES = ("direct", "circular", "blind", "mirror", "majority")
+
+
+def has_controls(context: Context) -> bool:
+    return any(run.settings.get("controls") for run in context.of_method("qa"))
+
+
+def _controls(context: Context) -> Table:
+    if not has_controls(context):
+        raise NotApplicable("No chosen run has a control. To add them: seerdb resume RUN --set controls=all")
+    table = context.view("qa_controls", f"list_position({list(POLICIES)}, policy)", "qa")
+    drop_if_zero(table, "refused")
+    drop_repeated_baseline(table)
+    controls = "(FROM _counted('_qa_decisions') WHERE NOT is_baseline)"
+    counts = image_counts(context, controls, "policy", "correct::INTEGER - baseline_correct::INTEGER")
+    return add_interval(table, counts, ("run", "policy"))
+
+
+CONTROLS = TableSpec(
+    "qa_controls",
+    "Does the model look?",
+    "qa",
+    _controls,
+    r".*accuracy|gain.*",
+    (
+        GAIN_NOTE,
+        "circular is right only if every rotation of the options is, so its gain is at most 0, whatever its interval. "
+        "`changed` counts the samples that a control asks differently; the others keep their direct answer.",
+    ),
+    finish=label_runs,
+    passes_over="has no control",
+    is_wanted=has_controls,
+)
+RULES = TableSpec(
+    "qa_rules",
+    "How replies were read",
+    "qa",
+    lambda context: context.view("qa_rules", "status, n DESC, rule", "qa"),
+    "accuracy",
+    ("For an unparsed reply, the rule says why.",),
+    finish=label_runs,
+    is_wanted=lambda context: any(run.settings.get("grader", "exact") != "exact" for run in context.of_method("qa")),
+)
+
+
+# The table of a run's repeats.
+
+
+def has_repeats(context: Context) -> bool:
+    return any(run.settings.get("repeats", 1) > 1 for run in context.of_method("qa"))
+
+
+def _repeats(context: Context) -> Table:
+    table = context.view("qa_repeats", method="qa")
+    drop_if_zero(table, "refused_replies")
+    counts = image_counts(context, "_qa_repeats", "repeats", "accuracy::INTEGER")
+    return add_interval(table, counts, ("run", "repeats"), "mean_accuracy")
+
+
+REPEATS = TableSpec(
+    "qa_repeats",
+    "Repeats",
+    "qa",
+    _repeats,
+    r".*accuracy.*|repeat_sd",
+    (
+        "In percent. The 95% interval of the mean allows for replies that share a question or an image. repeat_sd is the "
+        "standard deviation of the repeats' accuracies. In the vote an unparsed reply has no say, and a tie goes to the earliest.",
+    ),
+    finish=label_runs,
+    is_wanted=has_repeats,
+)
+
+
+# The rows that each question-answering table is counted from.
+
+_STATES = ("answered", "unparsed", "refused", "failed", "pending")
+# With one repeat, that is the vote. The table's other cells count replies, and a gallery shows samples.
+_VOTED = """
+    SELECT run, position, answered, accuracy AS majority_accuracy FROM _flagged('_qa_decisions')
+    WHERE policy = CASE WHEN $repeats > 1 THEN 'majority' ELSE 'direct' END
+"""
+
+
+def _as_voted(record: Record, column: str) -> dict[str, Any]:
+    return {"policy": "majority"} if record["repeats"] > 1 else {}
+
+
+COUNTED = {
+    "qa_main": Counted("FROM _qa_flags", flags=["accuracy", "yes_rate", *_STATES]),
+    "qa_rules": Counted("FROM _qa_flags", ["rule", "status"], ["accuracy"]),
+    "qa_controls": Counted(
+        "FROM _qa_controlled", ["policy"], ["changed", "accuracy", "baseline_accuracy", "fixed", "broken", *_STATES]
+    ),
+    "qa_repeats": Counted(_VOTED, ["repeats"], ["answered", "majority_accuracy"], shown_as=_as_voted),
+}

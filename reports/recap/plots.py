@@ -6,10 +6,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from seerdb.reports.plots.figures import DASHES, Drawing, Plot, Records, Sheet, series
+from seerdb.reports.plots.panels import Frame, grey_key, lay_out, paper_width, run_panels
 from seerdb.reports.recap.selective import COVERAGE
-from seerdb.reports.render.figures import Drawing, Plot, series
-from seerdb.reports.render.panels import Frame, grey_key, lay_out, paper_width, run_panels
-from seerdb.reports.render.sheet import DASHES, Records, Sheet
 
 _MARKERS = ("", "x", "+", "1")  # once the dashes run out
 

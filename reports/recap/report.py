@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from seerdb.reports.base import Report
-from seerdb.reports.recap.counted import COUNTED
-from seerdb.reports.recap.tables import RISKS, TABLES
+from seerdb.reports.recap.tables import COUNTED, RISKS, TABLES
 from seerdb.reports.render.table import Table
 from seerdb.reports.sample import SampleTrace
 
 if TYPE_CHECKING:
-    from seerdb.reports.render.figures import Plot
+    from seerdb.reports.plots.figures import Plot
 
 
 class RecapReport(Report):

@@ -5,7 +5,7 @@ import unicodedata
 from functools import cache
 from itertools import groupby
 
-from seerdb.reports.render.cells import DASH
+from seerdb.reports.render.table import DASH
 
 # \seerdbtext{TEXT}{SPELLING} prints the text where a Unicode engine's font has all of it, and else the spelling.
 OTHER_SCRIPTS = "\n".join(

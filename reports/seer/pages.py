@@ -6,8 +6,8 @@ import pyarrow.compute as pc
 from seerdb.reports.explorer.cells import behind, rows_in
 from seerdb.reports.explorer.data import chosen_run, current_data
 from seerdb.reports.explorer.gallery import number
-from seerdb.reports.render.cells import shown
-from seerdb.reports.seer.counted import SWEEP
+from seerdb.reports.render.table import shown
+from seerdb.reports.seer.tables import SWEEP
 
 pages = flask.Blueprint("seer", __name__, template_folder="templates", static_folder="static", static_url_path="/seer")
 

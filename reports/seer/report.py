@@ -10,15 +10,15 @@ from seerdb.reports.base import Report
 from seerdb.reports.context import RunFacts
 from seerdb.reports.render.table import Table
 from seerdb.reports.sample import SampleTrace
-from seerdb.reports.seer import audit_tables, tables
-from seerdb.reports.seer.counted import BLAMES, COUNTED
-from seerdb.reports.seer.tables import scan_notes
+from seerdb.reports.seer import tables
+from seerdb.reports.seer import tables as audit_tables
+from seerdb.reports.seer.tables import BLAMES, COUNTED, scan_notes
 from seerdb.store.database import Database
 
 if TYPE_CHECKING:
     import flask
 
-    from seerdb.reports.render.figures import Plot
+    from seerdb.reports.plots.figures import Plot
 
 _AT_TAU = "SELECT sample_id, source, prediction, correct, NULL::VARCHAR AS status FROM seer_at($tau) WHERE run = $run"
 # The other policies that heed tau are left out, since they are known only at the run's own.
@@ -44,7 +44,7 @@ _BLAMED = {
 
 
 class SeerReport(Report):
-    tables = (*tables.TABLES, *audit_tables.TABLES)
+    tables = (*tables.TABLES, *audit_tables.AUDIT_TABLES)
     counted = COUNTED
     main_table = "main"
     policies = (*POLICIES, *sorted(CONTROLS))

@@ -1,12 +1,98 @@
 """SEER's tables. Each is a view of queries/, in a fixed order, with intervals where it shows a gain."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from seerdb.methods.seer.settings import POLICIES
-from seerdb.reports.context import Context, RunFacts, TableSpec
-from seerdb.reports.gains import GAIN_NOTE, add_interval, image_counts
+from seerdb.reports.context import Context, Counted, Record, RunFacts, TableSpec
+from seerdb.reports.render.printed import LONG, Values, grouped, summary
 from seerdb.reports.render.table import Table
-from seerdb.reports.seer.printing import for_print
+from seerdb.reports.run_names import label_runs
+from seerdb.reports.statistics import GAIN_NOTE, add_interval, image_counts
+
+# SEER's tables on a printed page: their headings, and summaries of the long ones.
+
+_HEADINGS = {
+    "full": ("Accuracy", "Full"),
+    "marker": ("Accuracy", "Marker"),
+    "seer": ("Accuracy", "SEER"),
+    "reciprocal": ("Accuracy", "Reciprocal"),
+    "triggered": ("Samples", "Triggered"),
+    "changed": ("Samples", "Changed"),
+    "geometry_coverage": ("Geometry", "Coverage"),
+    "geometry_precision": ("Geometry", "Precision"),
+    "subject_iou": ("IoU", "Subject"),
+    "object_iou": ("IoU", "Object"),
+    "invalid_grounding": ("Put down to", "Invalid pair"),
+    "wrong_box": ("Put down to", "Wrong box"),
+    "swapped_roles": ("Put down to", "Swapped"),
+    "decision": ("Put down to", "Decision"),
+    "unannotated": ("Put down to", "Unannotated"),
+    "n_options": ("Options",),
+    "calls_per_sample": ("Per sample", "Calls"),
+    "encoder_passes_per_sample": ("Per sample", "Encoder passes"),
+    "tokens_per_sample": ("Per sample", "Tokens"),
+    "seconds_per_sample": ("Per sample", "Seconds"),
+    **{f"{of}_{end}": (of.title(), end.title()) for of in ("confidence", "margin") for end in ("from", "below")},
+}
+_SWEEP_POINTS = (0.0, 0.25, 0.5, 0.75, 1.0)
+
+
+def for_print(context: Context, table: Table) -> None:
+    label_runs(context, table)
+    table.page_headings |= _HEADINGS
+    if table.name == "sweep":
+        table.summary = _sweep(context, table)
+    elif table.name == "confusion":
+        table.summary = _confusion(table)
+    elif table.name == "margin" and len(table.rows) > LONG:
+        table.summary = _margin(table)
+
+
+def _sweep(context: Context, table: Table) -> Table | None:
+    names, records = {tau: f"accuracy_at_{100 * tau:.0f}" for tau in _SWEEP_POINTS}, []
+    has_tuned = any(context.facts(run).settings.get("tau_from") for run in table.runs)
+    for head, points in grouped(table, "n", "answered"):
+        best = max(points, key=lambda point: point["accuracy"] or 0)
+        record = head | {names[point["tau"]]: point["accuracy"] for point in points if point["tau"] in names}
+        if has_tuned:
+            own = context.facts(head["run"]).settings["tau"]
+            at_own = next((point["accuracy"] for point in points if point["tau"] == own), None)
+            record |= {"accuracy_own": at_own, "own_tau": own}
+        records.append(record | {"accuracy_best": best["accuracy"], "tau": best["tau"] if head["answered"] else None})
+    headings = {name: ("Accuracy at τ", f"{tau:g}") for tau, name in names.items()}
+    headings |= {"accuracy_best": ("Highest", "Accuracy"), "tau": ("Highest", "τ")}
+    headings |= {"accuracy_own": ("As run", "Accuracy"), "own_tau": ("As run", "τ")}
+    note = "The highest accuracy, at the least τ that gives it, is picked on these samples and so is optimistic."
+    return summary(table, records, note, page_headings=headings, percent="accuracy.*")
+
+
+def _confusion(table: Table) -> Table | None:
+    records = []
+    for head, cells in grouped(table, "tau", "policy"):
+        wrong = [cell for cell in cells if cell["prediction"] not in (None, cell["answer"])]
+        worst = max(wrong, key=lambda cell: cell["n"], default=None)
+        counts: Values = {"n": sum(cell["n"] for cell in cells), "wrong": sum(cell["n"] for cell in wrong)}
+        counts["unanswered"] = sum(cell["n"] for cell in cells if cell["prediction"] is None)
+        records.append(head | counts | {f"worst_{key}": worst and worst[key] for key in ("answer", "prediction", "n")})
+    words = {"answer": "Answer", "prediction": "Taken for", "n": "Times"}
+    headings = {f"worst_{key}": ("Commonest mistake", word) for key, word in words.items()}
+    return summary(table, records, "Of mistakes that are equally common, the first is shown.", page_headings=headings)
+
+
+def _margin(table: Table) -> Table | None:
+    records, headings = [], dict[str, tuple[str, str]]()
+    for head, bins in grouped(table, "role"):
+        for each in bins:
+            low, high = each["margin_from"], each["margin_below"]
+            group = f"{low:g} to {high:g}" if high is not None else f"{low:g} and more"
+            headings |= {f"n_{low}": (group, "n"), f"accuracy_{low}": (group, "Acc.")}
+            head |= {f"n_{low}": each["n"], f"accuracy_{low}": each["accuracy"]}
+        records.append(head)
+    return summary(table, records, "Margins are in columns.", page_headings=headings, percent="accuracy.*")
+
+
+# SEER's tables. Each is a view of queries/, in a fixed order, with intervals where it shows a gain.
 
 SEER_GAIN = "seer_correct::INTEGER - full_correct::INTEGER"
 _PERCENT = r"full|marker|seer|reciprocal|accuracy|gain.*|geometry_.*|valid_rate|both_found|share|reused"
@@ -86,3 +172,124 @@ TABLES = [
     ),
     _plain("position", "Accuracy by the answer's position", "seer_by_position", "n_options, answer_position"),
 ]
+
+
+# The audits' tables.
+
+
+def _agreement(context: Context) -> Table:
+    datasets = f"SELECT dataset FROM _run_settings WHERE {context.chosen('seer')}"
+    return context.table(f"SELECT * FROM audit_agreement WHERE dataset IN ({datasets}) ORDER BY audit, question")
+
+
+def _audited_accuracy(kind: str) -> Callable[[Context], Table]:
+    def build(context: Context) -> Table:
+        table = context.view(f"audit_{kind}", "audit, consensus", "seer")
+        counts = image_counts(context, "_audited", "audit || '/' || consensus", SEER_GAIN)
+        table.add_column("slice", [f"{record['audit']}/{record['consensus']}" for record in table.records()])
+        add_interval(table, counts, ("run", "slice")).drop_columns("slice")
+        return table
+
+    return build
+
+
+_AUDIT_PERCENT = r"full|marker|seer|gain.*|agreement"
+_STRICT = "Strict consensus: both annotators confirm the pair, choose the gold answer, and find no other valid."
+AUDIT_TABLES = [
+    TableSpec(
+        "audit_agreement",
+        "Agreement between annotators",
+        "seer",
+        _agreement,
+        _AUDIT_PERCENT,
+        ('Agreement in percent; Cohen\'s kappa. Both take "cannot tell" as a label like any other.',),
+    ),
+    TableSpec(
+        "audit_semantic",
+        "SEER on the semantically audited samples",
+        "seer",
+        _audited_accuracy("semantic"),
+        _AUDIT_PERCENT,
+        (GAIN_NOTE, _STRICT),
+        finish=finish,
+    ),
+    TableSpec(
+        "audit_grounding",
+        "Accuracy by grounding consensus",
+        "seer",
+        _audited_accuracy("grounding"),
+        _AUDIT_PERCENT,
+        (GAIN_NOTE,),
+        finish=finish,
+    ),
+]
+
+
+# The rows that each of SEER's tables is counted from.
+
+BLAMES = ("invalid_grounding", "wrong_box", "swapped_roles", "decision", "unannotated")
+_ACCURACIES = ("answered", "full", "marker", "seer")
+_GAIN = (*_ACCURACIES, "fixed", "broken")
+_BLAMED = f"""
+    SELECT
+        run, position, blame IS NOT NULL AS errors, answered, NOT answered AS unanswered,
+        {", ".join(f"blame IS NOT DISTINCT FROM '{blame}' AS {blame}" for blame in BLAMES)}
+    FROM _seer_outcomes LEFT JOIN _seer_blamed USING (run, position)
+"""
+_AUDITED = """
+    SELECT audit, consensus, f.* FROM _audited JOIN _seer_flags f USING (run, position) WHERE audit_kind = '{kind}'
+"""
+
+
+def _by_column(record: Record, column: str) -> dict[str, Any]:
+    return {"policy": column} if column in ("full", "marker") else {}
+
+
+def _checked(record: Record, column: str) -> dict[str, Any]:
+    return {} if column in ("n", "seer") else {"policy": "seer_reciprocal"}
+
+
+def _sliced(slicing: str) -> Counted:
+    rows = f"SELECT * EXCLUDE (family, relation) RENAME (slice AS {slicing}) FROM _seer_slices('{slicing}')"
+    return Counted(rows, [slicing], (*_GAIN, "failed", "pending"), shown_as=_by_column)
+
+
+SWEEP = Counted(
+    "FROM _seer_swept('_seer_both_ways', [$tau])",
+    ["tau"],
+    ["answered", "accuracy", "geometry_coverage", "geometry_precision"],
+    shown_as=lambda record, _: {"tau": record["tau"]},
+)
+COUNTED = {
+    "main": _sliced("family"),
+    "relation": _sliced("relation"),
+    "hard": _sliced("subset"),
+    "sweep": SWEEP,
+    "grounding": Counted("FROM _seer_overlaps", flags=["answered", "valid_rate", "annotated", "both_found", "refused"]),
+    "blame": Counted(_BLAMED, flags=["answered", "errors", *BLAMES, "unanswered"]),
+    "source": Counted("FROM _seer_sourced", ["source"], ["seer", "full"], ["n", "share"], _by_column),
+    "confidence": Counted(
+        "FROM _seer_confidences",
+        ["confidence_from"],
+        ["geometry_precision", "full"],
+        # At tau 0, SEER follows geometry wherever that has an answer.
+        shown_as=lambda record, column: _by_column(record, column) or {"tau": 0},
+    ),
+    "margin": Counted(
+        "FROM _seer_margins",
+        ["role", "margin_from"],
+        ["accuracy"],
+        shown_as=lambda record, _: {"policy": record["role"]},
+    ),
+    "reciprocal": Counted(
+        "FROM _seer_checked",
+        flags=["answered", "seer", "reciprocal", "triggered", "changed", "fixed", "broken", "unanswered"],
+        shown_as=_checked,
+    ),
+    "confusion": Counted("FROM _seer_confused", ["policy", "answer", "prediction"]),
+    "position": Counted("FROM _seer_flags", ["n_options", "answer_position"], _ACCURACIES, shown_as=_by_column),
+    **{
+        f"audit_{kind}": Counted(_AUDITED.format(kind=kind), ["audit", "consensus"], _GAIN, shown_as=_by_column)
+        for kind in ("semantic", "grounding")
+    },
+}

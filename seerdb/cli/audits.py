@@ -7,9 +7,8 @@ import typer
 
 from seerdb.cli.common import Commands, DbOption, EncodingOption, TagOption, caught_up, chosen_runs, say
 from seerdb.core.errors import InputError, SeerdbError, unknown
-from seerdb.reports.render.cells import printable
 from seerdb.reports.render.formats import render
-from seerdb.reports.render.table import Table
+from seerdb.reports.render.table import Table, printable
 from seerdb.store.database import Database
 
 Key = Annotated[Path | None, typer.Option(help="The private key's file. Default: FOLDER.key.json, beside the folder.")]
@@ -86,7 +85,7 @@ def release(
     db: DbOption = None,
 ) -> None:
     """Fail if a bundle, or a repository's Git-visible files, hold anything that must not be published."""
-    from seerdb.reports.release import audit_release
+    from seerdb.reports.audits.release import audit_release
 
     checked, findings = audit_release(path, allow or [])
     if findings:

@@ -93,11 +93,11 @@ def _forecast(database: Database, spec: "RunSpec", slot: ModelSlot) -> tuple[Non
 
 
 def _show_curve(database: Database, runs: Sequence[str], out: Path | None) -> None:
-    from seerdb.reports import catalog, curve
+    from seerdb.reports.tables import catalog, curve
 
     with catalog.reporting(database, runs) as context:
         print(render([context.build(curve.TABLE)], "table"), end="")
         if out:
-            from seerdb.reports.plotting import figure_file
+            from seerdb.reports.plots.catalog import figure_file
 
             write_file(out, figure_file(context, curve.TABLE.name, out.suffix.lower()[1:]))

@@ -81,7 +81,7 @@ def export_bundle(
     ] = False,
 ) -> None:
     """Write runs as Parquet with a manifest, from which their report can be rebuilt with no images or model."""
-    from seerdb.reports import catalog
+    from seerdb.reports.tables import catalog
     from seerdb.store.bundles import find_images, write_bundle
     from seerdb.store.runs import get_run
 
@@ -119,8 +119,8 @@ def export_figure(
     db: DbOption = None,
 ) -> None:
     """Draw chosen samples as one figure for a paper, with their boxes, questions and answers."""
-    from seerdb.reports.request import samples_request
-    from seerdb.reports.sample_figure import sample_figure_file
+    from seerdb.reports.plots.samples import sample_figure_file
+    from seerdb.reports.tables.request import samples_request
 
     given = {"run": run, "samples": samples, "beside": beside, "policies": policy, "width": width, "across": across}
     pairs = {"at": assigned("--at", at, "NAME=VALUE"), "names": assigned("--name-as", name_as, "OLD=NEW")}

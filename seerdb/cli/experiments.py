@@ -8,11 +8,10 @@ from seerdb.core.paths import file_name
 from seerdb.engine.models import ModelSlot
 from seerdb.experiments.experiment import Experiment
 from seerdb.experiments.running import prepare, run_all
-from seerdb.reports import catalog
-from seerdb.reports.base import writes_result_files
+from seerdb.reports.base import report_of, writes_result_files
 from seerdb.reports.folder import write_text
-from seerdb.reports.registry import report_of
 from seerdb.reports.render.formats import render
+from seerdb.reports.tables import catalog
 from seerdb.runs.spec import RunSpec
 from seerdb.store.database import Database
 

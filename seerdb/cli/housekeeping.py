@@ -7,9 +7,8 @@ import typer
 
 from seerdb.cli.common import Commands, DbOption, TagOption, caught_up, chosen_runs, say
 from seerdb.core.errors import InputError, SeerdbError, one_per_line
-from seerdb.reports.render.cells import printable
 from seerdb.reports.render.formats import render
-from seerdb.reports.render.table import Table
+from seerdb.reports.render.table import Table, printable
 from seerdb.store import loading as audits
 from seerdb.store import tallies
 from seerdb.store import upkeep as housekeeping
@@ -110,7 +109,7 @@ def _check_tallies(database: Database) -> None:
 
 
 def _name_earlier_faults(database: Database) -> None:
-    from seerdb.reports.registry import built_in_reports
+    from seerdb.reports.base import built_in_reports
     from seerdb.runs.samples import check_images, images_as_seen
 
     earlier = [run for run in all_runs(database).values() if run.rules == 1]

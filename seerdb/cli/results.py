@@ -11,15 +11,14 @@ import typer
 from seerdb.cli.common import FIGURE_SUFFIXES, BesideOption, DbOption, TagOption, caught_up, say, write_file
 from seerdb.core.errors import InputError, first_few
 from seerdb.core.labels import assigned
-from seerdb.reports.render.cells import printable
 from seerdb.reports.render.formats import SUFFIXES, check_format, render
-from seerdb.reports.render.table import Table
+from seerdb.reports.render.table import Table, printable
 from seerdb.store.database import Database, run_query
 from seerdb.store.querying import warn_of_loose_join
 
 if TYPE_CHECKING:
     from seerdb.reports.context import Context, Metrics
-    from seerdb.reports.request import TableRequest
+    from seerdb.reports.tables.request import TableRequest
 
 _OTHER_FILE_SUFFIXES = (
     ".xlsx",
@@ -48,9 +47,8 @@ def show(
     beside: BesideOption = None,
 ) -> None:
     """Show one sample's boxes and scores, and why it was decided so."""
-    from seerdb.reports import marks
-    from seerdb.reports.sample import as_text, save_views, trace_sample
-    from seerdb.reports.sample_pairs import both_as_text, trace_beside
+    from seerdb.reports.sample import as_text, both_as_text, save_views, trace_beside, trace_sample
+    from seerdb.reports.tables import marks
 
     trace = trace_sample(database := caught_up(db), run, sample)
     other = None if beside is None else trace_beside(database, trace, beside)
@@ -93,8 +91,8 @@ def stats(
     db: DbOption = None,
 ) -> None:
     """Turn a row per run and sample into means, with intervals and paired tests."""
-    from seerdb.reports.catalog import reporting
-    from seerdb.reports.own_tables import statistics_table
+    from seerdb.reports.tables.catalog import reporting
+    from seerdb.reports.tables.own import statistics_table
 
     format = _format(format, out)
     with reporting(caught_up(db), run or [], tags=tag or []) as context:
@@ -150,8 +148,8 @@ def report(
     db: DbOption = None,
 ) -> None:
     """Write the paper tables and plots."""
-    from seerdb.reports.metrics import is_built_in, own_metrics
-    from seerdb.reports.request import INDEX, table_request
+    from seerdb.reports.tables.benchmarks import is_built_in, own_metrics
+    from seerdb.reports.tables.request import INDEX, table_request
 
     if list_tables and table:
         raise InputError(f"'{table}' has no effect with --list. Leave one of them out.")
@@ -198,7 +196,7 @@ def report(
 
 
 def _list_tables(database: Database) -> None:
-    from seerdb.reports import catalog
+    from seerdb.reports.tables import catalog
 
     with catalog.reporting(database) if database.exists() else nullcontext() as known:
         for spec in catalog.known_tables(known).values():
@@ -215,7 +213,7 @@ def _is_folder(out: str, is_one_table: bool) -> bool:
 
 
 def _write_figure(database: Database, request: "TableRequest", metrics: "Metrics", path: Path) -> None:
-    from seerdb.reports.plotting import figure_file, figure_names
+    from seerdb.reports.plots.catalog import figure_file, figure_names
 
     with request.opened(database, metrics) as context:
         if not request.table:
@@ -227,9 +225,9 @@ def _write_figure(database: Database, request: "TableRequest", metrics: "Metrics
 
 def _folder_writer(context: "Context", request: "TableRequest") -> Callable[[list[Table], Path, list[str]], None]:
     """It takes what it needs of the database now, so that the file is free while the plots are drawn."""
-    from seerdb.reports import catalog
     from seerdb.reports.folder import left_from_earlier, remove_outdated, write_folder
-    from seerdb.reports.plotting import report_plots
+    from seerdb.reports.plots.catalog import report_plots
+    from seerdb.reports.tables import catalog
 
     methods = {name: spec.method for name, spec in catalog.known_tables(context).items()}
     plots = report_plots(context, request.width, request.names)

@@ -20,9 +20,8 @@ from seerdb.core.errors import InputError, SeerdbError
 from seerdb.core.labels import assigned, parse_tags
 from seerdb.core.machine import usable_cores
 from seerdb.engine.models import ModelSlot, model_slot
-from seerdb.reports.render.cells import printable
 from seerdb.reports.render.formats import render
-from seerdb.reports.render.table import Table
+from seerdb.reports.render.table import Table, printable
 from seerdb.store import runs
 from seerdb.store.database import Database
 from seerdb.store.runs import choose_one, choose_runs
@@ -73,8 +72,7 @@ def run(
     from seerdb.experiments.reading import read_experiment
     from seerdb.experiments.running import prepare
     from seerdb.methods.registry import find_method
-    from seerdb.reports.base import writes_result_files
-    from seerdb.reports.registry import report_of
+    from seerdb.reports.base import report_of, writes_result_files
     from seerdb.runs.reuse import ask_afresh
     from seerdb.runs.spec import RunSpec
 
@@ -154,7 +152,7 @@ def regrade(
 ) -> None:
     """Grade stored replies again, with no model."""
     from seerdb.engine.loop import resume_command
-    from seerdb.reports.catalog import main_tables, reporting
+    from seerdb.reports.tables.catalog import main_tables, reporting
     from seerdb.workflows import regrading
 
     database = Database(db)
@@ -195,7 +193,7 @@ def carry_out(
     """Run it and print its main table. Returns the run's name."""
     from seerdb.cli.experiments import write_result
     from seerdb.engine.loop import execute
-    from seerdb.reports.catalog import main_tables, reporting
+    from seerdb.reports.tables.catalog import main_tables, reporting
 
     with model_slot(workers, scheduler, [spec]) as slot:
         outcome = execute(database, spec, slot)

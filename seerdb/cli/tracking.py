@@ -8,8 +8,8 @@ import typer
 
 from seerdb.cli.common import Commands, DbOption, DisplayNameOption, NoteOption, TagOption, caught_up
 from seerdb.core.labels import parse_tags
-from seerdb.reports.render.cells import printable
 from seerdb.reports.render.formats import check_format, render
+from seerdb.reports.render.table import printable
 from seerdb.store import upkeep as tracking
 from seerdb.store.database import Database
 

@@ -9,10 +9,10 @@ from seerdb.core.errors import InputError, first_few, unknown
 from seerdb.core.extensions import is_extension, load_extension
 from seerdb.core.hashing import digest
 from seerdb.datasets.files.encodings import read_text
-from seerdb.reports import catalog
+from seerdb.reports.base import built_in_reports
 from seerdb.reports.context import Context
-from seerdb.reports.own_tables import stored_table
-from seerdb.reports.registry import built_in_reports
+from seerdb.reports.tables import catalog
+from seerdb.reports.tables.own import stored_table
 from seerdb.store.database import Database
 from seerdb.store.plugin_sql import Plugin, oracle_note
 from seerdb.store.plugins import save_plugin

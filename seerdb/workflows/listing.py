@@ -9,7 +9,7 @@ from typing import Any
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.paths import last_part
 from seerdb.core.plans import now
-from seerdb.reports.pivot.labels import natural_key
+from seerdb.reports.names import natural_key
 from seerdb.reports.render.table import Table
 from seerdb.store.claims import live_names
 from seerdb.store.database import Database

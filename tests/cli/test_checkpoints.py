@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from seerdb.reports import catalog, plotting
+from seerdb.reports.plots import catalog as plotting
+from seerdb.reports.tables import catalog
 from tests.support.fine_tunes import save_adapter
 from tests.support.project import SCORER
 

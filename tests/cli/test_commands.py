@@ -6,7 +6,7 @@ from PIL import Image
 from scripts.schema_page import schema_page
 from seerdb.cli.main import COMMANDS, GROUPS
 from seerdb.methods.registry import METHODS
-from seerdb.reports.catalog import TABLES
+from seerdb.reports.tables.catalog import TABLES
 from seerdb.runners.hosted.model import HostedSettings
 from seerdb.runners.local.checkpoint import LocalSettings
 from tests.support.project import ROOT, TALKER

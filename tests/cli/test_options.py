@@ -8,8 +8,8 @@ import typer.main
 
 import seerdb
 from seerdb.cli.main import app
-from seerdb.reports.catalog import PIVOT, TABLES
 from seerdb.reports.context import NotApplicable
+from seerdb.reports.tables.catalog import PIVOT, TABLES
 from tests.support.project import SCORER, TALKER
 
 OF_STATISTICS = {"risks": "recap_pair_delta", "coverage": 0.35, "seed": 5, "draws": 11, "by": "family"}

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from seerdb.methods.registry import METHODS, find_method
+from seerdb.reports.base import report_of
 from seerdb.reports.explorer.app import create_app
-from seerdb.reports.registry import report_of
 from tests.support.plugins import MIRROR, sides
 from tests.support.project import ROOT, TALKER
 from tests.support.tables import relation_rows

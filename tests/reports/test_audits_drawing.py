@@ -7,7 +7,8 @@ from PIL import Image
 
 from seerdb.core.boxes import Box
 from seerdb.core.hashing import file_sha256
-from seerdb.reports.audits import build, drawing
+from seerdb.reports.audits import build
+from seerdb.reports.audits import cards as drawing
 from tests.support.tables import write_image
 
 GREY = (128, 128, 128)

@@ -8,8 +8,8 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 import seerdb
-from seerdb.reports import catalog
 from seerdb.reports.explorer.app import create_app
+from seerdb.reports.tables import catalog
 from tests.support.project import SCORER, TALKER
 from tests.support.tables import question_rows, relation_rows, write_jsonl
 

@@ -12,15 +12,15 @@ from matplotlib.text import Text
 
 from seerdb.core.errors import InputError
 from seerdb.core.relations import INVERSE
-from seerdb.reports import catalog, plotting
-from seerdb.reports.catalog import reporting
-from seerdb.reports.render import lettering
-from seerdb.reports.render.figures import drawn, saved
-from seerdb.reports.render.sheet import Sheet
+from seerdb.reports.plots import catalog as plotting
+from seerdb.reports.plots import figures as lettering
+from seerdb.reports.plots.figures import Sheet, drawn, saved
 from seerdb.reports.render.table import Table
-from seerdb.reports.run_labels import variants
+from seerdb.reports.run_names import variants
 from seerdb.reports.seer.report import SeerReport
 from seerdb.reports.statistics import Images, accuracy_estimate
+from seerdb.reports.tables import catalog
+from seerdb.reports.tables.catalog import reporting
 from tests.support import seer_reference
 from tests.support.project import SCORER, TALKER
 

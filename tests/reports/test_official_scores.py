@@ -10,10 +10,11 @@ from sklearn.metrics import f1_score
 
 import seerdb
 from seerdb.datasets.catalogue.entries import BUILT_IN
-from seerdb.reports import catalog, plotting
 from seerdb.reports.context import Choices
-from seerdb.reports.pivot.measuring import Measure
+from seerdb.reports.plots import catalog as plotting
 from seerdb.reports.statistics import Images, gain_estimate
+from seerdb.reports.tables import catalog
+from seerdb.reports.tables.pivot_scores import Measure
 from tests.datasets.test_rotations import rotations
 from tests.support import published
 from tests.support.tables import write_image

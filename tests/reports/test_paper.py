@@ -8,9 +8,8 @@ import subprocess
 import pytest
 
 import seerdb
-from seerdb.reports.render.cells import shown
-from seerdb.reports.render.table import Layout, Table
-from seerdb.reports.request import table_request
+from seerdb.reports.render.table import Layout, Table, shown
+from seerdb.reports.tables.request import table_request
 from tests.support.project import ROOT, SCORER
 from tests.support.tables import relation_rows, write_jsonl
 

@@ -10,14 +10,14 @@ from statistics import NormalDist
 import pytest
 
 from seerdb.core.errors import InputError
-from seerdb.reports.catalog import reporting
 from seerdb.reports.context import RunFacts
 from seerdb.reports.explorer.app import create_app
-from seerdb.reports.pivot.labels import model_labels, natural_key
-from seerdb.reports.pivot.spec import PivotSpec
-from seerdb.reports.pivot.table import pivot_table
+from seerdb.reports.names import model_labels, natural_key
 from seerdb.reports.render.formats import render
 from seerdb.reports.statistics import holm_adjusted
+from seerdb.reports.tables.catalog import reporting
+from seerdb.reports.tables.pivot import pivot_table
+from seerdb.reports.tables.pivot_layout import PivotSpec
 from tests.support.project import TALKER
 from tests.support.tables import question_rows
 

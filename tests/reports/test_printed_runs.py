@@ -8,11 +8,11 @@ import pytest
 from bs4 import BeautifulSoup
 from scipy import stats
 
-from seerdb.reports import catalog
 from seerdb.reports.context import Choices
 from seerdb.reports.folder import write_folder
-from seerdb.reports.plotting import report_plots
+from seerdb.reports.plots.catalog import report_plots
 from seerdb.reports.render.formats import render
+from seerdb.reports.tables import catalog
 from tests.support.project import TALKER
 from tests.support.tables import relation_rows
 

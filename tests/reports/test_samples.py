@@ -12,9 +12,9 @@ from selenium.webdriver.support.ui import Select
 import seerdb
 from seerdb.core.boxes import Box
 from seerdb.reports.explorer.app import create_app, create_server
-from seerdb.reports.request import SamplesRequest
-from seerdb.reports.sample_figure import sample_figure
-from seerdb.reports.sample_pairs import runs_asking
+from seerdb.reports.plots.samples import sample_figure
+from seerdb.reports.sample import runs_asking
+from seerdb.reports.tables.request import SamplesRequest
 from tests.support.browser import chromium, chromium_paths
 from tests.support.project import TALKER, wait_until
 from tests.support.tables import relation_rows, write_image

@@ -8,17 +8,18 @@ from statistics import fmean
 import pytest
 
 import seerdb
-from seerdb.reports import catalog, plotting
 from seerdb.reports.explorer import gallery
 from seerdb.reports.explorer.app import create_app
 from seerdb.reports.explorer.data import current_data, let_go
+from seerdb.reports.paper.building import macro
 from seerdb.reports.paper.file import NumberRequest
-from seerdb.reports.paper.numbers import macro
-from seerdb.reports.plots import PLOTS
-from seerdb.reports.qa.result_files import result_file
-from seerdb.reports.render.figures import drawn
+from seerdb.reports.plots import catalog as plotting
+from seerdb.reports.plots.figures import drawn
+from seerdb.reports.plots.runs import PLOTS
+from seerdb.reports.qa.report import result_file
 from seerdb.reports.render.table import Table
-from seerdb.reports.request import table_request
+from seerdb.reports.tables import catalog
+from seerdb.reports.tables.request import table_request
 from tests.support.chat_server import ChatServer
 from tests.support.fakes import Scorer
 from tests.support.hosted_services import ask, quick_retries_and_a_key, said  # noqa: F401

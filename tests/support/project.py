@@ -62,7 +62,7 @@ class Project:
     def run(self, *args, method="seer", dataset="d", model=SCORER, name="r", code=0, table=False):
         """Without the closing table unless it is asked for, since that is a fifth of a small run's time."""
         named = ["--name", name] if name else []
-        with nullcontext() if table else mock.patch("seerdb.reports.catalog.main_tables", lambda context: []):
+        with nullcontext() if table else mock.patch("seerdb.reports.tables.catalog.main_tables", lambda context: []):
             return self.cli("run", method, "--dataset", dataset, "--model", model, *named, *args, code=code)
 
     def rows(self, sql, *parameters):

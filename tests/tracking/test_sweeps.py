@@ -8,10 +8,10 @@ import pytest
 import seerdb
 from seerdb.core.errors import InputError
 from seerdb.experiments.reading import read_experiment
-from seerdb.reports.catalog import TABLES, reporting
 from seerdb.reports.explorer.app import create_app
-from seerdb.reports.pivot.labels import natural_key
-from seerdb.reports.render.sheet import Sheet
+from seerdb.reports.names import natural_key
+from seerdb.reports.plots.figures import Sheet
+from seerdb.reports.tables.catalog import TABLES, reporting
 from tests.support.project import TALKER
 
 

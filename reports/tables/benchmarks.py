@@ -1,0 +1,242 @@
+"""Scores by category or by any field of the samples, under a benchmark's metric or a user's."""
+
+import inspect
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from seerdb.core.errors import USER_CODE_FAULTS, InputError, described, first_few, unknown
+from seerdb.core.extensions import installed, is_extension, load_extension
+from seerdb.core.labels import assigned
+from seerdb.reports.context import Choices, Context, Counted, Metrics, TableSpec
+from seerdb.reports.render.table import Table
+from seerdb.reports.run_names import label_runs
+from seerdb.reports.statistics import (
+    Estimate,
+    Images,
+    Ratio,
+    accuracy_estimate,
+    drop_if_zero,
+    note_few_images,
+    ratios_estimate,
+)
+from seerdb.store.sql import literal
+
+# Splitting a table by a field of the samples, and users' own metrics, for runs of any method.
+
+BUILT_IN = {
+    "official": "the benchmark's own metric",
+    "accuracy": "accuracy",
+    "f1": "F1 of yes",
+    "mra": "mean relative accuracy",
+}
+# For a user's metric, of decisions. The two are equal just where the sample is right, whichever accepted answer it gave.
+PREDICTION_AND_ANSWER = (
+    "coalesce(prediction, '') AS prediction, CASE WHEN correct THEN prediction ELSE answer END AS answer"
+)
+
+
+def is_built_in(name: str) -> bool:
+    return name in BUILT_IN and not is_extension("metric", name)
+
+
+def own_metrics(references: Sequence[str]) -> Metrics:
+    named = assigned("--metric", [f"{name.rpartition(':')[2]}={name}" for name in references])
+    for name in references:
+        if not is_extension("metric", name):
+            raise InputError(
+                f"{unknown('metric', name, [*BUILT_IN, *installed('metric')])} Give your own as module:name."
+            )
+    return {column: load_extension("metric", name) for column, name in named.items()}
+
+
+def field_to_split_by(context: Context, method: str | None = None) -> str:
+    keys = context.rows(
+        f"SELECT DISTINCT unnest(json_keys(metadata)) AS field FROM _run_samples WHERE {context.chosen(method)}"
+    )
+    if context.by not in (fields := {"answer", "relation", "family", *(row["field"] for row in keys)}):
+        raise unknown("field", str(context.by), fields)
+    context.heeded.add("by")
+    return str(context.by)
+
+
+def name_the_slices(table: Table, field: str) -> None:
+    taken = field in (*table.columns, "marks")
+    table.columns[table.columns.index("slice")] = f"{field} (field)" if taken else field
+
+
+def answers_of(source: str, row: dict[str, Any], *keys: str, columns: str = PREDICTION_AND_ANSWER) -> str:
+    """A query for the answered samples of a table's row, which those of the `keys` that it has pick."""
+    same = "".join(f" AND {key} = {literal(row[key])}" for key in keys if key in row)
+    return f"SELECT {columns} FROM {source} WHERE correct IS NOT NULL{same} ORDER BY position"
+
+
+def add_own_metrics(context: Context, table: Table, query_of: Callable[[dict[str, Any]], str]) -> None:
+    """`query_of` gives a row's samples, each with its `prediction` and `answer`."""
+    context.heeded.add("metric")
+    for name, metric in context.metrics.items():
+        samples = (context.remembered(query_of(row)) for row in table.records())
+        table.add_column(name, [measured(name, metric, own) if own else None for own in samples])
+
+
+def measured(name: str, metric: Callable[..., Any], samples: Sequence[dict[str, Any]]) -> float:
+    try:
+        function: Any = metric() if inspect.isclass(metric) else metric
+        return float(function([row["prediction"] for row in samples], [row["answer"] for row in samples]))
+    except USER_CODE_FAULTS as error:
+        raise InputError(
+            f"Metric '{name}' failed ({described(error)}). It takes the predictions and the answers, and returns a number."
+        ) from None
+
+
+# What a table must say of its replies: that they were not graded alike, were cut off, or are the first of several.
+
+
+def grader_notes(context: Context) -> list[str]:
+    rows = context.remembered(
+        "SELECT if((settings ->> 'answer') = 'generate', grader, NULL) AS read_by, list(run ORDER BY run) AS runs "
+        "FROM _run_settings JOIN (SELECT run_id, settings FROM _runs) USING (run_id) "
+        f"WHERE {context.chosen()} AND method = 'qa' GROUP BY read_by ORDER BY read_by"
+    )
+    graded, notes = [row for row in rows if row["read_by"]], []
+    if len(graded) > 1:
+        listed = "; ".join(f"'{row['read_by']}' for {first_few(row['runs'])}" for row in graded)
+        notes.append(f"These runs have different graders: {listed}. `seerdb regrade` makes them alike.")
+    if 0 < len(graded) < len(rows):
+        notes.append(f"The likeliest option is the answer in {first_few(rows[-1]['runs'])}; other runs wrote replies.")
+    return notes
+
+
+def reply_notes(context: Context) -> list[str]:
+    """For a table of each sample's first reply."""
+    cut_off = context.remembered(
+        f"SELECT run, count(*) AS n FROM _qa_answers WHERE cut_off AND {context.chosen('qa')} GROUP BY run ORDER BY run"
+    )
+    return [f"In {row['run']}, the token limit cut off {row['n']:,} of the replies." for row in cut_off] + [
+        f"This is the first of {run.run}'s {repeats} repeats; the table qa_repeats has their mean and their vote."
+        for run in context.of_method("qa")
+        if (repeats := run.settings.get("repeats", 1)) > 1
+    ]
+
+
+# The table by category, with a benchmark's official score.
+
+_NOTE = (
+    "In percent. An unparsed or refused reply is wrong. The 95% interval allows for samples that share an image: a modified Wilson's "
+    "for an accuracy, and a bootstrap over images for any other score. plain_accuracy is the share of right answers."
+)
+
+
+def _runs(context: Context) -> list[dict[str, Any]]:
+    return context.rows(
+        f"SELECT run, benchmark, is_split, mean_over, leave_out FROM _benchmark_runs WHERE {context.chosen()} ORDER BY run"
+    )
+
+
+def _build(context: Context) -> Table:
+    table = context.table(
+        "SELECT s.* FROM benchmark_scores s JOIN _benchmark_runs USING (run) "
+        f"WHERE {context.chosen()} ORDER BY {context.run_order()}, list_position(fields, field) NULLS LAST, category"
+    )
+    _add_intervals(context, table)
+    table.notes += dict.fromkeys(filter(None, map(_aggregation_note, _runs(context))))
+    table.notes += dict.fromkeys(
+        f"{row['run']} does not give {row['benchmark']}'s official score: {row['caveat']}."
+        for row in table.records()
+        if row["benchmark"] and row["caveat"]
+    )
+    table.notes += wording_notes(context) + reply_notes(context) + grader_notes(context)
+    table.drop_columns("benchmark", "caveat")
+    drop_if_zero(table, "refused")
+    return table
+
+
+def _aggregation_note(run: dict[str, Any]) -> str | None:
+    rules = [f"is the mean over {' of the mean over '.join(run['mean_over'])}"] if run["mean_over"] else []
+    rules += [f"leaves out {field} {', '.join(values)}" for field, values in run["leave_out"]]
+    return f"{run['benchmark']}'s overall score {', and '.join(rules)}." if rules else None
+
+
+def official_score_notes(context: Context) -> list[str]:
+    """For tables of plain accuracy."""
+    rows = context.remembered(
+        f"SELECT DISTINCT benchmark FROM _benchmark_runs WHERE {context.chosen()} "
+        "AND (NOT is_plain OR control IS NOT NULL) ORDER BY benchmark"
+    )
+    return [f"{row['benchmark']}'s official score is not this accuracy: see benchmark_scores." for row in rows]
+
+
+def wording_notes(context: Context) -> list[str]:
+    rows = context.remembered(
+        "SELECT DISTINCT benchmark FROM _benchmark_runs b JOIN _runs USING (run_id, run) "
+        f"WHERE {context.chosen()} AND (provenance ->> '$.protocol.authors_wording') IS NOT NULL AND EXISTS ("
+        "FROM _steps t WHERE t.run_id = b.run_id AND contains(prompt, provenance ->> '$.protocol.instruction')) ORDER BY ALL"
+    )
+    named = " and ".join(row["benchmark"] for row in rows)
+    return [f"For {named}, the instruction on how to answer is seerdb's wording of the authors'."] if rows else []
+
+
+def _add_intervals(context: Context, table: Table) -> None:
+    totals = context.rows(
+        "SELECT run, field, category, major, minor, image_id AS image, "
+        "sum(points)::BIGINT AS points, sum(out_of)::BIGINT AS out_of "
+        f"FROM _benchmark_cells WHERE {context.chosen()} AND answered "
+        "GROUP BY run, field, category, major, minor, image_id"
+    )
+    by_row = defaultdict(list)
+    for total in totals:
+        by_row[total["run"], total["field"], total["category"]].append(total)
+    found = [
+        score_estimate(by_row[row["run"], row["field"], row["category"]], row["metric"], context.choices)
+        for row in table.records()
+    ]
+    table.add_column("score_high", [each and 100 * each.high for each in found], after="score")
+    table.add_column("score_low", [each and 100 * each.low for each in found], after="score")
+    note_few_images(table, (len({total["image"] for total in own}) for own in by_row.values()))
+
+
+def score_estimate(totals: list[dict[str, Any]], metric: str, choices: Choices) -> Estimate | None:
+    """From the `points` and `out_of` of each `image` in each `major` and `minor` group."""
+    if not (ratios := as_ratios(totals)):
+        return None
+    if len(ratios) == 1 and metric.endswith("accuracy"):
+        kinds = Counter((total["out_of"], total["points"]) for total in totals)
+        return accuracy_estimate([Images(size, right, 0, count) for (size, right), count in kinds.items()])
+    return ratios_estimate(list(ratios.values()), choices.draws, choices.seed)
+
+
+def as_ratios(totals: Iterable[dict[str, Any]]) -> dict[tuple[str, str], Ratio]:
+    """By group. A score is the mean over its major groups of the mean over their minor ones."""
+    groups: dict[tuple[str, str], dict[str, tuple[int, int]]] = defaultdict(dict)
+    for total in totals:
+        groups[total["major"], total["minor"]][total["image"]] = total["points"], total["out_of"]
+    minors = Counter(major for major, _ in groups)
+    return {key: Ratio(1 / (len(minors) * minors[key[0]]), groups[key]) for key in sorted(groups)}
+
+
+def follows_main_table(context: Context) -> bool:
+    """Only for a dataset with an entry or with letters: programs expect the main table alone of any other."""
+    return not context.by and bool(
+        context.rows(
+            f"SELECT run FROM _benchmark_runs WHERE {context.chosen()} "
+            f"AND is_split AND (len(sizes) > 0 OR {context.chosen('qa')} "
+            "AND (benchmark IS NOT NULL OR dataset_id IN (SELECT dataset_id FROM _samples WHERE lettered)))"
+        )
+    )
+
+
+COUNTED = Counted(
+    "FROM _benchmark_cells",
+    ["field", "category"],
+    ["answered", "plain_accuracy", "unparsed", "refused", "failed", "pending"],
+)
+TABLE = TableSpec(
+    "benchmark_scores",
+    "Scores by category",
+    None,
+    _build,
+    r"score.*|plain_accuracy",
+    (_NOTE,),
+    finish=label_runs,
+    is_wanted=lambda context: any(run["is_split"] for run in _runs(context)),
+)

@@ -1,0 +1,302 @@
+"""The main table's layout: what its rows and columns are, and which score stands in which cell."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import Field
+
+from seerdb.core.errors import InputError, first_few, unknown
+from seerdb.core.paths import is_local_path, short_names
+from seerdb.core.settings import Settings
+from seerdb.methods.registry import METHODS, settings_as_run
+from seerdb.reports.context import RunFacts
+from seerdb.reports.names import NONE, as_number, model_labels, natural_key, value_text
+from seerdb.reports.statistics import Estimate
+from seerdb.reports.tables.pivot_scores import Reader, Score
+
+# What a user asks of the main table.
+
+
+class PivotSpec(Settings):
+    """Fields are model, dataset, method, policy, run, name, tag.KEY and setting.NAME."""
+
+    rows: list[str] = Field(default_factory=list)  # model, unless the columns have it
+    columns: list[str] = Field(default_factory=list)  # dataset, unless the rows have it
+    baseline: str | None = None  # FIELD=VALUE, or a value that only one field has
+    metric: str | None = None  # by default, each benchmark's own
+    where: list[str] = Field(default_factory=list)  # each FIELD=A,B keeps those values, in that order
+    mean: bool = True  # over the datasets, where there are several
+    names: dict[str, str] = Field(default_factory=dict)  # what to print for a value or a field
+    cells: bool = False  # one row a cell, with all its figures
+
+
+# What a main table can be split by, and each run's value of it.
+
+OWN_FIELDS = ("model", "dataset", "method", "policy", "run", "name")
+_KINDS = ("tag.", "setting.")
+
+
+def bare(field: str) -> str:
+    """A tag's key or a setting's name."""
+    return field.partition(".")[2] or field
+
+
+class Fields:
+    """A field is known by its full name, such as `tag.size`. Values are texts."""
+
+    def __init__(self, runs: Sequence[RunFacts]) -> None:
+        self._runs = {run.run: run for run in runs}
+        self._whole = {run.run: _values_of(run) for run in runs}
+        self.names = [*OWN_FIELDS, *sorted({name for own in self._whole.values() for name in own} - {*OWN_FIELDS})]
+        self._short = short_names(
+            (text for own in self._whole.values() for name, text in own.items() if name.startswith("setting.")),
+            is_local_path,
+        )
+        self.label_models(self._runs, ())
+
+    def label_models(self, runs: Iterable[str], shown: Sequence[str]) -> None:
+        """Among these runs, in a table that also has the `shown` fields."""
+        further = [field for field in shown if _can_name_a_checkpoint(field)]
+        self._models = model_labels(
+            [self._runs[run] for run in runs], lambda run: tuple(self.value(field, run.run) for field in further)
+        )
+
+    def find(self, given: str) -> str:
+        name = given.strip()
+        name = "name" if name in ("display_name", "display-name", "display name") else name
+        if name in self.names:
+            return name
+        found = [kind + name for kind in _KINDS if kind + name in self.names]
+        if len(found) > 1:
+            raise InputError(f"'{name}' is both a tag and a setting. Write {found[0]} or {found[1]}.")
+        if not found:
+            has_kind = name.startswith(_KINDS)
+            offered = {each if has_kind else bare(each) for each in self.names if "prompts." not in each}
+            raise unknown("field", name, offered)
+        return found[0]
+
+    def value(self, field: str, run: str, policy: str = NONE) -> str:
+        if field in ("policy", "model"):
+            return policy if field == "policy" else self._models[run]
+        text = self._whole[run].get(field, NONE)
+        return self._short.get(text, text) if field.startswith("setting.") else text
+
+    def whole(self, field: str, run: str, policy: str = NONE) -> str:
+        """The value before it was shortened."""
+        return policy if field == "policy" else self._whole[run].get(field, NONE)
+
+    def is_called(self, given: str, field: str, run: str, policy: str = NONE) -> bool:
+        """By its short text, its whole one, or as the same number."""
+        text = self.value(field, run, policy)
+        is_that_number = field.startswith("setting.") and as_number(given) is not None
+        if is_that_number and as_number(given) == as_number(text):
+            return True
+        is_switch = text in ("true", "false") and given.lower() == text
+        return is_switch or given in (text, self.whole(field, run, policy))
+
+
+def _can_name_a_checkpoint(field: str) -> bool:
+    """A method's setting cannot: other weights beside it would pass for its effect."""
+    of_methods = {name for entry in METHODS.values() for name in entry.settings.model_fields}
+    if field.startswith("setting."):
+        return bare(field).partition(".")[0] not in {*of_methods, "prompts"}
+    return field in ("run", "name") or field.startswith("tag.")
+
+
+def _values_of(run: RunFacts) -> dict[str, str]:
+    return {
+        "model": run.model,
+        "dataset": run.dataset,
+        "method": run.method,
+        "run": run.run,
+        "name": run.display_name or run.run,
+        **{f"tag.{key}": value for key, value in run.tags.items()},
+        **_flat(settings_as_run(run.reference, run.model, run.settings), "setting."),
+    }
+
+
+def _flat(settings: Mapping[str, Any], prefix: str) -> dict[str, str]:
+    flat: dict[str, str] = {}
+    for name, value in settings.items():
+        flat |= _flat(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value_text(value)}
+    return flat
+
+
+# Which score stands in which cell.
+
+Key = tuple[str, ...]  # a value of each field: those of the rows, then those of the columns
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """What a reader of a cell must know: in a few words, and as a note."""
+
+    mark: str
+    note: str
+    is_of_its_test: bool = False  # and so says nothing of a mean
+    is_unranked: bool = False
+
+
+@dataclass(eq=False)
+class Cell:
+    score: Score | None = None
+    status: str = "missing"  # or "unfinished", or "done"
+    reason: str = "no run"  # why it has no value
+    value: float | None = None
+    members: "list[Cell]" = field(default_factory=list)  # of a mean
+    gain: float | None = None
+    paired: int | None = None  # the samples that it and its baseline both answered
+    paired_value: float | None = None  # on those, as is the next
+    baseline_value: float | None = None
+    baselines: "list[Cell]" = field(default_factory=list)  # those of other runs that its gain is against
+    test: Estimate | None = None
+    p_holm: float | None = None
+    sign_is_in_note: bool = False
+    is_best: bool = False
+    caveats: list[Caveat] = field(default_factory=list)
+
+    @property
+    def scores(self) -> list[Score]:
+        """Those that its value rests on."""
+        return [cell.score for cell in self.members or [self] if cell.score]
+
+    @classmethod
+    def of(cls, score: Score) -> "Cell":
+        if not score.is_finished:
+            return cls(score, "unfinished", f"{score.answered:,} of {score.n:,} samples are answered", score.value)
+        if score.value is not None:
+            return cls(score, "done", "", score.value)
+        if score.n:
+            return cls(score, "missing", f"its {score.metric} is not defined")
+        return cls(score, "missing", f"run {score.run} has no decisions")
+
+
+class Grid:
+    def __init__(self, spec: PivotSpec, fields: Fields, reader: Reader) -> None:
+        self.fields, self.scores = fields, reader.scores()
+        self.rows, self.columns = _axes(spec, fields)
+        self.axes = [*self.rows, *self.columns]
+        self._orders: dict[str, list[str]] = {}
+        reader.measure(kept := self._kept(spec.where))
+        self.cells = self._placed(kept)
+        for name in self.axes:
+            self._orders.setdefault(name, self._usual_order(name))
+        self.mean: str | None = None  # what stands for the dataset in the means' keys
+
+    def value(self, name: str, score: Score) -> str:
+        return self.fields.value(name, score.run, score.policy)
+
+    def values(self, name: str) -> list[str]:
+        """Those that the table has of one of its fields, in order."""
+        present = {key[self.axes.index(name)] for key in self.cells}
+        return [value for value in self._orders[name] if value in present]
+
+    def shown(self) -> list[Score]:
+        return [cell.score for cell in self.cells.values() if cell.score]
+
+    def called(self, given: str, name: str, scores: Iterable[Score]) -> list[str]:
+        """The values of a field that a user's word stands for."""
+        found = {self.value(name, s) for s in scores if self.fields.is_called(given, name, s.run, s.policy)}
+        return [given] if given in found else sorted(found, key=natural_key)
+
+    def changed(self, key: Key, name: str, value: str) -> Key:
+        return tuple(value if axis == name else own for axis, own in zip(self.axes, key, strict=True))
+
+    def add_mean_label(self) -> str:
+        self.mean = "mean of all" if "mean" in self._orders["dataset"] else "mean"
+        self._orders["dataset"].append(self.mean)
+        return self.mean
+
+    def row_keys(self) -> list[Key]:
+        return self._sorted({key[: len(self.rows)] for key in self.cells}, self.rows)
+
+    def column_keys(self) -> list[Key]:
+        return self._sorted({key[len(self.rows) :] for key in self.cells}, self.columns)
+
+    def at(self, key: Key) -> Cell:
+        return self.cells.get(key) or Cell()
+
+    def _sorted(self, keys: Iterable[Key], axis: Sequence[str]) -> list[Key]:
+        def places(key: Key) -> list[int]:
+            return [self._orders[name].index(value) for name, value in zip(axis, key, strict=True)]
+
+        return sorted(keys, key=places)
+
+    def _usual_order(self, name: str) -> list[str]:
+        values = list(dict.fromkeys(self.value(name, score) for score in self.shown()))
+        return values if name == "policy" else sorted(values, key=natural_key)
+
+    def _kept(self, where: Sequence[str]) -> list[Score]:
+        wanted = _conditions(where, self.fields)
+        kept = [score for score in self.scores if score.is_final or "policy" in (*self.axes, *wanted)]
+        every = kept
+        for name in (name for name in wanted if name != "model"):
+            kept = self._keep(name, wanted[name], kept, every)
+        if kept:
+            # Only now is it known which checkpoints the table must tell apart.
+            self.fields.label_models({score.run for score in kept}, self.axes)
+            kept = self._keep("model", wanted["model"], kept, kept) if "model" in wanted else kept
+        if not kept:
+            raise InputError(f"No run has all of {' and '.join(where)}. Keep more values.")
+        return kept
+
+    def _keep(self, name: str, given: str, scores: list[Score], known: list[Score]) -> list[Score]:
+        order = self.called(given, name, known)  # a value may itself hold a comma
+        for word in [] if order else [part.strip() for part in given.split(",")]:
+            if not (found := self.called(word, name, known)):
+                raise unknown(bare(name), word, {self.value(name, score) for score in known})
+            order += found
+        self._orders[name] = list(dict.fromkeys(order))
+        return [score for score in scores if self.value(name, score) in order]
+
+    def _placed(self, scores: Sequence[Score]) -> dict[Key, Cell]:
+        found = defaultdict(list)
+        for score in scores:
+            found[tuple(self.value(name, score) for name in self.axes)].append(score)
+        for key, together in found.items():
+            if len(together) > 1:
+                raise self._crowded(key, together)
+        return {key: Cell.of(score) for key, [score] in found.items()}
+
+    def _crowded(self, key: Key, scores: Sequence[Score]) -> InputError:
+        cell = ", ".join(f"{bare(name)}={value}" for name, value in zip(self.axes, key, strict=True))
+        runs = list(dict.fromkeys(score.run for score in scores))
+        if len(runs) == 1:
+            return InputError(
+                f"Policies {first_few((score.policy for score in scores), 6)} of run '{runs[0]}' fall into one cell "
+                f"({cell}). Add policy to the rows or columns, or keep only one."
+            )
+        differing = [name for name in self.fields.names if len({self.value(name, score) for score in scores}) > 1]
+        if "method" in differing:  # then most settings do, which says nothing more
+            differing = [name for name in differing if not name.startswith("setting.")]
+        telling = [name for name in differing if name not in ("run", "name")] or ["run"]
+        return InputError(
+            f"Runs {first_few((repr(run) for run in runs), 8)} fall into one cell ({cell}), and are never averaged. "
+            f"They differ in {first_few(telling, 8)}. Add such a field to the rows or columns, "
+            "or choose fewer runs with --run, --tag or --where."
+        )
+
+
+def _axes(spec: PivotSpec, fields: Fields) -> tuple[list[str], list[str]]:
+    rows, columns = ([fields.find(name) for name in given] for given in (spec.rows, spec.columns))
+    named = [*rows, *columns]
+    for name in named:
+        if named.count(name) > 1:
+            raise InputError(f"The field {name} is given twice. Put it in either the rows or the columns, once.")
+    for axis, usual in ((rows, ("model", "dataset")), (columns, ("dataset", "model"))):
+        if not axis:
+            axis += [name for name in usual if name not in (*rows, *columns)][:1]
+    return rows, columns
+
+
+def _conditions(where: Sequence[str], fields: Fields) -> dict[str, str]:
+    wanted: dict[str, str] = {}
+    for text in where:
+        given, _, values = text.partition("=")
+        if not values.strip():
+            raise InputError(f"'{text}' names no values to keep. Write FIELD=A,B, such as dataset=coco,gqa.")
+        name = fields.find(given)
+        wanted[name] = f"{wanted[name]},{values}" if name in wanted else values.strip()
+    return wanted

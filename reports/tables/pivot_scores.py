@@ -1,0 +1,391 @@
+"""The main table's scores, with their intervals and paired tests."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from seerdb.core.errors import InputError, unknown
+from seerdb.core.hashing import seeded
+from seerdb.reports.base import report_of
+from seerdb.reports.context import Choices, Context
+from seerdb.reports.names import NONE, natural_key
+from seerdb.reports.render.table import Table
+from seerdb.reports.statistics import (
+    Change,
+    Estimate,
+    Images,
+    accuracy_estimate,
+    gain_estimate,
+    jackknife_estimate,
+    note_few_images,
+    weighted_gain_estimate,
+)
+from seerdb.reports.tables.benchmarks import BUILT_IN, PREDICTION_AND_ANSWER, as_ratios, measured, score_estimate
+from seerdb.store.sql import literal
+
+# A cell's value, interval and paired test where its metric is no plain accuracy: a benchmark's, a chosen one or a
+# user's.
+
+Sample = dict[str, Any]
+_JACKKNIFE_GROUPS = 100  # a user's function is called once for each
+_CHOSEN = "WITH chosen AS (FROM _counted_decisions WHERE correct IS NOT NULL AND (run, policy) IN (VALUES {scores}))"
+_ASKED = "JOIN (SELECT run_id, position, hash(sample_id, asked) AS asked FROM _asked_samples) USING (run_id, position)"
+_POINTS = f"""{_CHOSEN}
+SELECT
+    run, policy, asked, image_id AS image, points, out_of,
+    _metadata_field(metadata, mean_over[1]) AS major, _metadata_field(metadata, mean_over[2]) AS minor
+FROM _with_points('chosen', {{metric}}) {_ASKED} WHERE in_overall ORDER BY run, policy, position"""
+_PREDICTIONS = f"""{_CHOSEN}
+SELECT run, policy, asked, image_id AS image, {PREDICTION_AND_ANSWER} FROM chosen {_ASKED} ORDER BY run, policy, position"""
+_UNSUITED = {
+    "f1": ("is_binary IS NOT TRUE", "yes/no questions"),
+    # Choices may stand among the numbers, as in VSI-Bench.
+    "mra": ("NOT is_number AND (options IS NULL OR NOT has_numbers)", "numbers"),
+}
+_MISFIT = """
+SELECT dataset, sample_id FROM (
+    SELECT
+        *, list_sort([lower(option) FOR option IN options]) = ['no', 'yes'] AS is_binary,
+        options IS NULL AND _as_number(answer) IS NOT NULL AS is_number, bool_or(is_number) OVER (PARTITION BY dataset) AS has_numbers
+    FROM _run_samples WHERE run IN ({runs})
+)
+WHERE {condition} ORDER BY ALL LIMIT 1"""
+
+
+@dataclass
+class Compared:
+    n: int  # the samples that both sides answered
+    value: float  # on those, and as it is shown
+    baseline_value: float
+    gain: float
+    test: Estimate
+
+
+@dataclass
+class Measure:
+    """Of one policy of one run."""
+
+    samples: list[Sample]
+    metric: str
+    choices: Choices
+    function: Callable[..., Any] | None = None
+
+    @property
+    def scale(self) -> int:
+        """A user's metric is shown as it is, and any other in percent."""
+        return 1 if self.function else 100
+
+    @cached_property
+    def value(self) -> float | None:
+        return self._of(self.samples)
+
+    @cached_property
+    def interval(self) -> Estimate | None:
+        if self.function:
+            return _jackknifed(self.samples, self._of)
+        return score_estimate(_by_image(self.samples), self.metric, self.choices)
+
+    def against(self, baseline: "Measure") -> Compared | None:
+        """On the samples that both answered."""
+        theirs = {sample["asked"]: sample for sample in baseline.samples}
+        common = [sample for sample in self.samples if sample["asked"] in theirs]
+
+        def scores_on(samples: Sequence[Sample]) -> tuple[float, float, float] | None:
+            ours, other = self._of(samples), self._of([theirs[sample["asked"]] for sample in samples])
+            return None if ours is None or other is None else (ours, other, ours - other)
+
+        if not common or not (found := scores_on(common)):
+            return None
+        if self.function:
+            test = _jackknifed(common, lambda samples: scores[2] if (scores := scores_on(samples)) else None)
+        else:
+            test = weighted_gain_estimate(list(_changes([(theirs[sample["asked"]], sample) for sample in common])))
+        value, baseline_value, gain = (self.scale * each for each in found)
+        return Compared(len(common), value, baseline_value, gain, test) if test else None
+
+    def _of(self, samples: Sequence[Sample]) -> float | None:
+        if self.function:
+            return value if math.isfinite(value := measured(self.metric, self.function, samples)) else None
+        ratios = [
+            (ratio.weight, *map(sum, zip(*ratio.totals.values(), strict=True)))
+            for ratio in as_ratios(_by_image(samples)).values()
+        ]
+        return (
+            math.fsum(weight * points / out_of for weight, points, out_of in ratios)
+            if ratios and all(r[2] for r in ratios)
+            else None
+        )
+
+
+def chosen_metric(context: Context, given: str | None) -> str | None:
+    """None for each benchmark's own."""
+    if len(names := [*context.metrics, *filter(None, [given])]) > 1:
+        raise InputError(f"A cell has one metric, and {' and '.join(names)} are given. Leave all but one out.")
+    if given and given not in BUILT_IN:
+        raise unknown("metric", given, BUILT_IN)
+    context.heeded.add("metric")
+    return None if names in ([], ["official"]) else names[0]
+
+
+def measures(
+    context: Context, rows: Callable[[str], list[Sample]], scores: Sequence[tuple[str, str]], metric: str | None
+) -> dict[tuple[str, str], list[Sample]]:
+    """The samples of each run and policy, as a `Measure` needs them. `rows` runs a query."""
+    listed = ", ".join(f"({literal(run)}, {literal(policy)})" for run, policy in scores)
+    if metric in _UNSUITED and metric not in context.metrics:
+        condition, kind = _UNSUITED[metric]
+        runs = ", ".join(literal(run) for run, _ in scores)
+        for row in rows(_MISFIT.format(runs=runs, condition=condition)):
+            raise InputError(
+                f"The metric {metric} is for {kind}, and sample '{row['sample_id']}' of '{row['dataset']}' is none. "
+                "Choose other runs, or another metric."
+            )
+    query = _PREDICTIONS if metric in context.metrics else _POINTS
+    found = defaultdict(list)
+    for row in rows(query.format(scores=listed, metric=literal(metric) if metric else "NULL::VARCHAR")):
+        found[row["run"], row["policy"]].append(row)
+    return found
+
+
+def _by_image(samples: Iterable[Sample]) -> list[Sample]:
+    totals: dict[tuple[str, ...], Sample] = {}
+    for sample in samples:
+        total = totals.setdefault(
+            (sample["major"], sample["minor"], sample["image"]), sample | {"points": 0, "out_of": 0}
+        )
+        total["points"] += sample["points"]
+        total["out_of"] += sample["out_of"]
+    return list(totals.values())
+
+
+def _changes(pairs: Sequence[tuple[Sample, Sample]]) -> Iterable[Change]:
+    """They add up to the gain exactly: for ratios R = P / O, the change in R is that in P less R's mean times that in O, over O's mean."""
+    groups = defaultdict(list)
+    for pair in pairs:
+        groups[pair[1]["major"], pair[1]["minor"]].append(pair)
+    for key, ratio in as_ratios(after for _, after in pairs).items():
+        points, out_of = (
+            [sum(pair[side][name] for pair in groups[key]) for side in (0, 1)] for name in ("points", "out_of")
+        )
+        mean_ratio, mean_out_of = (points[0] / out_of[0] + points[1] / out_of[1]) / 2, sum(out_of) / 2
+        for before, after in groups[key]:
+            moved = after["points"] - before["points"] - mean_ratio * (after["out_of"] - before["out_of"])
+            yield Change(after["image"], ratio.weight * moved / mean_out_of, ratio.weight / len(groups[key]))
+
+
+def _jackknifed(samples: Sequence[Sample], score_of: Callable[[Sequence[Sample]], float | None]) -> Estimate | None:
+    images = sorted({sample["image"] for sample in samples}, key=seeded)
+    group_of = {image: place % _JACKKNIFE_GROUPS for place, image in enumerate(images)}
+    if len(images) < 2:
+        return None
+    rests = [[s for s in samples if group_of[s["image"]] != group] for group in sorted(set(group_of.values()))]
+    whole, *without = (value for each in (samples, *rests) if (value := score_of(each)) is not None)
+    return (
+        jackknife_estimate(whole, [len(samples) - len(rest) for rest in rests], without)
+        if len(without) == len(rests)
+        else None
+    )
+
+
+# The counts behind a main table, from the decisions as every table counts them.
+
+TIE = 1e-9  # in points: equal scores may differ by a rounding error
+FAULTS = ("unparsed", "refused", "failed", "pending")
+_SCORES = """
+WITH images AS (
+    SELECT
+        run, policy, bool_or(is_final) AS is_final, bool_or(is_baseline) AS is_baseline, count(correct) AS size,
+        count(*) FILTER (correct) AS ups, bit_xor(hash(sample_id)) AS samples,
+        count(*) FILTER (status IN ('unparsed', 'undecided')) AS unparsed, count(*) FILTER (status = 'refused') AS refused,
+        count(*) FILTER (status = 'failed') AS failed, count(*) FILTER (status = 'pending') AS pending
+    FROM _counted_decisions WHERE {chosen} GROUP BY run, policy, image_id
+)
+SELECT
+    run, policy, size, ups, count(*) AS images, bool_or(is_final) AS is_final, bool_or(is_baseline) AS is_baseline,
+    bit_xor(samples) AS samples, sum(COLUMNS(['unparsed', 'refused', 'failed', 'pending']))::BIGINT
+FROM images GROUP BY ALL"""
+
+# Samples pair as in `_paired`, which has only the policies that a method compares by itself.
+_CHANGES = """
+WITH wanted(pair, baseline_run, baseline_policy, run, policy) AS (VALUES {pairs}),
+answers AS MATERIALIZED (
+    SELECT d.run, d.policy, d.sample_id, d.image_id, d.correct, asked
+    FROM _counted_decisions d JOIN _asked_samples USING (run_id, position)
+    WHERE d.run IN ({runs}) AND d.policy IN ({policies}) AND d.correct IS NOT NULL
+),
+images AS (
+    SELECT
+        pair, count(*) AS size, count(*) FILTER (b.correct) AS rights,
+        count(*) FILTER (b.correct AND NOT a.correct) AS ups, count(*) FILTER (a.correct AND NOT b.correct) AS downs
+    FROM (FROM answers JOIN wanted USING (run, policy)) b
+    JOIN answers a
+        ON a.run = b.baseline_run AND a.policy = b.baseline_policy
+        AND a.sample_id = b.sample_id AND a.asked IS NOT DISTINCT FROM b.asked
+    GROUP BY pair, a.image_id
+)
+SELECT pair, size, ups, downs, count(*) AS images, sum(rights)::BIGINT AS rights FROM images GROUP BY ALL"""
+
+
+@dataclass(eq=False)
+class Score:
+    """One policy of one run."""
+
+    run: str
+    policy: str
+    is_final: bool = False
+    is_baseline: bool = False
+    is_finished: bool = True  # its whole run
+    images: list[Images] = field(default_factory=list)  # of its answered samples
+    faults: Counter[str] = field(default_factory=Counter)  # samples, by each of FAULTS
+    samples: int = 0  # equal for equal sets of sample ids
+    metric: str = "accuracy"  # as a reader is told it
+    measure: Measure | None = None  # where that is no plain accuracy
+    lacks_control: bool = False  # one that its benchmark's score requires
+
+    @property
+    def answered(self) -> int:
+        return sum(kind.size * kind.count for kind in self.images)
+
+    @property
+    def n(self) -> int:
+        return self.answered + self.faults["failed"] + self.faults["pending"]
+
+    @property
+    def scale(self) -> int:
+        return self.measure.scale if self.measure else 100
+
+    @property
+    def accuracy(self) -> float | None:
+        return 100 * sum(kind.ups * kind.count for kind in self.images) / self.answered if self.images else None
+
+    @property
+    def value(self) -> float | None:
+        """Over its answered samples."""
+        if self.measure:
+            return None if self.measure.value is None else self.scale * self.measure.value
+        return self.accuracy
+
+    @property
+    def interval(self) -> Estimate | None:
+        if self.measure:
+            return self.measure.interval
+        return accuracy_estimate(self.images)
+
+
+class Reader:
+    """Runs a table's queries, and keeps them to be shown."""
+
+    def __init__(self, context: Context, metric: str | None) -> None:
+        """With no `metric`, a run has its benchmark's own."""
+        self.context, self.metric, self.sql = context, metric, ""
+        query = f"FROM _benchmark_runs WHERE {context.chosen()} AND benchmark IS NOT NULL"
+        self.benchmarks = {row["run"]: row for row in context.rows(query)}  # by run
+
+    def rows(self, query: str) -> list[dict[str, Any]]:
+        self.sql += f"{query.strip()};\n"
+        return self.context.rows(query)
+
+    def scores(self) -> list[Score]:
+        """Of every chosen run, by method, and each method's policies in its own order."""
+        found: dict[tuple[str, str], Score] = {}
+        for row in self.rows(_SCORES.format(chosen=self.context.chosen())):
+            score = found.setdefault((row["run"], row["policy"]), Score(row["run"], row["policy"]))
+            if row["size"]:
+                score.images.append(Images(row["size"], row["ups"], 0, row["images"]))
+            score.is_final |= bool(row["is_final"])
+            score.is_baseline |= bool(row["is_baseline"])
+            score.faults.update({name: row[name] for name in FAULTS})
+            score.samples ^= row["samples"]
+        for score in found.values():
+            score.is_finished = score.answered == score.n and "incomplete" not in dict(
+                self.context.marks.get(score.run, [])
+            )
+            if not self.metric and (control := self.benchmarks.get(score.run, {}).get("control")):
+                score.lacks_control = (score.run, control) not in found
+                score.is_final = score.is_final if score.lacks_control else score.policy == control
+        decided = {run for run, _ in found}
+        undecided = [Score(run.run, NONE, is_final=True) for run in self.context.runs if run.run not in decided]
+        orders = {each: list(report_of(each).policies) for each in {run.reference for run in self.context.runs}}
+
+        def place(score: Score) -> tuple[Any, ...]:
+            run = self.context.facts(score.run)
+            rank = [*orders[run.reference], score.policy].index(score.policy)
+            return run.method, not score.is_baseline, rank, natural_key(score.policy), natural_key(score.run)
+
+        return sorted([*found.values(), *undecided], key=place)
+
+    def measure(self, scores: Iterable[Score]) -> None:
+        """Gives each its metric, and its measure if that is no plain accuracy."""
+        context, measured = self.context, []
+        function = context.metrics.get(self.metric or "")
+        for score in (score for score in scores if score.n and not score.measure):
+            benchmark = self.benchmarks.get(score.run, {"metric": "accuracy", "is_plain": True})
+            score.metric = self.metric or benchmark["metric"]
+            is_plain = self.metric == "accuracy" and not function if self.metric else benchmark["is_plain"]
+            measured += [] if is_plain or not score.answered else [score]
+        found = measures(context, self.rows, [(s.run, s.policy) for s in measured], self.metric) if measured else {}
+        for score in measured:
+            score.measure = Measure(found[score.run, score.policy], score.metric, context.choices, function)
+
+    def changes(self, pairs: Sequence[tuple[Score, Score]]) -> list[Compared | None]:
+        """For each baseline and score, their accuracies on the samples that both answered."""
+        if not pairs:
+            return []
+        listed = (
+            f"({place}, {', '.join(map(literal, (baseline.run, baseline.policy, score.run, score.policy)))})"
+            for place, (baseline, score) in enumerate(pairs)
+        )
+        scores = [score for pair in pairs for score in pair]
+        query = _CHANGES.format(
+            pairs=", ".join(listed),
+            runs=", ".join(map(literal, sorted({score.run for score in scores}))),
+            policies=", ".join(map(literal, sorted({score.policy for score in scores}))),
+        )
+        found = defaultdict(list)
+        for row in self.rows(query):
+            found[row["pair"]].append(row)
+        return [_compared(found[place]) for place in range(len(pairs))]
+
+
+def _compared(rows: Sequence[dict[str, Any]]) -> Compared | None:
+    images = [Images(row["size"], row["ups"], row["downs"], row["images"]) for row in rows]
+    if not (test := gain_estimate(images)):
+        return None
+    n, rights = sum(kind.size * kind.count for kind in images), sum(row["rights"] for row in rows)
+    gained = sum((kind.ups - kind.downs) * kind.count for kind in images)
+    return Compared(n, 100 * rights / n, 100 * (rights - gained) / n, 100 * gained / n, test)
+
+
+def outsiders(datasets: Mapping[Score, str], context: Context, by_policy: bool = False) -> dict[Score, str]:
+    """The scores that have an advantage over others on their dataset, each with what those others are.
+
+    In a table `by_policy`, a control has cells of its own.
+    """
+    advantages = {
+        "scores with its benchmark's control": {score for score in datasets if score.lacks_control and not by_policy},
+        "scores that use no oracle": {s for s in datasets if "oracle" in dict(context.marks.get(s.run, []))},
+    }
+    return {
+        score: rivals
+        for rivals, having in advantages.items()
+        for score in datasets
+        if score in having and any(datasets[other] == datasets[score] for other in datasets.keys() - having)
+    }
+
+
+def add_scores(table: Table, scores: Sequence[Score], after: str) -> None:
+    """Gives a table with a row for each score their accuracies, and before them any other metric of a benchmark."""
+    figures = {"accuracy": [(s.accuracy, accuracy_estimate(s.images)) for s in scores]}
+    if any(score.measure for score in scores):
+        figures["score"] = [(score.value, score.interval) for score in scores]
+    for name, found in figures.items():
+        table.add_column(f"{name}_high", [interval and 100 * interval.high for _, interval in found], after)
+        table.add_column(f"{name}_low", [interval and 100 * interval.low for _, interval in found], after)
+        table.add_column(name, [value for value, _ in found], after)
+    if "score" in figures:
+        table.add_column("metric", [score.metric for score in scores], after)
+        table.notes.append("score is the benchmark's own overall score, as in benchmark_scores.")
+    note_few_images(table, (sum(kind.count for kind in score.images) for score in scores))

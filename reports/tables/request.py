@@ -1,0 +1,300 @@
+"""All that can be asked of one table. The command, Python and a paper's file ask in the same words."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pydantic import Field, PrivateAttr, field_validator
+
+from seerdb.core.errors import InputError, unknown
+from seerdb.core.labels import tag_filters
+from seerdb.core.paths import last_part
+from seerdb.core.settings import Settings, parse_settings
+from seerdb.reports.context import Choices, Context, Metrics
+from seerdb.reports.render.table import Layout, Table, Width
+from seerdb.reports.run_names import label_runs
+from seerdb.reports.tables import catalog
+from seerdb.reports.tables.benchmarks import is_built_in, own_metrics
+from seerdb.reports.tables.catalog import PIVOT
+from seerdb.reports.tables.own import function_table
+from seerdb.store.database import Database
+
+MOST_SAMPLES = 48  # in a figure
+INDEX = "index"  # a folder's page, as a format
+_NAMED = ("model", "dataset", "policy")
+_OF_PIVOT = ("rows", "baseline", "where", "mean", "cells", "metric")
+_READ = ("caption", "decimals")
+_LAYOUT_OF = {"table": _READ, "md": _READ, "html": _READ, "latex": (*_READ, "label", "width")}  # by format
+_USES = {  # what each option is for, if a table may pass it over
+    "by": "--by splits a method's main table, `policies` and `qa_by`, and no other",
+    "own metric": f"A metric of your own is for a method's main table, `policies`, `leaderboard` and `{PIVOT}`",
+    "risks": "--risk is for RECAP's tables of risks",
+    "coverage": "--coverage is for RECAP's tables of selective accuracy",
+    "draws": "--draws is for a bootstrap, and these figures have none",
+    "seed": "--seed is for a bootstrap, and these figures have none",
+    "caption": "--caption is for the formats table, md, latex and html",
+    "decimals": "--decimals is for the formats table, md, latex and html",
+    "label": "--label is for the format latex",
+    "width": "--width is for figures and the format latex",
+    "names": f"Nothing here prints the name '{{}}'. Names are for {PIVOT}, figures, and the runs of a LaTeX table",
+    "runs": "Run '{}' {}",
+}
+
+
+class _Names(dict[str, str]):
+    """Printed names, which note that they have been used."""
+
+    def __init__(self, names: dict[str, str], heeded: set[str]) -> None:
+        super().__init__(names)
+        self._heeded = heeded
+
+    def __getitem__(self, stored: str) -> str:
+        self._heeded.add(f"names.{stored}")
+        return super().__getitem__(stored)
+
+    def get(self, stored: str, default: Any = None) -> Any:
+        return self[stored] if stored in self else default  # noqa: SIM401
+
+
+class Request(Settings):
+    """Every option that is given is used or refused. One name or run is an option of its own, as in `names.coco`."""
+
+    names: dict[str, str] = Field(default_factory=dict)
+    width: Width | None = None
+    _heeded: set[str] = PrivateAttr(default_factory=set)
+    _shared: set[str] = PrivateAttr(default_factory=set)
+
+    def model_post_init(self, _context: Any) -> None:
+        self.names = _Names(self.names, self._heeded)
+
+    def given(self) -> list[str]:
+        options = []
+        for name, value in self.model_dump(include=set(_USES), exclude_defaults=True).items():
+            options += [f"{name}.{each}" for each in value] if name in ("names", "runs") else [name]
+        return options
+
+    def share(self, options: Iterable[str]) -> None:
+        """Others may use these in its place, so only `refuse_unused_by_all` refuses them."""
+        self._shared.update(options)
+
+    def inherit(self, defaults: "Request", own: dict[str, Any]) -> None:
+        """Share those of a paper's defaults that its `own` entry does not replace."""
+        replaced = {*own.keys() - {"names"}, *(f"names.{old}" for old in own.get("names", ()))}
+        self.share(option for option in defaults.given() if replaced.isdisjoint([option, option.partition(".")[0]]))
+
+    def refuse_unused(self, heeded: Iterable[str] = (), context: Context | None = None) -> None:
+        self._heeded.update(heeded)
+        _refuse((option for option in self.given() if option not in self._heeded | self._shared), context)
+
+    def refuse_unused_by_all(self, others: Iterable["Request"] = ()) -> None:
+        """But for shared runs, which are only those that each may choose from."""
+        used = {option for request in (self, *others) for option in request._shared & request._heeded}
+        _refuse(option for option in sorted(self._shared - used) if not option.startswith("runs."))
+
+
+def _refuse(options: Iterable[str], context: Context | None = None) -> None:
+    reasons = [
+        _USES[name].format(value, context.why_not_shown(value) if context and name == "runs" else "")
+        for name, _, value in (option.partition(".") for option in options)
+    ]
+    if reasons:
+        raise InputError(f"{'. '.join(reasons)}. Leave {'it' if len(reasons) == 1 else 'them'} out.")
+
+
+class Selection(Request):
+    """Which runs, and how their figures are computed."""
+
+    runs: list[str] = Field(default_factory=list)
+    tags: list[str] = Field(default_factory=list)
+    by: str | None = None
+    risks: list[str] = Field(default_factory=list)
+    draws: int | None = Field(None, ge=10, le=1_000_000)
+    seed: int | None = Field(None, ge=0)
+    coverage: float | None = Field(None, gt=0, le=1)
+    _own_metrics: list[str] = PrivateAttr(default_factory=list)  # by reference
+
+    @field_validator("runs", "risks", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
+
+    @field_validator("tags", mode="before")
+    @classmethod
+    def _tag_texts(cls, given: Any) -> Any:
+        return tag_filters(given) if isinstance(given, dict | str) else given
+
+    @contextmanager
+    def opened(self, database: Database, metrics: Metrics | None = None) -> Iterator[Context]:
+        metrics = {**own_metrics(self._own_metrics), **(metrics or {})}
+        with catalog.reporting(database, self.runs, self.by, self.risks, metrics, self.tags) as context:
+            context.heeded = self._heeded
+            context.choices = Choices(self._heeded, draws=self.draws, seed=self.seed, coverage=self.coverage)
+            yield context
+            _refuse(["own metric"] if metrics and "metric" not in self._heeded else [])
+            self.refuse_unused((f"runs.{glob}" for glob in self.runs if glob not in context.every_run), context)
+
+
+class TableRequest(Selection):
+    table: str | None = None
+    rows: list[str] = Field(default_factory=list)
+    columns: list[str] = Field(default_factory=list)  # the main table's fields; of any other, those to show
+    baseline: str | None = None
+    where: list[str] = Field(default_factory=list)
+    mean: bool | None = None
+    cells: bool = False
+    metric: str | None = None  # once it is read, only one that seerdb has. A user's comes with the context
+    caption: str | None = None
+    label: str | None = Field(None, pattern=r"^[A-Za-z0-9:._/+-]+$")
+    decimals: int | None = Field(None, ge=0, le=10)
+
+    def model_post_init(self, context: Any) -> None:
+        super().model_post_init(context)
+        if self.metric and not is_built_in(self.metric):
+            self._own_metrics, self.metric = [self.metric], None
+
+    @field_validator("rows", "columns", mode="before")
+    @classmethod
+    def _between_commas(cls, given: Any) -> Any:
+        texts = [given] if isinstance(given, str) else given
+        is_texts = isinstance(texts, list | tuple) and all(isinstance(text, str) for text in texts)
+        return [part.strip() for text in texts for part in text.split(",") if part.strip()] if is_texts else given
+
+    @field_validator("where", mode="before")
+    @classmethod
+    def _where_texts(cls, given: Any) -> Any:
+        return _assignments(given)
+
+    @field_validator("baseline", mode="before")
+    @classmethod
+    def _baseline_text(cls, given: Any) -> Any:
+        return _assignments(given)[0] if isinstance(given, dict) and len(given) == 1 else given
+
+    def tables(
+        self, context: Context, formats: Collection[str] = ("latex",), function: Callable[..., Any] | None = None
+    ) -> list[Table]:
+        """To be written in these formats. A user's function may stand in for the table's name."""
+        if self.table == PIVOT:
+            return [self._laid_out(self._pivot(context), formats)]
+        self._refuse_what_only_pivot_takes()
+        is_one = bool(self.caption or self.label or self.columns)
+        if is_one and self.table == "main" and context.of_method(method := catalog.TABLES["main"].method or ""):
+            tables = catalog.main_tables(context.narrowed([method]))[:1]  # by itself, the name is each method's
+        else:
+            tables = (
+                [context.build(function_table(function))] if function else catalog.named_tables(context, self.table)
+            )
+        if len(tables) > 1 and is_one:
+            listed = ", ".join(table.name for table in tables)
+            raise InputError(
+                f"A caption, a label and columns are for one table, and these runs give {listed}. "
+                "Name one, or choose one method's runs with --run."
+            )
+        return [self._laid_out(_with_columns(table, self.columns, self.names), formats, context) for table in tables]
+
+    def every_table(self, context: Context, formats: Collection[str]) -> list[Table]:
+        self._refuse_what_only_pivot_takes()
+        if self.caption or self.label or self.columns:
+            raise InputError("A caption, a label and columns are for one table. Name it, or use `seerdb paper`.")
+        return [self._laid_out(table, formats, context) for table in catalog.every_table(context)]
+
+    def refuse_what_no_figure_takes(self) -> None:
+        for name in self.model_dump(exclude={*Selection.model_fields, "table"}, exclude_defaults=True):
+            raise InputError(f"`{name}` is for a table, and this is a figure. Leave it out.")
+
+    def _refuse_what_only_pivot_takes(self) -> None:
+        for name in self.model_dump(include=set(_OF_PIVOT), exclude_defaults=True):
+            name = f"metric={self.metric}" if name == "metric" else name  # a user's own is for other tables too
+            raise InputError(f"`{name}` is for the table {PIVOT}, as in: seerdb report {PIVOT} --rows model.")
+
+    def _pivot(self, context: Context) -> Table:
+        from seerdb.reports.tables.pivot import pivot_table
+        from seerdb.reports.tables.pivot_layout import PivotSpec
+
+        spec = PivotSpec(**self.model_dump(include={*_OF_PIVOT, "columns"}, exclude_defaults=True))
+        spec.names = self.names  # and not a copy, so that their use is noted
+        self._heeded.update(f"runs.{run.run}" for run in context.runs)
+        return pivot_table(context, spec)
+
+    def _laid_out(self, table: Table, formats: Collection[str], context: Context | None = None) -> Table:
+        """With a context its runs get their printed names, which the main table has made itself."""
+        self._heeded.update(option for format in formats for option in _LAYOUT_OF.get(format, ()))
+        for each in filter(None, [table, table.summary]):
+            each.layout = Layout(self.caption, self.label, self.decimals, self.width, bool(context and self.columns))
+            if context:
+                label_runs(context, each, self.names if {"latex", INDEX} & {*formats} else {})
+        return table
+
+
+class SamplesRequest(Request):
+    """A figure of chosen samples."""
+
+    run: str
+    samples: list[str]
+    beside: str | None = None
+    policies: list[str] = Field(default_factory=list)  # the first run's, with which the second's are paired
+    at: dict[str, float] = Field(default_factory=dict)  # parameters, such as a threshold, at which to decide the first
+    across: int | None = Field(None, ge=1)
+
+    @field_validator("samples", "policies", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str | int) else given
+
+    @field_validator("samples")
+    @classmethod
+    def _few_and_distinct(cls, given: list[str]) -> list[str]:
+        if not 1 <= len(distinct := list(dict.fromkeys(given))) <= MOST_SAMPLES:
+            raise ValueError(f"a figure has from 1 to {MOST_SAMPLES} samples")
+        return distinct
+
+
+def samples_request(given: dict[str, Any], prefix: str = "") -> SamplesRequest:
+    """From arguments, of which None were not given."""
+    return parse_settings(SamplesRequest, {name: value for name, value in given.items() if value is not None}, prefix)
+
+
+def table_request(given: dict[str, Any], prefix: str = "") -> TableRequest:
+    """From arguments, of which None were not given."""
+    return parse_settings(TableRequest, {name: value for name, value in given.items() if value is not None}, prefix)
+
+
+def _assignments(given: Any) -> Any:
+    """KEY=VALUE texts, from one of them or from a mapping. A list of values stands between commas."""
+    if not isinstance(given, dict):
+        return [given] if isinstance(given, str) else given
+    return [
+        f"{key}={','.join(map(str, values)) if isinstance(values, list | tuple) else values}"
+        for key, values in given.items()
+    ]
+
+
+def _with_columns(table: Table, wanted: list[str], names: dict[str, str]) -> Table:
+    """Marks stay, and so does what tells the runs apart: a figure must not lose them by being chosen."""
+    if not wanted:
+        return table
+    for name in wanted:
+        if name not in table.columns:
+            raise InputError(f"Table '{table.name}': {unknown('column', name, table.columns)}")
+    records = table.records()
+    telling = _telling_runs_apart(records, wanted)
+    if "run" not in (*telling, *wanted):  # a run's heading would have the printed names
+        given_as = {last_part(old): old for old in names} | {old: old for old in names}
+        records = [r | {c: names[given_as[str(r[c])]] for c in _NAMED if str(r.get(c)) in given_as} for r in records]
+    kept = list(
+        dict.fromkeys([*telling, *wanted, *table.apart, *["marks"] * any(record.get("marks") for record in records)])
+    )
+    table.columns, table.rows = kept, [[record[name] for name in kept] for record in records]
+    if summary := table.summary:
+        is_in_summary = set(wanted) <= set(summary.columns)
+        table.summary = _with_columns(summary, wanted, names) if is_in_summary else None
+    return table
+
+
+def _telling_runs_apart(records: list[dict[str, Any]], wanted: list[str]) -> list[str]:
+    """The fewest further columns with which no two runs look alike."""
+    runs = {record.get("run"): record for record in records}.values()
+    for more in ([], ["model"], ["dataset"], ["model", "dataset"]):
+        shown = [name for name in ("run", "display_name", "model", "dataset") if name in (*more, *wanted)]
+        if len({tuple(str(run.get(name)) for name in shown) for run in runs}) == len(runs):
+            return [name for name in more if name not in wanted and name in records[0]]
+    return ["run"]
