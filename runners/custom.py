@@ -77,7 +77,7 @@ def simple_version(holder: Any) -> str | int | float | None:
     return None
 
 
-def version(name: str, holder: Any) -> str | int | float | None:
+def _version_of(name: str, holder: Any) -> str | int | float | None:
     try:
         found = getattr(holder, "version", None)
     except USER_CODE_FAULTS as error:
@@ -223,7 +223,7 @@ class CustomModel:
             "version": simple_version(holder),
             "arguments": params if instance is None else arguments(instance),
         }
-        version = version(name, holder if self._made is None else self._made)
+        version = _version_of(name, holder if self._made is None else self._made)
         is_argument = instance is None and "version" in params and params["version"] == version
         identity = first | ({} if is_argument else {"version": version}) | settings.declared()
         if kept is not None:  # attributes may change as it runs, so the recheck judges a stored run's

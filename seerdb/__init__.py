@@ -47,8 +47,7 @@ _NAMES_BY_MODULE = {
     "grading.standard": ("read_reply",),
     "methods.base": ("Method", "Results"),
     "reports.base": ("Report",),
-    "reports.context": ("Context",),
-    "reports.counted": ("Counted",),
+    "reports.context": ("Context", "Counted"),
     "reports.sample": ("SampleTrace",),
 }
 __all__ = ["InputError", "SeerdbError", "connect", "views"]

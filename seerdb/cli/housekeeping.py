@@ -9,9 +9,7 @@ from seerdb.cli.common import Commands, DbOption, TagOption, caught_up, chosen_r
 from seerdb.core.errors import InputError, SeerdbError, one_per_line
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table, printable
-from seerdb.store import loading as audits
-from seerdb.store import tallies
-from seerdb.store import upkeep as housekeeping
+from seerdb.store import loading, tallies, upkeep
 from seerdb.store.claims import claimed
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info
@@ -40,7 +38,7 @@ def delete_run(
             pass  # so that a live one is refused before any other has gone
     for name in chosen:
         with claimed(database, name):
-            purged = housekeeping.delete_run(database, name, purge)
+            purged = upkeep.delete_run(database, name, purge)
         print(
             f"Deleted run '{name}'"
             + (f" and {purged:,} results that no other run used." if purge else "; its results stay cached.")
@@ -49,13 +47,13 @@ def delete_run(
 
 def delete_dataset(name: str, db: DbOption = None) -> None:
     """Delete a dataset that no run uses, and the images that seerdb extracted for it alone. Your own files stay."""
-    housekeeping.delete_dataset(Database(db), name)
+    upkeep.delete_dataset(Database(db), name)
     print(f"Deleted dataset '{name}'.")
 
 
 def delete_audit(name: str, db: DbOption = None) -> None:
     """Delete the labels that were loaded under this name. Its folder and sheets are left as they are."""
-    audits.delete_labels(Database(db), name)
+    loading.delete_labels(Database(db), name)
     print(f"Deleted audit '{name}'.")
 
 

@@ -10,7 +10,7 @@ from seerdb.cli.common import Commands, DbOption, DisplayNameOption, NoteOption,
 from seerdb.core.labels import parse_tags
 from seerdb.reports.render.formats import check_format, render
 from seerdb.reports.render.table import printable
-from seerdb.store import upkeep as tracking
+from seerdb.store import upkeep
 from seerdb.store.database import Database
 
 Runs = Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="Names or globs.", show_default=False)]
@@ -65,7 +65,7 @@ def tag(
     database, tags = Database(db), parse_tags((assignments or [])[len(more) :])
     if more and not (tags or remove or note is not None or display_name is not None):
         parse_tags(more)  # they are tags that lack their values, and are refused as such
-    for name in tracking.label_runs(database, [run, *more], tags, remove or (), note, display_name, tag or ()):
+    for name in upkeep.label_runs(database, [run, *more], tags, remove or (), note, display_name, tag or ()):
         print(printable(f"Updated run '{name}'."))
 
 
@@ -86,7 +86,7 @@ def diff(
 
 def rename_run(old: str, new: str, db: DbOption = None) -> None:
     """Rename a run. It keeps its answers, costs and tags, and the command that made it still finds it."""
-    tracking.rename_run(Database(db), old, new)
+    upkeep.rename_run(Database(db), old, new)
     print(printable(f"Renamed run '{old}' to '{new}'."))
 
 

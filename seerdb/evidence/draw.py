@@ -12,7 +12,7 @@ from seerdb.core.boxes import Box
 from seerdb.core.errors import RequestError
 from seerdb.core.hashing import seeded
 from seerdb.core.requests import View
-from seerdb.evidence import recipes as functions
+from seerdb.evidence import recipes
 from seerdb.evidence.images import decode, load, plain_media_type, read_bytes
 
 RED, BLUE, YELLOW = (255, 0, 0), (0, 0, 255), (255, 200, 0)
@@ -33,7 +33,7 @@ _FIELDS_OF_KIND: dict[str, set[str]] = {
     "marker": {"crop", "subject", "object"},
     "graph": {"crop", "subject", "object"},
     "noise": {"sigma", "seed"},
-    functions.KIND: {"function", "code", "arguments", "options"},
+    recipes.KIND: {"function", "code", "arguments", "options"},
 }
 
 
@@ -46,7 +46,7 @@ def _recipe(view: View) -> dict[str, Any]:
 
 
 def is_drawn_by_user(view: View) -> bool:
-    return f'"kind":"{functions.KIND}"' in view.recipe
+    return f'"kind":"{recipes.KIND}"' in view.recipe
 
 
 def draw(view: View) -> Image.Image:
@@ -55,8 +55,8 @@ def draw(view: View) -> Image.Image:
     recipe = _recipe(view)
     original = load(view.picture, recipe.get("white"))
     image = original.crop(tuple(recipe["crop"])) if "crop" in recipe else original.copy()
-    if recipe["kind"] == functions.KIND:
-        return functions.apply(recipe, image)
+    if recipe["kind"] == recipes.KIND:
+        return recipes.apply(recipe, image)
     if recipe["kind"] == "mirror":
         return ImageOps.mirror(image)
     if recipe["kind"] == "noise":

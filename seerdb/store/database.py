@@ -21,8 +21,7 @@ import pyarrow as pa
 
 from seerdb.core.errors import InputError, SeerdbError, first_line
 from seerdb.core.hashing import seeded
-from seerdb.store import connections as lingering
-from seerdb.store import schema, tallies
+from seerdb.store import connections, schema, tallies
 from seerdb.store.connections import attached, being_written, seerdb_command
 from seerdb.store.plugin_sql import culprit
 from seerdb.store.sql import SAFE_READING, Connection
@@ -178,11 +177,11 @@ class Database:
                 raise _OpenHere from None
 
         with self.when_free(connect, patience) as connection:
-            lingering.hold(self.path, connect)
+            connections.hold(self.path, connect)
             yield connection
 
     def _to_write(self, patience: float) -> AbstractContextManager[Connection]:
-        lingering.let_go()
+        connections.let_go()
         return attached(self.path, lambda attach: self.when_free(attach, patience))
 
     def when_free(self, connect: Callable[[], Opened], patience: float = PATIENCE) -> Opened:

@@ -7,8 +7,7 @@ from PIL import Image
 
 from seerdb.core.boxes import Box
 from seerdb.core.hashing import file_sha256
-from seerdb.reports.audits import build
-from seerdb.reports.audits import cards as drawing
+from seerdb.reports.audits import build, cards
 from tests.support.tables import write_image
 
 GREY = (128, 128, 128)
@@ -34,8 +33,8 @@ def place(size, box, shape):
     """The pixels of a marked panel whose middles lie in the box."""
     painted = Image.new("1", size)
     painted.paste(1, box.pixels())
-    inner = (shape[1] - 2 * drawing.MARGIN, shape[0] - 2 * drawing.MARGIN)
-    return np.pad(painted.resize(inner, Image.Resampling.NEAREST), drawing.MARGIN)
+    inner = (shape[1] - 2 * cards.MARGIN, shape[0] - 2 * cards.MARGIN)
+    return np.pad(painted.resize(inner, Image.Resampling.NEAREST), cards.MARGIN)
 
 
 @settings(max_examples=20)
@@ -46,11 +45,11 @@ def place(size, box, shape):
 def test_no_mark_covers_an_object(scene):
     size, subject, object = scene
     image, boxes = Image.new("RGB", size, GREY), {"S": subject, "O": object}
-    panel = drawing.marked(image, boxes)
+    panel = cards.marked(image, boxes)
     covered = marks(panel)
     places = [place(size, box, covered.shape) for box in boxes.values()]
     assert not all((covered & each).sum() > 0.06 * each.sum() for each in places)
-    for own, other, colour in zip(places, places[::-1], drawing.COLOURS.values(), strict=True):
+    for own, other, colour in zip(places, places[::-1], cards.COLOURS.values(), strict=True):
         in_colour = (np.asarray(panel) == colour).all(axis=2)
         assert in_colour.any() and not (in_colour & own).any()
         if 4 * own.sum() + 2000 < other.sum():
@@ -61,8 +60,8 @@ def test_no_mark_covers_an_object(scene):
     for role, box in boxes.items():
         painted = image.copy()
         painted.paste((128, 255, 128), box.pixels())
-        pixels = np.asarray(drawing.detail(painted, role, box))
-        rows, columns = np.nonzero((pixels == drawing.COLOURS[role]).all(axis=2))
+        pixels = np.asarray(cards.detail(painted, role, box))
+        rows, columns = np.nonzero((pixels == cards.COLOURS[role]).all(axis=2))
         framed = np.s_[rows.min() + 3 : rows.max() - 2, columns.min() + 3 : columns.max() - 2]
         assert (pixels[framed][..., 0] == 128).all()
         green = (pixels[..., 0] == 128) & (pixels[..., 1] > 200)
@@ -71,16 +70,16 @@ def test_no_mark_covers_an_object(scene):
 
 def test_two_large_boxes_that_overlap_keep_whole_frames():
     boxes = {"S": Box(240, 180, 528, 396), "O": Box(180, 130, 468, 346)}  # two of scan's, at the card's own scale
-    pixels = np.asarray(drawing.marked(Image.new("RGB", (720, 540), GREY), boxes))[drawing.MARGIN :, drawing.MARGIN :]
+    pixels = np.asarray(cards.marked(Image.new("RGB", (720, 540), GREY), boxes))[cards.MARGIN :, cards.MARGIN :]
     for role, (x1, y1, x2, y2) in boxes.items():
         for x, y in ((x1 - 1, y1 - 1), (x2, y1 - 1), (x1 - 1, y2), (x2, y2)):
-            assert tuple(pixels[y, x]) == drawing.COLOURS[role]
+            assert tuple(pixels[y, x]) == cards.COLOURS[role]
 
 
 def test_a_detail_enlarges_a_small_object_and_lifts_a_dark_one():
     image = Image.new("RGB", (640, 480), (10, 10, 10))
     image.paste((30, 30, 30), (300, 200, 306, 206))
-    values = np.asarray(drawing.detail(image, "S", Box(300, 200, 306, 206)))[..., 1]
+    values = np.asarray(cards.detail(image, "S", Box(300, 200, 306, 206)))[..., 1]
     assert ((values > 65) & (values < 100)).sum() > 20 * 6 * 6
 
 

@@ -13,7 +13,7 @@ from matplotlib.text import Text
 from seerdb.core.errors import InputError
 from seerdb.core.relations import INVERSE
 from seerdb.reports.plots import catalog as plotting
-from seerdb.reports.plots import figures as lettering
+from seerdb.reports.plots import figures
 from seerdb.reports.plots.figures import Sheet, drawn, saved
 from seerdb.reports.render.table import Table
 from seerdb.reports.run_names import variants
@@ -189,10 +189,10 @@ def test_four_models_on_three_datasets_fit_a_page_with_long_names(study, name):
 
 def test_a_script_that_the_default_font_lacks_takes_an_installed_one(study, monkeypatch, caplog):
     """matplotlib's own STIX stands for the installed font: it has this hiragana, and DejaVu Sans has not."""
-    stix = str(lettering.font_manager.findfont("STIXGeneral"))
-    monkeypatch.setattr(lettering.font_manager, "findSystemFonts", lambda: [stix])
-    monkeypatch.setattr(lettering, "_installed_fonts", lettering._installed_fonts.__wrapped__)
-    monkeypatch.setattr(lettering, "_warned_of", set())
+    stix = str(figures.font_manager.findfont("STIXGeneral"))
+    monkeypatch.setattr(figures.font_manager, "findSystemFonts", lambda: [stix])
+    monkeypatch.setattr(figures, "_installed_fonts", figures._installed_fonts.__wrapped__)
+    monkeypatch.setattr(figures, "_warned_of", set())
     monkeypatch.setattr(logging.getLogger("seerdb"), "propagate", True)
     pdf = saved(figure(study, "gains", ["talk"], names={"talk": "Модель の"}), "pdf")
     assert b"STIXGeneral" in pdf and b"LastResort" not in pdf and not caplog.messages

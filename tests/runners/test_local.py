@@ -16,9 +16,8 @@ from seerdb.core.requests import Generate, Job, Score
 from seerdb.core.samples import Picture
 from seerdb.evidence import recipes
 from seerdb.evidence.draw import draw
-from seerdb.runners.local import checking, checkpoint, passes
+from seerdb.runners.local import checking, checkpoint, passes, prefill
 from seerdb.runners.local import passes as architecture
-from seerdb.runners.local import prefill as reading
 from seerdb.runners.local.parts import Place
 from tests.support.plain_loop import PlainLoop
 from tests.support.project import ROOT, SMOLVLM
@@ -105,7 +104,7 @@ def test_out_of_memory_halves_the_batch_and_goes_on(tiny, tmp_path, monkeypatch)
 
 
 def test_a_large_photograph_is_read_under_no_dense_mask(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "_LONGEST_MASKED_HEAD", 20)
+    monkeypatch.setattr(prefill, "_LONGEST_MASKED_HEAD", 20)
     shapes, additive = [], passes.additive
     monkeypatch.setattr(
         passes, "additive", lambda visible, like: shapes.append(visible.shape) or additive(visible, like)

@@ -1,1 +1,0 @@
-"""The main table: accuracy by any fields of the runs."""
