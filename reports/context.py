@@ -14,11 +14,11 @@ from seerdb.core.paths import last_part
 from seerdb.reports.names import natural_key
 from seerdb.reports.render.table import Table
 from seerdb.reports.tables.marks import Mark, as_text, notes, stored_marks
-from seerdb.store.annotations import stored_annotations
 from seerdb.store.database import as_frame, id_of, run_query
 from seerdb.store.plugin_sql import Plugin, stored_plugins
 from seerdb.store.runs import choose
 from seerdb.store.sql import Connection, literal
+from seerdb.store.tags import stored_annotations
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,8 +9,8 @@ from weakref import WeakValueDictionary
 
 from seerdb.core.errors import SeerdbError, unknown
 from seerdb.core.extensions import loadable_reference, reference_to
-from seerdb.core.labels import checked_tags, tag_filters
 from seerdb.core.relations import parse_families
+from seerdb.core.tags import checked_tags, tag_filters
 from seerdb.datasets.collector import Source
 from seerdb.datasets.formats.table_columns import parse_columns
 from seerdb.datasets.importing import is_from_catalogue

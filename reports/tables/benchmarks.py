@@ -7,7 +7,7 @@ from typing import Any
 
 from seerdb.core.errors import USER_CODE_FAULTS, InputError, described, first_few, unknown
 from seerdb.core.extensions import installed, is_extension, load_extension
-from seerdb.core.labels import assigned
+from seerdb.core.tags import assigned
 from seerdb.reports.context import Choices, Context, Counted, Metrics, TableSpec
 from seerdb.reports.render.table import Table
 from seerdb.reports.run_names import label_runs

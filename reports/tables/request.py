@@ -7,9 +7,9 @@ from typing import Any
 from pydantic import Field, PrivateAttr, field_validator
 
 from seerdb.core.errors import InputError, unknown
-from seerdb.core.labels import tag_filters
 from seerdb.core.paths import last_part
 from seerdb.core.settings import Settings, parse_settings
+from seerdb.core.tags import tag_filters
 from seerdb.reports.context import Choices, Context, Metrics
 from seerdb.reports.render.table import Layout, Table, Width
 from seerdb.reports.run_names import label_runs

@@ -9,7 +9,7 @@ import typer
 from seerdb.cli.common import FIGURE_SUFFIXES, DbOption, NewTagOption, SetOption, say, write_file
 from seerdb.cli.runs import AllowUpgrade, DryRun, Limit, Scheduler, Workers
 from seerdb.core.errors import InputError, SeerdbError, first_few
-from seerdb.core.labels import assigned, parse_tags
+from seerdb.core.tags import assigned, parse_tags
 from seerdb.engine.models import ModelSlot, model_slot
 from seerdb.reports.render.formats import render
 from seerdb.store.database import Database

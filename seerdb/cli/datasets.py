@@ -9,8 +9,8 @@ import typer
 from seerdb.cli.common import DbOption, EncodingOption, SetOption, say
 from seerdb.core.datasets import Dataset
 from seerdb.core.errors import InputError
-from seerdb.core.labels import assigned
 from seerdb.core.relations import parse_families
+from seerdb.core.tags import assigned
 from seerdb.store.database import Database
 from seerdb.store.datasets import Saved, save_dataset
 

@@ -17,8 +17,8 @@ from seerdb.cli.common import (
     write_file,
 )
 from seerdb.core.errors import InputError, SeerdbError, first_few
-from seerdb.core.labels import assigned
 from seerdb.core.paths import file_name
+from seerdb.core.tags import assigned
 from seerdb.store.database import Database
 from seerdb.store.runs import known_runs
 

@@ -10,7 +10,7 @@ import typer
 
 from seerdb.cli.common import FIGURE_SUFFIXES, BesideOption, DbOption, TagOption, caught_up, say, write_file
 from seerdb.core.errors import InputError, first_few
-from seerdb.core.labels import assigned
+from seerdb.core.tags import assigned
 from seerdb.reports.render.formats import SUFFIXES, check_format, render
 from seerdb.reports.render.table import Table, printable
 from seerdb.store.database import Database, run_query

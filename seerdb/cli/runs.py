@@ -17,8 +17,8 @@ from seerdb.cli.common import (
     say,
 )
 from seerdb.core.errors import InputError, SeerdbError
-from seerdb.core.labels import assigned, parse_tags
 from seerdb.core.machine import usable_cores
+from seerdb.core.tags import assigned, parse_tags
 from seerdb.engine.models import ModelSlot, model_slot
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table, printable

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from seerdb.cli.common import Commands, DbOption, DisplayNameOption, NoteOption, TagOption, caught_up
-from seerdb.core.labels import parse_tags
+from seerdb.core.tags import parse_tags
 from seerdb.reports.render.formats import check_format, render
 from seerdb.reports.render.table import printable
 from seerdb.store import upkeep

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from seerdb.core.plans import Plan, Run
 from seerdb.core.requests import Result
 from seerdb.engine.signals import StopSignals
-from seerdb.store.annotations import Changes
 from seerdb.store.database import PATIENCE, Database, DatabaseBusy
 from seerdb.store.flush import flush
 from seerdb.store.results import ResultCache, ResultTags
 from seerdb.store.spool import Spool
+from seerdb.store.tags import Changes
 
 log = logging.getLogger("seerdb")
 

@@ -31,12 +31,12 @@ from seerdb.runs.setup import Setup, following_rename, run_images, set_up
 from seerdb.runs.spec import RunSpec
 from seerdb.runs.tuning import tell_of_tuning
 from seerdb.store import runs
-from seerdb.store.annotations import Labels, all_annotations
 from seerdb.store.connections import let_go, lingering
 from seerdb.store.database import Database, DatabaseBusy, id_of
 from seerdb.store.flush import flush
 from seerdb.store.plugins import settle_after_run
 from seerdb.store.runs import money_spent
+from seerdb.store.tags import Labels, all_annotations
 from seerdb.store.upkeep import delete_run
 
 # What to say of a run, if its numbers may not be what they seem.

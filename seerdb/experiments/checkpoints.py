@@ -15,10 +15,10 @@ from seerdb.core.plans import Run
 from seerdb.methods.registry import find_method
 from seerdb.runs.naming import possible_names, run_name
 from seerdb.runs.spec import RunSpec
-from seerdb.store.annotations import all_annotations
 from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import dataset_info
 from seerdb.store.runs import all_runs
+from seerdb.store.tags import all_annotations
 
 log = logging.getLogger("seerdb")
 

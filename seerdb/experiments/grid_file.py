@@ -12,9 +12,9 @@ from typing import Any
 from pydantic import Field, ValidationError, field_validator
 
 from seerdb.core.errors import InputError, unknown
-from seerdb.core.labels import checked_text
 from seerdb.core.relations import parse_families
 from seerdb.core.settings import Settings
+from seerdb.core.tags import checked_text
 from seerdb.datasets.catalogue.entries import is_entry_path
 from seerdb.datasets.collector import Source
 from seerdb.datasets.files.sources import is_hub_id
@@ -25,7 +25,7 @@ from seerdb.experiments.experiment import DatasetEntry, Experiment, beside, chec
 from seerdb.methods.registry import find_method
 from seerdb.runners.registry import is_remote, settings_class
 from seerdb.runs.spec import RunSpec, other_models
-from seerdb.store.annotations import label_changes
+from seerdb.store.tags import label_changes
 
 # Sweeps: a list where a setting takes one value makes a run of each. Also the placeholders that tell those runs apart.
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from seerdb.core.plans import now
 from seerdb.core.secrets import HIDDEN, is_secret, redacted
-from seerdb.store.annotations import Annotations, Changes
+from seerdb.store.tags import Annotations, Changes
 
 _GIT_PATIENCE = 10  # seconds
 _typed = ContextVar[Sequence[str] | None]("typed", default=None)

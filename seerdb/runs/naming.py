@@ -7,8 +7,8 @@ from typing import Any
 
 from seerdb.core.errors import InputError
 from seerdb.core.hashing import digest
-from seerdb.core.labels import checked_text
 from seerdb.core.settings import Settings
+from seerdb.core.tags import checked_text
 from seerdb.methods.registry import find_method
 from seerdb.runners.custom import likely_settings, unseen_arguments
 from seerdb.runners.registry import find_model, full_name

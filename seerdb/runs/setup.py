@@ -57,12 +57,12 @@ from seerdb.runs.spec import (
     with_workers_dtype,
 )
 from seerdb.runs.tuning import tuning_record
-from seerdb.store.annotations import all_annotations
 from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import DatasetInfo, dataset_info, dataset_profile
 from seerdb.store.plugin_sql import Plugin, check
 from seerdb.store.runs import all_runs, kinds_asked
 from seerdb.store.sql import literal
+from seerdb.store.tags import all_annotations
 
 # What a run keeps of a user's method, so that it is decided and reported where the method is not installed.
 

@@ -14,7 +14,7 @@ from seerdb.core.settings import DecodingSettings, Settings, parse_settings
 from seerdb.methods.registry import find_method
 from seerdb.runners.hosted.model import is_hosted
 from seerdb.runners.registry import is_remote, settings_class
-from seerdb.store.annotations import Changes, Labels, label_changes
+from seerdb.store.tags import Changes, Labels, label_changes
 
 if TYPE_CHECKING:
     from seerdb.runners.local.checkpoint import LocalSettings

@@ -13,10 +13,10 @@ import pyarrow as pa
 from seerdb.core.errors import InputError, first_few, unknown
 from seerdb.core.plans import Run
 from seerdb.core.requests import Generate, Score
-from seerdb.store.annotations import Annotations, all_annotations
 from seerdb.store.database import Database, id_of
 from seerdb.store.spool import Spool
 from seerdb.store.sql import literal
+from seerdb.store.tags import Annotations, all_annotations
 
 # Reading runs and their unfinished samples.
 

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from seerdb.core.errors import InputError, first_few
-from seerdb.core.labels import checked_text
 from seerdb.core.plans import now
-from seerdb.store.annotations import label_changes
+from seerdb.core.tags import checked_text
 from seerdb.store.claims import RunInUse, live_runs
 from seerdb.store.database import Database, DatabaseBusy, id_of
 from seerdb.store.datasets import dataset_info, image_files, image_roots
@@ -20,6 +19,7 @@ from seerdb.store.plugin_sql import follow_runs
 from seerdb.store.runs import all_runs, choose, get_run, known_runs, no_match
 from seerdb.store.spool import Spool
 from seerdb.store.sql import literal
+from seerdb.store.tags import label_changes
 from seerdb.store.tallies import recount
 
 # Deleting runs and datasets.

@@ -10,10 +10,10 @@ from seerdb.core.errors import InputError
 from seerdb.core.plans import Run
 from seerdb.methods.registry import settings_as_run
 from seerdb.reports.render.table import Table
-from seerdb.store.annotations import Annotations
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info
 from seerdb.store.runs import all_runs, choose, known_runs
+from seerdb.store.tags import Annotations
 
 _PARTS = ("run", "setting", "model", "versions", "provenance", "git", "tag")
 _OF_THE_COMMAND = ("watched", "versions", "model")  # provenance that is shown under another part

@@ -9,9 +9,9 @@ import pytest
 import seerdb
 from seerdb.core.plans import now
 from seerdb.reports.render.table import Table
-from seerdb.store.annotations import Annotations
 from seerdb.store.claims import claimed
 from seerdb.store.runs import choose
+from seerdb.store.tags import Annotations
 from seerdb.workflows.differences import for_reading
 from tests.support.project import TALKER
 

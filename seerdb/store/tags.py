@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from seerdb.core.hashing import digest
-from seerdb.core.labels import checked_tags, checked_text
+from seerdb.core.tags import checked_tags, checked_text
 from seerdb.store.database import Database
 from seerdb.store.spool import Spool
 from seerdb.store.sql import Connection
