@@ -24,6 +24,7 @@ from seerdb.reports.render.table import Table
 from seerdb.reports.tables import catalog
 from seerdb.reports.tables.own import statistics_table
 from seerdb.reports.tables.request import samples_request, table_request
+from seerdb.reports.tracking import Filters, Moment, differences, list_runs
 from seerdb.runs.reuse import ask_afresh
 from seerdb.runs.setup import resume_spec
 from seerdb.runs.spec import RunSpec
@@ -35,9 +36,7 @@ from seerdb.store.querying import warn_of_loose_join
 from seerdb.store.runs import choose_one, choose_runs, get_run
 from seerdb.store.upkeep import label_runs, rename_run
 from seerdb.workflows.adding import KINDS, add_sql
-from seerdb.workflows.differences import differences
 from seerdb.workflows.importing import read_dataset
-from seerdb.workflows.listing import Filters, Moment, list_runs
 from seerdb.workflows.regrading import refuse_if_ungraded, regrade
 
 if TYPE_CHECKING:

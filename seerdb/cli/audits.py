@@ -51,7 +51,7 @@ def load(
     """Read both sheets back, and print how far they agree."""
     from seerdb.datasets.files.encodings import reading_as
     from seerdb.reports.audits.build import default_key_path
-    from seerdb.workflows.audit_sheets import check_sheet, find_sheet, load_audit
+    from seerdb.reports.audits.sheets import check_sheet, find_sheet, load_audit
 
     key, given = key or default_key_path(folder), {"A": sheet_a, "B": sheet_b}
     if check is not None and check.upper() not in given:

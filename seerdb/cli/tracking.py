@@ -38,7 +38,7 @@ def list_runs(
     db: DbOption = None,
 ) -> None:
     """List the runs, with their dates, states and tags."""
-    from seerdb.workflows import listing
+    from seerdb.reports import tracking as listing
 
     check_format(format)
     filters = listing.Filters(
@@ -48,7 +48,7 @@ def list_runs(
     if format == "csv":
         for row in table.rows:
             row[:] = [json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else value for value in row]
-    print(render([table if format in ("csv", "json") else listing.for_reading(table, long)], format), end="")
+    print(render([table if format in ("csv", "json") else listing.list_for_terminal(table, long)], format), end="")
 
 
 def tag(
@@ -77,7 +77,7 @@ def diff(
     db: DbOption = None,
 ) -> None:
     """Show the settings, models, versions and datasets that differ between runs."""
-    from seerdb.workflows.differences import differences, for_reading
+    from seerdb.reports.tracking import differences, for_reading
 
     check_format(format)
     table = differences(caught_up(db), runs or (), tag or (), with_equal)

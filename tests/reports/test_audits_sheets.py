@@ -6,7 +6,7 @@ import pytest
 from bs4 import BeautifulSoup
 
 from seerdb.datasets.collector import BadRow
-from seerdb.workflows.audit_labels import read_label
+from seerdb.reports.audits.sheets import read_label
 from tests.reports.libreoffice import keep
 
 

@@ -9,10 +9,10 @@ import pytest
 import seerdb
 from seerdb.core.plans import now
 from seerdb.reports.render.table import Table
+from seerdb.reports.tracking import differences_for_terminal
 from seerdb.store.claims import claimed
 from seerdb.store.runs import choose
 from seerdb.store.tags import Annotations
-from seerdb.workflows.differences import for_reading
 from tests.support.project import TALKER
 
 RECAP = "recap-d-Scorer"
@@ -110,7 +110,7 @@ def test_diff_shows_only_what_differs(original):
 def test_diff_shows_long_values_where_they_part():
     prompts = [f"{'Look. ' * 20}Answer {how}." for how in ("briefly", "at length")]
     table = Table("diff", "", ["part", "name", "a", "b", "c"], [["setting", "prompts.full", *prompts, None]])
-    assert for_reading(table).rows[0][2:] == ["...ook. Answer briefly.", "...ook. Answer at length.", None]
+    assert differences_for_terminal(table).rows[0][2:] == ["...ook. Answer briefly.", "...ook. Answer at length.", None]
 
 
 def test_a_table_has_display_names_only_where_a_chosen_run_has_one(original):
