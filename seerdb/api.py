@@ -18,8 +18,7 @@ from seerdb.engine.loop import execute
 from seerdb.engine.models import model_slot
 from seerdb.methods.base import Method
 from seerdb.methods.registry import find_method
-from seerdb.reports.paper.building import build_paper
-from seerdb.reports.paper.file import read_paper
+from seerdb.reports.paper import build_paper, read_paper
 from seerdb.reports.render.table import Table
 from seerdb.reports.tables import catalog
 from seerdb.reports.tables.own import statistics_table

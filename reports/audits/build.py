@@ -19,8 +19,7 @@ from seerdb.evidence import recipes
 from seerdb.evidence.draw import draw
 from seerdb.evidence.images import with_white_level
 from seerdb.reports.audits import cards as drawing
-from seerdb.reports.audits.cards import Card, Figure, cards_page
-from seerdb.reports.audits.questions import COLUMNS, INSTRUCTIONS, KEY_MARK, as_listed
+from seerdb.reports.audits.cards import COLUMNS, INSTRUCTIONS, KEY_MARK, Card, Figure, as_listed, cards_page
 from seerdb.reports.folder import write_text
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from seerdb.core.errors import InputError
 from seerdb.core.secrets import keys_of_environment, redacted
-from seerdb.reports.audits.questions import KEY_MARK
+from seerdb.reports.audits.cards import KEY_MARK
 from seerdb.reports.render.latex import LATEX_OPENING
 from seerdb.store.bundles import IMAGES, MANIFEST, SHA256
 from seerdb.store.portable import JSON_COLUMNS, column_text, leaves, private_in, without_secrets

@@ -15,7 +15,7 @@ from seerdb.datasets.files.encodings import read_text
 from seerdb.datasets.files.json_files import parse_json
 from seerdb.datasets.files.sheets import read_rows
 from seerdb.reports.audits.build import changed_cards
-from seerdb.reports.audits.questions import COLUMNS, GROUNDING_LABELS, as_listed
+from seerdb.reports.audits.cards import COLUMNS, GROUNDING_LABELS, as_listed
 from seerdb.store.database import Database
 from seerdb.store.loading import save_labels
 

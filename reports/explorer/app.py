@@ -12,7 +12,8 @@ from seerdb.core.errors import InputError, SeerdbError
 from seerdb.core.hashing import digest
 from seerdb.reports.base import built_in_reports, report_of
 from seerdb.reports.context import NotApplicable
-from seerdb.reports.explorer import cells, gallery, sample_page
+from seerdb.reports.explorer import gallery, sample_page
+from seerdb.reports.explorer import gallery as cells
 from seerdb.reports.explorer.data import Data, chosen_run, current_data, let_go
 from seerdb.reports.plots.runs import PLOTS
 from seerdb.reports.render.printed import grid_of, group_rows

@@ -3,9 +3,8 @@
 import flask
 import pyarrow.compute as pc
 
-from seerdb.reports.explorer.cells import behind, rows_in
 from seerdb.reports.explorer.data import chosen_run, current_data
-from seerdb.reports.explorer.gallery import number
+from seerdb.reports.explorer.gallery import behind, number, rows_in
 from seerdb.reports.render.table import shown
 from seerdb.reports.seer.tables import SWEEP
 

@@ -17,8 +17,7 @@ def paper(
     """Rebuild a paper's tables, figures and numbers.tex."""
     from dataclasses import replace
 
-    from seerdb.reports.paper.building import build_paper
-    from seerdb.reports.paper.file import read_paper
+    from seerdb.reports.paper import build_paper, read_paper
 
     wanted = read_paper(file)
     wanted = replace(wanted, folder=out or wanted.folder)

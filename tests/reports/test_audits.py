@@ -9,7 +9,7 @@ import openpyxl
 import pytest
 from sklearn.metrics import cohen_kappa_score
 
-from seerdb.reports.audits.questions import COLUMNS, GROUNDING_LABELS
+from seerdb.reports.audits.cards import COLUMNS, GROUNDING_LABELS
 from tests.support import seer_reference as reference
 from tests.support.project import TALKER
 from tests.support.tables import relation_rows

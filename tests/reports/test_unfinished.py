@@ -11,8 +11,7 @@ import seerdb
 from seerdb.reports.explorer import gallery
 from seerdb.reports.explorer.app import create_app
 from seerdb.reports.explorer.data import current_data, let_go
-from seerdb.reports.paper.building import macro
-from seerdb.reports.paper.file import NumberRequest
+from seerdb.reports.paper import NumberRequest, macro
 from seerdb.reports.plots import catalog as plotting
 from seerdb.reports.plots.figures import drawn
 from seerdb.reports.plots.runs import PLOTS

@@ -1,1 +1,0 @@
-"""A paper's tables, figures and quoted numbers, from one file."""
