@@ -8,7 +8,7 @@ from seerdb.core.errors import InputError, RequestError, first_few
 from seerdb.core.markup import CLOSES_THOUGHT
 from seerdb.core.models import THINKING_TOKENS
 from seerdb.core.requests import Generate, Request, Result, Score, shown_images
-from seerdb.runners.hosted import content
+from seerdb.runners.hosted import request_body as content
 from seerdb.runners.hosted.completion import (
     NO_SCORES,
     SPELLED_TOKENS,
@@ -19,10 +19,9 @@ from seerdb.runners.hosted.completion import (
     score_as_written,
     score_spellings,
 )
-from seerdb.runners.hosted.content import chat_content
 from seerdb.runners.hosted.endpoint import Endpoint, check_served, listed_models
 from seerdb.runners.hosted.model import OPENROUTER, OTHER, HostedModel, service_at
-from seerdb.runners.hosted.parameters import Parameters
+from seerdb.runners.hosted.request_body import Parameters, chat_content
 from seerdb.runners.hosted.retries import Dispatcher, NoSuchModel, Refused, Rejected, TryAgain
 
 log = logging.getLogger("seerdb")

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from seerdb.core.requests import Frame, Generate
-from seerdb.runners.hosted.content import sent
+from seerdb.runners.hosted.request_body import sent
 from tests.support.chat_server import ChatServer
 from tests.support.hosted_services import (
     anthropic_error,

@@ -7,7 +7,7 @@ import pytest
 from seerdb.core.errors import InputError
 from seerdb.core.requests import Score
 from seerdb.runners.hosted.model import service_at
-from seerdb.runners.hosted.parameters import Parameters
+from seerdb.runners.hosted.request_body import Parameters
 from tests.support.chat_server import KEY, ChatServer, completion
 from tests.support.hosted_services import (
     anthropic_error,
