@@ -6,23 +6,78 @@ from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, field_validator
 
 from seerdb.core.datasets import DatasetProfile
 from seerdb.core.errors import InputError
+from seerdb.core.extensions import loadable_reference
 from seerdb.core.markup import laid_out
 from seerdb.core.plans import Reading, Run, Stage, Step
 from seerdb.core.requests import Result, View
 from seerdb.core.samples import LETTERS, YES_NO, Item
+from seerdb.core.settings import Added, parse_names
 from seerdb.evidence import recipes
 from seerdb.grading.graders import EXACT, STANDARD, Grader, check_grader, find_grader, grader_code, has_failed
 from seerdb.grading.language import NOT_A_SIDE
 from seerdb.grading.replies import Reply, run_on, spoken
 from seerdb.grading.standard import read_reply, whole_word_yes_no
+from seerdb.methods import asking
 from seerdb.methods.asking import ROTATION, Asking, Wording, check_rotations, lettered_lines, whole_view
 from seerdb.methods.base import Method, Regraded, Results
-from seerdb.methods.qa.settings import QaSettings
+from seerdb.methods.prompts import PromptedSettings, Template
 from seerdb.queries import QUERIES
 from seerdb.store.database import Database
+
+log = logging.getLogger("seerdb")
+
+CONTROLS = ("circular", "blind", "mirror")
+_JUDGE = (
+    "Someone was asked the question below. Say which option their reply gives. Do not answer the question yourself.\n\n"
+    "Question: {question}\n{options}\n\nTheir reply: {reply}\n\n"
+    "Write only that option's letter, or UNCLEAR if the reply settles on no single option."
+)
+PROMPTS = {**asking.PROMPTS, "judge": Template(_JUDGE, ("question", "options", "reply"), added=True)}
+
+
+class QaSettings(PromptedSettings):
+    answer: Literal["generate", "likelihood"] = "generate"
+    max_tokens: int | None = Field(None, ge=1)
+    force_binary: bool = False
+    instruction: Annotated[str | None, Added(None)] = None
+    grader: Annotated[str | None, Added(EXACT)] = None  # the dataset's own, else the standard one
+    judge: Annotated[str | None, Added(None)] = Field(None, min_length=1)
+    controls: Annotated[list[str], Added([])] = Field(default_factory=list)
+    repeats: Annotated[int, Added(1)] = Field(1, ge=1, le=1000)
+
+    templates: ClassVar[Mapping[str, Template]] = PROMPTS
+    additive: ClassVar[frozenset[str]] = frozenset({"controls", "grader", "repeats"})
+    limits: ClassVar[frozenset[str]] = frozenset({"max_tokens"})
+
+    @field_validator("grader", mode="before")
+    @classmethod
+    def _known_grader(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            check_grader(given)
+        return loadable_reference("grader", given) if callable(given) else given
+
+    @field_validator("controls", mode="before")
+    @classmethod
+    def _known_controls(cls, given: Any) -> Any:
+        return (
+            parse_names(given, CONTROLS, "control", {"mirrored": "mirror"})
+            if isinstance(given, str | list | tuple)
+            else given
+        )
+
+    def idle(self) -> dict[str, str]:
+        return dict.fromkeys(("max_tokens", "grader"), "answer=generate") if self.answer == "likelihood" else {}
+
+    @classmethod
+    def grown(cls, name: str, stored: Any, given: Any) -> Any:
+        return (given or stored) if name == "grader" else super().grown(name, stored, given)
+
 
 # Asking a second model which option an unparsed reply gives. It sees neither the image nor the right answer.
 
@@ -92,7 +147,6 @@ def _opposite(found: re.Match[str]) -> str:
 
 # Question answering: a reply or the options' scores for each sample, and again for each control.
 
-log = logging.getLogger("seerdb")
 
 _REPEAT = "repeat_"
 _REFERS_TO_OTHERS = r"(?i:of the above)|\b[A-J]\)?,? (and|or|&|nor) \(?[A-J]\b"

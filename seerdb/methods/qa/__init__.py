@@ -1,1 +1,0 @@
-"""Question answering, with its controls and its judge."""
