@@ -8,7 +8,7 @@ from seerdb.core.errors import InputError, RequestError, first_few
 from seerdb.core.markup import CLOSES_THOUGHT
 from seerdb.core.models import THINKING_TOKENS
 from seerdb.core.requests import Generate, Request, Result, Score, shown_images
-from seerdb.runners.hosted import request_body as content
+from seerdb.runners.hosted import request_body
 from seerdb.runners.hosted.completion import (
     NO_SCORES,
     SPELLED_TOKENS,
@@ -57,7 +57,7 @@ class HostedRunner(Dispatcher):
 
     def _fill_in(self, request: Request, result: Result) -> None:
         max_pixels = self._model.settings.max_pixels
-        sent = [content.sent(view, max_pixels, self._writes_pixels) for view in shown_images(request.view)]
+        sent = [request_body.sent(view, max_pixels, self._writes_pixels) for view in shown_images(request.view)]
         result.frame = sent[0].frame if len(sent) == 1 else None
         urls = [image.url for image in sent]
         if isinstance(request, Generate):
@@ -76,7 +76,7 @@ class HostedRunner(Dispatcher):
         if not completion.text.strip():
             completion = self._as_unfinished_thought(completion)
         if self._writes_pixels and result.frame and "bbox_2d" in request.prompt:
-            content.check_seen_whole(result.frame, completion.prompt_tokens)
+            request_body.check_seen_whole(result.frame, completion.prompt_tokens)
         reply = self._thinking.reply_of(completion, self._aside(result))
         result.reply = reply.encode(errors="replace").decode()
         result.cut_off, result.opening = completion.cut_off, completion.opening if request.wants_opening else None

@@ -38,17 +38,17 @@ def list_runs(
     db: DbOption = None,
 ) -> None:
     """List the runs, with their dates, states and tags."""
-    from seerdb.reports import tracking as listing
+    from seerdb.reports import tracking as run_tables
 
     check_format(format)
-    filters = listing.Filters(
+    filters = run_tables.Filters(
         runs or (), tag or (), method or (), model or (), dataset or (), state or (), since, until
     )
-    table = listing.list_runs(caught_up(db), filters, sort, reverse)
+    table = run_tables.list_runs(caught_up(db), filters, sort, reverse)
     if format == "csv":
         for row in table.rows:
             row[:] = [json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else value for value in row]
-    print(render([table if format in ("csv", "json") else listing.list_for_terminal(table, long)], format), end="")
+    print(render([table if format in ("csv", "json") else run_tables.list_for_terminal(table, long)], format), end="")
 
 
 def tag(
@@ -77,11 +77,11 @@ def diff(
     db: DbOption = None,
 ) -> None:
     """Show the settings, models, versions and datasets that differ between runs."""
-    from seerdb.reports.tracking import differences, for_reading
+    from seerdb.reports.tracking import differences, differences_for_terminal
 
     check_format(format)
     table = differences(caught_up(db), runs or (), tag or (), with_equal)
-    print(render([table if format in ("csv", "json") else for_reading(table)], format), end="")
+    print(render([table if format in ("csv", "json") else differences_for_terminal(table)], format), end="")
 
 
 def rename_run(old: str, new: str, db: DbOption = None) -> None:

@@ -23,7 +23,7 @@ from seerdb.grading.graders import EXACT, STANDARD, Grader, check_grader, find_g
 from seerdb.grading.language import NOT_A_SIDE
 from seerdb.grading.replies import Reply, run_on, spoken
 from seerdb.grading.standard import read_reply, whole_word_yes_no
-from seerdb.methods import asking
+from seerdb.methods.asking import PROMPTS as ASKING_PROMPTS
 from seerdb.methods.asking import ROTATION, Asking, Wording, check_rotations, lettered_lines, whole_view
 from seerdb.methods.base import Method, Regraded, Results
 from seerdb.methods.prompts import PromptedSettings, Template
@@ -38,7 +38,7 @@ _JUDGE = (
     "Question: {question}\n{options}\n\nTheir reply: {reply}\n\n"
     "Write only that option's letter, or UNCLEAR if the reply settles on no single option."
 )
-PROMPTS = {**asking.PROMPTS, "judge": Template(_JUDGE, ("question", "options", "reply"), added=True)}
+PROMPTS = {**ASKING_PROMPTS, "judge": Template(_JUDGE, ("question", "options", "reply"), added=True)}
 
 
 class QaSettings(PromptedSettings):
