@@ -250,7 +250,7 @@ consensus: The group of audited samples.
 kappa: Cohen's kappa; NULL if both sheets give one and the same label throughout.
 label_a: Sheet A's label.
 label_b: Sheet B's label.
-mark: "`incomplete`, `oracle`, `borrowed grounder`, `detector`, `judged by`, `tuned`, `leak`, `qualifying rows`, `limited`, `no valid pair` or `bad scores`."
+mark: "`incomplete`, `oracle`, `borrowed grounder`, `detector`, `judged by`, `tuned`, `leak`, `qualifying rows`, `limited`, `mixed libraries`, `mixed models`, `no valid pair`, `low option mass`, `bad scores`, `earlier boxes` or `dark images`."
 detail: The grounder's name, the development data, or how much of the dataset the run has.
 run_tuning.chosen: The settings that were chosen, with their values, as JSON.
 dev_run: The run that they were chosen on, by the name that it had then.

@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from seerdb.core.errors import InputError
 from seerdb.core.extensions import blamed, load_extension
-from seerdb.core.plans import Run
 from seerdb.methods.registry import METHODS, find_method
 from seerdb.reports.context import Counted, RunFacts
-from seerdb.reports.render.table import Table
 from seerdb.store.database import Database
 
 if TYPE_CHECKING:
@@ -149,14 +147,6 @@ class Report:
             return json.dumps(database.rows("FROM policy_accuracy WHERE run = ?", [run]))
         """
         raise NotImplementedError
-
-    def earlier_faults(self, database: Database, runs: Sequence[Run]) -> Iterable[Table]:
-        """For `seerdb check`: what these runs stored under an earlier seerdb that would now be done differently.
-
-        Example:
-            return [table for table in misread(database, runs) if table.rows]
-        """
-        return ()
 
 
 def writes_result_files(report: Report) -> bool:

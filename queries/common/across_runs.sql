@@ -99,6 +99,12 @@ marks AS (
     UNION ALL
     SELECT run_id, 'no valid pair', NULL FROM _plans GROUP BY run_id HAVING NOT bool_or(valid)
     UNION ALL
+    -- The first release stored no `rules`.
+    SELECT run_id, 'earlier boxes', NULL FROM _runs SEMI JOIN (FROM _plans WHERE valid IS NOT NULL) USING (run_id)
+    WHERE (provenance -> 'rules') IS NULL AND (settings ->> 'grounding') = 'boxes'
+    UNION ALL
+    SELECT run_id, 'dark images', 'in ' || (provenance ->> 'dark_images') FROM _runs WHERE (provenance -> 'dark_images') IS NOT NULL
+    UNION ALL
     SELECT run_id, 'bad scores', NULL FROM _run_tallies WHERE bad_scores > 0
     UNION ALL
     SELECT run_id, 'low option mass', NULL FROM _run_tallies WHERE low_answers > 0 OR low_scans > 0

@@ -1,11 +1,9 @@
 """SEER's tables, plots, explanations and explorer filters."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from seerdb.core.plans import Run
 from seerdb.methods.seer.settings import CONTROLS, POLICIES
-from seerdb.methods.seer.stored_boxes import misread_boxes
 from seerdb.reports.base import Report
 from seerdb.reports.context import RunFacts
 from seerdb.reports.render.table import Table
@@ -13,7 +11,6 @@ from seerdb.reports.sample import SampleTrace
 from seerdb.reports.seer import tables
 from seerdb.reports.seer import tables as audit_tables
 from seerdb.reports.seer.tables import BLAMES, COUNTED, scan_notes
-from seerdb.store.database import Database
 
 if TYPE_CHECKING:
     import flask
@@ -95,12 +92,6 @@ class SeerReport(Report):
     def views_at(self, number: Callable[[str], float | None]) -> dict[str, tuple[str, dict[str, Any]]]:
         tau = number("tau")
         return {} if tau is None else {view: (query, {"tau": tau}) for view, query in _VIEWS_AT_TAU.items()}
-
-    def earlier_faults(self, database: Database, runs: Sequence[Run]) -> Iterator[Table]:
-        if rows := [[run.name, *row] for run in runs for row in misread_boxes(database, run)]:
-            advice = "These runs keep their boxes. A run's command with a new --name reads its stored replies afresh."
-            columns = ["run", "sample_id", "stored", "now"]
-            yield Table("boxes", "Boxes that would now be read differently", columns, rows, [advice])
 
 
 def _reason(evidence: dict[str, Any], boxes: Table) -> str:

@@ -23,6 +23,8 @@ _NOTES = {
     "mixed models": "Mixed models: a service answered under one name with several models or providers.",
     "no valid pair": "No valid pair: every policy kept the Full answer, so a gain of 0 says nothing of SEER.",
     "bad scores": "Bad scores: some of the model's scores cannot be log-probabilities, so its answers may be reversed.",
+    "earlier boxes": "Earlier boxes: they were read from the replies by rules that misread some, such as those with y first.",
+    "dark images": "Dark images: in that many samples the model saw a nearly black image, as its range of values was misread.",
     "low option mass": "Low option mass: the options mostly hold under 0.1 of the model's probability: it would say something else.",
 }
 

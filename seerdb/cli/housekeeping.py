@@ -12,7 +12,6 @@ from seerdb.reports.render.table import Table, printable
 from seerdb.store import loading, tallies, upkeep
 from seerdb.store.claims import claimed
 from seerdb.store.database import Database
-from seerdb.store.datasets import dataset_info
 from seerdb.store.plugins import set_aside_message, settle
 from seerdb.store.runs import all_runs
 from seerdb.store.spool import Spool
@@ -89,7 +88,7 @@ def check(db: DbOption = None) -> None:
             f"The database has {', '.join(faults)}. Restore a backup, or delete the runs that are affected."
         )
     _check_tallies(database)
-    _name_earlier_faults(database)  # which needs consistent rows
+    _name_misread_runs(database)  # which needs consistent rows
     if broken := settle(database):
         raise SeerdbError("\n".join(map(set_aside_message, broken)))
 
@@ -106,22 +105,12 @@ def _check_tallies(database: Database) -> None:
     )
 
 
-def _name_earlier_faults(database: Database) -> None:
-    from seerdb.reports.base import built_in_reports
-    from seerdb.runs.samples import check_images, images_as_seen
+def _name_misread_runs(database: Database) -> None:
+    from seerdb.runs.samples import mark_dark_images
 
-    earlier = [run for run in all_runs(database).values() if run.rules == 1]
-    for method, report in built_in_reports().items():
-        for table in report.earlier_faults(database, [run for run in earlier if run.method == method]):
-            print("\n" + render([table], "table", fit_window=False), end="")
-    most_samples = {run.dataset: run.n_samples for run in sorted(earlier, key=lambda run: run.n_samples)}
-    images = {name: check_images(database, dataset_info(database, name), n) for name, n in most_samples.items()}
-    for run in earlier:
-        if warning := images_as_seen(database, run, images[run.dataset])[1]:
-            print(f"\n{printable(warning)}")
-    for row in database.rows("SELECT run FROM run_marks WHERE mark = 'bad scores' ORDER BY run"):
-        print(
-            printable(
-                f"\nRun '{row['run']}' has scores that cannot be log-probabilities. Mend its model, and add --recompute."
-            )
-        )
+    for run in all_runs(database).values():
+        mark_dark_images(database, run)
+    remedies = dict.fromkeys(("earlier boxes", "dark images"), "Run its command with a new --name.")
+    remedies["bad scores"] = "Mend its model, and add --recompute."
+    for row in database.rows("FROM run_marks WHERE mark IN (SELECT unnest(?)) ORDER BY run, mark", [list(remedies)]):
+        print(printable(f"Run '{row['run']}' is marked '{row['mark']}'. {remedies[row['mark']]}"))

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,7 +22,8 @@ from seerdb.core.plans import Run
 from seerdb.core.samples import Item, Picture
 from seerdb.evidence.images import white_level
 from seerdb.store.database import Database, id_of
-from seerdb.store.datasets import DatasetInfo, image_files, set_image_root
+from seerdb.store.datasets import DatasetInfo, dataset_info, image_files, set_image_root
+from seerdb.store.runs import add_to_provenance
 
 # Noticing that a dataset's image files have changed since its import.
 
@@ -121,21 +122,14 @@ def _item(row: dict[str, Any], files: ImageFiles) -> Item:
     return Item(row["position"], row["sample_id"], row["kind"], first, options=options, pictures=pictures, **given)
 
 
-# Images that an earlier seerdb drew nearly black. A run goes on with them as they were, and says so.
-
-
-def images_as_seen(database: Database, run: Run, images: ImageFiles) -> tuple[ImageFiles, str | None]:
-    """A run goes on with each image as it has seen it. Also a warning, if that was nearly black."""
+def mark_dark_images(database: Database, run: Run) -> None:
+    """The first release drew 12-bit and int32 images nearly black. Only the files tell which, so the finding is stored."""
+    if run.rules > 1 or "dark_images" in run.provenance:
+        return
+    deep = check_images(database, dataset_info(database, run.dataset), run.n_samples).white_levels
     query = """
-        SELECT image_sha256, count(DISTINCT position) AS n
-        FROM _steps SEMI JOIN _results USING (request) JOIN _run_samples USING (run_id, position)
-        WHERE run_id = ? AND image_sha256 IN (SELECT unnest(?)) AND NOT contains(recipe, '"white"') GROUP BY ALL
+        SELECT DISTINCT position FROM _steps SEMI JOIN _results USING (request) JOIN _run_samples USING (run_id, position)
+        WHERE run_id = ? AND image_sha256 IN (SELECT unnest(?)) AND NOT contains(recipe, '"white"')
     """
-    rows = database.rows(query, [id_of(run.name), list(images.white_levels)]) if images.white_levels else []
-    dark = {row["image_sha256"]: row["n"] for row in rows}
-    warning = (
-        f"In {sum(dark.values()):,} samples of run '{run.name}', the model saw a nearly black image, as an earlier seerdb "
-        "misread its range of values. Run its command with a new --name: only those samples are computed."
-    )
-    levels = {sha256: white for sha256, white in images.white_levels.items() if sha256 not in dark}
-    return replace(images, white_levels=levels), warning if dark else None
+    if deep and (dark := database.rows(query, [id_of(run.name), list(deep)])):
+        add_to_provenance(database, run.name, {"dark_images": len(dark)})

@@ -45,7 +45,7 @@ from seerdb.runs.prompting import (
 )
 from seerdb.runs.qualifying import dataset_of_run, remove_unless_run, store_qualifying, tell_how_many
 from seerdb.runs.reuse import OtherLimits, answer_labels, unstored_limit
-from seerdb.runs.samples import ImageFiles, check_images, images_as_seen
+from seerdb.runs.samples import ImageFiles, check_images, mark_dark_images
 from seerdb.runs.spec import (
     RunSpec,
     SortedSettings,
@@ -161,6 +161,8 @@ def _set_up_on(
         )
     afresh = bool(stored and spec.recompute not in (None, stored.provenance.get("recomputed")))
     kept = None if afresh else stored
+    if kept and kept.rules == 1:
+        _refuse_if_faulty(database, kept, other_models(spec))
     data = with_protocol(dataset_profile(database, dataset.name, n_samples), stored if spec.resumes else kept)
     if not spec.resumes:
         given.method = with_required_control(entry, given.method, data)
@@ -246,12 +248,27 @@ def _set_up_on(
 
 
 def run_images(database: Database, setup: Setup) -> ImageFiles:
-    images = check_images(database, setup.dataset, setup.run.n_samples)
-    if setup.run.rules == 1:
-        images, warning = images_as_seen(database, setup.run, images)
-        if warning:
-            log.warning(warning)
-    return images
+    return check_images(database, setup.dataset, setup.run.n_samples)
+
+
+def _refuse_if_faulty(database: Database, run: Run, others: Mapping[str, str]) -> None:
+    """Of a run by the first release. To go on would mix what it misread with right readings, or send a key astray."""
+    mark_dark_images(database, run)
+    query = "SELECT mark FROM run_marks WHERE run = ? AND mark IN ('earlier boxes', 'dark images')"
+    faults = [f"is marked '{row['mark']}'" for row in database.rows(query, [run.name])]
+    for role, other in others.items():
+        address = run.settings.get(f"{role}.base_url")
+        if (
+            address
+            and address == run.settings.get("base_url")
+            and "base_url" not in inherited_settings(run.model, other)
+        ):
+            faults.append(f"gave its {role} the base_url of another service")
+    if faults:
+        raise AnotherRun(
+            f"Run '{run.name}' {' and '.join(faults)}, so it cannot go on. It still reports as it is. "
+            "Run its command with a new --name, which reuses every answer that still holds."
+        )
 
 
 def _provenance(spec: RunSpec, models: Mapping[str, Model], runs: Collection[Run]) -> dict[str, Any]:
@@ -319,9 +336,6 @@ def resume_spec(run: Run, overrides: Mapping[str, Any], limit: int | None = None
         # An override reaches the other model too, as it would on a first run, so that one's stored value must give way.
         inherited = inherited_settings(run.model, other, role == find_method(spec.method).kind.only_writer)
         stale = inherited & overrides.keys()
-        has_models_address = run.settings.get("base_url") == run.settings.get(f"{role}.base_url")
-        if run.rules == 1 and has_models_address and "base_url" not in inherited:
-            stale.add("base_url")  # the first release gave the model's address to a second model of any service
         for key in stale:
             spec.settings.pop(f"{role}.{key}", None)
     spec.settings |= overrides

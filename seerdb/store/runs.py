@@ -250,3 +250,9 @@ def _tagged(known: Mapping[str, Annotations], tag: str) -> set[str]:
             raise InputError(f"Unknown tag '{tag}'. No run has a tag yet; give one with `seerdb tag RUN KEY=VALUE`.")
         raise no_match("tag", tag, every)
     return {name for name, value in values.items() if value in wanted}
+
+
+def add_to_provenance(database: Database, run: str, findings: dict[str, Any]) -> None:
+    with database.writing(recount=False) as connection:
+        update = "UPDATE _runs SET provenance = json_merge_patch(provenance, ?) WHERE run = ?"
+        connection.execute(update, [json.dumps(findings), run])

@@ -55,7 +55,9 @@ def test_the_database_opens_whole(pins):
 
 @going_on
 def test_every_run_resumes_with_its_stored_answers(pins):
-    for row in select("SELECT run FROM runs WHERE run NOT IN ('loaded', 'half-done', 'token')"):
+    command("check")
+    misread = "SELECT run FROM run_marks WHERE mark IN ('earlier boxes', 'dark images')"
+    for row in select(f"SELECT run FROM runs WHERE run NOT IN ('loaded', 'half-done', 'token') EXCEPT {misread}"):
         assert "computed 0 requests" in command(f"resume {row['run']}").stderr
     assert_rows({query: rows for query, rows in pins["rows"].items() if query.endswith(("steps", "decisions"))})
     [state] = select("SELECT failed FROM run_progress WHERE run = 'half-done'")
@@ -75,7 +77,7 @@ def test_each_command_finds_what_it_stored_or_is_refused_with_a_remedy(pins):
 def test_the_spool_is_stored_whole(pins):
     shutil.copytree("spool", f"{observe.DATABASE}.spool", dirs_exist_ok=True)
     assert_rows(pins["spool"]["rows"])
-    assert "computed 0 requests" in command("resume spooled").stderr
+    assert_done_or_refused("resume spooled", "computed 0 requests")
 
 
 def test_the_bundle_loads_whole(pins):
@@ -88,10 +90,15 @@ def test_the_bundle_loads_whole(pins):
 def test_what_was_stored_under_a_fault_stays_and_is_named(pins):
     boxes = "SELECT sample_id, entity, x1, y1, x2, y2, valid FROM boxes WHERE run = 'y-first'"
     before = select(boxes)
-    command("resume y-first --set controls=auto_crop")
-    assert select(boxes) == before
+    assert "new --name" in command("resume y-first --set controls=auto_crop", code=2).stderr
+    assert select(boxes) == before and "earlier boxes" in command("report ablation --run y-first").stdout
+    [dark] = select("SELECT run FROM runs WHERE dataset = 'deep'")
+    assert "new --name" in command(f"resume {dark['run']}", code=2).stderr
+    assert "dark images in 1" in command(f"report qa_main --run {dark['run']}").stdout
     checked = command("check").stdout
-    assert "y-first" in checked.partition("read differently")[2] and "nearly black" in checked
+    assert "'y-first' is marked 'earlier boxes'" in checked and "is marked 'dark images'" in checked
+    again = "run qa --dataset deep --model kept_models:Writer --name bright"
+    assert "computed 1 request" in command(again).stderr
 
     command("resume late-version")
     Path("weights.txt").write_text("second")

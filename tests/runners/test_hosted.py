@@ -224,8 +224,7 @@ def test_a_key_goes_only_to_its_own_service(project, monkeypatch):
             "UPDATE _runs SET settings = replace(settings, $1, $2), provenance = json_merge_patch(replace(provenance, $1, $2), $3)",
             [openrouter, f"{address}/v1", '{"rules": null}'],
         )
-    assert "grounder.base_url: was" in project.refused("resume", "r")
-    assert "is finished" in project.cli("resume", "r", "--set", f"grounder.base_url={address}/v1", code=1).stderr
+    assert "base_url of another service" in project.refused("resume", "r")
 
 
 def test_the_cap_holds_when_all_questions_are_on_one_image(project):

@@ -29,9 +29,8 @@ from seerdb.methods.seer.grounding import (
     shifted,
 )
 from seerdb.methods.seer.settings import CONTROLS, REPLY_ROLES, SeerSettings, default_tau
-from seerdb.methods.seer.stored_boxes import has_earlier_boxes, invalid_pairs, stored_groundings
 from seerdb.queries import QUERIES
-from seerdb.store.database import Database
+from seerdb.store.database import Database, id_of
 from seerdb.store.sql import query_tables
 
 # SEER's SQL macros for the planner, so that the rule is written once.
@@ -172,7 +171,6 @@ class Seer(Method):
         self.reads_annotations = settings.grounding == "annotated"
         self._prompts, self._needs_all_pairs = settings.prompts, "wrong_pair" in settings.controls
         self._donors, self._ungrounded = Donors(), set[int]()
-        self._kept_pairs: dict[int, Pair] = {}  # those that a stored run read from replies under earlier rules
         self._grounder: Grounder | None = None
         self.require_scores()
         if settings.grounding == "scan":
@@ -201,12 +199,9 @@ class Seer(Method):
     def code(self) -> dict[str, str]:
         return dict(identified(control) for control in self.settings.controls if control not in CONTROLS)
 
-    def recall(self, database: Database, run: Run) -> None:
-        if has_earlier_boxes(run):
-            self._kept_pairs = {row["position"]: row["pair"] for row in stored_groundings(database, run.name)}
-
     def review(self, database: Database, run: Run) -> Iterator[str]:
-        if (reasons := invalid_pairs(database, run.name)) and all(row["problem"] for row in reasons):
+        query = "SELECT problem, count(*) AS n FROM _plans WHERE run_id = ? AND valid IS NOT NULL GROUP BY ALL ORDER BY n DESC, problem"
+        if (reasons := database.rows(query, [id_of(run.name)])) and all(row["problem"] for row in reasons):
             yield (
                 f"Run '{run.name}' has no valid pair of boxes, so SEER is Full on every sample. The most common reason, in "
                 f"{reasons[0]['n']:,}: {reasons[0]['problem']}. Look at a sample with `seerdb show`."
@@ -261,8 +256,7 @@ class Seer(Method):
 
     def _ground(self, item: Item, picture: Picture, results: Results) -> tuple[list[Step], Pair | None]:
         if self._grounder:
-            steps, pair = self._grounder.ground(picture, (item.subject, item.object), results, item.crop)
-            return steps, self._kept_pairs.get(item.position, pair)
+            return self._grounder.ground(picture, (item.subject, item.object), results, item.crop)
         return [], checked_pair(item.subject_box, item.object_box, picture.width, picture.height, "not annotated")
 
     def _marked(self, picture: Picture, boxes: tuple[Box, Box], kind: str = "marker") -> View:
