@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from seerdb.core.errors import InputError
-from seerdb.core.extensions import blamed, load_extension
+from seerdb.core.extensions import in_users_code, load_extension
 from seerdb.methods.registry import METHODS, find_method
 from seerdb.reports.context import Counted, RunFacts
 from seerdb.store.database import Database
@@ -182,5 +182,5 @@ def _made(reference: str, declared: type | str | None) -> Report:
     kind = load_extension("report", declared) if isinstance(declared, str) else declared or Report
     if not (inspect.isclass(kind) and issubclass(kind, Report)):
         raise InputError(f"The `report` of method '{reference}' is not a subclass of seerdb.Report.")
-    with blamed(f"Method '{reference}'", "while making its report"):
+    with in_users_code(f"Method '{reference}'", "while making its report"):
         return kind()

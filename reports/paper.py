@@ -218,7 +218,7 @@ def _is_among(value: Any, texts: set[str]) -> bool:
 def build_paper(database: Database, paper: Paper) -> dict[Path, bool]:
     """Each of its files, and whether it changed. One that would not change is left alone, for tools that watch it."""
     look_in(paper.path.resolve().parent)
-    with database.reading():  # so that no run writes between two entries
+    with database.open_to_read():  # so that no run writes between two entries
         contents = {paper.folder / name: content for name, content in _contents(database, paper)}
     with _blaming(paper, "at the top"):
         paper.defaults.refuse_unused_by_all([*paper.tables.values(), *paper.figures.values()])

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from seerdb.core.boxes import Box
 from seerdb.core.errors import InputError, RequestError, SeerdbError, first_few, unknown
-from seerdb.core.extensions import blamed
+from seerdb.core.extensions import in_users_code
 from seerdb.core.paths import file_name
 from seerdb.core.requests import View, shown_images
 from seerdb.core.samples import LETTERS, Picture
@@ -166,7 +166,7 @@ def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf |
     def rows(view: str) -> pa.Table:
         return (rows_of or query)(view, run, sample_id)
 
-    with database.reading() as connection:
+    with database.open_to_read() as connection:
         found = run_query(connection, _SAMPLE, [run, sample_id]).to_pylist()
         if found:
             [sample] = found
@@ -207,7 +207,7 @@ def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf |
     pictures = pictures_of(sample, dataset_info(database, sample["dataset"]).image_root)
     first = pictures[0] if pictures else None
     trace = SampleTrace(sample, first, steps, boxes, scores, decisions, risks, rows, report, pictures=pictures)
-    with blamed(f"Method '{sample['reference']}'", f"while explaining sample '{sample_id}'"):
+    with in_users_code(f"Method '{sample['reference']}'", f"while explaining sample '{sample_id}'"):
         trace.reason = str(report.explain(trace))
     if any(row["prediction"] is not None and row["status"] in _UNFINISHED for row in decisions.records()):
         trace.reason += " An answer counts as failed or pending until those that it is compared with are in."

@@ -85,7 +85,7 @@ def _rows(database: Database, filters: Filters) -> list[Row]:
         SELECT run, finished, complete, failed, pending, last_computed_at
         FROM run_progress JOIN (SELECT run, last_computed_at FROM runs) USING (run)
     """
-    with database.reading():
+    with database.open_to_read():
         runs, known = all_runs(database), known_runs(database)
         progress = {row["run"]: row for row in database.rows(query)}
     chosen, live, rows = set(choose(known, filters.names, filters.tags)), live_names(database), []
@@ -164,7 +164,7 @@ _WIDEST, _LEAD = 48, 12  # characters of a value for reading, and of those, befo
 
 def differences(database: Database, names: Sequence[str], tags: Sequence[str] = (), with_equal: bool = False) -> Table:
     """One row for each thing that differs, and one column for each run."""
-    with database.reading():
+    with database.open_to_read():
         runs, known = all_runs(database), known_runs(database)
         chosen = choose(known, names, tags)
         if len(chosen) < 2:

@@ -21,7 +21,7 @@ _COLUMNS = "SELECT column_name, data_type, comment FROM duckdb_columns() WHERE t
 
 def schema_page(database: Database) -> str:
     lines = [_INTRODUCTION, "## Table macros\n", "| Macro | Gives |", "| --- | --- |"]
-    with database.reading() as connection:
+    with database.open_to_read() as connection:
         lines += [f"| `{call}` | {comment} |" for call, comment in connection.execute(_MACROS).fetchall()]
         for view, comment in connection.execute(_VIEWS).fetchall():
             lines += [f"\n## `{view}`\n", f"{comment}\n", "| Column | Type | Meaning |", "| --- | --- | --- |"]
@@ -35,6 +35,6 @@ def schema_page(database: Database) -> str:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         empty = Database(Path(folder) / "schema.duckdb")
-        with empty.writing():
+        with empty.open_to_write():
             pass
         print(schema_page(empty), end="")

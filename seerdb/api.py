@@ -15,7 +15,7 @@ from seerdb.datasets.collector import Source
 from seerdb.datasets.formats.table_columns import parse_columns
 from seerdb.datasets.importing import is_from_catalogue
 from seerdb.engine.loop import execute
-from seerdb.engine.models import model_slot
+from seerdb.engine.models import model_loader
 from seerdb.methods.base import Method
 from seerdb.methods.registry import find_method
 from seerdb.reports.paper import build_paper, read_paper
@@ -246,8 +246,8 @@ class SeerDB:
         spec.allow_upgrade = allow_upgrade
         if recompute:
             ask_afresh(self._database, [spec])
-        with model_slot(workers, scheduler, [spec]) as slot:
-            outcome = execute(self._database, spec, slot, quiet)
+        with model_loader(workers, scheduler, [spec]) as loader:
+            outcome = execute(self._database, spec, loader, quiet)
         with suppress(TypeError):  # None, and an object with __slots__, take no weak reference
             self._objects[outcome.run] = spec.instance
         if outcome.problems:
@@ -260,7 +260,7 @@ class SeerDB:
         Example:
             db.sql("SELECT sample_id, prediction FROM run_samples WHERE run = ? AND NOT correct", ["first"])
         """
-        with caught_up(self._database).reading() as connection:
+        with caught_up(self._database).open_to_read() as connection:
             rows = run_query(connection, query, parameters)
             warn_of_loose_join(connection, query)
             return as_frame(connection, rows)

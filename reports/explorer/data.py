@@ -118,7 +118,7 @@ class Data:
         """Opening the file is much of a page's time, and while it stays open the page shows one moment."""
         if "held" not in flask.g:
             with ExitStack() as stack:
-                stack.enter_context(self.database.reading())
+                stack.enter_context(self.database.open_to_read())
                 flask.g.held = stack.pop_all()
 
     def _stand_alone(self, runs: Sequence[str]) -> bool:
@@ -136,7 +136,7 @@ class Data:
 
     def runs(self) -> dict[str, dict[str, Any]]:
         def listed() -> dict[str, dict[str, Any]]:
-            with self.database.reading() as connection:
+            with self.database.open_to_read() as connection:
                 context, rows = Context(connection), run_query(connection, _RUNS).to_pylist()
             for row in rows:
                 facts = context.facts(row["run"])
@@ -158,7 +158,7 @@ class Data:
 
     def _marks(self) -> dict[str, list[Mark]]:
         def read() -> dict[str, list[Mark]]:
-            with self.database.reading() as connection:
+            with self.database.open_to_read() as connection:
                 return stored_marks(connection)
 
         return self.kept("marks", read)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from matplotlib.figure import Figure
 
 from seerdb.core.errors import InputError, unknown
-from seerdb.core.extensions import blamed
+from seerdb.core.extensions import in_users_code
 from seerdb.reports.base import built_in_reports
 from seerdb.reports.context import Context, NotApplicable, TableSpec
 from seerdb.reports.plots.figures import NO_DATES, Drawing, Plot, Sheet, drawn, saved
@@ -62,7 +62,7 @@ def figure(context: Context, name: str, width: Width | None = None, names: Mappi
     if isinstance(draw, Drawing):
         made = drawn(_prepared(context, plot, _sheet(context, width, names), specs), tables)
     else:
-        with blamed(f"Figure '{name}'", "while it was drawn"):
+        with in_users_code(f"Figure '{name}'", "while it was drawn"):
             made = drawn(plot, tables)
             if width:
                 made.set_size_inches(WIDTHS[width], made.get_figheight() * WIDTHS[width] / made.get_figwidth())

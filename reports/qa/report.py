@@ -29,7 +29,7 @@ def result_file(database: Database, run: str, with_samples: bool = True) -> str:
         """,
         [run],
     )
-    with database.reading() as connection:
+    with database.open_to_read() as connection:
         marks = as_text(stored_marks(connection)[run])
     if not about["complete"]:
         totals |= database.rows("SELECT failed, pending FROM _unfinished_samples WHERE run = ?", [run])[0]

@@ -50,7 +50,7 @@ def reporting(
     tags: Sequence[str] = (),
 ) -> Iterator[Context]:
     """One connection for the whole report, so that all of its tables show the same moment."""
-    with database.reading() as connection:
+    with database.open_to_read() as connection:
         risks = [connection.execute("SELECT risk_name(?)", [risk]).fetchall()[0][0] for risk in risks]
         context = Context(connection, runs, by, risks, metrics, tags)
         known = [*(risk for report in built_in_reports().values() for risk in report.risks), *context.added("risk")]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from seerdb.core.extensions import blamed
+from seerdb.core.extensions import in_users_code
 from seerdb.methods.registry import METHODS
 from seerdb.reports.base import Report, report_of
 from seerdb.reports.context import Context, NotApplicable, RunFacts, TableSpec
@@ -241,7 +241,7 @@ def _ablation(context: Context) -> Table:
 def _with_policy_notes(context: Context, table: Table) -> None:
     runs = [context.facts(name) for name in table.runs]
     for reference in dict.fromkeys(run.reference for run in runs):
-        with blamed(f"Method '{reference}'", "while writing a table's notes"):
+        with in_users_code(f"Method '{reference}'", "while writing a table's notes"):
             table.notes += report_of(reference).policy_notes([run for run in runs if run.reference == reference])
     shown = {record["policy"] for record in table.records()}
     for plugin in context.plugins:

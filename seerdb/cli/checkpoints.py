@@ -10,7 +10,7 @@ from seerdb.cli.common import FIGURE_SUFFIXES, DbOption, NewTagOption, SetOption
 from seerdb.cli.runs import AllowUpgrade, DryRun, Limit, Scheduler, Workers
 from seerdb.core.errors import InputError, SeerdbError, first_few
 from seerdb.core.tags import assigned, parse_tags
-from seerdb.engine.models import ModelSlot, model_slot
+from seerdb.engine.models import ModelLoader, model_loader
 from seerdb.reports.render.formats import render
 from seerdb.store.database import Database
 
@@ -44,8 +44,8 @@ def checkpoints(
     command = RunSpec(method, "", "", None, limit, assigned("--set", assignments), allow_upgrade=allow_upgrade)
     command.tags = parse_tags(tag or [])
     specs = checkpoint_runs(database, training, command, dataset)
-    with model_slot(workers, scheduler) as slot:
-        evaluated = list(_each(database, specs, slot, _forecast if dry_run else _evaluate, problems))
+    with model_loader(workers, scheduler) as loader:
+        evaluated = list(_each(database, specs, loader, _forecast if dry_run else _evaluate, problems))
     if evaluated:
         _show_curve(database, runs_of_curve(database, training, evaluated), out)
     if problems:
@@ -53,11 +53,13 @@ def checkpoints(
         raise SeerdbError("\n".join(lines))
 
 
-Work = Callable[[Database, "RunSpec", ModelSlot], tuple[str | None, list[str]]]  # gives a stored run, and its problems
+Work = Callable[
+    [Database, "RunSpec", ModelLoader], tuple[str | None, list[str]]
+]  # gives a stored run, and its problems
 
 
 def _each(
-    database: Database, specs: Sequence["RunSpec"], slot: ModelSlot, work: Work, problems: Problems
+    database: Database, specs: Sequence["RunSpec"], loader: ModelLoader, work: Work, problems: Problems
 ) -> Iterator[str]:
     """One checkpoint's fault does not stop the others."""
     for spec in specs:
@@ -66,7 +68,7 @@ def _each(
             say(f"Warning: {checkpoint.name} was deleted before its turn.")
             continue
         try:
-            run, own = work(database, spec, slot)
+            run, own = work(database, spec, loader)
         except SeerdbError as error:
             run, own = None, [str(error)]
             say(f"Warning: {checkpoint.name} is left out on '{spec.dataset}'; the cause follows at the end.")
@@ -75,18 +77,18 @@ def _each(
         yield from filter(None, [run])
 
 
-def _evaluate(database: Database, spec: "RunSpec", slot: ModelSlot) -> tuple[str | None, list[str]]:
+def _evaluate(database: Database, spec: "RunSpec", loader: ModelLoader) -> tuple[str | None, list[str]]:
     from seerdb.engine.loop import execute
 
-    outcome = execute(database, spec, slot)
+    outcome = execute(database, spec, loader)
     say(f"Run '{outcome.run}': computed {outcome.computed:,} requests.")
     return outcome.run if outcome.is_stored else None, outcome.problems
 
 
-def _forecast(database: Database, spec: "RunSpec", slot: ModelSlot) -> tuple[None, list[str]]:
+def _forecast(database: Database, spec: "RunSpec", loader: ModelLoader) -> tuple[None, list[str]]:
     from seerdb.engine.dry_run import forecast
 
-    counts = forecast(database, spec, slot.workers_dtype)
+    counts = forecast(database, spec, loader.workers_dtype)
     more = f", and maybe more for {counts.undecided_samples:,} samples" if counts.undecided_samples else ""
     print(f"Run '{counts.run}' (dry run): {counts.cached:,} requests cached, {counts.to_compute:,} to compute{more}")
     return None, []

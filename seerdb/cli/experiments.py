@@ -5,7 +5,7 @@ from pathlib import Path
 from seerdb.cli.common import say
 from seerdb.core.errors import InputError, SeerdbError
 from seerdb.core.paths import file_name
-from seerdb.engine.models import ModelSlot
+from seerdb.engine.models import ModelLoader
 from seerdb.experiments.experiment import Experiment
 from seerdb.experiments.running import prepare, run_all
 from seerdb.reports.base import report_of, writes_result_files
@@ -20,7 +20,7 @@ def run_experiment(
     database: Database,
     experiment: Experiment,
     path: Path,
-    slot: ModelSlot,
+    loader: ModelLoader,
     output: Path | None,
     recompute: bool,
     allow_upgrade: bool,
@@ -28,10 +28,10 @@ def run_experiment(
     output = output or experiment.results_dir
     if output and not any(_has_result_file(spec) for spec in experiment.runs):
         raise InputError(f"--output writes the results of qa runs, and {path} has none. Use `seerdb report --out`.")
-    specs = prepare(database, experiment, recompute, allow_upgrade, slot.workers_dtype)
+    specs = prepare(database, experiment, recompute, allow_upgrade, loader.workers_dtype)
     several = sum(_has_result_file(spec) for spec in specs) > 1
     problems, stored = [], []
-    for spec, outcome in run_all(database, specs, slot, experiment.quiet):
+    for spec, outcome in run_all(database, specs, loader, experiment.quiet):
         say(f"Run '{outcome.run}': computed {outcome.computed:,} requests.")
         problems += [f"{outcome.run}: {problem}" for problem in outcome.problems]
         stored += [outcome.run] * outcome.is_stored

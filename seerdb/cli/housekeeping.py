@@ -94,11 +94,11 @@ def check(db: DbOption = None) -> None:
 
 
 def _check_tallies(database: Database) -> None:
-    with database.reading() as connection:
+    with database.open_to_read() as connection:
         if not tallies.has_drifted(connection):
             return
     say("The kept counts of progress differ from the stored rows, which something other than seerdb may have changed.")
-    with database.writing(recount=True):
+    with database.open_to_write(recount=True):
         pass
     raise SeerdbError(
         "Progress is now counted again. Make earlier reports again, since their marks may have been wrong."

@@ -52,7 +52,7 @@ def show(
 
     trace = trace_sample(database := caught_up(db), run, sample)
     other = None if beside is None else trace_beside(database, trace, beside)
-    with database.reading() as connection:
+    with database.open_to_read() as connection:
         marked = {name: marks.as_text(own) for name, own in marks.stored_marks(connection).items()}
     print(both_as_text(trace, other, marked) if other else as_text(trace, marked.get(trace.sample["run"], "")), end="")
     if out:
@@ -68,7 +68,7 @@ def sql(
 ) -> None:
     """Run a read-only query."""
     check_format(format)
-    with caught_up(db).reading() as connection:
+    with caught_up(db).open_to_read() as connection:
         rows = run_query(connection, query)
         warn_of_loose_join(connection, query)
     print(render([Table.of("query", "", rows, rounds=False)], format), end="")

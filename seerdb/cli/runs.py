@@ -19,7 +19,7 @@ from seerdb.cli.common import (
 from seerdb.core.errors import InputError, SeerdbError
 from seerdb.core.machine import usable_cores
 from seerdb.core.tags import assigned, parse_tags
-from seerdb.engine.models import ModelSlot, model_slot
+from seerdb.engine.models import ModelLoader, model_loader
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table, printable
 from seerdb.store import runs
@@ -86,12 +86,12 @@ def run(
         experiment.quiet &= not verbose
         for spec in experiment.runs:
             spec.tags, spec.note = tags, note
-        with model_slot(workers, scheduler, experiment.runs) as slot:
+        with model_loader(workers, scheduler, experiment.runs) as loader:
             if dry_run:
-                for spec in prepare(database, experiment, recompute, allow_upgrade, slot.workers_dtype):
-                    _print_forecast(database, spec, slot)
+                for spec in prepare(database, experiment, recompute, allow_upgrade, loader.workers_dtype):
+                    _print_forecast(database, spec, loader)
             else:
-                experiments.run_experiment(database, experiment, Path(method), slot, output, recompute, allow_upgrade)
+                experiments.run_experiment(database, experiment, Path(method), loader, output, recompute, allow_upgrade)
         return
     find_method(method)
     if dataset is None or model is None:
@@ -104,8 +104,8 @@ def run(
     if recompute:
         ask_afresh(database, [spec])
     if dry_run:
-        with model_slot(workers, scheduler, [spec]) as slot:
-            _print_forecast(database, spec, slot)
+        with model_loader(workers, scheduler, [spec]) as loader:
+            _print_forecast(database, spec, loader)
     else:
         carry_out(database, spec, workers, scheduler, output)
 
@@ -126,15 +126,15 @@ def resume(
     from seerdb.runs.setup import resume_spec
 
     database = Database(db)
-    with database.reading():  # opening the file costs more than these queries
+    with database.open_to_read():  # opening the file costs more than these queries
         stored = runs.get_run(database, choose_one(database, run))
     spec = resume_spec(stored, assigned("--set", assignments), limit)
     spec.allow_upgrade = allow_upgrade
     if recompute:
         ask_afresh(database, [spec])
     if dry_run:
-        with model_slot(workers, scheduler, [spec]) as slot:
-            _print_forecast(database, spec, slot)
+        with model_loader(workers, scheduler, [spec]) as loader:
+            _print_forecast(database, spec, loader)
     else:
         carry_out(database, spec, workers, scheduler)
 
@@ -171,10 +171,10 @@ def regrade(
     print(render(tables, "table"), end="")
 
 
-def _print_forecast(database: Database, spec: "RunSpec", slot: ModelSlot) -> None:
+def _print_forecast(database: Database, spec: "RunSpec", loader: ModelLoader) -> None:
     from seerdb.engine.dry_run import forecast
 
-    counts = forecast(database, spec, slot.workers_dtype)
+    counts = forecast(database, spec, loader.workers_dtype)
     print(f"Run '{counts.run}' on {counts.samples:,} samples (dry run)")
     print(f"  cached           {counts.cached:,} requests")
     print(f"  to compute       {counts.to_compute:,} requests")
@@ -195,8 +195,8 @@ def carry_out(
     from seerdb.engine.loop import execute
     from seerdb.reports.tables.catalog import main_tables, reporting
 
-    with model_slot(workers, scheduler, [spec]) as slot:
-        outcome = execute(database, spec, slot)
+    with model_loader(workers, scheduler, [spec]) as loader:
+        outcome = execute(database, spec, loader)
     say(f"Run '{outcome.run}': computed {outcome.computed:,} requests.")
     if output and outcome.is_stored:
         write_result(database, spec, outcome.run, output)

@@ -83,7 +83,7 @@ def place_of(error: BaseException) -> str:
 
 
 @contextmanager
-def blamed(label: str, doing: str) -> Iterator[None]:
+def in_users_code(label: str, doing: str) -> Iterator[None]:
     """Turn whatever a plug-in raises into one message that names it."""
     try:
         yield

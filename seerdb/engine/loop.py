@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seerdb.core.errors import InputError, SeerdbError, first_few, one_per_line
-from seerdb.core.extensions import blamed
+from seerdb.core.extensions import in_users_code
 from seerdb.core.models import Model, Runner
 from seerdb.core.requests import Generate, Job, Result
 from seerdb.engine.dry_run import check_stored_plans
 from seerdb.engine.journal import Journal
-from seerdb.engine.models import ModelSlot
+from seerdb.engine.models import ModelLoader
 from seerdb.engine.planning import Pass, Planner
 from seerdb.engine.progress import Progress
 from seerdb.engine.rechecking import RECHECKED, ModelChanged, recheck
@@ -54,7 +54,7 @@ def warn_of_upgrade(setup: Setup) -> None:
 
 
 def warn_as_the_method_does(database: Database, setup: Setup) -> None:
-    with blamed(setup.label, "while reviewing the run"):
+    with in_users_code(setup.label, "while reviewing the run"):
         for warning in setup.method.review(database, setup.run) or ():
             log.warning(warning)
 
@@ -111,35 +111,35 @@ def resume_command(database: Database, name: str) -> str:
 
 @lingering()
 def execute(
-    database: Database, spec: RunSpec, slot: ModelSlot, quiet: bool = False, first_pass_only: bool = False
+    database: Database, spec: RunSpec, loader: ModelLoader, quiet: bool = False, first_pass_only: bool = False
 ) -> Outcome:
-    """Bring the run to completion, as far as it can be. The slot keeps its model for the caller's next run."""
+    """Bring the run to completion, as far as it can be. The loader keeps its model for the caller's next run."""
     try:
-        return _execute(database, spec, slot, quiet, first_pass_only)
+        return _execute(database, spec, loader, quiet, first_pass_only)
     except ModelChanged:
         if not spec.recompute:
             raise
     # It was stopped while recomputing, and the answers since then are stale too.
     spec.recompute = new_label()
-    return _execute(database, spec, slot, quiet, first_pass_only)
+    return _execute(database, spec, loader, quiet, first_pass_only)
 
 
-def _execute(database: Database, spec: RunSpec, slot: ModelSlot, quiet: bool, first_pass_only: bool) -> Outcome:
-    signals, spec = StopSignals(), following_rename(database, spec, slot.workers_dtype)
+def _execute(database: Database, spec: RunSpec, loader: ModelLoader, quiet: bool, first_pass_only: bool) -> Outcome:
+    signals, spec = StopSignals(), following_rename(database, spec, loader.workers_dtype)
     with claimed_name(database, spec) as name:
         database.warn_if_on_network()
         with suppress(DatabaseBusy):
             flush(database, patience=0.5)
-        setup = set_up(database, spec, name, slot.workers_dtype)
-        if slot.device and (not setup.stored or setup.afresh) and setup.models["model"].info.device != "hosted":
-            setup.run.provenance["device"] = slot.device
-        execution = _Execution(database, setup, slot, signals, quiet, first_pass_only)
+        setup = set_up(database, spec, name, loader.workers_dtype)
+        if loader.device and (not setup.stored or setup.afresh) and setup.models["model"].info.device != "hosted":
+            setup.run.provenance["device"] = loader.device
+        execution = _Execution(database, setup, loader, signals, quiet, first_pass_only)
         try:
             with signals.caught():
                 return execution.complete(spec.labels())
         except BaseException as error:
             execution.save_what_is_left(error)
-            slot.release()
+            loader.release()
             if isinstance(error, Interrupted):
                 error.args = (f"Stopped; finished work is saved. To go on: {resume_command(database, name)}",)
             raise
@@ -150,12 +150,12 @@ class _Execution:
         self,
         database: Database,
         setup: Setup,
-        slot: ModelSlot,
+        loader: ModelLoader,
         signals: StopSignals,
         quiet: bool,
         first_pass_only: bool,
     ) -> None:
-        self._database, self._setup, self._slot, self._signals, self._quiet = database, setup, slot, signals, quiet
+        self._database, self._setup, self._loader, self._signals, self._quiet = database, setup, loader, signals, quiet
         self._planner, self._first_pass_only = Planner(setup), first_pass_only
         self._passes = self._planner.passes[: 1 if first_pass_only else None]
         self._budget = Budget(database, setup)
@@ -174,7 +174,7 @@ class _Execution:
             tell_of_tuning(run)
         if run != self._setup.stored:
             journal.add_run()
-        with database.reading():  # opening the file costs more than these queries
+        with database.open_to_read():  # opening the file costs more than these queries
             samples, said = self._open_samples(), all_annotations(database)[id_of(run.name)]
             if self._setup.stored and samples.num_rows:
                 self._failed_before = runs.failed_requests(database, run.name)
@@ -192,7 +192,7 @@ class _Execution:
             except DatabaseBusy as busy:
                 held = f"{busy} The results are safe in the spool; to store them: {resume_command(database, run.name)}"
                 return Outcome(run.name, journal.computed, [*problems, held], is_stored=False)
-            with database.reading():  # opening the file costs more than these queries
+            with database.open_to_read():  # opening the file costs more than these queries
                 stored_version = runs.get_run(database, run.name).plan_version
                 if stored_version == run.plan_version:
                     problems += [] if self._first_pass_only else self._reviewed()
@@ -208,13 +208,13 @@ class _Execution:
         """A finished run whose model is away stops no experiment, since its models may be served one at a time."""
         database, setup = self._database, self._setup
         try:
-            recheck(database, setup, self._images, self._slot, self._signals)
+            recheck(database, setup, self._images, self._loader, self._signals)
         except ModelChanged:
             raise
         except SeerdbError as error:
             if runs.unfinished_samples(database, setup.run).num_rows:
                 raise
-            self._slot.release()
+            self._loader.release()
             if not all(model.info.shares_answers for model in setup.models.values()):
                 return [
                     f"Run '{setup.run.name}' is finished, but seerdb cannot check that its model is still the same. "
@@ -309,7 +309,7 @@ class _Execution:
             while len(in_flight) < room and (job := next_job()):
                 let_go()  # a model may fork, or open the file itself
                 if runner is None:
-                    runner = self._slot.runner(model)
+                    runner = self._loader.runner(model)
                     room = runner.capacity
                     progress.start_clock(scheduler.ended)
                 job.failed_before = self._failed_before.intersection(request.key for request in job.requests)

@@ -14,7 +14,7 @@ from seerdb.runs.spec import ON_WORKERS, RunSpec, WorkersDtype, other_models
 log = logging.getLogger("seerdb")
 
 
-class ModelSlot:
+class ModelLoader:
     """Opens a model when it is first needed, and keeps it until another is."""
 
     def __init__(
@@ -46,10 +46,10 @@ class ModelSlot:
 
 
 @contextmanager
-def model_slot(
+def model_loader(
     workers: int | None = None, scheduler: str | None = None, specs: Sequence[RunSpec] = ()
-) -> Iterator[ModelSlot]:
-    """A slot for one command and its runs. A cluster is started, or joined, only once it is needed."""
+) -> Iterator[ModelLoader]:
+    """A loader for one command and its runs. A cluster is started, or joined, only once it is needed."""
     if workers and scheduler:
         raise InputError("Give --workers for a local cluster or --scheduler for an existing one, not both.")
     models = [name for spec in specs for name in (spec.model, *other_models(spec).values())]
@@ -78,12 +78,12 @@ def model_slot(
 
             return cluster.ClusterRunner(client(), model, workers)
 
-        slot = (
-            ModelSlot(on_cluster, ON_WORKERS, workers_dtype if scheduler else None)
+        loader = (
+            ModelLoader(on_cluster, ON_WORKERS, workers_dtype if scheduler else None)
             if workers or scheduler
-            else ModelSlot()
+            else ModelLoader()
         )
         try:
-            yield slot
+            yield loader
         finally:
-            slot.release()
+            loader.release()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from seerdb.core.errors import USER_CODE_FAULTS, InputError, RequestError, unknown
-from seerdb.core.extensions import blamed, failure
+from seerdb.core.extensions import failure, in_users_code
 from seerdb.core.models import Model
 from seerdb.core.plans import Plan, Reading, Stage, Step
 from seerdb.core.requests import Generate, Result, Score, View, shown_images
@@ -46,7 +46,7 @@ class Planner:
         self._wording = _authors_wording(self._method)
         self._tried_roles: set[str] = set()
         self.passes: list[Pass] = []
-        with blamed(self._label, "while naming its stages"):
+        with in_users_code(self._label, "while naming its stages"):
             for stage in self._method.stages():
                 if stage.model not in setup.models:
                     raise InputError(
@@ -64,7 +64,7 @@ class Planner:
         return len(self.passes) == 1 or self._method.stage_of(step.role) in this_pass.stages
 
     def after(self, this_pass: Pass) -> None:
-        with blamed(self._label, "after a stage"):
+        with in_users_code(self._label, "after a stage"):
             for stage in this_pass.stages:
                 self._method.after(stage)
         self._awaited_passes = [each for each in self._awaited_passes if each is not this_pass]

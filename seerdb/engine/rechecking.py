@@ -13,7 +13,7 @@ from seerdb.core.plans import Plan, Step
 from seerdb.core.requests import Generate, Job, Result
 from seerdb.core.samples import Item
 from seerdb.engine.dry_run import missing_jobs
-from seerdb.engine.models import ModelSlot
+from seerdb.engine.models import ModelLoader
 from seerdb.engine.planning import Planner
 from seerdb.engine.signals import StopSignals
 from seerdb.methods.base import Method
@@ -44,19 +44,19 @@ class _Repeat:
     fresh: list[Result] = field(default_factory=list)
 
 
-def recheck(database: Database, setup: Setup, images: ImageFiles, slot: ModelSlot, signals: StopSignals) -> None:
+def recheck(database: Database, setup: Setup, images: ImageFiles, loader: ModelLoader, signals: StopSignals) -> None:
     """Raises ModelChanged, or another SeerdbError if a model cannot be asked."""
-    is_first_meeting = setup.run.name not in slot.runs_met
-    slot.runs_met.add(setup.run.name)
+    is_first_meeting = setup.run.name not in loader.runs_met
+    loader.runs_met.add(setup.run.name)
     if not (setup.stored and is_first_meeting) or setup.afresh:
         return
     for role, answered in _stored_answers(database, setup, images).items():
         model, repeats = setup.models[role], _chosen(answered, setup.method)
         keys = {each.step.request.key for each in repeats}
-        if keys <= slot.requests_rechecked:
+        if keys <= loader.requests_rechecked:
             continue
         for _ in range(_MOST_ROUNDS):
-            error = _ask_again(slot.runner(model), repeats, signals)
+            error = _ask_again(loader.runner(model), repeats, signals)
             if not (repeats := [each for each in repeats if each.fresh]):
                 if images.problems:
                     break  # which the command reports
@@ -70,7 +70,7 @@ def recheck(database: Database, setup: Setup, images: ImageFiles, slot: ModelSlo
                 "stored requests otherwise. To replace the run's answers, add --recompute. To keep them, start another "
                 f"run, with a new --name or with --set {prefix}version=TEXT."
             )
-        slot.requests_rechecked |= keys
+        loader.requests_rechecked |= keys
 
 
 def _stored_answers(database: Database, setup: Setup, images: ImageFiles) -> dict[str, list[_Repeat]]:

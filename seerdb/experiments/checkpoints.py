@@ -63,7 +63,7 @@ def checkpoint_runs(database: Database, training: Path, command: RunSpec, datase
         raise InputError("Each run is tagged with its checkpoint's step. Leave --tag step= out.")
     find_method(command.method)
     checkpoints, specs = find_checkpoints(training), []
-    with database.reading():
+    with database.open_to_read():
         for dataset in datasets:
             dataset_info(database, dataset)
         stored = all_runs(database)

@@ -9,7 +9,7 @@ from seerdb.core.errors import InputError
 from seerdb.datasets.importing import build_dataset
 from seerdb.datasets.splits import DEV_SHARE, SIDES
 from seerdb.engine.loop import Outcome, execute
-from seerdb.engine.models import ModelSlot
+from seerdb.engine.models import ModelLoader
 from seerdb.experiments.experiment import Experiment
 from seerdb.runs.naming import run_name
 from seerdb.runs.reuse import ask_afresh
@@ -82,23 +82,23 @@ def prepare(
 
 
 def run_all(
-    database: Database, specs: list[RunSpec], slot: ModelSlot, quiet: bool = False
+    database: Database, specs: list[RunSpec], loader: ModelLoader, quiet: bool = False
 ) -> Iterator[tuple[RunSpec, Outcome]]:
     """Runs whose settings are chosen on others go last."""
-    yield from _by_model(database, [spec for spec in specs if not spec.awaits_development], slot, quiet)
+    yield from _by_model(database, [spec for spec in specs if not spec.awaits_development], loader, quiet)
     tuned = [replace(spec, awaits_development=False) for spec in specs if spec.awaits_development]
-    yield from _by_model(database, tuned, slot, quiet)
+    yield from _by_model(database, tuned, loader, quiet)
 
 
 def _by_model(
-    database: Database, specs: list[RunSpec], slot: ModelSlot, quiet: bool
+    database: Database, specs: list[RunSpec], loader: ModelLoader, quiet: bool
 ) -> Iterator[tuple[RunSpec, Outcome]]:
     """A model that others' runs begin with, as with a borrowed grounder, does that first, then its own runs."""
     helpers = [next(iter(other_models(spec).values()), None) for spec in specs]
     for model in dict.fromkeys([*filter(None, helpers), *(spec.model for spec in specs)]):
         for spec, helper in zip(specs, helpers, strict=True):
             if helper == model:
-                execute(database, spec, slot, quiet, first_pass_only=True)
+                execute(database, spec, loader, quiet, first_pass_only=True)
         for spec in specs:
             if spec.model == model:
-                yield spec, execute(database, spec, slot, quiet)
+                yield spec, execute(database, spec, loader, quiet)

@@ -137,7 +137,7 @@ def answered_requests(database: Database, run: Run) -> frozenset[str]:
         WHERE paid_by = $1 OR request IN (SELECT request FROM _steps WHERE run_id = $1)
     """
     spool = Spool(database)
-    with database.reading():
+    with database.open_to_read():
         stored, spooled = database.query(query, [id_of(run.name)]), spool.read(spool.files(), "results")
     own = spooled.filter(pc.field("error").is_null() & (pc.field("paid_by") == id_of(run.name)))
     return frozenset([*stored["key"].to_pylist(), *own["request"].to_pylist()])

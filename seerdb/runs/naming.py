@@ -48,7 +48,7 @@ def claimed_name(database: Database, spec: RunSpec) -> Iterator[str]:
     model, taken = full_name(spec.model), dict[str, str]()
     while True:
         with ExitStack() as stack:
-            with database.reading():  # opening the file costs more than these queries
+            with database.open_to_read():  # opening the file costs more than these queries
                 dataset_info(database, spec.dataset)  # before a lock makes a folder for a run that cannot start
                 name = run_name(database, spec, taken)
                 dataset = stack.enter_context(kept_only_if_run(database, spec, name))

@@ -108,7 +108,7 @@ def dataset_of_run(database: Database, spec: RunSpec, run: str) -> str:
     if protocol not in KINDS:
         raise InputError(f"Method '{spec.method}', `needs`: {unknown('protocol', str(protocol), KINDS)}")
     derived = f"{spec.dataset}:{protocol}"
-    with database.reading():
+    with database.open_to_read():
         source, stored = dataset_info(database, spec.dataset), all_runs(database).get(run)
         if stored and stored.dataset in (spec.dataset, derived):
             return stored.dataset
@@ -125,7 +125,7 @@ def _stored(database: Database, name: str) -> DatasetInfo | None:
 
 def store_qualifying(database: Database, source: str, name: str) -> bool:
     """Returns whether it is new. Rows are read again only if the source has changed, so a later parser moves no run."""
-    with database.reading():
+    with database.open_to_read():
         protocol, stored = name.rpartition(":")[2], _stored(database, name)
         content = dataset_info(database, source).summary["content_sha256"]
         if stored and (stored.format, stored.summary["source_sha256"]) == (protocol, content):

@@ -10,7 +10,7 @@ from typing import Any
 
 import seerdb
 from seerdb.core.errors import InputError
-from seerdb.core.extensions import blamed, reference_to
+from seerdb.core.extensions import in_users_code, reference_to
 from seerdb.core.fingerprints import fingerprint
 from seerdb.core.hashing import digest
 from seerdb.core.models import Model, ModelInfo, request_keys
@@ -81,7 +81,7 @@ def plugin_record(database: Database, entry: MethodEntry, method: Method) -> dic
     plugin = Plugin(
         "method", entry.reference, digest([entry.kind.name, policy, baseline, sql, *circular.values()]), sql
     )
-    with database.reading() as connection:
+    with database.open_to_read() as connection:
         check(connection, plugin)
     return {
         "reference": entry.reference if ":" in entry.reference else reference_to(entry.kind),  # an entry point may go
@@ -127,7 +127,7 @@ class Setup:
 def set_up(database: Database, spec: RunSpec, name: str, workers_dtype: WorkersDtype | None = None) -> Setup:
     look_again()
     given = sort_settings(spec)
-    with database.reading():  # opening the file costs more than these queries
+    with database.open_to_read():  # opening the file costs more than these queries
         dataset, runs = dataset_info(database, spec.dataset), all_runs(database)
         own = dataset_of_run(database, spec, name)
     with ExitStack() as on_refusal:
@@ -166,7 +166,7 @@ def _set_up_on(
     data = with_protocol(dataset_profile(database, dataset.name, n_samples), stored if spec.resumes else kept)
     if not spec.resumes:
         given.method = with_required_control(entry, given.method, data)
-    with blamed(entry.label, "while checking the dataset"):
+    with in_users_code(entry.label, "while checking the dataset"):
         entry.kind(given.method).check(data)
     if data.with_several_images and not entry.kind.takes_several_images:
         raise InputError(
@@ -208,7 +208,7 @@ def _set_up_on(
     models = dict.fromkeys(entry.kind.other_models, models["model"]) | models
 
     def new_method() -> Method:
-        with blamed(entry.label, "while preparing"):
+        with in_users_code(entry.label, "while preparing"):
             made = entry.kind(given.method.model_copy(deep=True))
             made.data = data
             made.models = {role: model.info for role, model in models.items()}
@@ -221,7 +221,7 @@ def _set_up_on(
         {entry.kind.name: fingerprint(entry.kind)} if entry.is_plugin else {}
     )  # before `prepare` changes what it holds
     method = new_method()
-    with blamed(entry.label, "while preparing"):
+    with in_users_code(entry.label, "while preparing"):
         code |= method.code()
         settings = as_stored(method.settings, earlier) | model_settings
     provenance |= {"code": code} if code else {}
@@ -230,7 +230,7 @@ def _set_up_on(
     run = Run(name, entry.kind.name, dataset.name, models["model"].info.name, n_samples, settings, provenance)
     is_waiting = spec.awaits_development and not (kept and "tuned" in kept.provenance)
     if development_of(spec) and not is_waiting:
-        with blamed(entry.label, "while tuning"):
+        with in_users_code(entry.label, "while tuning"):
             provenance["tuned"] = record = tuning_record(database, method, given, run, stored, afresh)
         given.method = given.method.model_copy(update=record["settings"])
         method = new_method()
@@ -352,7 +352,7 @@ def following_rename(database: Database, spec: RunSpec, workers_dtype: WorkersDt
     """
     if spec.recompute or not database.exists():
         return spec
-    with database.reading():  # opening the file costs more than these queries
+    with database.open_to_read():  # opening the file costs more than these queries
         annotations = all_annotations(database)
         if not any(own.former_names for own in annotations.values()):
             return spec

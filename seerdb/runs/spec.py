@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from seerdb.core.errors import InputError, unknown
-from seerdb.core.extensions import blamed
+from seerdb.core.extensions import in_users_code
 from seerdb.core.plans import Run
 from seerdb.core.secrets import secret_settings
 from seerdb.core.settings import DecodingSettings, Settings, parse_settings
@@ -98,7 +98,7 @@ def sort_settings(spec: RunSpec) -> SortedSettings:
     for key in given:
         if key not in known:
             raise unknown("setting", key, known)
-    with blamed(entry.label, "while reading its settings") if entry.is_plugin else nullcontext():
+    with in_users_code(entry.label, "while reading its settings") if entry.is_plugin else nullcontext():
         of_method = parse_settings(method, _only(given, method.model_fields))
     if any(getattr(of_method, key) for key in method.limits):  # a limit that is set stands, even at its default value
         writer = entry.kind.only_writer if entry.kind.only_writer in names else None

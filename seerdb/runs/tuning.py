@@ -25,7 +25,7 @@ def tuning_record(
     """For a run's provenance. A run keeps its choice with its answers, whatever has become of the development run."""
     record: dict[str, Any] = stored.provenance.get("tuned", {}) if stored else {}
     chosen_before = record.get("settings", {})
-    with database.reading():
+    with database.open_to_read():
         if record and not afresh:
             _warn_if_outdated(database, method, given, run, record)
         else:

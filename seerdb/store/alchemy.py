@@ -15,11 +15,11 @@ _FILE = "SELECT path FROM duckdb_databases() WHERE database_name = current_datab
 def read_only_engine(database: Database) -> sa.Engine:
     def connect() -> ConnectionWrapper:
         """As seerdb's own: the dialect's settings would clash with this process's other connections."""
-        with caught_up(database).reading() as held:
+        with caught_up(database).open_to_read() as held:
             [(file,)] = held.execute(_FILE).fetchall()  # which may be a copy
             return ConnectionWrapper(connect_to_read(Path(file)).execute(SAFE_READING))
 
-    with database.reading():  # refuses a file that is not ours
+    with database.open_to_read():  # refuses a file that is not ours
         url = sa.URL.create("duckdb", database=str(database.path))
     return sa.create_engine(url, creator=connect, poolclass=sa.NullPool)
 

@@ -252,7 +252,7 @@ def _verified(folder: Path) -> tuple[dict[str, Path], dict[str, Any]]:
 def load_bundle(database: Database, folder: Path) -> dict[str, bool]:
     """Merge it whole or not at all. Returns each of its runs, and whether it is new here."""
     files, manifest = _verified(folder)
-    with database.writing() as connection:
+    with database.open_to_write() as connection:
         for name in _TABLES:
             connection.execute(f"CREATE TEMP TABLE new_{name} AS FROM _{name} LIMIT 0")
         try:

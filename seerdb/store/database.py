@@ -71,7 +71,7 @@ class Database:
         return self.path.exists() and self.path.stat().st_size > 0
 
     @contextmanager
-    def reading(self, patience: float = PATIENCE) -> Iterator[Connection]:
+    def open_to_read(self, patience: float = PATIENCE) -> Iterator[Connection]:
         """It never waits for the write lock: an older file that cannot be upgraded just now is read through a copy.
 
         So is one that a notebook in this process has open for writing.
@@ -85,13 +85,13 @@ class Database:
                 connection = held.enter_context(self._connect(True, patience))
                 if not (is_current := self._is_current(connection)):
                     held.close()
-                    with suppress(SeerdbError), self.writing(patience=0, recount=False):
+                    with suppress(SeerdbError), self.open_to_write(patience=0, recount=False):
                         pass  # which upgrades it, so that plain DuckDB gets the new views too
                     connection = held.enter_context(self._connect(True, patience))
                     is_current = self._is_current(connection)
             except _OpenHere:
                 is_current = False
-            yield connection if is_current else held.enter_context(private_copy(self).reading(patience))
+            yield connection if is_current else held.enter_context(private_copy(self).open_to_read(patience))
 
     def stamp(self) -> list[tuple[int, int]]:
         """It differs once anything has been stored."""
@@ -108,7 +108,9 @@ class Database:
             shutil.copyfile(file, target.beside("spool") / file.name)
 
     @contextmanager
-    def writing(self, patience: float = PATIENCE, recount: bool = True, is_small: bool = False) -> Iterator[Connection]:
+    def open_to_write(
+        self, patience: float = PATIENCE, recount: bool = True, is_small: bool = False
+    ) -> Iterator[Connection]:
         """One transaction, on disk when the block ends. The file is created or upgraded first if it must be.
 
         Every run's progress is counted again, unless the caller changes no step or result, or sees to that itself.
@@ -131,7 +133,7 @@ class Database:
                 connection.execute("CHECKPOINT")  # one that fails inside close() is silent
 
     def query(self, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> pa.Table:
-        with self.reading() as connection:
+        with self.open_to_read() as connection:
             return run_query(connection, sql, parameters)
 
     def rows(self, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[dict[str, Any]]:

@@ -55,7 +55,7 @@ class DatasetInfo:
 
 
 def dataset_info(database: Database, name: str) -> DatasetInfo:
-    with database.reading() as connection:
+    with database.open_to_read() as connection:
         rows = {row["dataset"]: row for row in connection.execute("FROM datasets").to_arrow_table().to_pylist()}
         if name not in rows:
             raise unknown("dataset", name, rows, "Add one with `seerdb import`.")
@@ -88,14 +88,14 @@ def _holds_any(folder: Path, images: list[tuple[str, str]]) -> bool:
 
 
 def image_roots(database: Database) -> dict[str, Path]:
-    with database.reading() as connection:
+    with database.open_to_read() as connection:
         names = connection.execute("SELECT dataset FROM _datasets ORDER BY ALL").fetchall()
         return {name: dataset_info(database, name).image_root for (name,) in names}
 
 
 def set_image_root(database: Database, names: list[str], folder: Path, patience: float = PATIENCE) -> None:
     root = None if folder == database.beside("images") else str(folder)
-    with database.writing(patience, recount=False) as connection:
+    with database.open_to_write(patience, recount=False) as connection:
         connection.execute("UPDATE _datasets SET image_root = ? WHERE list_contains(?, dataset)", [root, names])
 
 
@@ -116,7 +116,7 @@ def check_fits(database: Database, dataset: Dataset, may_extend: bool = True) ->
     """Refuse now what `save_dataset` would."""
     _prepare(database, dataset, may_extend)
     if database.exists():
-        with database.reading() as connection:
+        with database.open_to_read() as connection:
             _outcome(connection, dataset, may_extend)
 
 
@@ -128,7 +128,7 @@ def save_dataset(database: Database, dataset: Dataset, may_extend: bool = True) 
     """
     _prepare(database, dataset, may_extend)
     old = dataset_info(database, dataset.name).image_root if _is_stored(database, dataset.name) else None
-    with database.writing(recount=False) as connection:
+    with database.open_to_write(recount=False) as connection:
         saved = insert_dataset(connection, dataset, may_extend)
     new = dataset.image_root or database.beside("images")
     if old and (saved == "moved" or old != new):
@@ -254,7 +254,7 @@ def _sample(row: dict[str, Any]) -> Sample:
 
 def image_files(database: Database, name: str, first: int | None = None) -> list[tuple[str, str]]:
     """The path and SHA-256 of each image of a dataset, or of its first samples."""
-    with database.reading() as connection:
+    with database.open_to_read() as connection:
         return connection.execute(
             """
             SELECT DISTINCT path, sha256 FROM _sample_images
@@ -299,7 +299,7 @@ def image_identities(database: Database, names: list[str]) -> set[str]:
 
 
 def store_counts(database: Database, dataset: Dataset) -> None:
-    with database.writing(recount=False) as connection:
+    with database.open_to_write(recount=False) as connection:
         connection.execute(
             "UPDATE _datasets SET summary = ?, manifest = ? WHERE dataset = ?",
             [json.dumps(dataset.summary), json.dumps(dataset.manifest), dataset.name],

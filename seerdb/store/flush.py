@@ -25,7 +25,7 @@ def flush(database: Database, patience: float = PATIENCE, tags: ResultTags | Non
     spool = Spool(database)
     more = bool(spool.files())
     while more:
-        with database.writing(patience, recount=False, is_small=tags is not None) as connection:
+        with database.open_to_write(patience, recount=False, is_small=tags is not None) as connection:
             waiting = spool.files()
             files, size = [], 0
             for file in waiting:
@@ -71,13 +71,13 @@ class _WithSpool(Database):
         self._spooled = spooled
 
     @contextmanager
-    def reading(self, patience: float = PATIENCE) -> Iterator[Connection]:
-        with super().reading(patience) as connection:  # no flush can move a file while this is open
+    def open_to_read(self, patience: float = PATIENCE) -> Iterator[Connection]:
+        with super().open_to_read(patience) as connection:  # no flush can move a file while this is open
             if not (unstored := [file for file in self._spooled if file.exists()]):
                 yield connection
                 return
             flush(copy := private_copy(self, unstored))
-            with copy.reading(patience) as complete:
+            with copy.open_to_read(patience) as complete:
                 yield complete
 
 

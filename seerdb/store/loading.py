@@ -20,7 +20,7 @@ def save_labels(database: Database, audit: str, kind: str, rows: list[dict[str, 
     """Labels that are stored under this name stay, unless `replace` is set."""
     for dataset in (datasets := sorted({row["dataset"] for row in rows})):
         dataset_info(database, dataset)
-    with database.writing(recount=False) as connection:
+    with database.open_to_write(recount=False) as connection:
         connection.register("labels", pa.Table.from_pylist(rows))
         placed = """
             SELECT $1, $2, dataset_id, position, card, labels.question, label_a, label_b, boxes::DOUBLE[]
@@ -48,7 +48,7 @@ def save_labels(database: Database, audit: str, kind: str, rows: list[dict[str, 
 def delete_labels(database: Database, audit: str) -> None:
     if audit not in (known := [row["audit"] for row in database.rows("SELECT DISTINCT audit FROM _audit_labels")]):
         raise unknown("audit", audit, known)
-    with database.writing(recount=False) as connection:
+    with database.open_to_write(recount=False) as connection:
         connection.execute("DELETE FROM _audit_labels WHERE audit = ?", [audit])
 
 
@@ -72,7 +72,7 @@ def save_loaded_scores(database: Database, run: Run, dataset: Dataset, probes: S
         for position, own in enumerate(probes)
         for probe in own
     ]
-    with database.writing() as connection:
+    with database.open_to_write() as connection:
         if connection.execute("FROM _runs WHERE run = ?", [run.name]).fetchall():
             raise InputError(f"Run '{run.name}' already exists. Choose another --name.")
         insert_dataset(connection, dataset)

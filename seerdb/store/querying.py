@@ -53,8 +53,8 @@ class Narrowed(Database):
         self._conditions |= {} if borrow_results else {"_results": f"paid_by IN ({ids})"}
 
     @contextmanager
-    def reading(self, patience: float = PATIENCE) -> Iterator[Connection]:
-        with self._whole.reading(patience) as connection:
+    def open_to_read(self, patience: float = PATIENCE) -> Iterator[Connection]:
+        with self._whole.open_to_read(patience) as connection:
             [(catalog,)] = connection.execute("SELECT current_database()").fetchall()
             for table, condition in self._conditions.items():
                 connection.execute(

@@ -102,7 +102,7 @@ class ResultCache:
     def __init__(self, database: Database, tags: ResultTags | None = None) -> None:
         self._database, tags = database, tags or ResultTags()
         spool = Spool(database)
-        with database.reading() as connection:  # no flush can move a file while this is open
+        with database.open_to_read() as connection:  # no flush can move a file while this is open
             spooled = spool.read(spool.files(), "results")
             tags.catch_up(connection)
         self._tags = copy.copy(tags)  # which later flushes leave as it is
@@ -128,7 +128,7 @@ class ResultCache:
         told = False
         while True:
             try:
-                with self._database.reading() as connection:
+                with self._database.open_to_read() as connection:
                     columns = f"key AS request, {', '.join(_COLUMNS[1:])}"
                     return stored_results(connection, columns, blocks.keys(), blocks.values()).to_pylist()
             except DatabaseBusy as busy:
@@ -158,7 +158,7 @@ def reading_table(rows: Sequence[ReadingRow]) -> pa.Table:
 def replace_readings(database: Database, run: Run, rows: pa.Table) -> int:
     """All at once, with the run's settings. A step with no row goes. Samples that are not settled are opened, and counted."""
     own = [id_of(run.name)]
-    with database.writing(recount=False) as connection:
+    with database.open_to_write(recount=False) as connection:
         connection.register("regraded", rows)
         connection.execute(
             "DELETE FROM _steps WHERE rowid IN "

@@ -24,7 +24,7 @@ from seerdb.store.tags import Annotations, all_annotations
 def all_runs(database: Database) -> dict[str, Run]:
     """Every run by name, oldest first, those that are only spooled so far included."""
     spool = Spool(database)
-    with database.reading() as connection:
+    with database.open_to_read() as connection:
         datasets = dict(connection.execute("SELECT dataset_id, dataset FROM _datasets").fetchall())
         rows = connection.execute("FROM _runs ORDER BY created_at, run").to_arrow_table().to_pylist()
         rows += spool.read(spool.files(), "runs").to_pylist()
@@ -124,7 +124,7 @@ def stored_steps(database: Database, name: str) -> dict[tuple[int, str, str], tu
         SELECT position, role, replace(t.request::VARCHAR, '-', ''), options, r.request IS NOT NULL
         FROM _steps t LEFT JOIN _results r ON r.request = t.request WHERE run_id = ?
     """
-    with database.reading() as connection:
+    with database.open_to_read() as connection:
         rows = connection.execute(query, [id_of(name)]).fetchall()
     return {
         (position, role, key): (tuple(options or ()), is_answered) for position, role, key, options, is_answered in rows
@@ -165,7 +165,7 @@ def failed_requests(database: Database, name: str) -> frozenset[str]:
 def money_spent(database: Database, name: str) -> float:
     """US dollars that the run has paid for its results, the spooled ones included."""
     spool = Spool(database)
-    with database.reading() as connection:
+    with database.open_to_read() as connection:
         connection.register("spooled", spool.read(spool.files(), "results"))
         paid = "SELECT coalesce(exact_sum(cost), 0) FROM (SELECT paid_by, cost FROM _results UNION ALL SELECT paid_by, cost FROM spooled)"
         return connection.execute(f"{paid} WHERE paid_by = ?", [id_of(name)]).fetchall()[0][0]
@@ -201,7 +201,7 @@ def choose(known: Mapping[str, Annotations], names: Sequence[str] = (), tags: Se
 
 
 def known_runs(database: Database) -> dict[str, Annotations]:
-    with database.reading():
+    with database.open_to_read():
         runs, annotations = all_runs(database), all_annotations(database)
     return {name: annotations[id_of(name)] for name in runs}
 
@@ -253,6 +253,6 @@ def _tagged(known: Mapping[str, Annotations], tag: str) -> set[str]:
 
 
 def add_to_provenance(database: Database, run: str, findings: dict[str, Any]) -> None:
-    with database.writing(recount=False) as connection:
+    with database.open_to_write(recount=False) as connection:
         update = "UPDATE _runs SET provenance = json_merge_patch(provenance, ?) WHERE run = ?"
         connection.execute(update, [json.dumps(findings), run])

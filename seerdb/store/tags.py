@@ -101,7 +101,7 @@ def stored_annotations(connection: Connection) -> defaultdict[int, Annotations]:
 def all_annotations(database: Database) -> defaultdict[int, Annotations]:
     """By run id, with the changes that are only spooled so far."""
     spool = Spool(database)
-    with database.reading() as connection:
+    with database.open_to_read() as connection:
         found = stored_annotations(connection)
         for row in spool.read(spool.files(), "annotations").to_pylist():
             found[row["run_id"]].values[row["kind"], row["key"]] = row["value"]

@@ -45,7 +45,7 @@ def delete_run(database: Database, name: str, purge: bool = False) -> int:
 
 
 def _delete_rows(database: Database, run_id: int, purge: bool) -> int:
-    with database.writing(recount=False) as connection:
+    with database.open_to_write(recount=False) as connection:
         connection.execute(
             """
             CREATE TEMP TABLE unshared AS
@@ -72,7 +72,7 @@ def delete_dataset(database: Database, name: str) -> None:
         if users := sorted({user.run for user in claims if user.dataset == name} | _runs_on(database, name)):
             raise InputError(f"Dataset '{name}' is used by {first_few(users)}. Delete those runs first.")
         files = _extracted_for(database, name)
-        with database.writing(recount=False) as connection:
+        with database.open_to_write(recount=False) as connection:
             for table in ("_audit_labels", "_samples", "_datasets"):
                 connection.execute(f"DELETE FROM {table} WHERE dataset_id = ?", [id_of(name)])
     with database.explaining_disk_errors():
@@ -158,7 +158,7 @@ def rename_run(database: Database, old: str, new: str) -> None:
                 f"The name '{new}' is taken. Choose another, such as '{free}', or rename or delete that run first."
             )
         ids = [id_of(old), id_of(new)]
-        with database.writing(recount=False) as connection:
+        with database.open_to_write(recount=False) as connection:
             # A bundle's results may have been paid for by a run of the new name that was left behind.
             connection.execute("UPDATE _results SET paid_by = nullif($2, paid_by) WHERE paid_by IN ($1, $2)", ids)
             for table in RUN_TABLES:
@@ -194,11 +194,11 @@ def snapshot(database: Database, out: Path, overwrite: bool = False) -> None:
     target.path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.path.parent, prefix=".snapshot-") as folder:
         draft = Database(Path(folder) / "draft.duckdb")
-        with database.reading():  # keeps every writer out while the three parts are copied
+        with database.open_to_read():  # keeps every writer out while the three parts are copied
             database.copy_to(draft, Spool(database).files())
             roots = image_roots(database)
         flush(draft)
-        with draft.writing(recount=False) as connection:
+        with draft.open_to_write(recount=False) as connection:
             for name, root in roots.items():
                 if root.exists():
                     connection.execute("UPDATE _datasets SET image_root = ? WHERE dataset = ?", [str(root), name])

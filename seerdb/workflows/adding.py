@@ -33,13 +33,13 @@ def add_sql(database: Database, kind: str, source: str | os.PathLike[str], name:
     default, sql = _found(kind, source)
     name = _checked_name(kind, name or default)
     plugin = Plugin(kind, name, digest([kind, name, sql]), [sql])
-    with database.reading() as connection:
+    with database.open_to_read() as connection:
         if kind == "table" and (context := Context(connection)).runs:
             context.build(stored_table(plugin))
     said = f"{plugin.label}: {save_plugin(database, plugin)}"
     if kind == "table":
         return name, f"{said}."
-    with database.reading() as connection:
+    with database.open_to_read() as connection:
         if note := oracle_note(connection, plugin):
             log.warning(note)
     runs = [row["run"] for row in database.rows(_RUNS_WITH[kind], [name])]

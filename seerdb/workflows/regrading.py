@@ -43,7 +43,7 @@ def regrade(database: Database, name: str, grader: str | None = None, processes:
     get_run(database, name)  # before a lock makes a folder beside a database that is not there
     with claimed(database, name):
         flush(database)
-        with database.reading():
+        with database.open_to_read():
             method, run = _with_grader(database, get_run(database, name), grader)
             samples, stored = unfinished_samples(database, run, everything=True), stored_replies(database, run)
         is_ours = run.settings["grader"] == STANDARD  # a user's grader may hold a model, or state

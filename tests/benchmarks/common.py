@@ -43,7 +43,7 @@ def _fill(project, runs, samples):
     project.add(images=4)
     for run in runs:
         project.run("--limit", 1, "--set", f"params.seed={runs.index(run)}", name=run)
-    with project.db.writing() as connection:
+    with project.db.open_to_write() as connection:
         connection.execute(f"""
             SELECT setseed(0.5);
             INSERT INTO _samples BY NAME

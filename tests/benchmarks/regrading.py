@@ -36,7 +36,7 @@ def fill(project):
     write_image(project.folder / "a.png")
     project.add(rows=[{"image": "a.png", "question": "Which?", "options": ["cup", "lamp"], "answer": "A"}])
     project.run("--set", "grader=exact", method="qa", model=TALKER)
-    with project.db.writing() as connection:
+    with project.db.open_to_write() as connection:
         connection.register("made", pa.Table.from_pylist(list(rows())))
         connection.execute(f"""
             INSERT INTO _samples

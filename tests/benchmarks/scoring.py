@@ -13,7 +13,7 @@ from itertools import groupby
 import torch
 
 from seerdb.engine.loop import execute
-from seerdb.engine.models import ModelSlot
+from seerdb.engine.models import ModelLoader
 from seerdb.runners.local.checkpoint import Checkpoint, LocalSettings
 from seerdb.runs.spec import RunSpec
 from tests.benchmarks.common import scratch_project
@@ -57,7 +57,7 @@ def padded_batch(plain, scores):
 
 def bench(project, method, samples, exact, plain):
     project.cli("import", *JOBS[method][0], "--name", "d")
-    slot = ModelSlot()
+    slot = ModelLoader()
     runner = slot.runner(Checkpoint(SMOLVLM, LocalSettings(device="cpu")))
     encoder_spans = time_in(runner._model.model.vision_model)
     spec = RunSpec(method, "d", SMOLVLM, "r", samples or JOBS[method][1], {"device": "cpu"})

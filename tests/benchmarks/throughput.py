@@ -4,7 +4,7 @@ import time
 
 from seerdb.core.machine import usable_cores
 from seerdb.engine.loop import execute
-from seerdb.engine.models import model_slot
+from seerdb.engine.models import model_loader
 from seerdb.runs.spec import RunSpec
 from tests.benchmarks.common import scratch_project
 from tests.benchmarks.timing import timed
@@ -36,7 +36,7 @@ def hosted():
             spec = RunSpec(
                 "qa", "d", f"openai:m{concurrency}", limit=2 if concurrency == 2 else None, settings=settings
             )
-            with model_slot() as slot:
+            with model_loader() as slot:
                 seconds[concurrency] = timed(execute, project.db, spec, slot, True)[0]
     print(
         f"320 replies of 100 ms: {seconds[1]:.1f} s one at a time, {seconds[16]:.1f} s at 16: "
@@ -46,7 +46,7 @@ def hosted():
 
 def on_workers(project, workers, method, settings, warm_limit):
     """Seconds for the whole dataset, once the cluster is up and has the model."""
-    with model_slot(workers) as slot:
+    with model_loader(workers) as slot:
         execute(project.db, RunSpec(method, "warm", SLEEPER, f"warm{workers}", warm_limit, settings), slot, True)
         return timed(execute, project.db, RunSpec(method, "d", SLEEPER, f"on{workers}", None, settings), slot, True)[0]
 

@@ -44,7 +44,7 @@ def test_every_command_reads_each_of_its_options_and_refuses_one_that_is_given_t
 def taken(study):
     """By table, the options that it does not refuse. One that these runs cannot fill is absent."""
     found = {}
-    with study.db.reading():
+    with study.db.open_to_read():
         for table in (*TABLES, PIVOT):
             try:
                 report(study, table, OF_STATISTICS)

@@ -17,14 +17,14 @@ if place == "start-up":
 else:
     import contextlib
     from seerdb.store.database import Database
-    writing = Database.writing
+    writing = Database.open_to_write
     @contextlib.contextmanager
     def slowly(self, *args, **options):
         with writing(self, *args, **options) as connection:
             yield connection
             threading.Timer(0.2, os.kill, (os.getpid(), int(place))).start()
             connection.execute("SELECT count(*) FROM range(100000000000) WHERE hash(range) = 1").fetchall()
-    Database.writing = slowly
+    Database.open_to_write = slowly
 from seerdb.__main__ import main
 main()
 """

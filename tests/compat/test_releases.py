@@ -31,7 +31,7 @@ going_on = pytest.mark.parametrize(
 
 def assert_rows(expected, db=observe.DATABASE):
     select("SELECT 1", db)  # which upgrades the file and stores its spool
-    with Database(db).reading():  # which spares each query an opening
+    with Database(db).open_to_read():  # which spares each query an opening
         for query, rows in expected.items():
             if not any(verdict in query for verdict in _VERDICTS):
                 assert [row for row in select(query, db) if _NEW_INVARIANT not in str(row)] == rows, query

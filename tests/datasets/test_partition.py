@@ -75,7 +75,7 @@ def test_the_halves_are_splits_that_rebuild(project):
 def test_half_a_benchmark_is_graded_as_the_whole_and_is_not_official(project):
     project.add(rows=question_rows(project.folder, 8))
     entry = {"title": "Mine", "grader": "exact", "official": {"metric": "accuracy"}}
-    with project.db.writing() as connection:
+    with project.db.open_to_write() as connection:
         connection.execute(
             "UPDATE _datasets SET summary = json_merge_patch(summary, ?)", [json.dumps({"benchmark": entry})]
         )

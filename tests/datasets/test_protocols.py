@@ -151,7 +151,7 @@ def test_a_dataset_stored_without_a_protocol_takes_its_entrys_and_its_old_runs_a
         stored["benchmark"] = {
             key: value for key, value in stored["benchmark"].items() if key != "protocol"
         } | benchmark
-        with project.db.writing() as connection:
+        with project.db.open_to_write() as connection:
             connection.execute("UPDATE _datasets SET summary = ?", [json.dumps(stored)])
         project.run(method="qa", dataset="pope", model=TALKER, name=name)
     assert project.tuples(WHOLE, "new") == [(True, None)]

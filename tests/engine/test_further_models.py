@@ -76,7 +76,7 @@ def test_a_checkpoints_run_with_a_warm_hosted_grounder_keeps_its_name_and_resume
         assert {request["body"]["temperature"] for request in server.requests} == {0.7}
         [(name, settings)] = project.tuples("SELECT run, settings FROM runs")
         released = {key: value for key, value in json.loads(settings).items() if key != "temperature"}
-        with project.db.writing() as connection:
+        with project.db.open_to_write() as connection:
             connection.execute("UPDATE _runs SET settings = ?", [json.dumps(released)])
         explicit = [option.replace("temperature", "grounder.temperature") for option in options]
         for again in (options, explicit):

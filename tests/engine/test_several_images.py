@@ -184,7 +184,7 @@ def test_show_names_and_writes_every_image_also_from_a_bundle(done, project, tmp
         name: image.tobytes() for name, image in expected.items()
     }
 
-    with project.db.writing() as connection:
+    with project.db.open_to_write() as connection:
         connection.execute("UPDATE _samples SET images = images[:1] WHERE sample_id = 's0'")
     assert "cannot draw the view" in project.cli("show", "r", "s0", "--out", tmp_path, code=1).stderr
 
@@ -204,7 +204,7 @@ def test_the_explorer_shows_every_image_by_its_number(done):
 def test_overlap_audits_and_pairing_see_every_image(project):
     store(project, "d", [("ab", "Which?"), ("ac", "Which?"), ("ac", "Which?"), ("bee", "Which?")])
     store(project, "other", [("ab", "Which?"), ("af", "Which?"), ("gc", "Which?")])
-    with project.db.writing() as connection:
+    with project.db.open_to_write() as connection:
         connection.execute("UPDATE _samples SET cluster = 'a'")
     assert project.tuples("FROM dataset_overlap ORDER BY ALL") == [("d", "other", 3), ("other", "d", 3)]
     violations = dict(project.tuples("SELECT invariant, violations FROM split_audit WHERE dataset = 'd'"))

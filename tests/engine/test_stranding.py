@@ -141,8 +141,8 @@ def test_a_command_waits_for_another_of_seerdbs_and_names_it(project, monkeypatc
     monkeypatch.setattr(database, "PATIENCE", 0.1)
     with (
         pytest.raises(database.DatabaseBusy, match=rf"in use by `seerdb view` \(PID {sibling.pid}\)"),
-        project.db.reading(0),
+        project.db.open_to_read(0),
     ):
         pass
-    with project.db.writing(0.1):
+    with project.db.open_to_write(0.1):
         sibling.communicate()

@@ -70,7 +70,7 @@ def test_shared_images_are_refused_and_a_stored_run_with_them_is_marked(study):
         said = study.run("--set", "tau_from=dev", "--limit", "2", dataset=dataset, model=TALKER, code=2)
         assert "shares 8 images with 'd-dev'" in said.stderr
     study.run(*FROM_DEV, "--limit", 1, **ON_TEST)
-    with study.db.writing() as connection:
+    with study.db.open_to_write() as connection:
         patch = '{"tuned": {"shared_images": 8}}'
         connection.execute("UPDATE _runs SET provenance = json_merge_patch(provenance, ?) WHERE run = 'r'", [patch])
     study.cli("resume", "r")
@@ -95,7 +95,7 @@ def test_a_development_run_of_another_model_under_the_same_name_is_not_taken(stu
         return study.run(*FROM_DEV, *settings, dataset="d-test", model=TALKER, code=2).stderr
 
     def store(column, patch):
-        with study.db.writing() as connection:
+        with study.db.open_to_write() as connection:
             connection.execute(f"UPDATE _runs SET {column} = json_merge_patch({column}, ?)", [json.dumps(patch)])
 
     assert "'dev', differs in:\n  model's arguments.seed: not set there, 4 here" in refusal("--set", "params.seed=4")
@@ -176,7 +176,7 @@ def test_an_experiment_tunes_each_run_on_its_own_twin(project):
 
 def test_a_run_from_before_a_prompt_was_added_does_not_differ_in_it(study):
     older = '{"tau_from": null, "prompts": {"detect": null}}'
-    with study.db.writing() as connection:
+    with study.db.open_to_write() as connection:
         connection.execute("UPDATE _runs SET settings = json_merge_patch(settings, ?)", [older])
     study.run("--set", "tau=0.9", dataset="d-dev", model=TALKER)
     rows = json.loads(study.cli("diff", "dev", "r", "--format", "json").stdout)

@@ -97,7 +97,7 @@ def test_the_written_cases_give_their_right_values(project):
 
 def test_a_stored_run_keeps_its_grader_until_it_is_regraded_with_no_model_or_image(choices):
     choices.run("--set", "grader=exact", method="qa", model=REPLAY)
-    with choices.db.writing() as connection:  # as the releases with no such setting stored it
+    with choices.db.open_to_write() as connection:  # as the releases with no such setting stored it
         connection.execute(
             """UPDATE _runs SET settings = json_merge_patch(settings, '{"grader": null, "controls": null}')"""
         )

@@ -187,7 +187,7 @@ def test_a_stored_run_that_asked_for_both_boxes_at_once_goes_on_so(project, tiny
     add_pair(project)
     asked = script({"</ref> and one for <ref>": "\n".join(TAGGED.values())})
     project.run("--set", "boxes_per_request=2", model=tiny("internvl"))
-    with project.db.writing() as connection:  # as the first release stored it
+    with project.db.open_to_write() as connection:  # as the first release stored it
         connection.execute("""UPDATE _runs SET settings = json_merge_patch(settings, '{"boxes_per_request": null}')""")
     assert "computed 0" in project.run(model=tiny("internvl")).stderr
     assert len(asked) == 1 and stored_pair(project) == [CAT, DOG]

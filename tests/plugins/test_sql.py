@@ -131,7 +131,7 @@ def test_a_policy_that_fails_on_a_later_run_is_named_and_set_aside(project, user
     assert "Policy 'fixed' is set aside" in project.cli("resume", "r", "--limit", 9).stderr
     assert len(project.report("ablation")) == 5
 
-    with project.db.writing() as connection:  # as if the run had been killed before it could try the policy
+    with project.db.open_to_write() as connection:  # as if the run had been killed before it could try the policy
         connection.execute("UPDATE _plugins SET problem = NULL; UPDATE _seerdb SET queries_digest = ''")
     assert "Policy 'fixed': its SQL fails" in project.refused("sql", "FROM decisions")
     project.cli("check", code=1)

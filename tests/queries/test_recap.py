@@ -172,7 +172,7 @@ def test_an_interval_that_would_be_too_narrow_is_not_given():
 
 def test_an_unfinished_run_has_the_figures_of_its_answered_samples(project):
     samples = load(project, reference.seeded_samples(30))
-    with project.db.writing() as connection:
+    with project.db.open_to_write() as connection:
         lost = "position < 4 AND role = 'orig' OR position < 9 AND starts_with(role, 'recap_text')"
         connection.execute(f"DELETE FROM _results WHERE request IN (SELECT request FROM _steps WHERE {lost})")
     risks = reference.run_risks(samples[9:])

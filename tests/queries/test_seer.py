@@ -293,7 +293,7 @@ def test_a_shared_answers_tokens_count_once_and_unknown_ones_are_no_zero(project
     project.add(rows=[row | {"id": name} for name in "ab"])
     project.run("--grounder", "annotated")
     for tokens, expected in ((90, 50), (0, None)):
-        with project.db.writing() as connection:
+        with project.db.open_to_write() as connection:
             connection.execute("UPDATE _results SET input_tokens = ?, output_tokens = 10", [tokens])
         assert project.value("SELECT tokens_per_sample FROM seer_efficiency WHERE policy = 'full'") == expected
 

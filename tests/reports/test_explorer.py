@@ -88,7 +88,7 @@ def test_text_is_escaped_and_only_known_things_are_served(site):
 def test_a_refusal_is_shown_with_its_reason(project):
     project.add(images=1)
     project.run(method="qa", model=TALKER)
-    with project.db.writing() as connection:
+    with project.db.open_to_write() as connection:
         connection.execute("UPDATE _results SET reply = '', refusal = 'content_filter'")
     text = page(create_app(project.db).test_client(), "/sample", run="r", id="s0")
     assert "answer was refused" in text and ">content_filter</pre>" in text
@@ -108,13 +108,13 @@ def test_what_is_kept_follows_every_change_to_its_run(project):
     before = check("r")
     project.run("--grounder", "annotated", name="borrower")  # half of whose results are r's
     assert check("borrower") > check("r") == before
-    with project.db.writing() as connection:  # as when another run answers its requests
+    with project.db.open_to_write() as connection:  # as when another run answers its requests
         connection.execute("CREATE TABLE aside AS FROM _results; DELETE FROM _results")
     assert check("r") == 0
-    with project.db.writing() as connection:
+    with project.db.open_to_write() as connection:
         connection.execute("INSERT INTO _results SELECT * REPLACE (NULL AS paid_by) FROM aside")
     assert check("r") == before
-    with project.db.writing() as connection:
+    with project.db.open_to_write() as connection:
         connection.execute("UPDATE _samples SET answer = options[1]")
     assert check("r") != before
 

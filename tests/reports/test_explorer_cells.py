@@ -43,7 +43,7 @@ class Own(seerdb.Method):
 
 def forget(project, run, condition):
     """Leaves some of a run's requests pending."""
-    with project.db.writing() as connection:
+    with project.db.open_to_write() as connection:
         steps = f"SELECT request FROM _steps JOIN _runs USING (run_id) WHERE run = ? AND ({condition})"
         connection.execute(f"DELETE FROM _results WHERE request IN ({steps})", [run])
         connection.execute(f"UPDATE _steps SET reading = NULL, rule = NULL WHERE request IN ({steps})", [run])
@@ -76,7 +76,7 @@ def site(new_project):
     forget(project, "r", "position % 11 = 3 AND role = 'marker' OR position = 9 AND role = 'full'")
     forget(project, "recap", "position = 5 AND role = 'orig' OR position = 8 AND role LIKE 'recap_img%'")
     forget(project, "qa", "position = 6 AND role = 'answer' OR position = 7 AND role = 'blind'")
-    with project.db.writing() as connection:
+    with project.db.open_to_write() as connection:
         connection.execute("""
             INSERT INTO _audit_labels BY NAME
             SELECT kind AS audit, kind, dataset_id, position, 'c' || position AS card, 'pair_correct' AS question,
@@ -151,7 +151,7 @@ def check_tables(client, run, rows=slice(None)):
 def test_every_linked_cell_opens_its_own_count(site, run, method, rows, monkeypatch):
     monkeypatch.setattr("seerdb.reports.explorer.app.PAGE", 1)  # cards are most of a gallery's time
     listed = {name for name, spec in catalog.TABLES.items() if spec.method == method and not spec.across_runs}
-    with site[0].db.reading():  # which spares each request an opening
+    with site[0].db.open_to_read():  # which spares each request an opening
         linked = check_tables(site[1], run, rows)
     assert linked >= listed - NOT_OF_SAMPLES
 

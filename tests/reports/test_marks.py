@@ -103,7 +103,7 @@ def test_nothing_is_fixed_before_full_is_asked(project):
     project.add(images=12)
     project.run("--grounder", "annotated", "--set", "reciprocal=true", name="whole")
     project.run("--grounder", "annotated", "--set", "reciprocal=true", "--set", "params.seed=1")
-    with project.db.writing() as connection:  # as if it had been stopped after the first six samples
+    with project.db.open_to_write() as connection:  # as if it had been stopped after the first six samples
         own = "SELECT request FROM _steps JOIN _runs USING (run_id) WHERE run = 'r' AND position >= 6"
         connection.execute(f"DELETE FROM _results WHERE request IN ({own})")
     assert project.value("SELECT count(*) FROM decisions WHERE run = 'r' AND prediction NOTNULL AND correct IS NULL")
@@ -131,7 +131,7 @@ def test_scores_that_the_first_release_let_in_are_marked_and_break_nothing(proje
     project.add(statements=1)
     for seed, (name, nll) in enumerate({"flipped": "[-0.1, -2]", "huge": "[1e308, 1e308]", "good": "nll"}.items()):
         project.run("--set", f"params.seed={seed}", method="recap", name=name)
-        with project.db.writing() as connection:
+        with project.db.open_to_write() as connection:
             own = "WHERE paid_by IN (SELECT run_id FROM _runs WHERE run = ?)"
             connection.execute(
                 f"UPDATE _results SET logprobs = list_transform({nll}, lambda x: [-x]), nll = {nll} {own}", [name]

@@ -65,7 +65,7 @@ def study(new_project):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FAKE_FAIL", "b 3 even")
         project.run("--tag", "step=short", method="qa", dataset="b", model=TALKER, name="broken", code=1)
-    with project.db.reading():
+    with project.db.open_to_read():
         yield project
 
 
@@ -255,7 +255,7 @@ def test_with_shared_images_a_test_is_that_of_compare(project):
 def test_repeats_and_an_official_score_are_noted(project):
     project.add(rows=question_rows(project.folder, 4))
     project.run(method="qa", model=TALKER)
-    with project.db.writing() as connection:
+    with project.db.open_to_write() as connection:
         entry = '{"benchmark": {"title": "Bench", "official": {"metric": "f1"}}}'
         connection.execute("UPDATE _datasets SET summary = json_merge_patch(summary, ?)", [entry])
         connection.execute("UPDATE _runs SET settings = json_merge_patch(settings, ?)", ['{"repeats": 3}'])

@@ -86,13 +86,13 @@ def study(request, new_project):
         ]
         options += ["--limit", 3] if kind == "limited" else []
         project.run(*options, method=method, model=f"{__name__}:Flaky", name=f"{name}-{kind}", code=int(fails > 0))
-    with project.db.writing() as connection:  # as if they had been stopped
+    with project.db.open_to_write() as connection:  # as if they had been stopped
         connection.execute(
             "DELETE FROM _results WHERE request IN (SELECT request FROM _steps JOIN _runs USING (run_id) "
             "WHERE run LIKE '%failed' AND hash(position, role, ?) % (CASE method WHEN 'recap' THEN 40 ELSE 8 END) = 0)",
             [request.param],
         )
-    with project.db.reading():
+    with project.db.open_to_read():
         yield project
 
 

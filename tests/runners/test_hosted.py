@@ -199,7 +199,7 @@ def test_usage_that_makes_no_sense_is_unknown_and_the_answer_is_kept(project):
     assert project.tuples("SELECT cost, tokens, yes_rate FROM qa_main") == [(None, None, 100)]
     assert project.tuples("SELECT sum(cost), count(input_tokens) FROM steps") == [(0.5, 0)]
     assert "concurrency=N" in project.refused("resume", "r", "--workers", 2)
-    with project.db.writing() as connection:  # as the first release stored it
+    with project.db.open_to_write() as connection:  # as the first release stored it
         connection.execute("UPDATE _results SET cost = 'nan' WHERE cost IS NULL")
     assert project.report()[0]["cost"] is None
 
@@ -219,7 +219,7 @@ def test_a_key_goes_only_to_its_own_service(project, monkeypatch):
     assert {(r["body"]["model"], KEY in str(r["headers"])) for r in own.requests} == {("x", False)}
     assert {(r["body"]["model"], "org-private" in str(r["headers"])) for r in router.requests} == {("y", False)}
 
-    with project.db.writing() as connection:  # as the first release stored it
+    with project.db.open_to_write() as connection:  # as the first release stored it
         connection.execute(
             "UPDATE _runs SET settings = replace(settings, $1, $2), provenance = json_merge_patch(replace(provenance, $1, $2), $3)",
             [openrouter, f"{address}/v1", '{"rules": null}'],

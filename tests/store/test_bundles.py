@@ -67,7 +67,7 @@ def test_merging_keeps_each_sides_answers(bundled, project):
     source, bundle = bundled
     project.add(images=8)
     project.run(model=TALKER, name="mine")
-    with project.db.writing() as connection:  # as if another GPU had rounded otherwise
+    with project.db.open_to_write() as connection:  # as if another GPU had rounded otherwise
         connection.execute(
             "UPDATE _results SET logprobs = [[-1], [-2]], nll = [1, 2], best = 1, margin = 1 WHERE len(nll) = 2"
         )
@@ -168,7 +168,7 @@ def test_a_round_trip_changes_no_text_of_the_users(labelled, project):
 def test_private_text_of_the_users_is_refused_by_its_place(labelled, project):
     shutil.copy(labelled[0].db.path, project.db.path)
     before = contents(earlier := shutil.copytree(labelled[1], project.folder / "bundle"))
-    with project.db.writing() as connection:
+    with project.db.open_to_write() as connection:
         connection.execute("UPDATE _samples SET metadata = ? WHERE position = 1", [json.dumps({"at": [f"x\n{HOME}"]})])
         connection.execute("UPDATE _samples SET question = ? WHERE position = 0", [f"Is {KEY} a key?"])
     project.cli("tag", "test", "on=C:" + HOME.replace("home", "Users"))
@@ -184,7 +184,7 @@ def test_secrets_that_an_earlier_release_stored_are_found_and_not_exported(label
     monkeypatch.setenv("LAB_API_KEY", "made-up-of-the-lab")
     address = "https:/" + "/ann:made-up-word@example.org/v1?" + "api_key=made-up-too"
     params, digest = {"url": address, "key": "sk-made-up"}, "0123456789abcdef" * 2
-    with project.db.writing() as connection:
+    with project.db.open_to_write() as connection:
         connection.execute(
             "UPDATE _runs SET settings = json_merge_patch(settings, ?), provenance = json_merge_patch(provenance, ?)",
             [json.dumps({"params": params}), json.dumps({"model": {"arguments": params | {"token": digest}}})],

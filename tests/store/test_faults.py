@@ -254,10 +254,10 @@ def test_check_finds_a_fault_and_snapshot_overwrites_only_its_own(project, tmp_p
     assert "not an untouched snapshot" in project.refused(
         "snapshot", "--out", shutil.copy(project.db.path, tmp_path / "mine.duckdb")
     )
-    with project.db.writing() as connection:
+    with project.db.open_to_write() as connection:
         connection.execute("INSERT INTO _results FROM _results LIMIT 1")
     assert "results stored twice" in project.cli("check", code=1).stderr
-    with project.db.writing() as connection:
+    with project.db.open_to_write() as connection:
         connection.execute("DELETE FROM _datasets")
     assert "samples of no dataset" in project.cli("check", code=1).stderr
 

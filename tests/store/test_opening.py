@@ -25,9 +25,9 @@ def test_the_file_is_let_go_for_a_write_at_the_end_and_after_a_moment(project, m
         assert project.value(COUNT) == 0
         with pytest.raises(DatabaseBusy):
             open_as_a_notebook(0)
-        with project.db.writing(patience=0) as connection:
+        with project.db.open_to_write(patience=0) as connection:
             connection.execute("INSERT INTO _failures VALUES (uuid(), 'no', now())")
-        with project.db.reading() as connection:
+        with project.db.open_to_read() as connection:
             connections.let_go()
             assert connection.execute(COUNT).fetchall() == [(1,)]  # a read outlasts the hold
         assert project.value(COUNT) == 1
@@ -43,21 +43,21 @@ def test_the_file_is_let_go_for_a_write_at_the_end_and_after_a_moment(project, m
 def test_a_write_has_the_file_to_itself_and_leaves_nothing_behind(tmp_path, name):
     database = Database(tmp_path / name)
     for stored in range(2):
-        with database.writing() as connection:
+        with database.open_to_write() as connection:
             connection.execute(
                 "CREATE TEMP TABLE mine AS FROM _failures; INSERT INTO _failures VALUES (uuid(), '', now())"
             )
             [(catalog,)] = connection.execute("SELECT current_database()").fetchall()
-            for again in (database.reading, database.writing):
+            for again in (database.open_to_read, database.open_to_write):
                 with pytest.raises(DatabaseBusy), again(patience=0):
                     pass
         with duckdb.connect(database.path, read_only=True) as notebook:
             assert notebook.execute("SELECT current_database(), count(*) FROM _failures").fetchall() == [
                 (catalog, stored + 1)
             ]
-    with duckdb.connect(database.path, read_only=True), pytest.raises(DatabaseBusy), database.writing(patience=0):
+    with duckdb.connect(database.path, read_only=True), pytest.raises(DatabaseBusy), database.open_to_write(patience=0):
         pass
-    with pytest.raises(ZeroDivisionError) as kept, database.writing() as connection:  # noqa: F841  (with its frames)
+    with pytest.raises(ZeroDivisionError) as kept, database.open_to_write() as connection:  # noqa: F841  (with its frames)
         connection.execute("DELETE FROM _failures")
         raise ZeroDivisionError
     assert len(database.rows("FROM _failures")) == 2

@@ -114,7 +114,7 @@ class Study:
 
     def travel(self):
         name, folder = self.some_run().name, self.project.folder / "bundle"
-        with self.db.reading() as connection:
+        with self.db.open_to_read() as connection:
             write_bundle(connection, [name], folder, [])
         delete_run(self.db, name, purge=True)
         self.tags = ResultTags()
@@ -134,7 +134,7 @@ def test_progress_is_what_counting_gives_after_any_change(project, seed, monkeyp
     for change in [study.work, *changes]:
         change()
         flush(project.db)
-        with project.db.reading():
+        with project.db.open_to_read():
             study.runs, expected = all_runs(project.db), list(counted(project))
             assert expected == project.rows("""
                 SELECT p.* EXCLUDE (model, n), coalesce(bad_scores, 0) AS bad_scores
@@ -142,7 +142,7 @@ def test_progress_is_what_counting_gives_after_any_change(project, seed, monkeyp
             """), change.__name__
         seen.update(name for row in expected for name, value in row.items() if value)
     assert seen.keys() >= {"failed", "pending", "computed", "finished", "bad_scores"}
-    with project.db.reading() as connection:
+    with project.db.open_to_read() as connection:
         assert not tallies.has_drifted(connection)
     assert not project.rows("SELECT finding FROM store_check WHERE count > 0")
 

@@ -85,7 +85,7 @@ class Project:
     def content(self, run="r"):
         """All that a run's results rest on."""
         views = ("option_scores", "decisions", "boxes", "evidence_views")
-        with self.db.reading():
+        with self.db.open_to_read():
             return {
                 view: self.tuples(f"SELECT * EXCLUDE (run) FROM {view} WHERE run = ? ORDER BY ALL", run)
                 for view in views

@@ -58,7 +58,7 @@ def test_what_matches_nothing_is_told_with_the_nearest(names, tags, message):
 
 
 def test_list_filters_and_sorts(study):
-    with study.db.writing() as connection:
+    with study.db.open_to_write() as connection:
         connection.execute("UPDATE _runs SET created_at = '2020-03-01 23:30' WHERE run = 'qa1'")
     [row] = listed(study, "--tag", "phase=final")
     assert (row["run"], row["state"], row["finished"], row["note"]) == (RECAP, "complete", 4, "The one.")

@@ -16,7 +16,7 @@ RECAP = "recap-d-Scorer"
 def test_a_renamed_run_keeps_everything_and_both_commands_find_it(study):
     def kept(run):
         views = ("steps", "option_scores", "run_progress", "runs", "run_tags", "run_launches")
-        with study.db.reading():
+        with study.db.open_to_read():
             return [study.tuples(f"SELECT * EXCLUDE (run) FROM {v} WHERE run = ? ORDER BY ALL", run) for v in views]
 
     before = kept(RECAP)

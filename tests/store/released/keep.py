@@ -25,7 +25,7 @@ if __name__ == "__main__":
         project.run("--set", "reciprocal=all", model=TALKER, name="seer")
         project.run(method="recap", name="recap")
         project.cli("tag", "recap", "phase=pilot")
-        with project.db.writing() as connection:
+        with project.db.open_to_write() as connection:
             connection.execute("UPDATE _datasets SET image_root = '.'")
             connection.execute("UPDATE _annotations SET value = json_object('command', 'seerdb') WHERE kind = 'launch'")
         kept.write_text(json.dumps({query: project.rows(query) for query in QUERIES}) + "\n")
