@@ -10,7 +10,7 @@ from seerdb.runners.local.chat import Chat
 from seerdb.runners.local.checking import Check
 from seerdb.runners.local.faults import OUT_OF_MEMORY, free_memory, reason_for
 from seerdb.runners.local.generation import Chooser, Flight, Reply, generate_plain
-from seerdb.runners.local.rows import Unit
+from seerdb.runners.local.preparing import Unit
 from seerdb.runners.local.states import State
 
 log = logging.getLogger("seerdb")

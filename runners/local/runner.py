@@ -21,8 +21,9 @@ from seerdb.runners.local.faults import OUT_OF_MEMORY, free_bytes, free_memory, 
 from seerdb.runners.local.generation import CPU_REPLIES, FOR_REPLIES, GPU_REPLIES, Flight, constraints_of
 from seerdb.runners.local.passes import Architecture
 from seerdb.runners.local.prefill import Reader
+from seerdb.runners.local.preparing import Lane, Preparer, Unit, options_of
 from seerdb.runners.local.replying import Replier
-from seerdb.runners.local.rows import Lane, Preparer, Question, Row, Unit, options_of
+from seerdb.runners.local.rows import Question, Row
 from seerdb.runners.local.scoring import logits_in_float32, paths_of, score_unpacked
 from seerdb.runners.local.states import Prefixes
 from seerdb.runners.spellings import Search, Wanted

@@ -1,0 +1,157 @@
+"""From jobs to rows of tokens and pixels, in threads and a little ahead of the model."""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass
+from typing import Any
+
+from seerdb.core.errors import RequestError
+from seerdb.core.markup import up_to_last_image
+from seerdb.core.requests import Frame, Job, Request, Result, Score, layout_of, shown_images
+from seerdb.evidence.draw import draw
+from seerdb.runners.local.chat import Chat
+from seerdb.runners.local.families import Family, fit
+from seerdb.runners.local.faults import reason_for
+from seerdb.runners.local.rows import Row, Tree
+
+_MOST_BRANCH_TOKENS = 4096  # in one row beyond its first prompt; attention grows with the square
+_MOST_PIXELS_AHEAD = 24_000_000  # a processor makes up to 24 bytes of each
+
+
+@dataclass
+class Unit:
+    """One row of a batch, and the requests that its questions stand for."""
+
+    row: Row
+    requests: list[Any]
+    job: Job
+    frame: Frame | None
+
+    def __post_init__(self) -> None:
+        tree, head = Tree(), len(self.row.prefix)
+        for question in self.row.questions:
+            end = tree.add(question.prompt[head:])[-1]
+            for tokens in question.continuations:
+                tree.add(tokens[:-1], end)
+        self.tokens = head + len(tree)
+
+    def part(self, start: int, stop: int | None = None) -> "Unit":
+        return Unit(self.row.part(start, stop), self.requests[start:stop], self.job, self.frame)
+
+
+Prepared = tuple[list[Unit], list[Result]]  # and the requests that cannot be asked
+
+
+@dataclass
+class Preparer:
+    chat: Chat
+    family: Family
+    image_processor: Any
+    max_pixels: int | None
+    context: int
+
+    def __call__(self, job: Job) -> Prepared:
+        failures, requests = [], []
+        for request in job.requests:
+            try:
+                for text in (request.prompt, *options_of(request)):
+                    self.chat.check_is_text(text)
+                requests.append(request)
+            except RequestError as error:
+                failures.append(Result(request.key, str(error)))
+        requests.sort(key=lambda request: repr(up_to_last_image(layout_of(request))))  # neighbours can share a row
+        views = shown_images(job.view)
+        try:
+            fitted = [fit(draw(view), self.family, self.image_processor, self.max_pixels) for view in views]
+            asks = [(layout_of(request), options_of(request)) for request in requests]
+            rows = self.chat.rows([image for image, _ in fitted], asks)
+        except Exception as error:
+            return [], failures + [Result(request.key, reason_for(error)) for request in requests]
+        frame = fitted[0][1] if len(fitted) == 1 else None
+        units, waiting = [], iter(requests)
+        for row in rows:
+            fitting = []
+            for question, request in zip(row.questions, waiting, strict=False):
+                length = len(question.prompt) + max(map(len, question.continuations), default=1)
+                if length <= self.context:
+                    fitting.append((question, request))
+                else:
+                    reason = f"the prompt takes {length:,} tokens and the model's context holds {self.context:,}"
+                    failures.append(Result(request.key, f"{reason}; shorten it, or lower max_pixels"))
+            if fitting:
+                row.questions = [question for question, _ in fitting]
+                in_order = [views[part] for part in layout_of(fitting[0][1]) if isinstance(part, int)]
+                row.images = tuple((view.picture.sha256, view.recipe) for view in in_order)
+                units += _within_limits(Unit(row, [request for _, request in fitting], job, frame))
+        return units, failures
+
+
+class Lane:
+    """Jobs of one kind, on their way to the model."""
+
+    def __init__(self, prepare: Callable[[Job], Prepared], threads: Executor, most_ahead: int) -> None:
+        self._prepare, self._threads, self._most_ahead = prepare, threads, most_ahead
+        self._waiting: deque[Job] = deque()
+        self._preparing: deque[tuple[Future[Prepared], int]] = deque()  # with its pixels
+        self._ready: deque[Unit] = deque()
+
+    def add(self, job: Job) -> None:
+        self._waiting.append(job)
+        self._prepare_ahead()
+
+    def add_first(self, job: Job) -> None:
+        self._waiting.appendleft(job)
+        self._prepare_ahead()
+
+    def fill(self, budget: int) -> list[Result]:
+        """Wait until a batch is ready, or all that there is. Returns the requests that failed on the way."""
+        failed: list[Result] = []
+        while self._preparing and not self.is_full(budget):
+            units, failures = self._preparing.popleft()[0].result()
+            self._ready += units
+            failed += failures
+            self._prepare_ahead()
+        return failed
+
+    def is_full(self, budget: int) -> bool:
+        return sum(unit.tokens for unit in self._ready) >= budget
+
+    def take(self, budget: int, room: Callable[[int], int] | None = None) -> list[Unit]:
+        """The oldest units that fit the budget once padded. `room` says how many requests of a length may come."""
+        batch: list[Unit] = []
+        longest_prompt = 0
+        while self._ready:
+            unit = self._ready[0]
+            if batch and max(member.tokens for member in (*batch, unit)) * (len(batch) + 1) > budget:
+                break
+            longest_prompt = max(longest_prompt, *(len(question.prompt) for question in unit.row.questions))
+            places = room(longest_prompt) - sum(len(each.requests) for each in batch) if room else len(unit.requests)
+            if places <= 0:
+                break
+            self._ready.popleft()
+            if places < len(unit.requests):
+                self._ready.appendleft(unit.part(places))
+                unit = unit.part(0, places)
+            batch.append(unit)
+        return batch
+
+    def _prepare_ahead(self) -> None:
+        while self._waiting and len(self._preparing) < self._most_ahead:
+            views = shown_images(self._waiting[0].view)
+            pixels = sum((view.width or view.picture.width) * (view.height or view.picture.height) for view in views)
+            if self._preparing and pixels + sum(size for _, size in self._preparing) > _MOST_PIXELS_AHEAD:
+                return
+            self._preparing.append((self._threads.submit(self._prepare, self._waiting.popleft()), pixels))
+
+
+def options_of(request: Request) -> tuple[str, ...]:
+    return request.continuations if isinstance(request, Score) else ()
+
+
+def _within_limits(unit: Unit) -> list[Unit]:
+    """Split a unit that one row cannot hold."""
+    half = len(unit.requests) // 2
+    if half and unit.tokens - len(unit.row.questions[0].prompt) > _MOST_BRANCH_TOKENS:
+        return _within_limits(unit.part(0, half)) + _within_limits(unit.part(half))
+    return [unit]
