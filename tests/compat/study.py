@@ -111,8 +111,8 @@ IMPORTS = [
     "import spatialmqa spatialmqa",
     "import gqa graphs.json --images . --name gqa",
     "import vsr vsr.jsonl --images . --name vsr",
-    "split complete pairs --name complete --seed 1",
-    "split freeze pairs --name frozen --exclude yaml-split",
+    "split complete pairs --name complete --seed 1 --allow-short",
+    "split freeze pairs --name frozen --exclude yaml-split --allow-short",
 ]
 RUNS = [
     "run seer --dataset pairs --model kept_models:Writer --set controls=all --set reciprocal=all --name audited",
@@ -134,7 +134,7 @@ RUNS = [
     "run qa --dataset choices --model kept_models:Writer",
     "run qa --dataset counts --model kept_models:Writer",
     "run qa --dataset deep --model kept_models:Writer",
-    "run qa --dataset cvbench --model kept_models:Writer --set 'prompt.lettered={question} {options}'",
+    "run qa --dataset cvbench --model kept_models:Writer --set 'instruction=One letter.'",
     "run qa --dataset pope --model kept_models:Writer",
     "run qa --dataset spatialmqa --model kept_models:Writer",
     "run qa --dataset gqa --model kept_models:Scanner --set answer=likelihood",
