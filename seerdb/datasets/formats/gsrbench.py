@@ -4,8 +4,8 @@ from pathlib import Path
 
 from seerdb.core.errors import InputError
 from seerdb.datasets.collector import SampleCollector
-from seerdb.datasets.files.download import COCO_IMAGES, Downloader, drive_url
 from seerdb.datasets.files.json_files import json_list
+from seerdb.datasets.files.sources import COCO_IMAGES, Downloader, drive_url
 from seerdb.datasets.formats.statements import add_captions
 
 # Google Drive ids, from the loader of What'sUp's authors.

@@ -11,8 +11,8 @@ from seerdb.core.hashing import digest
 from seerdb.core.settings import Settings
 from seerdb.datasets.collector import BadRow, SampleCollector
 from seerdb.datasets.files import cells
-from seerdb.datasets.files.download import COCO_IMAGES, Downloader
 from seerdb.datasets.files.sheets import read_rows
+from seerdb.datasets.files.sources import COCO_IMAGES, Downloader
 from seerdb.datasets.formats.statements import add_statement
 
 _REPOSITORY = "https://raw.githubusercontent.com/cambridgeltl/visual-spatial-reasoning/master/data"

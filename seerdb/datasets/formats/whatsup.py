@@ -4,8 +4,8 @@ from pathlib import Path
 
 from seerdb.datasets.collector import SampleCollector
 from seerdb.datasets.files import cells
-from seerdb.datasets.files.download import Downloader, drive_url
 from seerdb.datasets.files.json_files import json_list
+from seerdb.datasets.files.sources import Downloader, drive_url
 from seerdb.datasets.formats.statements import add_captions
 
 # By file: the Google Drive ids of the file and of its images' archive, from the authors' loader.
