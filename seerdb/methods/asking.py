@@ -11,7 +11,7 @@ from seerdb.core.datasets import DatasetProfile, Protocol
 from seerdb.core.errors import InputError
 from seerdb.core.requests import View
 from seerdb.core.samples import LETTERS, YES_NO, Item
-from seerdb.datasets.formats.table_options import PLACES, WIDE_LETTERS
+from seerdb.datasets.formats.table_answers import PLACES, WIDE_LETTERS
 from seerdb.evidence import recipes
 from seerdb.grading.options import are_only_letters
 from seerdb.methods.prompts import Template, option_word, statement

@@ -12,7 +12,7 @@ import seerdb
 from seerdb.cli.main import app
 from seerdb.datasets.catalogue.entries import BUILT_IN, read_entry
 from seerdb.datasets.collector import Source
-from seerdb.datasets.formats.table_options import split_options
+from seerdb.datasets.formats.table_answers import split_options
 from seerdb.datasets.importing import build_dataset
 from tests.support import published
 from tests.support.project import ROOT, TALKER

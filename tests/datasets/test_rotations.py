@@ -7,7 +7,7 @@ import pytest
 
 from seerdb.datasets.collector import Source
 from seerdb.datasets.files.sheets import read_rows
-from seerdb.datasets.formats.table_rotations import ROTATED
+from seerdb.datasets.formats.table import ROTATED
 from seerdb.datasets.importing import build_dataset
 from tests.datasets.test_cases import CASES
 from tests.support.tables import write_jsonl

@@ -14,10 +14,9 @@ from seerdb.datasets.collector import BadRow, SampleCollector, shortened
 from seerdb.datasets.files import cells
 from seerdb.datasets.files.sheets import NoHeader, Rows, column_name, is_empty
 from seerdb.datasets.files.sources import source_rows
-from seerdb.datasets.formats.table import Table
+from seerdb.datasets.formats.table import ROTATED, Table
+from seerdb.datasets.formats.table_answers import letter_place, split_options, with_images_at, with_numbered_images
 from seerdb.datasets.formats.table_columns import COLUMNS, ColumnMapping
-from seerdb.datasets.formats.table_options import letter_place, split_options, with_images_at, with_numbered_images
-from seerdb.datasets.formats.table_rotations import ROTATED
 
 # Where an entry's rows and images are: on the Hub, beside the entry, or in the user's own copy.
 

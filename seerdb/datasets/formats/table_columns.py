@@ -9,7 +9,7 @@ from seerdb.core.errors import InputError, first_few, unknown
 from seerdb.core.samples import LETTERS
 from seerdb.datasets.collector import BadRow, shortened
 from seerdb.datasets.files.sheets import column_name, is_empty
-from seerdb.datasets.formats.table_options import ALPHABETS
+from seerdb.datasets.formats.table_answers import ALPHABETS
 
 COLUMNS = (
     "id", "image", "images", "image_id", "question", "hint", "prompt", "options", "answer",
