@@ -25,46 +25,7 @@ from seerdb.datasets.files import cells
 from seerdb.datasets.files.encodings import MAX_LINE, read_lines
 from seerdb.datasets.files.json_files import json_lines, json_list, parse_json
 
-# Parquet files, read a few rows at a time, since their cells may be images.
-
-_BATCH_BYTES, _MOST_BATCH_ROWS = 1 << 24, 256
-
-
-def parquet_rows(path: Path, label_names: bool = False) -> Iterator[tuple[str, Any]]:
-    try:
-        with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            size = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
-            rows = max(1, min(_MOST_BATCH_ROWS, _BATCH_BYTES * file.metadata.num_rows // (size + 1)))
-            about = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}")) if label_names else {}
-            yield from numbered_rows(file.iter_batches(rows), about.get("info", {}).get("features") or {})
-    except (pa.ArrowException, OSError, json.JSONDecodeError) as error:
-        raise InputError(
-            f"{path} is not a whole Parquet file ({first_line(error)}). Write or download it again."
-        ) from None
-
-
-def numbered_rows(batches: Iterable[Any], features: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The rows of Arrow batches. A column that Hugging Face's `features` call a ClassLabel gets its labels' names."""
-    labels = {
-        column: dict(enumerate(names)) for column, feature in features.items() if (names := _label_names(feature))
-    }
-    for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-        for column in labels.keys() & row.keys():
-            value, name = row[column], labels[column].get  # -1, a withheld label, has no name
-            row[column] = list(map(name, value)) if isinstance(value, list) else name(value)
-        yield f"row {number}", row
-
-
-def _label_names(feature: Any) -> list[str] | None:
-    if isinstance(feature, list) and feature:
-        return _label_names(feature[0])
-    if not isinstance(feature, dict):
-        return None
-    return feature.get("names") if feature.get("_type") == "ClassLabel" else _label_names(feature.get("feature"))
-
-
-# Rows with named columns from CSV, TSV, Excel, OpenDocument, Parquet, JSON or JSON Lines, as people really save them.
-
+Cells = Iterator[tuple[int, list[str]]]  # each row's number and texts
 Rows = Iterator[tuple[str, dict[str, Any]]]  # each row's place in the file, and its cells by column name
 
 _DELIMITERS = ",;\t|"
@@ -116,7 +77,7 @@ def whole_rows(path: Path, is_header: Callable[[set[str]], bool], needed: str, l
     if start == b"\xd0\xcf\x11\xe0":
         raise InputError(f"{path} is an old or encrypted Excel file. Save it as .xlsx or CSV.")
     if start == b"PK\x03\x04":
-        tables = starts = worksheets(path)
+        tables = starts = _worksheets(path)
     else:
         head = _head(rest := read_lines(path))
         text = "\n".join(head)
@@ -251,15 +212,16 @@ def is_empty(value: Any) -> bool:
     return value is None or (isinstance(value, str) and not value) or (isinstance(value, float) and math.isnan(value))
 
 
-Cells = Iterator[tuple[int, list[str]]]  # each row's number and texts
-_Filled = list[tuple[int, dict[int, str]]]  # the same, with only the cells that hold something, by column
+# Excel and OpenDocument workbooks, at a cost that follows the cells that hold something.
+
+_Filled = list[tuple[int, dict[int, str]]]  # as Cells, with only the cells that hold something, by column
 
 _MOST_BYTES = 1_000_000_000  # of XML, unpacked
 _MOST_CELLS = 20_000_000  # of an OpenDocument sheet, up to its last row and column that hold something
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
-def worksheets(path: Path) -> Mapping[str, Callable[[], Cells]]:
+def _worksheets(path: Path) -> Mapping[str, Callable[[], Cells]]:
     """The visible ones, by what a message calls them."""
     from python_calamine import CalamineError
 
@@ -271,17 +233,17 @@ def worksheets(path: Path) -> Mapping[str, Callable[[], Cells]]:
             if not is_excel:
                 _check_extent(path, archive.open("content.xml"))
         sheets = (_excel if is_excel else _open_document)(io.BytesIO(path.read_bytes()))
-        return {f"sheet '{name}'": partial(_rows, filled) for name, filled in sheets}
+        return {f"sheet '{name}'": partial(_sheet_cells, filled) for name, filled in sheets}
     except (zipfile.BadZipFile, zlib.error, CalamineError, LookupError, ValueError, OSError, SyntaxError) as error:
         kind = "Excel workbook" if is_excel else "OpenDocument sheet"
         raise InputError(f"{path} is not an {kind} ({first_line(error)}). Save it again, or as CSV.") from None
 
 
-def _filled(rows: Iterable[tuple[int, Iterable[tuple[int, str]]]]) -> _Filled:
+def _filled_cells(rows: Iterable[tuple[int, Iterable[tuple[int, str]]]]) -> _Filled:
     return [(number, texts) for number, row in rows if (texts := {column: text for column, text in row if text})]
 
 
-def _rows(filled: _Filled) -> Cells:
+def _sheet_cells(filled: _Filled) -> Cells:
     return ((number, [row.get(column, "") for column in range(1, max(row) + 1)]) for number, row in filled)
 
 
@@ -295,7 +257,7 @@ def _excel(file: IO[bytes]) -> Iterator[tuple[str, _Filled]]:
             rows = ((number, row) for number, row in enumerate(sheet.iter_rows(), 1) if row)
             yield (
                 sheet.title,
-                _filled(
+                _filled_cells(
                     (number, [(cell.column, _as_shown(cell)) for cell in row if cell is not EMPTY_CELL])
                     for number, row in rows
                 ),
@@ -317,7 +279,7 @@ def _open_document(file: IO[bytes]) -> Iterator[tuple[str, _Filled]]:
             rows = enumerate(book.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False), 1)
             yield (
                 sheet.name,
-                _filled((number, enumerate(map(cells.text, row), 1)) for number, row in rows if set(row) != {""}),
+                _filled_cells((number, enumerate(map(cells.text, row), 1)) for number, row in rows if set(row) != {""}),
             )
 
 
@@ -339,3 +301,41 @@ def _check_extent(path: Path, content: IO[bytes]) -> None:
                         f"{_MOST_CELLS:,} cells. Delete what stands outside the table, or save it as .xlsx or CSV."
                     )
             element.clear()
+
+
+# Parquet files, a few rows at a time, since their cells may be images.
+
+_BATCH_BYTES, _MOST_BATCH_ROWS = 1 << 24, 256
+
+
+def parquet_rows(path: Path, label_names: bool = False) -> Iterator[tuple[str, Any]]:
+    try:
+        with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            size = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
+            rows = max(1, min(_MOST_BATCH_ROWS, _BATCH_BYTES * file.metadata.num_rows // (size + 1)))
+            about = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}")) if label_names else {}
+            yield from numbered_rows(file.iter_batches(rows), about.get("info", {}).get("features") or {})
+    except (pa.ArrowException, OSError, json.JSONDecodeError) as error:
+        raise InputError(
+            f"{path} is not a whole Parquet file ({first_line(error)}). Write or download it again."
+        ) from None
+
+
+def numbered_rows(batches: Iterable[Any], features: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The rows of Arrow batches. A column that Hugging Face's `features` call a ClassLabel gets its labels' names."""
+    labels = {
+        column: dict(enumerate(names)) for column, feature in features.items() if (names := _label_names(feature))
+    }
+    for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
+        for column in labels.keys() & row.keys():
+            value, name = row[column], labels[column].get  # -1, a withheld label, has no name
+            row[column] = list(map(name, value)) if isinstance(value, list) else name(value)
+        yield f"row {number}", row
+
+
+def _label_names(feature: Any) -> list[str] | None:
+    if isinstance(feature, list) and feature:
+        return _label_names(feature[0])
+    if not isinstance(feature, dict):
+        return None
+    return feature.get("names") if feature.get("_type") == "ClassLabel" else _label_names(feature.get("feature"))
