@@ -5,9 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple
 
 from seerdb.core.datasets import Dataset, without_collection
@@ -17,19 +15,14 @@ from seerdb.core.hashing import digest, file_sha256
 from seerdb.core.machine import usable_cores
 from seerdb.core.samples import ImageFile, Sample
 from seerdb.core.settings import parse_settings
-from seerdb.datasets.catalogue import importer as from_entry
 from seerdb.datasets.catalogue.entries import BUILT_IN, entry_file, read_entry
 from seerdb.datasets.collector import SampleCollector, Source, shortened
 from seerdb.datasets.files.encodings import reading_as
 from seerdb.datasets.files.sources import Downloader
-from seerdb.datasets.formats import custom
+from seerdb.datasets.formats import CATALOGUE_ENTRY, CUSTOM, FORMATS, Format
 from seerdb.datasets.splits import at_most_per_relation, ranked
 from seerdb.evidence.images import MAX_BYTES, UnreadableImage, has_doubtful_range, upright_size
 
-FORMATS = (
-    "table", "gqa", "vg", "coco", "vsr", "whatsup", "gsrbench", "spatialsense",
-    "aro", "sugarcrepe", "hallusionbench", "pathfinder", "vpt",
-)  # fmt: skip
 _BINARY = (".parquet", ".xlsx", ".ods")
 _MOST_SKIPPED_RECORDED = 1000
 _LONGEST_MESSAGE = 1500
@@ -51,47 +44,53 @@ def default_name(source: Source) -> str:
     return Path(source.format).stem
 
 
-def check_source(source: Source) -> ModuleType:
-    """The source's importer, if it takes the source's options."""
+def check_source(source: Source) -> Format:
+    """The source's format, if it can use the source's options."""
     if _is_custom(source):
-        return custom
-    if file := entry_file(source.format):
+        format = CUSTOM
+    elif file := entry_file(source.format):
         read_entry(file)
-    elif source.format not in FORMATS:
+        format = CATALOGUE_ENTRY
+    elif source.format in FORMATS:
+        format = FORMATS[source.format]
+    else:
         raise unknown("format", source.format, [*FORMATS, *BUILT_IN, *installed("dataset")])
-    importer = from_entry if file else import_module(f"seerdb.datasets.formats.{source.format}")
-    if hasattr(importer, "Params"):
-        parse_settings(importer.Params, source.params)
-    elif source.params:
-        raise InputError(f"The {source.format} format has no settings, so '{next(iter(source.params))}' is unknown.")
-    if source.columns and source.format != "table" and not file:
-        raise InputError(f"--column is for the table format; the {source.format} format knows its own columns.")
-    if source.shuffle_options and source.format != "table" and not file:
-        raise InputError(
-            f"--shuffle-options is for the table format; the {source.format} format orders its own options."
-        )
-    if source.download and file:
+    _check_options(source, format)
+    return format
+
+
+def _check_options(source: Source, format: Format) -> None:
+    name = source.format
+    if format.settings:
+        parse_settings(format.load(format.settings), source.params)
+    elif source.params and format is not CUSTOM:
+        raise InputError(f"The {name} format has no settings, so '{next(iter(source.params))}' is unknown.")
+    if source.columns and not format.is_table:
+        raise InputError(f"--column is for the table format; the {name} format knows its own columns.")
+    if source.shuffle_options and not format.is_table:
+        raise InputError(f"--shuffle-options is for the table format; the {name} format orders its own options.")
+    if source.download and format is CATALOGUE_ENTRY:
         raise InputError("A catalogue entry needs no --download: leave out PATH, and it fetches its own files.")
-    if source.download and not hasattr(importer, "download"):
-        raise InputError("--download is for vsr, whatsup and gsrbench. docs/datasets.md says where to get the others.")
-    return importer
+    if source.download and not format.downloader:
+        others = ", ".join(other for other, its in FORMATS.items() if its.downloader)
+        raise InputError(f'--download is for {others}. The manual\'s page "Datasets" says where to get the others.')
 
 
 def build_dataset(
     name: str, source: Source, byte_store: Path, check: Callable[[Dataset], None] | None = None
 ) -> Dataset:
     """Read, check and summarise a source. Images that come as bytes are saved in `byte_store`, unless `check` raises."""
-    importer = check_source(source)
-    if source.download:
+    format = check_source(source)
+    if source.download and format.downloader:
         with reading_as(source.encoding):
-            importer.download(SampleCollector(source, byte_store), Downloader(source.mirror))
+            format.load(format.downloader)(SampleCollector(source, byte_store), Downloader(source.mirror))
     collector = SampleCollector(source, byte_store)
     try:
-        skipped = _collect(importer, collector)
+        skipped = _collect(format, collector)
         held = hold_all_images(collector) if collector.held.paths else set()
         root = None if held else collector.image_root.resolve()
-        format = Path(source.format).name if importer is from_entry else source.format
-        dataset = Dataset(name, format, collector.samples, root, _summary(collector, skipped))
+        format_name = Path(source.format).name if format is CATALOGUE_ENTRY else source.format
+        dataset = Dataset(name, format_name, collector.samples, root, _summary(collector, skipped))
         if held and check:
             check(dataset)
         for path in held:
@@ -103,14 +102,14 @@ def build_dataset(
         collector.held.discard()
 
 
-def _collect(importer: ModuleType, collector: SampleCollector) -> list[str]:
+def _collect(format: Format, collector: SampleCollector) -> list[str]:
     """Leaves the checked samples in the collector, and returns the images that --skip-missing passed over."""
     source = collector.source
-    with without_collection(), reading_as(None if importer is custom else source.encoding):
-        importer.read(collector)
+    with without_collection(), reading_as(None if format is CUSTOM else source.encoding):
+        format.load(format.reader)(collector)
         if source.families and any(sample.family not in source.families for sample in collector.samples):
             raise InputError(f"--families has no effect on the {source.format} format. Leave it out.")
-        if source.encoding and importer is not custom and all(file.suffix in _BINARY for file in collector.files):
+        if source.encoding and format is not CUSTOM and all(file.suffix in _BINARY for file in collector.files):
             raise InputError(f"--encoding has no effect on {collector.file}, which is no text file. Leave it out.")
         if source.shuffle:
             collector.samples = ranked(collector.samples, source.seed, "shuffle")

@@ -23,7 +23,7 @@ from seerdb.datasets.formats.table_columns import COLUMNS, ColumnMapping
 _NEEDED = "image, question and answer, under the names that its catalogue entry gives"
 
 
-class Params(Settings):
+class BenchmarkSettings(Settings):
     files: str | None = None
     config: str | None = None
     split: str | None = None
@@ -32,7 +32,11 @@ class Params(Settings):
 
 
 def entry_rows(
-    collector: SampleCollector, location: Location, params: Params, beside: Path, is_header: Callable[[set[str]], bool]
+    collector: SampleCollector,
+    location: Location,
+    params: BenchmarkSettings,
+    beside: Path,
+    is_header: Callable[[set[str]], bool],
 ) -> Rows:
     patterns = [params.files] if params.files else location.files
     if patterns and (params.config or params.split):
@@ -55,7 +59,9 @@ def entry_rows(
         yield from source_rows(collector, path, is_header, _NEEDED, config, split, params.cache_dir)
 
 
-def _home(collector: SampleCollector, location: Location, beside: Path, patterns: list[str], params: Params) -> Path:
+def _home(
+    collector: SampleCollector, location: Location, beside: Path, patterns: list[str], params: BenchmarkSettings
+) -> Path:
     source, revision = collector.source, params.revision or location.revision
     is_local = source.has_path or location.path
     if (params.revision and is_local) or (revision and not patterns and not is_local):
@@ -116,7 +122,7 @@ Row = dict[str, Any]
 _USUAL_OPTIONS = 4
 
 
-def read(collector: SampleCollector) -> None:
+def read_benchmark(collector: SampleCollector) -> None:
     file = entry_file(collector.source.format)
     assert file, "only an entry's source comes here"
     _Benchmark(collector, read_entry(file), file).read()
@@ -139,7 +145,7 @@ class _Benchmark:
         self._unlisted: list[str] = []  # the places of rows whose list of options cannot be read
 
     def read(self) -> None:
-        collector, entry, params = self._collector, self._entry, self._collector.params(Params)
+        collector, entry, params = self._collector, self._entry, self._collector.params(BenchmarkSettings)
         try:
             for place, row in entry_rows(collector, entry.source, params, self._file.parent, self._is_header):
                 index, kept = row.get("index"), len(collector.samples)

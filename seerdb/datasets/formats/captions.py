@@ -1,11 +1,16 @@
-"""A choice between a true and a false caption, for ARO and SugarCrepe."""
+"""The `aro` and `sugarcrepe` formats: a choice between a true and a false caption."""
 
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from seerdb.core.hashing import shuffled
+from seerdb.core.boxes import Box
+from seerdb.core.hashing import digest, shuffled
+from seerdb.core.relations import family_of
 from seerdb.core.samples import Sample
-from seerdb.datasets.collector import SampleCollector
+from seerdb.datasets.collector import BadRow, SampleCollector
 from seerdb.datasets.files import cells
+from seerdb.datasets.files.json_files import json_list, json_members
+from seerdb.datasets.formats.table import relation_name
 
 QUESTION = "Which caption describes the image?"
 
@@ -24,3 +29,49 @@ def add_caption_choice(
     )
     sample.question = QUESTION
     collector.keep(sample)
+
+
+def read_aro(collector: SampleCollector) -> None:
+    file = collector.open(collector.source.path)
+    collector.default_images(file.parent / "images")
+    for number, row in enumerate(json_list(file), 1):
+        with collector.row(f"entry {number}"):
+            collector.read += 1
+            path, relation = cells.path(row["image_path"]), relation_name(row["relation_name"])
+            crop = Box.from_corner(row["bbox_x"], row["bbox_y"], row["bbox_w"], row["bbox_h"])
+            if not crop.area:
+                raise BadRow("its box is empty. Correct or remove it.")
+            image, captions = PurePosixPath(path).stem, (row["true_caption"], row["false_caption"])
+            if collector.wants(family := family_of([relation])):
+                add_caption_choice(
+                    collector,
+                    f"{image}-{digest([sorted(captions), crop])[:6]}",
+                    captions,
+                    f"vg:{image}",
+                    image_path=collector.locate(path, f"images/{path}"),
+                    crop=crop,
+                    relation=relation,
+                    family=family,
+                )
+
+
+_SUGARCREPE_FILES = [
+    f"{edit}.json"
+    for edit in ("add_att", "add_obj", "replace_att", "replace_obj", "replace_rel", "swap_att", "swap_obj")
+]
+
+
+def read_sugarcrepe(collector: SampleCollector) -> None:
+    for file in collector.files_named(_SUGARCREPE_FILES):
+        for key, row in json_members(collector.open(file)):
+            with collector.row(f"entry {key}"):
+                collector.read += 1
+                name = cells.path(row["filename"])
+                add_caption_choice(
+                    collector,
+                    f"{file.stem}-{key}",
+                    (row["caption"], row["negative_caption"]),
+                    f"coco:{int(Path(name).stem)}",
+                    image_path=collector.locate(name, f"val2017/{name}"),
+                    metadata={"subset": file.stem},
+                )

@@ -23,7 +23,7 @@ class _Thing(NamedTuple):
     crowd: bool
 
 
-def read(collector: SampleCollector) -> None:
+def read_coco(collector: SampleCollector) -> None:
     file = collector.open(collector.source.path)
     collector.unit = "annotations"
     split = file.stem.rpartition("_")[2]

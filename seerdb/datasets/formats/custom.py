@@ -20,7 +20,7 @@ _ONLY_METADATA = frozenset({"choices", "index", "images", "hint", "own_prompt", 
 _READ = frozenset({*COLUMNS, *ALIASES, "image_bytes"})
 
 
-def read(collector: SampleCollector) -> None:
+def read_custom(collector: SampleCollector) -> None:
     source = collector.source
     collector.file = Path("The rows" if source.format.startswith("builtins:") else source.format)
     collector.default_images(Path.cwd())  # the dataset's paths are as it would open them itself

@@ -1,4 +1,4 @@
-"""From one image's scene graph to choice questions, for GQA and Visual Genome alike."""
+"""The `gqa` and `vg` formats: each relation of a scene graph becomes a choice within its family."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -12,6 +12,7 @@ from seerdb.core.boxes import Box
 from seerdb.core.hashing import seeded
 from seerdb.core.samples import Sample
 from seerdb.datasets.collector import SampleCollector
+from seerdb.datasets.files.json_files import json_list, json_members
 
 CHOICE_FAMILIES = ("left_right", "vertical", "topology", "depth")
 _ORDERS = {family: list(permutations(relations.FAMILIES[family])) for family in CHOICE_FAMILIES}
@@ -104,3 +105,53 @@ def order_images(collector: SampleCollector) -> None:
     """A seeded order of images, whatever the file's was, so that a run's --limit takes a fair few."""
     ranks = {image: seeded(collector.source.seed, image) for image in {sample.image_id for sample in collector.samples}}
     collector.samples.sort(key=lambda sample: ranks[sample.image_id])
+
+
+def read_gqa(collector: SampleCollector) -> None:
+    file = collector.open(collector.source.path)
+    collector.unit = "relations"
+    collector.default_images(file.parent / "images", file.parent.parent / "images")
+    for number, graph in json_members(file):
+        with collector.row(f"image {number}"):
+            objects = graph["objects"]
+            entities = {key: entity(key, fields["name"], fields) for key, fields in objects.items()}
+            edges = [(key, edge["name"], str(edge["object"])) for key in objects for edge in objects[key]["relations"]]
+            whole = [
+                (entities[subject], name, entities[object]) for subject, name, object in edges if object in entities
+            ]
+            collector.read += len(edges) - len(whole)
+            collector.left_out["its object is not in the graph"] += len(edges) - len(whole)
+            add_scene(collector, Scene(number, int(graph["width"]), int(graph["height"])), entities.values(), whole)
+    order_images(collector)
+
+
+def read_vg(collector: SampleCollector) -> None:
+    file = collector.source.path
+    collector.unit = "relationships"
+    collector.default_images(file.parent / "images")
+    scenes = {}
+    if (sizes := file.with_name("image_data.json")).is_file():
+        collector.file = sizes
+        for number, image in enumerate(json_list(sizes), 1):
+            with collector.row(f"entry {number}"):
+                scene = Scene(
+                    str(image.get("image_id", image.get("id"))),
+                    int(image["width"]),
+                    int(image["height"]),
+                    image.get("coco_id"),
+                )
+                scenes[scene.number] = scene
+    for number, graph in enumerate(json_list(collector.open(file)), 1):
+        with collector.row(f"entry {number}"):
+            image_id = str(graph["image_id"])
+            edges = [
+                (_vg_entity(row["subject"]), row["predicate"], _vg_entity(row["object"]))
+                for row in graph["relationships"]
+            ]
+            entities = [thing for subject, _, object in edges for thing in (subject, object)]
+            add_scene(collector, scenes.get(image_id) or Scene(image_id, None, None), entities, edges)
+    order_images(collector)
+
+
+def _vg_entity(fields: dict[str, Any]) -> Entity:
+    return entity(fields["object_id"], fields["name"] if "name" in fields else next(iter(fields["names"]), ""), fields)

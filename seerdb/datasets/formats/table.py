@@ -25,7 +25,7 @@ _NEEDED = "image and answer, with question, or with subject, object and options 
 _RENAME = "Give other names as in --column question=text."
 
 
-class Params(Settings):
+class TableSettings(Settings):
     answers: AnswersAre = "auto"
     lettered: bool | None = None
     config: str | None = None
@@ -33,8 +33,8 @@ class Params(Settings):
     cache_dir: str | None = None
 
 
-def read(collector: SampleCollector) -> None:
-    params = collector.params(Params)
+def read_table(collector: SampleCollector) -> None:
+    params = collector.params(TableSettings)
     table = Table(collector, answers=params.answers, lettered=params.lettered)
     where = (params.config, params.split, params.cache_dir)
     try:
