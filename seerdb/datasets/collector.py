@@ -91,7 +91,8 @@ class Source:
     params: dict[str, Any] = field(default_factory=dict)  # options of one format alone
     download: bool = False
     mirror: str | None = None
-    shuffle: bool = False  # a seeded order of the samples, before any limit
+    # A seeded order of the samples, before any limit. Configs that have this option give a seed even where it is off.
+    shuffle: bool | None = None
     rows: Any = None  # a user's dataset object, which `format` then only names
     encoding: str | None = None  # of its text files
     columns: dict[str, str] = field(default_factory=dict)  # by a table's column: the source's, with commas between

@@ -69,6 +69,10 @@ def _check_options(source: Source, format: Format) -> None:
         raise InputError(f"--column is for the table format; the {name} format knows its own columns.")
     if source.shuffle_options and not format.is_table:
         raise InputError(f"--shuffle-options is for the table format; the {name} format orders its own options.")
+    uses_seed = format.orders_by_seed or source.shuffle_options or source.max_per_relation or source.shuffle is not None
+    if source.seed and not uses_seed:
+        needed = "--shuffle-options or --max-per-relation" if format.is_table else "--max-per-relation"
+        raise InputError(f"--seed has no effect on the {name} format without {needed}. Leave it out.")
     if source.download and format is CATALOGUE_ENTRY:
         raise InputError("A catalogue entry needs no --download: leave out PATH, and it fetches its own files.")
     if source.download and not format.downloader:

@@ -420,9 +420,13 @@ def test_an_image_folder_in_an_archive(folder, tmp_path):
 def test_an_option_with_no_effect_is_refused(folder, tmp_path):
     rows = [{"image": image(folder, 0), "question": "?", "answer": "x"}]
     pq.write_table(pa.Table.from_pylist(rows), file := tmp_path / "held.parquet")
-    for option, value in {"encoding": "cp1251", "images": folder}.items():
+    for option, value in {"encoding": "cp1251", "images": folder, "seed": 3}.items():
         with pytest.raises(InputError, match=f"--{option} has no effect"):
             build(file, **{option: value})
+    for uses_it in ({"shuffle_options": True}, {"max_per_relation": 1}, {"shuffle": False}):
+        assert build(file, seed=3, **uses_it).samples
+    with pytest.raises(InputError, match="--download is for vsr, whatsup, gsrbench"):
+        build_dataset("d", Source("mine", folder, rows=rows, download=True), tmp_path)
     (tmp_path / "annotations.txt").write_text("1\t0.png\tJoined?\tyes")
     with pytest.raises(InputError, match="--shuffle-options is for the table format"):
         build_dataset("d", Source("pathfinder", tmp_path, folder, shuffle_options=True), tmp_path)
