@@ -1,4 +1,4 @@
-"""What every importer works with: the user's options, and a place for samples, their images and the rows left out."""
+"""What every format's reader works with: the user's options, and a place for samples, their images and the rows left out."""
 
 import hashlib
 import os
@@ -17,68 +17,14 @@ from seerdb.core.errors import InputError
 from seerdb.core.samples import Sample
 from seerdb.core.settings import S, parse_settings
 
-# Images that come as bytes. They wait on disk, and enter the byte store only when their import has succeeded.
-
-
-class HeldImages:
-    def __init__(self, store: Path) -> None:
-        self.paths: set[str] = set()  # as they will be in the store
-        self._store = store
-        self._waiting = store / f"incoming-{uuid.uuid4().hex}"
-        self._lock = FileLock(self._waiting.with_suffix(".lock"))
-        self._made_store = False
-
-    def add(self, data: bytes) -> str:
-        sha256 = hashlib.sha256(data).hexdigest()
-        path = f"{sha256[:2]}/{sha256}"
-        if not self.paths:
-            self._begin()
-        if path not in self.paths:
-            self.file(path).write_bytes(data)
-            self.paths.add(path)
-        return path
-
-    def file(self, path: str) -> Path:
-        return self._waiting / os.path.basename(path)
-
-    def store(self, path: str) -> None:
-        if not (target := self._store / path).exists():
-            target.parent.mkdir(exist_ok=True)
-            self.file(path).replace(target)
-
-    def discard(self) -> None:
-        """Remove all that was not stored."""
-        if self._lock.is_locked:
-            _remove(self._lock)
-        if self._made_store:
-            with suppress(OSError):
-                self._store.rmdir()  # only if it is empty
-
-    def _begin(self) -> None:
-        self._made_store = not self._store.exists()
-        self._store.mkdir(parents=True, exist_ok=True)
-        for folder in self._store.glob("incoming-" + "?" * 32):  # what a killed import left has a free lock
-            with suppress(Timeout, OSError):
-                (lock := FileLock(folder.with_suffix(".lock"))).acquire(blocking=False)
-                _remove(lock)
-        self._lock.acquire()
-        self._waiting.mkdir()
-
-
-def _remove(lock: "FileLock") -> None:
-    shutil.rmtree(Path(lock.lock_file).with_suffix(""), ignore_errors=True)
-    lock.release()
-    Path(lock.lock_file).unlink(missing_ok=True)
-
-
-# What every importer works with: the user's options, and a place to keep samples and count the rows left out.
-
 MAX_DEPTH = 100  # of JSON, YAML and a row's cells
 TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels. Check the file."
 
 
 @dataclass
 class Source:
+    """What to import, with every option of the import."""
+
     format: str
     path: Path
     images: Path | None = None
@@ -99,6 +45,9 @@ class Source:
     literal_answers: bool = False  # an open answer's text is never a list, and 2.0 is not 2
     has_path: bool = True  # without one, a catalogue entry reads its own source
 
+    def allows(self, family: str | None) -> bool:
+        return self.families is None or family in self.families
+
 
 class BadRow(ValueError):
     """Why a row cannot be used, and what to do. SampleCollector.row adds the file and the place."""
@@ -110,6 +59,8 @@ def shortened(text: str, most: int = 60) -> str:
 
 
 class SampleCollector:
+    """A reader opens each file with `open`, and within `row` gives each sample to `keep`."""
+
     def __init__(self, source: Source, byte_store: Path) -> None:
         self.source = source
         self.file = source.path  # the one being read
@@ -165,12 +116,13 @@ class SampleCollector:
     def where(self, sample_id: str) -> str:
         """A kept sample's file and place, for one message: it takes a search."""
         number = list(self.places).index(sample_id)
-        return f"{next(file for start, file in self._files_from[::-1] if start <= number)}, {self.places[sample_id]}"
+        file = next(file for start, file in reversed(self._files_from) if start <= number)
+        return f"{file}, {self.places[sample_id]}"
 
     def note_rows(self, samples: Iterable[Sample], what: str) -> None:
         """Say how many of these were kept, and where the first is."""
-        if kept := [sample.sample_id for sample in samples if sample.sample_id in self.places]:
-            self.notes.append(f"{len(kept):,} rows {what} (first: {self.where(kept[0])}).")
+        if ids := [sample.sample_id for sample in samples if sample.sample_id in self.places]:
+            self.notes.append(f"{len(ids):,} rows {what} (first: {self.where(ids[0])}).")
 
     def free_id(self, wanted: str) -> str:
         """For ids that seerdb makes up, where a publisher's file may repeat a row."""
@@ -196,13 +148,9 @@ class SampleCollector:
             raise InputError(f"{path}: to download, give a folder, or name the file {' or '.join(names)}.")
         return [path] if path.name in names else [path / name for name in names]
 
-    def hold(self, data: bytes) -> str:
-        """Take an image that came as bytes, and return its content-addressed path."""
-        return self.held.add(data)
-
     def wants(self, family: str | None, what: str = "relation") -> bool:
         """Whether --families lets a family in. If not, it is counted as left out."""
-        if self.source.families is None or family in self.source.families:
+        if self.source.allows(family):
             return True
         self.left_out[f"{what} outside the chosen families"] += 1
         return False
@@ -220,3 +168,58 @@ class SampleCollector:
         """Without --images, take the first of the publisher's usual folders that exists."""
         if self.source.images is None:
             self.image_root = next((folder for folder in folders if folder.is_dir()), self.image_root)
+
+
+class HeldImages:
+    """Images that come as bytes. They wait on disk, and enter the byte store only when their import has succeeded."""
+
+    def __init__(self, store: Path) -> None:
+        self.paths: set[str] = set()  # as they will be in the store
+        self._store = store
+        self._waiting = store / f"incoming-{uuid.uuid4().hex}"
+        self._lock = FileLock(self._waiting.with_suffix(".lock"))
+        self._made_store = False
+
+    def add(self, data: bytes) -> str:
+        """Returns its content-addressed path."""
+        sha256 = hashlib.sha256(data).hexdigest()
+        path = f"{sha256[:2]}/{sha256}"
+        if not self.paths:
+            self._begin()
+        if path not in self.paths:
+            self.file(path).write_bytes(data)
+            self.paths.add(path)
+        return path
+
+    def file(self, path: str) -> Path:
+        return self._waiting / os.path.basename(path)
+
+    def store(self, path: str) -> None:
+        if not (target := self._store / path).exists():
+            target.parent.mkdir(exist_ok=True)
+            self.file(path).replace(target)
+
+    def discard(self) -> None:
+        """Remove all that was not stored."""
+        if self._lock.is_locked:
+            _remove(self._lock)
+        if self._made_store:
+            with suppress(OSError):
+                self._store.rmdir()  # only if it is empty
+
+    def _begin(self) -> None:
+        self._made_store = not self._store.exists()
+        self._store.mkdir(parents=True, exist_ok=True)
+        for folder in self._store.glob("incoming-" + "?" * 32):  # what a killed import left has a free lock
+            with suppress(Timeout, OSError):
+                lock = FileLock(folder.with_suffix(".lock"))
+                lock.acquire(blocking=False)
+                _remove(lock)
+        self._lock.acquire()
+        self._waiting.mkdir()
+
+
+def _remove(lock: FileLock) -> None:
+    shutil.rmtree(Path(lock.lock_file).with_suffix(""), ignore_errors=True)
+    lock.release()
+    Path(lock.lock_file).unlink(missing_ok=True)

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -91,7 +92,7 @@ def build_dataset(
     collector = SampleCollector(source, byte_store)
     try:
         skipped = _collect(format, collector)
-        held = hold_all_images(collector) if collector.held.paths else set()
+        held = _hold_all_images(collector) if collector.held.paths else set()
         root = None if held else collector.image_root.resolve()
         format_name = Path(source.format).name if format is CATALOGUE_ENTRY else source.format
         dataset = Dataset(name, format_name, collector.samples, root, _summary(collector, skipped))
@@ -109,40 +110,44 @@ def build_dataset(
 def _collect(format: Format, collector: SampleCollector) -> list[str]:
     """Leaves the checked samples in the collector, and returns the images that --skip-missing passed over."""
     source = collector.source
-    with without_collection(), reading_as(None if format is CUSTOM else source.encoding):
+    encoding = None if format is CUSTOM else source.encoding  # a user's dataset gets it as an argument
+    with without_collection(), reading_as(encoding):
         format.load(format.reader)(collector)
         if source.families and any(sample.family not in source.families for sample in collector.samples):
             raise InputError(f"--families has no effect on the {source.format} format. Leave it out.")
-        if source.encoding and format is not CUSTOM and all(file.suffix in _BINARY for file in collector.files):
+        if encoding and all(file.suffix in _BINARY for file in collector.files):
             raise InputError(f"--encoding has no effect on {collector.file}, which is no text file. Leave it out.")
-        if source.shuffle:
-            collector.samples = ranked(collector.samples, source.seed, "shuffle")
-        if source.max_per_relation:
-            _narrow(
-                collector,
-                at_most_per_relation(collector.samples, source.max_per_relation, source.seed),
-                "--max-per-relation",
-            )
-        if source.limit:
-            _narrow(collector, collector.samples[: source.limit], "--limit")
-        if not collector.samples:
-            reasons = "; ".join(f"{reason}: {count:,}" for reason, count in (+collector.left_out).items())
-            advice = f"All were left out ({reasons})." if reasons else f"Check that it is a {source.format} file."
-            raise InputError(f"{source.path} gives no samples from its {collector.read:,} {collector.unit}. {advice}")
-        return attach_images(collector)
+        _choose_samples(collector)
+        return _attach_images(collector)
 
 
-def _narrow(collector: SampleCollector, kept: list[Sample], option: str) -> None:
-    collector.left_out[f"over {option}"] += len(collector.samples) - len(kept)
-    collector.samples = kept
+def _choose_samples(collector: SampleCollector) -> None:
+    source = collector.source
+    if source.shuffle:
+        collector.samples = ranked(collector.samples, source.seed, "shuffle")
+    if source.max_per_relation:
+        chosen = at_most_per_relation(collector.samples, source.max_per_relation, source.seed)
+        _keep_only(collector, chosen, "--max-per-relation")
+    if source.limit:
+        _keep_only(collector, collector.samples[: source.limit], "--limit")
+    if not collector.samples:
+        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in (+collector.left_out).items())
+        advice = f"All were left out ({reasons})." if reasons else f"Check that it is a {source.format} file."
+        raise InputError(f"{source.path} gives no samples from its {collector.read:,} {collector.unit}. {advice}")
+
+
+def _keep_only(collector: SampleCollector, chosen: list[Sample], option: str) -> None:
+    collector.left_out[f"over {option}"] += len(collector.samples) - len(chosen)
+    collector.samples = chosen
 
 
 def _summary(collector: SampleCollector, skipped: list[str]) -> dict[str, Any]:
     source = collector.source
     sums = [file_sha256(file) for file in collector.files]
+    sha256 = digest(sums) if len(sums) > 1 else next(iter(sums), None)
     return {
         "source": source.path.name or source.format,
-        "source_sha256": sums[0] if len(sums) == 1 else digest(sums) if sums else None,
+        "source_sha256": sha256,
         "options": {"families": source.families, "seed": source.seed, "max_per_relation": source.max_per_relation},
         "unit": collector.unit,
         "read": collector.read,
@@ -164,68 +169,99 @@ def sample_counts(samples: list[Sample]) -> dict[str, Any]:
     }
 
 
+# Checking and hashing the images of the samples that were chosen.
+
 _MOST_LISTED = 3
 _CHUNK = 64
 _MOST_THREADS_FOR_BYTES = 4  # each has a decoded image in memory, and such files can be very large
 
 
-class _Found(NamedTuple):
+class _ImageFacts(NamedTuple):
     sha256: str
     size: tuple[int, int]
     has_doubtful_range: bool
 
 
-def attach_images(collector: SampleCollector) -> list[str]:
+def _attach_images(collector: SampleCollector) -> list[str]:
     """Fill in each sample's hash and size. Returns the paths that --skip-missing passed over."""
-    if collector.source.images and not collector.source.images.is_dir():
-        raise InputError(f"{collector.source.images} is not a folder. Give --images the folder that holds the images.")
+    source = collector.source
+    if source.images and not source.images.is_dir():
+        raise InputError(f"{source.images} is not a folder. Give --images the folder that holds the images.")
     _make_relative(collector)
-    paths = list(dict.fromkeys(_paths(collector.samples)))
-    with ThreadPoolExecutor(min(_MOST_THREADS_FOR_BYTES if collector.held.paths else 16, usable_cores())) as pool:
-        chunks = [paths[start : start + _CHUNK] for start in range(0, len(paths), _CHUNK)]
-        inspected = pool.map(lambda chunk: [_inspect(collector, path) for path in chunk], chunks)
-        found = dict(zip(paths, (result for chunk in inspected for result in chunk), strict=True))
-
-    kept, faults, resized = [], dict[str, tuple[str, str]](), set()
-    # Copies of one image are one image to the statistics.
-    first_paths = {image.sha256: path for path, image in sorted(found.items())[::-1] if isinstance(image, _Found)}
-    for sample in collector.samples:
-        if path := sample.image_path:
-            image = found[path]
-            if isinstance(image, _Found) and image.size[::-1] == (sample.width, sample.height) != image.size:
-                image = "is turned a quarter from how it was annotated"
-            further = sample.images and _attach_several(sample, found)
-            if isinstance(image, str) or further:
-                for bad, cause in (further or {path: str(image)}).items():
-                    faults.setdefault(bad, (cause, sample.sample_id))
-                collector.left_out["its image is missing or unreadable"] += 1
-                continue
-            if sample.width and (sample.width, sample.height) != image.size:
-                resized.add(path)
-                _rescale(sample, image.size)
-            sample.image_sha256, (sample.width, sample.height) = image.sha256, image.size
-            sample.image_id = sample.image_id or first_paths[image.sha256]
-        kept.append(sample)
-    if faults and (not collector.source.skip_missing or not kept):
-        listed = "".join(f"\n  {_fault(collector, path, *faults[path])}" for path in list(faults)[:_MOST_LISTED])
-        raise InputError(
-            f"{collector.file}: {len(faults):,} of {len(paths):,} images are missing or unreadable, such as:{listed}\n"
-            "Point --images at their folder, or add --skip-missing to import the rest."
-        )
-    if collector.source.images and paths and collector.held.paths.issuperset(paths):
+    found = _inspect_all(collector)
+    faults = _leave_out_faulty(collector, found)
+    if source.images and found and collector.held.paths.issuperset(found):
         raise InputError(f"--images has no effect on {collector.file}, which holds its images. Leave it out.")
-    if resized:
-        collector.notes.append(
-            f"{len(resized):,} images differ in size from their annotations; their boxes were scaled."
-        )
-    if doubtful := [path for path, image in found.items() if isinstance(image, _Found) and image.has_doubtful_range]:
+    readable = {path: image for path, image in found.items() if isinstance(image, _ImageFacts)}
+    _describe_images(collector, readable)
+    if doubtful := [path for path, image in readable.items() if image.has_doubtful_range]:
         collector.notes.append(
             f"The range of values is in doubt in {len(doubtful):,} images of more than 8 bits: {first_few(doubtful)}. "
             "Grey ones that fit 1, 8, 10 or 12 bits are each shown on that scale; others may be dark. "
             "Look at one with `seerdb show --out`, or save them as 8-bit."
         )
-    collector.samples = kept
+    return faults
+
+
+def _leave_out_faulty(collector: SampleCollector, found: Mapping[str, _ImageFacts | str]) -> list[str]:
+    """Returns the paths at fault. Without --skip-missing, they end the import."""
+    usable = []
+    faults: dict[str, tuple[str, str]] = {}  # by path: the cause, and the first sample that shows it
+    for sample in collector.samples:
+        if own := _faults_of(sample, found):
+            for path, cause in own.items():
+                faults.setdefault(path, (cause, sample.sample_id))
+            collector.left_out["its image is missing or unreadable"] += 1
+        else:
+            usable.append(sample)
+    if faults and (not collector.source.skip_missing or not usable):
+        listed = "".join(f"\n  {_fault_line(collector, path, *faults[path])}" for path in list(faults)[:_MOST_LISTED])
+        raise InputError(
+            f"{collector.file}: {len(faults):,} of {len(found):,} images are missing or unreadable, such as:{listed}\n"
+            "Point --images at their folder, or add --skip-missing to import the rest."
+        )
+    collector.samples = usable
     return list(faults)
+
+
+def _faults_of(sample: Sample, found: Mapping[str, _ImageFacts | str]) -> dict[str, str]:
+    if not sample.image_path:
+        return {}
+    if faults := {path: cause for path in _paths([sample]) if isinstance(cause := found[path], str)}:
+        return faults
+    image = found[sample.image_path]
+    if isinstance(image, _ImageFacts) and image.size[::-1] == (sample.width, sample.height) != image.size:
+        return {sample.image_path: "is turned a quarter from how it was annotated"}
+    return {}
+
+
+def _fault_line(collector: SampleCollector, path: str, cause: str, sample_id: str) -> str:
+    image = "an embedded image" if path in collector.held.paths else collector.image_root / shortened(path, 200)
+    return f"{image} {cause} ({collector.where(sample_id).removeprefix(f'{collector.file}, ')})"
+
+
+def _describe_images(collector: SampleCollector, images: Mapping[str, _ImageFacts]) -> None:
+    # Copies of one image are one image to the statistics.
+    first_paths = {images[path].sha256: path for path in sorted(images, reverse=True)}
+    resized = set()
+    for sample in collector.samples:
+        if not sample.image_path:
+            continue
+        image = images[sample.image_path]
+        if sample.width and (sample.width, sample.height) != image.size:
+            resized.add(sample.image_path)
+            _rescale(sample, image.size)
+        sample.image_sha256, (sample.width, sample.height) = image.sha256, image.size
+        sample.image_id = sample.image_id or first_paths[image.sha256]
+        if sample.images:
+            paths = list(_paths([sample]))
+            sample.images = tuple(ImageFile(path, images[path].sha256, *images[path].size) for path in paths)
+            # As keys, the further images count wherever datasets are checked for overlap.
+            sample.image_keys += tuple(images[path].sha256 for path in paths[1:])
+    if resized:
+        collector.notes.append(
+            f"{len(resized):,} images differ in size from their annotations; their boxes were scaled."
+        )
 
 
 def _paths(samples: list[Sample]) -> Iterator[str]:
@@ -242,25 +278,15 @@ def _move(sample: Sample, paths: Mapping[str, str]) -> None:
         sample.images = tuple(image._replace(path=paths.get(image.path, image.path)) for image in sample.images)
 
 
-def _attach_several(sample: Sample, found: Mapping[str, _Found | str]) -> dict[str, str]:
-    """Returns what is wrong with any of the sample's images."""
-    own = [(image.path, found[image.path]) for image in sample.images or ()]
-    if faults := {path: image for path, image in own if isinstance(image, str)}:
-        return faults
-    sample.images = tuple(
-        ImageFile(path, image.sha256, *image.size) for path, image in own if isinstance(image, _Found)
-    )
-    # As keys, the further images count wherever datasets are checked for overlap.
-    sample.image_keys += tuple(image.sha256 for image in sample.images[1:] if image.sha256)
-    return {}
+def _inspect_all(collector: SampleCollector) -> dict[str, _ImageFacts | str]:
+    paths = list(dict.fromkeys(_paths(collector.samples)))
+    chunks = [paths[start : start + _CHUNK] for start in range(0, len(paths), _CHUNK)]
+    with ThreadPoolExecutor(min(_MOST_THREADS_FOR_BYTES if collector.held.paths else 16, usable_cores())) as pool:
+        inspected = pool.map(lambda chunk: [_inspect(collector, path) for path in chunk], chunks)
+        return dict(zip(paths, chain.from_iterable(inspected), strict=True))
 
 
-def _fault(collector: SampleCollector, path: str, cause: str, sample_id: str) -> str:
-    image = "an embedded image" if path in collector.held.paths else collector.image_root / shortened(path, 200)
-    return f"{image} {cause} ({collector.where(sample_id).removeprefix(f'{collector.file}, ')})"
-
-
-def _inspect(collector: SampleCollector, path: str) -> _Found | str:
+def _inspect(collector: SampleCollector, path: str) -> _ImageFacts | str:
     """The image's hash and size, or what is wrong with it."""
     try:
         file = collector.held.file(path) if path in collector.held.paths else collector.image_root / path
@@ -269,7 +295,7 @@ def _inspect(collector: SampleCollector, path: str) -> _Found | str:
         if file.stat().st_size > MAX_BYTES:
             return f"is larger than the limit of {MAX_BYTES:,} bytes"
         data = file.read_bytes()
-        return _Found(hashlib.sha256(data).hexdigest(), upright_size(data), has_doubtful_range(data))
+        return _ImageFacts(hashlib.sha256(data).hexdigest(), upright_size(data), has_doubtful_range(data))
     except OSError as error:
         return f"cannot be read: {error.strerror}"
     except UnreadableImage as error:
@@ -297,10 +323,10 @@ def _make_relative(collector: SampleCollector) -> None:
         _move(sample, relative)
 
 
-def hold_all_images(collector: SampleCollector) -> set[str]:
+def _hold_all_images(collector: SampleCollector) -> set[str]:
     """A dataset has one image folder, so where it mixes files and bytes, its files go to the byte store too."""
     files = set(_paths(collector.samples)) - collector.held.paths
-    copies = {path: collector.hold((collector.image_root / path).read_bytes()) for path in files}
+    copies = {path: collector.held.add((collector.image_root / path).read_bytes()) for path in files}
     for sample in collector.samples:
         _move(sample, copies)
     return set(_paths(collector.samples))

@@ -132,7 +132,7 @@ class RowImages:
         if isinstance(value, str) and len(value) > 40:
             value = _embedded(value) or value
         if isinstance(value, bytes):
-            return [self._collector.hold(value)]
+            return [self._collector.held.add(value)]
         if not isinstance(value, str) and holds_file(value):
             raise BadRow(
                 "its image is decoded pixels. Give the file's path or bytes; for a Hugging Face dataset, "

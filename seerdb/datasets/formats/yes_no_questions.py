@@ -167,7 +167,7 @@ def read_vpt(collector: SampleCollector) -> None:
             collector.read += 1
             image = row["image"]
             data = image["bytes"] if isinstance(image, dict) else image
-            file = collector.hold(data) if isinstance(data, bytes) else cells.path(data or image["path"])
+            file = collector.held.add(data) if isinstance(data, bytes) else cells.path(data or image["path"])
             _add_vpt(collector, params, config, row, cells.text(row["img_id"]), row["label"], file)
 
 
