@@ -256,6 +256,11 @@ def test_an_experiment_finds_entries_and_copies_beside_its_file(study, tmp_path)
     ("old", "new", "message"),
     [
         ("categories", "catgories", r"rooms.yaml: catgories: .*categories"),
+        (
+            "title: Rooms",
+            "derive: {kind: {column: Room, cases: {a: b}, els: c}}",
+            r"derive.kind.els: Unknown key 'els'",
+        ),
         ("question: Query", "Query: question", r"rooms.yaml: columns: .*OURS: THEIRS"),
         ("Query", "Qery", r"rooms.csv has no column 'qery', which --column or the entry rooms.yaml gives"),
         ("categories: Room", "categories: Floor", r"rooms.csv has no column 'floor', which the entry rooms.yaml gr"),

@@ -11,57 +11,6 @@ from typing import Any
 from seerdb.core.boxes import Box
 from seerdb.datasets.collector import BadRow, shortened
 
-# Lists as JSON, Python or NumPy print them, which is how pandas saves a column of lists as text.
-
-OPENING = re.compile(r"\s*(\[|(np\.)?array\(\[|tensor\(\[)")
-
-_STRING = r"""'[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*["]"""
-# A value's end, and the gap if another value follows with no comma. Strings match whole, so their spaces are no gaps.
-_VALUE_END = re.compile(rf"""({_STRING}|[\w.]+|[\])}}])((?<=['"])(?=['"])|\s+(?=[\w.'"\[({{]|[-+][\d.]))?""")
-_WRAPPER = re.compile(r"array|tensor|str_|u?int\d+|float\d+")
-
-
-def parse_list(text: str) -> list[Any] | None:
-    """None if the text is no list."""
-    with suppress(ValueError, RecursionError):
-        return list(json.loads(text))
-    try:
-        values = _value(ast.parse(_VALUE_END.sub(_with_comma, text), mode="eval").body)
-    except (ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
-        return None
-    if not isinstance(values, list) or values == [...]:
-        return None
-    if ... in values:
-        raise BadRow(
-            f"the list {shortened(' '.join(text.split()))} has '...' in place of some values. "
-            "Save the table as Parquet or JSON Lines, or call .tolist() on each array first."
-        )
-    return values
-
-
-def _with_comma(found: re.Match[str]) -> str:
-    """Without it, Python would join 'sofa' 'couch' into one word."""
-    if found[2] == "":
-        raise ValueError("two strings touch, as in 'it''s'")
-    return f"{found[1]}," if found[2] else found[1]
-
-
-def _value(node: ast.expr) -> Any:
-    """As `ast.literal_eval`, with NumPy's wrappers taken off."""
-    match node:
-        case ast.Constant(value):
-            return value
-        case ast.List(items):
-            return [_value(item) for item in items]
-        case ast.Call(ast.Name(name) | ast.Attribute(_, name), [inner]) if _WRAPPER.fullmatch(name):
-            return _value(inner)
-        case ast.Name("nan"):
-            return None
-    return ast.literal_eval(node)
-
-
-# Reading one value the way that people and spreadsheets write it.
-
 PANDAS_GAP = "nan"  # an empty cell, after astype(str)
 # With what spreadsheets write for TRUE and FALSE in other languages.
 _YES = {"yes", "y", "true", "wahr", "vrai", "verdadero", "vero", "waar"}
@@ -102,7 +51,7 @@ def yes_no(value: Any, column: str = "answer") -> str:
 
 def written_list(value: Any) -> Any:
     """The list that a cell writes out, or else the value as it is."""
-    if isinstance(value, str) and OPENING.match(value) and (values := parse_list(value.strip())) is not None:
+    if isinstance(value, str) and _LIST_OPENING.match(value) and (values := _parse_list(value.strip())) is not None:
         return values
     return value
 
@@ -140,3 +89,52 @@ def box(value: Any, column: str) -> Box | None:
     if 0 < max(found) <= 1:
         raise BadRow(f"{column} {list(found)} seems to be in shares of the image. Give it in pixels.")
     return found
+
+
+# Lists as JSON, Python or NumPy print them, which is how pandas saves a column of lists as text.
+
+_LIST_OPENING = re.compile(r"\s*(\[|(np\.)?array\(\[|tensor\(\[)")
+
+_STRING = r"""'[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*["]"""
+# A value's end, and the gap if another value follows with no comma. Strings match whole, so their spaces are no gaps.
+_VALUE_END = re.compile(rf"""({_STRING}|[\w.]+|[\])}}])((?<=['"])(?=['"])|\s+(?=[\w.'"\[({{]|[-+][\d.]))?""")
+_WRAPPER = re.compile(r"array|tensor|str_|u?int\d+|float\d+")
+
+
+def _parse_list(text: str) -> list[Any] | None:
+    """None if the text is no list."""
+    with suppress(ValueError, RecursionError):
+        return list(json.loads(text))
+    try:
+        values = _value(ast.parse(_VALUE_END.sub(_with_comma, text), mode="eval").body)
+    except (ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+        return None
+    if not isinstance(values, list) or values == [...]:
+        return None
+    if ... in values:
+        raise BadRow(
+            f"the list {shortened(' '.join(text.split()))} has '...' in place of some values. "
+            "Save the table as Parquet or JSON Lines, or call .tolist() on each array first."
+        )
+    return values
+
+
+def _with_comma(found: re.Match[str]) -> str:
+    """Without it, Python would join 'sofa' 'couch' into one word."""
+    if found[2] == "":
+        raise ValueError("two strings touch, as in 'it''s'")
+    return f"{found[1]}," if found[2] else found[1]
+
+
+def _value(node: ast.expr) -> Any:
+    """As `ast.literal_eval`, with NumPy's wrappers taken off."""
+    match node:
+        case ast.Constant(value):
+            return value
+        case ast.List(items):
+            return [_value(item) for item in items]
+        case ast.Call(ast.Name(name) | ast.Attribute(_, name), [inner]) if _WRAPPER.fullmatch(name):
+            return _value(inner)
+        case ast.Name("nan"):
+            return None
+    return ast.literal_eval(node)

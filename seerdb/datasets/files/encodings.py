@@ -11,7 +11,7 @@ from seerdb.core.errors import InputError
 
 MAX_LINE = 250_000_000  # characters; a row can hold many photographs
 _BLOCK = 1 << 16
-_BY_MARK = {codecs.BOM_UTF8[:2]: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_BY_BOM = {codecs.BOM_UTF8[:2]: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 _named: ContextVar[str | None] = ContextVar("encoding", default=None)
 
@@ -21,7 +21,7 @@ codecs.register_error("seerdb_nul", lambda error: ("\0", error.end))
 
 @contextmanager
 def reading_as(encoding: str | None) -> Iterator[None]:
-    """Within it, data with no byte-order mark is read in the encoding that the user named, if any."""
+    """Within it, data with no BOM is read in the encoding that the user named, if any."""
     try:
         "a".encode(encoding or "utf-8")
     except (LookupError, ValueError):
@@ -37,7 +37,7 @@ def _blocks(path: Path, encoding: str, remedy: str) -> Iterator[str]:
     line = 1
     try:
         with path.open("rb") as file:
-            encoding = _BY_MARK.get(file.peek(2)[:2], encoding)
+            encoding = _BY_BOM.get(file.peek(2)[:2], encoding)
             text = io.TextIOWrapper(file, encoding, errors="seerdb_nul")
             while block := text.read(_BLOCK):
                 good, bad, _ = block.partition("\0")
@@ -67,13 +67,14 @@ def read_blocks(path: Path) -> Iterator[str]:
 
 
 def read_lines(path: Path) -> Iterator[str]:
-    """Without the marks that joining files leaves: a byte-order mark at a line's start, and Ctrl-Z at the end."""
+    """Without what joining files leaves: a BOM at a line's start, and Ctrl-Z at the end."""
     pieces: list[str] = []
     number, size = 1, 0
     for block in read_blocks(path):
         first, *others = block.split("\n")
         pieces.append(first)
-        if (size := size + len(first)) > MAX_LINE:
+        size += len(first)
+        if size > MAX_LINE:
             raise InputError(
                 f"{path}, line {number}: longer than the limit of {MAX_LINE:,} characters. Check the file."
             )

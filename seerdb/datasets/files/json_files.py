@@ -69,7 +69,8 @@ def _check(value: Any, room: int = MAX_DEPTH) -> None:
     elif isinstance(value, dict | list):
         if not room:
             raise RecursionError
-        for inner in (*value, *value.values()) if isinstance(value, dict) else value:
+        members = [*value, *value.values()] if isinstance(value, dict) else value
+        for inner in members:
             _check(inner, room - 1)
 
 

@@ -83,10 +83,7 @@ def whole_rows(path: Path, is_header: Callable[[set[str]], bool], needed: str, l
         text = "\n".join(head)
         if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text):
             return named_rows(path, _json_rows(path, text, rest))
-        starts, tables = (
-            {f"columns split by {mark!r}": partial(_delimited, path, part, mark) for mark in _DELIMITERS}
-            for part in (head, chain(head, rest))
-        )
+        starts, tables = _by_delimiter(path, head), _by_delimiter(path, chain(head, rest))
     headers = {name: found for name, table in starts.items() if (found := _header_row(table(), is_header))}
     if not headers:
         raise NoHeader(path, needed, _likely_header(starts.values()))
@@ -161,6 +158,11 @@ def _check_distinct(place: str, names: list[str]) -> None:
             raise InputError(f"{place}: two columns are named '{shortened(name)}'. Rename or remove one.")
 
 
+def _by_delimiter(path: Path, lines: Iterable[str]) -> Mapping[str, Callable[[], Cells]]:
+    """Each way to split the lines, by what a message calls it."""
+    return {f"columns split by {each!r}": partial(_delimited, path, lines, each) for each in _DELIMITERS}
+
+
 def _delimited(path: Path, lines: Iterable[str], delimiter: str) -> Cells:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     # Spaces after a closing quote are harmless, and would be the one thing that strict reading refuses wrongly.
@@ -185,10 +187,9 @@ def _quoted(cell: re.Match[str]) -> str:
 def _json_rows(path: Path, head: str, later: Iterable[str]) -> Iterator[tuple[str, Any]]:
     """JSON Lines, a list of objects, or an object that holds one such list."""
     first, _, rest = head.strip().partition("\n")
-    if not first or (rest and first.rstrip().endswith("}") and first.startswith("{")):
+    ends_an_object = first.rstrip().endswith("}") or rest.lstrip().startswith("{")  # the first line may be broken
+    if not first or (rest and first.startswith("{") and ends_an_object):
         return json_lines(path, chain(head.split("\n"), later))
-    if rest and first.startswith("{") and rest.lstrip().startswith("{"):
-        return json_lines(path, chain(head.split("\n"), later))  # whose first line is broken
     value = parse_json(path, "\n".join([head, *later]))
     if isinstance(value, dict):
         lists = [inner for inner in value.values() if isinstance(inner, list) and inner and isinstance(inner[0], dict)]

@@ -23,6 +23,55 @@ from seerdb.evidence.images import MAX_BYTES
 
 log = logging.getLogger("seerdb")
 
+_SHARD_NUMBER = re.compile(r"[-_.]?\d+(-of-\d+(-[0-9a-f]+)?)?$")
+
+
+def source_rows(
+    collector: SampleCollector,
+    path: Path,
+    is_header: Callable[[set[str]], bool],
+    needed: str,
+    config: str | None = None,
+    split: str | None = None,
+    cache_dir: str | None = None,
+) -> Rows:
+    """Each row's place and cells, the empty ones too. The collector is told which file they are from."""
+    if path.is_file() and (config or split):
+        raise InputError(f"{path} is one file, which has no config or split to choose. Leave the setting out.")
+    if files := [path] if path.is_file() else _shards(path, config, split):
+        for file in files:
+            yield from whole_rows(collector.open(file), is_header, needed, label_names=True)
+    else:
+        collector.file = path / config if config else path
+        yield from named_rows(collector.file, hub_rows(path, config, split, cache_dir, label_names=True))
+
+
+def _shards(path: Path, config: str | None, split: str | None) -> list[Path]:
+    """Empty for a folder whose dataset card says which files belong together."""
+    if not path.is_dir():
+        return sorted((Path(file) for file in glob.glob(str(path)) if Path(file).is_file()), key=_in_order)
+    card = path / "README.md"
+    if card.is_file() and re.search(rb"^configs:", card.read_bytes(), re.MULTILINE):
+        return []
+    parts: dict[tuple[str, ...], list[Path]] = {}
+    for file in sorted(path.rglob("*.parquet"), key=_in_order):
+        words = (*file.parent.relative_to(path).parts, _SHARD_NUMBER.sub("", file.stem))
+        if not any(word.startswith(".") for word in words):
+            parts.setdefault(tuple(filter(None, words)), []).append(file)
+    chosen = [words for words in parts if {config, split} - {None, "default"} <= set(words)]
+    if parts and len(chosen) != 1:
+        raise InputError(
+            f"{path} holds the Parquet files {first_few(('/'.join(words) for words in chosen or parts), 12)}. "
+            "Choose one with --set config=NAME and --set split=NAME, or give a pattern such as 'FOLDER/test*.parquet'."
+        )
+    return parts[chosen[0]] if parts else []
+
+
+def _in_order(file: Path) -> str:
+    """Rows with no id are numbered in this order, so stored datasets rest on it."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(12), file.as_posix())
+
+
 # Hugging Face datasets, from the Hub or from a folder in its layout, streamed by the `datasets` library.
 
 _BATCH_ROWS = 16
@@ -60,9 +109,10 @@ def hub_rows(
         raise
     except Exception as error:  # the library's, the Hub client's and the network's faults have no common base
         part = ", ".join(filter(None, (config, split)))
+        name = f"{path} ({part})" if part else path
         is_not_here = "" if path.is_dir() else " It is not a file or folder here either."
         raise InputError(
-            f"{path}{part and f' ({part})'} cannot be loaded as a Hugging Face dataset: "
+            f"{name} cannot be loaded as a Hugging Face dataset: "
             f"{' '.join(str(error).split())[:500] or first_line(error)}{is_not_here}"
         ) from None
 
@@ -79,57 +129,7 @@ def _fetched(value: Any) -> Any:
     return value
 
 
-# Rows from wherever a table is published: a file, a folder or pattern of Parquet shards, or a Hugging Face dataset.
-
-_SHARD_NUMBER = re.compile(r"[-_.]?\d+(-of-\d+(-[0-9a-f]+)?)?$")
-
-
-def source_rows(
-    collector: SampleCollector,
-    path: Path,
-    is_header: Callable[[set[str]], bool],
-    needed: str,
-    config: str | None = None,
-    split: str | None = None,
-    cache_dir: str | None = None,
-) -> Rows:
-    """Each row's place and cells, the empty ones too. The collector is told which file they are from."""
-    if path.is_file() and (config or split):
-        raise InputError(f"{path} is one file, which has no config or split to choose. Leave the setting out.")
-    if files := [path] if path.is_file() else _shards(path, config, split):
-        for file in files:
-            yield from whole_rows(collector.open(file), is_header, needed, label_names=True)
-    elif path.is_dir() or is_hub_id(path):
-        collector.file = path / config if config else path
-        yield from named_rows(collector.file, hub_rows(path, config, split, cache_dir, label_names=True))
-    else:
-        raise InputError(f"{path} is not a file, a folder or a Hugging Face dataset such as org/name. Check the path.")
-
-
-def _shards(path: Path, config: str | None, split: str | None) -> list[Path]:
-    """Empty for a folder whose dataset card says which files belong together."""
-    if not path.is_dir():
-        return sorted((Path(file) for file in glob.glob(str(path)) if Path(file).is_file()), key=_in_order)
-    card = path / "README.md"
-    if card.is_file() and re.search(rb"^configs:", card.read_bytes(), re.MULTILINE):
-        return []
-    parts: dict[tuple[str, ...], list[Path]] = {}
-    for file in sorted(path.rglob("*.parquet"), key=_in_order):
-        words = (*file.parent.relative_to(path).parts, _SHARD_NUMBER.sub("", file.stem))
-        if not any(word.startswith(".") for word in words):
-            parts.setdefault(tuple(filter(None, words)), []).append(file)
-    chosen = [words for words in parts if {config, split} - {None, "default"} <= set(words)]
-    if parts and len(chosen) != 1:
-        raise InputError(
-            f"{path} holds the Parquet files {first_few(('/'.join(words) for words in chosen or parts), 12)}. "
-            "Choose one with --set config=NAME and --set split=NAME, or give a pattern such as 'FOLDER/test*.parquet'."
-        )
-    return parts[chosen[0]] if parts else []
-
-
-def _in_order(file: Path) -> str:
-    return re.sub(r"\d+", lambda number: number[0].zfill(12), file.as_posix())
-
+# Publishers' files, for --download.
 
 COCO_IMAGES = "http://images.cocodataset.org"
 _ATTEMPTS = 4
@@ -141,10 +141,12 @@ def drive_url(file_id: str) -> str:
 
 
 class Downloader:
+    """A file that is already there is kept, and a cut-off one is resumed."""
+
     def __init__(self, mirror: str | None = None) -> None:
         if mirror and not mirror.startswith(("http://", "https://")):
             raise InputError(f"The mirror '{mirror}' is not an http or https address.")
-        self._mirror = mirror and mirror.rstrip("/")
+        self._mirror = (mirror or "").rstrip("/")
 
     def fetch(self, url: str, target: Path) -> None:
         if target.is_file():
@@ -178,7 +180,6 @@ class Downloader:
             list(pool.map(self.fetch, urls.values(), urls))
 
     def fetch_from_archive(self, url: str, root: Path, wanted: Collection[str]) -> None:
-        """Unpack the wanted paths alone, as plain files, so that no name or link in the archive decides where to write."""
         paths = {PurePosixPath(path) for path in wanted}
         if unsafe := [path for path in paths if path.is_absolute() or ".." in path.parts]:
             raise InputError(f"The image path {unsafe[0]} points outside {root}. Check the file that lists it.")
@@ -188,25 +189,27 @@ class Downloader:
         log.info(f"Downloading an archive for {len(paths):,} images")
         self.fetch(url, archive)
         try:
-            with tarfile.open(archive) as members:
-                for member in members:
-                    path = PurePosixPath(member.name)
-                    if (
-                        path in paths
-                        and member.isfile()
-                        and member.size <= MAX_BYTES
-                        and (data := members.extractfile(member))
-                    ):
-                        (target := root / path).parent.mkdir(parents=True, exist_ok=True)
-                        with (partial := target.with_name(f"{target.name}.partial")).open("wb") as out:
-                            shutil.copyfileobj(data, out)
-                        partial.replace(target)
+            _unpack(archive, root, paths)
         except (tarfile.TarError, EOFError, zlib.error) as error:
             archive.unlink()
             raise SeerdbError(
                 f"The archive from {url} is damaged ({first_line(error)}). Run the command again."
             ) from None
         archive.unlink()
+
+
+def _unpack(archive: Path, root: Path, paths: Collection[PurePosixPath]) -> None:
+    """Only these paths, and as plain files, so that no name or link in the archive decides where to write."""
+    with tarfile.open(archive) as members:
+        for member in members:
+            path = PurePosixPath(member.name)
+            if path in paths and member.isfile() and member.size <= MAX_BYTES and (data := members.extractfile(member)):
+                target = root / path
+                target.parent.mkdir(parents=True, exist_ok=True)
+                partial = target.with_name(f"{target.name}.partial")
+                with partial.open("wb") as out:
+                    shutil.copyfileobj(data, out)
+                partial.replace(target)
 
 
 def _validator_file(partial: Path) -> Path:

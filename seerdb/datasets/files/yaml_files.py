@@ -12,7 +12,7 @@ from seerdb.datasets.collector import MAX_DEPTH, TOO_DEEP
 from seerdb.datasets.files.encodings import read_text
 
 Shape = TypeVar("Shape", bound=BaseModel)
-MOST_CHARACTERS = 1_000_000  # with every alias written out
+_MOST_CHARACTERS = 1_000_000  # with every alias written out
 
 
 class _Loader(yaml.SafeLoader):
@@ -24,7 +24,8 @@ class _Loader(yaml.SafeLoader):
         _expanded(node, {})
         for path in self.as_written:
             for scalar in _scalars_at(node, path):
-                scalar.tag = scalar.tag if scalar.tag.endswith(":null") else "tag:yaml.org,2002:str"
+                if not scalar.tag.endswith(":null"):
+                    scalar.tag = "tag:yaml.org,2002:str"
         return super().construct_document(node)
 
 
@@ -32,11 +33,13 @@ def _scalars_at(node: yaml.Node, path: Sequence[str]) -> Iterator[yaml.Node]:
     """Under these keys, where * is any, through any lists on the way."""
     if isinstance(node, yaml.SequenceNode):
         yield from (found for member in node.value for found in _scalars_at(member, path))
-    elif isinstance(node, yaml.MappingNode):
-        for key, value in node.value if path else ():
-            if key.value in (path[0], "<<") or path[0] == "*":
-                yield from _scalars_at(value, path if key.value == "<<" else path[1:])
-    elif not path:
+    elif isinstance(node, yaml.MappingNode) and path:
+        for key, value in node.value:
+            if key.value == "<<":
+                yield from _scalars_at(value, path)
+            elif path[0] in (key.value, "*"):
+                yield from _scalars_at(value, path[1:])
+    elif isinstance(node, yaml.ScalarNode) and not path:
         yield node
 
 
@@ -45,17 +48,17 @@ def _expanded(node: yaml.Node, known: dict[int, tuple[int, int]]) -> tuple[int, 
     if isinstance(node, yaml.ScalarNode):
         return 2 + len(node.value), 0
     if id(node) not in known:
-        known[id(node)] = MOST_CHARACTERS + 1, 0  # for an alias inside its own anchor
+        known[id(node)] = _MOST_CHARACTERS + 1, 0  # for an alias inside its own anchor
         members = node.value
         if isinstance(node, yaml.MappingNode):
             _check_keys(node)
             members = [part for pair in members for part in pair]
         parts = [_expanded(member, known) for member in members]
         size, depth = 2 + sum(size for size, _ in parts), 1 + max((depth for _, depth in parts), default=0)
-        if size > MOST_CHARACTERS:
+        if size > _MOST_CHARACTERS:
             raise InputError(
                 f"line {node.start_mark.line + 1}: with its aliases written out, this passes the limit of "
-                f"{MOST_CHARACTERS:,} characters. Use fewer aliases, or split the file."
+                f"{_MOST_CHARACTERS:,} characters. Use fewer aliases, or split the file."
             )
         if depth > MAX_DEPTH:
             raise RecursionError
@@ -74,8 +77,8 @@ def _check_keys(mapping: yaml.MappingNode) -> None:
 def read_yaml(path: Path, as_written: Sequence[Sequence[str]] = ()) -> Any:
     """`as_written` has the paths of keys whose values stay text, so that 1.10 is not 1.1."""
     text = read_text(path)
-    if len(text) > MOST_CHARACTERS:
-        raise InputError(f"{path} is longer than the limit of {MOST_CHARACTERS:,} characters. Split it.")
+    if len(text) > _MOST_CHARACTERS:
+        raise InputError(f"{path} is longer than the limit of {_MOST_CHARACTERS:,} characters. Split it.")
     try:
         return _Loader(text, as_written).get_single_data()
     except InputError as error:
@@ -106,16 +109,16 @@ def validated(shape: type[Shape], content: Any, place: str = "") -> Shape:
 
 
 def _shape_at(shape: type[BaseModel], steps: tuple[int | str, ...]) -> type[BaseModel]:
+    """The model that a path of keys and indexes leads to."""
     for step in steps:
-        if isinstance(step, str):
-            kinds = [shape.model_fields[step].annotation]
-            while not (
-                shapes := [
-                    kind
-                    for kind in kinds
-                    if isinstance(kind, type) and not get_args(kind) and issubclass(kind, BaseModel)
-                ]
-            ):
-                kinds = [inner for kind in kinds for inner in get_args(kind)]
-            shape = shapes[0]
+        if isinstance(step, str) and step in shape.model_fields:  # and not a key that the user chose
+            shape = next(_models_in(shape.model_fields[step].annotation), shape)
     return shape
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if arguments := get_args(annotation):
+        for argument in arguments:
+            yield from _models_in(argument)
+    elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
