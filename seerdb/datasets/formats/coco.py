@@ -1,4 +1,4 @@
-"""COCO-Geom: left/right and above/below questions derived from COCO's instance boxes."""
+"""The `coco` format, COCO-Geom: left/right and above/below questions derived from COCO's instance boxes."""
 
 from collections import Counter, defaultdict
 from itertools import combinations
@@ -11,8 +11,8 @@ from seerdb.datasets.collector import SampleCollector
 from seerdb.datasets.files import cells
 from seerdb.datasets.files.json_files import json_list
 
-MIN_AREA = 0.01  # of the image, by the box: COCO's own `area` is the mask's
-MIN_DISTANCE = 0.2  # between centres, as a share of the image's side
+_MIN_AREA = 0.01  # of the image, by the box: COCO's own `area` is the mask's
+_MIN_DISTANCE = 0.2  # between centres, as a share of the image's side
 _AXES = (("left_right", ("left_of", "right_of")), ("vertical", ("above", "below")))
 
 
@@ -44,8 +44,7 @@ def read_coco(collector: SampleCollector) -> None:
     collector.left_out["its image is not listed"] += sum(map(len, things.values()))
 
 
-def _add_pairs(collector: SampleCollector, image: dict[str, Any], things: list[_Thing]) -> None:
-    size = (int(image["width"]), int(image["height"]))
+def _usable(collector: SampleCollector, things: list[_Thing], size: tuple[int, int]) -> list[_Thing]:
     counts = Counter(thing.name for thing in things)
     usable = []
     for thing in things:
@@ -53,15 +52,21 @@ def _add_pairs(collector: SampleCollector, image: dict[str, Any], things: list[_
             collector.left_out["a crowd"] += 1
         elif counts[thing.name] > 1:
             collector.left_out["not the only one of its category"] += 1
-        elif thing.box.area < MIN_AREA * size[0] * size[1]:
+        elif thing.box.area < _MIN_AREA * size[0] * size[1]:
             collector.left_out["under 1% of the image"] += 1
         else:
             usable.append(thing)
+    return usable
+
+
+def _add_pairs(collector: SampleCollector, image: dict[str, Any], things: list[_Thing]) -> None:
+    size = (int(image["width"]), int(image["height"]))
+    usable = _usable(collector, things, size)
     paired: set[_Thing] = set()
     for pair in combinations(usable, 2):
         for axis, (family, options) in enumerate(_AXES):
-            apart = abs(pair[0].box.centre[axis] - pair[1].box.centre[axis]) >= MIN_DISTANCE * size[axis]
-            if not apart or family not in (collector.source.families or [family]):
+            apart = abs(pair[0].box.centre[axis] - pair[1].box.centre[axis]) >= _MIN_DISTANCE * size[axis]
+            if not apart or not collector.source.allows(family):
                 continue
             paired.update(pair)
             for subject, object in (pair, pair[::-1]):

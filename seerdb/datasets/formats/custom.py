@@ -43,11 +43,15 @@ def _is_maker(rows: Any) -> bool:
     return inspect.isclass(rows) or inspect.isroutine(rows)
 
 
+def _arguments(source: Source) -> dict[str, Any]:
+    return source.params | {"encoding": source.encoding} if source.encoding else source.params
+
+
 def _own_columns(source: Source) -> dict[str, str]:
     """A class or function gets the arguments of the import. Rows that are already made can use only `columns`."""
     if source.rows is None or _is_maker(source.rows):
         return {}
-    if unused := [*source.params.keys() - {"columns"}, *(["encoding"] if source.encoding else [])]:
+    if unused := [name for name in _arguments(source) if name != "columns"]:
         raise InputError(f"The rows are already made, so '{unused[0]}' has no effect on them. Leave it out.")
     return parse_columns(source.params.get("columns", {}))
 
@@ -66,9 +70,11 @@ def _rows(collector: SampleCollector) -> Iterator[Any]:
     try:
         rows = load_extension("dataset", source.format) if source.rows is None else source.rows
         if _is_maker(rows):
-            params = source.params | ({"encoding": source.encoding} if source.encoding else {})
-            rows = rows(*([] if source.path == Path() else [str(source.path)]), **params)
-        yield from rows if isinstance(rows, Iterable) or not hasattr(rows, "samples") else rows.samples
+            paths = [] if source.path == Path() else [str(source.path)]
+            rows = rows(*paths, **_arguments(source))
+        if not isinstance(rows, Iterable) and hasattr(rows, "samples"):
+            rows = rows.samples
+        yield from rows
     except SeerdbError:
         raise
     except USER_CODE_FAULTS as error:

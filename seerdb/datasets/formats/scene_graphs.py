@@ -14,14 +14,68 @@ from seerdb.core.samples import Sample
 from seerdb.datasets.collector import SampleCollector
 from seerdb.datasets.files.json_files import json_list, json_members
 
-CHOICE_FAMILIES = ("left_right", "vertical", "topology", "depth")
-_ORDERS = {family: list(permutations(relations.FAMILIES[family])) for family in CHOICE_FAMILIES}
+_FAMILIES = ("left_right", "vertical", "topology", "depth")
+_ORDERS = {family: list(permutations(relations.FAMILIES[family])) for family in _FAMILIES}
 
 
-class Entity(NamedTuple):
+class _Entity(NamedTuple):
     id: str
     name: str
     corner_and_size: tuple[float, ...]  # made a Box only if a sample needs it; most of the millions do not
+
+
+class _Scene(NamedTuple):
+    number: str  # the image's Visual Genome id, which GQA shares
+    width: int | None
+    height: int | None
+    coco_id: int | None = None
+
+
+def read_gqa(collector: SampleCollector) -> None:
+    """`val_sceneGraphs.json` or `train_sceneGraphs.json`."""
+    file = collector.open(collector.source.path)
+    collector.unit = "relations"
+    collector.default_images(file.parent / "images", file.parent.parent / "images")
+    for number, graph in json_members(file):
+        with collector.row(f"image {number}"):
+            objects = graph["objects"]
+            entities = {key: _entity(key, fields["name"], fields) for key, fields in objects.items()}
+            edges = [(key, edge["name"], str(edge["object"])) for key in objects for edge in objects[key]["relations"]]
+            whole = [
+                (entities[subject], name, entities[object]) for subject, name, object in edges if object in entities
+            ]
+            collector.read += len(edges) - len(whole)
+            collector.left_out["its object is not in the graph"] += len(edges) - len(whole)
+            _add_scene(collector, _Scene(number, int(graph["width"]), int(graph["height"])), entities.values(), whole)
+    _order_images(collector)
+
+
+def read_vg(collector: SampleCollector) -> None:
+    """Visual Genome's `relationships.json`, with `image_data.json` beside it where there is one."""
+    file = collector.source.path
+    collector.unit = "relationships"
+    collector.default_images(file.parent / "images")
+    scenes = {}
+    if (sizes := file.with_name("image_data.json")).is_file():
+        collector.file = sizes
+        for number, image in enumerate(json_list(sizes), 1):
+            with collector.row(f"entry {number}"):
+                image_id = str(image.get("image_id", image.get("id")))
+                scenes[image_id] = _Scene(image_id, int(image["width"]), int(image["height"]), image.get("coco_id"))
+    for number, graph in enumerate(json_list(collector.open(file)), 1):
+        with collector.row(f"entry {number}"):
+            image_id = str(graph["image_id"])
+            edges = [
+                (_vg_entity(row["subject"]), row["predicate"], _vg_entity(row["object"]))
+                for row in graph["relationships"]
+            ]
+            entities = [thing for subject, _, object in edges for thing in (subject, object)]
+            _add_scene(collector, scenes.get(image_id) or _Scene(image_id, None, None), entities, edges)
+    _order_images(collector)
+
+
+def _vg_entity(fields: dict[str, Any]) -> _Entity:
+    return _entity(fields["object_id"], fields["name"] if "name" in fields else next(iter(fields["names"]), ""), fields)
 
 
 _corner_and_size = itemgetter("x", "y", "w", "h")
@@ -32,21 +86,15 @@ def _tidy(name: str) -> str:
     return " ".join(name.lower().split())
 
 
-def entity(id: object, name: str, fields: dict[str, Any]) -> Entity:
-    return Entity(str(id), _tidy(name), _corner_and_size(fields))
+def _entity(id: object, name: str, fields: dict[str, Any]) -> _Entity:
+    return _Entity(str(id), _tidy(name), _corner_and_size(fields))
 
 
-class Scene(NamedTuple):
-    number: str  # the image's Visual Genome id, which GQA shares
-    width: int | None
-    height: int | None
-    coco_id: int | None = None
-
-
-def add_scene(
-    collector: SampleCollector, scene: Scene, entities: Iterable[Entity], edges: Iterable[tuple[Entity, str, Entity]]
-) -> None:
-    askable: dict[tuple[str, str, str], list[tuple[Entity, Entity, str]]] = {}
+def _askable(
+    collector: SampleCollector, edges: Iterable[tuple[_Entity, str, _Entity]]
+) -> dict[tuple[str, str, str], list[tuple[_Entity, _Entity, str]]]:
+    """By the two names and the family: each subject, object and relation."""
+    askable: dict[tuple[str, str, str], list[tuple[_Entity, _Entity, str]]] = {}
     for subject, predicate, object in edges:
         collector.read += 1
         relation = relations.canonical(predicate, True)
@@ -60,14 +108,23 @@ def add_scene(
             collector.left_out["subject and object have the same name"] += 1
         else:
             askable.setdefault((subject.name, object.name, family), []).append((subject, object, relation))
+    return askable
 
+
+def _add_scene(
+    collector: SampleCollector,
+    scene: _Scene,
+    entities: Iterable[_Entity],
+    edges: Iterable[tuple[_Entity, str, _Entity]],
+) -> None:
+    askable = _askable(collector, edges)
     namesakes = Counter(name for _, name in {each[:2] for each in entities})
     keys = (f"vg:{scene.number}", f"coco:{scene.coco_id}") if scene.coco_id else (f"vg:{scene.number}",)
     file = f"{scene.number}.jpg"
     path = collector.locate(file, f"VG_100K/{file}", f"VG_100K_2/{file}") if askable else file
-    boxes: dict[Entity, Box] = {}
+    boxes: dict[_Entity, Box] = {}
 
-    def box_of(thing: Entity) -> Box:
+    def box_of(thing: _Entity) -> Box:
         return boxes.get(thing) or boxes.setdefault(thing, Box.from_corner(*thing.corner_and_size))
 
     for (_, _, family), rows in sorted(askable.items()):
@@ -101,57 +158,7 @@ def add_scene(
         )
 
 
-def order_images(collector: SampleCollector) -> None:
+def _order_images(collector: SampleCollector) -> None:
     """A seeded order of images, whatever the file's was, so that a run's --limit takes a fair few."""
     ranks = {image: seeded(collector.source.seed, image) for image in {sample.image_id for sample in collector.samples}}
     collector.samples.sort(key=lambda sample: ranks[sample.image_id])
-
-
-def read_gqa(collector: SampleCollector) -> None:
-    file = collector.open(collector.source.path)
-    collector.unit = "relations"
-    collector.default_images(file.parent / "images", file.parent.parent / "images")
-    for number, graph in json_members(file):
-        with collector.row(f"image {number}"):
-            objects = graph["objects"]
-            entities = {key: entity(key, fields["name"], fields) for key, fields in objects.items()}
-            edges = [(key, edge["name"], str(edge["object"])) for key in objects for edge in objects[key]["relations"]]
-            whole = [
-                (entities[subject], name, entities[object]) for subject, name, object in edges if object in entities
-            ]
-            collector.read += len(edges) - len(whole)
-            collector.left_out["its object is not in the graph"] += len(edges) - len(whole)
-            add_scene(collector, Scene(number, int(graph["width"]), int(graph["height"])), entities.values(), whole)
-    order_images(collector)
-
-
-def read_vg(collector: SampleCollector) -> None:
-    file = collector.source.path
-    collector.unit = "relationships"
-    collector.default_images(file.parent / "images")
-    scenes = {}
-    if (sizes := file.with_name("image_data.json")).is_file():
-        collector.file = sizes
-        for number, image in enumerate(json_list(sizes), 1):
-            with collector.row(f"entry {number}"):
-                scene = Scene(
-                    str(image.get("image_id", image.get("id"))),
-                    int(image["width"]),
-                    int(image["height"]),
-                    image.get("coco_id"),
-                )
-                scenes[scene.number] = scene
-    for number, graph in enumerate(json_list(collector.open(file)), 1):
-        with collector.row(f"entry {number}"):
-            image_id = str(graph["image_id"])
-            edges = [
-                (_vg_entity(row["subject"]), row["predicate"], _vg_entity(row["object"]))
-                for row in graph["relationships"]
-            ]
-            entities = [thing for subject, _, object in edges for thing in (subject, object)]
-            add_scene(collector, scenes.get(image_id) or Scene(image_id, None, None), entities, edges)
-    order_images(collector)
-
-
-def _vg_entity(fields: dict[str, Any]) -> Entity:
-    return entity(fields["object_id"], fields["name"] if "name" in fields else next(iter(fields["names"]), ""), fields)

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
+from pydantic import Field
+
 from seerdb.core import relations
 from seerdb.core.boxes import Box
 from seerdb.core.errors import InputError
@@ -25,7 +27,9 @@ _VSR_REPOSITORY = "https://raw.githubusercontent.com/cambridgeltl/visual-spatial
 
 
 class VsrSettings(Settings):
-    captions: Literal["canonical", "own"] = "canonical"
+    captions: Literal["canonical", "own"] = Field(
+        "canonical", description="`own` asks each row in its own caption's words, and `canonical` in seerdb's."
+    )
 
 
 def read_vsr(collector: SampleCollector) -> None:
@@ -39,7 +43,7 @@ def read_vsr(collector: SampleCollector) -> None:
             if not parts:
                 raise BadRow(f"the caption '{caption}' does not read \"The X is {words} the Y\". Correct or remove it.")
             number = int(Path(row["image"]).stem)
-            add_statement(
+            _add_statement(
                 collector,
                 f"{number}-{digest(caption)[:6]}",
                 (parts[1], relations.canonical(words) or words, parts[2]),
@@ -79,9 +83,7 @@ def download_vsr(collector: SampleCollector, downloader: Downloader) -> None:
         with collector.row(place):
             flat, nested = _vsr_paths(row)
             family = relations.FAMILY_OF.get(relations.canonical(row["relation"]) or "")
-            if family in (collector.source.families or [family]) and not any(
-                (root / path).is_file() for path in (flat, nested)
-            ):
+            if collector.source.allows(family) and _is_missing(root, (flat, nested)):
                 missing[root / flat] = f"{COCO_IMAGES}/{nested}"
     downloader.fetch_all(missing)
 
@@ -104,14 +106,8 @@ def read_whatsup(collector: SampleCollector) -> None:
                 paths = _whatsup_paths(row["image_path"])
                 subset = "B" if "clevr" in paths[0] else "A"
                 key = f"whatsup:{paths[0].rpartition('.')[0]}"
-                add_captions(
-                    collector,
-                    f"{subset}-{Path(paths[0]).stem}",
-                    row["caption_options"],
-                    key,
-                    collector.locate(*paths),
-                    subset,
-                )
+                prefix = f"{subset}-{Path(paths[0]).stem}"
+                _add_captions(collector, prefix, row["caption_options"], key, collector.locate(*paths), subset)
 
 
 def _whatsup_paths(written: str) -> tuple[str, ...]:
@@ -127,7 +123,7 @@ def download_whatsup(collector: SampleCollector, downloader: Downloader) -> None
         root = collector.source.images or file.parent
         with collector.row("image paths"):
             wanted = [_whatsup_paths(row["image_path"]) for row in json_list(file)]
-        missing = [paths[0] for paths in wanted if not any((root / path).is_file() for path in paths)]
+        missing = [paths[0] for paths in wanted if _is_missing(root, paths)]
         downloader.fetch_from_archive(drive_url(archive), root, missing)
 
 
@@ -150,7 +146,7 @@ def read_gsrbench(collector: SampleCollector) -> None:
                 collector.read += 1
                 image = int(row[0])
                 path = collector.locate(*_gsrbench_paths(origin, image))
-                add_captions(collector, f"{origin}-{image}", row[1:], f"{origin}:{image}", path, origin)
+                _add_captions(collector, f"{origin}-{image}", row[1:], f"{origin}:{image}", path, origin)
 
 
 def _origin(file: Path) -> str:
@@ -173,7 +169,7 @@ def download_gsrbench(collector: SampleCollector, downloader: Downloader) -> Non
         root, origin = collector.source.images or file.parent, _origin(file)
         with collector.row("image ids"):
             wanted = [_gsrbench_paths(origin, int(row[0])) for row in json_list(file)]
-        missing = [paths[0] for paths in wanted if not any((root / path).is_file() for path in paths)]
+        missing = [paths[0] for paths in wanted if _is_missing(root, paths)]
         if origin == "coco":
             downloader.fetch_all({root / path: f"{COCO_IMAGES}/{path}" for path in missing})
         else:
@@ -184,7 +180,7 @@ def download_gsrbench(collector: SampleCollector, downloader: Downloader) -> Non
 
 
 class SpatialSenseSettings(Settings):
-    split: str | None = None
+    split: str | None = Field(None, description="The one split to import, such as `test`. Default: all of them.")
 
 
 def read_spatialsense(collector: SampleCollector) -> None:
@@ -199,21 +195,18 @@ def read_spatialsense(collector: SampleCollector) -> None:
                 if split not in (None, image["split"]):
                     collector.left_out["in another split"] += 1
                     continue
-                add_statement(
+                subject, object = row["subject"], row["object"]
+                _add_statement(
                     collector,
                     cells.text(row["_id"]),
-                    (
-                        cells.name(row["subject"]["name"]),
-                        relation_name(row["predicate"]),
-                        cells.name(row["object"]["name"]),
-                    ),
+                    (cells.name(subject["name"]), relation_name(row["predicate"]), cells.name(object["name"])),
                     cells.yes_no(row["label"], "label"),
                     f"{origin}:{name}",
                     image_path=collector.locate(f"{origin}/{name}", f"images/{origin}/{name}", name),
                     width=int(image["width"]),
                     height=int(image["height"]),
-                    subject_box=_box(*row["subject"]["bbox"]),
-                    object_box=_box(*row["object"]["bbox"]),
+                    subject_box=_box(*subject["bbox"]),
+                    object_box=_box(*object["bbox"]),
                     metadata={"split": image["split"]},
                 )
 
@@ -222,7 +215,7 @@ def _box(y1: float, y2: float, x1: float, x2: float) -> Box:
     return Box(float(x1), float(y1), float(x2), float(y2))
 
 
-# What they share.
+# From a caption to a statement.
 
 
 _ARTICLE = r"(?:an?|the) "
@@ -250,7 +243,7 @@ def parse_caption(caption: str) -> tuple[str, str, str]:
     raise BadRow(f"the caption '{caption}' does not read as subject, relation and object. Correct or remove it.")
 
 
-def add_statement(
+def _add_statement(
     collector: SampleCollector,
     sample_id: str,
     claim: tuple[str, str, str],
@@ -272,7 +265,7 @@ def add_statement(
         collector.keep(sample)
 
 
-def add_captions(
+def _add_captions(
     collector: SampleCollector, prefix: str, captions: Sequence[str], key: str, path: str, subset: str
 ) -> None:
     """One statement per caption: the first is true, and the others false."""
@@ -284,4 +277,9 @@ def add_captions(
     for place, (caption, claim) in enumerate(zip(captions, claims, strict=True)):
         sample_id = "-".join([prefix, *claim]).replace(" ", "_")
         metadata = {"caption": caption, "subset": subset}
-        add_statement(collector, sample_id, claim, "no" if place else "yes", key, image_path=path, metadata=metadata)
+        _add_statement(collector, sample_id, claim, "no" if place else "yes", key, image_path=path, metadata=metadata)
+
+
+def _is_missing(root: Path, paths: Sequence[str]) -> bool:
+    """Whether an image is at none of the paths that it may have."""
+    return not any((root / path).is_file() for path in paths)

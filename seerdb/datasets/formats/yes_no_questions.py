@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from pydantic import Field
 
 from seerdb.core.errors import InputError, first_few, first_line
 from seerdb.core.samples import YES_NO, Sample
@@ -18,7 +19,7 @@ from seerdb.datasets.files.encodings import read_lines
 from seerdb.datasets.files.json_files import json_list
 from seerdb.datasets.files.sheets import parquet_rows, read_rows
 from seerdb.datasets.files.sources import hub_rows
-from seerdb.datasets.formats.table import Table
+from seerdb.datasets.formats.table import CACHE_DIR, Table
 
 # HallusionBench: some of its questions are on edited images, and some on none.
 
@@ -65,7 +66,8 @@ _PATHFINDER_METADATA = (
 def read_pathfinder(collector: SampleCollector) -> None:
     path = collector.source.path
     if not path.is_dir():
-        (_read_batch if path.suffix == ".npy" else _read_annotations)(collector, path)
+        read_file = _read_batch if path.suffix == ".npy" else _read_annotations
+        read_file(collector, path)
     elif (path / "annotations.txt").is_file():
         _read_annotations(collector, path / "annotations.txt")
     elif batches := [*path.glob("metadata/*.npy"), *path.glob("*.npy")]:
@@ -138,20 +140,25 @@ def _read_annotations(collector: SampleCollector, file: Path) -> None:
 # 3D-PC's perspective-taking and depth tasks: its CSV files, its Parquet files, or `3D-PC/3D-PC` on Hugging Face.
 
 
-CAN_SEE = "Can the green observer see the red ball? Answer yes or no."
-GREEN_CLOSER = "Is the green object closer to the camera than the red ball? Answer yes or no."
-RED_CLOSER = "Is the red ball closer to the camera than the green object? Answer yes or no."
+_CAN_SEE = "Can the green observer see the red ball? Answer yes or no."
+_GREEN_CLOSER = "Is the green object closer to the camera than the red ball? Answer yes or no."
+_RED_CLOSER = "Is the red ball closer to the camera than the green object? Answer yes or no."
 _LABEL_COLUMNS = {"perspective_label": "vpt-basic", "depth_label": "depth"}
+_CONFIG_BY_WORD = {"depth": "depth", "strategy": "vpt-strategy", "perspective": "vpt-basic", "basic": "vpt-basic"}
 _VPT_METADATA = ("category", "scene", "setting")
 
 
 class VptSettings(Settings):
-    config: Literal["depth", "vpt-basic", "vpt-strategy"] | None = None
-    split: str = "validation"
-    cache_dir: str | None = None
-    question_template: str | None = None
-    positive_answer: str = "yes"
-    negative_answer: str = "no"
+    config: Literal["depth", "vpt-basic", "vpt-strategy"] | None = Field(
+        None, description="The task to import. Default: the one in the file's name, or both where a sheet has two."
+    )
+    split: str = Field("validation", description="The split to read from a folder or from the Hugging Face Hub.")
+    cache_dir: str | None = Field(None, description=CACHE_DIR)
+    question_template: str | None = Field(
+        None, description="The question for rows that have none of their own. `{task}` stands for the task's name."
+    )
+    positive_answer: str = Field("yes", description="The answer that a label of 1 stands for.")
+    negative_answer: str = Field("no", description="The answer that a label of 0 stands for.")
 
 
 def read_vpt(collector: SampleCollector) -> None:
@@ -160,9 +167,8 @@ def read_vpt(collector: SampleCollector) -> None:
         _read_vpt_sheet(collector, params)
         return
     config = params.config or _config_in_name(path)
-    for place, row in islice(
-        _release_rows(collector, params, config), None if collector.source.shuffle else collector.source.limit
-    ):
+    limit = None if collector.source.shuffle else collector.source.limit
+    for place, row in islice(_release_rows(collector, params, config), limit):
         with collector.row(place):
             collector.read += 1
             image = row["image"]
@@ -173,12 +179,7 @@ def read_vpt(collector: SampleCollector) -> None:
 
 def _config_in_name(path: Path) -> str:
     name = f"{path.parent.name}/{path.name}".lower() if path.suffix == ".parquet" else path.name.lower()
-    for word, config in (
-        ("depth", "depth"),
-        ("strategy", "vpt-strategy"),
-        ("perspective", "vpt-basic"),
-        ("basic", "vpt-basic"),
-    ):
+    for word, config in _CONFIG_BY_WORD.items():
         if word in name:
             return config
     raise InputError(f"{path} does not say which task it holds. Add --set config=depth, vpt-basic or vpt-strategy.")
@@ -229,13 +230,12 @@ def _add_vpt(
     question = question or (params.question_template or "").replace("{task}", config.replace("-", " "))
     if not question and config == "depth":
         swapped = int(hashlib.sha1(image_id.encode(), usedforsecurity=False).hexdigest(), 16) % 2 == 1
-        question, positive = RED_CLOSER if swapped else GREEN_CLOSER, positive != swapped
+        question, positive = _RED_CLOSER if swapped else _GREEN_CLOSER, positive != swapped
     options = (params.positive_answer, params.negative_answer)
     options = YES_NO if tuple(word.lower() for word in options) == YES_NO else options
-    sample = Sample(
-        collector.free_id(image_id + suffix), "question", options[not positive], image_path=path, options=options
-    )
-    sample.question = question or CAN_SEE
+    answer = options[0] if positive else options[1]
+    sample = Sample(collector.free_id(image_id + suffix), "question", answer, image_path=path, options=options)
+    sample.question = question or _CAN_SEE
     if options != YES_NO:  # the run lists the options instead
         sample.question = sample.question.removesuffix(" Answer yes or no.")
     sample.metadata = {"config": config, **{field: cells.text(row[field]) for field in _VPT_METADATA if field in row}}
