@@ -1,4 +1,7 @@
-"""Reading a benchmark's question as a relation between two named things."""
+"""Reading a benchmark's question as a relation between two named things.
+
+A wrong relation would be a wrong number, so the whole text must fit a known shape. Anything else is refused with a reason.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -15,7 +18,7 @@ def _any_of(phrases: str) -> str:
 
 
 # "On the left side of" is absent: of a road or a bed, it means a part of that thing.
-RELATION = _any_of(
+_RELATION = _any_of(
     """left of, right of, to the left of, to the right of, on the left of, on the right of, at the left of,
     at the right of, at the left side of, at the right side of, above, over, on, on top of, below, under, beneath,
     underneath, in, inside, inside of, within, contains, containing, in front of, behind, near, next to, beside, close to,
@@ -24,7 +27,7 @@ RELATION = _any_of(
     adjacent to, attached to, detached from, connected to, alongside, opposite to, outside, outside of, out of, ahead of,
     against, toward, down from, beyond, blocking, by, off, into, across, along, around, through"""
 )
-POSTURE = _any_of(
+_POSTURE = _any_of(
     """sitting, standing, lying, laying, resting, parked, placed, located, positioned, sits, sit, stands, stand, lies, lie,
     rests, rest"""
 )
@@ -39,37 +42,34 @@ _IN_NO_PLAIN_NAME = {
     *_PLACES.split(),
     *"a an the to at with for up down next close far away picture there here some any all both same other".split(),
     *"directly just almost nearly slightly partly partially completely fully also still only very together".split(),
-    *(phrase for phrase in f"{RELATION}|{POSTURE}".split("|") if " " not in phrase),
+    *(phrase for phrase in f"{_RELATION}|{_POSTURE}".split("|") if " " not in phrase),
 }
 _ADJECTIVES = {
     *"red orange yellow green blue purple pink brown black white gray grey silver golden dark striped".split(),
     *"big large small little tall short long round old young wooden metal plastic empty open closed".split(),
 }
-_COMPOUNDS = {
-    name.strip()
-    for name in """traffic light, fire hydrant, stop sign, parking meter, sports ball, baseball bat, baseball glove,
+_COMPOUNDS = _any_of(
+    """traffic light, fire hydrant, stop sign, parking meter, sports ball, baseball bat, baseball glove,
     tennis racket, wine glass, hot dog, potted plant, dining table, cell phone, teddy bear, hair drier, hair dryer,
-    coffee table, coffee cup, trash can, street sign, street light, traffic cone, remote control, water bottle""".split(
-        ","
-    )
-}
+    coffee table, coffee cup, trash can, street sign, street light, traffic cone, remote control, water bottle"""
+).split("|")
 _NOUNS_LIKE_VERBS = {*"building ceiling painting railing awning ring wing swing string bed shed sled seed".split()}
 _WORD = r"[^\W_]+(?:['’-][^\W_]+)*"
-_MARKED = re.compile(r" \((?:annotated|highlighted|marked) (?:by|with) (?:the|a) [a-z]+ box\)$", re.IGNORECASE)
+_BOX_NOTE = re.compile(r" \((?:annotated|highlighted|marked) (?:by|with) (?:the|a) [a-z]+ box\)$", re.IGNORECASE)
 
 
-def without_mark(name: str) -> str:
+def without_box_note(name: str) -> str:
     """Without a note such as "(annotated by the red box)"."""
-    return _MARKED.sub("", name)
+    return _BOX_NOTE.sub("", name)
 
 
 def _words(name: str) -> list[str]:
     """None, unless it is a bare phrase."""
-    bare = without_mark(name).lower()
+    bare = without_box_note(name).lower()
     return bare.split() if re.fullmatch(rf"{_WORD}(?: {_WORD})*", bare) else []
 
 
-def is_name(name: str) -> bool:
+def _is_name(name: str) -> bool:
     """For a place in a template that only a name can fill. It may describe its thing: "person holding the cup"."""
     words = _words(name)
     return (
@@ -81,32 +81,31 @@ def is_name(name: str) -> bool:
     )
 
 
-def is_plain_name(name: str) -> bool:
+def _is_plain_name(name: str) -> bool:
     """For a caption, where any preposition or verb could belong to the relation."""
     words = _words(name)
-    if not is_name(name) or len(words) > 5 or not _IN_NO_PLAIN_NAME.isdisjoint(words):
+    if not _is_name(name) or len(words) > 5 or not _IN_NO_PLAIN_NAME.isdisjoint(words):
         return False
     return len(words) == 1 or words[-1] in _NOUNS_LIKE_VERBS or not words[-1].endswith(("ing", "ed"))
 
 
-def is_sure_name(name: str) -> bool:
+def _is_sure_name(name: str) -> bool:
     """For a yes/no question, whose last word may be what it asks: "Is the cat on the table black?"."""
     words = _words(name)
-    if not is_plain_name(name) or (len(words) > 1 and words[-1] in _ADJECTIVES):
+    if not _is_plain_name(name) or (len(words) > 1 and words[-1] in _ADJECTIVES):
         return False
-    return _ADJECTIVES.issuperset(words[: -2 if " ".join(words[-2:]) in _COMPOUNDS else -1])
+    noun_words = 2 if " ".join(words[-2:]) in _COMPOUNDS else 1
+    return _ADJECTIVES.issuperset(words[:-noun_words])
 
 
-def may_end_in_verb(name: str, is_one_thing: bool) -> bool:
+def _may_end_in_verb(name: str, is_one_thing: bool) -> bool:
     """For a caption with no known verb: "a dog jumps", "people look". After "a", only a verb ends in s."""
     if is_one_thing:
         return bool(re.fullmatch(r".+ \w+[^su]s", name))
-    return not is_sure_name(name)
+    return not _is_sure_name(name)
 
 
-# Reading a benchmark's question as a relation between two named things.
-# A wrong reading would be a wrong number, so the whole text must fit a known shape. Anything else is refused with a
-# reason.
+# The shapes of question that are read, and the reasons for which others are not.
 
 NO_RELATION = "not read as one relation between two named things"
 OTHER_FRAME = "asked in 3D, or from a viewpoint that may not be the camera's"
@@ -151,7 +150,7 @@ _OTHER_FRAME = _pattern(
 )
 _COMPARISON = _pattern(r"\b(?:than|(?:clos|near|farth|furth|high|low|larg|small|tall|bigg|long|short)e(?:r|st))\b")
 
-_YES_NO = _pattern(rf"(?P<verb>is|are) the <S> (?:located |positioned )?(?P<words>{RELATION}) the <O>")
+_YES_NO = _pattern(rf"(?P<verb>is|are) the <S> (?:located |positioned )?(?P<words>{_RELATION}) the <O>")
 _CONTAINS = _pattern(r"does the <S> contain the <O>")
 _WHERE = _pattern(
     r"(?:considering the relative positions of (?P<pair>.+), )?where (?:is|are) the <S> (?:located |positioned )?"
@@ -159,7 +158,7 @@ _WHERE = _pattern(
 )
 _EITHER = _pattern(
     r"(?:is|are) the <S> (?:located |positioned )?(?:(?:to|on) the (?:left|right)(?: of)? or (?:(?:to|on) )?(?:the )?"
-    rf"(?:left|right) of|(?:{RELATION}) or (?:{RELATION})) the <O>"
+    rf"(?:left|right) of|(?:{_RELATION}) or (?:{_RELATION})) the <O>"
 )
 _PAIR = "(?:the )?<S> and (?:the )?<O>"
 _ABOUT_A_PAIR = [
@@ -176,8 +175,8 @@ _WHICH_IS_TRUE = _pattern(
 _THE_OR_NONE = r"the |(?!(?:an?|the) )"
 _CAPTION = _pattern(
     rf"(?:there (?:is|are) )?(?:(?P<one_subject>an? )|{_THE_OR_NONE})<S> "
-    rf"(?P<verb>(?:(?:is|are) )?(?:(?P<posture>{POSTURE}) )?)"
-    rf"(?P<words>{RELATION}) (?:(?P<one_object>an? )|{_THE_OR_NONE})<O>"
+    rf"(?P<verb>(?:(?:is|are) )?(?:(?P<posture>{_POSTURE}) )?)"
+    rf"(?P<words>{_RELATION}) (?:(?P<one_object>an? )|{_THE_OR_NONE})<O>"
 )
 
 
@@ -191,7 +190,7 @@ def read_claim(question: str) -> Claim:
         words = verb = "contains"
     else:
         raise _refusal(asked)
-    subject, object = _names(found, is_sure_name, asked)
+    subject, object = _names(found, _is_sure_name, asked)
     return Claim(subject, words, object, f"the {subject} {verb} the {object}")
 
 
@@ -205,13 +204,13 @@ def read_choice(question: str, options: Sequence[str]) -> Choice:
         return _choice(_captions(options))
     for pattern in _ABOUT_A_PAIR:
         if found := pattern.fullmatch(asked):
-            return _choice([_sentence(option, *_names(found, is_name, asked)) for option in options])
+            return _choice([_sentence(option, *_names(found, _is_name, asked)) for option in options])
     if found := _WHERE.fullmatch(asked):
-        subject, object = _names(found, is_name, asked)
+        subject, object = _names(found, _is_name, asked)
         if found["pair"] not in (None, f"the {subject} and the {object}", f"the {object} and the {subject}"):
             raise _refusal(asked)
     elif found := _EITHER.fullmatch(asked):
-        subject, object = _names(found, is_sure_name, asked)
+        subject, object = _names(found, _is_sure_name, asked)
     else:
         raise _refusal(asked)
     return _choice([Claim(subject, _option_words(option), object) for option in options])
@@ -253,7 +252,7 @@ def _names(found: re.Match[str], is_good: Callable[[str], bool], asked: str) -> 
 
 def _option_words(option: str) -> str:
     words = "above" if option.lower() == "on/above" else option.lower()
-    if not canonical(words) and not re.fullmatch(RELATION, words):
+    if not canonical(words) and not re.fullmatch(_RELATION, words):
         raise NoRelation(NO_RELATION)
     return words
 
@@ -272,9 +271,9 @@ def _captions(options: Sequence[str]) -> list[Claim]:
     for option in options:
         if not (found := _CAPTION.fullmatch(option.lower())):
             raise NoRelation(NO_RELATION)
-        subject, object = _names(found, is_plain_name, "")
+        subject, object = _names(found, _is_plain_name, "")
         if not found["verb"] and (
-            may_end_in_verb(subject, bool(found["one_subject"])) or may_end_in_verb(object, bool(found["one_object"]))
+            _may_end_in_verb(subject, bool(found["one_subject"])) or _may_end_in_verb(object, bool(found["one_object"]))
         ):
             raise NoRelation(NO_RELATION)
         claims.append(Claim(subject, found["words"], object))

@@ -9,10 +9,10 @@ from seerdb.core.relations import FAMILY_OF, INVERSE, canonical, family_of
 from seerdb.core.samples import YES_NO, Sample, ask_in_own_words
 from seerdb.datasets.relation_questions import NoRelation, check_prompt, read_choice, read_claim
 
-_OPPOSITE = INVERSE | {"on": "below", "near": "far", "far": "near"}
+OPPOSITE = INVERSE | {"on": "below", "near": "far", "far": "near"}
 
 
-def as_relation(sample: Sample) -> list[Sample]:
+def _as_relation(sample: Sample) -> list[Sample]:
     """A choice between relations, or a yes/no statement of one, under the row's own id."""
     if not sample.image_path:
         raise NoRelation("has no image")
@@ -41,19 +41,19 @@ def as_relation(sample: Sample) -> list[Sample]:
     return [row]
 
 
-def as_statements(sample: Sample) -> list[Sample]:
+def _as_statements(sample: Sample) -> list[Sample]:
     """A choice gives its answer as a yes and that one's opposite as a no.
 
     Its other options are not called false, since they need not be: what is on a table is above it, and may be to its left.
     """
-    [row] = as_relation(sample)
+    [row] = _as_relation(sample)
     true = canonical(row.relation or "") or ""
     if true not in FAMILY_OF:
         raise NoRelation("its relation is in none of the five families")
     if row.kind == "statement":
         return [row]
     vertical = {"above", "on"}.intersection(row.options or ())
-    false = "on" if true == "below" and vertical == {"on"} else _OPPOSITE[true]
+    false = "on" if true == "below" and vertical == {"on"} else OPPOSITE[true]
     row = replace(row, kind="statement", options=YES_NO, family=FAMILY_OF[true])
     row = replace(row, question=None, lettered=None, accepted=None, own_prompt=None)
     return [
@@ -64,21 +64,21 @@ def as_statements(sample: Sample) -> list[Sample]:
     ]
 
 
-PROTOCOLS: dict[str, Callable[[Sample], list[Sample]]] = {"relations": as_relation, "statements": as_statements}
+PROTOCOLS: dict[str, Callable[[Sample], list[Sample]]] = {"relations": _as_relation, "statements": _as_statements}
 KINDS = {"relations": {"choice", "statement"}, "statements": {"statement"}}  # of the samples that each gives
 FOR_THE_REST = "For any others, use `seerdb run qa`."
 
 
 def converted(samples: Iterable[Sample], protocol: str) -> tuple[list[Sample], Counter[str]]:
     """The samples that the rows give, in their order, and the rows that give none, by reason."""
-    kept: dict[str, Sample] = {}
+    by_id: dict[str, Sample] = {}
     left_out: Counter[str] = Counter()
     for sample in samples:
         try:
             made = {each.sample_id: each for each in PROTOCOLS[protocol](sample)}
-            if any(sample_id in kept for sample_id in made):
+            if any(sample_id in by_id for sample_id in made):
                 raise NoRelation("its id is that of an earlier row's statement")
-            kept |= made
+            by_id |= made
         except NoRelation as reason:
             left_out[str(reason)] += 1
-    return list(kept.values()), Counter(dict(left_out.most_common()))
+    return list(by_id.values()), Counter(dict(left_out.most_common()))

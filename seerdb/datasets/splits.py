@@ -23,8 +23,13 @@ def by_target(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
 
 def due_targets(samples: Iterable[Sample], completes: bool, with_answers: bool) -> list[str]:
     """Those of a source that its split must have. A question's answer is one only where targets are counted."""
-    kept = (s for s in samples if not completes or (s.kind == "choice" and s.family != "proximity"))
-    return sorted(by_target(sample for sample in kept if sample.relation or with_answers))
+    if completes:
+        samples = filter(_can_be_completed, samples)
+    return sorted(by_target(sample for sample in samples if sample.relation or with_answers))
+
+
+def _can_be_completed(sample: Sample) -> bool:
+    return sample.kind == "choice" and sample.family != "proximity"
 
 
 def at_most_per_relation(samples: list[Sample], most: int, seed: int) -> list[Sample]:
@@ -58,12 +63,12 @@ def _by_option_set(samples: Iterable[Sample]) -> dict[frozenset[str], list[Sampl
 
 def evened(samples: Iterable[Sample], seed: int) -> list[Sample]:
     """Each option set cut down to the same number of every target. One that lacks a target is left out."""
-    kept = []
+    chosen = []
     for options, members in _by_option_set(samples).items():
         targets = by_target(members)
         size = min(len(targets.get(option, [])) for option in options)
-        kept += [sample for group in targets.values() for sample in ranked(group, seed, "even")[:size]]
-    return kept
+        chosen += [sample for group in targets.values() for sample in ranked(group, seed, "even")[:size]]
+    return chosen
 
 
 def _role_swapped(sample: Sample) -> Sample:
@@ -81,7 +86,7 @@ def _role_swapped(sample: Sample) -> Sample:
 
 
 def target_complete(samples: Iterable[Sample], seed: int) -> list[Sample]:
-    choices = distinct_tuples(s for s in samples if s.kind == "choice" and s.family != "proximity")
+    choices = distinct_tuples(filter(_can_be_completed, samples))
     inside = ranked((s for s in choices if s.answer == "inside" and "contains" in (s.options or ())), seed, "swap")
     swapped = {sample.sample_id for sample in inside[: len(inside) // 2]}
     choices = [_role_swapped(sample) if sample.sample_id in swapped else sample for sample in choices]
@@ -94,9 +99,11 @@ def target_complete(samples: Iterable[Sample], seed: int) -> list[Sample]:
 
     choices = distinct_tuples(choices)
     # Cutting one set's options can merge it with another, whose balance may then leave it without a target.
-    while (kept := {s.sample_id for s in evened(showing_only_targets(choices), seed)}) and len(kept) < len(choices):
-        choices = [sample for sample in choices if sample.sample_id in kept]
-    return showing_only_targets(choices) if kept else []
+    while True:
+        balanced = {sample.sample_id for sample in evened(showing_only_targets(choices), seed)}
+        if len(balanced) == len(choices):
+            return showing_only_targets(choices)
+        choices = [sample for sample in choices if sample.sample_id in balanced]
 
 
 def showing_only_targets(samples: list[Sample]) -> list[Sample]:
@@ -160,9 +167,11 @@ def partition(groups: list[list[Sample]], dev_share: float, seed: int) -> dict[s
     lacking = dev_share * sum(map(len, groups))
     dev, test = list[list[Sample]](), list[list[Sample]]()
     for group in groups:
-        is_nearer = len(group) < 2 * lacking
-        (dev if is_nearer else test).append(group)
-        lacking -= len(group) * is_nearer
+        if len(group) < 2 * lacking:
+            dev.append(group)
+            lacking -= len(group)
+        else:
+            test.append(group)
     for empty, whole in ((dev, test), (test, dev)):
         if not empty:
             whole.sort(key=len, reverse=True)

@@ -13,6 +13,7 @@ from seerdb.core.relations import FAMILY_OF, INVERSE
 from seerdb.core.requests import View
 from seerdb.core.samples import YES_NO, Item, own_statement
 from seerdb.core.settings import parse_names
+from seerdb.datasets.relation_rows import OPPOSITE
 from seerdb.evidence import recipes
 from seerdb.methods.base import Method, Results
 from seerdb.methods.prompts import PromptedSettings, Template, statement
@@ -29,7 +30,6 @@ _ALIASES = (
 )
 
 _SWAPPED = ("right_of", "below", "contains", "behind")  # asked as their inverses, with the roles swapped
-_ANTI = INVERSE | {"on": "below", "near": "far", "far": "near"}
 _SUPPORT = {"on": "above"}
 
 _ASK = "Is it true that {statement}? Answer yes or no."
@@ -76,7 +76,7 @@ def evidence_claims(subject: str, relation: str, object: str) -> dict[str, Claim
     """The claim in its canonical direction, its opposite, and any relation that it needs."""
     if relation in _SWAPPED:
         subject, relation, object = object, INVERSE[relation], subject
-    relations = {"claim": relation, "anti": _ANTI[relation], "support": _SUPPORT.get(relation)}
+    relations = {"claim": relation, "anti": OPPOSITE[relation], "support": _SUPPORT.get(relation)}
     return {part: (subject, asked, object) for part, asked in relations.items() if asked}
 
 

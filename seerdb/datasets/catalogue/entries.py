@@ -1,4 +1,4 @@
-"""What an entry says, and where one is found."""
+"""What a catalogue entry says, and where one is found."""
 
 import re
 from collections.abc import Mapping
@@ -119,7 +119,7 @@ class Entry(Settings):
 def protocol_of(benchmark: Mapping[str, Any]) -> Protocol | None:
     """Of a stored dataset. One that was imported before entries had protocols takes its built-in entry's."""
     if "protocol" in benchmark:
-        return benchmark["protocol"] and Protocol(**benchmark["protocol"])
+        return Protocol(**benchmark["protocol"]) if benchmark["protocol"] else None
     entry = read_entry(BUILT_IN[benchmark["name"]]) if benchmark.get("name") in BUILT_IN else None
     return entry.protocol if entry and entry.title == benchmark.get("title") else None
 

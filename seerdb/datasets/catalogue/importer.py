@@ -1,4 +1,4 @@
-"""Importing a benchmark as its catalogue entry describes it."""
+"""Importing a benchmark: its rows, as its catalogue entry describes them, become the `table` format's."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -6,32 +6,224 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from seerdb.core.errors import InputError, first_few, first_line
 from seerdb.core.samples import LETTERS, YES_NO
-from seerdb.core.settings import Settings
 from seerdb.datasets.catalogue.entries import Derived, Entry, Location, entry_file, read_entry
 from seerdb.datasets.collector import BadRow, SampleCollector, shortened
 from seerdb.datasets.files import cells
 from seerdb.datasets.files.sheets import NoHeader, Rows, column_name, is_empty
 from seerdb.datasets.files.sources import source_rows
-from seerdb.datasets.formats.table import ROTATED, Table
-from seerdb.datasets.formats.table_answers import letter_place, split_options, with_images_at, with_numbered_images
+from seerdb.datasets.formats.table import ROTATED, HubSettings, Table
+from seerdb.datasets.formats.table_answers import letter_place, split_options
 from seerdb.datasets.formats.table_columns import COLUMNS, ColumnMapping
+from seerdb.datasets.formats.table_images import with_images_at, with_numbered_images
+
+Row = dict[str, Any]
+
+_USUAL_OPTIONS = 4
+
+
+class BenchmarkSettings(HubSettings):
+    files: str | None = Field(None, description="A pattern of the files to read, in place of the entry's own.")
+    revision: str | None = Field(
+        None, description="The Hub branch, tag or commit to read, in place of the entry's own."
+    )
+
+
+def read_benchmark(collector: SampleCollector) -> None:
+    file = entry_file(collector.source.format)
+    assert file, "only an entry's source comes here"
+    _Benchmark(collector, read_entry(file), file).read()
+
+
+class _Benchmark:
+    def __init__(self, collector: SampleCollector, entry: Entry, file: Path) -> None:
+        self._collector, self._entry, self._file = collector, entry, file
+        written = {ours: ",".join(theirs) for ours, theirs in entry.columns.items()} | collector.source.columns
+        self._alternatives = [list(map(column_name, theirs.split("|"))) for theirs in written.values() if "|" in theirs]
+        first = {ours: theirs.partition("|")[0] for ours, theirs in written.items()}
+        self._columns = ColumnMapping(first, given_by=f"--column or the entry {file.name}")
+        answers = "letter" if entry.options_in_question else entry.answers
+        self._has_hint = "hint" in written
+        hint = {"hint": "hint"} if self._has_hint else {}  # a table shows a hint only if its column was named
+        metadata = {"metadata": written["metadata"]} if "metadata" in written else {}
+        self._table = Table(collector, columns=hint | metadata, answers=answers, lettered=entry.lettered)
+        self._id_by_index: dict[str, str] = {}
+        self._skipped = 0
+        self._unlisted: list[str] = []  # the places of rows whose list of options cannot be read
+
+    def read(self) -> None:
+        collector, entry, params = self._collector, self._entry, self._collector.params(BenchmarkSettings)
+        try:
+            for place, row in _entry_rows(collector, entry.source, params, self._file.parent, self._is_header):
+                index, before = row.get("index"), len(collector.samples)
+                with collector.row(place):
+                    try:
+                        self._add(self._renamed(row), place)
+                    except BadRow:
+                        self._columns.check(collector.file)  # the likelier cause
+                        raise
+                if index is not None and len(collector.samples) > before:
+                    self._id_by_index[str(index)] = collector.samples[-1].sample_id
+        except NoHeader as error:
+            self._columns.check(collector.file, error.names)
+            raise
+        self._columns.check(collector.file)
+        self._follow_image_indexes()
+        self._table.finish()
+        fields = {name for sample in collector.samples for name in sample.metadata or ()}
+        self._check_scoring(fields)
+        about = entry.stored(self._file.stem, self._rows(), "category" in fields)
+        collector.summary["benchmark"] = collector.summary.get("benchmark", {}) | about
+        self._note()
+
+    def _rows(self) -> int:
+        """Those that are the benchmark's questions."""
+        return self._collector.read - self._skipped - self._collector.left_out[ROTATED]
+
+    def _is_header(self, names: set[str]) -> bool:
+        return self._columns.is_header(names | {own[0] for own in self._alternatives if names.intersection(own)})
+
+    def _renamed(self, row: Row) -> Row:
+        for first, *others in self._alternatives:
+            if first not in row and (name := next((name for name in others if name in row), None)):
+                row[first] = row[name] if name in COLUMNS else row.pop(name)
+        return self._columns.renamed({name: value for name, value in row.items() if name not in self._entry.ignore})
+
+    def _add(self, row: Row, place: str) -> None:
+        entry = self._entry
+        for column, pattern in entry.skip.items():
+            if pattern.search(cells.text(row.get(column))):
+                self._collector.read += 1
+                self._collector.left_out[f"the entry skips its {column}"] += 1
+                self._skipped += 1
+                return
+        if entry.withheld and row.get("answer") == entry.withheld:
+            raise BadRow(
+                f"its answer is '{entry.withheld}': the authors withhold this split's answers, so it cannot be graded. "
+                "Import a split that has them."
+            )
+        if entry.empty:
+            row.update({name: None for name in LETTERS.lower() if row.get(name) in entry.empty})
+        if self._has_hint:
+            row.setdefault("hint", None)
+        self._place_images(row)
+        if entry.options_in_question:
+            self._take_options(row, place)
+        for metadata in self._derived(row):
+            self._add_sample({name: value for name, value in row.items() if name not in metadata}, metadata)
+
+    def _add_sample(self, row: Row, metadata: Row) -> None:
+        entry, whole = self._entry, row | metadata
+        for field in (*entry.official.mean_over, *filter(None, [entry.unique_within])):
+            if is_empty(whole.get(field)):
+                raise BadRow(
+                    f"it has no '{field}', which the entry {self._file.name} groups by. "
+                    f"It has {first_few(map(shortened, row), 12)}."
+                )
+        if entry.unique_within and not is_empty(row.get("id")):
+            row["id"] = f"{cells.text(whole[entry.unique_within])}/{cells.text(row['id'])}"
+        self._table.add(row, metadata, drop_empty=True)
+
+    def _place_images(self, row: Row) -> None:
+        if self._entry.image_places and not is_empty(places := row.pop(self._entry.image_places, None)):
+            row["question"] = with_images_at(row["question"], [int(place) for place in cells.written_list(places)])
+        for column in ("question", "own_prompt"):
+            if isinstance(text := row.get(column), str) and "<image>" in text:
+                images = cells.written_list(row.get("images") or row.get("image"))
+                number = sum(not is_empty(image) for image in images) if isinstance(images, list) else 1
+                row[column] = with_numbered_images(text, number)
+
+    def _follow_image_indexes(self) -> None:
+        """VLMEvalKit refers to another row's image by that row's index, which need not be its id here."""
+        if not self._collector.held.paths:
+            return
+        for sample in self._collector.samples:
+            sample.image_path = self._id_by_index.get(sample.image_path or "", sample.image_path)
+
+    def _take_options(self, row: Row, place: str) -> None:
+        text, instruction = cells.text(row.get("question")), self._entry.instruction
+        if not text or not is_empty(row.get("a")):
+            return  # a copy that has them in columns
+        asked = text
+        if instruction:
+            asked = text.rpartition(instruction)[0].strip() or text
+        prompt = cells.text(row.pop("own_prompt", None)) or text
+        question, options = split_options(asked)
+        # A text that does not say how to answer is no whole prompt: it keeps its list, and the method adds that.
+        if prompt != asked:
+            row["own_prompt"], row["question"] = prompt, asked
+        answer = cells.text(row.get("answer"))
+        number = letter_place(answer) if answer.isupper() else None
+        if number is None and answer in options:
+            number = options.index(answer)
+        if number is None or (number >= _USUAL_OPTIONS and not options):
+            return  # an open question
+        row["answer"] = LETTERS[number]
+        if number >= len(options):
+            row["options"] = list(LETTERS[: max(_USUAL_OPTIONS, number + 1)])
+            self._unlisted.append(f"{self._collector.file}, {place}")
+            return
+        row["options"] = options
+        if prompt != asked and question:
+            row["question"] = question
+
+    def _derived(self, row: Row) -> Iterator[Row]:
+        derive = self._entry.derive
+        for values in product(*(self._values(field, rule, row) for field, rule in derive.items())):
+            yield dict(zip(derive, values, strict=True))
+
+    def _values(self, field: str, rule: Derived, row: Row) -> list[str]:
+        known = {"file": self._collector.file.name} | row
+        text = next((cells.text(known[name]) for name in rule.column if not is_empty(known.get(name))), "")
+        if values := [value for value, pattern in rule.cases.items() if pattern.search(text)]:
+            return values if rule.each else values[:1]
+        if rule.otherwise is None:
+            raise BadRow(
+                f"its {field} cannot be told from its {' or '.join(rule.column)}, '{shortened(text)}'. "
+                f"The entry {self._file.name} knows {first_few(rule.cases, 12)}."
+            )
+        return [rule.otherwise]
+
+    def _check_scoring(self, known: set[str]) -> None:
+        collector, entry = self._collector, self._entry
+        for field in entry.fields():
+            if collector.samples and field not in known:
+                raise InputError(
+                    f"{collector.file} has no column '{field}', which the entry {self._file.name} groups by. "
+                    f"The columns to group by are: {first_few(map(shortened, sorted(known)), 12) or 'none'}."
+                )
+        if entry.official.metric != "f1":
+            return
+        for sample in collector.samples:
+            if sorted(option.lower() for option in sample.options or ()) != sorted(YES_NO):
+                raise InputError(
+                    f"{collector.where(sample.sample_id)}: it is no yes/no question, which the metric f1 of the entry "
+                    f"{self._file.name} needs. Correct the row, give `answers: yes_no` for 1 and 0, or choose accuracy."
+                )
+
+    def _note(self) -> None:
+        collector, sizes = self._collector, self._entry.official.samples
+        if self._unlisted:
+            collector.notes.append(
+                f"In {len(self._unlisted):,} rows no list of options has the answer's letter (first: {self._unlisted[0]}). "
+                "They are asked as published, and only a letter is read from the reply."
+            )
+        if sizes and (rows := self._rows()) not in sizes:
+            published = " or ".join(f"{size:,}" for size in sizes)
+            collector.notes.append(
+                f"The benchmark has {published} samples and this copy {rows:,}, so its scores will not be official."
+            )
+
 
 # Where an entry's rows and images are: on the Hub, beside the entry, or in the user's own copy.
 
 _NEEDED = "image, question and answer, under the names that its catalogue entry gives"
 
 
-class BenchmarkSettings(Settings):
-    files: str | None = None
-    config: str | None = None
-    split: str | None = None
-    cache_dir: str | None = None
-    revision: str | None = None
-
-
-def entry_rows(
+def _entry_rows(
     collector: SampleCollector,
     location: Location,
     params: BenchmarkSettings,
@@ -48,7 +240,8 @@ def entry_rows(
         if Path(pattern).is_absolute() or not Path(pattern).name:
             raise InputError(f"The pattern '{pattern}' must name files within a folder, such as data/test-*.parquet.")
     path = _home(collector, location, beside, patterns, params)
-    if files := [path] if path.is_file() else _matching(path, patterns) if patterns else []:
+    if path.is_file() or patterns:
+        files = [path] if path.is_file() else _matching(path, patterns)
         root = _root(files[0], patterns) if path.is_file() or files[0].parent == path else path
         collector.default_images(root / (location.images or ""), root)
         for file in files:
@@ -113,190 +306,3 @@ def _root(file: Path, patterns: list[str]) -> Path:
     """The folder that the file's layout starts in: data, for data/raw/x.jsonl and the pattern raw/*.jsonl."""
     file = Path(os.path.abspath(file))
     return file.parents[next((len(Path(pattern).parts) - 1 for pattern in patterns if file.match(pattern)), 0)]
-
-
-# Reading a benchmark's rows as its entry describes them, into the `table` format's.
-
-Row = dict[str, Any]
-
-_USUAL_OPTIONS = 4
-
-
-def read_benchmark(collector: SampleCollector) -> None:
-    file = entry_file(collector.source.format)
-    assert file, "only an entry's source comes here"
-    _Benchmark(collector, read_entry(file), file).read()
-
-
-class _Benchmark:
-    def __init__(self, collector: SampleCollector, entry: Entry, file: Path) -> None:
-        self._collector, self._entry, self._file = collector, entry, file
-        written = {ours: ",".join(theirs) for ours, theirs in entry.columns.items()} | collector.source.columns
-        self._alternatives = [list(map(column_name, theirs.split("|"))) for theirs in written.values() if "|" in theirs]
-        first = {ours: theirs.partition("|")[0] for ours, theirs in written.items()}
-        self._columns = ColumnMapping(first, given_by=f"--column or the entry {file.name}")
-        answers = "letter" if entry.options_in_question else entry.answers
-        self._has_hint = "hint" in written
-        hint = {"hint": "hint"} if self._has_hint else {}  # a table shows a hint only if its column was named
-        metadata = {"metadata": written["metadata"]} if "metadata" in written else {}
-        self._table = Table(collector, columns=hint | metadata, answers=answers, lettered=entry.lettered)
-        self._id_by_index: dict[str, str] = {}
-        self._skipped = 0
-        self._unlisted: list[str] = []  # the places of rows whose list of options cannot be read
-
-    def read(self) -> None:
-        collector, entry, params = self._collector, self._entry, self._collector.params(BenchmarkSettings)
-        try:
-            for place, row in entry_rows(collector, entry.source, params, self._file.parent, self._is_header):
-                index, kept = row.get("index"), len(collector.samples)
-                with collector.row(place):
-                    try:
-                        self._add(self._renamed(row), place)
-                    except BadRow:
-                        self._columns.check(collector.file)  # the likelier cause
-                        raise
-                if index is not None and len(collector.samples) > kept:
-                    self._id_by_index[str(index)] = collector.samples[-1].sample_id
-        except NoHeader as error:
-            self._columns.check(collector.file, error.names)
-            raise
-        self._columns.check(collector.file)
-        self._follow_image_indexes()
-        self._table.finish()
-        fields = {name for sample in collector.samples for name in sample.metadata or ()}
-        self._check_scoring(fields)
-        about = entry.stored(self._file.stem, self._rows(), "category" in fields)
-        collector.summary["benchmark"] = collector.summary.get("benchmark", {}) | about
-        self._note()
-
-    def _rows(self) -> int:
-        """Those that are the benchmark's questions."""
-        return self._collector.read - self._skipped - self._collector.left_out[ROTATED]
-
-    def _is_header(self, names: set[str]) -> bool:
-        return self._columns.is_header(names | {own[0] for own in self._alternatives if names.intersection(own)})
-
-    def _renamed(self, row: Row) -> Row:
-        for first, *others in self._alternatives:
-            if first not in row and (name := next((name for name in others if name in row), None)):
-                row[first] = row[name] if name in COLUMNS else row.pop(name)
-        return self._columns.renamed({name: value for name, value in row.items() if name not in self._entry.ignore})
-
-    def _add(self, row: Row, place: str) -> None:
-        entry = self._entry
-        for column, pattern in entry.skip.items():
-            if pattern.search(cells.text(row.get(column))):
-                self._collector.read += 1
-                self._collector.left_out[f"the entry skips its {column}"] += 1
-                self._skipped += 1
-                return
-        if entry.withheld and row.get("answer") == entry.withheld:
-            raise BadRow(
-                f"its answer is '{entry.withheld}': the authors withhold this split's answers, so it cannot be graded. "
-                "Import a split that has them."
-            )
-        for name in LETTERS.lower() if entry.empty else ():
-            if row.get(name) in entry.empty:
-                row[name] = None
-        if self._has_hint:
-            row.setdefault("hint", None)
-        self._place_images(row)
-        if entry.options_in_question:
-            self._take_options(row, place)
-        for metadata in self._derived(row):
-            self._add_sample({name: value for name, value in row.items() if name not in metadata}, metadata)
-
-    def _add_sample(self, row: Row, metadata: Row) -> None:
-        entry, whole = self._entry, row | metadata
-        for field in (*entry.official.mean_over, *filter(None, [entry.unique_within])):
-            if is_empty(whole.get(field)):
-                raise BadRow(
-                    f"it has no '{field}', which the entry {self._file.name} groups by. "
-                    f"It has {first_few(map(shortened, row), 12)}."
-                )
-        if entry.unique_within and not is_empty(row.get("id")):
-            row["id"] = f"{cells.text(whole[entry.unique_within])}/{cells.text(row['id'])}"
-        self._table.add(row, metadata, drop_empty=True)
-
-    def _place_images(self, row: Row) -> None:
-        if self._entry.image_places and not is_empty(places := row.pop(self._entry.image_places, None)):
-            row["question"] = with_images_at(row["question"], [int(place) for place in cells.written_list(places)])
-        for column in ("question", "own_prompt"):
-            if isinstance(text := row.get(column), str) and "<image>" in text:
-                images = cells.written_list(row.get("images") or row.get("image"))
-                number = sum(not is_empty(image) for image in images) if isinstance(images, list) else 1
-                row[column] = with_numbered_images(text, number)
-
-    def _follow_image_indexes(self) -> None:
-        """VLMEvalKit refers to another row's image by that row's index, which need not be its id here."""
-        for sample in self._collector.samples if self._collector.held.paths else ():
-            sample.image_path = self._id_by_index.get(sample.image_path or "", sample.image_path)
-
-    def _take_options(self, row: Row, place: str) -> None:
-        text, instruction = cells.text(row.get("question")), self._entry.instruction
-        if not text or not is_empty(row.get("a")):
-            return  # a copy that has them in columns
-        asked = (instruction and text.rpartition(instruction)[0].strip()) or text
-        prompt = cells.text(row.pop("own_prompt", None)) or text
-        question, options = split_options(asked)
-        # A text that does not say how to answer is no whole prompt: it keeps its list, and the method adds that.
-        if prompt != asked:
-            row["own_prompt"], row["question"] = prompt, asked
-        answer = cells.text(row.get("answer"))
-        letter = letter_place(answer) if answer.isupper() else None
-        number = letter if letter is not None else options.index(answer) if answer in options else None
-        if number is None or (number >= _USUAL_OPTIONS and not options):
-            return  # an open question
-        row["answer"] = LETTERS[number]
-        if number >= len(options):
-            row["options"] = list(LETTERS[: max(_USUAL_OPTIONS, number + 1)])
-            self._unlisted.append(f"{self._collector.file}, {place}")
-            return
-        row["options"] = options
-        if prompt != asked and question:
-            row["question"] = question
-
-    def _derived(self, row: Row) -> Iterator[Row]:
-        derive = self._entry.derive
-        for values in product(*(self._values(field, rule, row) for field, rule in derive.items())):
-            yield dict(zip(derive, values, strict=True))
-
-    def _values(self, field: str, rule: Derived, row: Row) -> list[str]:
-        known = {"file": self._collector.file.name} | row
-        text = next((cells.text(known[name]) for name in rule.column if not is_empty(known.get(name))), "")
-        if values := [value for value, pattern in rule.cases.items() if pattern.search(text)]:
-            return values if rule.each else values[:1]
-        if rule.otherwise is None:
-            raise BadRow(
-                f"its {field} cannot be told from its {' or '.join(rule.column)}, '{shortened(text)}'. "
-                f"The entry {self._file.name} knows {first_few(rule.cases, 12)}."
-            )
-        return [rule.otherwise]
-
-    def _check_scoring(self, known: set[str]) -> None:
-        collector, entry = self._collector, self._entry
-        for field in entry.fields() if collector.samples else ():
-            if field not in known:
-                raise InputError(
-                    f"{collector.file} has no column '{field}', which the entry {self._file.name} groups by. "
-                    f"The columns to group by are: {first_few(map(shortened, sorted(known)), 12) or 'none'}."
-                )
-        for sample in collector.samples if entry.official.metric == "f1" else ():
-            if sorted(option.lower() for option in sample.options or ()) != sorted(YES_NO):
-                raise InputError(
-                    f"{collector.where(sample.sample_id)}: it is no yes/no question, which the metric f1 of the entry "
-                    f"{self._file.name} needs. Correct the row, give `answers: yes_no` for 1 and 0, or choose accuracy."
-                )
-
-    def _note(self) -> None:
-        collector, sizes = self._collector, self._entry.official.samples
-        if self._unlisted:
-            collector.notes.append(
-                f"In {len(self._unlisted):,} rows no list of options has the answer's letter (first: {self._unlisted[0]}). "
-                "They are asked as published, and only a letter is read from the reply."
-            )
-        if sizes and (rows := self._rows()) not in sizes:
-            published = " or ".join(f"{size:,}" for size in sizes)
-            collector.notes.append(
-                f"The benchmark has {published} samples and this copy {rows:,}, so its scores will not be official."
-            )

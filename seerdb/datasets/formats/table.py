@@ -3,9 +3,11 @@
 import filecmp
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from operator import itemgetter
 from typing import Any
+
+from pydantic import Field
 
 from seerdb.core import relations
 from seerdb.core.errors import InputError, first_few
@@ -23,14 +25,24 @@ from seerdb.datasets.formats.table_images import RowImages, holds_file
 
 _NEEDED = "image and answer, with question, or with subject, object and options (or relation)"
 _RENAME = "Give other names as in --column question=text."
+CACHE_DIR = "The folder in which Hugging Face's libraries keep their downloads. Default: their own."
 
 
-class TableSettings(Settings):
-    answers: AnswersAre = "auto"
-    lettered: bool | None = None
-    config: str | None = None
-    split: str | None = None
-    cache_dir: str | None = None
+class HubSettings(Settings):
+    config: str | None = Field(None, description="The configuration to read, of a Hugging Face dataset or its shards.")
+    split: str | None = Field(None, description="The split to read, of a Hugging Face dataset or its shards.")
+    cache_dir: str | None = Field(None, description=CACHE_DIR)
+
+
+class TableSettings(HubSettings):
+    answers: AnswersAre = Field(
+        "auto",
+        description="How an answer names its option: by `letter`, by `index` from 0, or by `text`. `auto` takes a text "
+        "or a letter, and `yes_no` reads 1 and 0 as yes and no.",
+    )
+    lettered: bool | None = Field(
+        None, description="Whether options are asked as A, B, C. Default: if the table names them by letters."
+    )
 
 
 def read_table(collector: SampleCollector) -> None:
@@ -38,7 +50,9 @@ def read_table(collector: SampleCollector) -> None:
     table = Table(collector, answers=params.answers, lettered=params.lettered)
     where = (params.config, params.split, params.cache_dir)
     try:
-        table.add_all(source_rows(collector, collector.source.path, table.columns.is_header, _NEEDED, *where))
+        for place, row in source_rows(collector, collector.source.path, table.columns.is_header, _NEEDED, *where):
+            with collector.row(place):
+                table.add(row, drop_empty=True)
     except NoHeader as error:
         table.columns.check(collector.file, error.names)
         raise InputError(f"{error} {_RENAME}") from None
@@ -61,12 +75,6 @@ class Table:
         self.columns = ColumnMapping(collector.source.columns if columns is None else columns)
         self._collector, self._answers_are, self._needs_image = collector, answers, needs_image
         self.answers, self._images = Answers(collector, answers, lettered), RowImages(collector)
-
-    def add_all(self, rows: Iterable[tuple[str, dict[str, Any]]]) -> None:
-        """Rows with their places, and with or without their empty cells."""
-        for place, row in rows:
-            with self._collector.row(place):
-                self.add(row, drop_empty=True)
 
     def add(self, row: dict[str, Any], metadata: Mapping[str, Any] | None = None, drop_empty: bool = False) -> None:
         """Call it within `collector.row`. `metadata` is kept as that, whatever its names."""
@@ -134,24 +142,29 @@ class Table:
         while options and not options[-1]:
             options.pop()
         is_relation = "subject" in row and "object" in row and (options or "relation" in row)
-        named = (
-            self._named_option(row.get("answer"), options) if options and (is_relation or not sample.question) else None
-        )
+        named = None
+        if options and (is_relation or not sample.question):
+            named = self._named_option(row.get("answer"), options)
         if sample.question and (not is_relation or in_columns or named):
-            if not isinstance(given := row.pop("answer", None), list | tuple):
-                given = _required({"answer": given}, "answer")
-            sample.question, *options = self._images.numbered(sample, [sample.question, *options])
-            if sample.own_prompt:
-                [sample.own_prompt] = self._images.numbered(sample, [sample.own_prompt])
-            self.answers.read(sample, given, options, in_columns)
-            if cells.PANDAS_GAP in options and (in_columns or self.columns.has_several("options")):
-                self.answers.with_nan.append(sample)
+            self._read_question(sample, sample.question, row, options, in_columns)
             return
         if named:
             row["answer"] = named
         _read_relation(sample, row, [option for option in options if option not in ("", cells.PANDAS_GAP)])
         if sample.options and sample.options != YES_NO and self._collector.source.shuffle_options:
             sample.options = shuffled(sample.options, self._collector.source.seed, sample.sample_id)
+
+    def _read_question(
+        self, sample: Sample, question: str, row: dict[str, Any], options: list[str], in_columns: bool
+    ) -> None:
+        if not isinstance(given := row.pop("answer", None), list | tuple):
+            given = _required({"answer": given}, "answer")
+        sample.question, *options = self._images.numbered(sample, [question, *options])
+        if sample.own_prompt:
+            [sample.own_prompt] = self._images.numbered(sample, [sample.own_prompt])
+        self.answers.read(sample, given, options, in_columns)
+        if cells.PANDAS_GAP in options and (in_columns or self.columns.has_several("options")):
+            self.answers.with_nan.append(sample)
 
     def _named_option(self, given: Any, options: list[str]) -> str | None:
         """Of a relation's options, the one that an answer gives by its letter or index."""
@@ -170,7 +183,7 @@ class Table:
         self.columns.check(collector.file)
         self._images.finish()
         self.answers.settle()
-        drop_rotations(collector)  # with images and answers known, and the options still in the file's order
+        _drop_rotations(collector)  # with images and answers known, and the options still in the file's order
         self.answers.finish()
         _note_biases(collector)
 
@@ -250,22 +263,23 @@ def _note_biases(collector: SampleCollector) -> None:
         collector.notes.append(
             "The answer has the same place in every row, so position bias can pass for skill: see --shuffle-options."
         )
-    words = {
-        word for s in collector.samples for word in ((s.options or ()) if s.kind == "choice" else [s.relation]) if word
-    }
+    words = {option for sample in choices if sample.kind == "choice" for option in sample.options or () if option}
+    words |= {sample.relation for sample in collector.samples if sample.relation}
     if strange := sorted(words - relations.FAMILY_OF.keys()):
         collector.notes.append(
             f"Kept as written, with no geometry and no RECAP probes: {first_few(map(shortened, strange), 8)}."
         )
 
 
+# VLMEvalKit's circular tables, which repeat a row with its options rotated at its index plus multiples of a million.
+
 ROTATED = "it repeats a question with its options rotated"
 _STEP = 1_000_000
 
-Order = tuple[tuple[str, bool], ...]  # each option's text, and whether it is right
+_Order = tuple[tuple[str, bool], ...]  # each option's text, and whether it is right
 
 
-def drop_rotations(collector: SampleCollector) -> None:
+def _drop_rotations(collector: SampleCollector) -> None:
     """Keep one sample a question, and record that the table is scored circularly: that control asks the rotations."""
     copies, whole = set(), set()  # ids: of repeats, and of questions that have just their rotations
     unlike, is_circular = [], False
@@ -285,7 +299,7 @@ def drop_rotations(collector: SampleCollector) -> None:
         return
     collector.samples = [sample for sample in collector.samples if sample.sample_id not in copies]
     collector.left_out[ROTATED] += len(copies)
-    collector.summary["benchmark"] = _benchmark(collector)
+    collector.summary["benchmark"] = _circular_benchmark(collector)
     if other_orders := sum(bool(sample.options) and sample.sample_id not in whole for sample in collector.samples):
         collector.summary["benchmark"]["other_orders"] = other_orders  # than the circular control asks
     collector.note_rows(
@@ -315,7 +329,7 @@ def _same_questions(samples: list[Sample]) -> Iterator[list[Sample]]:
     yield from (group for group in groups.values() if _index(group[0]) != _index(group[-1]))
 
 
-def _order(sample: Sample) -> Order:
+def _order(sample: Sample) -> _Order:
     """A letter in an option's text may stay in its place or, as in CCBench, move with the option."""
     answers = sample.accepted or (sample.answer,)
     return tuple((without_letter(option), option in answers) for option in sample.options or ())
@@ -339,7 +353,7 @@ def _same_images(collector: SampleCollector, first: Sample, other: Sample) -> bo
         return False
 
 
-def _benchmark(collector: SampleCollector) -> dict[str, Any]:
+def _circular_benchmark(collector: SampleCollector) -> dict[str, Any]:
     path = collector.source.path
     name = (path.stem if path.is_file() else path.name) or collector.source.format
     has_category = any(sample.metadata and "category" in sample.metadata for sample in collector.samples)

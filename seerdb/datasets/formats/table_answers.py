@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from itertools import count, pairwise
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 from seerdb.core.errors import InputError
@@ -18,7 +18,7 @@ ALPHABETS = (LETTERS, LETTERS.lower(), WIDE_LETTERS, WIDE_LETTERS.lower())
 PLACES = {letter: place for alphabet in ALPHABETS for place, letter in enumerate(alphabet)}
 
 _ANY = "([A-Za-zＡ-Ｚａ-ｚ])"
-_CJK = "[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]"  # scripts that put no space after the letter's mark
+_CJK = "[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]"  # scripts that put no space after a letter's punctuation
 _LETTER = re.compile(rf"[(（]{_ANY}[)）][.．。]?|{_ANY}[.):．）：、。]?")
 _PREFIXED = re.compile(rf"(?:[(（]{_ANY}[)）] ?|{_ANY}(?:[.):](?: |(?![A-Z]\.)(?=.*{_CJK}))|[．）：、] ?))(\S.*)")
 # Options such as A、B and B、C are about things with those names.
@@ -58,18 +58,18 @@ def by_letter(answer: str, options: Sequence[str]) -> str | None:
     return options[place] or None
 
 
-# What benchmarks write into a question's text: its list of options, and the places of its images.
+# A list of options within a question's text. A label is a letter with its punctuation, as `(B)` or `B.`.
 
 # At a line's start, a letter may touch its option, unless that makes it an abbreviation such as A.M.
-_LATIN_MARK = r"(?<![\w(])(?:\([A-Z]\)|[A-Z][.):])(?=[\s<]|$)|^[A-Z][.):](?![A-Z]\.)"
-# A full-width mark needs no space. A、B is a list of names, not the start of one of options.
-_WIDE_MARK = r"（[A-ZＡ-Ｚ]）|(?<![\w(（])(?![AＡ][、：][B-ZＢ-Ｚ](?![A-Za-z]))(?:[A-ZＡ-Ｚ][．）：、]|[Ａ-Ｚ][.):])"
-_MARK = re.compile(f"{_LATIN_MARK}|{_WIDE_MARK}", re.MULTILINE)
-_MOST_MARKS = 300  # the last of a text; the search for its list grows with their square
+_LATIN_LABEL = r"(?<![\w(])(?:\([A-Z]\)|[A-Z][.):])(?=[\s<]|$)|^[A-Z][.):](?![A-Z]\.)"
+# A full-width label needs no space. A、B is a list of names, not the start of one of options.
+_WIDE_LABEL = r"（[A-ZＡ-Ｚ]）|(?<![\w(（])(?![AＡ][、：][B-ZＢ-Ｚ](?![A-Za-z]))(?:[A-ZＡ-Ｚ][．）：、]|[Ａ-Ｚ][.):])"
+_LABEL = re.compile(f"{_LATIN_LABEL}|{_WIDE_LABEL}", re.MULTILINE)
+_MOST_LABELS = 300  # the last of a text; the search for its list grows with their square
 _HEADING = re.compile(r"(\b(options|choices)|选项) ?[:：]\s*$", re.IGNORECASE)
 
 
-class _Mark(NamedTuple):
+class _Label(NamedTuple):
     start: int
     end: int
     letter: str
@@ -80,59 +80,44 @@ class _Mark(NamedTuple):
 
 def split_options(text: str) -> tuple[str, list[str]]:
     """The question without its list, and the options without their letters. An option with no text is its letter."""
-    marks = [_mark(text, found) for found in list(_MARK.finditer(text))[-_MOST_MARKS:]]
-    lists = [listed for mark in marks if mark.letter == "A" and len(listed := _list_from(mark, marks)) > 1]
+    labels = [_label(text, found) for found in list(_LABEL.finditer(text))[-_MOST_LABELS:]]
+    lists = [_list_from(label, labels) for label in labels if label.letter == "A"]
+    lists = [own for own in lists if len(own) > 1]
     if not lists:
         return text.strip(), []
     # A question can speak of point A. and point B. before its list begins.
     best = max(lists, key=lambda own: (own[0].opens_line, sum(map(bool, _options(text, own))), own[0].start))
-    options = [option or mark.letter for option, mark in zip(_options(text, best), best, strict=True)]
+    options = [option or label.letter for option, label in zip(_options(text, best), best, strict=True)]
     return _HEADING.sub("", text[: best[0].start]).strip(), options
 
 
-def _mark(text: str, found: re.Match[str]) -> _Mark:
+def _label(text: str, found: re.Match[str]) -> _Label:
     letter, before = found[0].strip("().:（）．：、"), text[: found.start()].rstrip(" \t")
     opens_line = before[-1:] in ("", "\n") or bool(_HEADING.search(before[-20:]))
     follows_stop = opens_line or before[-1] in ".,;>。，；"
-    return _Mark(*found.span(), LETTERS[PLACES[letter]], found[0].replace(letter, ""), opens_line, follows_stop)
+    return _Label(*found.span(), LETTERS[PLACES[letter]], found[0].replace(letter, ""), opens_line, follows_stop)
 
 
-def _list_from(first: _Mark, marks: Sequence[_Mark]) -> list[_Mark]:
-    listed = [first]
+def _list_from(first: _Label, labels: Sequence[_Label]) -> list[_Label]:
+    found = [first]
     for letter in LETTERS[1:]:
-        later = [mark for mark in marks if mark.letter == letter and mark.start >= listed[-1].end]
-        if not (later := [mark for mark in later if mark.opens_line or mark.style == first.style]):
+        end = found[-1].end
+        later = [label for label in labels if label.letter == letter and label.start >= end]
+        later = [label for label in later if label.opens_line or label.style == first.style]
+        if not later:
             break
         # In "A. B. B. A." the first B is an option's text.
-        listed.append(
-            max(later, key=lambda mark: (mark.opens_line, mark.follows_stop, mark.start > listed[-1].end + 1))
-        )
-    return listed
+        found.append(max(later, key=lambda label: (label.opens_line, label.follows_stop, label.start > end + 1)))
+    return found
 
 
-def _options(text: str, marks: Sequence[_Mark]) -> list[str]:
-    between = [text[mark.end : following.start] for mark, following in pairwise(marks)]
-    last = text[marks[-1].end :].lstrip(" ").partition("\n")[0]
+def _options(text: str, labels: Sequence[_Label]) -> list[str]:
+    between = [text[label.end : following.start] for label, following in pairwise(labels)]
+    last = text[labels[-1].end :].lstrip(" ").partition("\n")[0]
     return [re.sub(r"\s*[.,;。，；]+$", "", option.strip()) for option in (*between, last)]
 
 
-def with_images_at(text: str, places: Sequence[int]) -> str:
-    """Each image at its number of characters into the text. As in ERQA's harness, one past the end follows the last."""
-    if not any(places):
-        return text
-    parts, last = [], 0
-    for place, number in sorted(zip(places, count(1))):
-        place = place if last <= place <= len(text) else last
-        parts += [text[last:place], f"<image {number}>"]
-        last = place
-    return "".join(parts) + text[last:]
-
-
-def with_numbered_images(text: str, images: int) -> str:
-    """Each bare <image> takes the next image, and goes if there is none."""
-    numbers = count(1)
-    return re.sub("<image>", lambda _: f"<image {number}>" if (number := next(numbers)) <= images else "", text)
-
+# Which option an answer means, and whether the questions are asked with letters.
 
 AnswersAre = Literal["auto", "letter", "index", "text", "yes_no"]
 
@@ -211,9 +196,11 @@ class Answers:
         if len(sample.options) < len(options):
             self._with_gaps.append(sample)
         self._has_columns |= in_columns
-        readings = [self._readings(answer, options) for answer in answers]
-        _accept(sample, meant := [text or letter for text, letter in readings])
-        if (as_letters := [letter or text for text, letter in readings]) != meant:
+        meanings = [self._meanings(answer, options) for answer in answers]
+        as_texts = [text or letter for text, letter in meanings]
+        as_letters = [letter or text for text, letter in meanings]
+        _accept(sample, as_texts)
+        if as_letters != as_texts:
             self._two_ways.append((sample, as_letters, in_columns))
 
     def _listed_answers(self, given: Any, options: list[str]) -> list[str]:
@@ -229,7 +216,7 @@ class Answers:
         is_flat = isinstance(parts, list) and parts and not any(isinstance(p, list | tuple | dict) for p in parts)
         return cells.options(parts) if is_flat else [answer]
 
-    def _readings(self, answer: str, options: list[str]) -> tuple[str, str]:
+    def _meanings(self, answer: str, options: list[str]) -> tuple[str, str]:
         """The option that it is, and the one that it names. One of them may be empty."""
         if self._are == "index":
             text, letter = by_index(answer, options), None
@@ -262,28 +249,6 @@ class Answers:
                 sample.options, sample.answer, sample.own_prompt = tuple(options), meant, asked
                 self._has_letters = True
 
-    def finish(self) -> None:
-        questions = [sample for sample in self._collector.samples if sample.kind == "question"]
-        choices = [sample for sample in questions if sample.options]
-        lettered = self._has_columns or self._has_letters if self._lettered is None else self._lettered
-        for sample in choices:
-            self._ask_with_letters(sample) if lettered else self._ask_with_texts(sample)
-        repeats = [sample for sample in choices if len(set(sample.options or ())) < len(sample.options or ())]
-        if repeats and not lettered:
-            raise self._refusal(
-                repeats[0], f"two of the options {listed(repeats[0].options or ())} mean the same. Remove one."
-            )
-        self._collector.note_rows(repeats, "repeat an option. Either letter of a repeated answer is right")
-        for sample in self._with_gaps if lettered else ():
-            if sample.own_prompt and sample.sample_id in self._collector.places:
-                raise self._refusal(
-                    sample, "an option before the last is empty, so its prompt's letters would not fit. Fill it in."
-                )
-        self._collector.note_rows(
-            self._with_gaps if lettered else [], "have an empty option before the last. Later ones move up a letter"
-        )
-        self._finish_open([sample for sample in questions if not sample.options])
-
     def settle(self) -> None:
         """What the other rows tell of each row's options and answer. Call it before `finish`."""
         for sample, as_letters, in_columns in self._two_ways:
@@ -310,6 +275,33 @@ class Answers:
                 if options != written[: len(options)]:
                     self._with_gaps.append(sample)
 
+    def finish(self) -> None:
+        questions = [sample for sample in self._collector.samples if sample.kind == "question"]
+        choices = [sample for sample in questions if sample.options]
+        lettered = self._has_columns or self._has_letters if self._lettered is None else self._lettered
+        for sample in choices:
+            if lettered:
+                self._ask_with_letters(sample)
+            else:
+                self._ask_with_texts(sample)
+        repeats = [sample for sample in choices if len(set(sample.options or ())) < len(sample.options or ())]
+        if repeats and not lettered:
+            raise self._refusal(
+                repeats[0], f"two of the options {listed(repeats[0].options or ())} mean the same. Remove one."
+            )
+        self._collector.note_rows(repeats, "repeat an option. Either letter of a repeated answer is right")
+        if lettered:
+            self._check_gaps()
+        self._finish_open([sample for sample in questions if not sample.options])
+
+    def _check_gaps(self) -> None:
+        for sample in self._with_gaps:
+            if sample.own_prompt and sample.sample_id in self._collector.places:
+                raise self._refusal(
+                    sample, "an option before the last is empty, so its prompt's letters would not fit. Fill it in."
+                )
+        self._collector.note_rows(self._with_gaps, "have an empty option before the last. Later ones move up a letter")
+
     def _ask_with_letters(self, sample: Sample) -> None:
         options = sample.options or ()
         if len(options) > len(LETTERS):
@@ -319,9 +311,9 @@ class Answers:
         if (texts := unprefixed(options)) is not options:
             _accept(sample, [texts[options.index(answer)] for answer in sample.accepted or [sample.answer]])
         sample.options, sample.lettered = tuple(texts), True
-        if self._collector.source.shuffle_options and any(
-            letter_place(text) != place for place, text in enumerate(texts)
-        ):  # options that are only their letters refer to the question's own list
+        # Options that are only their letters refer to the question's own list.
+        has_texts = (letter_place(text) != place for place, text in enumerate(texts))
+        if self._collector.source.shuffle_options and any(has_texts):
             self._shuffle(sample)
 
     def _ask_with_texts(self, sample: Sample) -> None:
@@ -345,7 +337,8 @@ class Answers:
             if sample.accepted:
                 continue
             if is_binary and _ZERO_OR_ONE.fullmatch(sample.answer):  # a count or a label: either reply is right
-                _accept(sample, [sample.answer, digit := str(int(sample.answer[0])), _WORD_FOR[digit]])
+                digit = str(int(sample.answer[0]))
+                _accept(sample, [sample.answer, digit, _WORD_FOR[digit]])
                 numbers.append(sample)
             elif is_binary or sample.answer.lower() in (*YES_NO, "true", "false"):  # among others, a Y is a letter
                 sample.answer, sample.options = cells.yes_no(sample.answer), YES_NO

@@ -7,6 +7,7 @@ from typing import Any
 
 from seerdb.core.errors import InputError, first_few, unknown
 from seerdb.core.samples import LETTERS
+from seerdb.core.tags import assigned
 from seerdb.datasets.collector import BadRow, shortened
 from seerdb.datasets.files.sheets import column_name, is_empty
 from seerdb.datasets.formats.table_answers import ALPHABETS
@@ -17,21 +18,23 @@ COLUMNS = (
 )  # fmt: skip
 LISTS = ("image", "images", "options", "metadata")  # each may be several of the source's
 ALIASES = {"image_path": "image", "target_relation": "relation", "sample_id": "id", "choices": "options", "index": "id"}
+_FORM = "OURS=THEIRS, such as question=text"
 _TELLING = {"id", "image", "images", "answer", "subject", "object", "question"}
 
 
 def parse_columns(given: Iterable[str] | Mapping[str, str | Sequence[str]]) -> dict[str, str]:
     """From OURS=THEIRS texts, or from a mapping."""
     if isinstance(given, Mapping):
-        given = [f"{ours}={theirs if isinstance(theirs, str) else ','.join(theirs)}" for ours, theirs in given.items()]
+        pairs = [(name, theirs if isinstance(theirs, str) else ",".join(theirs)) for name, theirs in given.items()]
+    else:
+        pairs = [pair for text in given for pair in assigned("--column", [text], _FORM).items()]
     columns: dict[str, str] = {}
-    for assignment in given:
-        ours, _, theirs = assignment.partition("=")
-        if not ours.strip() or not theirs.strip(" ,"):
-            raise InputError(f"--column {assignment} is not valid: write it as OURS=THEIRS, such as question=text.")
-        ours = ALIASES.get(column_name(ours), column_name(ours))
+    for name, theirs in pairs:
+        if not theirs.strip(" ,"):
+            raise InputError(f"--column {name}={theirs} is not valid: write it as {_FORM}.")
+        ours = ALIASES.get(column_name(name), column_name(name))
         if ours not in COLUMNS:
-            raise InputError(f"--column {assignment}: {unknown('column', ours, COLUMNS)} Ours comes first.")
+            raise InputError(f"--column {name}={theirs}: {unknown('column', ours, COLUMNS)} Ours comes first.")
         if columns.setdefault(ours, theirs) != theirs:
             raise InputError(f"--column gives '{ours}' twice. For several, write {ours}=one,two.")
     return columns
@@ -81,8 +84,10 @@ class ColumnMapping:
     def check(self, file: object, names: Collection[str] = ()) -> None:
         """Refuse a mapping to a column that is neither among `names` nor in any row so far."""
         known = [*names, *map(str, self._seen)]
+        if not known:
+            return
         for ours, theirs in self._theirs.items():
-            for name in theirs if known else ():
+            for name in theirs:
                 if name not in known:
                     nearest = sorted(known, key=lambda other: -difflib.SequenceMatcher(None, name, other[:60]).ratio())
                     raise InputError(

@@ -5,7 +5,7 @@ import binascii
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from pathlib import PurePath
 from typing import Any
@@ -22,14 +22,14 @@ from seerdb.datasets.files.sheets import column_name, is_empty
 # How JPEG, PNG, GIF, WebP, BMP and TIFF files start in base64.
 _BASE64_IMAGE = re.compile(r"data:image/[\w.+-]+;base64,|(?=(/9j/|iVBORw0KGg|R0lGOD|UklGR|Qk|SUkq|TU0A)[\w+/\s]{40})")
 _LONGEST_PATH = 4096
-_MARK = re.compile(r"<image[\s_]?([0-9]{0,4})>", re.IGNORECASE)
+_PLACEHOLDER = re.compile(r"<image[\s_]?([0-9]{0,4})>", re.IGNORECASE)
 _BASE64_FILE = re.compile(r"""[\['"]*(data:(image|video|audio)/|(/9j/|iVBORw0KGg|AAAA\w\wZ0eXB)[\w+/]{40})""")
 _FILE_ENDING = re.compile(
     r"\.(jpe?g|png|gif|webp|bmp|tiff?|heic|avif|jp2|p[bgfp]m|exr|dcm|nii(\.gz)?|svg|pdf|np[yz]|ply|pcd|glb"
     r"|mp4|m4[av]|mov|avi|mkv|webm|mpe?g|wmv|flv|og[gv]|wav|mp3|flac)(?!\w)",
     re.IGNORECASE,
 )
-_LIST_MARKS = re.compile(r"""[|,;'"\[\]]""")
+_LIST_PUNCTUATION = re.compile(r"""[|,;'"\[\]]""")
 _INPUT_COLUMN = re.compile(r"(image|img|video|audio)s?(_?\d+|_(path|file)s?)?")
 _ADDRESS_COLUMN = re.compile(r"(image|img|video|audio)s?_?(url|uri|link)s?")
 _SOURCE_COLUMNS = ("image_path", "filename", "file_name")  # where benchmarks say what an embedded image was called
@@ -41,18 +41,22 @@ def holds_file(value: Any) -> bool:
         is_long = len(value) > _LONGEST_PATH
         return bool(_BASE64_FILE.match(value) or (is_long and _BASE64_IMAGE.match(value.lstrip("['\""))))
     if isinstance(value, list | tuple | dict):
-        return any(map(holds_file, value.values() if isinstance(value, dict) else value))
+        return any(map(holds_file, _members(value)))
     shape = getattr(value, "shape", ())  # a small matrix is more likely boxes or a pose
     return isinstance(value, bytes | Image.Image) or len(shape) > 2 or (len(shape) == 2 and math.prod(shape) > 1000)
+
+
+def _members(collection: Iterable[Any]) -> Iterable[Any]:
+    return collection.values() if isinstance(collection, dict) else collection
 
 
 def _named_files(value: Any) -> Iterator[str]:
     if isinstance(value, str | PurePath):
         if _FILE_ENDING.search(text := str(value)):
-            parts = {text, *_LIST_MARKS.split(text)}  # it may be a list, written out
+            parts = {text, *_LIST_PUNCTUATION.split(text)}  # it may be a list, written out
             yield from (cells.path(part) for part in parts if _FILE_ENDING.search(part))
     elif isinstance(value, list | tuple | dict):
-        for inner in value.values() if isinstance(value, dict) else value:
+        for inner in _members(value):
             yield from _named_files(inner)
 
 
@@ -142,18 +146,18 @@ class RowImages:
 
     def numbered(self, sample: Sample, texts: list[str]) -> list[str]:
         """Among several images, `<image2>` and the second bare `<image>` become `<image 2>`."""
-        if not sample.images or not (marks := _MARK.findall("\n".join(texts))):
+        if not sample.images or not (written := _PLACEHOLDER.findall("\n".join(texts))):
             return texts
-        if marks == [""]:  # as LLaVA's files have it: the one place of all
+        if written == [""]:  # as LLaVA's files have it: the one place of all
             every = "".join(f"<image {number}>" for number in range(1, len(sample.images) + 1))
-            return [_MARK.sub(every, text) for text in texts]
-        if not all(marks) and (any(marks) or len(marks) < len(sample.images)):
+            return [_PLACEHOLDER.sub(every, text) for text in texts]
+        if not all(written) and (any(written) or len(written) < len(sample.images)):
             raise BadRow(
                 f"it has {len(sample.images)} images, and which of them a bare <image> means is not clear. "
                 "Number each, as <image 1>."
             )
         numbers = count(1)
-        return [_MARK.sub(lambda mark: f"<image {mark[1] or next(numbers)}>", text) for text in texts]
+        return [_PLACEHOLDER.sub(lambda found: f"<image {found[1] or next(numbers)}>", text) for text in texts]
 
     def finish(self) -> None:
         for sample in self._collector.samples:
@@ -184,3 +188,21 @@ def _is_list(value: Any) -> bool:
 def _give(sample: Sample, paths: list[str]) -> None:
     sample.image_path = paths[0]
     sample.images = tuple(map(ImageFile, paths)) if len(paths) > 1 else None
+
+
+def with_images_at(text: str, places: Sequence[int]) -> str:
+    """Each image at its number of characters into the text. As in ERQA's harness, one past the end follows the last."""
+    if not any(places):
+        return text
+    parts, last = [], 0
+    for place, number in sorted(zip(places, count(1))):
+        place = place if last <= place <= len(text) else last
+        parts += [text[last:place], f"<image {number}>"]
+        last = place
+    return "".join(parts) + text[last:]
+
+
+def with_numbered_images(text: str, images: int) -> str:
+    """Each bare <image> takes the next image, and goes if there is none."""
+    numbers = count(1)
+    return re.sub("<image>", lambda _: f"<image {number}>" if (number := next(numbers)) <= images else "", text)

@@ -11,7 +11,7 @@ from seerdb.core.models import BoxFormat, ModelInfo
 from seerdb.core.plans import Step
 from seerdb.core.requests import Frame, Result, View
 from seerdb.core.samples import YES_NO, Picture
-from seerdb.datasets.relation_questions import without_mark
+from seerdb.datasets.relation_questions import without_box_note
 from seerdb.evidence import recipes
 from seerdb.methods.base import Results
 from seerdb.methods.seer.box_labels import same_name
@@ -121,9 +121,9 @@ class BoxGrounder(_Asking):
         size = _size_of(region)
         frame = result.frame or Frame.whole(*size)
         # A label may leave out a name's "(annotated by the red box)".
-        for labels in dict.fromkeys([names, (without_mark(names[0]), without_mark(names[1]))]):
+        for labels in dict.fromkeys([names, (without_box_note(names[0]), without_box_note(names[1]))]):
             pair = parse_pair(result.reply or "", labels, self.box_format, frame, size, bool(result.cut_off))
-            if pair.boxes() or without_mark(names[0]) == without_mark(names[1]):
+            if pair.boxes() or without_box_note(names[0]) == without_box_note(names[1]):
                 break
         return steps, _in_picture(pair, region)
 
@@ -158,14 +158,16 @@ class OneByOneGrounder(_Asking):
         found = read_boxes(reply, (name, name), self.box_format, frame, size, cut_off)
         if found.at(0):
             return found
-        return read_boxes(reply, (without_mark(name), without_mark(name)), self.box_format, frame, size, cut_off)
+        return read_boxes(
+            reply, (without_box_note(name), without_box_note(name)), self.box_format, frame, size, cut_off
+        )
 
 
 class DetectorGrounder(OneByOneGrounder):
     """The baseline: an object detector's best box for each name."""
 
     def _step(self, role: str, picture: Picture, region: Box, **names: str) -> Step:
-        return super()._step(role, picture, region, name=without_mark(names["name"]))
+        return super()._step(role, picture, region, name=without_box_note(names["name"]))
 
     def _read(self, result: Result, name: str, size: tuple[int, int]) -> Found:
         return Found(
