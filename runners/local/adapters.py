@@ -13,7 +13,7 @@ from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightRenaming, rename_source_key
 
 from seerdb.core.errors import InputError, first_line
-from seerdb.runners.local.parts import Adapter, Place, files_revision, weight_files
+from seerdb.runners.local.checkpoint_files import Adapter, Place, files_revision, weight_files
 
 log = logging.getLogger("seerdb")
 

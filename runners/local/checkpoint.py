@@ -14,8 +14,8 @@ from pydantic import Field, field_validator
 from seerdb.core.errors import InputError, SeerdbError, first_few, first_line
 from seerdb.core.models import ModelInfo, Runner, default_limit
 from seerdb.core.settings import Added, D, DecodingSettings
+from seerdb.runners.local.checkpoint_files import Adapter, Parts, Place, find_parts
 from seerdb.runners.local.families import FAMILIES, OTHER, Family, check_installed
-from seerdb.runners.local.parts import Adapter, Parts, Place, find_parts
 from seerdb.runners.spellings import AnswerTokens
 
 # A checkpoint's config, processor, family and generation config, read without its weights.

@@ -6,7 +6,7 @@ from typing import Any
 from seerdb.core.errors import InputError, first_line
 from seerdb.core.models import ModelInfo, Runner
 from seerdb.runners.local.checkpoint import LocalSettings, library_versions, load_weights, resolve_device
-from seerdb.runners.local.parts import Parts
+from seerdb.runners.local.checkpoint_files import Parts
 
 _AUTO_CLASS = "AutoModelForZeroShotObjectDetection"
 _TAKEN = {"device", "revision", "trust_remote_code", "version"}

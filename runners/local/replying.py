@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from seerdb.core.requests import Job, Result
+from seerdb.runners.local.batching import Unit
 from seerdb.runners.local.chat import Chat
 from seerdb.runners.local.checking import Check
 from seerdb.runners.local.faults import OUT_OF_MEMORY, free_memory, reason_for
 from seerdb.runners.local.generation import Chooser, Flight, Reply, generate_plain
-from seerdb.runners.local.preparing import Unit
 from seerdb.runners.local.states import State
 
 log = logging.getLogger("seerdb")

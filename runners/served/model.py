@@ -12,8 +12,7 @@ from seerdb.core.models import ModelInfo, Runner, default_limit
 from seerdb.core.settings import DecodingSettings
 from seerdb.runners.hosted.connection import ConnectionSettings, checked_url
 from seerdb.runners.local.checkpoint import describe, generation_config, with_sampling
-from seerdb.runners.local.families import FAMILIES, OTHER
-from seerdb.runners.local.parts import (
+from seerdb.runners.local.checkpoint_files import (
     ADAPTER_CONFIG,
     Parts,
     Place,
@@ -23,6 +22,7 @@ from seerdb.runners.local.parts import (
     matching,
     weight_files,
 )
+from seerdb.runners.local.families import FAMILIES, OTHER
 from seerdb.runners.spellings import AnswerTokens
 
 # The settings of `vllm:NAME` and `sglang:NAME`.

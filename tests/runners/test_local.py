@@ -18,7 +18,7 @@ from seerdb.evidence import recipes
 from seerdb.evidence.draw import draw
 from seerdb.runners.local import checking, checkpoint, passes, prefill
 from seerdb.runners.local import passes as architecture
-from seerdb.runners.local.parts import Place
+from seerdb.runners.local.checkpoint_files import Place
 from tests.support.plain_loop import PlainLoop
 from tests.support.project import ROOT, SMOLVLM
 from tests.support.running import answer_all, open_runner, view_of
