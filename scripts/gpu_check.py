@@ -30,14 +30,14 @@ seerdb.__path__.append(str(ROOT))  # so that runners/ is seerdb.runners, with no
 from gpu_generation import STATIC_BATCH, continuous, reply_lengths, static  # noqa: E402
 
 from seerdb.core.markup import laid_out  # noqa: E402
+from seerdb.runners.local.attention import Architecture  # noqa: E402
 from seerdb.runners.local.chat import Chat  # noqa: E402
 from seerdb.runners.local.checking import first_tokens  # noqa: E402
 from seerdb.runners.local.families import FAMILIES  # noqa: E402
-from seerdb.runners.local.passes import Architecture  # noqa: E402
+from seerdb.runners.local.kv_cache import Prefixes  # noqa: E402
 from seerdb.runners.local.prefill import Reader  # noqa: E402
 from seerdb.runners.local.rows import Question, Row  # noqa: E402
 from seerdb.runners.local.scoring import gap, score_packed, score_plain, tolerance  # noqa: E402
-from seerdb.runners.local.states import Prefixes  # noqa: E402
 
 _TEXT_KEYS = (
     "hidden_size",

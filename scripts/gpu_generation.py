@@ -11,8 +11,8 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from seerdb.core.requests import GREEDY
-from seerdb.runners.local.faults import free_bytes
 from seerdb.runners.local.generation import FOR_REPLIES, GPU_REPLIES, Chooser, Flight, Reply
+from seerdb.runners.local.kv_cache import free_bytes
 from seerdb.runners.local.prefill import Reader
 from seerdb.runners.local.rows import Row, forget_positions, stack_vision, to_model
 

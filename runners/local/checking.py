@@ -8,7 +8,7 @@ import torch
 
 from seerdb.core.errors import described
 from seerdb.runners.local.faults import is_out_of_memory
-from seerdb.runners.local.pool import Pool
+from seerdb.runners.local.kv_cache import Pool
 from seerdb.runners.local.prefill import Line, Reader
 from seerdb.runners.local.rows import Question, Row
 from seerdb.runners.local.scoring import Scores, gap, score_packed, score_plain, tolerance

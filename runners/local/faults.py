@@ -5,7 +5,6 @@ import gc
 import torch
 
 from seerdb.core.errors import RequestError, SeerdbError, described, first_line
-from seerdb.core.machine import free_host_bytes
 
 OUT_OF_MEMORY = "out of memory on a single request; lower max_pixels or max_tokens"
 
@@ -28,11 +27,3 @@ def free_memory() -> None:
     gc.collect()
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()
-
-
-def free_bytes(model: torch.nn.Module) -> float:
-    """For states. They are spread as the layers are, so the fullest card decides."""
-    if cards := {parameter.device for parameter in model.parameters() if parameter.is_cuda}:
-        torch.cuda.empty_cache()
-        return len(cards) * min(torch.cuda.mem_get_info(card)[0] for card in cards)
-    return free_host_bytes()

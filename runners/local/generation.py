@@ -11,10 +11,9 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import RepetitionPenaltyLogitsProcessor, TopKLogitsWarper, TopPLogitsWarper
 
 from seerdb.core.requests import Sampling
-from seerdb.runners.local.pool import Footprint, Pool
+from seerdb.runners.local.kv_cache import Footprint, Pool, State
 from seerdb.runners.local.prefill import Line, Reader
 from seerdb.runners.local.rows import Row, forget_positions, to_model
-from seerdb.runners.local.states import State
 
 # Choosing each reply's next token, with random numbers that are the reply's own.
 

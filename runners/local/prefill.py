@@ -1,19 +1,136 @@
 """Reading many sequences on a few views, in as few passes as the architecture allows and with each view encoded once."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
+from transformers import DynamicCache
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from seerdb.runners.local.passes import Architecture, Pass, Piece
-from seerdb.runners.local.rows import Row
-from seerdb.runners.local.states import Prefixes, State
+from seerdb.runners.local.attention import Architecture, Call, additive, attending
+from seerdb.runners.local.kv_cache import Prefixes, RecurrentCache, State
+from seerdb.runners.local.rows import Row, Tree, stack_vision, to_model
 
 _LONGEST_MASKED_HEAD = 2048  # a mask grows with the square, so a longer one is read on its own, under none
 _MOST_COPIED_TOKENS = 8192  # in one pass, where each sequence has its own copy of its view's state
+
+
+@dataclass(eq=False)
+class Piece:
+    """One row of a pass. With no past it begins its sequences, and so holds their images."""
+
+    row: Row
+    past: State | None
+    tree: Tree = field(default_factory=Tree)
+    wanted: set[int] = field(default_factory=set)  # the nodes whose logits are needed
+
+    @property
+    def start(self) -> int:
+        return self.past.length if self.past else 0
+
+
+class Pass:
+    """All pieces have a past, or none has. With `own_masks` each is one sequence, which the model masks as it does any."""
+
+    def __init__(
+        self, model: Any, architecture: Architecture, pieces: Sequence[Piece], pad_id: int, own_masks: bool = False
+    ) -> None:
+        self._model, self._architecture, self._pieces, self._own_masks = model, architecture, pieces, own_masks
+        self._pasts = [piece.past for piece in pieces if piece.past]
+        self._pairs: dict[int, torch.Tensor] = {}  # by layer: [rows, 2, key heads, tokens, width]
+        self._masks: dict[tuple[int | None, torch.device], torch.Tensor] = {}
+        tokens = pad_sequence([torch.tensor(piece.tree.tokens) for piece in pieces], True, pad_id)
+        self._depths = pad_sequence([torch.tensor(piece.tree.depths) + piece.start for piece in pieces], True)
+        self._positions = torch.stack(list(map(self._positions_of, pieces, self._depths)), dim=1)
+        self._cache = self._new_cache()
+        wanted = [(row, node) for row, piece in enumerate(pieces) for node in sorted(piece.wanted)]
+        self.place_of = {row_and_node: place for place, row_and_node in enumerate(wanted)}  # in the logits
+        self.logits = self._forward(tokens, torch.tensor(wanted, dtype=torch.long).view(-1, 2))  # [wanted, vocabulary]
+
+    def state(self, row: int, nodes: list[int]) -> State:
+        """After a path of the piece's nodes. Recurrent layers give theirs only for the whole of an unpadded piece."""
+        piece, architecture = self._pieces[row], self._architecture
+        length = piece.start + len(nodes)
+        state = State(length, int(self._positions[:, row, nodes].max()) + 1)
+        if architecture.has_unknown_layers:
+            state.own_cache = self._cache
+            return state
+        path = torch.tensor(nodes, device=self._model.device)
+        for layer, pair in self._pairs.items():
+            new = pair[row].index_select(2, path.to(pair.device))
+            state.pairs[layer] = torch.cat([piece.past.pairs[layer], new], dim=2) if piece.past else new
+        if architecture.recurrent_layers:
+            state.recurrent = self._cache.of_row(row, architecture.recurrent_layers)
+        return state
+
+    def _positions_of(self, piece: Piece, depths: torch.Tensor) -> torch.Tensor:
+        if piece.past:
+            return (depths - piece.start + piece.past.next_position).clamp(min=0)[None]
+        return self._architecture.positions(self._model, piece.row, depths)
+
+    def _new_cache(self) -> Any:
+        if self._architecture.has_unknown_layers:
+            return copy.deepcopy(self._pasts[0].own_cache) if self._pasts else DynamicCache(config=self._model.config)
+        if not self._architecture.recurrent_layers:
+            return None
+        names = self._pasts[0].recurrent if self._pasts else ()
+        stacked = {name: torch.stack([past.recurrent[name] for past in self._pasts]) for name in names}
+        return RecurrentCache(self._model, stacked)
+
+    def _forward(self, tokens: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+        model, architecture = self._model, self._architecture
+        rows = [] if self._pasts else [piece.row for piece in self._pieces]
+        inputs = {"input_ids": tokens, "position_ids": architecture.position_ids(self._positions)}
+        inputs |= stack_vision(rows) if rows else {}
+        if self._own_masks:
+            kinds = [row.per_token_inputs(tokens.shape[1], model.config.model_type) for row in rows]
+            inputs |= {name: torch.cat([each[name] for each in kinds]) for name in kinds[0]}
+            inputs["attention_mask"] = torch.ones_like(tokens)  # padding comes last, where no token sees it
+        inputs = to_model(model, inputs) | architecture.cache_inputs(self._cache)
+        # The output head sees only the wanted nodes. As `logits_to_keep`, their indices would be moved to the first
+        # card of a model that is spread over several, and the head is on the last.
+        with model.get_output_embeddings().register_forward_pre_hook(lambda _, hidden: (hidden[0][tuple(wanted.T)],)):
+            if architecture.has_unknown_layers:
+                return model(**inputs).logits
+            with attending(model, self._attend, self._own_masks):
+                return model(**inputs).logits
+
+    def _attend(self, call: Call) -> torch.Tensor:
+        layer, pair = call.module.layer_idx, call.pair
+        self._pairs[layer] = pair
+        if self._pasts:
+            longest = max(past.length for past in self._pasts)
+            before = pair.new_zeros(*pair.shape[:3], longest, pair.shape[4])
+            for row, past in enumerate(self._pasts):
+                before[row, :, :, : past.length] = past.pairs[layer]
+            pair = torch.cat([before, pair], dim=3)
+        mask = call.mask if self._own_masks else self._mask(call.window, pair)
+        return sdpa_attention_forward(call.module, call.query, pair[:, 0], pair[:, 1], mask, scaling=call.scale)[0]
+
+    def _mask(self, window: int | None, like: torch.Tensor) -> torch.Tensor:
+        """[rows, 1, tokens, past + tokens]. A window counts a token's ancestors, not its neighbours in the row."""
+        if (window, like.device) not in self._masks:
+            visible, key_depths = self._visible
+            if window:
+                visible = visible & (key_depths[:, None, :] > self._depths[:, :, None] - window)
+            self._masks[window, like.device] = additive(visible[:, None], like)
+        return self._masks[window, like.device]
+
+    @cached_property
+    def _visible(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Which keys each token sees, and their depths."""
+        rows, length = self._depths.shape
+        starts = torch.tensor([piece.start for piece in self._pieces])
+        earlier = torch.arange(int(starts.max())).expand(rows, -1)
+        in_past = (earlier < starts[:, None])[:, None].expand(-1, length, -1)
+        in_tree = torch.stack([piece.tree.visible(length) for piece in self._pieces])
+        return torch.cat([in_past, in_tree], dim=2), torch.cat([earlier, self._depths], dim=1)
 
 
 @dataclass(eq=False)

@@ -11,7 +11,7 @@ from seerdb.runners.local.chat import Chat
 from seerdb.runners.local.checking import Check
 from seerdb.runners.local.faults import OUT_OF_MEMORY, free_memory, reason_for
 from seerdb.runners.local.generation import Chooser, Flight, Reply, generate_plain
-from seerdb.runners.local.states import State
+from seerdb.runners.local.kv_cache import State
 
 log = logging.getLogger("seerdb")
 

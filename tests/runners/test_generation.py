@@ -12,7 +12,7 @@ from scipy.stats import chisquare
 
 from seerdb.core.requests import Generate, Job, Sampling, Score
 from seerdb.evidence.draw import draw
-from seerdb.runners.local import checking, pool, replying
+from seerdb.runners.local import checking, kv_cache, replying
 from seerdb.runners.local.generation import Chooser, choose
 from tests.support.plain_loop import PlainLoop
 from tests.support.running import answer_all, encoded_images, open_runner, view_of
@@ -26,7 +26,7 @@ SAMPLED = Sampling(temperature=1.3, top_p=0.9, top_k=40, repetition_penalty=1.2,
 @pytest.fixture(autouse=True)
 def small_shelves(monkeypatch):
     """So that short replies outgrow theirs."""
-    monkeypatch.setattr(pool, "_SMALLEST_SHELF", 8)
+    monkeypatch.setattr(kv_cache, "_SMALLEST_SHELF", 8)
     monkeypatch.setattr(replying, "free_memory", lambda: None)
 
 
@@ -51,8 +51,8 @@ def replies(runner, jobs):
 @pytest.fixture
 def steps(monkeypatch):
     """The number of replies in each step."""
-    sizes, step = [], pool.Pool.step
-    monkeypatch.setattr(pool.Pool, "step", lambda self, tokens: sizes.append(len(tokens)) or step(self, tokens))
+    sizes, step = [], kv_cache.Pool.step
+    monkeypatch.setattr(kv_cache.Pool, "step", lambda self, tokens: sizes.append(len(tokens)) or step(self, tokens))
     return sizes
 
 
@@ -191,7 +191,7 @@ def test_the_number_in_flight_follows_memory_and_not_max_tokens(tiny, views, ste
 
 
 def test_a_step_that_runs_out_of_memory_goes_on_with_fewer(tiny, views, monkeypatch):
-    jobs, step, warnings = jobs_on(views, sampling=SAMPLED), pool.Pool.step, []
+    jobs, step, warnings = jobs_on(views, sampling=SAMPLED), kv_cache.Pool.step, []
     expected = replies(open_runner(tiny("qwen3.5")), jobs)
 
     def small_card(self, tokens):
@@ -200,7 +200,7 @@ def test_a_step_that_runs_out_of_memory_goes_on_with_fewer(tiny, views, monkeypa
             raise torch.OutOfMemoryError("CUDA out of memory")
         return logits
 
-    monkeypatch.setattr(pool.Pool, "step", small_card)
+    monkeypatch.setattr(kv_cache.Pool, "step", small_card)
     monkeypatch.setattr(replying.log, "warning", warnings.append)
     assert replies(open_runner(tiny("qwen3.5")), jobs) == expected
     assert 1 <= len(warnings) <= 2 and warnings[0].startswith("Out of memory; going on with")
@@ -224,14 +224,14 @@ def test_requests_that_never_fit_restart_the_replies_only_once(tiny, views, monk
 
 
 def test_a_passing_fault_does_not_lower_the_batch_for_good(tiny, views, monkeypatch, steps):
-    step, faults = pool.Pool.step, [ValueError("once")]
+    step, faults = kv_cache.Pool.step, [ValueError("once")]
 
     def failing_once(self, tokens):
         if len(tokens) == 2 and faults:
             raise faults.pop()
         return step(self, tokens)
 
-    monkeypatch.setattr(pool.Pool, "step", failing_once)
+    monkeypatch.setattr(kv_cache.Pool, "step", failing_once)
     runner = open_runner(tiny("qwen3-vl"))
     answer_all(runner, jobs_on(views[:1], (4, 5)), close=False)
     assert not faults
@@ -240,7 +240,7 @@ def test_a_passing_fault_does_not_lower_the_batch_for_good(tiny, views, monkeypa
 
 
 def test_a_slot_keeps_nothing_of_its_last_member():
-    slots = pool._Slots(tokens=8)
+    slots = kv_cache._Slots(tokens=8)
     for member in range(9):
         slots.add(member, {0: torch.full((6, 2), torch.nan)})
     slots.remove(8)
@@ -250,7 +250,7 @@ def test_a_slot_keeps_nothing_of_its_last_member():
 
 @pytest.mark.parametrize("fault", [ValueError("bad"), torch.OutOfMemoryError("CUDA out of memory")])
 def test_a_reply_that_breaks_its_step_fails_alone(tiny, views, monkeypatch, fault):
-    jobs, step = jobs_on(views, (5, 9)), pool.Pool.step
+    jobs, step = jobs_on(views, (5, 9)), kv_cache.Pool.step
     expected = replies(open_runner(tiny("qwen3-vl")), jobs)
 
     def poisoned(self, tokens):
@@ -258,28 +258,28 @@ def test_a_reply_that_breaks_its_step_fails_alone(tiny, views, monkeypatch, faul
             raise fault
         return step(self, tokens)
 
-    monkeypatch.setattr(pool.Pool, "step", poisoned)
+    monkeypatch.setattr(kv_cache.Pool, "step", poisoned)
     got = replies(open_runner(tiny("qwen3-vl")), jobs)
     assert got.pop(3).startswith("ValueError: bad" if isinstance(fault, ValueError) else "out of memory on a single")
     assert got == expected[:3] + expected[4:]
 
 
 def test_a_wrong_step_is_caught_and_replaced(tiny, views, monkeypatch):
-    jobs, add, warnings = jobs_on(views[1:2], (6,)), pool.Pool.add, []
+    jobs, add, warnings = jobs_on(views[1:2], (6,)), kv_cache.Pool.add, []
     expected = replies(open_runner(tiny("qwen3-vl")), jobs)
 
     def with_plain_positions(self, member, state):
         state.next_position = state.length
         add(self, member, state)
 
-    monkeypatch.setattr(pool.Pool, "add", with_plain_positions)
+    monkeypatch.setattr(kv_cache.Pool, "add", with_plain_positions)
     monkeypatch.setattr(checking.log, "warning", warnings.append)
     assert replies(open_runner(tiny("qwen3-vl")), jobs) == expected
     assert len(warnings) == 1 and "differs from the plain one" in warnings[0]
 
 
 def test_slots_keep_each_members_values_through_any_joins_and_leaves():
-    chance, slots = random.Random(0), pool._Slots()
+    chance, slots = random.Random(0), kv_cache._Slots()
     for member in range(300):
         slots.add(member, {"x": torch.full((2, 3), member)})
         while slots.members and chance.random() < (0.3 if member < 150 else 0.7):

@@ -16,8 +16,7 @@ from seerdb.core.requests import Generate, Job, Score
 from seerdb.core.samples import Picture
 from seerdb.evidence import recipes
 from seerdb.evidence.draw import draw
-from seerdb.runners.local import checking, checkpoint, passes, prefill
-from seerdb.runners.local import passes as architecture
+from seerdb.runners.local import attention, checking, checkpoint, prefill
 from seerdb.runners.local.checkpoint_files import Place
 from tests.support.plain_loop import PlainLoop
 from tests.support.project import ROOT, SMOLVLM
@@ -81,7 +80,7 @@ def test_answer_tokens_authors_adds_a_space_and_the_end_of_the_turn(tiny, family
 def test_a_wrong_fast_path_is_caught_and_replaced(tiny, tmp_path, monkeypatch):
     """Plain positions in place of Qwen's three axes stand for any change that transformers would swallow."""
     warnings = []
-    monkeypatch.setattr(architecture.Architecture, "positions", lambda self, model, row, depths: depths.expand(3, -1))
+    monkeypatch.setattr(attention.Architecture, "positions", lambda self, model, row, depths: depths.expand(3, -1))
     monkeypatch.setattr(checking.log, "warning", warnings.append)
     jobs = jobs_on([view_of(tmp_path, (150, 90))])
     assert_equal_to_plain(tiny("qwen3-vl"), jobs, answer_all(open_runner(tiny("qwen3-vl")), jobs))
@@ -105,9 +104,9 @@ def test_out_of_memory_halves_the_batch_and_goes_on(tiny, tmp_path, monkeypatch)
 
 def test_a_large_photograph_is_read_under_no_dense_mask(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(prefill, "_LONGEST_MASKED_HEAD", 20)
-    shapes, additive = [], passes.additive
+    shapes, additive = [], prefill.additive
     monkeypatch.setattr(
-        passes, "additive", lambda visible, like: shapes.append(visible.shape) or additive(visible, like)
+        prefill, "additive", lambda visible, like: shapes.append(visible.shape) or additive(visible, like)
     )
     jobs = jobs_on([view_of(tmp_path, (200, 190))], ["Where?"])
     results = answer_all(open_runner(tiny("qwen3-vl")), jobs)

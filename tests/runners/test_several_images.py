@@ -7,8 +7,7 @@ from PIL import Image, ImageOps
 
 from seerdb.core.requests import Generate, Job, Score
 from seerdb.evidence import recipes
-from seerdb.runners.local import checking, replying
-from seerdb.runners.local import passes as architecture
+from seerdb.runners.local import attention, checking, replying
 from seerdb.runners.local import runner as local
 from tests.support.plain_loop import PlainLoop
 from tests.support.running import answer_all, open_runner, view_of
@@ -85,12 +84,12 @@ def test_an_image_keeps_its_place_though_the_template_would_move_it(tiny, cases,
 
 
 def test_a_fast_path_that_is_wrong_only_on_several_images_is_caught(tiny, cases, monkeypatch):
-    right, warnings = architecture.Architecture.positions, []
+    right, warnings = attention.Architecture.positions, []
 
     def wrong_on_several(self, model, row, depths):
         return right(self, model, row, depths) if row.n_images < 2 else depths.expand(3, -1)
 
-    monkeypatch.setattr(architecture.Architecture, "positions", wrong_on_several)
+    monkeypatch.setattr(attention.Architecture, "positions", wrong_on_several)
     monkeypatch.setattr(checking.log, "warning", warnings.append)
     one, two = (
         Job(view, [Score("m", view, prompt, OPTIONS) for prompt in ("Where?", "Is it?")])

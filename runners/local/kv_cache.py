@@ -1,15 +1,92 @@
-"""The states of the replies in flight, laid out so that one pass gives each its next token.
+"""The KV cache: what the model has made of a sequence, kept for views and for the replies in flight.
 
 Sequences of like length share a shelf, so that a long one does not make every other attend to padding.
 """
 
-from collections.abc import Hashable, Mapping
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import torch
+from transformers import DynamicCache
 
-from seerdb.runners.local.passes import Architecture, Call, additive, attending
-from seerdb.runners.local.states import RecurrentCache, State
+from seerdb.core.machine import free_host_bytes
+from seerdb.runners.local.attention import Architecture, Call, additive, attending
+
+Recurrent = Mapping[tuple[int, str], torch.Tensor]  # by layer and kind: [rows, ...], or [...] for one sequence
+_KINDS = ("conv_states", "recurrent_states")
+
+
+@dataclass(eq=False)
+class State:
+    length: int
+    next_position: int  # less than the length after one of Qwen's images
+    pairs: dict[int, torch.Tensor] = field(default_factory=dict)  # by layer: [2, key heads, length, width]
+    recurrent: Recurrent = field(default_factory=dict)
+    own_cache: Any = None  # in place of both, where the layers are unknown
+
+    @cached_property
+    def nbytes(self) -> int:
+        own = [vars(layer) for layer in self.own_cache.layers] if self.own_cache is not None else []
+        return sum(tensor.nbytes for tensor in _tensors([self.pairs, self.recurrent, own]))
+
+
+def _tensors(holder: Any) -> Iterator[torch.Tensor]:
+    if torch.is_tensor(holder):
+        yield holder
+    elif isinstance(holder, dict | list | tuple):
+        for member in holder.values() if isinstance(holder, dict) else holder:
+            yield from _tensors(member)
+
+
+class RecurrentCache(DynamicCache):
+    """Holds the states of linear-attention layers alone. It writes to the tensors that it is given."""
+
+    def __init__(self, model: Any, states: Recurrent) -> None:
+        super().__init__(config=model.config)
+        for layer in {layer for layer, _ in states}:
+            conv, recurrent = (states[layer, kind] for kind in _KINDS)
+            self.update_conv_state(conv[:1], layer, conv_kernel_size=conv.shape[-1])  # marks the layer as begun
+            self.update_recurrent_state(recurrent[:1], layer)
+            self.layers[layer].conv_states[0], self.layers[layer].recurrent_states[0] = conv, recurrent
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        return keys, values
+
+    def of_row(self, row: int, layers: tuple[int, ...]) -> Recurrent:
+        return {(layer, kind): getattr(self.layers[layer], kind)[0][row].clone() for layer in layers for kind in _KINDS}
+
+
+class Prefixes:
+    """The states of views: the most recently used that fit in `most_bytes`, and any that a reply still holds."""
+
+    def __init__(self, most_bytes: float) -> None:
+        self.most_bytes, self._bytes = most_bytes, 0
+        self._recent: OrderedDict[Hashable, State] = OrderedDict()
+        self._alive: WeakValueDictionary[Hashable, State] = WeakValueDictionary()
+
+    def __len__(self) -> int:
+        return len(self._recent)
+
+    def get(self, key: Hashable) -> State | None:
+        if (state := self._alive.get(key)) is not None:
+            self.put(key, state)
+        return state
+
+    def put(self, key: Hashable, state: State) -> None:
+        former = self._recent.pop(key, None)
+        self._recent[key] = self._alive[key] = state
+        self._bytes += state.nbytes - (former.nbytes if former else 0)
+        while self._bytes > self.most_bytes and len(self._recent) > 1:
+            self._bytes -= self._recent.popitem(last=False)[1].nbytes
+
+    def clear(self) -> None:
+        self._recent.clear()
+        self._bytes = 0
+
 
 _SMALLEST_SHELF = 128  # tokens; each further shelf holds twice as many
 _SPARE = 1.25  # slots allocated for each that is used
@@ -170,3 +247,11 @@ class _Step:
             mask = additive(((depths >= firsts[:, None]) & (depths <= lengths[:, None]))[:, None, None], like)
             by_shelf.append((torch.arange(len(lengths), device=like.device), lengths, span, mask))
         return self._order.to(like.device), self._order.argsort().to(like.device), by_shelf
+
+
+def free_bytes(model: torch.nn.Module) -> float:
+    """For states. They are spread as the layers are, so the fullest card decides."""
+    if cards := {parameter.device for parameter in model.parameters() if parameter.is_cuda}:
+        torch.cuda.empty_cache()
+        return len(cards) * min(torch.cuda.mem_get_info(card)[0] for card in cards)
+    return free_host_bytes()

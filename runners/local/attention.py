@@ -1,0 +1,119 @@
+"""Forward passes over trees of tokens, and what a model's architecture allows of them."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.masking_utils import sdpa_mask
+
+from seerdb.runners.local.families import Family
+from seerdb.runners.local.rows import Row
+
+# What a model's layers allow the fast paths to do. It is read from the config: a check in bfloat16 is too coarse.
+
+_ATTENTION = {"full_attention", "sliding_attention"}
+_RECURRENT = "linear_attention"
+
+
+@dataclass(frozen=True)
+class Architecture:
+    three_axes: bool  # Qwen's positions
+    two_way_images: bool  # so an image is read under the model's own masks, before its prompts
+    recurrent_layers: tuple[int, ...]  # they heed no mask, so prompts cannot branch or be padded in front
+    has_unknown_layers: bool  # such as sparse attention, for which only the model's own cache is right
+    cache_keyword: str
+
+    @classmethod
+    def of(cls, model: Any, family: Family) -> "Architecture":
+        kinds = getattr(model.config.get_text_config(), "layer_types", None) or ()
+        return cls(
+            family.three_axis_positions,
+            family.two_way_images,
+            tuple(layer for layer, kind in enumerate(kinds) if kind == _RECURRENT),
+            bool(set(kinds) - {*_ATTENTION, _RECURRENT}),
+            "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values",
+        )
+
+    @property
+    def branches(self) -> bool:
+        """Whether several prompts can stand in one sequence, under a tree-shaped mask."""
+        return not self.recurrent_layers and not self.has_unknown_layers
+
+    def positions(self, model: Any, row: Row, depths: torch.Tensor) -> torch.Tensor:
+        """[axes, tokens], for tokens at these depths of a row. Behind its images each token is one further on."""
+        if not self.three_axes or not row.vision:
+            return depths.expand(3 if self.three_axes else 1, -1)
+        prompt = torch.tensor([row.questions[0].prompt])
+        known = model.base_model.get_rope_index(
+            prompt, image_grid_thw=row.vision["image_grid_thw"], **row.per_token_inputs(prompt.shape[1], "")
+        )[0][:, 0]
+        within = depths.clamp(max=prompt.shape[1] - 1)
+        return known[:, within] + (depths - within)
+
+    def position_ids(self, positions: torch.Tensor) -> torch.Tensor:
+        """From [axes or 1, rows, tokens] to what the model takes."""
+        return positions.expand(3, -1, -1) if self.three_axes else positions[0]
+
+    def cache_inputs(self, cache: Any) -> dict[str, Any]:
+        return {"use_cache": False} if cache is None else {"use_cache": True, self.cache_keyword: cache}
+
+
+# Taking over the language model's attention for one pass, through transformers' own interface.
+# Keys and values then pass through seerdb's hands, whatever the model's class, and need none of transformers' caches.
+
+_UNMASKED, _MASKED = "seerdb", "seerdb_masked"  # a model builds masks only for a name that has a mask function
+# cuDNN's kernel is planned anew for each length, which is every step of a reply.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+class Call(NamedTuple):
+    """What one layer asks of attention."""
+
+    module: Any
+    query: torch.Tensor  # [rows, heads, tokens, width]
+    pair: torch.Tensor  # keys and values: [rows, 2, key heads, tokens, width]
+    mask: torch.Tensor | None  # the model's own
+    scale: float | None
+    window: int | None  # how many tokens it sees, if it slides
+
+
+Attend = Callable[[Call], torch.Tensor]  # gives [rows, tokens, heads, width]
+_attend: ContextVar[Attend] = ContextVar("attend")
+
+
+def _attention(module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **options: Any) -> tuple[Any, None]:
+    if unknown := [name for name in ("softcap", "s_aux", "position_bias") if options.get(name) is not None]:
+        raise NotImplementedError(f"attention with {unknown[0]}")
+    pair = torch.stack([key, value], dim=1)
+    call = Call(module, query, pair, attention_mask, options.get("scaling"), options.get("sliding_window"))
+    return _attend.get()(call), None
+
+
+AttentionInterface.register(_UNMASKED, _attention)
+AttentionInterface.register(_MASKED, _attention)
+AttentionMaskInterface.register(_MASKED, sdpa_mask)
+
+
+@contextmanager
+def attending(model: Any, attend: Attend, with_own_masks: bool = False) -> Iterator[None]:
+    config = model.config.get_text_config()
+    usual, token = config._attn_implementation, _attend.set(attend)
+    config._attn_implementation = _MASKED if with_own_masks else _UNMASKED
+    try:
+        with sdpa_kernel(_KERNELS):
+            yield
+    finally:
+        config._attn_implementation = usual
+        _attend.reset(token)
+
+
+def additive(visible: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    """A mask to add to scores, on the device and in the precision of `like`."""
+    hidden = ~visible.to(like.device)
+    return torch.zeros_like(hidden, dtype=like.dtype).masked_fill_(hidden, torch.finfo(like.dtype).min)
