@@ -32,11 +32,11 @@ from gpu_generation import STATIC_BATCH, continuous, reply_lengths, static  # no
 from seerdb.core.markup import laid_out  # noqa: E402
 from seerdb.runners.local.attention import Architecture  # noqa: E402
 from seerdb.runners.local.chat import Chat  # noqa: E402
-from seerdb.runners.local.checking import first_tokens  # noqa: E402
 from seerdb.runners.local.families import FAMILIES  # noqa: E402
 from seerdb.runners.local.kv_cache import Prefixes  # noqa: E402
 from seerdb.runners.local.prefill import Reader  # noqa: E402
 from seerdb.runners.local.rows import Question, Row  # noqa: E402
+from seerdb.runners.local.safeguards import first_tokens  # noqa: E402
 from seerdb.runners.local.scoring import gap, score_packed, score_plain, tolerance  # noqa: E402
 
 _TEXT_KEYS = (

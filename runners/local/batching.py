@@ -12,8 +12,8 @@ from seerdb.core.requests import Frame, Job, Request, Result, Score, layout_of, 
 from seerdb.evidence.draw import draw
 from seerdb.runners.local.chat import Chat
 from seerdb.runners.local.families import Family, fit
-from seerdb.runners.local.faults import reason_for
 from seerdb.runners.local.rows import Row, Tree
+from seerdb.runners.local.safeguards import reason_for
 
 _MOST_BRANCH_TOKENS = 4096  # in one row beyond its first prompt; attention grows with the square
 _MOST_PIXELS_AHEAD = 24_000_000  # a processor makes up to 24 bytes of each

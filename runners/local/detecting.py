@@ -18,7 +18,7 @@ from torchvision.ops import nms
 from seerdb.core.errors import RequestError
 from seerdb.core.requests import Frame, Job, Result
 from seerdb.evidence.draw import draw
-from seerdb.runners.local.faults import free_memory, reason_for
+from seerdb.runners.local.safeguards import free_memory, reason_for
 
 _ENCODERS = ("vision_model", "vision_backbone", "backbone")  # in OWL, OmDet and Grounding DINO; none of them sees text
 _SAME_THING_IOU = 0.5

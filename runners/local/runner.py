@@ -17,14 +17,12 @@ from seerdb.core.requests import Generate, Job, Result
 from seerdb.runners.local.attention import Architecture
 from seerdb.runners.local.batching import Lane, Preparer, Unit, options_of
 from seerdb.runners.local.chat import Chat
-from seerdb.runners.local.checking import Check
 from seerdb.runners.local.families import Family
-from seerdb.runners.local.faults import OUT_OF_MEMORY, free_memory, reason_for
-from seerdb.runners.local.generation import CPU_REPLIES, FOR_REPLIES, GPU_REPLIES, Flight, constraints_of
+from seerdb.runners.local.generation import CPU_REPLIES, FOR_REPLIES, GPU_REPLIES, Flight, Replier, constraints_of
 from seerdb.runners.local.kv_cache import Prefixes, free_bytes
 from seerdb.runners.local.prefill import Reader
-from seerdb.runners.local.replying import Replier
 from seerdb.runners.local.rows import Question, Row
+from seerdb.runners.local.safeguards import OUT_OF_MEMORY, Check, free_memory, reason_for
 from seerdb.runners.local.scoring import logits_in_float32, paths_of, score_unpacked
 from seerdb.runners.spellings import Search, Wanted
 

@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 from seerdb.core.requests import Job, Score
-from seerdb.runners.local import checking, replying, runner
+from seerdb.runners.local import generation, runner, safeguards
 from tests.methods.test_family_boxes import POINTS, REPLIES
 from tests.support.plain_loop import PlainLoop
 from tests.support.running import answer_all, encoded_images, open_runner
@@ -29,13 +29,13 @@ def encoded(monkeypatch):
         lists.append(encoded_images(self))
 
     monkeypatch.setattr(runner.LocalRunner, "__init__", counted)
-    monkeypatch.setattr(checking.Check, "_covers", lambda *_: True)
+    monkeypatch.setattr(safeguards.Check, "_covers", lambda *_: True)
     return lists
 
 
 def say_boxes(monkeypatch, replies):
     """Random weights write no box, so each finished reply is exchanged for the tokens of one in the family's form."""
-    finished = replying.Replier._finished
+    finished = generation.Replier._finished
 
     def exchanged(self, reply, result):
         tokenizer = self._chat.tokenizer
@@ -43,7 +43,7 @@ def say_boxes(monkeypatch, replies):
         reply.tokens, reply.end = tokenizer.encode(text, add_special_tokens=False), "stop"
         return finished(self, reply, result)
 
-    monkeypatch.setattr(replying.Replier, "_finished", exchanged)
+    monkeypatch.setattr(generation.Replier, "_finished", exchanged)
 
 
 @pytest.mark.parametrize("family", BUILDERS)
@@ -81,7 +81,7 @@ def test_a_family_that_writes_no_boxes_scans(project, tiny, family):
 
 @pytest.mark.parametrize("family", BUILDERS)
 def test_text_only_options_as_written_equal_the_plain_loop(tiny, family, monkeypatch):
-    monkeypatch.setattr(checking, "log", Mock(warning=pytest.fail))
+    monkeypatch.setattr(safeguards, "log", Mock(warning=pytest.fail))
     texts = [Score("m", None, prompt, ("yes", "not at all")) for prompt in ("Is it the cat?", "Is it the dog or not?")]
     runner, plain = open_runner(tiny(family), answer_tokens="option"), PlainLoop(tiny(family))
     results, space = answer_all(runner, [Job(None, texts)]), " " * (family in LEADING_SPACE)

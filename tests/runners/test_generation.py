@@ -12,7 +12,7 @@ from scipy.stats import chisquare
 
 from seerdb.core.requests import Generate, Job, Sampling, Score
 from seerdb.evidence.draw import draw
-from seerdb.runners.local import checking, kv_cache, replying
+from seerdb.runners.local import generation, kv_cache, safeguards
 from seerdb.runners.local.generation import Chooser, choose
 from tests.support.plain_loop import PlainLoop
 from tests.support.running import answer_all, encoded_images, open_runner, view_of
@@ -27,7 +27,7 @@ SAMPLED = Sampling(temperature=1.3, top_p=0.9, top_k=40, repetition_penalty=1.2,
 def small_shelves(monkeypatch):
     """So that short replies outgrow theirs."""
     monkeypatch.setattr(kv_cache, "_SMALLEST_SHELF", 8)
-    monkeypatch.setattr(replying, "free_memory", lambda: None)
+    monkeypatch.setattr(generation, "free_memory", lambda: None)
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def steps(monkeypatch):
 
 @pytest.mark.parametrize("family", [*BUILDERS, *FURTHER])
 def test_replies_that_join_and_leave_equal_plain_generates(tiny, views, family, monkeypatch, steps):
-    monkeypatch.setattr(checking, "log", Mock(warning=pytest.fail))
+    monkeypatch.setattr(safeguards, "log", Mock(warning=pytest.fail))
     jobs, plain = jobs_on(views), PlainLoop(tiny(family))
     asks = [ask for job in jobs for ask in job.requests]
     expected = [plain.opening + plain.reply(ask.view and draw(ask.view), ask.prompt, ask.max_tokens) for ask in asks]
@@ -68,7 +68,7 @@ def test_replies_that_join_and_leave_equal_plain_generates(tiny, views, family, 
 
 @pytest.mark.parametrize("family", [*(family for family in BUILDERS if family != "other"), *FURTHER])
 def test_later_rounds_on_a_view_equal_the_plain_loop_and_encode_nothing(tiny, views, family, monkeypatch):
-    monkeypatch.setattr(checking.Check, "_covers", lambda *_: True)  # its plain pass would encode a view again
+    monkeypatch.setattr(safeguards.Check, "_covers", lambda *_: True)  # its plain pass would encode a view again
     runner, plain = open_runner(tiny(family), batch_tokens=4000), PlainLoop(tiny(family))
     encoded, results = encoded_images(runner), {}
     first, later = (
@@ -201,7 +201,7 @@ def test_a_step_that_runs_out_of_memory_goes_on_with_fewer(tiny, views, monkeypa
         return logits
 
     monkeypatch.setattr(kv_cache.Pool, "step", small_card)
-    monkeypatch.setattr(replying.log, "warning", warnings.append)
+    monkeypatch.setattr(generation.log, "warning", warnings.append)
     assert replies(open_runner(tiny("qwen3.5")), jobs) == expected
     assert 1 <= len(warnings) <= 2 and warnings[0].startswith("Out of memory; going on with")
 
@@ -210,7 +210,7 @@ def test_requests_that_never_fit_restart_the_replies_only_once(tiny, views, monk
     def too_large(*_):
         raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")
 
-    monkeypatch.setattr(checking, "score_packed", too_large)
+    monkeypatch.setattr(safeguards, "score_packed", too_large)
     runner, results = open_runner(tiny("qwen3-vl")), []
     encoded = encoded_images(runner)
     runner.submit(Job(views[0], [long := Generate("m", views[0], "Where is the cat?", 20)]))
@@ -273,7 +273,7 @@ def test_a_wrong_step_is_caught_and_replaced(tiny, views, monkeypatch):
         add(self, member, state)
 
     monkeypatch.setattr(kv_cache.Pool, "add", with_plain_positions)
-    monkeypatch.setattr(checking.log, "warning", warnings.append)
+    monkeypatch.setattr(safeguards.log, "warning", warnings.append)
     assert replies(open_runner(tiny("qwen3-vl")), jobs) == expected
     assert len(warnings) == 1 and "differs from the plain one" in warnings[0]
 

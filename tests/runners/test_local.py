@@ -16,7 +16,7 @@ from seerdb.core.requests import Generate, Job, Score
 from seerdb.core.samples import Picture
 from seerdb.evidence import recipes
 from seerdb.evidence.draw import draw
-from seerdb.runners.local import attention, checking, checkpoint, prefill
+from seerdb.runners.local import attention, checkpoint, prefill, safeguards
 from seerdb.runners.local.checkpoint_files import Place
 from tests.support.plain_loop import PlainLoop
 from tests.support.project import ROOT, SMOLVLM
@@ -81,14 +81,14 @@ def test_a_wrong_fast_path_is_caught_and_replaced(tiny, tmp_path, monkeypatch):
     """Plain positions in place of Qwen's three axes stand for any change that transformers would swallow."""
     warnings = []
     monkeypatch.setattr(attention.Architecture, "positions", lambda self, model, row, depths: depths.expand(3, -1))
-    monkeypatch.setattr(checking.log, "warning", warnings.append)
+    monkeypatch.setattr(safeguards.log, "warning", warnings.append)
     jobs = jobs_on([view_of(tmp_path, (150, 90))])
     assert_equal_to_plain(tiny("qwen3-vl"), jobs, answer_all(open_runner(tiny("qwen3-vl")), jobs))
     assert len(warnings) == 1 and "differs from the plain one" in warnings[0]
 
 
 def test_out_of_memory_halves_the_batch_and_goes_on(tiny, tmp_path, monkeypatch):
-    right, sizes = checking.score_packed, []
+    right, sizes = safeguards.score_packed, []
 
     def small_card(reader, rows):
         sizes.append(len(rows))
@@ -96,7 +96,7 @@ def test_out_of_memory_halves_the_batch_and_goes_on(tiny, tmp_path, monkeypatch)
             raise torch.OutOfMemoryError("CUDA out of memory")
         return right(reader, rows)
 
-    monkeypatch.setattr(checking, "score_packed", small_card)
+    monkeypatch.setattr(safeguards, "score_packed", small_card)
     jobs = jobs_on([view_of(tmp_path, seed=seed) for seed in range(14)])
     assert_equal_to_plain(tiny("internvl"), jobs, answer_all(open_runner(tiny("internvl"), batch_tokens=700), jobs))
     assert sizes[0] > 4 and max(sizes[-3:]) <= 2

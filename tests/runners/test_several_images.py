@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 
 from seerdb.core.requests import Generate, Job, Score
 from seerdb.evidence import recipes
-from seerdb.runners.local import attention, checking, replying
+from seerdb.runners.local import attention, generation, safeguards
 from seerdb.runners.local import runner as local
 from tests.support.plain_loop import PlainLoop
 from tests.support.running import answer_all, open_runner, view_of
@@ -47,8 +47,8 @@ def asked(cases, kind, last):
 
 @pytest.mark.parametrize("family", EACH_WAY)
 def test_scores_and_replies_equal_the_plain_loop_alone_and_batched(tiny, cases, family, monkeypatch):
-    monkeypatch.setattr(checking, "log", Mock(warning=pytest.fail))  # of a fall back to the plain path
-    for module in (local, replying):
+    monkeypatch.setattr(safeguards, "log", Mock(warning=pytest.fail))  # of a fall back to the plain path
+    for module in (local, generation):
         monkeypatch.setattr(module, "reason_for", lambda error: pytest.fail(repr(error)))  # or it would be halved
     monkeypatch.setattr(local, "free_memory", lambda: None)
     (scoring, scored), (generating, generated) = asked(cases, Score, OPTIONS), asked(cases, Generate, 3)
@@ -90,7 +90,7 @@ def test_a_fast_path_that_is_wrong_only_on_several_images_is_caught(tiny, cases,
         return right(self, model, row, depths) if row.n_images < 2 else depths.expand(3, -1)
 
     monkeypatch.setattr(attention.Architecture, "positions", wrong_on_several)
-    monkeypatch.setattr(checking.log, "warning", warnings.append)
+    monkeypatch.setattr(safeguards.log, "warning", warnings.append)
     one, two = (
         Job(view, [Score("m", view, prompt, OPTIONS) for prompt in ("Where?", "Is it?")])
         for view in (cases[3][0], cases[0][0])

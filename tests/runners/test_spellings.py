@@ -9,7 +9,7 @@ import torch
 
 from seerdb.core.requests import Job, Result, Score
 from seerdb.evidence.draw import draw
-from seerdb.runners.local import checking
+from seerdb.runners.local import safeguards
 from seerdb.runners.spellings import Search, Speller, Text
 from tests.support.chat_server import completion
 from tests.support.hosted_services import exchange, quick_retries_and_a_key  # noqa: F401
@@ -71,7 +71,7 @@ def taught(tiny, view, tmp_path_factory):
 def test_spellings_and_lead_ins_are_summed_as_by_the_plain_loop_on_one_encoding(
     taught, jobs, view, family, monkeypatch
 ):
-    monkeypatch.setattr(checking.Check, "_covers", lambda *_: True)
+    monkeypatch.setattr(safeguards.Check, "_covers", lambda *_: True)
     runner, plain = open_runner(taught(family)), PlainLoop(taught(family))
     encoded, results = encoded_images(runner), answer_all(runner, jobs)
     for request in jobs[0].requests:
@@ -95,7 +95,7 @@ def test_a_server_gives_the_local_runners_spellings(taught, jobs, family, route)
 
 
 def test_states_outlast_the_rounds_of_a_batch_that_does_not_fit_the_cache(taught, tmp_path, monkeypatch):
-    monkeypatch.setattr(checking.Check, "_covers", lambda *_: True)
+    monkeypatch.setattr(safeguards.Check, "_covers", lambda *_: True)
     runner = open_runner(taught("smolvlm"), batch_tokens=4000)
     runner._reader.prefixes.most_bytes, encoded = 0, encoded_images(runner)
     views = [view_of(tmp_path, seed=seed) for seed in range(4)]
