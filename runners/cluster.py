@@ -16,8 +16,8 @@ from seerdb.core.requests import Generate, Job, Result, View
 from seerdb.core.samples import Picture
 from seerdb.evidence.draw import encoded, is_drawn_by_user
 from seerdb.evidence.images import read_bytes
+from seerdb.runners import drained
 from seerdb.runners.local.checkpoint import LocalSettings
-from seerdb.runners.queues import drained
 
 try:
     import dask

@@ -20,8 +20,8 @@ from seerdb.core.hashing import digest
 from seerdb.core.machine import usable_cores
 from seerdb.core.models import Model, Runner
 from seerdb.core.requests import Job, Result
+from seerdb.runners import drained
 from seerdb.runners.local.checkpoint import LocalSettings, default_dtype
-from seerdb.runners.queues import drained
 from seerdb.runners.registry import find_model
 
 # One runner for all of a worker's tasks, so that the replies of many are in flight together.

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 from urllib.parse import urlsplit
@@ -13,7 +14,7 @@ from seerdb.core.errors import InputError
 from seerdb.core.models import BoxFormat, ModelInfo, Runner, default_limit
 from seerdb.core.settings import Added, DecodingSettings
 from seerdb.runners import spellings
-from seerdb.runners.hosted.connection import ConnectionSettings, checked_url, key_in
+from seerdb.runners.hosted.retries import ConnectionSettings
 
 # How services differ, as far as their address tells.
 
@@ -192,3 +193,23 @@ class HostedModel:
             local = " For a server of your own, add --set base_url=URL." if self.service == "openai" else ""
             raise InputError(f"Model '{self.info.name}' needs an API key: export {self.key_variable}=YOUR_KEY.{local}")
         return HostedRunner(self, key)
+
+
+def checked_url(base_url: str, key_variable: str) -> str:
+    with suppress(ValueError):  # from an address or a port that cannot be read
+        address = urlsplit(base_url)
+        if address.username or address.password or address.query:
+            raise InputError(
+                f"base_url is stored with the run, so it cannot hold credentials. Put the key in {key_variable}."
+            )
+        if address.scheme in ("http", "https") and address.hostname and address.port != 0:
+            return base_url.rstrip("/")
+    raise InputError(f"Setting base_url={base_url} is not valid: write it as http://HOST:PORT/v1.")
+
+
+def key_in(variable: str) -> str:
+    """Empty if the environment has none."""
+    key = os.environ.get(variable, "").strip()
+    if not key.isascii() or not key.isprintable():
+        raise InputError(f"{variable} has characters that no key has. Set it again.")
+    return key

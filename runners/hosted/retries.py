@@ -12,13 +12,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+from pydantic import Field
 
 from seerdb.core.errors import InputError, RequestError, SeerdbError, described
 from seerdb.core.requests import Job, Request, Result
 from seerdb.core.secrets import redacted
-from seerdb.runners.hosted.connection import ConnectionSettings
-from seerdb.runners.queues import drained
+from seerdb.core.settings import Added, Settings
+from seerdb.runners import drained
 
 # What a server's error means for the run: try again, fail this request, or stop.
 
@@ -28,6 +30,15 @@ _FILTER_CODES = {"content_filter", "content_policy_violation", "invalid_prompt"}
 _NO_CREDIT = re.compile(r"^(key|budget) limit exceeded|credit balance is too low", re.I)
 _TOO_LARGE = re.compile(r"image.{0,40}(exceed|too.large)", re.I)
 _NO_PROVIDER = re.compile(r"no endpoints found that can handle the requested parameters", re.I)
+
+
+class ConnectionSettings(Settings):
+    concurrency: int = Field(8, ge=1, le=512)
+    timeout: float = Field(120, gt=0)
+    retries: int = Field(5, ge=0)
+    stop_after: Annotated[int, Added(20)] = Field(20, ge=0)
+
+    operational: ClassVar[frozenset[str]] = frozenset({"concurrency", "timeout", "retries", "stop_after"})
 
 
 class TryAgain(Exception):

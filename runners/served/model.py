@@ -10,7 +10,8 @@ from pydantic import Field, field_validator
 from seerdb.core.errors import InputError
 from seerdb.core.models import ModelInfo, Runner, default_limit
 from seerdb.core.settings import DecodingSettings
-from seerdb.runners.hosted.connection import ConnectionSettings, checked_url
+from seerdb.runners.hosted.model import checked_url
+from seerdb.runners.hosted.retries import ConnectionSettings
 from seerdb.runners.local.checkpoint import describe, generation_config, with_sampling
 from seerdb.runners.local.checkpoint_files import (
     ADAPTER_CONFIG,

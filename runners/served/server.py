@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from seerdb.core.errors import InputError, RequestError, SeerdbError, described, first_few
 from seerdb.core.hashing import seeded
 from seerdb.core.requests import HIGHEST_LOGPROB, Sampling
-from seerdb.runners.hosted.connection import key_in
 from seerdb.runners.hosted.endpoint import Endpoint, TryAgain
+from seerdb.runners.hosted.model import key_in
 from seerdb.runners.served.model import SERVERS, ServedModel
 from seerdb.runners.served.prompts import NOTHING, Option, Prompt
 
