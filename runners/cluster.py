@@ -162,7 +162,7 @@ class ClusterRunner:
 
     def _dispatch(self) -> None:
         if self._suspects:
-            # Dask blames every task that a dead worker held, so suspects run with nothing beside them.
+            # Dask counts a death against every task that the worker held, so suspects run with nothing beside them.
             if not self._running:
                 self._send([[self._suspects.popleft()]], alone=True)
             return

@@ -8,7 +8,7 @@ from seerdb.core.models import Model
 from seerdb.core.settings import Settings
 from seerdb.runners.custom import CustomModel, CustomSettings
 from seerdb.runners.hosted.model import HostedModel, HostedSettings, is_hosted
-from seerdb.runners.local.checkpoint import Checkpoint, LocalSettings, parts_of
+from seerdb.runners.local.checkpoint import Checkpoint, LocalSettings, files_of
 from seerdb.runners.local.detector import Detector, is_detector
 from seerdb.runners.served.model import ServedModel, ServedSettings, is_served
 
@@ -37,20 +37,22 @@ def full_name(name: str) -> str:
     return str(Path(name).expanduser().resolve()) if _is_folder(name) else name
 
 
-def find_model(name: str, settings: Settings, kept: dict[str, Any] | None = None, instance: Any = None) -> Model:
-    """Identify a model without loading it. `kept` is the identity that a run began with."""
+def find_model(name: str, settings: Settings, stored: dict[str, Any] | None = None, instance: Any = None) -> Model:
+    """Identify a model without loading it. `stored` is the identity that a run began with."""
     if isinstance(settings, CustomSettings):
-        return CustomModel(name, settings, kept, instance)
+        return CustomModel(name, settings, stored, instance)
     if isinstance(settings, HostedSettings):
         return HostedModel(name, settings)
     if isinstance(settings, ServedSettings):
-        return ServedModel(name, settings, kept)
+        return ServedModel(name, settings, stored)
     assert isinstance(settings, LocalSettings)
-    return find_local_model(name, settings, kept)
+    return find_local_model(name, settings, stored)
 
 
-def find_local_model(name: str, settings: LocalSettings, kept: dict[str, Any] | None, runs_here: bool = True) -> Model:
-    parts = parts_of(full_name(name), settings, kept)
-    if is_detector(parts):
-        return Detector(parts, settings, runs_here)
-    return Checkpoint(parts.name, settings, kept, runs_here, parts)
+def find_local_model(
+    name: str, settings: LocalSettings, stored: dict[str, Any] | None, runs_here: bool = True
+) -> Model:
+    files = files_of(full_name(name), settings, stored)
+    if is_detector(files):
+        return Detector(files, settings, runs_here)
+    return Checkpoint(files.name, settings, stored, runs_here, files)

@@ -1,6 +1,6 @@
 """The ways in which a model may write an option, and the search for those that hold its probability.
 
-A spelling is a lead-in such as "Answer:", then a form: a space or none, any opening mark, and the option in some case.
+A spelling is a lead-in such as "Answer:", then a form: a space or none, any opening symbol, and the option in some case.
 Every option is scored in the same ones. Which of them count follows from the model's probabilities alone, and not from
 the order in which they are read, so that every runner gives the same score.
 """
@@ -19,10 +19,10 @@ _SENTENCES = ("The answer is", "The correct answer is", "The correct option is")
 _LABELS = ("Answer:", "**Answer:**", *(f"{each}:" for each in _SENTENCES))
 _WITH_BREAKS = (label + breaks for label in ("", *_LABELS) for breaks in ("\n", "\n\n"))
 LEAD_INS = (*_LABELS, "**Answer:", *_SENTENCES, "<answer>", *_WITH_BREAKS)
-_MARKS, _LETTER_MARKS = ("", "**"), ("", "(", "**", "**(", "`")
+_SYMBOLS, _LETTER_SYMBOLS = ("", "**"), ("", "(", "**", "**(", "`")
 _CASES: tuple[Callable[[str], str], ...] = (str, str.lower, lambda text: text[:1].upper() + text[1:], str.upper)
 _SPACES = ("", " ")
-_WORTH_READING = 0.01  # the probability that a lead-in, or the beginning of a form, needs before it is read on
+_WORTH_SCORING = 0.01  # the probability that a lead-in, or the beginning of a form, needs before it is read on
 _LEAST_REMAINDER = 1e-6  # of a spelling's probability, once longer ones have theirs; below it there is only rounding
 
 AnswerTokens = Literal["spellings", "option", "authors"]
@@ -50,7 +50,7 @@ class Wanted(NamedTuple):
 class _Form(NamedTuple):
     texts: tuple[Text | None, ...]  # of each option; None where that would spell another
     start: int  # the tokens of its lead-in
-    is_marked: bool
+    has_symbol: bool
 
 
 def lead_in_texts() -> list[str]:
@@ -69,8 +69,8 @@ def forms_of(options: Sequence[str], lead_in: str) -> Iterator[tuple[str, list[s
         for case in cases
     )
     spaces = _SPACES if not lead_in else ("",) if lead_in.endswith((">", "\n")) else (" ",)
-    for space, mark, texts in product(spaces, _LETTER_MARKS if are_letters else _MARKS, cased):
-        yield lead_in + space + mark, list(texts)
+    for space, symbol, texts in product(spaces, _LETTER_SYMBOLS if are_letters else _SYMBOLS, cased):
+        yield lead_in + space + symbol, list(texts)
 
 
 class Speller:
@@ -119,7 +119,7 @@ class Search:
         wanted = [Wanted(text, len(text.tokens)) for text in self._written]
         for lead_in in self._lead_ins():
             read = next(n for n in range(len(lead_in.tokens), -1, -1) if self.knows(lead_in.tokens[:n]))
-            if not self._is_worth_reading([lead_in.tokens[:read]]):
+            if not self._is_worth_scoring([lead_in.tokens[:read]]):
                 continue
             if read < len(lead_in.tokens) and (stepwise or not read):
                 wanted.append(Wanted(lead_in, read + 1))
@@ -150,19 +150,19 @@ class Search:
     def _logprobs(self, tokens: Tokens) -> list[float]:
         return [self._known[tokens[:end]] for end in range(1, len(tokens) + 1)]
 
-    def _is_worth_reading(self, beginnings: Sequence[Tokens]) -> bool:
+    def _is_worth_scoring(self, beginnings: Sequence[Tokens]) -> bool:
         if not all(map(self.knows, beginnings)):
             return False
-        return math.fsum(math.exp(sum(self._logprobs(tokens))) for tokens in set(beginnings)) >= _WORTH_READING
+        return math.fsum(math.exp(sum(self._logprobs(tokens))) for tokens in set(beginnings)) >= _WORTH_SCORING
 
     def _counts(self, form: _Form) -> bool:
         """One whose options are a token each costs nothing more."""
         texts = [text for text in form.texts if text]
         is_free = all(len(text.tokens) == form.start + 1 for text in texts)
-        return is_free or self._is_worth_reading([text.tokens[: form.start + 1] for text in texts])
+        return is_free or self._is_worth_scoring([text.tokens[: form.start + 1] for text in texts])
 
     def _spellings(self) -> list[list[Spelling]]:
-        lead_ins = [each for each in self._lead_ins() if self._is_worth_reading([each.tokens]) and self._forms(each)]
+        lead_ins = [each for each in self._lead_ins() if self._is_worth_scoring([each.tokens]) and self._forms(each)]
         forms = [form.texts for each in lead_ins for form in self._forms(each) if self._counts(form)]
         owner: dict[Tokens, str] = {}  # two texts may have the same tokens
         own: list[dict[Tokens, str]] = [{} for _ in self._options]
@@ -182,7 +182,7 @@ class Search:
 
     def _lengths(self) -> list[int]:
         """The fewest tokens that spell each option, so that a word is not halved because one of its spellings is split."""
-        plain = [self._written, *(form.texts for form in self._forms(Text("", ())) if not form.is_marked)]
+        plain = [self._written, *(form.texts for form in self._forms(Text("", ())) if not form.has_symbol)]
         return [min(len(text.tokens) for text in texts if text) for texts in zip(*plain, strict=True)]
 
 

@@ -28,7 +28,7 @@ from seerdb.runners.registry import find_model
 
 
 @dataclass(eq=False)
-class _Order:
+class _Task:
     jobs: list[Job]
     results: list[Result] = field(default_factory=list)
     outcome: "Future[tuple[float, list[Result]]]" = field(default_factory=Future)
@@ -48,8 +48,8 @@ class SharedRunner:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._runner: Runner | None = None
-        self._orders: SimpleQueue[_Order | None] = SimpleQueue()
-        self._waiting: dict[str, deque[_Order]] = defaultdict(deque)  # by request
+        self._tasks: SimpleQueue[_Task | None] = SimpleQueue()
+        self._waiting: dict[str, deque[_Task]] = defaultdict(deque)  # by request
         self._failure: BaseException | None = None
         self._admitting = threading.Lock()
         self._thread = threading.Thread(target=self._serve, name="seerdb-runner", daemon=True)
@@ -60,47 +60,47 @@ class SharedRunner:
         with self._admitting:
             if self._failure:
                 raise self._failure
-            self._orders.put(order := _Order(jobs))
-        return order.outcome.result()
+            self._tasks.put(task := _Task(jobs))
+        return task.outcome.result()
 
     def close(self) -> None:
-        self._orders.put(None)
+        self._tasks.put(None)
         self._thread.join()
 
     def _serve(self) -> None:
-        arrived: list[_Order | None] = []
+        arrived: list[_Task | None] = []
         try:
             while True:
-                arrived = drained(self._orders, 0 if self._waiting else 60)
+                arrived = drained(self._tasks, 0 if self._waiting else 60)
                 if None in arrived:
                     raise RuntimeError("its coordinator has left")
-                for order in filter(None, arrived):
-                    self._begin(order)
+                for task in filter(None, arrived):
+                    self._begin(task)
                 for result in self._runner.collect() if self._runner and self._waiting else []:
                     self._deliver(result)
         except BaseException as error:  # the tasks raise it, and the coordinator ends the run
             with self._admitting:
                 self._failure = error
-            held = [order for orders in self._waiting.values() for order in orders]
-            for order in filter(None, [*held, *arrived, *drained(self._orders, 0)]):
-                if not order.outcome.done():
-                    order.outcome.set_exception(error)
+            held = [task for tasks in self._waiting.values() for task in tasks]
+            for task in filter(None, [*held, *arrived, *drained(self._tasks, 0)]):
+                if not task.outcome.done():
+                    task.outcome.set_exception(error)
         if self._runner:
             self._runner.close()
             self._runner = None
 
-    def _begin(self, order: _Order) -> None:
+    def _begin(self, task: _Task) -> None:
         self._runner = self._runner or self._model.open()
-        order.started, order.is_alone = time.perf_counter(), not self._waiting
-        for job in order.jobs:
+        task.started, task.is_alone = time.perf_counter(), not self._waiting
+        for job in task.jobs:
             for request in job.requests:
-                self._waiting[request.key].append(order)
+                self._waiting[request.key].append(task)
             self._runner.submit(job)
 
     def _deliver(self, result: Result) -> None:
-        orders = self._waiting[result.key]
-        orders.popleft().add(result)
-        if not orders:
+        tasks = self._waiting[result.key]
+        tasks.popleft().add(result)
+        if not tasks:
             del self._waiting[result.key]
 
 
@@ -111,7 +111,7 @@ MOST_REPLY_TASKS = 256  # at once on a worker, which fills a GPU's batch
 
 
 @dataclass
-class _Post:
+class _Session:
     verdict: str
     runner: SharedRunner | None = None
 
@@ -121,9 +121,9 @@ def resource(token: str, for_replies: bool) -> str:
     return f"{token}-replies" if for_replies else token
 
 
-def _posts(dask_worker: Any) -> dict[str, _Post]:
+def _sessions(dask_worker: Any) -> dict[str, _Session]:
     """By coordinator. They live on the worker, since several workers may share a process."""
-    return vars(dask_worker).setdefault("seerdb_posts", {})
+    return vars(dask_worker).setdefault("seerdb_sessions", {})
 
 
 def _software() -> str:
@@ -142,9 +142,9 @@ class Admission(distributed.WorkerPlugin):
         self.instance = getattr(model, "instance", None)
 
     async def setup(self, worker: Any) -> None:
-        post = await asyncio.to_thread(self._examine, worker.name)
-        _posts(worker)[self.token] = post
-        if post.verdict == ADMITTED:
+        session = await asyncio.to_thread(self._examine, worker.name)
+        _sessions(worker)[self.token] = session
+        if session.verdict == ADMITTED:
             await worker.set_resources(**{resource(self.token, False): 1, resource(self.token, True): MOST_REPLY_TASKS})
             if worker.status == distributed.Status.running:
                 # The scheduler looks again at tasks that no worker could take when one resumes, not when one gains a resource.
@@ -152,22 +152,22 @@ class Admission(distributed.WorkerPlugin):
                 worker.status = distributed.Status.running
 
     def teardown(self, worker: Any) -> None:
-        post = _posts(worker).pop(self.token, None)
-        if post and post.runner:
-            worker.executor.submit(post.runner.close)  # ahead of the next model's tasks, which need its memory
+        session = _sessions(worker).pop(self.token, None)
+        if session and session.runner:
+            worker.executor.submit(session.runner.close)  # ahead of the next model's tasks, which need its memory
 
-    def _examine(self, worker_name: Any) -> _Post:
+    def _examine(self, worker_name: Any) -> _Session:
         if _software() != self.software:
-            return _Post(f"its seerdb is {_software()}, and the coordinator's {self.software}")
+            return _Session(f"its seerdb is {_software()}, and the coordinator's {self.software}")
         try:
             settings = self._own_share(worker_name) if isinstance(self.settings, LocalSettings) else self.settings
             model = find_model(self.model_name, settings, self.identity, self.instance)
         except Exception as error:
-            return _Post(first_line(error))
+            return _Session(first_line(error))
         for key, ours in self.identity.items():
             if (theirs := model.info.identity.get(key)) != ours:
-                return _Post(f"its model has {key} {theirs}, and the coordinator's {ours}")
-        return _Post(ADMITTED, SharedRunner(model))
+                return _Session(f"its model has {key} {theirs}, and the coordinator's {ours}")
+        return _Session(ADMITTED, SharedRunner(model))
 
     def _own_share(self, worker_name: Any) -> LocalSettings:
         """In a local cluster, each worker takes one GPU, or its share of the cores."""
@@ -184,8 +184,8 @@ class Admission(distributed.WorkerPlugin):
 
 def verdict(token: str, dask_worker: Any) -> str | None:
     """None while the worker is still being examined."""
-    post = _posts(dask_worker).get(token)
-    return post.verdict if post else None
+    session = _sessions(dask_worker).get(token)
+    return session.verdict if session else None
 
 
 async def dtype_for(device: str) -> str:
@@ -199,9 +199,9 @@ pack, unpack = pickle.dumps, pickle.loads
 
 def work(packed: bytes, token: str, joins_others: bool) -> tuple[float, bytes]:
     """Answer the jobs. Returns the seconds that they took, without loading the model, and their results."""
-    post = _posts(distributed.get_worker())[token]
-    assert post.runner
+    session = _sessions(distributed.get_worker())[token]
+    assert session.runner
     if joins_others:
         distributed.secede()  # so that the worker starts its next task meanwhile
-    seconds, results = post.runner.answer(unpack(packed))
+    seconds, results = session.runner.answer(unpack(packed))
     return seconds, pack(results)

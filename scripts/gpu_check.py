@@ -34,7 +34,7 @@ from seerdb.runners.local.attention import Architecture  # noqa: E402
 from seerdb.runners.local.chat import Chat  # noqa: E402
 from seerdb.runners.local.families import FAMILIES  # noqa: E402
 from seerdb.runners.local.kv_cache import Prefixes  # noqa: E402
-from seerdb.runners.local.prefill import Reader  # noqa: E402
+from seerdb.runners.local.prefill import Prefiller  # noqa: E402
 from seerdb.runners.local.rows import Question, Row  # noqa: E402
 from seerdb.runners.local.safeguards import first_tokens  # noqa: E402
 from seerdb.runners.local.scoring import gap, score_packed, score_plain, tolerance  # noqa: E402
@@ -135,9 +135,9 @@ def measured(device: str, work: Callable[[], list[Any]]) -> tuple[list[Any], str
     return values, f"peak memory {memory}", rate
 
 
-def new_reader(model: Any) -> Reader:
+def new_prefiller(model: Any) -> Prefiller:
     """With no view's state kept from before, so that every arm encodes its images."""
-    return Reader(model, Architecture.of(model, FAMILIES[model.config.model_type]), 0, Prefixes(0))
+    return Prefiller(model, Architecture.of(model, FAMILIES[model.config.model_type]), 0, Prefixes(0))
 
 
 def agrees(model: Any, gaps: list[float]) -> bool:
@@ -150,8 +150,8 @@ def agrees(model: Any, gaps: list[float]) -> bool:
 
 def check_scoring(model: Any, rows: list[Row], device: str, batch: int) -> bool:
     def fast(some: list[Row]) -> list[list[float]]:
-        reader = new_reader(model)
-        batches = [score_packed(reader, some[start : start + batch]) for start in range(0, len(some), batch)]
+        prefiller = new_prefiller(model)
+        batches = [score_packed(prefiller, some[start : start + batch]) for start in range(0, len(some), batch)]
         return [tokens for scored in batches for row in scored for question in row for tokens in question]
 
     def plain(some: list[Row]) -> list[list[float]]:
@@ -173,14 +173,14 @@ def check_generation(model: Any, rows: list[Row], lengths: list[int], device: st
     """Half precision lets greedy replies part ways, so it is their log-probabilities that are compared."""
     print(f"Generating {len(rows)} replies of {sum(lengths):,} tokens, the longest of {max(lengths):,}")
     arms: dict[str, Callable[[list[Row], list[int]], list[Any]]] = {
-        "continuous": lambda some, limits: continuous(new_reader(model), some, limits, batch),
+        "continuous": lambda some, limits: continuous(new_prefiller(model), some, limits, batch),
         f"static, {STATIC_BATCH}": partial(static, model),
     }
     for name, arm in arms.items():
         arm(rows[:2], [2, 3])  # warm-up
         _, memory, rate = measured(device, partial(arm, rows, lengths))
         print(f"  {name:11}{rate:9.1f} tokens/s   {memory}")
-    begun = zip(rows, first_tokens(new_reader(model), rows[:batch], _COMPARED_TOKENS), strict=False)
+    begun = zip(rows, first_tokens(new_prefiller(model), rows[:batch], _COMPARED_TOKENS), strict=False)
     return agrees(
         model,
         [gap(logprobs, score_plain(model, row, row.questions[-1].prompt, tokens)) for row, (tokens, logprobs) in begun],

@@ -134,7 +134,7 @@ class Thinking:
 
 # Options' scores from the likeliest tokens that a service lists at each place of a short reply.
 
-SPELLED_TOKENS = 8  # the longest lead-in, an opening mark and the option
+SPELLED_TOKENS = 8  # the longest lead-in, an opening symbol and the option
 _PLACEHOLDER_LOGPROB = -9999.0  # what servers write for a token that they did not score
 
 Place = dict[str, Any]  # a token of the reply, with its `top_logprobs`

@@ -208,33 +208,33 @@ class Parameters:
 
     def _adjusted(self, form: _Form, rejection: Rejected, sent: dict[str, Any], has_default_limit: bool) -> _Form:
         """The form to try next. What the user asked for is never left out."""
-        blamed = self._blamed(rejection, sent)
+        at_fault = self._parameters_at_fault(rejection, sent)
         if has_default_limit and form.takes_default_limit and _TOO_MANY_TOKENS.search(str(rejection)):
             return replace(form, takes_default_limit=False)
-        if "max_tokens" in blamed and "max_completion_tokens" in str(rejection):
+        if "max_tokens" in at_fault and "max_completion_tokens" in str(rejection):
             return replace(form, limit="max_completion_tokens")
-        if "temperature" in blamed and not self._settings.temperature:
+        if "temperature" in at_fault and not self._settings.temperature:
             return replace(form, why_no_temperature=str(rejection))
-        if "seed" in blamed and form.is_seeded:
+        if "seed" in at_fault and form.is_seeded:
             return replace(form, is_seeded=False)
-        if blamed == ["top_logprobs"] and form.top_logprobs > _FEWER_LOGPROBS:
+        if at_fault == ["top_logprobs"] and form.top_logprobs > _FEWER_LOGPROBS:
             return replace(form, top_logprobs=_FEWER_LOGPROBS)
         is_optional = "logprobs" in sent.keys() - self._accepted and "top_logprobs" not in sent
-        if is_optional and ("logprobs" in blamed or not blamed):  # not every server names what it lacks
+        if is_optional and ("logprobs" in at_fault or not at_fault):  # not every server names what it lacks
             return replace(form, gives_openings=False)
-        if "logprobs" in blamed or "top_logprobs" in blamed:
+        if "logprobs" in at_fault or "top_logprobs" in at_fault:
             raise InputError(
                 f"The service refuses to give log-probabilities for '{self._slug}' ({rejection}), and this run scores "
                 f"options by them. {NO_SCORES}"
             )
-        if settings := self._settings_behind(blamed):
+        if settings := self._settings_behind(at_fault):
             raise InputError(
                 f"The service refuses the setting {' or '.join(settings)} for '{self._slug}' ({rejection}). "
                 "Change it or leave it out."
             )
         raise rejection
 
-    def _blamed(self, rejection: Rejected, sent: dict[str, Any]) -> list[str]:
+    def _parameters_at_fault(self, rejection: Rejected, sent: dict[str, Any]) -> list[str]:
         untried = [name for name in sent if name not in self._accepted]
         if isinstance(rejection, NoProvider):
             return [name for name in untried if name != "provider"]

@@ -50,7 +50,7 @@ class TryAgain(Exception):
 
 
 class Rejected(RequestError):
-    """The server will not take the request as it is written. `parameter` is the one that it blames, if it says."""
+    """The server will not take the request as it is written. `parameter` is the one at fault, if it says."""
 
     def __init__(self, reason: str, parameter: str | None = None) -> None:
         super().__init__(reason)
@@ -152,7 +152,7 @@ _PARTICULARS = re.compile(r"\S*\d\S*")  # sizes, times and ids of requests
 _PATIENCE_ONCE_ANSWERED = 5  # a dataset's awkward samples often lie together
 
 
-class Streak:
+class RepeatedFailures:
     """The failures since the last answer. It counts images, since all questions on a bad one fail."""
 
     def __init__(self, stop_after: int) -> None:
@@ -210,7 +210,7 @@ class Dispatcher:
         self.capacity = settings.concurrency * (2 if queued else 1)
         self._held: deque[Request] = deque()
         self._tries_alone = _MOST_SENT_ALONE
-        self._streak = Streak(settings.stop_after)
+        self._failures = RepeatedFailures(settings.stop_after)
         self._waiting: SimpleQueue[Request | None] = SimpleQueue()
         self._answered: SimpleQueue[_Outcome] = SimpleQueue()
         self._stopping = threading.Event()
@@ -221,7 +221,7 @@ class Dispatcher:
             threading.Thread(target=self._work, daemon=True).start()  # a pool would make Ctrl-C wait for slow replies
 
     def submit(self, job: Job) -> None:
-        self._streak.failed_before |= job.failed_before
+        self._failures.failed_before |= job.failed_before
         self._held.extend(job.requests)
         self._release()
 
@@ -236,7 +236,7 @@ class Dispatcher:
             if result:
                 results.append(result)
                 self._tries_alone = max(self._tries_alone - 1, 0) if result.error else 0
-                if reason := self._streak.add(request, result.error, may_pass):
+                if reason := self._failures.add(request, result.error, may_pass):
                     self._stop(SeerdbError(reason))
         self._release()
         if self._fatal and not results and not self._unanswered:

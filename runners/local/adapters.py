@@ -13,18 +13,18 @@ from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightRenaming, rename_source_key
 
 from seerdb.core.errors import InputError, first_line
-from seerdb.runners.local.checkpoint_files import Adapter, Place, files_revision, weight_files
+from seerdb.runners.local.checkpoint_files import Adapter, Location, files_revision, weight_files
 
 log = logging.getLogger("seerdb")
 
 _PREFIX = "base_model.model."
-_SLOT = "seerdb_adapter"  # PEFT puts it into the name of each parameter that it adds
+_ADAPTER_NAME = "seerdb_adapter"  # PEFT puts it into the name of each parameter that it adds
 _LORA_KEY = re.compile(r"(.+?)\.lora_")
 _WRAPPER = re.compile(r"\.(original_module|modules_to_save(?:\.default)?)\.")
 Weights = dict[str, torch.Tensor]
 
 
-def check_base(adapter: Adapter, base: Place) -> None:
+def check_base(adapter: Adapter, base: Location) -> None:
     """Sibling checkpoints, as Instruct and Thinking are, have the same shapes, so loading cannot tell them apart."""
     trained_on = Path(adapter.trained_on).expanduser()
     if not adapter.trained_on or adapter.trained_on == base.name or trained_on.resolve() == Path(base.name):
@@ -42,7 +42,7 @@ def check_base(adapter: Adapter, base: Place) -> None:
         )
 
 
-def merged(model: Any, adapter: Adapter, base: Place) -> Any:
+def merged(model: Any, adapter: Adapter, base: Location) -> Any:
     """The base as a plain transformers model, with the adapter in its weights."""
     if getattr(model, "is_quantized", False):
         raise InputError(
@@ -137,13 +137,15 @@ def _resize_vocabulary(model: Any, weights: Weights) -> None:
 
 
 def _attached(model: Any, config: Any, weights: Weights) -> Any:
-    adapted = peft.PeftModel(model, config, _SLOT)
-    report = peft.set_peft_model_state_dict(adapted, {_PREFIX + key: value for key, value in weights.items()}, _SLOT)
+    adapted = peft.PeftModel(model, config, _ADAPTER_NAME)
+    report = peft.set_peft_model_state_dict(
+        adapted, {_PREFIX + key: value for key, value in weights.items()}, _ADAPTER_NAME
+    )
     if homeless := report.unexpected_keys:
         raise ValueError(f"{len(homeless):,} of its weights have no place there, such as {_short(homeless[0])}")
     places, missing = adapted.state_dict(keep_vars=True), set(report.missing_keys)
     filled = {id(tensor) for key, tensor in places.items() if key not in missing}  # tied ones are saved once
-    if unfilled := sorted(key for key in missing if _SLOT in key.split(".") and id(places[key]) not in filled):
+    if unfilled := sorted(key for key in missing if _ADAPTER_NAME in key.split(".") and id(places[key]) not in filled):
         raise ValueError(
             f"it lacks {len(unfilled):,} weights that its config asks for there, such as {_short(unfilled[0])}"
         )
@@ -151,7 +153,7 @@ def _attached(model: Any, config: Any, weights: Weights) -> Any:
 
 
 def _short(key: str) -> str:
-    return key.removeprefix(_PREFIX).replace(f".{_SLOT}", "")
+    return key.removeprefix(_PREFIX).replace(f".{_ADAPTER_NAME}", "")
 
 
 def _misfit(error: Exception) -> str:

@@ -87,7 +87,7 @@ class Preparer:
         return units, failures
 
 
-class Lane:
+class JobQueue:
     """Jobs of one kind, on their way to the model."""
 
     def __init__(self, prepare: Callable[[Job], Prepared], threads: Executor, most_ahead: int) -> None:

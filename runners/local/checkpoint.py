@@ -14,7 +14,7 @@ from pydantic import Field, field_validator
 from seerdb.core.errors import InputError, SeerdbError, first_few, first_line
 from seerdb.core.models import ModelInfo, Runner, default_limit
 from seerdb.core.settings import Added, D, DecodingSettings
-from seerdb.runners.local.checkpoint_files import Adapter, Parts, Place, find_parts
+from seerdb.runners.local.checkpoint_files import Adapter, CheckpointFiles, Location, find_files
 from seerdb.runners.local.families import FAMILIES, OTHER, Family, check_installed
 from seerdb.runners.spellings import AnswerTokens
 
@@ -28,102 +28,104 @@ class Description:
     family: Family
 
 
-def describe(parts: Parts, trust_remote_code: bool = False, known: Mapping[str, Family] = FAMILIES) -> Description:
-    """`find_parts` gives the parts of a name. For files with no weights, give `Parts(name, place, place, {})`."""
+def describe(
+    files: CheckpointFiles, trust_remote_code: bool = False, known: Mapping[str, Family] = FAMILIES
+) -> Description:
+    """`find_files` gives the parts of a name. For files with no weights, give `CheckpointFiles(name, location, location, {})`."""
     import transformers
 
     transformers.logging.set_verbosity_error()
     try:
-        config = _read_config(parts.model, trust_remote_code)
+        config = _read_config(files.model, trust_remote_code)
         family = known.get(config.model_type, OTHER)
-        processor = _read_processor(parts, family, trust_remote_code)
+        processor = _read_processor(files, family, trust_remote_code)
     except (OSError, ValueError, ImportError, KeyError, TypeError) as error:
         if "trust_remote_code" in str(error):
             raise InputError(
-                f"Model '{parts.name}' needs to run code from its repository. If you trust it, add "
+                f"Model '{files.name}' needs to run code from its repository. If you trust it, add "
                 "--set trust_remote_code=true; for InternVL, use an -HF checkpoint."
             ) from None
-        raise InputError(f"Model '{parts.name}' cannot be read: {first_line(error)}") from None
+        raise InputError(f"Model '{files.name}' cannot be read: {first_line(error)}") from None
     if not hasattr(processor, "image_processor") or not hasattr(processor, "tokenizer"):
-        raise InputError(f"Model '{parts.name}' has no processor files. Save the processor beside the weights.")
-    if parts.processor != parts.model or parts.own_halves:
-        _check_is_its_processor(parts, config, processor)
+        raise InputError(f"Model '{files.name}' has no processor files. Save the processor beside the weights.")
+    if files.processor != files.model or files.own_components:
+        _check_is_its_processor(files, config, processor)
     return Description(config, processor, family)
 
 
-def _read_config(place: Place, trust_remote_code: bool) -> Any:
+def _read_config(location: Location, trust_remote_code: bool) -> Any:
     import transformers
     from transformers import CONFIG_MAPPING, MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, AutoConfig, PreTrainedConfig
 
-    written = PreTrainedConfig.get_config_dict(place.name, revision=place.commit)[0]
+    written = PreTrainedConfig.get_config_dict(location.name, revision=location.commit)[0]
     model_type, has_code = written.get("model_type"), "AutoConfig" in written.get("auto_map", {})
     if model_type and not (has_code and trust_remote_code):
         check_installed(model_type)
     if model_type and model_type not in CONFIG_MAPPING and not has_code:
         raise InputError(
-            f"Model '{place.name}' is of type '{model_type}', which transformers {transformers.__version__} does not have. "
+            f"Model '{location.name}' is of type '{model_type}', which transformers {transformers.__version__} does not have. "
             "If a later release has it, upgrade seerdb and transformers; else serve it, and use openai:NAME."
         )
-    config = AutoConfig.from_pretrained(place.name, revision=place.commit, trust_remote_code=trust_remote_code)
+    config = AutoConfig.from_pretrained(location.name, revision=location.commit, trust_remote_code=trust_remote_code)
     remote = "AutoModelForImageTextToText" in getattr(config, "auto_map", {})
     if type(config) not in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not remote:
         raise InputError(
-            f"Model '{place.name}' ({config.model_type}) does not take images, or not through transformers' "
+            f"Model '{location.name}' ({config.model_type}) does not take images, or not through transformers' "
             "AutoModelForImageTextToText. Choose a vision-language model; for InternVL, an -HF checkpoint."
         )
     if getattr(config, "is_encoder_decoder", False):
-        raise InputError(f"Model '{place.name}' is an encoder-decoder. seerdb runs decoder-only models.")
+        raise InputError(f"Model '{location.name}' is an encoder-decoder. seerdb runs decoder-only models.")
     return config
 
 
-def _read_processor(parts: Parts, family: Family, trust_remote_code: bool) -> Any:
+def _read_processor(files: CheckpointFiles, family: Family, trust_remote_code: bool) -> Any:
     from transformers import AutoProcessor
 
-    if not parts.processor.has_processor():
+    if not files.processor.has_processor():
         raise InputError(
-            f"Model '{parts.name}' has no processor files: {parts.processor.name} lacks a tokenizer or an image processor. "
+            f"Model '{files.name}' has no processor files: {files.processor.name} lacks a tokenizer or an image processor. "
             "Name the model that it was trained from, with --set processor=FOLDER or a Hub id."
         )
-    whole, options = parts.processor, {"trust_remote_code": trust_remote_code, **family.processor_options}
+    whole, options = files.processor, {"trust_remote_code": trust_remote_code, **family.processor_options}
     processor = AutoProcessor.from_pretrained(whole.name, revision=whole.commit, **options)
-    for half, place in parts.own_halves.items():
-        own_options = options if half == "image_processor" else {}
-        setattr(processor, half, type(getattr(processor, half)).from_pretrained(place.name, **own_options))
+    for component, location in files.own_components.items():
+        own_options = options if component == "image_processor" else {}
+        setattr(processor, component, type(getattr(processor, component)).from_pretrained(location.name, **own_options))
     return processor
 
 
-def _check_is_its_processor(parts: Parts, config: Any, processor: Any) -> None:
+def _check_is_its_processor(files: CheckpointFiles, config: Any, processor: Any) -> None:
     """Another family's would give tokens that mean something else, and on a prompt with no image nothing would fail."""
     wanted = getattr(config, "image_token_id", None)
     given = {getattr(each, "image_token_id", None) for each in (processor, processor.tokenizer)} - {None}
     if given and wanted is not None and wanted not in given:
         raise InputError(
-            f"The processor of {parts.processor.name} ({type(processor).__name__}) is not for model '{parts.model.name}' "
+            f"The processor of {files.processor.name} ({type(processor).__name__}) is not for model '{files.model.name}' "
             f"({config.model_type}). Give the right one with --set processor=, or an adapter's base with base_model=."
         )
 
 
-def generation_config(parts: Parts) -> dict[str, Any] | None:
+def generation_config(files: CheckpointFiles) -> dict[str, Any] | None:
     """What it sets, if it has one. An adapter's is its base's."""
     from transformers import GenerationConfig
 
     try:
-        return GenerationConfig.from_pretrained(parts.model.name, revision=parts.model.commit).to_diff_dict()
+        return GenerationConfig.from_pretrained(files.model.name, revision=files.model.commit).to_diff_dict()
     except (OSError, ValueError):
         return None
 
 
-def with_sampling(settings: D, parts: Parts, family: Family, thinks: bool) -> D:
+def with_sampling(settings: D, files: CheckpointFiles, family: Family, thinks: bool) -> D:
     """With the values that `decoding` stands for, which the run then stores."""
     resolved = settings.with_decoding(thinks)
     if resolved.decoding != "model":
         return resolved
-    config = generation_config(parts)
+    config = generation_config(files)
     if settings.decoding is None and not (config or {}).get("do_sample"):
         config = (config or {}) | {"do_sample": True, **family.thinking_sampling}
     if config is None and settings.temperature is None:
         raise InputError(
-            f"decoding=model needs the generation_config.json of '{parts.model.name}', which cannot be read. "
+            f"decoding=model needs the generation_config.json of '{files.model.name}', which cannot be read. "
             "Give temperature, top_p and top_k yourself."
         )
     return resolved.with_checkpoints_own(config or {})
@@ -163,8 +165,8 @@ class LocalSettings(DecodingSettings):
         return str(Path(given).expanduser().resolve()) if is_folder else given
 
 
-def parts_of(name: str, settings: LocalSettings, kept: dict[str, Any] | None) -> Parts:
-    return find_parts(name, settings.revision, settings.base_model, settings.processor, kept)
+def files_of(name: str, settings: LocalSettings, stored: dict[str, Any] | None) -> CheckpointFiles:
+    return find_files(name, settings.revision, settings.base_model, settings.processor, stored)
 
 
 class Checkpoint:
@@ -174,20 +176,22 @@ class Checkpoint:
         self,
         name: str,
         settings: LocalSettings,
-        kept: dict[str, Any] | None = None,
+        stored: dict[str, Any] | None = None,
         runs_here: bool = True,
-        parts: Parts | None = None,
+        files: CheckpointFiles | None = None,
     ) -> None:
-        """`kept` is the identity that a run began with. It goes on with that Hub commit and head, and with no family if it had none.
+        """`stored` is the identity that a run began with. It goes on with that Hub commit and head, and with no family if it had none.
 
         Unless it `runs_here`, this machine need not have its device.
         """
-        kept = kept or {}
-        parts = self._parts = parts or parts_of(name, settings, kept)
-        self._source = {"revision": parts.model.commit, "trust_remote_code": settings.trust_remote_code}
-        self._name = parts.model.name
+        stored = stored or {}
+        files = self._files = files or files_of(name, settings, stored)
+        self._source = {"revision": files.model.commit, "trust_remote_code": settings.trust_remote_code}
+        self._name = files.model.name
         device = resolve_device(settings.device) if runs_here else settings.device
-        description = describe(parts, settings.trust_remote_code, {} if kept.get("family") == OTHER.name else FAMILIES)
+        description = describe(
+            files, settings.trust_remote_code, {} if stored.get("family") == OTHER.name else FAMILIES
+        )
         self._processor, self._family = description.processor, description.family
         if self._family.two_way_images and "flash" in (settings.attn_implementation or ""):
             raise InputError(
@@ -197,16 +201,16 @@ class Checkpoint:
         from seerdb.runners.local.chat import Chat
 
         self._chat = Chat(self._processor, self._family, settings.answer_tokens, settings.thinking)
-        settings = with_sampling(settings, parts, self._family, self._chat.thinks)
+        settings = with_sampling(settings, files, self._family, self._chat.thinks)
         self.settings = settings.model_copy(
             update={
                 "dtype": default_dtype(device) if settings.dtype == "auto" else settings.dtype,
                 "attn_implementation": settings.attn_implementation or ("sdpa" if self._family.packs else None),
             }
         )
-        libraries = (*SHAPING_LIBRARIES, "peft") if parts.adapter else SHAPING_LIBRARIES
+        libraries = (*SHAPING_LIBRARIES, "peft") if files.adapter else SHAPING_LIBRARIES
         identity = {
-            **parts.identity,
+            **files.identity,
             "family": self._family.name,
             **self.settings.model_dump(include={"dtype", "attn_implementation", "max_pixels", "answer_tokens"}),
             "processor": json.loads(self._processor.image_processor.to_json_string()),
@@ -215,7 +219,7 @@ class Checkpoint:
             **self._chat.identity,
             **settings.declared(),
         }
-        if self.settings.dtype != "float32" and (not kept or "head" in kept):
+        if self.settings.dtype != "float32" and (not stored or "head" in stored):
             identity["head"] = "float32"
         family = self._family
         self.info = ModelInfo(name, identity, device, family.box_format, family.writes_boxes)
@@ -236,21 +240,21 @@ class Checkpoint:
     def load_model(self) -> Any:
         spread = self.settings.device == "auto" and self.info.device == "cuda"
         placing = self._device_map if spread else lambda: self.info.device
-        model = load_weights("AutoModelForImageTextToText", self._parts.model, self.settings, self.info.device, placing)
+        model = load_weights("AutoModelForImageTextToText", self._files.model, self.settings, self.info.device, placing)
         if getattr(model, "peft_config", None):  # transformers applies one that it finds, without any check
             raise InputError(
                 f"Model '{self._name}' holds both whole weights and an adapter, which may already be merged into them. "
                 "Put each in a folder of its own, and give the one that you mean."
             )
-        return (self._adapted(model, self._parts.adapter) if self._parts.adapter else model).eval()
+        return (self._adapted(model, self._files.adapter) if self._files.adapter else model).eval()
 
     def _adapted(self, base: Any, adapter: Adapter) -> Any:
         from seerdb.runners.local import adapters
 
-        parts, tokens = self._parts, base.get_input_embeddings().num_embeddings
-        model = adapters.merged(base, adapter, parts.model)
-        adapters.check_base(adapter, parts.model)
-        has_bases_tokenizer = parts.own_halves.get("tokenizer", parts.processor) == parts.model
+        files, tokens = self._files, base.get_input_embeddings().num_embeddings
+        model = adapters.merged(base, adapter, files.model)
+        adapters.check_base(adapter, files.model)
+        has_bases_tokenizer = files.own_components.get("tokenizer", files.processor) == files.model
         added = len(model.get_input_embeddings().weight) - tokens
         if added > 0 and has_bases_tokenizer and not self.settings.processor:
             raise InputError(
@@ -276,7 +280,7 @@ def library_versions(libraries: Iterable[str] = SHAPING_LIBRARIES) -> dict[str, 
 
 
 def load_weights(
-    auto_class: str, place: Place, settings: LocalSettings, device: str, device_map: Callable[[], str]
+    auto_class: str, location: Location, settings: LocalSettings, device: str, device_map: Callable[[], str]
 ) -> Any:
     import torch
     import transformers
@@ -287,8 +291,8 @@ def load_weights(
     kernels.addFilter(_pass_on_slow_kernels)
     try:
         model, report = getattr(transformers, auto_class).from_pretrained(
-            place.name,
-            revision=place.commit,
+            location.name,
+            revision=location.commit,
             trust_remote_code=settings.trust_remote_code,
             dtype=getattr(torch, settings.dtype),
             attn_implementation=settings.attn_implementation,
@@ -297,19 +301,19 @@ def load_weights(
         )
     except torch.OutOfMemoryError:
         raise SeerdbError(
-            f"Model '{place.name}' does not fit on {device}. Free the card, or use device=auto with more."
+            f"Model '{location.name}' does not fit on {device}. Free the card, or use device=auto with more."
         ) from None
     except Exception as error:
-        raise InputError(f"The weights of '{place.name}' cannot be loaded: {first_line(error)}") from None
+        raise InputError(f"The weights of '{location.name}' cannot be loaded: {first_line(error)}") from None
     if missing := sorted(report["missing_keys"]):
         raise InputError(
-            f"Model '{place.name}' lacks weights for {first_few(missing)}, which would be random. "
+            f"Model '{location.name}' lacks weights for {first_few(missing)}, which would be random. "
             "Download or save the checkpoint again."
         )
     elsewhere = sum(each.numel() for each in model.parameters() if each.device.type != torch.device(device).type)
     if elsewhere:
         log.warning(
-            f"{elsewhere / model.num_parameters():.0%} of the weights of '{place.name}' do not fit on {device}. They are "
+            f"{elsewhere / model.num_parameters():.0%} of the weights of '{location.name}' do not fit on {device}. They are "
             "offloaded to the CPU or the disk, which makes every pass much slower. Free the cards, or use more of them."
         )
     return model

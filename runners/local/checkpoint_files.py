@@ -99,7 +99,7 @@ def hub_config(name: str, revision: str | None) -> Path:
 
 ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 # By the processor's attribute: the files of which one shows that a folder has it.
-_HALVES = {
+_COMPONENTS = {
     "tokenizer": ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json", "vocab.txt"),
     "image_processor": ("preprocessor_config.json", "processor_config.json"),
 }
@@ -110,18 +110,20 @@ _PROCESSOR_FILES = (
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     """A folder, or a commit of a Hub repository."""
 
     name: str
     commit: str | None = None
 
-    def halves(self) -> set[str]:
+    def components(self) -> set[str]:
         """Those of a processor that it has. A whole model on the Hub is taken to have both."""
-        return {half for half, files in _HALVES.items() if self.commit or matching(Path(self.name), files)}
+        return {
+            component for component, files in _COMPONENTS.items() if self.commit or matching(Path(self.name), files)
+        }
 
     def has_processor(self) -> bool:
-        return len(self.halves()) == len(_HALVES)
+        return len(self.components()) == len(_COMPONENTS)
 
     def processor_revision(self) -> str:
         return self.commit or files_revision(matching(Path(self.name), _PROCESSOR_FILES))
@@ -135,64 +137,64 @@ class Adapter:
 
 
 @dataclass(frozen=True)
-class Parts:
+class CheckpointFiles:
     name: str
-    model: Place  # of the whole weights: an adapter's base
-    processor: Place
+    model: Location  # of the whole weights: an adapter's base
+    processor: Location
     identity: dict[str, Any]  # its part of the model's
     adapter: Adapter | None = None
-    own_halves: dict[str, Place] = field(default_factory=dict)  # that take the place of the processor's
+    own_components: dict[str, Location] = field(default_factory=dict)  # that take the place of the processor's
 
 
-def find_parts(
+def find_files(
     name: str,
     revision: str | None = None,
     base_model: str | None = None,
     processor: str | None = None,
-    kept: Mapping[str, Any] | None = None,
-) -> Parts:
-    """`kept` is the identity that a run began with, whose Hub commits it stays on."""
-    kept = kept or {}
-    kept_own, _, kept_base = kept.get("weights", "").partition("+")
-    own, adapter, weights = _find_own(name, revision, kept_own)
+    stored: Mapping[str, Any] | None = None,
+) -> CheckpointFiles:
+    """`stored` is the identity that a run began with, whose Hub commits it stays on."""
+    stored = stored or {}
+    stored_own, _, stored_base = stored.get("weights", "").partition("+")
+    own, adapter, weights = _find_own(name, revision, stored_own)
     if base_model and not adapter:
         raise InputError(
             f"Setting base_model is for adapters, and '{name}' is a whole model. To take another's processor, use processor=."
         )
     model = own
     if adapter:
-        model = _find_base(adapter, base_model, kept_base)
+        model = _find_base(adapter, base_model, stored_base)
         weights += f"+{model.commit or folder_revision(Path(model.name))}"
 
-    kept_processor = kept.get("processor_files", [""])[-1]
+    stored_processor = stored.get("processor_files", [""])[-1]
     if processor:
-        chosen = _find_other(processor, kept_processor, f"The processor '{processor}'", "Correct the setting.")
-        places = [chosen] if own.has_processor() else [own, chosen]
+        chosen = _find_other(processor, stored_processor, f"The processor '{processor}'", "Correct the setting.")
+        locations = [chosen] if own.has_processor() else [own, chosen]
     else:
-        places = [own, Place(str(Path(own.name).parent)), model]
-    whole, halves = _find_processor(places)
+        locations = [own, Location(str(Path(own.name).parent)), model]
+    whole, components = _find_processor(locations)
     identity: dict[str, Any] = {"weights": weights}
-    if borrowed := [place for place in (*halves.values(), whole) if place != own]:
-        identity["processor_files"] = [place.processor_revision() for place in borrowed]
-    return Parts(name, model, whole, identity, adapter, halves)
+    if borrowed := [location for location in (*components.values(), whole) if location != own]:
+        identity["processor_files"] = [location.processor_revision() for location in borrowed]
+    return CheckpointFiles(name, model, whole, identity, adapter, components)
 
 
-def _find_own(name: str, revision: str | None, kept: str) -> tuple[Place, Adapter | None, str]:
+def _find_own(name: str, revision: str | None, stored: str) -> tuple[Location, Adapter | None, str]:
     """The model's own files, the adapter that they are if so, and their revision."""
     folder = Path(name)
     if name and folder.is_dir():
         if revision:
             raise InputError(f"Setting revision is for Hub models, and {name} is a folder. Leave it out.")
         if not _is_adapter(folder):
-            return Place(name), None, folder_revision(folder)
+            return Location(name), None, folder_revision(folder)
         files = matching(folder, (ADAPTER_CONFIG, *ADAPTER_WEIGHTS, *_PROCESSOR_FILES))
-        return Place(name), _read_adapter(name, folder), files_revision(files)
-    config = hub_config(name, kept or revision)
+        return Location(name), _read_adapter(name, folder), files_revision(files)
+    config = hub_config(name, stored or revision)
     commit = config.parent.name
     if config.name != ADAPTER_CONFIG:
-        return Place(name, commit), None, commit
+        return Location(name, commit), None, commit
     folder = _download_adapter(name, commit)
-    return Place(str(folder)), _read_adapter(name, folder), commit
+    return Location(str(folder)), _read_adapter(name, folder), commit
 
 
 def _is_adapter(folder: Path) -> bool:
@@ -227,37 +229,37 @@ def _read_adapter(name: str, folder: Path) -> Adapter:
     return Adapter(name, folder, str(base or ""))
 
 
-def _find_base(adapter: Adapter, given: str | None, kept: str) -> Place:
+def _find_base(adapter: Adapter, given: str | None, stored: str) -> Location:
     remedy = "Say where it is, with --set base_model=FOLDER or a Hub id."
     if not (name := given or adapter.trained_on):
         raise InputError(f"Adapter '{adapter.name}' does not name its base. {remedy}")
     about = f"The base '{name}' of adapter '{adapter.name}'"
     revision = None if given else json.loads((adapter.folder / ADAPTER_CONFIG).read_bytes()).get("revision")
-    base = _find_other(name, kept, about, remedy, revision)
+    base = _find_other(name, stored, about, remedy, revision)
     if not base.commit and _is_adapter(Path(base.name)):
         raise InputError(f"{about} is an adapter too. Merge that one, and give the result as --set base_model=FOLDER.")
     return base
 
 
-def _find_other(name: str, kept: str, about: str, remedy: str, revision: str | None = None) -> Place:
+def _find_other(name: str, stored: str, about: str, remedy: str, revision: str | None = None) -> Location:
     if (folder := Path(name).expanduser()).is_dir():
-        return Place(str(folder.resolve()))
+        return Location(str(folder.resolve()))
     if name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise InputError(f"{about} is no folder here. {remedy}")
-    if kept and not kept.startswith("sha256:"):
+    if stored and not stored.startswith("sha256:"):
         with suppress(InputError):  # another repository, which the run will then be refused for
-            return Place(name, hub_config(name, kept).parent.name)
+            return Location(name, hub_config(name, stored).parent.name)
     try:
-        return Place(name, hub_config(name, revision).parent.name)
+        return Location(name, hub_config(name, revision).parent.name)
     except InputError as error:
         raise InputError(f"{about} is not at hand. {error} {remedy}") from None
 
 
-def _find_processor(places: list[Place]) -> tuple[Place, dict[str, Place]]:
-    """The first whole processor, and any half that comes before it: a tokenizer saved alone may have new tokens."""
-    halves: dict[str, Place] = {}
-    for place in places:
-        if place.has_processor():
-            return place, halves
-        halves = dict.fromkeys(place.halves(), place) | halves
-    return places[-1], {}  # refused once the config is read, which may show a deeper fault
+def _find_processor(locations: list[Location]) -> tuple[Location, dict[str, Location]]:
+    """The first whole processor, and any component that comes before it: a tokenizer saved alone may have new tokens."""
+    components: dict[str, Location] = {}
+    for location in locations:
+        if location.has_processor():
+            return location, components
+        components = dict.fromkeys(location.components(), location) | components
+    return locations[-1], {}  # refused once the config is read, which may show a deeper fault

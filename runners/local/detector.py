@@ -18,7 +18,7 @@ from seerdb.core.models import ModelInfo, Runner
 from seerdb.core.requests import Frame, Job, Result
 from seerdb.evidence.draw import draw
 from seerdb.runners.local.checkpoint import LocalSettings, library_versions, load_weights, resolve_device
-from seerdb.runners.local.checkpoint_files import Parts
+from seerdb.runners.local.checkpoint_files import CheckpointFiles
 
 _AUTO_CLASS = "AutoModelForZeroShotObjectDetection"
 _TAKEN = {"device", "revision", "trust_remote_code", "version"}
@@ -27,38 +27,38 @@ _FIXED = {"dtype": "float32", "attn_implementation": None, "batch_tokens": None,
 _STORED = {"answer_tokens": "option", "decoding": "greedy"}  # as its runs have always had them
 
 
-def is_detector(parts: Parts) -> bool:
+def is_detector(files: CheckpointFiles) -> bool:
     from transformers import PreTrainedConfig
     from transformers.models.auto.modeling_auto import MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING_NAMES as known
 
     try:
-        written = PreTrainedConfig.get_config_dict(parts.model.name, revision=parts.model.commit)[0]
+        written = PreTrainedConfig.get_config_dict(files.model.name, revision=files.model.commit)[0]
         return written.get("model_type") in known or _AUTO_CLASS in written.get("auto_map", {})
     except (OSError, ValueError, TypeError):
         return False  # and reading it as any other model says what is wrong
 
 
 class Detector:
-    def __init__(self, parts: Parts, settings: LocalSettings, runs_here: bool = True) -> None:
+    def __init__(self, files: CheckpointFiles, settings: LocalSettings, runs_here: bool = True) -> None:
         import transformers
 
-        name, self._parts = parts.name, parts
+        name, self._files = files.name, files
         given = {key for key, value in settings.model_dump(exclude_defaults=True).items() if value != _STORED.get(key)}
         for key in sorted(given - _TAKEN - _FIXED.keys()):
             raise InputError(f"Model '{name}' is an object detector, and takes no setting {key}. Leave it out.")
-        if parts.adapter:
+        if files.adapter:
             raise InputError(f"'{name}' is an adapter of an object detector. Merge it into its base, and give that.")
         self.settings = settings.model_copy(update=_FIXED | _STORED)
         transformers.logging.set_verbosity_error()
         try:
             self._processor: Any = transformers.AutoProcessor.from_pretrained(
-                parts.processor.name, revision=parts.processor.commit, trust_remote_code=settings.trust_remote_code
+                files.processor.name, revision=files.processor.commit, trust_remote_code=settings.trust_remote_code
             )
             image_processor = json.loads(self._processor.image_processor.to_json_string())
         except (OSError, ValueError, ImportError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"The processor of detector '{name}' cannot be read: {first_line(error)}") from None
         identity = {
-            **parts.identity,
+            **files.identity,
             "family": "detector",
             "processor": image_processor,
             "libraries": library_versions(),
@@ -69,7 +69,7 @@ class Detector:
 
     def open(self) -> Runner:
 
-        model = load_weights(_AUTO_CLASS, self._parts.model, self.settings, self.info.device, lambda: self.info.device)
+        model = load_weights(_AUTO_CLASS, self._files.model, self.settings, self.info.device, lambda: self.info.device)
         return DetectorRunner(model.eval(), self._processor)
 
 

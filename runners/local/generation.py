@@ -15,9 +15,9 @@ from seerdb.core.requests import Job, Result, Sampling
 from seerdb.runners.local.batching import Unit
 from seerdb.runners.local.chat import Chat
 from seerdb.runners.local.kv_cache import Footprint, Pool, State
-from seerdb.runners.local.prefill import Line, Reader
+from seerdb.runners.local.prefill import Line, Prefiller
 from seerdb.runners.local.rows import Row, forget_positions, to_model
-from seerdb.runners.local.safeguards import OUT_OF_MEMORY, Check, free_memory, reason_for
+from seerdb.runners.local.safeguards import OUT_OF_MEMORY, FastPathCheck, free_memory, reason_for
 
 log = logging.getLogger("seerdb")
 
@@ -129,15 +129,15 @@ def constraints_of(model: Any) -> list[str]:
     return [name for name in _CONSTRAINTS if getattr(model.generation_config, name, None)]
 
 
-class Flight:
+class ContinuousBatch:
     """The replies under way. How many there are follows from their states' size and `most_bytes`."""
 
-    def __init__(self, reader: Reader, stop_ids: Collection[int], most_replies: int, most_bytes: float) -> None:
-        self.reader, self.stop_ids = reader, stop_ids
-        self._pool = Pool(reader.model, reader.architecture)
-        self._suppressed = list(getattr(reader.model.generation_config, "suppress_tokens", None) or ())
+    def __init__(self, prefiller: Prefiller, stop_ids: Collection[int], most_replies: int, most_bytes: float) -> None:
+        self.prefiller, self.stop_ids = prefiller, stop_ids
+        self._pool = Pool(prefiller.model, prefiller.architecture)
+        self._suppressed = list(getattr(prefiller.model.generation_config, "suppress_tokens", None) or ())
         self._footprint: Footprint | None = None
-        self.most_replies = 1 if reader.architecture.has_unknown_layers else most_replies
+        self.most_replies = 1 if prefiller.architecture.has_unknown_layers else most_replies
         self.most_bytes = most_bytes
 
     @property
@@ -163,10 +163,10 @@ class Flight:
         """Read the prompts and choose each first token. The replies in flight are untouched, even by a failure."""
         started = time.perf_counter()
         lines = [Line(row, reply.prompt) for row, reply in joining]
-        logits = self.reader.read(lines, keeps_states=True)[[line.places[0] for line in lines]]
+        logits = self.prefiller.run(lines, keeps_states=True)[[line.places[0] for line in lines]]
         self._advance([reply for _, reply in joining], logits, started)
         for row, reply in joining:
-            if prefix := self.reader.prefixes.get(row.prefix_key):
+            if prefix := self.prefiller.prefixes.get(row.prefix_key):
                 reply.prefix = (row.prefix_key, prefix)
         return [line.state for line in lines if line.state]
 
@@ -188,12 +188,12 @@ class Flight:
         return leaving
 
     def abandon(self) -> None:
-        self._pool = Pool(self.reader.model, self.reader.architecture)
+        self._pool = Pool(self.prefiller.model, self.prefiller.architecture)
 
     def _leave(self, reply: Reply) -> None:
         self._pool.remove(reply)
         if reply.prefix:
-            self.reader.prefixes.put(*reply.prefix)
+            self.prefiller.prefixes.put(*reply.prefix)
             reply.prefix = None
 
     @torch.inference_mode()
@@ -208,7 +208,7 @@ class Flight:
 
 
 @torch.inference_mode()
-def generate_plain(reader: Reader, row: Row, reply: Reply, stop_ids: Collection[int], tokenizer: Any) -> None:
+def generate_plain(prefiller: Prefiller, row: Row, reply: Reply, stop_ids: Collection[int], tokenizer: Any) -> None:
     """`generate` runs the model. The tokens are chosen as in a batch, whatever the checkpoint's own settings."""
 
     def dictate(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
@@ -217,7 +217,7 @@ def generate_plain(reader: Reader, row: Row, reply: Reply, stop_ids: Collection[
             reply.take(token, stop_ids)
         return torch.full_like(logits, -torch.inf).index_fill_(1, logits.new_tensor([token or 0]).long(), 0)
 
-    started, model, prompt = time.perf_counter(), reader.model, torch.tensor([reply.prompt])
+    started, model, prompt = time.perf_counter(), prefiller.model, torch.tensor([reply.prompt])
     inputs = {"input_ids": prompt, "attention_mask": torch.ones_like(prompt), **row.vision}
     forget_positions(model)
     model.generate(
@@ -226,7 +226,7 @@ def generate_plain(reader: Reader, row: Row, reply: Reply, stop_ids: Collection[
         do_sample=False,
         num_beams=1,
         repetition_penalty=1.0,
-        pad_token_id=reader.pad_id,
+        pad_token_id=prefiller.pad_id,
         eos_token_id=list(stop_ids) or None,
         logits_processor=[dictate],
         **({"tokenizer": tokenizer} if model.generation_config.stop_strings else {}),
@@ -240,7 +240,9 @@ _AFTER_A_FULL_STEP = 0.75  # of what the replies held when memory ran out
 class Replier:
     """`again` takes a request whose reply must begin anew. It will be the same, since its random numbers are its own."""
 
-    def __init__(self, flight: Flight, check: Check, chat: Chat, context: int, again: Callable[[Job], None]) -> None:
+    def __init__(
+        self, flight: ContinuousBatch, check: FastPathCheck, chat: Chat, context: int, again: Callable[[Job], None]
+    ) -> None:
         self._flight, self._check, self._chat, self._context, self._again = flight, check, chat, context, again
         self._most_replies = flight.most_replies
         self._suspects: set[str] = set()  # were in a step that failed; until they have ended, fewer are in flight
@@ -271,7 +273,7 @@ class Replier:
             self._under_way |= asked
             return []
         for row, reply in joining:
-            generate_plain(self._flight.reader, row, reply, self._flight.stop_ids, self._chat.tokenizer)
+            generate_plain(self._flight.prefiller, row, reply, self._flight.stop_ids, self._chat.tokenizer)
         return [self._finished(reply, result) for reply, (_, result) in asked.items()]
 
     def step(self) -> list[Result]:
@@ -297,16 +299,16 @@ class Replier:
             self._begin_again(reply)
         self._joining.clear()
         self._flight.abandon()
-        self._flight.reader.prefixes.clear()
+        self._flight.prefiller.prefixes.clear()
         free_memory()
 
     def holds_memory(self) -> bool:
         """Besides that of one request's view."""
-        return bool(self._under_way) or len(self._flight.reader.prefixes) > 1
+        return bool(self._under_way) or len(self._flight.prefiller.prefixes) > 1
 
     def make_do_with(self, most_bytes: float | None = None) -> None:
         """By default, with half as much."""
-        self._flight.reader.prefixes.most_bytes /= 2
+        self._flight.prefiller.prefixes.most_bytes /= 2
         self._flight.most_bytes = most_bytes or self._flight.most_bytes / 2
         log.warning(
             f"Out of memory; going on with {self._flight.most_bytes / 2**20:,.0f} MB for the replies in flight."
@@ -314,7 +316,7 @@ class Replier:
 
     def _after_failed_step(self, reason: str) -> list[Result]:
         """Its states may be half written, so every reply begins again, in smaller company, until one fails alone."""
-        failed, others_hold_memory = [], len(self._flight.reader.prefixes) > 1
+        failed, others_hold_memory = [], len(self._flight.prefiller.prefixes) > 1
         if len(self) == 1 and not (reason == OUT_OF_MEMORY and others_hold_memory):
             failed = [Result(self._under_way.popitem()[1][1].key, reason)]
             self._suspects.clear()

@@ -1,6 +1,6 @@
 """The KV cache: what the model has made of a sequence, kept for views and for the replies in flight.
 
-Sequences of like length share a shelf, so that a long one does not make every other attend to padding.
+Sequences of like length share a bucket, so that a long one does not make every other attend to padding.
 """
 
 from collections import OrderedDict
@@ -49,7 +49,9 @@ class RecurrentCache(DynamicCache):
         super().__init__(config=model.config)
         for layer in {layer for layer, _ in states}:
             conv, recurrent = (states[layer, kind] for kind in _KINDS)
-            self.update_conv_state(conv[:1], layer, conv_kernel_size=conv.shape[-1])  # marks the layer as begun
+            self.update_conv_state(
+                conv[:1], layer, conv_kernel_size=conv.shape[-1]
+            )  # so that the layer counts as begun
             self.update_recurrent_state(recurrent[:1], layer)
             self.layers[layer].conv_states[0], self.layers[layer].recurrent_states[0] = conv, recurrent
 
@@ -88,12 +90,12 @@ class Prefixes:
         self._bytes = 0
 
 
-_SMALLEST_SHELF = 128  # tokens; each further shelf holds twice as many
-_SPARE = 1.25  # slots allocated for each that is used
+_SMALLEST_BUCKET = 128  # tokens; each further bucket holds twice as many
+_SPARE = 1.25  # room allocated for each member
 
 
-def _shelf_for(length: int) -> int:
-    return max(_SMALLEST_SHELF, 1 << length.bit_length())
+def _bucket_for(length: int) -> int:
+    return max(_SMALLEST_BUCKET, 1 << length.bit_length())
 
 
 class Footprint(NamedTuple):
@@ -108,11 +110,11 @@ class Footprint(NamedTuple):
         return cls(growing // state.length, state.nbytes - growing)
 
     def in_pool(self, length: int) -> float:
-        return _SPARE * (_shelf_for(length) * self.each_token + self.fixed)
+        return _SPARE * (_bucket_for(length) * self.each_token + self.fixed)
 
 
-class _Slots:
-    """Tensors with one slot for each member. The used slots come first, so that they are a view."""
+class _Stacked:
+    """Tensors with one entry for each member. The used entries come first, so that they are a view."""
 
     def __init__(self, tokens: int | None = None) -> None:
         self.members: list[Hashable] = []
@@ -120,37 +122,37 @@ class _Slots:
         self._tokens, self._allocated = tokens, 0
 
     def add(self, member: Hashable, values: Mapping[Any, torch.Tensor]) -> None:
-        slot = len(self.members)
+        index = len(self.members)
         for name, value in values.items() if not self.tensors else ():
             shape = (*value.shape[:-2], self._tokens, value.shape[-1]) if self._tokens else value.shape
             self.tensors[name] = value.new_zeros(0, *shape)
-        if slot == self._allocated:
-            self._resize(int((slot + 1) * _SPARE))
+        if index == self._allocated:
+            self._resize(int((index + 1) * _SPARE))
         for name, value in values.items():
-            self.tensors[name][slot] = 0  # a mask cannot hide a NaN that its last member left
-            self.tensors[name][slot, ..., : value.shape[-2], :] = value
+            self.tensors[name][index] = 0  # a mask cannot hide a NaN that its last member left
+            self.tensors[name][index, ..., : value.shape[-2], :] = value
         self.members.append(member)
 
     def remove(self, member: Hashable) -> None:
-        slot, last = self.members.index(member), len(self.members) - 1
-        for tensor in self.tensors.values() if slot != last else ():
-            tensor[slot] = tensor[last]
-        self.members[slot] = self.members[last]
+        index, last = self.members.index(member), len(self.members) - 1
+        for tensor in self.tensors.values() if index != last else ():
+            tensor[index] = tensor[last]
+        self.members[index] = self.members[last]
         self.members.pop()
         if last * _SPARE**2 < self._allocated - 1:
             self._resize(int(last * _SPARE))
 
-    def _resize(self, slots: int) -> None:
-        used, self._allocated = len(self.members), slots
+    def _resize(self, size: int) -> None:
+        used, self._allocated = len(self.members), size
         for name, old in self.tensors.items():  # one at a time, so that only one is ever there twice
-            self.tensors[name] = torch.cat([old[:used], old.new_zeros(slots - used, *old.shape[1:])])
+            self.tensors[name] = torch.cat([old[:used], old.new_zeros(size - used, *old.shape[1:])])
 
 
 class Pool:
     def __init__(self, model: Any, architecture: Architecture) -> None:
         self._model, self._architecture = model, architecture
-        self._rows = _Slots()  # in the order of a pass, with their recurrent states
-        self._shelves: dict[int, _Slots] = {}  # keys and values, by the tokens that each slot holds
+        self._rows = _Stacked()  # in the order of a pass, with their recurrent states
+        self._buckets: dict[int, _Stacked] = {}  # keys and values, by the tokens that each entry holds
         self._states: dict[Hashable, State] = {}  # without their tensors
 
     @property
@@ -159,13 +161,13 @@ class Pool:
 
     @torch.inference_mode()
     def add(self, member: Hashable, state: State) -> None:
-        self._shelve(member, state.length, state.pairs)
+        self._add_to_bucket(member, state.length, state.pairs)
         self._rows.add(member, state.recurrent)
         self._states[member] = State(state.length, state.next_position, own_cache=state.own_cache)
 
     @torch.inference_mode()
     def remove(self, member: Hashable) -> None:
-        self._unshelve(member, self._states.pop(member).length)
+        self._remove_from_bucket(member, self._states.pop(member).length)
         self._rows.remove(member)
 
     @torch.inference_mode()
@@ -177,14 +179,16 @@ class Pool:
             logits = torch.cat([self._forward([token], [state], state.own_cache) for token, state in alone])
         else:
             used = {name: tensor[: len(states)] for name, tensor in self._rows.tensors.items()}
-            with attending(self._model, _Step(self._shelves, self.members, states).attend):
+            with attending(self._model, _Step(self._buckets, self.members, states).attend):
                 logits = self._forward(tokens, states, RecurrentCache(self._model, used) if used else None)
         for member, state in zip(self.members, states, strict=True):
             state.length, state.next_position = state.length + 1, state.next_position + 1
-            if (full := self._shelves.get(state.length)) is not None:
-                slot = full.members.index(member)
-                self._shelve(member, state.length, {layer: pairs[slot] for layer, pairs in full.tensors.items()})
-                self._unshelve(member, state.length - 1)
+            if (full := self._buckets.get(state.length)) is not None:
+                index = full.members.index(member)
+                self._add_to_bucket(
+                    member, state.length, {layer: pairs[index] for layer, pairs in full.tensors.items()}
+                )
+                self._remove_from_bucket(member, state.length - 1)
         return logits
 
     def _forward(self, tokens: list[int], states: list[State], cache: Any) -> torch.Tensor:
@@ -195,25 +199,25 @@ class Pool:
             **self._architecture.cache_inputs(cache),
         ).logits[:, -1]
 
-    def _shelve(self, member: Hashable, length: int, pairs: Mapping[int, torch.Tensor]) -> None:
-        tokens = _shelf_for(length)
-        self._shelves.setdefault(tokens, _Slots(tokens)).add(member, pairs)
+    def _add_to_bucket(self, member: Hashable, length: int, pairs: Mapping[int, torch.Tensor]) -> None:
+        tokens = _bucket_for(length)
+        self._buckets.setdefault(tokens, _Stacked(tokens)).add(member, pairs)
 
-    def _unshelve(self, member: Hashable, length: int) -> None:
-        shelf = self._shelves[_shelf_for(length)]
-        shelf.remove(member)
-        if not shelf.members:
-            del self._shelves[_shelf_for(length)]
+    def _remove_from_bucket(self, member: Hashable, length: int) -> None:
+        bucket = self._buckets[_bucket_for(length)]
+        bucket.remove(member)
+        if not bucket.members:
+            del self._buckets[_bucket_for(length)]
 
 
 class _Step:
     """Attention for one new token of every member. What the layers share is made once for each device."""
 
-    def __init__(self, shelves: Mapping[int, _Slots], members: list[Hashable], states: list[State]) -> None:
+    def __init__(self, buckets: Mapping[int, _Stacked], members: list[Hashable], states: list[State]) -> None:
         row_of = {member: row for row, member in enumerate(members)}
-        self._shelves = list(shelves.values())
-        self._order = torch.tensor([row_of[member] for shelf in self._shelves for member in shelf.members])
-        self._sizes = [len(shelf.members) for shelf in self._shelves]
+        self._buckets = list(buckets.values())
+        self._order = torch.tensor([row_of[member] for bucket in self._buckets for member in bucket.members])
+        self._sizes = [len(bucket.members) for bucket in self._buckets]
         self._lengths = torch.tensor([state.length for state in states])[self._order].split(self._sizes)
         self._plans: dict[tuple[int | None, torch.device], Any] = {}
 
@@ -221,16 +225,16 @@ class _Step:
         key = (call.window, call.query.device)
         if key not in self._plans:
             self._plans[key] = self._plan(call.window, call.query)
-        order, back, by_shelf = self._plans[key]
+        order, back, by_bucket = self._plans[key]
         rows, heads, _, width = call.query.shape
         # The heads that share a key head stand as its queries, so that no key is repeated.
         queries = call.query[order].view(rows, call.pair.shape[2], -1, width).split(self._sizes)
         pairs, outputs = call.pair[order, :, :, 0].split(self._sizes), []
-        for shelf, query, new, (slots, lengths, span, mask) in zip(
-            self._shelves, queries, pairs, by_shelf, strict=True
+        for bucket, query, new, (indices, lengths, span, mask) in zip(
+            self._buckets, queries, pairs, by_bucket, strict=True
         ):
-            held = shelf.tensors[call.module.layer_idx]  # [slots, 2, key heads, tokens, width]
-            held[slots, :, :, lengths] = new
+            held = bucket.tensors[call.module.layer_idx]  # [members, 2, key heads, tokens, width]
+            held[indices, :, :, lengths] = new
             keys, values = held[: len(new), :, :, span].unbind(1)
             outputs.append(
                 torch.nn.functional.scaled_dot_product_attention(query, keys, values, mask, scale=call.scale)
@@ -238,15 +242,15 @@ class _Step:
         return torch.cat(outputs)[back].reshape(rows, 1, heads, width)
 
     def _plan(self, window: int | None, like: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, list[Any]]:
-        by_shelf = []
+        by_bucket = []
         for lengths in self._lengths:
             firsts = (lengths + 1 - window).clamp(min=0) if window else torch.zeros_like(lengths)
             span = slice(int(firsts.min()), int(lengths.max()) + 1)
             depths = torch.arange(span.start, span.stop, device=like.device)
             firsts, lengths = firsts.to(like.device), lengths.to(like.device)
             mask = additive(((depths >= firsts[:, None]) & (depths <= lengths[:, None]))[:, None, None], like)
-            by_shelf.append((torch.arange(len(lengths), device=like.device), lengths, span, mask))
-        return self._order.to(like.device), self._order.argsort().to(like.device), by_shelf
+            by_bucket.append((torch.arange(len(lengths), device=like.device), lengths, span, mask))
+        return self._order.to(like.device), self._order.argsort().to(like.device), by_bucket
 
 
 def free_bytes(model: torch.nn.Module) -> float:

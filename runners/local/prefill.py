@@ -152,7 +152,7 @@ class _Work:
     prefixes: dict[Hashable, State | None] = field(default_factory=dict)  # held here, so that none is evicted midway
 
 
-class Reader:
+class Prefiller:
     def __init__(self, model: Any, architecture: Architecture, pad_id: int, prefixes: Prefixes) -> None:
         self.model, self.architecture, self.prefixes, self.pad_id = model, architecture, prefixes, pad_id
         self._held: list[State | None] | None = None
@@ -172,15 +172,15 @@ class Reader:
         return [row for key, row in reversed(first.items()) if self.prefixes.get(key) is None]
 
     @torch.inference_mode()
-    def read(self, lines: Sequence[Line], keeps_states: bool = False) -> torch.Tensor:
+    def run(self, lines: Sequence[Line], keeps_states: bool = False) -> torch.Tensor:
         """The logits that the lines want, [places, vocabulary]. Each line is given its places, and its state if asked."""
         rows = list(dict.fromkeys(line.row for line in lines))
         work = _Work(keeps_states, prefixes={row.prefix_key: self.prefixes.get(row.prefix_key) for row in rows})
         unencoded = self.unencoded(rows)
-        self._read_heads([row for row in unencoded if self._has_head_apart(row)], work)
+        self._run_heads([row for row in unencoded if self._has_head_apart(row)], work)
         with_heads = {row for row in unencoded if not self._has_head_apart(row)}
-        self._read_lines([line for line in lines if line.row in with_heads], work)
-        self._read_lines([line for line in lines if line.row not in with_heads], work)
+        self._run_lines([line for line in lines if line.row in with_heads], work)
+        self._run_lines([line for line in lines if line.row not in with_heads], work)
         if self._held is not None:
             self._held += work.prefixes.values()
         return torch.cat(work.logits)
@@ -189,14 +189,14 @@ class Reader:
         architecture = self.architecture
         return architecture.two_way_images or not architecture.branches or len(row.prefix) > _LONGEST_MASKED_HEAD
 
-    def _read_heads(self, rows: list[Row], work: _Work) -> None:
+    def _run_heads(self, rows: list[Row], work: _Work) -> None:
         pieces = [Piece(row, None) for row in rows]
         for piece in pieces:
             piece.tree.add(piece.row.prefix)
         for batch in self._batches(pieces, keeps_states=True):
             self._keep_prefixes(Pass(self.model, self.architecture, batch, self.pad_id, own_masks=True), batch, work)
 
-    def _read_lines(self, lines: list[Line], work: _Work) -> None:
+    def _run_lines(self, lines: list[Line], work: _Work) -> None:
         branches = self.architecture.branches
         lines_of: dict[Piece, list[Line]] = {}
         for together in _grouped(lines, lambda line: line.row if branches else (line.row, *line.tokens)):

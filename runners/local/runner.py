@@ -15,14 +15,21 @@ from typing import Any
 from seerdb.core.machine import usable_cores
 from seerdb.core.requests import Generate, Job, Result
 from seerdb.runners.local.attention import Architecture
-from seerdb.runners.local.batching import Lane, Preparer, Unit, options_of
+from seerdb.runners.local.batching import JobQueue, Preparer, Unit, options_of
 from seerdb.runners.local.chat import Chat
 from seerdb.runners.local.families import Family
-from seerdb.runners.local.generation import CPU_REPLIES, FOR_REPLIES, GPU_REPLIES, Flight, Replier, constraints_of
+from seerdb.runners.local.generation import (
+    CPU_REPLIES,
+    FOR_REPLIES,
+    GPU_REPLIES,
+    ContinuousBatch,
+    Replier,
+    constraints_of,
+)
 from seerdb.runners.local.kv_cache import Prefixes, free_bytes
-from seerdb.runners.local.prefill import Reader
+from seerdb.runners.local.prefill import Prefiller
 from seerdb.runners.local.rows import Question, Row
-from seerdb.runners.local.safeguards import OUT_OF_MEMORY, Check, free_memory, reason_for
+from seerdb.runners.local.safeguards import OUT_OF_MEMORY, FastPathCheck, free_memory, reason_for
 from seerdb.runners.local.scoring import logits_in_float32, paths_of, score_unpacked
 from seerdb.runners.spellings import Search, Wanted
 
@@ -62,17 +69,17 @@ class LocalRunner:
         stop_ids = chat.stop_ids(model.generation_config.eos_token_id)
         pad_id = next(i for i in (chat.tokenizer.pad_token_id, *stop_ids, 0) if i is not None)
         prefixes = Prefixes(min(free * _FOR_PREFIXES, _MOST_CPU_PREFIX_BYTES if on_cpu else free))
-        self._reader = Reader(model, Architecture.of(model, family), pad_id, prefixes)
-        self._check = Check(self._reader, family.packs)
+        self._prefiller = Prefiller(model, Architecture.of(model, family), pad_id, prefixes)
+        self._check = FastPathCheck(self._prefiller, family.packs)
         most_replies = batch_replies or (CPU_REPLIES if on_cpu else GPU_REPLIES)
-        flight = Flight(self._reader, stop_ids, most_replies, free * FOR_REPLIES)
-        check = Check(self._reader, family.packs and not constraints_of(model))
+        flight = ContinuousBatch(self._prefiller, stop_ids, most_replies, free * FOR_REPLIES)
+        check = FastPathCheck(self._prefiller, family.packs and not constraints_of(model))
         self._too_many_tokens = math.inf  # even with all memory free, so that no reply makes way for as many again
         self._steps_since_pass = 0
         self._threads = ThreadPoolExecutor(1 if on_cpu else min(8, usable_cores()), "seerdb-prepare")
         prepare = Preparer(chat, family, getattr(processor, "image_processor", None), max_pixels, context)
         self._ahead = 2 + self._budget // 128
-        self._to_score, self._to_reply = (Lane(prepare, self._threads, self._ahead) for _ in range(2))
+        self._to_score, self._to_reply = (JobQueue(prepare, self._threads, self._ahead) for _ in range(2))
         self._replier = Replier(flight, check, chat, context, self._to_reply.add_first)
 
     @property
@@ -86,8 +93,8 @@ class LocalRunner:
         """At most one batch of scores, one of prompts, and one step of the replies. Timing never decides which."""
         results = self._to_score.fill(self._budget) + self._to_reply.fill(self._budget)
         is_due, room = not self._replier or self._steps_since_pass >= _PATIENCE, self._replier.room
-        for lane, work, limit in ((self._to_score, self._score, None), (self._to_reply, self._begin, room)):
-            if (is_due or lane.is_full(self._budget)) and (batch := lane.take(self._budget, limit)):
+        for queue, work, limit in ((self._to_score, self._score, None), (self._to_reply, self._begin, room)):
+            if (is_due or queue.is_full(self._budget)) and (batch := queue.take(self._budget, limit)):
                 results += self._run(work, batch)
                 self._steps_since_pass = 0
         self._steps_since_pass += 1
@@ -95,7 +102,7 @@ class LocalRunner:
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
-        vars(self).update(dict.fromkeys(["_model", "_reader", "_check", "_replier"]))  # each holds the weights
+        vars(self).update(dict.fromkeys(["_model", "_prefiller", "_check", "_replier"]))  # each holds the weights
         free_memory()
 
     def _run(self, work: Callable[[list[Unit]], list[Result]], batch: list[Unit]) -> list[Result]:
@@ -129,7 +136,7 @@ class LocalRunner:
         sharing: Counter[Hashable] = Counter()
         for unit in batch:
             sharing[unit.row.prefix_key] += len(unit.requests)
-        unencoded = self._reader.unencoded([unit.row for unit in batch])
+        unencoded = self._prefiller.unencoded([unit.row for unit in batch])
         return dict.fromkeys(sharing, 0.0) | {
             row.prefix_key: row.n_images / sharing[row.prefix_key] for row in unencoded
         }
@@ -141,9 +148,9 @@ class LocalRunner:
             for unit in batch
             for request, q in zip(unit.requests, unit.row.questions, strict=True)
         ]
-        with self._reader.holding_states():
+        with self._prefiller.holding_states():
             while wanted := {each: found for each in scorings if (found := each.search.wanted())}:
-                self._read(wanted)
+                self._score_round(wanted)
         seconds = (time.perf_counter() - started) / len(scorings)
         for each in scorings:
             each.search.fill_in(each.result)
@@ -151,7 +158,7 @@ class LocalRunner:
             each.result.encoder_passes += encodings[each.row.prefix_key] if self._check.is_trusted else 0
         return [each.result for each in scorings]
 
-    def _read(self, wanted: dict[_Scoring, list[Wanted]]) -> None:
+    def _score_round(self, wanted: dict[_Scoring, list[Wanted]]) -> None:
         """One round of the searches, in one pass."""
         asked = {each: Question(each.prompt, [list(one.tokens) for one in own]) for each, own in wanted.items()}
         rows = [replace(row, questions=[asked[each] for each in own]) for row, own in groupby(asked, attrgetter("row"))]

@@ -9,7 +9,7 @@ import torch
 
 from seerdb.core.errors import RequestError, SeerdbError, described, first_line
 from seerdb.runners.local.kv_cache import Pool
-from seerdb.runners.local.prefill import Line, Reader
+from seerdb.runners.local.prefill import Line, Prefiller
 from seerdb.runners.local.rows import Question, Row
 from seerdb.runners.local.scoring import Scores, gap, score_packed, score_plain, tolerance
 
@@ -41,11 +41,11 @@ def free_memory() -> None:
 _PROBE_TOKENS = 3
 
 
-class Check:
+class FastPathCheck:
     """Of one fast path. Once it has differed, it is no longer trusted."""
 
-    def __init__(self, reader: Reader, is_trusted: bool) -> None:
-        self._reader, self.is_trusted = reader, is_trusted
+    def __init__(self, prefiller: Prefiller, is_trusted: bool) -> None:
+        self._prefiller, self.is_trusted = prefiller, is_trusted
         self._passed: set[tuple[int, ...]] = set()
 
     def scores(self, rows: Sequence[Row]) -> list[list[Scores]] | None:
@@ -54,15 +54,15 @@ class Check:
             return None
         index, shape = _hardest(rows)
         if self._covers(shape):
-            return score_packed(self._reader, rows)
+            return score_packed(self._prefiller, rows)
         row, question = rows[index], rows[index].questions[-1]
-        expected = score_plain(self._reader.model, row, question.prompt, question.continuations[-1])
+        expected = score_plain(self._prefiller.model, row, question.prompt, question.continuations[-1])
         scores: list[list[Scores]] = []
 
         def difference() -> float:
-            scores.extend(score_packed(self._reader, rows))
+            scores.extend(score_packed(self._prefiller, rows))
             again = replace(row, questions=[Question(question.prompt, question.continuations[-1:])])
-            [[[from_kept_state]]] = score_packed(self._reader, [again])
+            [[[from_kept_state]]] = score_packed(self._prefiller, [again])
             return max(gap(scores[index][-1][-1], expected), gap(from_kept_state, expected))
 
         return scores if self._passes(shape, difference) else None
@@ -73,8 +73,8 @@ class Check:
             return self.is_trusted
 
         def difference() -> float:
-            row, (tokens, logprobs) = rows[index], first_tokens(self._reader, rows, _PROBE_TOKENS)[index]
-            return gap(logprobs, score_plain(self._reader.model, row, row.questions[-1].prompt, tokens))
+            row, (tokens, logprobs) = rows[index], first_tokens(self._prefiller, rows, _PROBE_TOKENS)[index]
+            return gap(logprobs, score_plain(self._prefiller.model, row, row.questions[-1].prompt, tokens))
 
         return self._passes(shape, difference)
 
@@ -89,21 +89,21 @@ class Check:
                 raise
             problem = f"fails ({described(error)})"
         else:
-            if nats <= tolerance(self._reader.model.dtype):
+            if nats <= tolerance(self._prefiller.model.dtype):
                 self._passed.add(shape)
                 return True
             problem = f"differs from the plain one by {nats:.3g} nats"
         log.warning(f"On this model the fast path {problem}. Using the plain path, which is slower.")
-        self._reader.prefixes.clear()
+        self._prefiller.prefixes.clear()
         self.is_trusted = False
         return False
 
 
 @torch.inference_mode()
-def first_tokens(reader: Reader, rows: Sequence[Row], count: int) -> list[tuple[list[int], list[float]]]:
+def first_tokens(prefiller: Prefiller, rows: Sequence[Row], count: int) -> list[tuple[list[int], list[float]]]:
     """How a batch would begin its reply to each row's last prompt: the tokens and their log-probabilities."""
-    lines, pool = [Line(row, row.questions[-1].prompt) for row in rows], Pool(reader.model, reader.architecture)
-    logits = reader.read(lines, keeps_states=True)[[line.places[0] for line in lines]]
+    lines, pool = [Line(row, row.questions[-1].prompt) for row in rows], Pool(prefiller.model, prefiller.architecture)
+    logits = prefiller.run(lines, keeps_states=True)[[line.places[0] for line in lines]]
     for line in lines:
         assert line.state
         pool.add(line, line.state)

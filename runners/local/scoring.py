@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from seerdb.runners.local.prefill import Line, Reader
+from seerdb.runners.local.prefill import Line, Prefiller
 from seerdb.runners.local.rows import Question, Row, forget_positions, to_model
 
 Scores = list[list[float]]  # of one question: [continuation][token]
@@ -50,7 +50,7 @@ def paths_of(question: Question) -> list[tuple[int, ...]]:
 
 
 @torch.inference_mode()
-def score_packed(reader: Reader, rows: Sequence[Row]) -> list[list[Scores]]:
+def score_packed(prefiller: Prefiller, rows: Sequence[Row]) -> list[list[Scores]]:
     """Score all rows together. Returns [row][question]."""
     lines: list[Line] = []
     asked: list[tuple[Line, list[int]]] = []
@@ -60,7 +60,7 @@ def score_packed(reader: Reader, rows: Sequence[Row]) -> list[list[Scores]]:
             own = {path: Line(row, [*question.prompt, *path[:-1]], len(path)) for path in dict.fromkeys(paths)}
             lines += own.values()
             asked += zip(map(own.__getitem__, paths), question.continuations, strict=True)
-    logprobs = reader.read(lines).float().log_softmax(-1)
+    logprobs = prefiller.run(lines).float().log_softmax(-1)
     places = [place for line, tokens in asked for place in line.places[: len(tokens)]]
     values = iter(logprobs[places, [token for _, tokens in asked for token in tokens]].tolist())
     return [[[[next(values) for _ in tokens] for tokens in q.continuations] for q in row.questions] for row in rows]

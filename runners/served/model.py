@@ -15,10 +15,10 @@ from seerdb.runners.hosted.retries import ConnectionSettings
 from seerdb.runners.local.checkpoint import describe, generation_config, with_sampling
 from seerdb.runners.local.checkpoint_files import (
     ADAPTER_CONFIG,
-    Parts,
-    Place,
+    CheckpointFiles,
+    Location,
     files_revision,
-    find_parts,
+    find_files,
     hub_config,
     matching,
     weight_files,
@@ -66,24 +66,24 @@ class ServedSettings(DecodingSettings, ConnectionSettings):
 
 
 class ServedModel:
-    def __init__(self, name: str, settings: ServedSettings, kept: dict[str, Any] | None = None) -> None:
-        """`kept` is the identity that a run began with. It goes on with that Hub commit, and with no family if it had none."""
+    def __init__(self, name: str, settings: ServedSettings, stored: dict[str, Any] | None = None) -> None:
+        """`stored` is the identity that a run began with. It goes on with that Hub commit, and with no family if it had none."""
         from seerdb.runners.served.prompts import ServedChat
 
         self.kind, _, self.served_name = name.partition(":")
         if not self.served_name:
             raise InputError(f"Model '{name}' has no name after the colon. Write it as {self.kind}:NAME.")
-        self.key_variable, kept = f"{self.kind.upper()}_API_KEY", kept or {}
+        self.key_variable, stored = f"{self.kind.upper()}_API_KEY", stored or {}
         self.addresses = _addresses(name, settings.base_url, self.key_variable)
         self.checkpoint = _absolute(settings.checkpoint or self.served_name)
         on_hub = None if Path(self.checkpoint).is_dir() else self.checkpoint
-        pinned = kept.get("checkpoint") if kept.get("hub_id") == on_hub else None
-        self._parts = parts = _find_parts(self.checkpoint, settings, pinned)
-        described = describe(parts, settings.trust_remote_code, {} if kept.get("family") == OTHER.name else FAMILIES)
+        pinned = stored.get("checkpoint") if stored.get("hub_id") == on_hub else None
+        self._files = files = _find_files(self.checkpoint, settings, pinned)
+        described = describe(files, settings.trust_remote_code, {} if stored.get("family") == OTHER.name else FAMILIES)
         self.config, self.processor, self.family = described.config, described.processor, described.family
 
         self.chat = ServedChat(self.processor, self.family, settings.answer_tokens, settings.thinking)
-        settings = with_sampling(settings, parts, self.family, self.chat.thinks)
+        settings = with_sampling(settings, files, self.family, self.chat.thinks)
         others = {key: _absolute(given) for key in ("base_model", "processor") if (given := getattr(settings, key))}
         self.settings = settings.model_copy(
             update={"base_url": ",".join(self.addresses), "checkpoint": self.checkpoint, **others}
@@ -92,7 +92,7 @@ class ServedModel:
             "server": self.kind,
             "name": self.served_name,
             "hub_id": on_hub,
-            "checkpoint": parts.identity,  # not as "weights": nothing shows that the server has these
+            "checkpoint": files.identity,  # not as "weights": nothing shows that the server has these
             "family": self.family.name,
             **settings.model_dump(include={"max_pixels", "answer_tokens", "thinking"}),
             "processor": json.loads(self.processor.image_processor.to_json_string()),
@@ -105,7 +105,7 @@ class ServedModel:
         self.info.reply_tokens = default_limit(self.chat.thinks)
 
     def stop_ids(self) -> list[int]:
-        config = generation_config(self._parts)
+        config = generation_config(self._files)
         own = (
             getattr(self.config.get_text_config(), "eos_token_id", None)
             if config is None
@@ -132,13 +132,13 @@ def _absolute(name: str) -> str:
     return str(folder.resolve()) if folder.is_dir() else name
 
 
-def _find_parts(name: str, settings: ServedSettings, kept: dict[str, Any] | None) -> Parts:
+def _find_files(name: str, settings: ServedSettings, stored: dict[str, Any] | None) -> CheckpointFiles:
     """As the local runner finds them, except that a folder needs no weights."""
     folder = Path(name)
     if (folder / "config.json").is_file() and not weight_files(folder) and not (folder / ADAPTER_CONFIG).is_file():
         files = matching(folder, ("*.json", "*.jinja", "*.model", "*.txt", "*.py"))
-        return Parts(name, Place(name), Place(name), {"files": files_revision(files)})
-    if not folder.is_dir() and not kept:
+        return CheckpointFiles(name, Location(name), Location(name), {"files": files_revision(files)})
+    if not folder.is_dir() and not stored:
         try:
             hub_config(name, settings.revision)
         except InputError as error:
@@ -146,4 +146,4 @@ def _find_parts(name: str, settings: ServedSettings, kept: dict[str, Any] | None
                 f"seerdb needs the tokenizer and processor of the served model. {error} If that is only the server's name "
                 "for it, add --set checkpoint=HUB_ID or FOLDER."
             ) from None
-    return find_parts(name, settings.revision, settings.base_model, settings.processor, kept)
+    return find_files(name, settings.revision, settings.base_model, settings.processor, stored)

@@ -11,7 +11,7 @@ from PIL import Image
 from seerdb.core.markup import Layout
 from seerdb.runners.local.chat import Chat
 
-_MARK = "WHERE THE TEXT BEGINS"
+_SENTINEL = "WHERE THE TEXT BEGINS"
 
 
 class Option(NamedTuple):
@@ -78,7 +78,7 @@ class ServedChat(Chat):
         An assistant's turn would not do: templates begin it otherwise than the generation prompt.
         """
         before = list(prompt.layout[:-1] if isinstance(prompt.layout[-1], str) else prompt.layout)
-        start = self.text([*before, _MARK], bool(prompt.options)).rindex(_MARK)
+        start = self.text([*before, _SENTINEL], bool(prompt.options)).rindex(_SENTINEL)
         return [*before, prompt.text[start:] + more]
 
 

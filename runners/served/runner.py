@@ -15,7 +15,7 @@ from seerdb.runners.hosted.retries import Dispatcher
 from seerdb.runners.local.families import fit
 from seerdb.runners.served.model import ServedModel
 from seerdb.runners.served.prompts import Prompt
-from seerdb.runners.served.server import Draw, Fleet, Server
+from seerdb.runners.served.server import Fleet, ReplyOptions, Server
 from seerdb.runners.served.sglang import Sglang
 from seerdb.runners.served.vllm import Vllm
 
@@ -125,7 +125,7 @@ class ServedRunner:
         limit = min(request.max_tokens, self._context - len(prompt.tokens))
         room = (server.context or self._context) - len(prompt.tokens)
         sampling = request.sampling._replace(seed=request.seed(request.sampling.seed))
-        tokens, has_ended = server.reply(prompt, Draw(min(limit, room), sampling, self._stop_ids))
+        tokens, has_ended = server.reply(prompt, ReplyOptions(min(limit, room), sampling, self._stop_ids))
         if not has_ended and len(tokens) < limit:  # stored, it would pass for the model's own failure to finish
             raise RequestError(
                 f"the server cut the reply off before its limit of {request.max_tokens:,} tokens; start it with a longer "

@@ -25,7 +25,7 @@ _LISTING_SECONDS = 20.0
 _HUB_CACHE = re.compile(r"models--([^/]+?)--([^/]+)/snapshots/")
 
 
-class Draw(NamedTuple):
+class ReplyOptions(NamedTuple):
     """How a reply is to be made."""
 
     max_tokens: int
@@ -52,11 +52,11 @@ class Server(ABC):
     def logprobs(self, prompt: Prompt, option: Option) -> list[float]: ...
 
     @abstractmethod
-    def reply(self, prompt: Prompt, draw: Draw) -> tuple[list[int], bool]:
+    def reply(self, prompt: Prompt, options: ReplyOptions) -> tuple[list[int], bool]:
         """The new tokens, and whether the last is one that ends a reply."""
 
     @abstractmethod
-    def _meet(self, card: dict[str, Any]) -> str:
+    def _identify(self, card: dict[str, Any]) -> str:
         """Learn how to ask this server for the model of this card. Returns what it loaded."""
 
     @abstractmethod
@@ -67,7 +67,7 @@ class Server(ABC):
         """Raises TryAgain if it does not answer, and InputError if it is not fit for the model."""
         kind = self._model.kind
         try:
-            self.loaded = self._meet(self._find_card())
+            self.loaded = self._identify(self._find_card())
             self._check_loaded()
             values = self.next_logprobs(probe, NOTHING, probe.options[0].tokens[:1]).values()
             if max([*values, *self.logprobs(probe, probe.options[0])]) > HIGHEST_LOGPROB:
@@ -75,7 +75,7 @@ class Server(ABC):
                     f"{self.address} gives logits for log-probabilities. Start it without --logprobs-mode."
                 )
         except RequestError as error:
-            raise InputError(f"The server at {self.address} fails a trial request: {error}.") from None
+            raise InputError(f"The server at {self.address} fails a test request: {error}.") from None
         except (LookupError, TypeError, AttributeError) as error:
             raise InputError(
                 f"The server at {self.address} does not answer as {kind} does ({described(error)}). "

@@ -6,7 +6,7 @@ from typing import Any
 from seerdb.core.errors import RequestError
 from seerdb.core.requests import GREEDY, Sampling
 from seerdb.runners.served.prompts import NOTHING, Option, Prompt
-from seerdb.runners.served.server import Draw, Server
+from seerdb.runners.served.server import ReplyOptions, Server
 
 
 class Sglang(Server):
@@ -27,8 +27,8 @@ class Sglang(Server):
             raise RequestError(f"the server scored other tokens than those of the option {option.text!r}")
         return [logprob for logprob, _, _ in scored]
 
-    def reply(self, prompt: Prompt, draw: Draw) -> tuple[list[int], bool]:
-        params = {**_explicit(draw.sampling, draw.max_tokens), "stop_token_ids": draw.stop_ids}
+    def reply(self, prompt: Prompt, options: ReplyOptions) -> tuple[list[int], bool]:
+        params = {**_explicit(options.sampling, options.max_tokens), "stop_token_ids": options.stop_ids}
         answer = self._ask(prompt, NOTHING, params)
         meta, tokens = answer["meta_info"], answer["output_ids"]
         # Some 0.5 releases put the prompt's last tokens first.
@@ -48,7 +48,7 @@ class Sglang(Server):
             raise self._mismatch(count, len(ours))
         return answer
 
-    def _meet(self, card: dict[str, Any]) -> str:
+    def _identify(self, card: dict[str, Any]) -> str:
         """/generate takes no model's name, and a whole model's card gives its alias as its root."""
         self._adapter = card["id"] if card.get("parent") else None
         return card["root"] if self._adapter else self._lister.get("/model_info")["model_path"]

@@ -8,7 +8,7 @@ from typing import Any
 from seerdb.core.errors import RequestError, SeerdbError
 from seerdb.core.requests import GREEDY, Sampling
 from seerdb.runners.served.prompts import NOTHING, Option, Prompt
-from seerdb.runners.served.server import Draw, Server
+from seerdb.runners.served.server import ReplyOptions, Server
 
 _TOKENS, _CHAT = "/inference/v1/generate", "/v1/chat/completions"
 _TAKES_TOKENS_FROM = (0, 36)  # an earlier release may ignore the fields that it lacks, and with them the images
@@ -54,8 +54,8 @@ class Vllm(Server):
         rows = answer["prompt_logprobs"]
         return [rows[place][str(token)]["logprob"] for place, token in enumerate(option.tokens, start)]
 
-    def reply(self, prompt: Prompt, draw: Draw) -> tuple[list[int], bool]:
-        params = {**_explicit(draw.sampling, draw.max_tokens), "stop_token_ids": draw.stop_ids}
+    def reply(self, prompt: Prompt, options: ReplyOptions) -> tuple[list[int], bool]:
+        params = {**_explicit(options.sampling, options.max_tokens), "stop_token_ids": options.stop_ids}
         answer = self._in_tokens(prompt, [], params) if self._takes_tokens else self._in_chat(prompt, params)
         choice = answer["choices"][0]
         return list(choice["token_ids"]), self._has_ended(choice["finish_reason"])
@@ -101,11 +101,11 @@ class Vllm(Server):
     def _ask(self, path: str, body: dict[str, Any]) -> Any:
         return self._post(path, {"model": self._model.served_name, "return_token_ids": True, **body})
 
-    def _meet(self, card: dict[str, Any]) -> str:
+    def _identify(self, card: dict[str, Any]) -> str:
         try:
             release = tuple(map(int, re.findall(r"\d+", self._lister.get("/version")["version"])[:2]))
-            trial = {"token_ids": [0], "sampling_params": {"max_tokens": 1}}
-            self._takes_tokens = release >= _TAKES_TOKENS_FROM and bool(self._ask(_TOKENS, trial))
+            one_token = {"token_ids": [0], "sampling_params": {"max_tokens": 1}}
+            self._takes_tokens = release >= _TAKES_TOKENS_FROM and bool(self._ask(_TOKENS, one_token))
         except SeerdbError:  # the route is off, or a proxy passes on only /v1
             self._takes_tokens = False
         return card["root"]

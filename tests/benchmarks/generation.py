@@ -67,7 +67,7 @@ def count_down(model, tokenizer):
     """The count travels to the output head in the hidden state's first place, so it holds however rows are laid out."""
     first, stop, given = tokenizer.convert_tokens_to_ids(word(0)), tokenizer.eos_token_id, []
 
-    def mark(_, __, hidden):
+    def write_count(_, __, hidden):
         hidden[..., 0] = (given.pop() - first).div(CHOICES, rounding_mode="floor").clamp(min=0)
 
     def restrict(_, inputs, logits):
@@ -77,7 +77,7 @@ def count_down(model, tokenizer):
 
     model.lm_head.weight.data[:, 0] = 0
     model.register_forward_pre_hook(lambda _, __, inputs: given.append(inputs["input_ids"]), with_kwargs=True)
-    model.model.language_model.norm.register_forward_hook(mark)
+    model.model.language_model.norm.register_forward_hook(write_count)
     model.lm_head.register_forward_hook(restrict)
 
 

@@ -57,11 +57,11 @@ def padded_batch(plain, scores):
 
 def bench(project, method, samples, exact, plain):
     project.cli("import", *JOBS[method][0], "--name", "d")
-    slot = ModelLoader()
-    runner = slot.runner(Checkpoint(SMOLVLM, LocalSettings(device="cpu")))
+    loader = ModelLoader()
+    runner = loader.runner(Checkpoint(SMOLVLM, LocalSettings(device="cpu")))
     encoder_spans = time_in(runner._model.model.vision_model)
     spec = RunSpec(method, "d", SMOLVLM, "r", samples or JOBS[method][1], {"device": "cpu"})
-    job, _ = timed(execute, project.db, spec, slot, True)
+    job, _ = timed(execute, project.db, spec, loader, True)
 
     every = list(project.scores_with_images())
     distinct = list(

@@ -36,8 +36,8 @@ def hosted():
             spec = RunSpec(
                 "qa", "d", f"openai:m{concurrency}", limit=2 if concurrency == 2 else None, settings=settings
             )
-            with model_loader() as slot:
-                seconds[concurrency] = timed(execute, project.db, spec, slot, True)[0]
+            with model_loader() as loader:
+                seconds[concurrency] = timed(execute, project.db, spec, loader, True)[0]
     print(
         f"320 replies of 100 ms: {seconds[1]:.1f} s one at a time, {seconds[16]:.1f} s at 16: "
         f"{seconds[1] / seconds[16]:.1f} times as fast (target 10)"
@@ -46,9 +46,11 @@ def hosted():
 
 def on_workers(project, workers, method, settings, warm_limit):
     """Seconds for the whole dataset, once the cluster is up and has the model."""
-    with model_loader(workers) as slot:
-        execute(project.db, RunSpec(method, "warm", SLEEPER, f"warm{workers}", warm_limit, settings), slot, True)
-        return timed(execute, project.db, RunSpec(method, "d", SLEEPER, f"on{workers}", None, settings), slot, True)[0]
+    with model_loader(workers) as loader:
+        execute(project.db, RunSpec(method, "warm", SLEEPER, f"warm{workers}", warm_limit, settings), loader, True)
+        return timed(execute, project.db, RunSpec(method, "d", SLEEPER, f"on{workers}", None, settings), loader, True)[
+            0
+        ]
 
 
 def workers():

@@ -29,7 +29,7 @@ def encoded(monkeypatch):
         lists.append(encoded_images(self))
 
     monkeypatch.setattr(runner.LocalRunner, "__init__", counted)
-    monkeypatch.setattr(safeguards.Check, "_covers", lambda *_: True)
+    monkeypatch.setattr(safeguards.FastPathCheck, "_covers", lambda *_: True)
     return lists
 
 

@@ -24,9 +24,9 @@ SAMPLED = Sampling(temperature=1.3, top_p=0.9, top_k=40, repetition_penalty=1.2,
 
 
 @pytest.fixture(autouse=True)
-def small_shelves(monkeypatch):
+def small_buckets(monkeypatch):
     """So that short replies outgrow theirs."""
-    monkeypatch.setattr(kv_cache, "_SMALLEST_SHELF", 8)
+    monkeypatch.setattr(kv_cache, "_SMALLEST_BUCKET", 8)
     monkeypatch.setattr(generation, "free_memory", lambda: None)
 
 
@@ -68,7 +68,9 @@ def test_replies_that_join_and_leave_equal_plain_generates(tiny, views, family, 
 
 @pytest.mark.parametrize("family", [*(family for family in BUILDERS if family != "other"), *FURTHER])
 def test_later_rounds_on_a_view_equal_the_plain_loop_and_encode_nothing(tiny, views, family, monkeypatch):
-    monkeypatch.setattr(safeguards.Check, "_covers", lambda *_: True)  # its plain pass would encode a view again
+    monkeypatch.setattr(
+        safeguards.FastPathCheck, "_covers", lambda *_: True
+    )  # its plain pass would encode a view again
     runner, plain = open_runner(tiny(family), batch_tokens=4000), PlainLoop(tiny(family))
     encoded, results = encoded_images(runner), {}
     first, later = (
@@ -181,7 +183,7 @@ def test_the_number_in_flight_follows_memory_and_not_max_tokens(tiny, views, ste
 
     def measured_step():
         leaving = step()
-        held.append(sum(each.nbytes for shelf in flight._pool._shelves.values() for each in shelf.tensors.values()))
+        held.append(sum(each.nbytes for bucket in flight._pool._buckets.values() for each in bucket.tensors.values()))
         return leaving
 
     monkeypatch.setattr(flight, "step", measured_step)
@@ -239,13 +241,13 @@ def test_a_passing_fault_does_not_lower_the_batch_for_good(tiny, views, monkeypa
     assert max(steps) > 4
 
 
-def test_a_slot_keeps_nothing_of_its_last_member():
-    slots = kv_cache._Slots(tokens=8)
+def test_an_entry_keeps_nothing_of_its_last_member():
+    stacked = kv_cache._Stacked(tokens=8)
     for member in range(9):
-        slots.add(member, {0: torch.full((6, 2), torch.nan)})
-    slots.remove(8)
-    slots.add(9, {0: torch.ones(3, 2)})
-    assert slots.tensors[0][8].sum() == 6
+        stacked.add(member, {0: torch.full((6, 2), torch.nan)})
+    stacked.remove(8)
+    stacked.add(9, {0: torch.ones(3, 2)})
+    assert stacked.tensors[0][8].sum() == 6
 
 
 @pytest.mark.parametrize("fault", [ValueError("bad"), torch.OutOfMemoryError("CUDA out of memory")])
@@ -278,11 +280,11 @@ def test_a_wrong_step_is_caught_and_replaced(tiny, views, monkeypatch):
     assert len(warnings) == 1 and "differs from the plain one" in warnings[0]
 
 
-def test_slots_keep_each_members_values_through_any_joins_and_leaves():
-    chance, slots = random.Random(0), kv_cache._Slots()
+def test_stacked_tensors_keep_each_members_values_through_any_joins_and_leaves():
+    chance, stacked = random.Random(0), kv_cache._Stacked()
     for member in range(300):
-        slots.add(member, {"x": torch.full((2, 3), member)})
-        while slots.members and chance.random() < (0.3 if member < 150 else 0.7):
-            slots.remove(chance.choice(slots.members))
-        assert slots.tensors["x"][: len(slots.members), 1, 2].tolist() == slots.members
-        assert len(slots.tensors["x"]) <= 1.6 * len(slots.members) + 1
+        stacked.add(member, {"x": torch.full((2, 3), member)})
+        while stacked.members and chance.random() < (0.3 if member < 150 else 0.7):
+            stacked.remove(chance.choice(stacked.members))
+        assert stacked.tensors["x"][: len(stacked.members), 1, 2].tolist() == stacked.members
+        assert len(stacked.tensors["x"]) <= 1.6 * len(stacked.members) + 1

@@ -17,7 +17,7 @@ from seerdb.core.samples import Picture
 from seerdb.evidence import recipes
 from seerdb.evidence.draw import draw
 from seerdb.runners.local import attention, checkpoint, prefill, safeguards
-from seerdb.runners.local.checkpoint_files import Place
+from seerdb.runners.local.checkpoint_files import Location
 from tests.support.plain_loop import PlainLoop
 from tests.support.project import ROOT, SMOLVLM
 from tests.support.running import answer_all, open_runner, view_of
@@ -90,11 +90,11 @@ def test_a_wrong_fast_path_is_caught_and_replaced(tiny, tmp_path, monkeypatch):
 def test_out_of_memory_halves_the_batch_and_goes_on(tiny, tmp_path, monkeypatch):
     right, sizes = safeguards.score_packed, []
 
-    def small_card(reader, rows):
+    def small_card(prefiller, rows):
         sizes.append(len(rows))
         if len(rows) > 2:
             raise torch.OutOfMemoryError("CUDA out of memory")
-        return right(reader, rows)
+        return right(prefiller, rows)
 
     monkeypatch.setattr(safeguards, "score_packed", small_card)
     jobs = jobs_on([view_of(tmp_path, seed=seed) for seed in range(14)])
@@ -245,7 +245,7 @@ def test_a_model_that_is_offloaded_or_takes_slow_kernels_says_so(tiny, caplog, m
     placing = {"model.visual": "disk", "model.language_model": "cpu", "lm_head": "cpu"}
     settings = checkpoint.LocalSettings(dtype="float32")
     model = checkpoint.load_weights(
-        "AutoModelForImageTextToText", Place(tiny("qwen3.5")), settings, "cpu", lambda: placing
+        "AutoModelForImageTextToText", Location(tiny("qwen3.5")), settings, "cpu", lambda: placing
     )
     model(input_ids=torch.tensor([[5, 6]]))
     assert "% of the weights" in caplog.text and "This is correct but much slower" in caplog.text

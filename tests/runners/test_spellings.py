@@ -71,7 +71,7 @@ def taught(tiny, view, tmp_path_factory):
 def test_spellings_and_lead_ins_are_summed_as_by_the_plain_loop_on_one_encoding(
     taught, jobs, view, family, monkeypatch
 ):
-    monkeypatch.setattr(safeguards.Check, "_covers", lambda *_: True)
+    monkeypatch.setattr(safeguards.FastPathCheck, "_covers", lambda *_: True)
     runner, plain = open_runner(taught(family)), PlainLoop(taught(family))
     encoded, results = encoded_images(runner), answer_all(runner, jobs)
     for request in jobs[0].requests:
@@ -95,9 +95,9 @@ def test_a_server_gives_the_local_runners_spellings(taught, jobs, family, route)
 
 
 def test_states_outlast_the_rounds_of_a_batch_that_does_not_fit_the_cache(taught, tmp_path, monkeypatch):
-    monkeypatch.setattr(safeguards.Check, "_covers", lambda *_: True)
+    monkeypatch.setattr(safeguards.FastPathCheck, "_covers", lambda *_: True)
     runner = open_runner(taught("smolvlm"), batch_tokens=4000)
-    runner._reader.prefixes.most_bytes, encoded = 0, encoded_images(runner)
+    runner._prefiller.prefixes.most_bytes, encoded = 0, encoded_images(runner)
     views = [view_of(tmp_path, seed=seed) for seed in range(4)]
     results = answer_all(runner, [Job(view, [Score("m", view, "Where?", ("left", "right"))]) for view in views])
     assert len(encoded) == 4 and any(len(own) > 1 for result in results.values() for own in result.spellings)
@@ -146,7 +146,7 @@ def test_each_option_gets_the_probability_of_the_replies_that_give_it(options, r
     )
 
 
-def test_the_order_of_reading_changes_no_score_and_the_mass_is_a_probability():
+def test_the_order_of_scoring_changes_no_score_and_the_mass_is_a_probability():
     for seed in range(40):
         chance = random.Random(seed)
         options = chance.sample(["A", "B", "1", "10", "on", "On top", "the answer", "Answer"], chance.randint(2, 4))
@@ -183,8 +183,8 @@ def test_half_precision_keeps_near_margins_apart(tiny):
     """On a head whose logits lie far from 0, as a real one's do. A run that began without this goes on without."""
     requests = [Score("m", None, f"Is it {number}?", ("a", "b")) for number in range(160)]
 
-    def margins(kept):
-        runner = open_runner(tiny("qwen3-vl"), kept, dtype="bfloat16", answer_tokens="option", batch_tokens=8000)
+    def margins(stored):
+        runner = open_runner(tiny("qwen3-vl"), stored, dtype="bfloat16", answer_tokens="option", batch_tokens=8000)
         a, b = runner._chat.tokenizer.convert_tokens_to_ids(["a", "b"])
         weight = runner._model.lm_head.weight.data
         weight[a], weight[b] = 8 * weight[a], 8 * weight[a] + weight[b]

@@ -24,11 +24,11 @@ class Spelled:
         likely = {"": ()} | {s + text: self._tokens(s + text) for text in LEAD_INS for s in ("", " ")}
         likely = {text: tokens for text, tokens in likely.items() if tokens is not None and self._is_likely(tokens)}
         for lead_in, start in likely.items():
-            for mark, texts in self._forms(options, lead_in):
+            for symbol, texts in self._forms(options, lead_in):
                 tokens = list(map(self._tokens, texts))
                 if not all(each and each[: len(start)] == start for each in tokens):
                     continue
-                if not lead_in and not mark:
+                if not lead_in and not symbol:
                     lengths = [min(length, len(each)) for length, each in zip(lengths, tokens, strict=True)]
                 firsts = {each[: len(start) + 1] for each in tokens}
                 if firsts == set(tokens) or sum(map(self._probability, firsts)) >= LEAST:
@@ -41,13 +41,13 @@ class Spelled:
 
     def _forms(self, options, lead_in):
         if all(len(option) == 1 and option.isupper() for option in options):
-            marks, cases = ["", "(", "**", "**(", "`"], [options]
+            symbols, cases = ["", "(", "**", "**(", "`"], [options]
         else:
-            marks = ["", "**"]
+            symbols = ["", "**"]
             cases = [options, *zip(*((o.lower(), o[0].upper() + o[1:], o.upper()) for o in options), strict=True)]
         spaces = ["", " "] if not lead_in else [""] if lead_in[-1] in ">\n" else [" "]
-        for space, mark, texts in product(spaces, marks, cases):
-            yield mark, [lead_in + space + mark + text for text in texts]
+        for space, symbol, texts in product(spaces, symbols, cases):
+            yield symbol, [lead_in + space + symbol + text for text in texts]
 
     def _tokens(self, text, must=False):
         encode = self._plain.processor.tokenizer.encode

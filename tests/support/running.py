@@ -12,8 +12,8 @@ def view_of(folder, size=(64, 48), seed=0):
     return recipes.full(Picture(str(path), file_sha256(path), *size))
 
 
-def open_runner(name, kept=None, **settings):
-    return Checkpoint(str(name), LocalSettings(**settings), kept).open()
+def open_runner(name, stored=None, **settings):
+    return Checkpoint(str(name), LocalSettings(**settings), stored).open()
 
 
 def encoded_images(runner):
