@@ -1,6 +1,5 @@
-"""From a model's name to its settings and its Model."""
+"""From a model's name to its settings and its Model. A new kind of model is added here."""
 
-from pathlib import Path
 from typing import Any
 
 from seerdb.core.extensions import is_extension
@@ -9,12 +8,9 @@ from seerdb.core.settings import Settings
 from seerdb.runners.custom import CustomModel, CustomSettings
 from seerdb.runners.hosted.model import HostedModel, HostedSettings, is_hosted
 from seerdb.runners.local.checkpoint import Checkpoint, LocalSettings, files_of
+from seerdb.runners.local.checkpoint_files import full_name, is_folder
 from seerdb.runners.local.detector import Detector, is_detector
 from seerdb.runners.served.model import ServedModel, ServedSettings, is_served
-
-
-def _is_folder(name: str) -> bool:
-    return bool(name) and Path(name).expanduser().is_dir()
 
 
 def is_remote(name: str) -> bool:
@@ -27,14 +23,9 @@ def settings_class(name: str, instance: Any = None) -> type[Settings]:
         return HostedSettings
     if instance is None and is_served(name):
         return ServedSettings
-    if instance is not None or (not _is_folder(name) and is_extension("model", name)):
+    if instance is not None or (not is_folder(name) and is_extension("model", name)):
         return CustomSettings
     return LocalSettings
-
-
-def full_name(name: str) -> str:
-    """The name that a run stores: a folder's is its absolute path, so that a resume works from anywhere."""
-    return str(Path(name).expanduser().resolve()) if _is_folder(name) else name
 
 
 def find_model(name: str, settings: Settings, stored: dict[str, Any] | None = None, instance: Any = None) -> Model:

@@ -1,5 +1,6 @@
 """Talking to a server: one JSON exchange, and whether it serves the model that was asked for."""
 
+import base64
 import json
 import logging
 import re
@@ -15,11 +16,16 @@ import openai
 from seerdb.core.errors import InputError, RequestError, SeerdbError, described, first_few, first_line
 from seerdb.runners.hosted.retries import Complaint, TryAgain, fault
 
-# One JSON exchange with a server.
+log = logging.getLogger("seerdb")
 
 _UNREAD: dict[str, Any] = {"cast_to": object, "stream": True, "stream_cls": openai.Stream[object]}
 _LASTING_STATUSES = (400, 401, 402, 403, 413, 422)
 _MOST_MEGABYTES = 64  # of one response
+_ANSWER_TO_ANY_NAME = ("llamacpp", "sglang")  # as they call themselves in `owned_by`
+
+
+def data_url(data: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
 
 
 def _limit_size(response: Any) -> None:
@@ -128,13 +134,6 @@ class Endpoint:
         return fault(status, complaint, retry_after, self._model, self._key_variable)
 
 
-# Whether a server serves the model that was asked for. Some answer to any name.
-
-log = logging.getLogger("seerdb")
-
-_ANSWER_TO_ANY_NAME = ("llamacpp", "sglang")  # as they call themselves in `owned_by`
-
-
 def listed_models(endpoint: Endpoint) -> dict[str, Any]:
     """The owner of each model. Empty if the server does not say."""
     try:
@@ -144,7 +143,7 @@ def listed_models(endpoint: Endpoint) -> dict[str, Any]:
 
 
 def check_served(endpoint: Endpoint, name: str, answered_as: Any) -> None:
-    """A gateway may list only some of its names, so a name that is not listed is not enough to refuse."""
+    """Some servers answer to any name. But a gateway may list only some of its own, so one that is unlisted may be right."""
     listed = listed_models(endpoint)
     if not listed or any(_is_called(name, served) for served in listed):
         return

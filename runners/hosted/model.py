@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
@@ -16,7 +16,24 @@ from seerdb.core.settings import Added, DecodingSettings
 from seerdb.runners import spellings
 from seerdb.runners.hosted.retries import ConnectionSettings
 
-# How services differ, as far as their address tells.
+# What extra_body cannot hold, with the setting to use instead, where there is one.
+_RESERVED = {
+    **dict.fromkeys(("model", "models", "messages", "stream", "n", "logprobs", "top_logprobs")),
+    **dict.fromkeys(("max_tokens", "max_completion_tokens"), "max_output_tokens"),
+    "temperature": "temperature",
+    "seed": "sampling_seed",
+}
+# By prefix. The key is in PREFIX_API_KEY, and PREFIX_BASE_URL overrides the address.
+_DEFAULT_ADDRESSES = {"openrouter": "https://openrouter.ai/api/v1", "openai": "https://api.openai.com/v1"}
+_THINKING_SECONDS = 1800.0  # the default timeout, where a reply may reach the limit for thinking
+_ALWAYS_IN_IDENTITY = {"base_url", "temperature", "max_output_tokens"}
+_BOX_FORMATS: dict[str, BoxFormat] = {
+    r"qwen[-_]?2[-_.]?5[-_]?vl": "pixels",
+    r"internvl": "tagged",
+    r"gemini|(?<!pali)gemma": "box_2d",
+}
+
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 def _by_template(thinks: bool) -> dict[str, Any]:
@@ -29,6 +46,8 @@ def _by_effort(thinks: bool) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Service:
+    """How services differ, as far as their address tells. A new one is an entry in `_BY_DOMAIN`."""
+
     thinking: Callable[[bool], dict[str, Any]]  # the parameters that turn it on or off
     limit: str = "max_tokens"  # the name to try first for a reply's limit
     ignores: tuple[str, ...] = ()  # settings that it takes and does not follow
@@ -64,50 +83,12 @@ _PUBLIC = (
 )
 
 
-def is_public(base_url: str) -> bool:
-    return f".{urlsplit(base_url).hostname}".endswith(tuple(f".{domain}" for domain in _PUBLIC))
+def _is_within(base_url: str, domain: str) -> bool:
+    return f".{urlsplit(base_url).hostname}".endswith(f".{domain}")
 
 
 def service_at(base_url: str) -> Service:
-    host = f".{urlsplit(base_url).hostname}"
-    return next((service for domain, service in _BY_DOMAIN.items() if host.endswith(f".{domain}")), OTHER)
-
-
-# Parameters that the user passes to a service as they are.
-
-# With the setting to use instead, where there is one.
-_RESERVED = {
-    **dict.fromkeys(("model", "models", "messages", "stream", "n", "logprobs", "top_logprobs")),
-    **dict.fromkeys(("max_tokens", "max_completion_tokens"), "max_output_tokens"),
-    "temperature": "temperature",
-    "seed": "sampling_seed",
-}
-
-
-def refuse_reserved(extra_body: Mapping[str, Any]) -> None:
-    for name in sorted(extra_body.keys() & _RESERVED.keys()):
-        advice = f"Use the setting {_RESERVED[name]}." if _RESERVED[name] else "Leave it out."
-        raise InputError(f"extra_body cannot hold '{name}', which seerdb decides. {advice}")
-
-
-def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    both = [name for name in over if isinstance(base.get(name), dict) and isinstance(over[name], dict)]
-    return {**base, **over, **{name: merged(base[name], over[name]) for name in both}}
-
-
-# Models behind an OpenAI-compatible API: `openrouter:SLUG` and `openai:NAME`.
-
-# By prefix: the default address. The key is in PREFIX_API_KEY, and PREFIX_BASE_URL overrides the address.
-SERVICES = {"openrouter": "https://openrouter.ai/api/v1", "openai": "https://api.openai.com/v1"}
-_THINKING_SECONDS = 1800.0  # the default timeout, where a reply may reach the limit for thinking
-_ALWAYS_IN_IDENTITY = {"base_url", "temperature", "max_output_tokens"}
-_BOX_FORMATS: dict[str, BoxFormat] = {
-    r"qwen[-_]?2[-_.]?5[-_]?vl": "pixels",
-    r"internvl": "tagged",
-    r"gemini|(?<!pali)gemma": "box_2d",
-}
-
-Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+    return next((service for domain, service in _BY_DOMAIN.items() if _is_within(base_url, domain)), OTHER)
 
 
 class HostedSettings(ConnectionSettings, DecodingSettings):
@@ -138,32 +119,32 @@ class HostedSettings(ConnectionSettings, DecodingSettings):
 
     def asks_to_think(self) -> bool | None:
         """None if no setting says."""
-        wishes = {
-            "thinking": self.thinking and self.thinking == "on",
-            "reasoning_effort": self.reasoning_effort and self.reasoning_effort != "none",
-            "chat_template_kwargs": (self.chat_template_kwargs or {}).get("enable_thinking"),
-        }
-        stated = {name: wish for name, wish in wishes.items() if isinstance(wish, bool)}
+        stated: dict[str, bool] = {}
+        if self.thinking:
+            stated["thinking"] = self.thinking == "on"
+        if self.reasoning_effort:
+            stated["reasoning_effort"] = self.reasoning_effort != "none"
+        if isinstance(switch := (self.chat_template_kwargs or {}).get("enable_thinking"), bool):
+            stated["chat_template_kwargs"] = switch
         if len(set(stated.values())) > 1:
             raise InputError(f"Settings {' and '.join(stated)} disagree on whether the model thinks. Leave one out.")
         return next(iter(stated.values()), None)
 
 
 def is_hosted(name: str) -> bool:
-    return ":" in name and name.partition(":")[0] in SERVICES
+    return ":" in name and name.partition(":")[0] in _DEFAULT_ADDRESSES
 
 
-def box_format_of(slug: str) -> BoxFormat:
+def _box_format_of(slug: str) -> BoxFormat:
     return next((form for pattern, form in _BOX_FORMATS.items() if re.search(pattern, slug, re.I)), "thousandths")
 
 
 class HostedModel:
     def __init__(self, name: str, settings: HostedSettings) -> None:
-        self.service, _, self.slug = name.partition(":")
-        if not self.slug:
-            raise InputError(f"Model '{name}' has no name after the colon. Write it as {self.service}:NAME.")
-        base_url = settings.base_url or os.environ.get(f"{self.service.upper()}_BASE_URL") or SERVICES[self.service]
-        self.key_variable = f"{self.service.upper()}_API_KEY"
+        self.service, self.slug, self.key_variable = split_name(name)
+        base_url = (
+            settings.base_url or os.environ.get(f"{self.service.upper()}_BASE_URL") or _DEFAULT_ADDRESSES[self.service]
+        )
         self.base_url = checked_url(base_url, self.key_variable)
         asked = settings.asks_to_think()
         thinks = "thinking" in self.slug.lower() if asked is None else asked
@@ -171,17 +152,26 @@ class HostedModel:
         if thinks and "timeout" not in settings.model_fields_set:
             settings.timeout = _THINKING_SECONDS
         self._check(settings)
+        limit = default_limit(thinks)
+        self.info = ModelInfo(
+            name, self._identity(), "hosted", _box_format_of(self.slug), reply_tokens=limit, thinks=thinks
+        )
+        self.info.is_public = self.service == "openrouter" or any(_is_within(self.base_url, each) for each in _PUBLIC)
+        self.info.adapts_limit = settings.adapt_limit and not settings.max_output_tokens
+
+    def _identity(self) -> dict[str, Any]:
+        """A setting that a later release added enters only where it is given."""
+        settings = self.settings
         later = settings.former_values().keys() - settings.operational - {"version", "answer_tokens", "adapt_limit"}
         given = settings.without_additions(settings.model_dump(include=_ALWAYS_IN_IDENTITY | later))
         rule = {"spellings": spellings.VERSION} if settings.answer_tokens == "spellings" else {}
-        identity = {"name": self.slug, **given, **rule, **settings.declared()}
-        limit = default_limit(thinks)
-        self.info = ModelInfo(name, identity, "hosted", box_format_of(self.slug), reply_tokens=limit, thinks=thinks)
-        self.info.is_public = self.service == "openrouter" or is_public(self.base_url)
-        self.info.adapts_limit = settings.adapt_limit and not settings.max_output_tokens
+        return {"name": self.slug, **given, **rule, **settings.declared()}
 
     def _check(self, settings: HostedSettings) -> None:
-        refuse_reserved(settings.extra_body or {})
+        if reserved := (settings.extra_body or {}).keys() & _RESERVED.keys():
+            name = min(reserved)
+            advice = f"Use the setting {_RESERVED[name]}." if _RESERVED[name] else "Leave it out."
+            raise InputError(f"extra_body cannot hold '{name}', which seerdb decides. {advice}")
         if "temperature" not in settings.model_fields_set and settings.decoding == "greedy":
             settings.model_copy(update={"temperature": None}).sampling()  # refuses what greedy decoding would ignore
 
@@ -189,10 +179,18 @@ class HostedModel:
         from seerdb.runners.hosted.runner import HostedRunner
 
         key = key_in(self.key_variable)
-        if not key and (self.service == "openrouter" or self.base_url == SERVICES["openai"]):
+        if not key and (self.service == "openrouter" or self.base_url == _DEFAULT_ADDRESSES["openai"]):
             local = " For a server of your own, add --set base_url=URL." if self.service == "openai" else ""
             raise InputError(f"Model '{self.info.name}' needs an API key: export {self.key_variable}=YOUR_KEY.{local}")
         return HostedRunner(self, key)
+
+
+def split_name(name: str) -> tuple[str, str, str]:
+    """The prefix, the server's name for the model, and the variable that holds the key."""
+    prefix, _, rest = name.partition(":")
+    if not rest:
+        raise InputError(f"Model '{name}' has no name after the colon. Write it as {prefix}:NAME.")
+    return prefix, rest, f"{prefix.upper()}_API_KEY"
 
 
 def checked_url(base_url: str, key_variable: str) -> str:

@@ -1,37 +1,47 @@
 """The body of a chat completion: its message, its images' size, and which parameters the service takes."""
 
-import base64
 import io
 import logging
 import math
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from PIL import Image
 
 from seerdb.core.errors import InputError, RequestError
-from seerdb.core.requests import Frame, Generate, Request, View, layout_of, shown_images
+from seerdb.core.requests import Frame, Generate, Request, View, layout_of
 from seerdb.evidence.draw import draw, encoded
 from seerdb.runners.hosted.completion import NO_SCORES
-from seerdb.runners.hosted.model import OPENROUTER, HostedSettings, Service, merged
+from seerdb.runners.hosted.endpoint import data_url
+from seerdb.runners.hosted.model import OPENROUTER, HostedSettings, Service
 from seerdb.runners.hosted.retries import NoProvider, Rejected
+from seerdb.runners.local.families import size_within
 
 log = logging.getLogger("seerdb")
 
-# A request as the content of a chat message.
+# Qwen2.5-VL's side of a token, and its checkpoints' limits in pixels.
+_QWEN_TOKEN = 28
+_QWEN_LEAST, _QWEN_MOST = 4 * _QWEN_TOKEN**2, 16384 * _QWEN_TOKEN**2
+_LARGEST_PNG = 1280 * _QWEN_TOKEN**2  # pixels. Far beyond, a photograph as PNG is more than services take
+_TOP_LOGPROBS, _FEWER_LOGPROBS = 20, 5  # the most that any service gives, and that some models do
+_SEEDS = 2**31  # some services take only a signed 32-bit seed
+_SAMPLING = ("top_p", "top_k", "repetition_penalty", "presence_penalty")
+_REFUSES = re.compile(
+    r"unsupported|not support|unknown|unrecogni[sz]ed|deprecated|not (permitted|allowed)|invalid|mandatory|may only|must be",
+    re.I,
+)
+_TOO_MANY_TOKENS = re.compile(
+    r"max_\w*tokens.{0,80}(too large|>|exceed|must be|less than)|context (length|window)", re.I
+)
+
+Size = tuple[int, int]
 
 
-def data_url(view: View) -> str:
-    data, media_type, _ = encoded(view)
-    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
-
-
-def chat_content(request: Request, urls: list[str] | None = None) -> list[dict[str, Any]]:
-    """`urls` has one for each image shown. By default they are the images at their own size."""
-    urls = urls or [data_url(view) for view in shown_images(request.view)]
+def chat_content(request: Request, urls: list[str]) -> list[dict[str, Any]]:
+    """`urls` has one for each image shown."""
     content: list[dict[str, Any]] = []
     for part in layout_of(request):
         if isinstance(part, int):
@@ -41,38 +51,30 @@ def chat_content(request: Request, urls: list[str] | None = None) -> list[dict[s
     return content
 
 
-# The size at which a hosted model is sent each image, so that its boxes can be mapped back.
+class SentImage(NamedTuple):
+    """An image as the model is sent it. Its size must be known, so that boxes can be mapped back."""
 
-# Qwen2.5-VL's side of a token, and its checkpoints' limits in pixels.
-_QWEN_TOKEN = 28
-_QWEN_LEAST, _QWEN_MOST = 4 * _QWEN_TOKEN**2, 16384 * _QWEN_TOKEN**2
-_LARGEST_PNG = 1280 * _QWEN_TOKEN**2  # pixels. Far beyond, a photograph as PNG is more than services take
-
-Size = tuple[int, int]
-
-
-class Sent(NamedTuple):
     url: str
     frame: Frame | None  # None where the model is taken to see the view as it is
 
 
-def sent(view: View, max_pixels: int | None, is_qwen: bool) -> Sent:
+def sent_image(view: View, max_pixels: int | None, is_qwen: bool) -> SentImage:
     """Qwen2.5-VL writes pixels of its resized input, so it gets the size that its server would give the image."""
     if not max_pixels and not is_qwen:
-        return Sent(data_url(view), None)
+        return SentImage(_as_its_own_file(view), None)
     size = (view.width, view.height) if view.width and view.height else draw(view).size
     if is_qwen:
         # Twice, since a low limit can round the image down to less than the server's least.
         wanted = _as_qwen_resizes(_as_qwen_resizes(size, max_pixels or _QWEN_MOST), _QWEN_MOST)
         leave_to_server = math.prod(wanted) > _LARGEST_PNG and wanted == _as_qwen_resizes(size, _QWEN_MOST)
     else:
-        wanted, leave_to_server = _within(size, max_pixels or math.prod(size)), False
+        wanted, leave_to_server = size_within(size, max_pixels or math.prod(size)), False
     frame = Frame.whole(*wanted)
     if wanted == size or leave_to_server:
-        return Sent(data_url(view), frame)
+        return SentImage(_as_its_own_file(view), frame)
     file = io.BytesIO()
     draw(view).resize(wanted, Image.Resampling.BICUBIC).save(file, "PNG", compress_level=3)
-    return Sent(f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}", frame)
+    return SentImage(data_url(file.getvalue(), "image/png"), frame)
 
 
 def check_seen_whole(frame: Frame, prompt_tokens: float | None) -> None:
@@ -84,9 +86,9 @@ def check_seen_whole(frame: Frame, prompt_tokens: float | None) -> None:
         )
 
 
-def _within(size: Size, most: int) -> Size:
-    scale = min(1, math.sqrt(most / math.prod(size)))
-    return max(1, int(size[0] * scale)), max(1, int(size[1] * scale))
+def _as_its_own_file(view: View) -> str:
+    data, media_type, _ = encoded(view)
+    return data_url(data, media_type)
 
 
 def _as_qwen_resizes(size: Size, most: int) -> Size:
@@ -98,18 +100,6 @@ def _as_qwen_resizes(size: Size, most: int) -> Size:
     elif area < _QWEN_LEAST:
         tokens = [math.ceil(side * math.sqrt(_QWEN_LEAST / math.prod(size)) / _QWEN_TOKEN) for side in size]
     return max(1, tokens[0]) * _QWEN_TOKEN, max(1, tokens[1]) * _QWEN_TOKEN
-
-
-_TOP_LOGPROBS, _FEWER_LOGPROBS = 20, 5  # the most that any service gives, and that some models do
-_SEEDS = 2**31  # some services take only a signed 32-bit seed
-_SAMPLING = ("top_p", "top_k", "repetition_penalty", "presence_penalty")
-_REFUSES = re.compile(
-    r"unsupported|not support|unknown|unrecogni[sz]ed|deprecated|not (permitted|allowed)|invalid|mandatory|may only|must be",
-    re.I,
-)
-_TOO_MANY_TOKENS = re.compile(
-    r"max_\w*tokens.{0,80}(too large|>|exceed|must be|less than)|context (length|window)", re.I
-)
 
 
 @dataclass(frozen=True)
@@ -125,6 +115,8 @@ class _Form:
 
 
 class Parameters:
+    """Those of a request. What a service refuses is changed or left out, unless the user asked for it."""
+
     def __init__(self, slug: str, settings: HostedSettings, service: Service, thinks: bool) -> None:
         self._slug, self._settings, self._service = slug, settings, service
         self._form = _Form(service.limit, is_seeded=thinks and settings.decoding == "model")
@@ -153,7 +145,7 @@ class Parameters:
                 reply = send(parameters)
                 break
             except Rejected as rejection:
-                form = self._adjusted(form, rejection, parameters, self._is_default(request))
+                form = self._adjusted(form, rejection, parameters, _has_default_limit(request))
         with self._lock:
             self._accepted |= parameters.keys()
             if form.why_no_temperature and not self._form.why_no_temperature:
@@ -165,13 +157,9 @@ class Parameters:
                 self._form = form
         return reply
 
-    def _is_default(self, request: Request) -> bool:
-        """Whether nobody chose its limit."""
-        return isinstance(request, Generate) and request.has_default_limit
-
     def _parameters(self, request: Request, limit: int, form: _Form) -> dict[str, Any]:
         settings, given = self._settings, self._given(request)
-        own: dict[str, Any] = {form.limit: limit} if form.takes_default_limit or not self._is_default(request) else {}
+        own: dict[str, Any] = {form.limit: limit} if form.takes_default_limit or not _has_default_limit(request) else {}
         if not isinstance(request, Generate):
             own |= {"logprobs": True, "top_logprobs": form.top_logprobs}
         elif request.wants_opening and form.gives_openings:
@@ -184,10 +172,10 @@ class Parameters:
         if self._service is OPENROUTER and (needed or "logprobs" in own):
             own["provider"] = {"require_parameters": True}  # or it may route to a provider that ignores them
         for part in given.values():
-            own = merged(own, part)
+            own = _merged(own, part)
         if settings.chat_template_kwargs:
-            own = merged(own, {"chat_template_kwargs": settings.chat_template_kwargs})
-        return merged(own, settings.extra_body or {})
+            own = _merged(own, {"chat_template_kwargs": settings.chat_template_kwargs})
+        return _merged(own, settings.extra_body or {})
 
     def _given(self, request: Request) -> dict[str, dict[str, Any]]:
         """The parameters that each of the user's settings of sampling and thinking stands for."""
@@ -249,3 +237,12 @@ class Parameters:
         if settings.chat_template_kwargs:
             sources["chat_template_kwargs"] = {"chat_template_kwargs": settings.chat_template_kwargs}
         return [name for name, part in sources.items() if part.keys() & set(parameters)]
+
+
+def _has_default_limit(request: Request) -> bool:
+    return isinstance(request, Generate) and request.has_default_limit
+
+
+def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    both = [name for name in over if isinstance(base.get(name), dict) and isinstance(over[name], dict)]
+    return {**base, **over, **{name: _merged(base[name], over[name]) for name in both}}

@@ -1,14 +1,19 @@
-"""From jobs to rows of tokens and pixels, in threads and a little ahead of the model."""
+"""The batching scheduler: it prepares jobs in threads, a little ahead of the model, and takes batches that fit a budget.
+
+`LocalRunner.collect` says when a batch is taken, and `generation` how many replies may be in flight.
+"""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from typing import Any
 
+from PIL import Image
+
 from seerdb.core.errors import RequestError
 from seerdb.core.markup import up_to_last_image
-from seerdb.core.requests import Frame, Job, Request, Result, Score, layout_of, shown_images
+from seerdb.core.requests import Frame, Job, Request, Result, Score, View, layout_of, shown_images
 from seerdb.evidence.draw import draw
 from seerdb.runners.local.chat import Chat
 from seerdb.runners.local.families import Family, fit
@@ -17,6 +22,45 @@ from seerdb.runners.local.safeguards import reason_for
 
 _MOST_BRANCH_TOKENS = 4096  # in one row beyond its first prompt; attention grows with the square
 _MOST_PIXELS_AHEAD = 24_000_000  # a processor makes up to 24 bytes of each
+
+
+def options_of(request: Request) -> tuple[str, ...]:
+    return request.continuations if isinstance(request, Score) else ()
+
+
+def split_off_unaskable(chat: Chat, requests: Iterable[Request]) -> tuple[list[Request], list[Result]]:
+    """The requests whose text the model can take, and the failures of the others."""
+    askable, failures = [], []
+    for request in requests:
+        try:
+            for text in (request.prompt, *options_of(request)):
+                chat.check_is_text(text)
+            askable.append(request)
+        except RequestError as error:
+            failures.append(Result(request.key, str(error)))
+    return askable, failures
+
+
+def in_sharing_order(requests: Sequence[Request]) -> list[Request]:
+    """Those that agree up to their last image stand together, since neighbours can share a row."""
+    return sorted(requests, key=lambda request: repr(up_to_last_image(layout_of(request))))
+
+
+def fitted_images(
+    view: View | None, family: Family, image_processor: Any, max_pixels: int | None
+) -> tuple[list[Image.Image], Frame | None]:
+    """Each image that the view shows, sized for the family, and the frame if there is just one."""
+    fitted = [fit(draw(each), family, image_processor, max_pixels) for each in shown_images(view)]
+    return [image for image, _ in fitted], fitted[0][1] if len(fitted) == 1 else None
+
+
+def context_of(config: Any) -> int:
+    """The most tokens in a prompt and its answer."""
+    return getattr(config.get_text_config(), "max_position_embeddings", None) or 1 << 30
+
+
+def too_long(length: int, context: int, whose: str = "model") -> str:
+    return f"the prompt takes {length:,} tokens and the {whose}'s context holds {context:,}; shorten it, or lower max_pixels"
 
 
 @dataclass
@@ -52,24 +96,14 @@ class Preparer:
     context: int
 
     def __call__(self, job: Job) -> Prepared:
-        failures, requests = [], []
-        for request in job.requests:
-            try:
-                for text in (request.prompt, *options_of(request)):
-                    self.chat.check_is_text(text)
-                requests.append(request)
-            except RequestError as error:
-                failures.append(Result(request.key, str(error)))
-        requests.sort(key=lambda request: repr(up_to_last_image(layout_of(request))))  # neighbours can share a row
-        views = shown_images(job.view)
+        askable, failures = split_off_unaskable(self.chat, job.requests)
+        requests = in_sharing_order(askable)
         try:
-            fitted = [fit(draw(view), self.family, self.image_processor, self.max_pixels) for view in views]
-            asks = [(layout_of(request), options_of(request)) for request in requests]
-            rows = self.chat.rows([image for image, _ in fitted], asks)
+            images, frame = fitted_images(job.view, self.family, self.image_processor, self.max_pixels)
+            rows = self.chat.rows(images, [(layout_of(request), options_of(request)) for request in requests])
         except Exception as error:
             return [], failures + [Result(request.key, reason_for(error)) for request in requests]
-        frame = fitted[0][1] if len(fitted) == 1 else None
-        units, waiting = [], iter(requests)
+        units, waiting, views = [], iter(requests), shown_images(job.view)
         for row in rows:
             fitting = []
             for question, request in zip(row.questions, waiting, strict=False):
@@ -77,14 +111,21 @@ class Preparer:
                 if length <= self.context:
                     fitting.append((question, request))
                 else:
-                    reason = f"the prompt takes {length:,} tokens and the model's context holds {self.context:,}"
-                    failures.append(Result(request.key, f"{reason}; shorten it, or lower max_pixels"))
+                    failures.append(Result(request.key, too_long(length, self.context)))
             if fitting:
                 row.questions = [question for question, _ in fitting]
                 in_order = [views[part] for part in layout_of(fitting[0][1]) if isinstance(part, int)]
                 row.images = tuple((view.picture.sha256, view.recipe) for view in in_order)
                 units += _within_limits(Unit(row, [request for _, request in fitting], job, frame))
         return units, failures
+
+
+def _within_limits(unit: Unit) -> list[Unit]:
+    """Split a unit that one row cannot hold."""
+    half = len(unit.requests) // 2
+    if half and unit.tokens - len(unit.row.questions[0].prompt) > _MOST_BRANCH_TOKENS:
+        return _within_limits(unit.part(0, half)) + _within_limits(unit.part(half))
+    return [unit]
 
 
 class JobQueue:
@@ -143,15 +184,3 @@ class JobQueue:
             if self._preparing and pixels + sum(size for _, size in self._preparing) > _MOST_PIXELS_AHEAD:
                 return
             self._preparing.append((self._threads.submit(self._prepare, self._waiting.popleft()), pixels))
-
-
-def options_of(request: Request) -> tuple[str, ...]:
-    return request.continuations if isinstance(request, Score) else ()
-
-
-def _within_limits(unit: Unit) -> list[Unit]:
-    """Split a unit that one row cannot hold."""
-    half = len(unit.requests) // 2
-    if half and unit.tokens - len(unit.row.questions[0].prompt) > _MOST_BRANCH_TOKENS:
-        return _within_limits(unit.part(0, half)) + _within_limits(unit.part(half))
-    return [unit]

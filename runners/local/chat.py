@@ -16,10 +16,9 @@ from seerdb.runners.local.families import Family
 from seerdb.runners.local.rows import PER_TOKEN_INPUTS, Question, Row
 from seerdb.runners.spellings import AnswerTokens, Search, Speller, Text, Tokens
 
-# The text that a model's own chat template makes of a prompt, and how thoughts and answers go on from it.
-
 _PROBE = "PLACEHOLDER"
 _SWITCH = "enable_thinking"
+_WHOLE = {"padding": False, "truncation": False}
 _MENTION = re.compile(r"(?<=\b[Ii]mage )\d+\b")
 
 
@@ -33,6 +32,8 @@ class Join:
 
 
 class ChatTemplate:
+    """The text that the template makes of a prompt, and how thoughts and answers go on from it."""
+
     def __init__(self, processor: Any, family: Family, thinking: str | None = None) -> None:
         self._processor, self._family = processor, family
         switch = None if thinking is None else thinking == "on"
@@ -129,12 +130,9 @@ def _leading_images(layout: Layout) -> Layout:
     return list(takewhile(lambda part: isinstance(part, int), layout))
 
 
-# From prompts and options to token ids, through the model's own chat template.
-
-_WHOLE = {"padding": False, "truncation": False}
-
-
 class Chat:
+    """The tokens of prompts, options and replies."""
+
     def __init__(
         self, processor: Any, family: Family, answer_tokens: AnswerTokens = "option", thinking: str | None = None
     ) -> None:
@@ -151,12 +149,12 @@ class Chat:
             self.identity["space_before_answer"] = "one"
         if thinking is None and template.scores_by_switch:
             self.identity["scored_with"] = "thinking off"
-        self._ids(self.text(["?"]))  # settles the tokenizer's padding state, which threads may then share
+        self.ids(self.text(["?"]))  # settles the tokenizer's padding state, which threads may then share
         self._speller: Speller | None = None
         if answer_tokens == "spellings":
             self.identity["spellings"] = spellings.VERSION
             asked = self.text(["?"], scoring=True)  # how an answer is tokenised rests only on how the prompt ends
-            self._speller = Speller(partial(self._ids_after, asked, self._ids(asked)))
+            self._speller = Speller(partial(self.ids_after, asked, self.ids(asked)))
 
     def text(self, layout: Layout, scoring: bool = False) -> str:
         """The prompt with one placeholder for each image, up to where a reply begins or, for scoring, an option."""
@@ -180,8 +178,11 @@ class Chat:
 
     def check_is_text(self, text: str) -> None:
         for part in users_parts(text):
-            if control := next((control for control in self._controls if control in part), None):
-                raise RequestError(f"the text contains {control}, which this model reads as a control token; remove it")
+            for control in self._controls:
+                if control in part:
+                    raise RequestError(
+                        f"the text contains {control}, which this model reads as a control token; remove it"
+                    )
 
     def rows(self, images: Sequence[Image.Image], asks: Sequence[tuple[Layout, Sequence[str]]]) -> list[Row]:
         """Encode (prompt, options) pairs on the same images; a pair without options is for generating.
@@ -194,7 +195,7 @@ class Chat:
         head: list[int] = []
         for layout, options in asks:
             text, leading = self.text(layout, bool(options)), up_to_last_image(self.template.arranged(layout))
-            bare = self._ids(text)
+            bare = self.ids(text)
             continuations = [self._continuation_ids(text, bare, option) for option in options]
             # Equal tokens are not enough: they do not say which image stands where.
             shares_head = head and leading == opening and bare[: len(bare_head)] == bare_head
@@ -214,7 +215,9 @@ class Chat:
         options = {"do_resize": False} if self._family.sizing == "qwen" else {}  # or it is resized twice
         of_one_text = [images] if len(images) > 1 else images  # OneVision tiles a flat list's, as if each came alone
         inputs = dict(
-            self._processor(text=[text], images=of_one_text, return_tensors="pt", **self._options(text), **options)
+            self._processor(
+                text=[text], images=of_one_text, return_tensors="pt", **self.tokenizer_options(text), **options
+            )
         )
         prompt = inputs.pop("input_ids")[0].tolist()
         inputs.pop("attention_mask", None)
@@ -234,27 +237,27 @@ class Chat:
     def _continuation_ids(self, text: str, prompt_ids: list[int], option: str) -> list[int]:
         continuation = self.continuation(option)
         # In context is best: on its own, SentencePiece would add a space. But a token may span the join.
-        if (ids := self._ids_after(text, prompt_ids, continuation)) is None:
+        if (ids := self.ids_after(text, prompt_ids, continuation)) is None:
             ids = self.tokenizer(continuation, add_special_tokens=False, **_WHOLE)["input_ids"]
         if not ids:
             raise RequestError(f"the option {option!r} has no tokens")
         return list(ids)
 
-    def _ids_after(self, text: str, ids: list[int], more: str) -> Tokens | None:
+    def ids_after(self, text: str, ids: list[int], more: str) -> Tokens | None:
         """The tokens of `more`, unless one spans the join."""
-        together = self._ids(text + more)
+        together = self.ids(text + more)
         return tuple(together[len(ids) :]) if together[: len(ids)] == ids else None
 
-    def _options(self, text: str) -> dict[str, bool]:
+    def tokenizer_options(self, text: str) -> dict[str, bool]:
         start = self.tokenizer.bos_token
         return {**_WHOLE, "add_special_tokens": not (start and text.startswith(start))}
 
-    def _ids(self, text: str) -> list[int]:
-        return self.tokenizer(text, **self._options(text))["input_ids"]
+    def ids(self, text: str) -> list[int]:
+        return self.tokenizer(text, **self.tokenizer_options(text))["input_ids"]
 
     def decode(self, ids: list[int]) -> str:
         """A reply's text. Special tokens stay, since InternVL's <box> is one, and so does the open thought."""
-        return self.template.open_thought + self._text_of(ids)
+        return self.template.open_thought + self.text_of(ids)
 
-    def _text_of(self, ids: list[int]) -> str:
+    def text_of(self, ids: list[int]) -> str:
         return self.tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False)

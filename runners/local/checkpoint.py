@@ -1,4 +1,4 @@
-"""Finding, identifying and loading a transformers checkpoint. torch is imported only when one is named."""
+"""A transformers checkpoint: its settings, its identity and its weights. torch is imported only when one is named."""
 
 import json
 import logging
@@ -14,30 +14,163 @@ from pydantic import Field, field_validator
 from seerdb.core.errors import InputError, SeerdbError, first_few, first_line
 from seerdb.core.models import ModelInfo, Runner, default_limit
 from seerdb.core.settings import Added, D, DecodingSettings
-from seerdb.runners.local.checkpoint_files import Adapter, CheckpointFiles, Location, find_files
+from seerdb.runners.local.checkpoint_files import Adapter, CheckpointFiles, Location, find_files, full_name
 from seerdb.runners.local.families import FAMILIES, OTHER, Family, check_installed
 from seerdb.runners.spellings import AnswerTokens
 
-# A checkpoint's config, processor, family and generation config, read without its weights.
+log = logging.getLogger("seerdb")
+
+# A release of any of these can change the pixels or the arithmetic.
+_SHAPING_LIBRARIES = ("transformers", "torch", "torchvision", "pillow")
+
+
+class LocalSettings(DecodingSettings):
+    device: str = "auto"
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    attn_implementation: str | None = None
+    max_pixels: int | None = Field(None, ge=32 * 32)
+    revision: str | None = None
+    trust_remote_code: bool = False
+    answer_tokens: AnswerTokens = "spellings"
+    batch_tokens: int | None = Field(None, ge=1)
+    batch_replies: Annotated[int | None, Added(None)] = Field(None, ge=1)
+    base_model: Annotated[str | None, Added(None)] = Field(None, min_length=1)
+    processor: Annotated[str | None, Added(None)] = Field(None, min_length=1)
+
+    # The last two only say where files are. What those hold is in the identity.
+    operational: ClassVar[frozenset[str]] = frozenset(
+        {"device", "batch_tokens", "batch_replies", "trust_remote_code", "base_model", "processor"}
+    )
+
+    @field_validator("base_model", "processor", mode="before")
+    @classmethod
+    def _found_from_anywhere(cls, given: Any) -> Any:
+        return full_name(str(given)) if isinstance(given, str | Path) else given
+
+
+def files_of(name: str, settings: LocalSettings, stored: dict[str, Any] | None) -> CheckpointFiles:
+    return find_files(name, settings.revision, settings.base_model, settings.processor, stored)
+
+
+class Checkpoint:
+    """A Hub model, local folder or adapter, identified without reading its weights into memory."""
+
+    def __init__(
+        self,
+        name: str,
+        settings: LocalSettings,
+        stored: dict[str, Any] | None = None,
+        runs_here: bool = True,
+        files: CheckpointFiles | None = None,
+    ) -> None:
+        """`stored` is the identity that a run began with. It goes on with that Hub commit and head.
+
+        Unless it `runs_here`, this machine need not have its device.
+        """
+        stored = stored or {}
+        self._files = files or files_of(name, settings, stored)
+        device = resolve_device(settings.device) if runs_here else settings.device
+        description = describe(self._files, settings.trust_remote_code, stored)
+        self._processor, self._family = description.processor, description.family
+        if self._family.two_way_images and "flash" in (settings.attn_implementation or ""):
+            raise InputError(
+                f"In {self._family.name} an image's tokens attend both ways, which {settings.attn_implementation} cannot do. "
+                "Leave attn_implementation out."
+            )
+        from seerdb.runners.local.chat import Chat
+
+        self._chat = Chat(self._processor, self._family, settings.answer_tokens, settings.thinking)
+        self.settings = with_sampling(settings, self._files, self._family, self._chat.thinks).model_copy(
+            update={
+                "dtype": default_dtype(device) if settings.dtype == "auto" else settings.dtype,
+                "attn_implementation": settings.attn_implementation or ("sdpa" if self._family.packs else None),
+            }
+        )
+        self.info = info_of(name, self._identity(stored), device, self._family, self.settings, self._chat.thinks)
+
+    def _identity(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+        libraries = (*_SHAPING_LIBRARIES, "peft") if self._files.adapter else _SHAPING_LIBRARIES
+        identity = {
+            **self._files.identity,
+            "family": self._family.name,
+            **self.settings.model_dump(include={"dtype", "attn_implementation", "max_pixels", "answer_tokens"}),
+            "processor": image_settings(self._processor),
+            "libraries": library_versions(libraries),
+            **self.settings.model_dump(include={"thinking"}, exclude_none=True),
+            **self._chat.identity,
+            **self.settings.declared(),
+        }
+        if self.settings.dtype != "float32" and (not stored or "head" in stored):
+            identity["head"] = "float32"
+        return identity
+
+    def open(self) -> Runner:
+        from seerdb.runners.local.runner import LocalRunner
+
+        if not self._family.packs:
+            log.warning(f"seerdb knows no family of '{self.info.name}', so it takes the plain path, which is slower.")
+        limits = self.settings.model_dump(include={"max_pixels", "batch_tokens", "batch_replies"})
+        float32_head = "head" in self.info.identity
+        return LocalRunner(
+            self.load_model(), self._processor, self._chat, self._family, **limits, float32_head=float32_head
+        )
+
+    def load_model(self) -> Any:
+        spread = self.settings.device == "auto" and self.info.device == "cuda"
+        placing = self._device_map if spread else lambda: self.info.device
+        model = load_weights("AutoModelForImageTextToText", self._files.model, self.settings, self.info.device, placing)
+        if getattr(model, "peft_config", None):  # transformers applies one that it finds, without any check
+            raise InputError(
+                f"Model '{self._files.model.name}' holds both whole weights and an adapter, which may already be merged into them. "
+                "Put each in a folder of its own, and give the one that you mean."
+            )
+        return (self._adapted(model, self._files.adapter) if self._files.adapter else model).eval()
+
+    def _adapted(self, base: Any, adapter: Adapter) -> Any:
+        from seerdb.runners.local import adapters
+
+        files, tokens = self._files, base.get_input_embeddings().num_embeddings
+        model = adapters.merged(base, adapter, files.model)
+        adapters.check_base(adapter, files.model)
+        has_bases_tokenizer = files.own_components.get("tokenizer", files.processor) == files.model
+        added = len(model.get_input_embeddings().weight) - tokens
+        if added > 0 and has_bases_tokenizer and not self.settings.processor:
+            raise InputError(
+                f"Adapter '{adapter.name}' has embeddings for {added:,} more tokens than its base, and no tokenizer. "
+                "Save the one that it was trained with beside it, or name it with --set processor=."
+            )
+        return model
+
+    def _device_map(self) -> str:
+        """The first card if the model takes at most two thirds of it. Spreading one that fits only adds transfers."""
+        import torch
+        from transformers import AutoConfig, AutoModelForImageTextToText
+
+        location, trusts = self._files.model, self.settings.trust_remote_code
+        with torch.device("meta"):
+            config = AutoConfig.from_pretrained(location.name, revision=location.commit, trust_remote_code=trusts)
+            outline = AutoModelForImageTextToText.from_config(config, trust_remote_code=trusts)
+        size = outline.num_parameters() * getattr(torch, self.settings.dtype).itemsize
+        return "cuda:0" if size <= torch.cuda.mem_get_info(0)[0] * 2 / 3 else "auto"
 
 
 @dataclass(frozen=True)
 class Description:
+    """What can be read of a checkpoint without its weights."""
+
     config: Any
     processor: Any
     family: Family
 
 
-def describe(
-    files: CheckpointFiles, trust_remote_code: bool = False, known: Mapping[str, Family] = FAMILIES
-) -> Description:
-    """`find_files` gives the parts of a name. For files with no weights, give `CheckpointFiles(name, location, location, {})`."""
+def describe(files: CheckpointFiles, trust_remote_code: bool, stored: Mapping[str, Any]) -> Description:
+    """`stored` is the identity that a run began with. It goes on with no family if it had none."""
     import transformers
 
     transformers.logging.set_verbosity_error()
     try:
         config = _read_config(files.model, trust_remote_code)
-        family = known.get(config.model_type, OTHER)
+        family = OTHER if stored.get("family") == OTHER.name else FAMILIES.get(config.model_type, OTHER)
         processor = _read_processor(files, family, trust_remote_code)
     except (OSError, ValueError, ImportError, KeyError, TypeError) as error:
         if "trust_remote_code" in str(error):
@@ -131,151 +264,27 @@ def with_sampling(settings: D, files: CheckpointFiles, family: Family, thinks: b
     return resolved.with_checkpoints_own(config or {})
 
 
-# Finding, identifying and loading a transformers checkpoint. torch is imported only when one is named.
-
-log = logging.getLogger("seerdb")
-
-# A release of any of these can change the pixels or the arithmetic.
-SHAPING_LIBRARIES = ("transformers", "torch", "torchvision", "pillow")
+def image_settings(processor: Any) -> dict[str, Any]:
+    """For an identity."""
+    return json.loads(processor.image_processor.to_json_string())
 
 
-class LocalSettings(DecodingSettings):
-    device: str = "auto"
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    attn_implementation: str | None = None
-    max_pixels: int | None = Field(None, ge=32 * 32)
-    revision: str | None = None
-    trust_remote_code: bool = False
-    answer_tokens: AnswerTokens = "spellings"
-    batch_tokens: int | None = Field(None, ge=1)
-    batch_replies: Annotated[int | None, Added(None)] = Field(None, ge=1)
-    base_model: Annotated[str | None, Added(None)] = Field(None, min_length=1)
-    processor: Annotated[str | None, Added(None)] = Field(None, min_length=1)
-
-    # The last two only say where files are. What those hold is in the identity.
-    operational: ClassVar[frozenset[str]] = frozenset(
-        {"device", "batch_tokens", "batch_replies", "trust_remote_code", "base_model", "processor"}
+def info_of(
+    name: str, identity: dict[str, Any], device: str, family: Family, settings: DecodingSettings, thinks: bool
+) -> ModelInfo:
+    return ModelInfo(
+        name,
+        identity,
+        device,
+        box_format=family.box_format,
+        writes_boxes=family.writes_boxes,
+        reply_tokens=default_limit(thinks),
+        sampling=settings.sampling(),
+        thinks=thinks,
     )
 
-    @field_validator("base_model", "processor", mode="before")
-    @classmethod
-    def _found_from_anywhere(cls, given: Any) -> Any:
-        given = str(given) if isinstance(given, Path) else given
-        is_folder = given and isinstance(given, str) and Path(given).expanduser().is_dir()
-        return str(Path(given).expanduser().resolve()) if is_folder else given
 
-
-def files_of(name: str, settings: LocalSettings, stored: dict[str, Any] | None) -> CheckpointFiles:
-    return find_files(name, settings.revision, settings.base_model, settings.processor, stored)
-
-
-class Checkpoint:
-    """A Hub model, local folder or adapter, identified without reading its weights into memory."""
-
-    def __init__(
-        self,
-        name: str,
-        settings: LocalSettings,
-        stored: dict[str, Any] | None = None,
-        runs_here: bool = True,
-        files: CheckpointFiles | None = None,
-    ) -> None:
-        """`stored` is the identity that a run began with. It goes on with that Hub commit and head, and with no family if it had none.
-
-        Unless it `runs_here`, this machine need not have its device.
-        """
-        stored = stored or {}
-        files = self._files = files or files_of(name, settings, stored)
-        self._source = {"revision": files.model.commit, "trust_remote_code": settings.trust_remote_code}
-        self._name = files.model.name
-        device = resolve_device(settings.device) if runs_here else settings.device
-        description = describe(
-            files, settings.trust_remote_code, {} if stored.get("family") == OTHER.name else FAMILIES
-        )
-        self._processor, self._family = description.processor, description.family
-        if self._family.two_way_images and "flash" in (settings.attn_implementation or ""):
-            raise InputError(
-                f"In {self._family.name} an image's tokens attend both ways, which {settings.attn_implementation} cannot do. "
-                "Leave attn_implementation out."
-            )
-        from seerdb.runners.local.chat import Chat
-
-        self._chat = Chat(self._processor, self._family, settings.answer_tokens, settings.thinking)
-        settings = with_sampling(settings, files, self._family, self._chat.thinks)
-        self.settings = settings.model_copy(
-            update={
-                "dtype": default_dtype(device) if settings.dtype == "auto" else settings.dtype,
-                "attn_implementation": settings.attn_implementation or ("sdpa" if self._family.packs else None),
-            }
-        )
-        libraries = (*SHAPING_LIBRARIES, "peft") if files.adapter else SHAPING_LIBRARIES
-        identity = {
-            **files.identity,
-            "family": self._family.name,
-            **self.settings.model_dump(include={"dtype", "attn_implementation", "max_pixels", "answer_tokens"}),
-            "processor": json.loads(self._processor.image_processor.to_json_string()),
-            "libraries": library_versions(libraries),
-            **settings.model_dump(include={"thinking"}, exclude_none=True),
-            **self._chat.identity,
-            **settings.declared(),
-        }
-        if self.settings.dtype != "float32" and (not stored or "head" in stored):
-            identity["head"] = "float32"
-        family = self._family
-        self.info = ModelInfo(name, identity, device, family.box_format, family.writes_boxes)
-        self.info.sampling, self.info.thinks = settings.sampling(), self._chat.thinks
-        self.info.reply_tokens = default_limit(self._chat.thinks)
-
-    def open(self) -> Runner:
-        from seerdb.runners.local.runner import LocalRunner
-
-        if not self._family.packs:
-            log.warning(f"seerdb knows no family of '{self.info.name}', so it takes the plain path, which is slower.")
-        limits = self.settings.model_dump(include={"max_pixels", "batch_tokens", "batch_replies"})
-        float32_head = "head" in self.info.identity
-        return LocalRunner(
-            self.load_model(), self._processor, self._chat, self._family, **limits, float32_head=float32_head
-        )
-
-    def load_model(self) -> Any:
-        spread = self.settings.device == "auto" and self.info.device == "cuda"
-        placing = self._device_map if spread else lambda: self.info.device
-        model = load_weights("AutoModelForImageTextToText", self._files.model, self.settings, self.info.device, placing)
-        if getattr(model, "peft_config", None):  # transformers applies one that it finds, without any check
-            raise InputError(
-                f"Model '{self._name}' holds both whole weights and an adapter, which may already be merged into them. "
-                "Put each in a folder of its own, and give the one that you mean."
-            )
-        return (self._adapted(model, self._files.adapter) if self._files.adapter else model).eval()
-
-    def _adapted(self, base: Any, adapter: Adapter) -> Any:
-        from seerdb.runners.local import adapters
-
-        files, tokens = self._files, base.get_input_embeddings().num_embeddings
-        model = adapters.merged(base, adapter, files.model)
-        adapters.check_base(adapter, files.model)
-        has_bases_tokenizer = files.own_components.get("tokenizer", files.processor) == files.model
-        added = len(model.get_input_embeddings().weight) - tokens
-        if added > 0 and has_bases_tokenizer and not self.settings.processor:
-            raise InputError(
-                f"Adapter '{adapter.name}' has embeddings for {added:,} more tokens than its base, and no tokenizer. "
-                "Save the one that it was trained with beside it, or name it with --set processor=."
-            )
-        return model
-
-    def _device_map(self) -> str:
-        """The first card if the model takes at most two thirds of it. Spreading one that fits only adds transfers."""
-        import torch
-        from transformers import AutoConfig, AutoModelForImageTextToText
-
-        with torch.device("meta"):
-            config = AutoConfig.from_pretrained(self._name, **self._source)
-            outline = AutoModelForImageTextToText.from_config(config, trust_remote_code=self.settings.trust_remote_code)
-        size = outline.num_parameters() * getattr(torch, self.settings.dtype).itemsize
-        return "cuda:0" if size <= torch.cuda.mem_get_info(0)[0] * 2 / 3 else "auto"
-
-
-def library_versions(libraries: Iterable[str] = SHAPING_LIBRARIES) -> dict[str, str]:
+def library_versions(libraries: Iterable[str] = _SHAPING_LIBRARIES) -> dict[str, str]:
     return {library: ".".join(version(library).split(".")[:2]) for library in libraries}
 
 

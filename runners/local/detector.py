@@ -17,7 +17,13 @@ from seerdb.core.errors import InputError, RequestError, first_line
 from seerdb.core.models import ModelInfo, Runner
 from seerdb.core.requests import Frame, Job, Result
 from seerdb.evidence.draw import draw
-from seerdb.runners.local.checkpoint import LocalSettings, library_versions, load_weights, resolve_device
+from seerdb.runners.local.checkpoint import (
+    LocalSettings,
+    image_settings,
+    library_versions,
+    load_weights,
+    resolve_device,
+)
 from seerdb.runners.local.checkpoint_files import CheckpointFiles
 
 _AUTO_CLASS = "AutoModelForZeroShotObjectDetection"
@@ -25,6 +31,9 @@ _TAKEN = {"device", "revision", "trust_remote_code", "version"}
 # A further model inherits these from a run's own, for which they were meant. Half precision would move boxes by pixels.
 _FIXED = {"dtype": "float32", "attn_implementation": None, "batch_tokens": None, "batch_replies": None}
 _STORED = {"answer_tokens": "option", "decoding": "greedy"}  # as its runs have always had them
+_ENCODERS = ("vision_model", "vision_backbone", "backbone")  # in OWL, OmDet and Grounding DINO; none of them sees text
+_SAME_THING_IOU = 0.5
+_MOST_BOXES = 5
 
 
 def is_detector(files: CheckpointFiles) -> bool:
@@ -35,7 +44,7 @@ def is_detector(files: CheckpointFiles) -> bool:
         written = PreTrainedConfig.get_config_dict(files.model.name, revision=files.model.commit)[0]
         return written.get("model_type") in known or _AUTO_CLASS in written.get("auto_map", {})
     except (OSError, ValueError, TypeError):
-        return False  # and reading it as any other model says what is wrong
+        return False  # the message comes when it is read as any other model
 
 
 class Detector:
@@ -44,8 +53,8 @@ class Detector:
 
         name, self._files = files.name, files
         given = {key for key, value in settings.model_dump(exclude_defaults=True).items() if value != _STORED.get(key)}
-        for key in sorted(given - _TAKEN - _FIXED.keys()):
-            raise InputError(f"Model '{name}' is an object detector, and takes no setting {key}. Leave it out.")
+        if idle := given - _TAKEN - _FIXED.keys():
+            raise InputError(f"Model '{name}' is an object detector, and takes no setting {min(idle)}. Leave it out.")
         if files.adapter:
             raise InputError(f"'{name}' is an adapter of an object detector. Merge it into its base, and give that.")
         self.settings = settings.model_copy(update=_FIXED | _STORED)
@@ -54,7 +63,7 @@ class Detector:
             self._processor: Any = transformers.AutoProcessor.from_pretrained(
                 files.processor.name, revision=files.processor.commit, trust_remote_code=settings.trust_remote_code
             )
-            image_processor = json.loads(self._processor.image_processor.to_json_string())
+            image_processor = image_settings(self._processor)
         except (OSError, ValueError, ImportError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"The processor of detector '{name}' cannot be read: {first_line(error)}") from None
         identity = {
@@ -70,12 +79,7 @@ class Detector:
     def open(self) -> Runner:
 
         model = load_weights(_AUTO_CLASS, self._files.model, self.settings, self.info.device, lambda: self.info.device)
-        return DetectorRunner(model.eval(), self._processor)
-
-
-_ENCODERS = ("vision_model", "vision_backbone", "backbone")  # in OWL, OmDet and Grounding DINO; none of them sees text
-_SAME_THING_IOU = 0.5
-_BOXES_KEPT = 5
+        return _DetectorRunner(model.eval(), self._processor)
 
 
 class _EncodedOnce:
@@ -91,7 +95,7 @@ class _EncodedOnce:
         return deepcopy(self.output)  # Grounding DINO appends to it
 
 
-class DetectorRunner:
+class _DetectorRunner:
     capacity = 1
 
     def __init__(self, model: Any, processor: Any) -> None:
@@ -159,5 +163,5 @@ class DetectorRunner:
                 "bbox_2d": [round(edge, 2) for edge in boxes[index].tolist()],
                 "score": float(f"{scores[index]:.4g}"),
             }
-            for index in nms(boxes, scores, _SAME_THING_IOU)[:_BOXES_KEPT].tolist()
+            for index in nms(boxes, scores, _SAME_THING_IOU)[:_MOST_BOXES].tolist()
         ]

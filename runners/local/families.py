@@ -1,4 +1,7 @@
-"""What differs between model families, their image sizes included. Everything else is shared."""
+"""What differs between model families, their image sizes included. Everything else is shared.
+
+A new family is an entry in `FAMILIES`, with a tiny model in tests/support/tiny_models.
+"""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -9,8 +12,6 @@ from PIL import Image
 from seerdb.core.errors import InputError
 from seerdb.core.models import BoxFormat
 from seerdb.core.requests import Frame
-
-# What differs between model families. Everything else is shared.
 
 
 class Thought(NamedTuple):
@@ -94,6 +95,7 @@ FAMILIES = {
 OTHER = Family("other", packs=False, writes_boxes=False)
 
 _TESTED_RELEASE = "5.27"  # has every family
+_QWEN_MAX_RATIO = 200  # of an image's sides
 
 
 def check_installed(model_type: str) -> None:
@@ -107,19 +109,19 @@ def check_installed(model_type: str) -> None:
         )
 
 
-# Resizing and padding a view for a family, and remembering where it went so that boxes can be mapped back.
-
-_QWEN_MAX_RATIO = 200
-
-
 def fit(image: Image.Image, family: Family, image_processor: Any, max_pixels: int | None) -> tuple[Image.Image, Frame]:
+    """Resize and pad an image for a family. The frame says where it went, so that boxes can be mapped back."""
     if family.sizing == "qwen":
         return _fit_qwen(image, image_processor, max_pixels)
     if max_pixels and image.width * image.height > max_pixels:
-        scale = math.sqrt(max_pixels / (image.width * image.height))
-        image = image.resize((max(1, int(image.width * scale)), max(1, int(image.height * scale))))
+        image = image.resize(size_within(image.size, max_pixels))
     side = max(image.size)
     return _padded(image, (side, side) if family.sizing == "square" else image.size, image_processor)
+
+
+def size_within(size: tuple[int, int], max_pixels: int) -> tuple[int, int]:
+    scale = min(1, math.sqrt(max_pixels / math.prod(size)))
+    return max(1, int(size[0] * scale)), max(1, int(size[1] * scale))
 
 
 def _padded(image: Image.Image, size: tuple[int, int], image_processor: Any) -> tuple[Image.Image, Frame]:

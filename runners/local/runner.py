@@ -15,7 +15,7 @@ from typing import Any
 from seerdb.core.machine import usable_cores
 from seerdb.core.requests import Generate, Job, Result
 from seerdb.runners.local.attention import Architecture
-from seerdb.runners.local.batching import JobQueue, Preparer, Unit, options_of
+from seerdb.runners.local.batching import JobQueue, Preparer, Unit, context_of, options_of
 from seerdb.runners.local.chat import Chat
 from seerdb.runners.local.families import Family
 from seerdb.runners.local.generation import (
@@ -65,7 +65,7 @@ class LocalRunner:
         on_cpu, free = model.device.type == "cpu", free_bytes(model)
         # A CPU gains nothing from reading several views in one pass.
         self._budget = (batch_tokens or (1 if on_cpu else _GPU_BATCH_TOKENS)) if family.packs else 1
-        context = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 1 << 30
+        context = context_of(model.config)
         stop_ids = chat.stop_ids(model.generation_config.eos_token_id)
         pad_id = next(i for i in (chat.tokenizer.pad_token_id, *stop_ids, 0) if i is not None)
         prefixes = Prefixes(min(free * _FOR_PREFIXES, _MOST_CPU_PREFIX_BYTES if on_cpu else free))

@@ -1,32 +1,38 @@
-"""`vllm:NAME` and `sglang:NAME`: their settings and their identity."""
+"""`vllm:NAME` and `sglang:NAME`: their settings, and their identity, which comes from the checkpoint's small files.
 
-import json
-from importlib.metadata import version
+No server is asked until there is something to compute.
+"""
+
 from pathlib import Path
 from typing import Any, ClassVar
 
 from pydantic import Field, field_validator
 
 from seerdb.core.errors import InputError
-from seerdb.core.models import ModelInfo, Runner, default_limit
+from seerdb.core.models import Runner
 from seerdb.core.settings import DecodingSettings
-from seerdb.runners.hosted.model import checked_url
+from seerdb.runners.hosted.model import checked_url, split_name
 from seerdb.runners.hosted.retries import ConnectionSettings
-from seerdb.runners.local.checkpoint import describe, generation_config, with_sampling
+from seerdb.runners.local.checkpoint import (
+    describe,
+    generation_config,
+    image_settings,
+    info_of,
+    library_versions,
+    with_sampling,
+)
 from seerdb.runners.local.checkpoint_files import (
     ADAPTER_CONFIG,
     CheckpointFiles,
     Location,
     files_revision,
     find_files,
+    full_name,
     hub_config,
     matching,
     weight_files,
 )
-from seerdb.runners.local.families import FAMILIES, OTHER
 from seerdb.runners.spellings import AnswerTokens
-
-# The settings of `vllm:NAME` and `sglang:NAME`.
 
 SERVERS = ("vllm", "sglang")
 
@@ -62,29 +68,24 @@ class ServedSettings(DecodingSettings, ConnectionSettings):
         return ",".join(map(str, given)) if isinstance(given, list | tuple) else given
 
 
-# A served model, identified from its checkpoint's small files. No server is asked until there is something to compute.
-
-
 class ServedModel:
     def __init__(self, name: str, settings: ServedSettings, stored: dict[str, Any] | None = None) -> None:
-        """`stored` is the identity that a run began with. It goes on with that Hub commit, and with no family if it had none."""
-        from seerdb.runners.served.prompts import ServedChat
+        """`stored` is the identity that a run began with. It goes on with that Hub commit."""
+        from seerdb.runners.local.chat import Chat
 
-        self.kind, _, self.served_name = name.partition(":")
-        if not self.served_name:
-            raise InputError(f"Model '{name}' has no name after the colon. Write it as {self.kind}:NAME.")
-        self.key_variable, stored = f"{self.kind.upper()}_API_KEY", stored or {}
+        stored = stored or {}
+        self.kind, self.served_name, self.key_variable = split_name(name)
         self.addresses = _addresses(name, settings.base_url, self.key_variable)
-        self.checkpoint = _absolute(settings.checkpoint or self.served_name)
+        self.checkpoint = full_name(settings.checkpoint or self.served_name)
         on_hub = None if Path(self.checkpoint).is_dir() else self.checkpoint
         pinned = stored.get("checkpoint") if stored.get("hub_id") == on_hub else None
         self._files = files = _find_files(self.checkpoint, settings, pinned)
-        described = describe(files, settings.trust_remote_code, {} if stored.get("family") == OTHER.name else FAMILIES)
+        described = describe(files, settings.trust_remote_code, stored)
         self.config, self.processor, self.family = described.config, described.processor, described.family
 
-        self.chat = ServedChat(self.processor, self.family, settings.answer_tokens, settings.thinking)
+        self.chat = Chat(self.processor, self.family, settings.answer_tokens, settings.thinking)
         settings = with_sampling(settings, files, self.family, self.chat.thinks)
-        others = {key: _absolute(given) for key in ("base_model", "processor") if (given := getattr(settings, key))}
+        others = {key: full_name(given) for key in ("base_model", "processor") if (given := getattr(settings, key))}
         self.settings = settings.model_copy(
             update={"base_url": ",".join(self.addresses), "checkpoint": self.checkpoint, **others}
         )
@@ -95,23 +96,17 @@ class ServedModel:
             "checkpoint": files.identity,  # not as "weights": nothing shows that the server has these
             "family": self.family.name,
             **settings.model_dump(include={"max_pixels", "answer_tokens", "thinking"}),
-            "processor": json.loads(self.processor.image_processor.to_json_string()),
-            "libraries": {"pillow": ".".join(version("pillow").split(".")[:2])},  # which resizes the views here
+            "processor": image_settings(self.processor),
+            "libraries": library_versions(["pillow"]),  # which resizes the views here
             **self.chat.identity,
             **settings.declared(),
         }
-        self.info = ModelInfo(name, identity, "hosted", self.family.box_format, self.family.writes_boxes)
-        self.info.sampling, self.info.thinks = settings.sampling(), self.chat.thinks
-        self.info.reply_tokens = default_limit(self.chat.thinks)
+        self.info = info_of(name, identity, "hosted", self.family, settings, self.chat.thinks)
 
     def stop_ids(self) -> list[int]:
-        config = generation_config(self._files)
-        own = (
-            getattr(self.config.get_text_config(), "eos_token_id", None)
-            if config is None
-            else config.get("eos_token_id")
-        )
-        return self.chat.stop_ids(own)
+        if (config := generation_config(self._files)) is not None:
+            return self.chat.stop_ids(config.get("eos_token_id"))
+        return self.chat.stop_ids(getattr(self.config.get_text_config(), "eos_token_id", None))
 
     def open(self) -> Runner:
         from seerdb.runners.served.runner import ServedRunner
@@ -125,11 +120,6 @@ def _addresses(model: str, base_url: str | None, key_variable: str) -> list[str]
     if not given:
         raise InputError(f"Model '{model}' needs its server's address. Add --set base_url=http://HOST:PORT.")
     return list(dict.fromkeys(checked_url(url, key_variable).removesuffix("/v1") for url in given))
-
-
-def _absolute(name: str) -> str:
-    folder = Path(name).expanduser()
-    return str(folder.resolve()) if folder.is_dir() else name
 
 
 def _find_files(name: str, settings: ServedSettings, stored: dict[str, Any] | None) -> CheckpointFiles:

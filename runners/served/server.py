@@ -1,33 +1,93 @@
-"""The servers of a served model: checking each against the local runner, and sharing requests among them."""
+"""What vLLM and SGLang have in common: the forms of a prompt, and the checks that a server computes as the local runner.
 
-import logging
+A new kind of server is a subclass of `Server` in a file of its own, named in `model.SERVERS` and in `runner._KINDS`.
+"""
+
+import io
 import re
-import threading
-import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from seerdb.core.errors import InputError, RequestError, SeerdbError, described, first_few
-from seerdb.core.hashing import seeded
-from seerdb.core.requests import HIGHEST_LOGPROB, Sampling
-from seerdb.runners.hosted.endpoint import Endpoint, TryAgain
-from seerdb.runners.hosted.model import key_in
-from seerdb.runners.served.model import SERVERS, ServedModel
-from seerdb.runners.served.prompts import NOTHING, Option, Prompt
+from PIL import Image
 
-# One server: what vLLM and SGLang have in common, and the checks that it computes what the local runner would.
+from seerdb.core.errors import InputError, RequestError, described, first_few
+from seerdb.core.markup import Layout
+from seerdb.core.requests import HIGHEST_LOGPROB, Sampling
+from seerdb.runners.hosted.endpoint import Endpoint, data_url
+from seerdb.runners.hosted.model import key_in
+from seerdb.runners.hosted.retries import TryAgain
+from seerdb.runners.local.chat import Chat
+from seerdb.runners.served.model import SERVERS, ServedModel
 
 _LISTING_SECONDS = 20.0
 _HUB_CACHE = re.compile(r"models--([^/]+?)--([^/]+)/snapshots/")
 
 
-class ReplyOptions(NamedTuple):
-    """How a reply is to be made."""
+class Option(NamedTuple):
+    """What follows a prompt."""
 
+    text: str
+    tokens: list[int]
+    joins_cleanly: bool  # whether its text after the prompt's gives these tokens, with none that spans the two
+
+
+NOTHING = Option("", [], True)
+
+
+@dataclass
+class Prompt:
+    """A request in each form that a server may take, with the tokens that the local runner would give its model."""
+
+    layout: Layout
+    images: Sequence[str]  # data URLs, by their index in the layout
+    text: str  # through the chat template, with one placeholder an image
+    bare: list[int]  # the tokens of that text
+    tokens: list[int]  # what the model must get, with each image's own
+    options: list[Option]  # as they are written
+    closes_thought: bool  # whether its text goes on past the template's generation prompt
+
+    @property
+    def images_in_order(self) -> list[str]:
+        return [self.images[part] for part in self.layout if isinstance(part, int)]
+
+
+def prompts_of(chat: Chat, images: Sequence[Image.Image], asks: Sequence[tuple[Layout, Sequence[str]]]) -> list[Prompt]:
+    """For (prompt, options) pairs on the same images; a pair without options is for generating."""
+    questions = [question for row in chat.rows(images, asks) for question in row.questions]
+    urls, prompts = [_as_png(image) for image in images], []
+    for (layout, options), question in zip(asks, questions, strict=True):
+        text = chat.text(layout, bool(options))
+        bare = chat.ids(text)
+        scored = [
+            Option(continuation, tokens, chat.ids(text + continuation) == bare + tokens)
+            for continuation, tokens in zip(map(chat.continuation, options), question.continuations, strict=True)
+        ]
+        arranged, closes_thought = chat.template.arranged(layout), bool(chat.template.ending(bool(options)))
+        prompts.append(Prompt(arranged, urls, text, bare, question.prompt, scored, closes_thought))
+    return prompts
+
+
+def _as_png(image: Image.Image) -> str:
+    """The server must get these very pixels."""
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG", compress_level=1, icc_profile=None, transparency=None)
+    return data_url(buffer.getvalue(), "image/png")
+
+
+def following(chat: Chat, prompt: Prompt, tokens: Sequence[int], text: str | None = None) -> Option:
+    """Without their `text`, the tokens are decoded after the prompt's last, since a space may belong to either."""
+    if not tokens:
+        return NOTHING
+    if text is None:
+        last = prompt.bare[-1:]
+        text = chat.text_of([*last, *tokens]).removeprefix(chat.text_of(last))
+    return Option(text, list(tokens), chat.ids_after(prompt.text, prompt.bare, text) == tuple(tokens))
+
+
+class ReplyOptions(NamedTuple):
     max_tokens: int
     sampling: Sampling  # with the request's own seed
     stop_ids: list[int]
@@ -144,9 +204,7 @@ class Server(ABC):
 
 def is_same_checkpoint(loaded: str, checkpoint: str) -> bool:
     """As far as names can tell. The server may be on a machine where the folder has another path."""
-    loaded, checkpoint = (
-        "/".join(found.groups()) if (found := _HUB_CACHE.search(name)) else name for name in (loaded, checkpoint)
-    )
+    loaded, checkpoint = _hub_id_or_path(loaded), _hub_id_or_path(checkpoint)
     theirs, ours = PurePosixPath(loaded.lower()), PurePosixPath(checkpoint.lower())
     if theirs.is_absolute() and Path(loaded).is_dir() and Path(checkpoint).is_dir():
         return Path(loaded).samefile(checkpoint)
@@ -157,89 +215,6 @@ def is_same_checkpoint(loaded: str, checkpoint: str) -> bool:
     return theirs.parts[-length:] == ours.parts[-length:]
 
 
-# Several servers of one model: which takes a request, and going on without one that has died.
-
-log = logging.getLogger("seerdb")
-
-_SECONDS_LEFT_ALONE = 30.0  # after which a server that is down is tried again
-
-
-@dataclass
-class _Member:
-    server: Server
-    fault: str | None = "not checked yet"  # None while it is up
-    checked_at: float = float("-inf")
-    lock: threading.Lock = field(default_factory=threading.Lock)
-
-
-class Fleet:
-    """A server is checked at the start and after each of its faults, since it may come back with another model."""
-
-    def __init__(self, servers: Sequence[Server], probe: Prompt) -> None:
-        self._members, self._probe = [_Member(server) for server in servers], probe
-        self._loaded: tuple[str, str] | None = None  # the address and model of the first that passed
-        with ThreadPoolExecutor(len(servers)) as pool:
-            list(pool.map(self._check, self._members))
-        down = [member for member in self._members if member.fault]
-        if len(down) == len(servers):
-            raise InputError(f"{self._none_answers()} Start it and wait until it is ready, or correct base_url.")
-        for member in down:
-            self._tell_of(member)
-
-    def ask(self, affinity: str, send: Callable[[Server], None]) -> None:
-        """Requests of one affinity go to one server, which has their prefix cached. Only a dead server's move."""
-        began = time.monotonic()
-        ranked = sorted(self._members, key=lambda member: seeded(affinity, member.server.address))
-        for member in ranked:
-            if member.fault and not self._is_back(member, began):
-                continue
-            try:
-                return send(member.server)
-            except TryAgain as error:
-                if self._is_up_since(member, time.monotonic()):
-                    raise TryAgain(str(error), error.wait) from None
-        stopped = SeerdbError(
-            f"{self._none_answers()} Finished work is saved. When it is back, run the command again, with its new "
-            "base_url if it has one."
-        )
-        raise TryAgain("no server answers", if_lasting=stopped)
-
-    def _is_back(self, member: _Member, began: float) -> bool:
-        if all(each.fault for each in self._members):
-            return self._is_up_since(member, began)
-        is_due = began - member.checked_at > _SECONDS_LEFT_ALONE
-        return is_due and not member.lock.locked() and self._is_up_since(member, began)
-
-    def _is_up_since(self, member: _Member, moment: float) -> bool:
-        """One check serves all the threads that waited for it."""
-        with member.lock:
-            if member.checked_at < moment:
-                was_up = not member.fault
-                self._check(member)
-                if was_up and member.fault and not all(each.fault for each in self._members):
-                    self._tell_of(member)
-            return not member.fault
-
-    def _check(self, member: _Member) -> None:
-        server = member.server
-        member.fault = member.fault or "being checked"  # it gets no request meanwhile, nor after a refusal
-        try:
-            server.check(self._probe)
-            first = self._loaded = self._loaded or (server.address, server.loaded)
-            if not is_same_checkpoint(server.loaded, first[1]):
-                raise InputError(
-                    f"The server at {server.address} serves {server.loaded}, and the one at {first[0]} served "
-                    f"{first[1]}. Give only servers of one model."
-                )
-            member.fault = None
-        except TryAgain as error:
-            member.fault = str(error)
-        member.checked_at = time.monotonic()
-
-    def _none_answers(self) -> str:
-        return f"No server answers at {' or '.join(f'{m.server.address} ({m.fault})' for m in self._members)}."
-
-    def _tell_of(self, member: _Member) -> None:
-        log.warning(
-            f"The server at {member.server.address} does not answer ({member.fault}). The others take its share."
-        )
+def _hub_id_or_path(name: str) -> str:
+    in_cache = _HUB_CACHE.search(name)
+    return "/".join(in_cache.groups()) if in_cache else name

@@ -5,8 +5,7 @@ from typing import Any
 
 from seerdb.core.errors import RequestError
 from seerdb.core.requests import GREEDY, Sampling
-from seerdb.runners.served.prompts import NOTHING, Option, Prompt
-from seerdb.runners.served.server import ReplyOptions, Server
+from seerdb.runners.served.server import NOTHING, Option, Prompt, ReplyOptions, Server
 
 
 class Sglang(Server):

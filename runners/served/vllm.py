@@ -6,15 +6,16 @@ from functools import cached_property
 from typing import Any
 
 from seerdb.core.errors import RequestError, SeerdbError
+from seerdb.core.markup import Layout
 from seerdb.core.requests import GREEDY, Sampling
-from seerdb.runners.served.prompts import NOTHING, Option, Prompt
-from seerdb.runners.served.server import ReplyOptions, Server
+from seerdb.runners.served.server import NOTHING, Option, Prompt, ReplyOptions, Server
 
 _TOKENS, _CHAT = "/inference/v1/generate", "/v1/chat/completions"
 _TAKES_TOKENS_FROM = (0, 36)  # an earlier release may ignore the fields that it lacks, and with them the images
 _MOST_CANDIDATES = 20  # the default of --max-logprobs
 _MOST_CHAT_CANDIDATES = 128  # to which that does not apply
 _TAKE_TOKENS = "vLLM 0.36 or later with --enable-scale-out"
+_SENTINEL = "WHERE THE TEXT BEGINS"
 
 
 class Vllm(Server):
@@ -93,10 +94,24 @@ class Vllm(Server):
             {"type": "text", "text": part}
             if isinstance(part, str)
             else {"type": "image_url", "image_url": {"url": prompt.images[part]}}
-            for part in (prompt.layout if more is None else chat.as_open_turn(prompt, more))
+            for part in (prompt.layout if more is None else self._as_open_turn(prompt, more))
         ]
-        ending = {"add_generation_prompt": more is None, "continue_final_message": more is not None}
-        return {"messages": [{"role": "user", "content": content}], **ending, **chat.template_options(prompt)}
+        return {
+            "messages": [{"role": "user", "content": content}],
+            "add_generation_prompt": more is None,
+            "continue_final_message": more is not None,
+            "add_special_tokens": chat.tokenizer_options(prompt.text)["add_special_tokens"],
+            "chat_template_kwargs": chat.template.switches(bool(prompt.options)),
+        }
+
+    def _as_open_turn(self, prompt: Prompt, more: str) -> Layout:
+        """A user's turn that, templated and left open, is the prompt's whole text and `more`.
+
+        An assistant's turn would not do: templates begin it otherwise than the generation prompt.
+        """
+        before = list(prompt.layout[:-1] if isinstance(prompt.layout[-1], str) else prompt.layout)
+        start = self._model.chat.text([*before, _SENTINEL], bool(prompt.options)).rindex(_SENTINEL)
+        return [*before, prompt.text[start:] + more]
 
     def _ask(self, path: str, body: dict[str, Any]) -> Any:
         return self._post(path, {"model": self._model.served_name, "return_token_ids": True, **body})

@@ -8,7 +8,7 @@ import pytest
 
 from seerdb.core.errors import InputError
 from seerdb.core.requests import Job, Score
-from seerdb.runners.served import server as fleet
+from seerdb.runners.served import runner
 from seerdb.runners.served.server import is_same_checkpoint
 from tests.support.project import SMOLVLM
 from tests.support.running import answer_all, view_of
@@ -140,7 +140,7 @@ def test_a_server_that_dies_loses_nothing_and_the_run_goes_on_at_another_address
 def test_servers_share_the_views_and_one_takes_over_from_another_that_dies(tiny, tmp_path, monkeypatch):
     views, warnings = [view_of(tmp_path, seed=seed) for seed in range(20)], []
     jobs = [Job(view, [Score("m", view, prompt, ("a", "b")) for prompt in ("Is it?", "Where?")]) for view in views]
-    monkeypatch.setattr(fleet.log, "warning", warnings.append)
+    monkeypatch.setattr(runner.log, "warning", warnings.append)
     with stand_in("sglang", tiny("smolvlm")) as first, stand_in("sglang", tiny("smolvlm")) as second:
         runners = [open_served(first, base_url=[first.address, second.address]) for _ in range(2)]
         first.bodies, second.bodies = [], []
