@@ -1,6 +1,7 @@
 """Executing jobs on Dask workers. Dask schedules; this only bounds the work in flight and isolates what kills workers."""
 
 import logging
+import math
 import time
 import uuid
 from collections import deque
@@ -32,7 +33,7 @@ log = logging.getLogger("seerdb")
 _TASK_SECONDS = 0.4  # long enough to hide Dask's overhead and fill a GPU's batch, short enough to lose little
 _MOST_JOBS_IN_A_TASK = 64
 _TASKS_PER_WORKER = 2  # one running, one ready
-_CENSUS_EVERY = 2.0  # seconds
+_COUNT_EVERY = 2.0  # seconds
 _CONNECT_TIMEOUT = 15
 _NO_WORKERS = "The scheduler has no workers; waiting for one to join."
 
@@ -73,9 +74,7 @@ def workers_dtype(client: Any, device: str) -> str:
         while not (answers := client.run(worker.dtype_for, device, on_error="return")):
             time.sleep(0.2)
     except Exception as error:
-        raise InputError(
-            f"The cluster cannot run this seerdb ({first_line(error)}). Install the same version everywhere."
-        ) from None
+        raise _other_software(error) from None
     dtypes = {answer: name for name, answer in answers.items() if isinstance(answer, str)}
     if not dtypes:
         name, fault = answers.popitem()
@@ -86,6 +85,10 @@ def workers_dtype(client: Any, device: str) -> str:
             f"The workers' hardware differs in its default dtype ({listed}). Choose one with --set dtype=."
         )
     return next(iter(dtypes))
+
+
+def _other_software(error: Exception) -> InputError:
+    return InputError(f"The cluster cannot run this seerdb ({first_line(error)}). Install the same version everywhere.")
 
 
 class _Task(NamedTuple):
@@ -99,7 +102,8 @@ class ClusterRunner:
         self._client, self._token = client, f"seerdb-{uuid.uuid4().hex}"
         self._queued: deque[Job] = deque()
         # A checkpoint writes many replies at once. Each job of them is a task, so that none waits for a longer one.
-        self._batches_replies, self._replies = isinstance(model.settings, LocalSettings), deque[Job]()
+        self._batches_replies = isinstance(model.settings, LocalSettings)
+        self._replies: deque[Job] = deque()
         self._suspects: deque[Job] = deque()  # were on a worker that died, time after time
         self._running: dict[Any, _Task] = {}  # by future
         self._finished: SimpleQueue[Any] = SimpleQueue()
@@ -109,10 +113,8 @@ class ClusterRunner:
         try:
             client.register_plugin(worker.Admission(self._token, model, local_workers), name=self._token)
         except Exception as error:
-            raise InputError(
-                f"The cluster cannot run this seerdb ({first_line(error)}). Install the same version everywhere."
-            ) from None
-        self._take_census()
+            raise _other_software(error) from None
+        self._count_workers()
 
     @property
     def capacity(self) -> int:
@@ -124,8 +126,8 @@ class ClusterRunner:
         (self._replies if joins_others else self._queued).append(job)
 
     def collect(self) -> list[Result]:
-        if time.monotonic() - self._counted_at > _CENSUS_EVERY:
-            self._take_census()
+        if time.monotonic() - self._counted_at > _COUNT_EVERY:
+            self._count_workers()
         self._dispatch()
         futures = drained(self._finished, 0.01 if self._failures else 0.5)
         results = [result for future in futures for result in self._results_of(future)]
@@ -138,7 +140,7 @@ class ClusterRunner:
             self._client.cancel(list(self._running))
             self._client.unregister_worker_plugin(self._token)
 
-    def _take_census(self) -> None:
+    def _count_workers(self) -> None:
         try:
             verdicts = self._client.run(worker.verdict, self._token, on_error="ignore")
         except Exception as error:
@@ -152,7 +154,8 @@ class ClusterRunner:
         ]
         if refusals and len(refusals) == len(verdicts):
             raise InputError("\n".join([*refusals, "Give the workers the same seerdb, libraries and weights as here."]))
-        for message in refusals or ([] if verdicts else [_NO_WORKERS]):
+        messages = refusals if verdicts else [_NO_WORKERS]
+        for message in messages:
             if message not in self._told:
                 self._told.add(message)
                 log.warning(message)
@@ -170,7 +173,7 @@ class ClusterRunner:
             return
         workers = max(1, self._workers)
         while self._queued and self._count(joining=False) < workers * _TASKS_PER_WORKER:
-            size = min(self._task_size, -(-len(self._queued) // workers))
+            size = min(self._task_size, math.ceil(len(self._queued) / workers))
             self._send([[self._queued.popleft() for _ in range(size)]])
         room = min(len(self._replies), workers * worker.MOST_REPLY_TASKS - self._count(joining=True))
         self._send([[self._replies.popleft()] for _ in range(room)], joining=True)
@@ -198,7 +201,7 @@ class ClusterRunner:
         sent, whole = [], []
         for job in jobs:
             try:
-                view = job.view and _with_bytes(job.view, pictures)
+                view = _with_bytes(job.view, pictures) if job.view else None
             except RequestError as error:
                 self._failures += [Result(request.key, str(error)) for request in job.requests]
                 continue

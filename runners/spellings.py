@@ -2,7 +2,7 @@
 
 A spelling is a lead-in such as "Answer:", then a form: a space or none, any opening symbol, and the option in some case.
 Every option is scored in the same ones. Which of them count follows from the model's probabilities alone, and not from
-the order in which they are read, so that every runner gives the same score.
+the order in which they are scored, so that every runner gives the same score.
 """
 
 import math
@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 
 from seerdb.core.requests import Result, Spelling
 
-VERSION = 1  # enters the keys of scores: raise it with any change below
+VERSION = 1  # enters the keys of scores: raise it with any change of the rule
 _SENTENCES = ("The answer is", "The correct answer is", "The correct option is")
 _LABELS = ("Answer:", "**Answer:**", *(f"{each}:" for each in _SENTENCES))
 _WITH_BREAKS = (label + breaks for label in ("", *_LABELS) for breaks in ("\n", "\n\n"))
@@ -22,7 +22,7 @@ LEAD_INS = (*_LABELS, "**Answer:", *_SENTENCES, "<answer>", *_WITH_BREAKS)
 _SYMBOLS, _LETTER_SYMBOLS = ("", "**"), ("", "(", "**", "**(", "`")
 _CASES: tuple[Callable[[str], str], ...] = (str, str.lower, lambda text: text[:1].upper() + text[1:], str.upper)
 _SPACES = ("", " ")
-_WORTH_SCORING = 0.01  # the probability that a lead-in, or the beginning of a form, needs before it is read on
+_WORTH_SCORING = 0.01  # the probability that a lead-in, or the beginning of a form, needs before its rest is scored
 _LEAST_REMAINDER = 1e-6  # of a spelling's probability, once longer ones have theirs; below it there is only rounding
 
 AnswerTokens = Literal["spellings", "option", "authors"]
@@ -68,7 +68,9 @@ def forms_of(options: Sequence[str], lead_in: str) -> Iterator[tuple[str, list[s
         tuple(text if (text := case(option)) == option or owners[text] == {option} else None for option in options)
         for case in cases
     )
-    spaces = _SPACES if not lead_in else ("",) if lead_in.endswith((">", "\n")) else (" ",)
+    spaces: Sequence[str] = _SPACES
+    if lead_in:
+        spaces = [""] if lead_in.endswith((">", "\n")) else [" "]
     for space, symbol, texts in product(spaces, _LETTER_SYMBOLS if are_letters else _SYMBOLS, cased):
         yield lead_in + space + symbol, list(texts)
 
@@ -97,7 +99,7 @@ class Speller:
 
 
 class Search:
-    """The scores of one request. A runner reads what is `wanted` until nothing is, and gives each reading to `learn`.
+    """The scores of one request. A runner scores what is `wanted` until nothing is, and gives the values to `learn`.
 
     With no `speller`, the options are scored as they are `written`, and in no other way.
     """
@@ -118,13 +120,13 @@ class Search:
         """`stepwise` follows a lead-in one token at a time, for a runner to which each further token is a request."""
         wanted = [Wanted(text, len(text.tokens)) for text in self._written]
         for lead_in in self._lead_ins():
-            read = next(n for n in range(len(lead_in.tokens), -1, -1) if self.knows(lead_in.tokens[:n]))
-            if not self._is_worth_scoring([lead_in.tokens[:read]]):
+            known = next(n for n in range(len(lead_in.tokens), -1, -1) if self.knows(lead_in.tokens[:n]))
+            if not self._is_worth_scoring([lead_in.tokens[:known]]):
                 continue
-            if read < len(lead_in.tokens) and (stepwise or not read):
-                wanted.append(Wanted(lead_in, read + 1))
+            if known < len(lead_in.tokens) and (stepwise or not known):
+                wanted.append(Wanted(lead_in, known + 1))
                 continue
-            if read < len(lead_in.tokens) and lead_in.text.endswith("\n"):  # too rare to read its forms on trust
+            if known < len(lead_in.tokens) and lead_in.text.endswith("\n"):  # too rare to score its forms on trust
                 wanted.append(Wanted(lead_in, len(lead_in.tokens)))
                 continue
             for form in self._forms(lead_in):

@@ -24,7 +24,8 @@ from seerdb.runners import drained
 from seerdb.runners.local.checkpoint import LocalSettings, default_dtype
 from seerdb.runners.registry import find_model
 
-# One runner for all of a worker's tasks, so that the replies of many are in flight together.
+ADMITTED = "admitted"
+MOST_REPLY_TASKS = 256  # at once on a worker, which fills a GPU's batch
 
 
 @dataclass(eq=False)
@@ -42,8 +43,11 @@ class _Task:
             self.outcome.set_result((time.perf_counter() - self.started if self.is_alone else own_share, self.results))
 
 
-class SharedRunner:
-    """The model is loaded, asked and closed by one thread of its own."""
+class _SharedRunner:
+    """One runner for all of a worker's tasks, so that the replies of many are in flight together.
+
+    The model is loaded, asked and closed by one thread of its own.
+    """
 
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -76,8 +80,9 @@ class SharedRunner:
                     raise RuntimeError("its coordinator has left")
                 for task in filter(None, arrived):
                     self._begin(task)
-                for result in self._runner.collect() if self._runner and self._waiting else []:
-                    self._deliver(result)
+                if self._runner and self._waiting:
+                    for result in self._runner.collect():
+                        self._deliver(result)
         except BaseException as error:  # the tasks raise it, and the coordinator ends the run
             with self._admitting:
                 self._failure = error
@@ -104,16 +109,12 @@ class SharedRunner:
             del self._waiting[result.key]
 
 
-# What runs on a Dask worker: checking that it would give the coordinator's answers, and then answering jobs.
-
-ADMITTED = "admitted"
-MOST_REPLY_TASKS = 256  # at once on a worker, which fills a GPU's batch
-
-
 @dataclass
 class _Session:
+    """What a worker holds for one coordinator."""
+
     verdict: str
-    runner: SharedRunner | None = None
+    runner: _SharedRunner | None = None
 
 
 def resource(token: str, for_replies: bool) -> str:
@@ -167,7 +168,7 @@ class Admission(distributed.WorkerPlugin):
         for key, ours in self.identity.items():
             if (theirs := model.info.identity.get(key)) != ours:
                 return _Session(f"its model has {key} {theirs}, and the coordinator's {ours}")
-        return _Session(ADMITTED, SharedRunner(model))
+        return _Session(ADMITTED, _SharedRunner(model))
 
     def _own_share(self, worker_name: Any) -> LocalSettings:
         """In a local cluster, each worker takes one GPU, or its share of the cores."""

@@ -11,7 +11,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from seerdb.core.requests import GREEDY
-from seerdb.runners.local.generation import FOR_REPLIES, GPU_REPLIES, Chooser, ContinuousBatch, Reply
+from seerdb.runners.local.generation import FOR_REPLIES, GPU_REPLIES, ContinuousBatch, Reply, Sampler
 from seerdb.runners.local.kv_cache import free_bytes
 from seerdb.runners.local.prefill import Prefiller
 from seerdb.runners.local.rows import Row, forget_positions, stack_vision, to_model
@@ -30,7 +30,7 @@ def continuous(prefiller: Prefiller, rows: Sequence[Row], lengths: Sequence[int]
     """Each row's reply to its first prompt. No token stops one, so that the lengths are alike in both arms."""
     memory = FOR_REPLIES * free_bytes(prefiller.model) if prefiller.model.device.type == "cuda" else 1 << 32
     flight, prompts = ContinuousBatch(prefiller, (), GPU_REPLIES, memory), [row.questions[0].prompt for row in rows]
-    replies = [Reply(prompt, n, Chooser(GREEDY, 0, prompt)) for prompt, n in zip(prompts, lengths, strict=True)]
+    replies = [Reply(prompt, n, Sampler(GREEDY, 0, prompt)) for prompt, n in zip(prompts, lengths, strict=True)]
     row_of, waiting = dict(zip(replies, rows, strict=True)), deque(replies)
     while waiting or flight.replies:
         if waiting and (room := min(flight.room(len(waiting[0].prompt)), batch, len(waiting))):

@@ -1,4 +1,4 @@
-"""Reading a chat completion: its reply, its reasoning, its options' scores and its cost."""
+"""What a chat completion holds: its reply, its reasoning, its options' scores and its cost."""
 
 import logging
 import math
@@ -14,10 +14,16 @@ from seerdb.core.requests import OPENING_TOKENS, Generate, Result, Spelling
 from seerdb.runners.hosted.retries import Refused
 from seerdb.runners.spellings import fill_in_summed, forms_of, lead_in_texts
 
-# Reading a chat completion.
+log = logging.getLogger("seerdb")
 
 _LONGEST_REFUSAL = 300
 NO_SCORES = "Score with a local model; this one can still answer questions (`run qa`) or ground (--grounder)."
+SPELLED_TOKENS = 8  # the longest lead-in, an opening symbol and the option
+_PLACEHOLDER_LOGPROB = -9999.0  # what servers write for a token that they did not score
+_MOST_TOKENS, _MOST_DOLLARS = 10**8, 1e5  # of one request
+_TEST = Generate("", None, "Reply with the one word: ready", 1024)  # its reply shows whether the model thinks
+
+Place = dict[str, Any]  # a token of the reply, with the likeliest there as its `top_logprobs`
 
 
 @dataclass(frozen=True)
@@ -67,16 +73,14 @@ class Completion:
         return bool(self.reasoning) or (is_thought and bool(OPENS_THOUGHT.sub("", before).strip()))
 
 
-# Telling a model's reasoning from its answer, where the server does not.
-
-_TEST = Generate("", None, "Reply with the one word: ready", 1024)
-
 # Asks the model, on the bill of the request in hand.
 Ask = Callable[[Generate], Completion]
 
 
 class Thinking:
-    """A chat template may open the thought itself. Then, unless the server parses reasoning, only a closing tag shows
+    """Tells a model's reasoning from its answer, where the server does not.
+
+    A chat template may open the thought itself. Then, unless the server parses reasoning, only a closing tag shows
     it, and neither a first token nor a cut-off reply has that. So this learns from finished replies, or asks for one.
 
     `asked` is what the settings ask of the model, and `presumed` what to believe if its replies do not tell.
@@ -132,14 +136,6 @@ class Thinking:
             return self._writes_thoughts
 
 
-# Options' scores from the likeliest tokens that a service lists at each place of a short reply.
-
-SPELLED_TOKENS = 8  # the longest lead-in, an opening symbol and the option
-_PLACEHOLDER_LOGPROB = -9999.0  # what servers write for a token that they did not score
-
-Place = dict[str, Any]  # a token of the reply, with its `top_logprobs`
-
-
 def score_as_written(result: Result, options: Sequence[str], places: Sequence[Place]) -> None:
     """Each option must be listed at the first place, all with a leading space or all without."""
     known = _listed(places[0])
@@ -184,17 +180,10 @@ def _listed(place: Place) -> dict[str, float]:
     return {entry["token"]: float(entry["logprob"]) for entry in listed}
 
 
-# The tokens and dollars that a service reports.
-
-log = logging.getLogger("seerdb")
-
-_MOST_TOKENS, _MOST_DOLLARS = 10**8, 1e5  # of one request
-
-
 class Meter:
-    """Prices are dollars per million tokens, for a service that reports no cost."""
+    """Counts the tokens and dollars that a service reports. The prices, per million tokens, are for one that gives no cost."""
 
-    def __init__(self, input_price: float | None = None, output_price: float | None = None) -> None:
+    def __init__(self, input_price: float | None, output_price: float | None) -> None:
         self._prices = (input_price, output_price)
         self._told_of_nonsense = False
 

@@ -1,4 +1,7 @@
-"""Sending requests a few at a time, and what an error means: try again, fail this request, or stop."""
+"""The retry rules of hosted and served models, and the sending of their requests, a few at a time.
+
+`fault` says what a server's error means: try again, fail this request, or stop. An error is never taken for an answer.
+"""
 
 import json
 import logging
@@ -22,7 +25,7 @@ from seerdb.core.secrets import redacted
 from seerdb.core.settings import Added, Settings
 from seerdb.runners import drained
 
-# What a server's error means for the run: try again, fail this request, or stop.
+log = logging.getLogger("seerdb")
 
 _LONGEST_MESSAGE = 400
 _NO_CREDIT_CODES = {"insufficient_quota", "budget_exceeded"}  # OpenAI's, under 429, and LiteLLM's
@@ -31,8 +34,16 @@ _NO_CREDIT = re.compile(r"^(key|budget) limit exceeded|credit balance is too low
 _TOO_LARGE = re.compile(r"image.{0,40}(exceed|too.large)", re.I)
 _NO_PROVIDER = re.compile(r"no endpoints found that can handle the requested parameters", re.I)
 
+_FIRST_WAIT, _LONGEST_WAIT, _LONGEST_ASKED_WAIT = 0.5, 30.0, 600.0  # seconds
+_LONGEST_SILENT_WAIT = 5.0
+_MOST_SENT_ALONE = 3  # while none is answered
+_PARTICULARS = re.compile(r"\S*\d\S*")  # sizes, times and ids of requests
+_PATIENCE_ONCE_ANSWERED = 5  # a dataset's awkward samples often lie together
+
 
 class ConnectionSettings(Settings):
+    """What any model that is reached over HTTP takes."""
+
     concurrency: int = Field(8, ge=1, le=512)
     timeout: float = Field(120, gt=0)
     retries: int = Field(5, ge=0)
@@ -93,7 +104,7 @@ class Complaint:
             or _FILTER_CODES & {*codes, str(upstream.get("code")), str(metadata.get("error_type"))}
         )
         limit_source = metadata.get("limit_source")
-        return cls(message[:_LONGEST_MESSAGE], codes, parameter and str(parameter), limit_source, is_flagged)
+        return cls(message[:_LONGEST_MESSAGE], codes, str(parameter) if parameter else None, limit_source, is_flagged)
 
 
 def fault(status: int, complaint: Complaint, retry_after: str | None, model: str, key_variable: str) -> Exception:
@@ -140,19 +151,15 @@ def _message_of(error: dict[str, Any]) -> Any:
 
 def _seconds(retry_after: str | None) -> float | None:
     """Retry-After is a number of seconds or a date."""
-    for parse in (float, lambda date: parsedate_to_datetime(date).timestamp() - time.time()):
+    if retry_after:
+        with suppress(ValueError):
+            return max(0.0, float(retry_after))
         with suppress(ValueError, TypeError):
-            return max(0.0, parse(retry_after))  # type: ignore[arg-type]
+            return max(0.0, parsedate_to_datetime(retry_after).timestamp() - time.time())
     return None
 
 
-# Noticing that every request fails the same way.
-
-_PARTICULARS = re.compile(r"\S*\d\S*")  # sizes, times and ids of requests
-_PATIENCE_ONCE_ANSWERED = 5  # a dataset's awkward samples often lie together
-
-
-class RepeatedFailures:
+class _RepeatedFailures:
     """The failures since the last answer. It counts images, since all questions on a bad one fail."""
 
     def __init__(self, stop_after: int) -> None:
@@ -171,7 +178,9 @@ class RepeatedFailures:
             return None
         images = self._images[_PARTICULARS.sub("", error)]
         images.add(request.view.picture.sha256 if request.view else request.key)
-        most = self._stop_after * (_PATIENCE_ONCE_ANSWERED if self._has_answer and not may_pass else 1)
+        most = self._stop_after
+        if self._has_answer and not may_pass:
+            most *= _PATIENCE_ONCE_ANSWERED
         if not most or len(images) < most:
             return None
         return (
@@ -179,14 +188,6 @@ class RepeatedFailures:
             "Finished work is saved. If the fault lies in just these samples, resume with --set stop_after=0."
         )
 
-
-# Sending requests to a server: a few at a time, with retries. An error is never taken for an answer.
-
-log = logging.getLogger("seerdb")
-
-_FIRST_WAIT, _LONGEST_WAIT, _LONGEST_ASKED_WAIT = 0.5, 30.0, 600.0  # seconds
-_LONGEST_SILENT_WAIT = 5.0
-_MOST_SENT_ALONE = 3  # while none is answered
 
 # One attempt at a request, from any thread. It fills in the Result, which is the same for all attempts, so that it gathers
 # their tokens and cost. It raises TryAgain, RequestError (this request fails) or another SeerdbError (the run stops).
@@ -210,7 +211,7 @@ class Dispatcher:
         self.capacity = settings.concurrency * (2 if queued else 1)
         self._held: deque[Request] = deque()
         self._tries_alone = _MOST_SENT_ALONE
-        self._failures = RepeatedFailures(settings.stop_after)
+        self._failures = _RepeatedFailures(settings.stop_after)
         self._waiting: SimpleQueue[Request | None] = SimpleQueue()
         self._answered: SimpleQueue[_Outcome] = SimpleQueue()
         self._stopping = threading.Event()

@@ -8,7 +8,6 @@ from seerdb.core.errors import InputError, RequestError, first_few
 from seerdb.core.markup import CLOSES_THOUGHT
 from seerdb.core.models import THINKING_TOKENS
 from seerdb.core.requests import Generate, Request, Result, Score, shown_images
-from seerdb.runners.hosted import request_body
 from seerdb.runners.hosted.completion import (
     NO_SCORES,
     SPELLED_TOKENS,
@@ -21,7 +20,7 @@ from seerdb.runners.hosted.completion import (
 )
 from seerdb.runners.hosted.endpoint import Endpoint, check_served, listed_models
 from seerdb.runners.hosted.model import OPENROUTER, OTHER, HostedModel, service_at
-from seerdb.runners.hosted.request_body import Parameters, chat_content
+from seerdb.runners.hosted.request_body import Parameters, chat_content, check_seen_whole, sent_image
 from seerdb.runners.hosted.retries import Dispatcher, NoSuchModel, Refused, Rejected, TryAgain
 
 log = logging.getLogger("seerdb")
@@ -47,7 +46,7 @@ class HostedRunner(Dispatcher):
             headers={name: value for name, value in headers.items() if value},
         )
         self._model, self._writes_pixels = model, model.info.box_format == "pixels"
-        self._is_in_doubt = service is OTHER  # whether it may serve another model
+        self._may_serve_another = service is OTHER  # until its first reply has been checked
         self._has_warned_of_limit = self._needs_room = False
         self._parameters = Parameters(model.slug, settings, service, model.info.thinks)
         self._thinking = Thinking(model.slug, settings.asks_to_think(), model.info.thinks)
@@ -57,7 +56,7 @@ class HostedRunner(Dispatcher):
 
     def _fill_in(self, request: Request, result: Result) -> None:
         max_pixels = self._model.settings.max_pixels
-        sent = [request_body.sent(view, max_pixels, self._writes_pixels) for view in shown_images(request.view)]
+        sent = [sent_image(view, max_pixels, self._writes_pixels) for view in shown_images(request.view)]
         result.frame = sent[0].frame if len(sent) == 1 else None
         urls = [image.url for image in sent]
         if isinstance(request, Generate):
@@ -69,16 +68,16 @@ class HostedRunner(Dispatcher):
         try:
             completion = self._with_room_to_think(request, urls, result)
         except Refused as refusal:
-            result.reply, result.cut_off, result.refusal = "", False, str(refusal).encode(errors="replace").decode()
+            result.reply, result.cut_off, result.refusal = "", False, _storable(str(refusal))
             return
         if not completion.text.strip() and not completion.cut_off:
             raise TryAgain("the reply is empty")
         if not completion.text.strip():
             completion = self._as_unfinished_thought(completion)
         if self._writes_pixels and result.frame and "bbox_2d" in request.prompt:
-            request_body.check_seen_whole(result.frame, completion.prompt_tokens)
+            check_seen_whole(result.frame, completion.prompt_tokens)
         reply = self._thinking.reply_of(completion, self._aside(result))
-        result.reply = reply.encode(errors="replace").decode()
+        result.reply = _storable(reply)
         result.cut_off, result.opening = completion.cut_off, completion.opening if request.wants_opening else None
 
     def _with_room_to_think(self, request: Generate, urls: list[str], result: Result) -> Completion:
@@ -87,9 +86,8 @@ class HostedRunner(Dispatcher):
         may_grow = request.has_default_limit and request.max_tokens < THINKING_TOKENS
         if not (may_grow and self._needs_room):
             completion = self._complete(request, urls, cap or request.max_tokens, result)
-            if not (
-                may_grow and completion.cut_off and self._thinking.spent_on_reasoning(completion, self._aside(result))
-            ):
+            could_use_more = may_grow and completion.cut_off
+            if not (could_use_more and self._thinking.spent_on_reasoning(completion, self._aside(result))):
                 return completion
             self._needs_room = True
         return self._complete(request, urls, THINKING_TOKENS, result)
@@ -115,7 +113,8 @@ class HostedRunner(Dispatcher):
                 f"The server gives no log-probabilities for '{self._model.slug}', and this run scores options by them. "
                 + NO_SCORES
             )
-        (score_spellings if is_spelled else score_as_written)(result, request.continuations, completion.tokens)
+        score = score_spellings if is_spelled else score_as_written
+        score(result, request.continuations, completion.tokens)
 
     def _aside(self, bill: Result) -> Ask:
         return lambda question: self._complete(question, [], question.max_tokens, bill)
@@ -126,20 +125,21 @@ class HostedRunner(Dispatcher):
         try:
             reply = self._parameters.negotiate(request, limit, lambda chosen: self._send(body | chosen, result))
         except NoSuchModel as error:
-            listed = listed_models(self._endpoint) if self._is_in_doubt else {}
-            raise InputError(f"{error} It serves {first_few(listed)}.") if listed else error from None
+            if self._may_serve_another and (listed := listed_models(self._endpoint)):
+                raise InputError(f"{error} It serves {first_few(listed)}.") from None
+            raise
         except Rejected as rejection:
             if _OPENAIS_OUT_OF_TOKENS not in str(rejection):
                 raise
             if isinstance(request, Score):
                 raise self._thinking.refuse_to_score() from None
             return Completion("", "", reasoning_tokens=True, cut_off=True, tokens=[], prompt_tokens=None)
-        if self._is_in_doubt:
+        if self._may_serve_another:
             check_served(self._endpoint, self._model.settings.served_as or self._model.slug, reply.get("model"))
-            self._is_in_doubt = False
+            self._may_serve_another = False
         if who := " at ".join(str(reply[name])[:_LONGEST_NAME] for name in ("model", "provider") if reply.get(name)):
             sampled = ", at its own temperature" if self._parameters.lost_temperature else ""
-            result.answered_by = f"{self._model.slug}: {who}{sampled}".encode(errors="replace").decode()
+            result.answered_by = _storable(f"{self._model.slug}: {who}{sampled}")
         return Completion.read(reply["choices"][0], reply.get("usage") or {}, limit)
 
     def _send(self, body: dict[str, Any], result: Result) -> Any:
@@ -148,11 +148,9 @@ class HostedRunner(Dispatcher):
         try:
             self._meter.add(reply.get("usage") or {}, result)
             choice = (reply.get("choices") or [{}])[0]
-            problem = (
-                reply.get("error")
-                or choice.get("error")
-                or (choice.get("finish_reason") == "error" and "the provider failed")
-            )
+            problem = reply.get("error") or choice.get("error")
+            if not problem and choice.get("finish_reason") == "error":
+                problem = "the provider failed"
         except (AttributeError, TypeError, KeyError):
             raise TryAgain("the reply is not a chat completion") from None
         if problem:
@@ -160,3 +158,8 @@ class HostedRunner(Dispatcher):
         if not choice:
             raise TryAgain("the reply has no choices")
         return reply
+
+
+def _storable(text: str) -> str:
+    """JSON can hold half of a character, and UTF-8 cannot."""
+    return text.encode(errors="replace").decode()

@@ -1,4 +1,8 @@
-"""Forward passes over trees of tokens, and what a model's architecture allows of them."""
+"""The kinds of attention that a model's layers have, and taking that attention over for one pass.
+
+It is done through transformers' own interface. Keys and values then pass through seerdb's hands, whatever the model's
+class, and need none of transformers' caches.
+"""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -15,16 +19,19 @@ from transformers.masking_utils import sdpa_mask
 from seerdb.runners.local.families import Family
 from seerdb.runners.local.rows import Row
 
-# What a model's layers allow the fast paths to do. It is read from the config: a check in bfloat16 is too coarse.
-
 _ATTENTION = {"full_attention", "sliding_attention"}
 _RECURRENT = "linear_attention"
+_UNMASKED, _MASKED = "seerdb", "seerdb_masked"  # a model builds masks only for a name that has a mask function
+# cuDNN's kernel is planned anew for each length, which is every step of a reply.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @dataclass(frozen=True)
 class Architecture:
+    """What the layers allow the fast paths to do. It comes from the config: a check in bfloat16 is too coarse."""
+
     three_axes: bool  # Qwen's positions
-    two_way_images: bool  # so an image is read under the model's own masks, before its prompts
+    two_way_images: bool  # so an image has a pass under the model's own masks, before its prompts
     recurrent_layers: tuple[int, ...]  # they heed no mask, so prompts cannot branch or be padded in front
     has_unknown_layers: bool  # such as sparse attention, for which only the model's own cache is right
     cache_keyword: str
@@ -62,14 +69,6 @@ class Architecture:
 
     def cache_inputs(self, cache: Any) -> dict[str, Any]:
         return {"use_cache": False} if cache is None else {"use_cache": True, self.cache_keyword: cache}
-
-
-# Taking over the language model's attention for one pass, through transformers' own interface.
-# Keys and values then pass through seerdb's hands, whatever the model's class, and need none of transformers' caches.
-
-_UNMASKED, _MASKED = "seerdb", "seerdb_masked"  # a model builds masks only for a name that has a mask function
-# cuDNN's kernel is planned anew for each length, which is every step of a reply.
-_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Call(NamedTuple):

@@ -1,4 +1,7 @@
-"""Replies, two ways."""
+"""Writing replies: sampling their tokens, and continuous batching, in which they join and leave a batch at any step.
+
+The plain path writes one at a time through `generate`.
+"""
 
 import logging
 import time
@@ -21,7 +24,15 @@ from seerdb.runners.local.safeguards import OUT_OF_MEMORY, FastPathCheck, free_m
 
 log = logging.getLogger("seerdb")
 
-# Choosing each reply's next token, with random numbers that are the reply's own.
+GPU_REPLIES, CPU_REPLIES = 256, 64  # beyond these a step takes longer in proportion
+FOR_REPLIES = 0.5  # of the free memory, which must also hold views' states and the passes themselves
+_JOINS_UP_TO = 2 / 3  # of that; the rest is for the replies to grow into
+_AFTER_A_FULL_STEP = 0.75  # of what the replies held when memory ran out
+# Of a generation config, which only `generate` applies.
+_CONSTRAINTS = (
+    *("no_repeat_ngram_size", "bad_words_ids", "min_length", "min_new_tokens", "sequence_bias", "stop_strings"),
+    *("begin_suppress_tokens", "forced_bos_token_id", "forced_eos_token_id", "exponential_decay_length_penalty"),
+)
 
 
 class _Tokens:
@@ -35,8 +46,8 @@ class _Tokens:
             self.ids = torch.cat([self.ids, torch.tensor([token])])
 
 
-class Chooser:
-    """What one reply's choices depend on, besides the logits."""
+class Sampler:
+    """What one reply's tokens depend on, besides the logits. Its random numbers are its own."""
 
     def __init__(self, sampling: Sampling, seed: int, prompt: Sequence[int]) -> None:
         self.sampling, self._seed = sampling, seed
@@ -55,29 +66,29 @@ class Chooser:
         uniform.uniform_(generator=self._generator)
 
 
-def choose(logits: torch.Tensor, choosers: Sequence[Chooser]) -> list[int | None]:
+def choose(logits: torch.Tensor, samplers: Sequence[Sampler]) -> list[int | None]:
     """A token for each row of [rows, vocabulary], or None where the logits are not numbers."""
     rows_of = defaultdict(list)
-    for row, chooser in enumerate(choosers):
-        rows_of[chooser.sampling._replace(seed=0)].append(row)
-    tokens: list[int | None] = [None] * len(choosers)
+    for row, sampler in enumerate(samplers):
+        rows_of[sampler.sampling._replace(seed=0)].append(row)
+    tokens: list[int | None] = [None] * len(samplers)
     for sampling, rows in rows_of.items():
         own = logits if len(rows_of) == 1 else logits[rows]
-        chosen = _scores(own.float(), sampling, [choosers[row] for row in rows]).argmax(-1)
+        chosen = _scores(own.float(), sampling, [samplers[row] for row in rows]).argmax(-1)
         for row, token in zip(rows, chosen.where(own.amax(-1).isfinite(), -1).tolist(), strict=True):
             if token >= 0:
                 tokens[row] = token
-                choosers[row].note(token)
+                samplers[row].note(token)
     return tokens
 
 
-def _scores(logits: torch.Tensor, sampling: Sampling, choosers: list[Chooser]) -> torch.Tensor:
+def _scores(logits: torch.Tensor, sampling: Sampling, samplers: list[Sampler]) -> torch.Tensor:
     """The chosen token has the highest."""
     if sampling.repetition_penalty != 1:
-        seen = pad_sequence([chooser.repeated.ids for chooser in choosers if chooser.repeated], True, -1)
+        seen = pad_sequence([sampler.repeated.ids for sampler in samplers if sampler.repeated], True, -1)
         seen = seen.where(seen >= 0, seen[:, :1]).to(logits.device)
         logits = RepetitionPenaltyLogitsProcessor(sampling.repetition_penalty)(seen, logits)
-    if present := [chooser.present.ids for chooser in choosers if chooser.present]:
+    if present := [sampler.present.ids for sampler in samplers if sampler.present]:
         rows = torch.arange(len(present)).repeat_interleave(torch.tensor([len(ids) for ids in present]))
         places = (rows.to(logits.device), torch.cat(present).to(logits.device))
         logits = logits.index_put(places, logits[places] - sampling.presence_penalty)
@@ -90,28 +101,16 @@ def _scores(logits: torch.Tensor, sampling: Sampling, choosers: list[Chooser]) -
         logits = TopPLogitsWarper(sampling.top_p)(None, logits)
     # Gumbel noise, and not a draw from the running sum: there, a batch's rounding would move every rare token's place.
     uniform = torch.empty_like(logits)
-    for row, chooser in zip(uniform, choosers, strict=True):
-        chooser.fill(row)
+    for row, sampler in zip(uniform, samplers, strict=True):
+        sampler.fill(row)
     return logits - uniform.clamp_(min=1e-10).log_().neg_().log_()
-
-
-# Replies, two ways: in a batch that they join and leave at any step, and one at a time through `generate`.
-
-GPU_REPLIES, CPU_REPLIES = 256, 64  # beyond these a step takes longer in proportion
-FOR_REPLIES = 0.5  # of the free memory, which must also hold views' states and the passes themselves
-_JOINS_UP_TO = 2 / 3  # of that; the rest is for the replies to grow into
-# Of a generation config, which only `generate` applies.
-_CONSTRAINTS = (
-    *("no_repeat_ngram_size", "bad_words_ids", "min_length", "min_new_tokens", "sequence_bias", "stop_strings"),
-    *("begin_suppress_tokens", "forced_bos_token_id", "forced_eos_token_id", "exponential_decay_length_penalty"),
-)
 
 
 @dataclass(eq=False)
 class Reply:
     prompt: list[int]
     limit: int
-    chooser: Chooser
+    sampler: Sampler
     tokens: list[int] = field(default_factory=list)  # without the stop token
     end: Literal["stop", "limit", "fault"] | None = None
     seconds: float = 0.0  # its share of the passes that it was in
@@ -160,7 +159,7 @@ class ContinuousBatch:
         return own + sum(state.nbytes for state in prefixes)
 
     def begin(self, joining: Sequence[tuple[Row, Reply]]) -> list[State]:
-        """Read the prompts and choose each first token. The replies in flight are untouched, even by a failure."""
+        """Prefill the prompts and choose each first token. The replies in flight are untouched, even by a failure."""
         started = time.perf_counter()
         lines = [Line(row, reply.prompt) for row, reply in joining]
         logits = self.prefiller.run(lines, keeps_states=True)[[line.places[0] for line in lines]]
@@ -200,7 +199,7 @@ class ContinuousBatch:
     def _advance(self, replies: list[Reply], logits: torch.Tensor, started: float) -> None:
         if self._suppressed:
             logits[:, self._suppressed] = -torch.inf
-        tokens = choose(logits, [reply.chooser for reply in replies])
+        tokens = choose(logits, [reply.sampler for reply in replies])
         share = (time.perf_counter() - started) / len(replies)
         for reply, token in zip(replies, tokens, strict=True):
             reply.take(token, self.stop_ids)
@@ -212,7 +211,7 @@ def generate_plain(prefiller: Prefiller, row: Row, reply: Reply, stop_ids: Colle
     """`generate` runs the model. The tokens are chosen as in a batch, whatever the checkpoint's own settings."""
 
     def dictate(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-        [token] = choose(logits, [reply.chooser])
+        [token] = choose(logits, [reply.sampler])
         if not reply.end:
             reply.take(token, stop_ids)
         return torch.full_like(logits, -torch.inf).index_fill_(1, logits.new_tensor([token or 0]).long(), 0)
@@ -234,11 +233,11 @@ def generate_plain(prefiller: Prefiller, row: Row, reply: Reply, stop_ids: Colle
     reply.seconds = time.perf_counter() - started
 
 
-_AFTER_A_FULL_STEP = 0.75  # of what the replies held when memory ran out
-
-
 class Replier:
-    """`again` takes a request whose reply must begin anew. It will be the same, since its random numbers are its own."""
+    """From Generate requests to their results, through the batch in flight and whatever befalls it.
+
+    `again` takes a request whose reply must begin anew. It will be the same, since its random numbers are its own.
+    """
 
     def __init__(
         self, flight: ContinuousBatch, check: FastPathCheck, chat: Chat, context: int, again: Callable[[Job], None]
@@ -306,8 +305,8 @@ class Replier:
         """Besides that of one request's view."""
         return bool(self._under_way) or len(self._flight.prefiller.prefixes) > 1
 
-    def make_do_with(self, most_bytes: float | None = None) -> None:
-        """By default, with half as much."""
+    def lower_memory_limit(self, most_bytes: float | None = None) -> None:
+        """By default, to half."""
         self._flight.prefiller.prefixes.most_bytes /= 2
         self._flight.most_bytes = most_bytes or self._flight.most_bytes / 2
         log.warning(
@@ -325,7 +324,7 @@ class Replier:
             self._suspects = {result.key for _, result in self._under_way.values()}
             self._flight.most_replies = len(self) // 2
         elif len(self) > 1:
-            self.make_do_with(_AFTER_A_FULL_STEP * self._flight.nbytes())
+            self.lower_memory_limit(_AFTER_A_FULL_STEP * self._flight.nbytes())
         self.give_up_memory()
         return failed
 
@@ -341,8 +340,8 @@ class Replier:
             self._flight.most_replies = self._most_replies
 
     def _reply_to(self, request: Any, prompt: list[int]) -> Reply:
-        chooser = Chooser(request.sampling, request.seed(request.sampling.seed), prompt)
-        return Reply(prompt, min(request.max_tokens, self._context - len(prompt)), chooser)
+        sampler = Sampler(request.sampling, request.seed(request.sampling.seed), prompt)
+        return Reply(prompt, min(request.max_tokens, self._context - len(prompt)), sampler)
 
     def _finished(self, reply: Reply, result: Result) -> Result:
         self._forget(result.key)

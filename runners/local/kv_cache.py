@@ -1,6 +1,6 @@
-"""The KV cache: what the model has made of a sequence, kept for views and for the replies in flight.
+"""The KV cache: what the model has made of a sequence so far.
 
-Sequences of like length share a bucket, so that a long one does not make every other attend to padding.
+`Prefixes` keeps it for the views that may be asked about again, and `Pool` for the replies in flight.
 """
 
 from collections import OrderedDict
@@ -18,6 +18,8 @@ from seerdb.runners.local.attention import Architecture, Call, additive, attendi
 
 Recurrent = Mapping[tuple[int, str], torch.Tensor]  # by layer and kind: [rows, ...], or [...] for one sequence
 _KINDS = ("conv_states", "recurrent_states")
+_SMALLEST_BUCKET = 128  # tokens; each further bucket holds twice as many
+_SPARE = 1.25  # room allocated for each member
 
 
 @dataclass(eq=False)
@@ -90,10 +92,6 @@ class Prefixes:
         self._bytes = 0
 
 
-_SMALLEST_BUCKET = 128  # tokens; each further bucket holds twice as many
-_SPARE = 1.25  # room allocated for each member
-
-
 def _bucket_for(length: int) -> int:
     return max(_SMALLEST_BUCKET, 1 << length.bit_length())
 
@@ -123,9 +121,10 @@ class _Stacked:
 
     def add(self, member: Hashable, values: Mapping[Any, torch.Tensor]) -> None:
         index = len(self.members)
-        for name, value in values.items() if not self.tensors else ():
-            shape = (*value.shape[:-2], self._tokens, value.shape[-1]) if self._tokens else value.shape
-            self.tensors[name] = value.new_zeros(0, *shape)
+        if not self.tensors:
+            for name, value in values.items():
+                shape = (*value.shape[:-2], self._tokens, value.shape[-1]) if self._tokens else value.shape
+                self.tensors[name] = value.new_zeros(0, *shape)
         if index == self._allocated:
             self._resize(int((index + 1) * _SPARE))
         for name, value in values.items():
@@ -135,8 +134,9 @@ class _Stacked:
 
     def remove(self, member: Hashable) -> None:
         index, last = self.members.index(member), len(self.members) - 1
-        for tensor in self.tensors.values() if index != last else ():
-            tensor[index] = tensor[last]
+        if index != last:
+            for tensor in self.tensors.values():
+                tensor[index] = tensor[last]
         self.members[index] = self.members[last]
         self.members.pop()
         if last * _SPARE**2 < self._allocated - 1:
@@ -149,6 +149,11 @@ class _Stacked:
 
 
 class Pool:
+    """The states of the replies in flight, laid out so that one pass gives each its next token.
+
+    Sequences of like length share a bucket, so that a long one does not make every other attend to padding.
+    """
+
     def __init__(self, model: Any, architecture: Architecture) -> None:
         self._model, self._architecture = model, architecture
         self._rows = _Stacked()  # in the order of a pass, with their recurrent states
@@ -254,7 +259,7 @@ class _Step:
 
 
 def free_bytes(model: torch.nn.Module) -> float:
-    """For states. They are spread as the layers are, so the fullest card decides."""
+    """The memory that is free for states. They are spread as the layers are, so the fullest card decides."""
     if cards := {parameter.device for parameter in model.parameters() if parameter.is_cuda}:
         torch.cuda.empty_cache()
         return len(cards) * min(torch.cuda.mem_get_info(card)[0] for card in cards)

@@ -1,4 +1,4 @@
-"""Reading many sequences on a few views, in as few passes as the architecture allows and with each view encoded once."""
+"""Prefill: many sequences on a few views, in as few passes as the architecture allows and with each view encoded once."""
 
 import copy
 from collections import defaultdict
@@ -17,12 +17,12 @@ from seerdb.runners.local.attention import Architecture, Call, additive, attendi
 from seerdb.runners.local.kv_cache import Prefixes, RecurrentCache, State
 from seerdb.runners.local.rows import Row, Tree, stack_vision, to_model
 
-_LONGEST_MASKED_HEAD = 2048  # a mask grows with the square, so a longer one is read on its own, under none
+_LONGEST_MASKED_HEAD = 2048  # a mask grows with the square, so a longer one has a pass of its own, under none
 _MOST_COPIED_TOKENS = 8192  # in one pass, where each sequence has its own copy of its view's state
 
 
 @dataclass(eq=False)
-class Piece:
+class _Piece:
     """One row of a pass. With no past it begins its sequences, and so holds their images."""
 
     row: Row
@@ -35,11 +35,14 @@ class Piece:
         return self.past.length if self.past else 0
 
 
-class Pass:
-    """All pieces have a past, or none has. With `own_masks` each is one sequence, which the model masks as it does any."""
+class _Pass:
+    """One forward pass over several trees of tokens. All of them go on from a state, or none does.
+
+    With `own_masks` each is one sequence, which the model masks as it does any.
+    """
 
     def __init__(
-        self, model: Any, architecture: Architecture, pieces: Sequence[Piece], pad_id: int, own_masks: bool = False
+        self, model: Any, architecture: Architecture, pieces: Sequence[_Piece], pad_id: int, own_masks: bool = False
     ) -> None:
         self._model, self._architecture, self._pieces, self._own_masks = model, architecture, pieces, own_masks
         self._pasts = [piece.past for piece in pieces if piece.past]
@@ -69,7 +72,7 @@ class Pass:
             state.recurrent = self._cache.of_row(row, architecture.recurrent_layers)
         return state
 
-    def _positions_of(self, piece: Piece, depths: torch.Tensor) -> torch.Tensor:
+    def _positions_of(self, piece: _Piece, depths: torch.Tensor) -> torch.Tensor:
         if piece.past:
             return (depths - piece.start + piece.past.next_position).clamp(min=0)[None]
         return self._architecture.positions(self._model, piece.row, depths)
@@ -87,7 +90,8 @@ class Pass:
         model, architecture = self._model, self._architecture
         rows = [] if self._pasts else [piece.row for piece in self._pieces]
         inputs = {"input_ids": tokens, "position_ids": architecture.position_ids(self._positions)}
-        inputs |= stack_vision(rows) if rows else {}
+        if rows:
+            inputs |= stack_vision(rows)
         if self._own_masks:
             kinds = [row.per_token_inputs(tokens.shape[1], model.config.model_type) for row in rows]
             inputs |= {name: torch.cat([each[name] for each in kinds]) for name in kinds[0]}
@@ -135,7 +139,7 @@ class Pass:
 
 @dataclass(eq=False)
 class Line:
-    """A sequence that begins with one of a row's prompts, and what reading it gave."""
+    """A sequence that begins with one of a row's prompts, and what its prefill gave."""
 
     row: Row
     tokens: list[int]
@@ -159,7 +163,7 @@ class Prefiller:
 
     @contextmanager
     def holding_states(self) -> Iterator[None]:
-        """No view that is read meanwhile is encoded twice, however little room `prefixes` has."""
+        """No view is encoded twice meanwhile, however little room `prefixes` has."""
         self._held = []
         try:
             yield
@@ -167,7 +171,7 @@ class Prefiller:
             self._held = None
 
     def unencoded(self, rows: Sequence[Row]) -> list[Row]:
-        """Those whose images the next reading will encode: the first of each view that has no state yet."""
+        """Those whose images the next run will encode: the first of each view that has no state yet."""
         first = {row.prefix_key: row for row in reversed(rows) if row.vision}
         return [row for key, row in reversed(first.items()) if self.prefixes.get(key) is None]
 
@@ -190,25 +194,25 @@ class Prefiller:
         return architecture.two_way_images or not architecture.branches or len(row.prefix) > _LONGEST_MASKED_HEAD
 
     def _run_heads(self, rows: list[Row], work: _Work) -> None:
-        pieces = [Piece(row, None) for row in rows]
+        pieces = [_Piece(row, None) for row in rows]
         for piece in pieces:
             piece.tree.add(piece.row.prefix)
         for batch in self._batches(pieces, keeps_states=True):
-            self._keep_prefixes(Pass(self.model, self.architecture, batch, self.pad_id, own_masks=True), batch, work)
+            self._keep_prefixes(_Pass(self.model, self.architecture, batch, self.pad_id, own_masks=True), batch, work)
 
     def _run_lines(self, lines: list[Line], work: _Work) -> None:
         branches = self.architecture.branches
-        lines_of: dict[Piece, list[Line]] = {}
+        lines_of: dict[_Piece, list[Line]] = {}
         for together in _grouped(lines, lambda line: line.row if branches else (line.row, *line.tokens)):
             row = together[0].row
-            piece, head = Piece(row, work.prefixes[row.prefix_key]), len(row.prefix)
+            piece, head = _Piece(row, work.prefixes[row.prefix_key]), len(row.prefix)
             stem = [] if piece.past else piece.tree.add(row.prefix)
             for line in together:
                 line.nodes = stem + piece.tree.add(line.tokens[head:], len(stem) - 1)
                 piece.wanted.update(line.nodes[-line.n_wanted :])
             lines_of[piece] = together
         for batch in self._batches(list(lines_of), work.keeps_states):
-            done, offset = Pass(self.model, self.architecture, batch, self.pad_id), sum(map(len, work.logits))
+            done, offset = _Pass(self.model, self.architecture, batch, self.pad_id), sum(map(len, work.logits))
             work.logits.append(done.logits)
             self._keep_prefixes(done, batch, work)
             for index, piece in enumerate(batch):
@@ -216,18 +220,18 @@ class Prefiller:
                     line.places = [offset + done.place_of[index, node] for node in line.nodes[-line.n_wanted :]]
                     line.state = done.state(index, line.nodes) if work.keeps_states else None
 
-    def _keep_prefixes(self, done: Pass, batch: list[Piece], work: _Work) -> None:
+    def _keep_prefixes(self, done: _Pass, batch: list[_Piece], work: _Work) -> None:
         for index, piece in enumerate(batch):
             if piece.row.vision and not piece.past:
                 state = work.prefixes[piece.row.prefix_key] = done.state(index, list(range(len(piece.row.prefix))))
                 self.prefixes.put(piece.row.prefix_key, state)
 
-    def _batches(self, pieces: list[Piece], keeps_states: bool) -> Iterator[list[Piece]]:
+    def _batches(self, pieces: list[_Piece], keeps_states: bool) -> Iterator[list[_Piece]]:
         architecture = self.architecture
         is_unpadded = keeps_states and bool(architecture.recurrent_layers)  # padding would enter their states
 
-        def kind(piece: Piece) -> Hashable:
-            return bool(piece.past), bool(piece.row.vision), is_unpadded and len(piece.tree)
+        def kind(piece: _Piece) -> Hashable:
+            return bool(piece.past), bool(piece.row.vision), len(piece.tree) if is_unpadded else None
 
         for alike in _grouped(pieces, kind):
             size = len(alike)

@@ -7,8 +7,6 @@ from typing import Any
 
 import torch
 
-# Tokenised requests on one view, and how several such rows become one batch.
-
 # Processor outputs that have one entry per token, and so must grow with the sequence.
 PER_TOKEN_INPUTS = ("mm_token_type_ids", "token_type_ids", "cross_attention_mask")
 
@@ -21,6 +19,8 @@ class Question:
 
 @dataclass(eq=False)
 class Row:
+    """Prompts on the same images, as the model takes them."""
+
     questions: list[Question]
     vision: dict[str, Any] = field(default_factory=dict)  # the processor's image outputs; empty for text alone
     per_token: dict[str, torch.Tensor] = field(default_factory=dict)  # [1, tokens of the first prompt, ...]
@@ -82,10 +82,9 @@ def forget_positions(model: Any) -> None:
         model.base_model.rope_deltas = None
 
 
-# Sequences as a trie, so that what they begin with goes through the model once.
-
-
 class Tree:
+    """Sequences as a trie, so that what they begin with goes through the model once."""
+
     def __init__(self) -> None:
         self.tokens: list[int] = []
         self.parents: list[int] = []
@@ -104,7 +103,8 @@ class Tree:
                 self.tokens.append(token)
                 self.parents.append(after)
                 self.depths.append(self.depths[after] + 1 if after >= 0 else 0)
-            nodes.append(after := node)
+            nodes.append(node)
+            after = node
         return nodes
 
     def visible(self, length: int) -> torch.Tensor:

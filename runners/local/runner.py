@@ -43,6 +43,8 @@ _PATIENCE = 8  # steps for which less than a full batch waits, since every pass 
 
 @dataclass(eq=False)
 class _Scoring:
+    """A Score request under way."""
+
     row: Row
     prompt: list[int]
     search: Search
@@ -58,12 +60,12 @@ class LocalRunner:
         family: Family,
         max_pixels: int | None,
         batch_tokens: int | None,
-        batch_replies: int | None = None,
-        float32_head: bool = False,
+        batch_replies: int | None,
+        float32_head: bool,
     ) -> None:
         self._model, self._chat, self._float32_head = model, chat, float32_head
         on_cpu, free = model.device.type == "cpu", free_bytes(model)
-        # A CPU gains nothing from reading several views in one pass.
+        # A CPU gains nothing from several views in one pass.
         self._budget = (batch_tokens or (1 if on_cpu else _GPU_BATCH_TOKENS)) if family.packs else 1
         context = context_of(model.config)
         stop_ids = chat.stop_ids(model.generation_config.eos_token_id)
@@ -73,14 +75,14 @@ class LocalRunner:
         self._check = FastPathCheck(self._prefiller, family.packs)
         most_replies = batch_replies or (CPU_REPLIES if on_cpu else GPU_REPLIES)
         flight = ContinuousBatch(self._prefiller, stop_ids, most_replies, free * FOR_REPLIES)
-        check = FastPathCheck(self._prefiller, family.packs and not constraints_of(model))
+        reply_check = FastPathCheck(self._prefiller, family.packs and not constraints_of(model))
         self._too_many_tokens = math.inf  # even with all memory free, so that no reply makes way for as many again
         self._steps_since_pass = 0
         self._threads = ThreadPoolExecutor(1 if on_cpu else min(8, usable_cores()), "seerdb-prepare")
         prepare = Preparer(chat, family, getattr(processor, "image_processor", None), max_pixels, context)
         self._ahead = 2 + self._budget // 128
         self._to_score, self._to_reply = (JobQueue(prepare, self._threads, self._ahead) for _ in range(2))
-        self._replier = Replier(flight, check, chat, context, self._to_reply.add_first)
+        self._replier = Replier(flight, reply_check, chat, context, self._to_reply.add_first)
 
     @property
     def capacity(self) -> int:
@@ -128,7 +130,7 @@ class LocalRunner:
         if any(result.error for result in results):
             self._too_many_tokens = batch[0].tokens
         else:
-            self._replier.make_do_with()  # it was the other states that left too little
+            self._replier.lower_memory_limit()  # it was the other states that left too little
         return results
 
     def _encodings(self, batch: list[Unit]) -> dict[Hashable, float]:
@@ -155,7 +157,8 @@ class LocalRunner:
         for each in scorings:
             each.search.fill_in(each.result)
             each.result.seconds, each.result.input_tokens = seconds, len(each.prompt)
-            each.result.encoder_passes += encodings[each.row.prefix_key] if self._check.is_trusted else 0
+            if self._check.is_trusted:
+                each.result.encoder_passes += encodings[each.row.prefix_key]
         return [each.result for each in scorings]
 
     def _score_round(self, wanted: dict[_Scoring, list[Wanted]]) -> None:
@@ -169,7 +172,8 @@ class LocalRunner:
             else:
                 scores = [score_unpacked(self._model, each.row, question) for each, question in asked.items()]
         for (each, question), logprobs in zip(asked.items(), scores, strict=True):
-            each.result.encoder_passes += 0 if packed else each.row.n_images * len(set(paths_of(question)))
+            if not packed:
+                each.result.encoder_passes += each.row.n_images * len(set(paths_of(question)))
             for continuation, values in zip(question.continuations, logprobs, strict=True):
                 each.search.learn(tuple(continuation), values)
 

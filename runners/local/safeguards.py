@@ -1,4 +1,7 @@
-"""What guards a run against a local model's faults."""
+"""What guards a run against a local model's faults.
+
+A full memory is told from a broken GPU and from one bad request, and each fast path is held to a plain forward pass.
+"""
 
 import gc
 import logging
@@ -16,6 +19,7 @@ from seerdb.runners.local.scoring import Scores, gap, score_packed, score_plain,
 log = logging.getLogger("seerdb")
 
 OUT_OF_MEMORY = "out of memory on a single request; lower max_pixels or max_tokens"
+_PROBE_TOKENS = 3  # of a reply
 
 
 def is_out_of_memory(error: Exception) -> bool:
@@ -38,11 +42,8 @@ def free_memory() -> None:
         torch.cuda.empty_cache()
 
 
-_PROBE_TOKENS = 3
-
-
 class FastPathCheck:
-    """Of one fast path. Once it has differed, it is no longer trusted."""
+    """Compares one fast path with the plain one, on the first batch of each shape. Once it differs, it is not trusted."""
 
     def __init__(self, prefiller: Prefiller, is_trusted: bool) -> None:
         self._prefiller, self.is_trusted = prefiller, is_trusted
@@ -62,8 +63,8 @@ class FastPathCheck:
         def difference() -> float:
             scores.extend(score_packed(self._prefiller, rows))
             again = replace(row, questions=[Question(question.prompt, question.continuations[-1:])])
-            [[[from_kept_state]]] = score_packed(self._prefiller, [again])
-            return max(gap(scores[index][-1][-1], expected), gap(from_kept_state, expected))
+            [[[from_cached_state]]] = score_packed(self._prefiller, [again])
+            return max(gap(scores[index][-1][-1], expected), gap(from_cached_state, expected))
 
         return scores if self._passes(shape, difference) else None
 

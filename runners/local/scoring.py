@@ -41,7 +41,7 @@ def logits_in_float32(model: Any, tokens: Iterable[int]) -> Iterator[None]:
 
 
 def paths_of(question: Question) -> list[tuple[int, ...]]:
-    """For each continuation, the longest whose reading gives its logits too. A last token is predicted, never read."""
+    """For each continuation, the longest whose pass gives its logits too. A last token is only predicted."""
     longest: dict[tuple[int, ...], tuple[int, ...]] = {}
     for tokens in sorted(map(tuple, question.continuations), key=len, reverse=True):
         for end in range(len(tokens)):

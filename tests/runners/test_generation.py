@@ -13,7 +13,7 @@ from scipy.stats import chisquare
 from seerdb.core.requests import Generate, Job, Sampling, Score
 from seerdb.evidence.draw import draw
 from seerdb.runners.local import generation, kv_cache, safeguards
-from seerdb.runners.local.generation import Chooser, choose
+from seerdb.runners.local.generation import Sampler, choose
 from tests.support.plain_loop import PlainLoop
 from tests.support.running import answer_all, encoded_images, open_runner, view_of
 from tests.support.served import open_served, stand_in
@@ -146,15 +146,15 @@ def test_the_checkpoints_constraints_hold(tiny, tmp_path, constraint):
 )
 def test_tokens_are_drawn_with_their_probabilities(sampling, weights):
     logits = torch.tensor([8, 4, 2, 1, 1]).div(16).log().expand(3000, -1)
-    counts = Counter(choose(logits, [Chooser(sampling, seed, [1]) for seed in range(3000)]))
+    counts = Counter(choose(logits, [Sampler(sampling, seed, [1]) for seed in range(3000)]))
     assert sorted(counts) == list(range(len(weights)))
     expected = [3000 * weight / sum(weights) for weight in weights]
     assert chisquare([counts[token] for token in range(len(weights))], expected).pvalue > 0.001
 
 
 def test_a_draw_of_zero_still_gives_the_only_token_left(monkeypatch):
-    monkeypatch.setattr(Chooser, "fill", lambda self, uniform: uniform.zero_())
-    assert choose(torch.tensor([[0.0, 5.0]]), [Chooser(Sampling(1.0, top_k=1), 0, [0])]) == [1]
+    monkeypatch.setattr(Sampler, "fill", lambda self, uniform: uniform.zero_())
+    assert choose(torch.tensor([[0.0, 5.0]]), [Sampler(Sampling(1.0, top_k=1), 0, [0])]) == [1]
 
 
 def test_a_checkpoints_stop_string_ends_the_reply(tiny):
@@ -168,7 +168,7 @@ def test_a_checkpoints_stop_string_ends_the_reply(tiny):
 
 def test_logits_that_are_not_numbers_give_no_token():
     logits = torch.tensor([[0.0, 1.0], [torch.nan, 1.0], [torch.inf, 0.0]])
-    assert choose(logits, [Chooser(Sampling(), 0, [0])] * 3) == [1, None, None]
+    assert choose(logits, [Sampler(Sampling(), 0, [0])] * 3) == [1, None, None]
 
 
 def test_the_number_in_flight_follows_memory_and_not_max_tokens(tiny, views, steps, monkeypatch):
