@@ -92,21 +92,63 @@ def service_at(base_url: str) -> Service:
 
 
 class HostedSettings(ConnectionSettings, DecodingSettings):
-    base_url: str | None = None
-    temperature: float = Field(0.0, ge=0, le=2)  # not Added: every release has stored it
-    max_output_tokens: int | None = Field(None, ge=1)
-    adapt_limit: Annotated[bool, Added(False)] = True
-    reasoning_effort: Annotated[Effort | None, Added(None)] = None
-    chat_template_kwargs: Annotated[dict[str, JsonValue] | None, Added(None)] = None
-    extra_body: Annotated[dict[str, JsonValue] | None, Added(None)] = None
-    max_pixels: Annotated[int | None, Added(None)] = Field(None, ge=1)
-    answer_tokens: Annotated[Literal["spellings", "option"], Added("option")] = "spellings"
-    served_as: Annotated[str | None, Added(None)] = Field(None, min_length=1)
-    max_cost: float | None = Field(None, ge=0)
-    input_price: float | None = Field(None, ge=0, le=1e6)
-    output_price: float | None = Field(None, ge=0, le=1e6)
-    http_referer: str | None = Field(None, pattern=r"^[ -~]*$")
-    x_title: str | None = Field(None, pattern=r"^[ -~]*$")
+    base_url: str | None = Field(
+        None,
+        description="The API's address, as http://HOST:PORT/v1. By default OPENAI_BASE_URL or OPENROUTER_BASE_URL, or the service's own.",
+    )
+    # Not Added: every release has stored it.
+    temperature: float = Field(
+        0.0, ge=0, le=2, description="The temperature of replies. Above 0, their tokens are sampled."
+    )
+    max_output_tokens: int | None = Field(
+        None, ge=1, description="The most tokens in any reply, reasoning included. It overrides the method's limits."
+    )
+    adapt_limit: Annotated[bool, Added(False)] = Field(
+        True,
+        description="Whether the default limit of a reply is raised for a model that reasons, and left out if the service refuses it.",
+    )
+    reasoning_effort: Annotated[Effort | None, Added(None)] = Field(
+        None,
+        description="How much the model should reason, for a service that takes an effort. By default none is sent.",
+    )
+    chat_template_kwargs: Annotated[dict[str, JsonValue] | None, Added(None)] = Field(
+        None, description="A JSON object of keywords for the chat template, for a server that applies one."
+    )
+    extra_body: Annotated[dict[str, JsonValue] | None, Added(None)] = Field(
+        None,
+        description="A JSON object that is merged into each request. It is stored with the run, so it cannot hold a secret.",
+    )
+    max_pixels: Annotated[int | None, Added(None)] = Field(
+        None, ge=1, description="Larger images are scaled down to this many pixels, and sent as PNG."
+    )
+    answer_tokens: Annotated[Literal["spellings", "option"], Added("option")] = Field(
+        "spellings",
+        description="What is scored for an option: all of its spellings that the service lists, or the option as written.",
+    )
+    served_as: Annotated[str | None, Added(None)] = Field(
+        None, min_length=1, description="The server's own name for the model, where that is another."
+    )
+    max_cost: float | None = Field(
+        None,
+        ge=0,
+        description="The dollars that the run may spend, over all resumes. Requests already sent may take it a little past.",
+    )
+    input_price: float | None = Field(
+        None, ge=0, le=1e6, description="Dollars per million input tokens, for a service that reports no cost."
+    )
+    output_price: float | None = Field(
+        None, ge=0, le=1e6, description="Dollars per million output tokens, for a service that reports no cost."
+    )
+    http_referer: str | None = Field(
+        None,
+        pattern=r"^[ -~]*$",
+        description="The address that OpenRouter attributes the requests to (its HTTP-Referer header).",
+    )
+    x_title: str | None = Field(
+        None,
+        pattern=r"^[ -~]*$",
+        description="The name that OpenRouter attributes the requests to (its X-Title header).",
+    )
 
     operational: ClassVar[frozenset[str]] = ConnectionSettings.operational | {
         "served_as",

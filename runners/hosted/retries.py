@@ -44,10 +44,20 @@ _PATIENCE_ONCE_ANSWERED = 5  # a dataset's awkward samples often lie together
 class ConnectionSettings(Settings):
     """What any model that is reached over HTTP takes."""
 
-    concurrency: int = Field(8, ge=1, le=512)
-    timeout: float = Field(120, gt=0)
-    retries: int = Field(5, ge=0)
-    stop_after: Annotated[int, Added(20)] = Field(20, ge=0)
+    concurrency: int = Field(8, ge=1, le=512, description="How many requests are sent at once.")
+    timeout: float = Field(
+        120,
+        gt=0,
+        description="The seconds that one attempt at a request may take. By default 1,800 for a model that is known to think.",
+    )
+    retries: int = Field(
+        5, ge=0, description="How many more times a request is sent after a fault that may pass, such as a rate limit."
+    )
+    stop_after: Annotated[int, Added(20)] = Field(
+        20,
+        ge=0,
+        description="How many samples may fail in the same way, with no answer between them, before the run stops. 0 never stops it.",
+    )
 
     operational: ClassVar[frozenset[str]] = frozenset({"concurrency", "timeout", "retries", "stop_after"})
 

@@ -25,17 +25,49 @@ _SHAPING_LIBRARIES = ("transformers", "torch", "torchvision", "pillow")
 
 
 class LocalSettings(DecodingSettings):
-    device: str = "auto"
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    attn_implementation: str | None = None
-    max_pixels: int | None = Field(None, ge=32 * 32)
-    revision: str | None = None
-    trust_remote_code: bool = False
-    answer_tokens: AnswerTokens = "spellings"
-    batch_tokens: int | None = Field(None, ge=1)
-    batch_replies: Annotated[int | None, Added(None)] = Field(None, ge=1)
-    base_model: Annotated[str | None, Added(None)] = Field(None, min_length=1)
-    processor: Annotated[str | None, Added(None)] = Field(None, min_length=1)
+    device: str = Field(
+        "auto",
+        description="Where the model runs: cpu, cuda, cuda:N or mps. auto takes the first GPU, or spreads a large model over all.",
+    )
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = Field(
+        "auto",
+        description="The weights' precision. auto is bfloat16 on a GPU (float16 on one without it), and otherwise float32.",
+    )
+    attn_implementation: str | None = Field(
+        None,
+        description="transformers' attention for the vision encoder and the plain path. By default sdpa, for a known family.",
+    )
+    max_pixels: int | None = Field(
+        None,
+        ge=32 * 32,
+        description="Larger images are scaled down to this many pixels. By default the processor's own limit holds.",
+    )
+    revision: str | None = Field(
+        None, description="The branch, tag or commit of a model on the Hugging Face Hub. By default main."
+    )
+    trust_remote_code: bool = Field(False, description="Whether the checkpoint may run code from its own repository.")
+    answer_tokens: AnswerTokens = Field(
+        "spellings",
+        description="What is scored for an option: all its spellings, the option as written, or the tokens of SEER's authors.",
+    )
+    batch_tokens: int | None = Field(
+        None,
+        ge=1,
+        description="The most padded tokens in one pass over prompts. By default 8,192 on a GPU, and one view on a CPU.",
+    )
+    batch_replies: Annotated[int | None, Added(None)] = Field(
+        None, ge=1, description="The most replies that are written at once. By default 256 on a GPU and 64 on a CPU."
+    )
+    base_model: Annotated[str | None, Added(None)] = Field(
+        None,
+        min_length=1,
+        description="The folder or Hub id of an adapter's base. By default the one in its adapter_config.json.",
+    )
+    processor: Annotated[str | None, Added(None)] = Field(
+        None,
+        min_length=1,
+        description="The folder or Hub id to take the tokenizer and image processor from, for a fine-tune that lacks them.",
+    )
 
     # The last two only say where files are. What those hold is in the identity.
     operational: ClassVar[frozenset[str]] = frozenset(

@@ -14,6 +14,7 @@ from seerdb.core.settings import DecodingSettings
 from seerdb.runners.hosted.model import checked_url, split_name
 from seerdb.runners.hosted.retries import ConnectionSettings
 from seerdb.runners.local.checkpoint import (
+    LocalSettings,
     describe,
     generation_config,
     image_settings,
@@ -41,17 +42,35 @@ def is_served(name: str) -> bool:
     return ":" in name and name.partition(":")[0] in SERVERS
 
 
+def _as_local(setting: str) -> str | None:
+    return LocalSettings.model_fields[setting].description
+
+
 class ServedSettings(DecodingSettings, ConnectionSettings):
-    base_url: str | None = None  # one or more, between commas
-    checkpoint: str | None = Field(None, min_length=1)
-    revision: str | None = None
-    base_model: str | None = None
-    processor: str | None = None
-    trust_remote_code: bool = False
-    max_pixels: int | None = Field(None, ge=32 * 32)
-    answer_tokens: AnswerTokens = "spellings"
-    concurrency: int = Field(32, ge=1, le=512)  # for each server
-    timeout: float = Field(1800, gt=0)  # a long thought on a busy server
+    base_url: str | None = Field(
+        None,
+        description="The address of each server, between commas. It is required, and may change when a run is resumed.",
+    )
+    checkpoint: str | None = Field(
+        None,
+        min_length=1,
+        description="The Hub id or folder that the server loaded, where the model's name is only an alias or a LoRA adapter's.",
+    )
+    revision: str | None = Field(
+        None,
+        description="The branch, tag or commit of a model on the Hugging Face Hub. Give the server the same --revision.",
+    )
+    base_model: str | None = Field(None, description=_as_local("base_model"))
+    processor: str | None = Field(None, description=_as_local("processor"))
+    trust_remote_code: bool = Field(False, description=_as_local("trust_remote_code"))
+    max_pixels: int | None = Field(None, ge=32 * 32, description=_as_local("max_pixels"))
+    answer_tokens: AnswerTokens = Field("spellings", description=_as_local("answer_tokens"))
+    concurrency: int = Field(32, ge=1, le=512, description="How many requests are sent at once, for each server.")
+    timeout: float = Field(
+        1800,
+        gt=0,
+        description="The seconds that one attempt at a request may take, which must allow for a long thought on a busy server.",
+    )
 
     # A cluster's job gets another host each time, so the addresses are no part of the model. Nor are the last two, which
     # only say where files are.
