@@ -5,39 +5,44 @@ It needs only torch, transformers and Pillow, and no network. By default it buil
 random weights, which shows speed, memory and gross faults; --checkpoint uses real weights. Exits 1 on a mismatch.
 """
 
+# ruff: noqa: E402
 import argparse
 import gc
+import math
 import random
 import sys
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any
 
 import torch
 import transformers
 from PIL import Image
+from torch.nn.utils.rnn import pad_sequence
 
 ROOT = Path(__file__).resolve().parents[1]
-sys.path[:0] = [str(ROOT), str(ROOT / "scripts")]
+sys.path.insert(0, str(ROOT))
 
-import seerdb  # noqa: E402
+import seerdb
 
 seerdb.__path__.append(str(ROOT))  # so that runners/ is seerdb.runners, with nothing installed
 
-from gpu_generation import STATIC_BATCH, continuous, reply_lengths, static  # noqa: E402
-
-from seerdb.core.markup import laid_out  # noqa: E402
-from seerdb.runners.local.attention import Architecture  # noqa: E402
-from seerdb.runners.local.chat import Chat  # noqa: E402
-from seerdb.runners.local.families import FAMILIES  # noqa: E402
-from seerdb.runners.local.kv_cache import Prefixes  # noqa: E402
-from seerdb.runners.local.prefill import Prefiller  # noqa: E402
-from seerdb.runners.local.rows import Question, Row  # noqa: E402
-from seerdb.runners.local.safeguards import first_tokens  # noqa: E402
-from seerdb.runners.local.scoring import gap, score_packed, score_plain, tolerance  # noqa: E402
+from seerdb.core.markup import laid_out
+from seerdb.core.requests import GREEDY
+from seerdb.runners.local.attention import Architecture
+from seerdb.runners.local.chat import Chat
+from seerdb.runners.local.families import FAMILIES
+from seerdb.runners.local.generation import FOR_REPLIES, GPU_REPLIES, ContinuousBatch, Reply, Sampler
+from seerdb.runners.local.kv_cache import Prefixes, free_bytes
+from seerdb.runners.local.prefill import Prefiller
+from seerdb.runners.local.rows import Question, Row, forget_positions, stack_vision, to_model
+from seerdb.runners.local.safeguards import first_tokens
+from seerdb.runners.local.scoring import gap, score_packed, score_plain, tolerance
 
 _TEXT_KEYS = (
     "hidden_size",
@@ -58,6 +63,8 @@ _IMAGE_SIZES = ((640, 480), (448, 640), (512, 320), (256, 256))  # multiples of 
 _PROMPTS_PER_IMAGE = 6
 _MOST_IMAGES = 3  # in one prompt
 _COMPARED_TOKENS = 8  # of each reply
+STATIC_BATCH = 32
+_TAIL = 1000 / 60  # the longest reply over the median
 
 
 def random_model(size: str, device: str, dtype: torch.dtype) -> Any:
@@ -121,6 +128,59 @@ def checkpoint_rows(name: str, model: Any, sets: list[list[tuple[int, int]]], ch
         asks = [(laid_out(placed + question, len(images)), ("left", "far right")) for question in questions]
         rows += Chat(processor, family).rows(images, asks)
     return rows
+
+
+def reply_lengths(count: int, longest: int, chance: random.Random) -> list[int]:
+    """Log-normal quantiles, shuffled."""
+    normal = [NormalDist().inv_cdf((rank + 0.5) / count) for rank in range(count)]
+    return chance.sample([math.ceil(longest * _TAIL ** (z / normal[-1] - 1)) for z in normal], count)
+
+
+def continuous(prefiller: Prefiller, rows: Sequence[Row], lengths: Sequence[int], batch: int) -> list[int]:
+    """Each row's reply to its first prompt. No token stops one, so that the lengths are alike in both arms."""
+    memory = FOR_REPLIES * free_bytes(prefiller.model) if prefiller.model.device.type == "cuda" else 1 << 32
+    flight, prompts = ContinuousBatch(prefiller, (), GPU_REPLIES, memory), [row.questions[0].prompt for row in rows]
+    replies = [Reply(prompt, n, Sampler(GREEDY, 0, prompt)) for prompt, n in zip(prompts, lengths, strict=True)]
+    row_of, waiting = dict(zip(replies, rows, strict=True)), deque(replies)
+    while waiting or flight.replies:
+        if waiting and (room := min(flight.room(len(waiting[0].prompt)), batch, len(waiting))):
+            joining = [waiting.popleft() for _ in range(room)]
+            for reply, state in zip(joining, flight.begin([(row_of[each], each) for each in joining]), strict=True):
+                flight.join(reply, state)
+        leaving = flight.step() if flight.replies else []
+        for reply in leaving:
+            if not reply.end:
+                reply.tokens.clear()
+                waiting.append(reply)
+    return [token for reply in replies for token in reply.tokens]
+
+
+@torch.inference_mode()
+def static(model: Any, rows: Sequence[Row], lengths: Sequence[int]) -> list[int]:
+    """A batch goes on until its longest reply has ended."""
+    tokens: list[int] = []
+    for start in range(0, len(rows), STATIC_BATCH):
+        some, limits = rows[start : start + STATIC_BATCH], lengths[start : start + STATIC_BATCH]
+        per_token = []
+        for row in some:
+            prompt = torch.tensor([row.questions[0].prompt])
+            own = row.per_token_inputs(prompt.shape[1], model.config.model_type)
+            per_token.append({"input_ids": prompt, "attention_mask": torch.ones_like(prompt), **own})
+        inputs = {
+            name: pad_sequence([each[name][0] for each in per_token], True, padding_side="left")
+            for name in per_token[0]
+        }
+        forget_positions(model)
+        output = model.generate(
+            **to_model(model, inputs | stack_vision(some)),
+            min_new_tokens=max(limits),
+            max_new_tokens=max(limits),
+            do_sample=False,
+            pad_token_id=0,
+        )
+        for reply, limit in zip(output[:, inputs["input_ids"].shape[1] :].tolist(), limits, strict=True):
+            tokens += reply[:limit]
+    return tokens
 
 
 def measured(device: str, work: Callable[[], list[Any]]) -> tuple[list[Any], str, float]:
@@ -196,9 +256,8 @@ def check(label: str, model: Any, rows_of: Callable[[list[list[tuple[int, int]]]
         for sets in (image_sets(images, 1), image_sets(max(2, images // 2), _MOST_IMAGES))
     ]
     lengths = reply_lengths(replies, 24 if on_cpu else 1000, random.Random(0))
-    return check_generation(model, rows_of(image_sets(replies, 1)), lengths, options.device, options.batch) and all(
-        agreed
-    )
+    agreed.append(check_generation(model, rows_of(image_sets(replies, 1)), lengths, options.device, options.batch))
+    return all(agreed)
 
 
 def main() -> int:
