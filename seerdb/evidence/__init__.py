@@ -1,1 +1,5 @@
-"""View recipes and the pixels that they stand for."""
+"""Views: `recipes` says what each shows, `draw` gives its pixels, and `images` reads the files.
+
+A new kind of view is a function in `recipes` and a row of `draw.KINDS`.
+List the function in `seerdb.views` if users' methods may call it.
+"""

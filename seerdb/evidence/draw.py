@@ -1,19 +1,22 @@
-"""Recipes to pixels. Stored results rest on these exact pixels: to draw differently, add a new kind of recipe."""
+"""Recipes to pixels. Stored results rest on these exact pixels: to draw differently, add a row to `KINDS`."""
 
 import io
 import json
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
 from seerdb.core.boxes import Box
-from seerdb.core.errors import RequestError
+from seerdb.core.errors import USER_CODE_FAULTS, RequestError, described
+from seerdb.core.extensions import place_of
 from seerdb.core.hashing import seeded
 from seerdb.core.requests import View
+from seerdb.core.samples import Picture
 from seerdb.evidence import recipes
-from seerdb.evidence.images import decode, load, plain_media_type, read_bytes
+from seerdb.evidence.images import decode, load, opaque_rgb, plain_media_type, read_bytes
 
 RED, BLUE, YELLOW = (255, 0, 0), (0, 0, 255), (255, 200, 0)
 
@@ -25,28 +28,12 @@ _GLYPHS = {
     "2": (".###.", "#...#", "....#", "...#.", "..#..", ".#...", "#####"),
 }
 _TAG_COLUMNS, _TAG_ROWS = 7, 9  # a glyph and its border
-_FIELDS_OF_KIND: dict[str, set[str]] = {
-    "full": set(),
-    "crop": {"crop"},
-    "strip": {"crop"},
-    "mirror": {"crop"},
-    "marker": {"crop", "subject", "object"},
-    "graph": {"crop", "subject", "object"},
-    "noise": {"sigma", "seed"},
-    recipes.KIND: {"function", "code", "arguments", "options"},
-}
 
-
-def _recipe(view: View) -> dict[str, Any]:
-    """Drawing only the known part of a recipe would show another image under its name."""
-    recipe = json.loads(view.recipe)
-    if recipe.keys() - {"kind", "white"} != _FIELDS_OF_KIND.get(recipe.get("kind")):
-        raise RequestError(f"this seerdb cannot draw the view {view.recipe}; if a newer one stored it, upgrade seerdb")
-    return recipe
+Recipe = dict[str, Any]
 
 
 def is_drawn_by_user(view: View) -> bool:
-    return f'"kind":"{recipes.KIND}"' in view.recipe
+    return f'"kind":"{recipes.DRAWN}"' in view.recipe
 
 
 def draw(view: View) -> Image.Image:
@@ -55,19 +42,8 @@ def draw(view: View) -> Image.Image:
     recipe = _recipe(view)
     original = load(view.picture, recipe.get("white"))
     image = original.crop(tuple(recipe["crop"])) if "crop" in recipe else original.copy()
-    if recipe["kind"] == recipes.KIND:
-        return recipes.apply(recipe, image)
-    if recipe["kind"] == "mirror":
-        return ImageOps.mirror(image)
-    if recipe["kind"] == "noise":
-        return _noisy(image, recipe["sigma"], seeded(recipe["seed"], view.picture.sha256))
-    if recipe["kind"] in ("marker", "graph"):
-        left, top = recipe["crop"][:2]
-        subject, object = (
-            Box(x1 - left, y1 - top, x2 - left, y2 - top) for x1, y1, x2, y2 in (recipe["subject"], recipe["object"])
-        )
-        _mark(image, subject, object, graph=recipe["kind"] == "graph")
-    return image
+    paint = KINDS[recipe["kind"]].paint
+    return paint(image, recipe, view.picture) if paint else image
 
 
 def encoded(view: View) -> tuple[bytes, str, bool]:
@@ -81,13 +57,50 @@ def encoded(view: View) -> tuple[bytes, str, bool]:
     return buffer.getvalue(), "image/png", False
 
 
-def _noisy(image: Image.Image, sigma: float, seed: int) -> Image.Image:
+def _recipe(view: View) -> Recipe:
+    """Drawing only the known part of a recipe would show another image under its name."""
+    recipe = json.loads(view.recipe)
+    kind = KINDS.get(recipe.get("kind"))
+    if kind is None or recipe.keys() - {"kind", "white"} != kind.fields:
+        raise RequestError(f"this seerdb cannot draw the view {view.recipe}; if a newer one stored it, upgrade seerdb")
+    return recipe
+
+
+def _mirror(image: Image.Image, recipe: Recipe, picture: Picture) -> Image.Image:
+    return ImageOps.mirror(image)
+
+
+def _noise(image: Image.Image, recipe: Recipe, picture: Picture) -> Image.Image:
     # RandomState's stream is frozen across NumPy releases; Generator's is not.
-    noise = np.random.RandomState(seed % 2**32).normal(0, sigma * 255, (image.height, image.width, 3))
+    chance = np.random.RandomState(seeded(recipe["seed"], picture.sha256) % 2**32)
+    noise = chance.normal(0, recipe["sigma"] * 255, (image.height, image.width, 3))
     return Image.fromarray(np.clip(np.rint(np.asarray(image) + noise), 0, 255).astype(np.uint8))
 
 
-def _mark(image: Image.Image, subject: Box, object: Box, graph: bool) -> None:
+def _by_users_function(image: Image.Image, recipe: Recipe, picture: Picture) -> Image.Image:
+    name = recipe["function"]
+    function = recipes.function_of(name, recipe["code"])
+    try:
+        options = {key: _with_tuples(value) for key, value in recipe["options"].items()}
+        drawn = function(image, *_with_tuples(recipe["arguments"]), **options)
+    except USER_CODE_FAULTS as error:
+        raise RequestError(f"view '{name}' failed ({described(error)}{place_of(error)})") from None
+    if not isinstance(drawn, Image.Image) or not all(drawn.size):
+        what = "an empty image" if isinstance(drawn, Image.Image) else f"{type(drawn).__name__}, not a PIL image"
+        raise RequestError(f"view '{name}' returned {what}")
+    return opaque_rgb(drawn)
+
+
+def _with_tuples(value: Any) -> Any:
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
+
+
+def _marker(image: Image.Image, recipe: Recipe, picture: Picture) -> Image.Image:
+    left, top = recipe["crop"][:2]
+    subject, object = (
+        Box(x1 - left, y1 - top, x2 - left, y2 - top) for x1, y1, x2, y2 in (recipe["subject"], recipe["object"])
+    )
+    graph = recipe["kind"] == "graph"
     canvas = ImageDraw.Draw(image)
     unit = max(1, round(max(image.size) / 170))
     for box, colour in ((object, BLUE), (subject, RED)):
@@ -98,6 +111,7 @@ def _mark(image: Image.Image, subject: Box, object: Box, graph: bool) -> None:
     second = _tag_place(image, object, unit, avoid=first)
     _tag(canvas, second, "2" if graph else "O", BLUE, unit)
     _tag(canvas, first, "1" if graph else "S", RED, unit)
+    return image
 
 
 def _tag_place(image: Image.Image, box: Box, unit: int, avoid: Box | None = None) -> Box:
@@ -128,3 +142,20 @@ def _arrow(canvas: ImageDraw.ImageDraw, start: tuple[float, float], end: tuple[f
     ]
     canvas.line([start, end], fill=YELLOW, width=unit)
     canvas.polygon([end, *barbs], fill=YELLOW)
+
+
+class Kind(NamedTuple):
+    fields: set[str]  # of its recipe. Where `crop` is one, the image is cropped first
+    paint: Callable[[Image.Image, Recipe, Picture], Image.Image] | None = None  # it may draw on the image that it gets
+
+
+KINDS = {
+    "full": Kind(set()),
+    "crop": Kind({"crop"}),
+    "strip": Kind({"crop"}),
+    "mirror": Kind({"crop"}, _mirror),
+    "marker": Kind({"crop", "subject", "object"}, _marker),
+    "graph": Kind({"crop", "subject", "object"}, _marker),
+    "noise": Kind({"sigma", "seed"}, _noise),
+    recipes.DRAWN: Kind({"function", "code", "arguments", "options"}, _by_users_function),
+}

@@ -110,10 +110,10 @@ def has_doubtful_range(data: bytes) -> bool:
     image = _open(data)[0]
     if image.mode == "F":
         values, top = np.nan_to_num(np.asarray(image)), 1
+    elif image.mode.startswith("I"):
+        values, top = np.asarray(image), 65535
     else:
-        values, top = (
-            (np.asarray(image), 65535) if image.mode.startswith("I") else (np.asarray(image.convert("RGB")), 255)
-        )
+        values, top = np.asarray(image.convert("RGB")), 255
     return bool(values.min() < 0 or not top / 4 < values.max() <= top)
 
 
