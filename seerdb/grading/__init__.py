@@ -1,1 +1,5 @@
-"""Reading the answer from a reply. Nothing here sees the right answer or calls a model."""
+"""From a reply to an answer.
+
+`standard` has the rules in their order. They rest on `commitments` and `passages` for what a reply asserts, on `options` and
+`amounts` for where it names an answer, and on `language` and `numbers` for how things are written.
+"""

@@ -153,10 +153,12 @@ class Amounts:
 
     def _counted_in_words(self, lower: str) -> Iterator[_Amount]:
         """As "no chairs" and "a single chair" are, unless they go on to say where."""
-        for found in islice(_NONE_OR_ONE.finditer(lower), MOST_MENTIONS) if self._stem else ():
+        if not self._stem:
+            return
+        for found in islice(_NONE_OR_ONE.finditer(lower), MOST_MENTIONS):
             words = found if found[0] == "none" else self._thing_at(lower, found.end())
             if words and _IN_THE_SCENE.match(lower, words.end()):
-                yield _Amount(found.start(), words.end(), Fraction(found[0] == "a single"), _ASKED)
+                yield _Amount(found.start(), words.end(), Fraction(1 if found[0] == "a single" else 0), _ASKED)
 
 
 def _counted_in(question: str) -> str:
@@ -193,19 +195,18 @@ def _joined(amounts: list[_Amount], lower: str) -> list[_Amount]:
 
 def _to_the_point(amounts: list[_Amount]) -> list[_Amount]:
     """Beside an amount of what is asked, one of something else is no rival, nor is the same in another unit."""
-    asked = [each.value for each in amounts if each.of == _ASKED] or [
-        each.value for each in amounts if each.of == _CONVERTED
-    ][:1]
-    kept: list[_Amount] = []
+    in_other_units = [each.value for each in amounts if each.of == _CONVERTED]
+    asked = [each.value for each in amounts if each.of == _ASKED] or in_other_units[:1]
+    relevant: list[_Amount] = []
     for each in sorted(amounts, key=lambda each: each.start):
         if not asked or each.of in (_ASKED, _UNSAID):
-            kept.append(each)
+            relevant.append(each)
         elif each.of == _CONVERTED:
             same = next(
                 (value for value in asked[:3] if value and each.value and abs(each.value / value - 1) < 0.1), each.value
             )
-            kept.append(replace(each, value=same))
-    return kept
+            relevant.append(replace(each, value=same))
+    return relevant
 
 
 def _without_parts(amounts: list[_Amount], lower: str) -> list[_Amount]:

@@ -89,7 +89,8 @@ def declared(passage: Passage) -> Mention | None:
 
 def _begins_a_list(passage: Passage, place: int, line: str, found: Mention) -> bool:
     """Below "Answer:", a reply may only repeat the options."""
-    if not passage.text.endswith("\n", 0, place) or not passage.text.startswith("\n", end := place + len(line)):
+    end = place + len(line)
+    if not passage.text.endswith("\n", 0, place) or not passage.text.startswith("\n", end):
         return False
     following = passage.line_at(end + 1).leading()
     return bool(following and following.answer != found.answer)
@@ -98,7 +99,7 @@ def _begins_a_list(passage: Passage, place: int, line: str, found: Mention) -> b
 def _to_closing_brace(text: str) -> str:
     depth = 1
     for place, character in enumerate(text):
-        depth += (character == "{") - (character == "}")
+        depth += {"{": 1, "}": -1}.get(character, 0)
         if not depth:
             return text[:place]
     return ""
@@ -183,7 +184,8 @@ def _is_contradicted(answer: str, rest: Passage) -> bool:
 def _corrected(answer: str, rest: Passage) -> str | None:
     """What second thoughts make of an answer, if anything. To name another option only casts doubt: they may be checking it."""
     offered = [each for each in rest.asserted() if _is_offered(rest, each)]
-    if not (last := offered[-1] if offered else compared(rest) or _restated(answer, rest)):
+    last = offered[-1] if offered else (compared(rest) or _restated(answer, rest))
+    if not last:
         return SEVERAL if _is_in_doubt(answer, rest) else None
     since = max((cue.end() for cue in _THINKS_AGAIN.finditer(rest.lower, 0, last.start)), default=0)
     has_rivals = any(each.start >= since and each.answer not in (last.answer, *YES_NO) for each in offered)
@@ -222,13 +224,10 @@ def _is_chosen(passage: Passage, mention: Mention) -> bool:
     if _APPROVED.match(passage.lower, mention.end):
         is_one_of_two = passage.is_beside_another(mention) or passage.is_after(_AND, mention)
         return not is_one_of_two and not _ASKS_FOR_THE_WRONG_ONE.search(passage.question)
-    if passage.text[mention.start : mention.end].isupper() and is_put_forward(
-        passage.lower, mention.start, mention.end
-    ):
+    text, start, end = passage.text, mention.start, mention.end
+    if text[start:end].isupper() and is_put_forward(passage.lower, start, end):
         return True
-    is_quoted = (
-        passage.text[mention.start - 1 : mention.start] + passage.text[mention.start + 1 : mention.start + 2] == "``"
-    )
+    is_quoted = text[start - 1 : start] + text[start + 1 : start + 2] == "``"
     return (is_quoted or passage.is_after(_CHOOSES, mention)) and passage.ends_its_clause(mention)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 # The few words of other languages that tell whether a letter in their sentences is chosen or refused.
 
 # Han, kana, Hangul and Thai: a Latin letter or a figure stands among them with no space around it.
-UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_UNSPACED_SCRIPTS = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 
 # Chinese, Japanese, Korean, Russian, German, French, Spanish, Portuguese, Italian, Dutch, Polish, Turkish, Indonesian,
 # Swedish, Greek, Thai, Vietnamese, Hindi and Arabic.
@@ -46,7 +46,7 @@ def _clause(lower: str, start: int, end: int) -> tuple[str, str]:
     return _BREAK.split(lower[max(0, start - _REACH) : start])[-1], _BREAK.split(lower[end : end + _REACH])[0]
 
 
-def is_refused(lower: str, start: int, end: int) -> bool:
+def _is_refused(lower: str, start: int, end: int) -> bool:
     """In many languages the denial comes after what it denies."""
     before, after = _clause(lower, start, end)
     return bool((before or after) and _REFUSES.search(f"{before} {after}"))
@@ -58,14 +58,14 @@ def is_put_forward(lower: str, start: int, end: int) -> bool:
     return bool(_CHOOSES.search(f"{before} {after}") or (_IS_IT.search(before) and not after.strip(" *)")))
 
 
-# The writing that grading rests on: typography, wrapping, denial, and words that only look like answers.
+# Typography, wrapping, denial, and words that only look like answers.
 
 # Full-width, circled and mathematical characters. NFKC on all would turn 10² into 102.
 # Such wide ranges are slow to compile, so `re` does it at their first use.
 _VARIANT = "[\u00a0\u3000\uff01-\uff5e\u24b6-\u24e9\U0001d400-\U0001d7ff]+"
-_MARKS = {"’": "'", "【": "[", "】": "]", "「": "[", "」": "]"}
-_UNSPACED = f"[{UNSPACED}]"
-_BETWEEN_SCRIPTS = rf"(?<=[{UNSPACED}])(?=[A-Za-z0-9(-])|(?<=[A-Za-z0-9)])(?=[{UNSPACED}])"
+_USUAL_SIGNS = {"’": "'", "【": "[", "】": "]", "「": "[", "」": "]"}
+_UNSPACED = f"[{_UNSPACED_SCRIPTS}]"
+_BETWEEN_SCRIPTS = rf"(?<=[{_UNSPACED_SCRIPTS}])(?=[A-Za-z0-9(-])|(?<=[A-Za-z0-9)])(?=[{_UNSPACED_SCRIPTS}])"
 _EMPHASIS = re.compile(r"</?(?:strong|em|code|mark|span)(?: [^<>]{0,80})?>|<([biu])>(?=[^<]{0,200}</\1>)|</[biu]>")
 _LINE_BREAK = re.compile(r"</?(?:p|div|li|br) ?/?>")
 _STRUCK_OUT_OR_FENCE = re.compile(r"~~[^~\n]{1,200}~~|^```[a-z]{0,12}\n|\n```$", re.M)
@@ -76,7 +76,7 @@ _WRAPPERS = (
     ("\\mathbf{", "}"), ("\\boxed{", "}"),
 )  # fmt: skip
 _OPENERS = frozenset(opening[0] for opening, _ in _WRAPPERS)
-_END_MARKS = frozenset(".,;:!。！")
+_END_PUNCTUATION = frozenset(".,;:!。！")
 # Markdown and LaTeX that may stand before an answer, and after it.
 _OPENING_MARKUP = re.compile(r"""(?:[\s*_"'`“‘$#>\[{]|\\[(\[]|\\(?:text(?:bf)?|math(?:rm|bf)|boxed)\{)*""")
 CLOSING_MARKUP = r"""(?:[ \t\r*_"`”$\]}]|\\[)\]]){0,12}"""
@@ -137,8 +137,8 @@ def plain(text: str) -> str:
     """Without wide characters, HTML, code fences or what is struck out."""
     if not text.isascii():
         text = re.sub(_VARIANT, lambda found: unicodedata.normalize("NFKC", found[0]), text)
-        for mark, usual in _MARKS.items():
-            text = text.replace(mark, usual)
+        for sign, usual in _USUAL_SIGNS.items():
+            text = text.replace(sign, usual)
         text = re.sub(_BETWEEN_SCRIPTS, " ", text) if re.search(_UNSPACED, text) else text
     if "</" in text or "<br" in text:
         text = _LINE_BREAK.sub("\n", _EMPHASIS.sub("**", text)).strip()
@@ -148,11 +148,11 @@ def plain(text: str) -> str:
 
 
 def unwrapped(text: str) -> Iterator[str]:
-    """The text, then with one more end mark or wrapping gone each time. `5!` and `A'` are met before `5` and `A`."""
+    """The text, then with one more stop or wrapping gone each time. `5!` and `A'` are met before `5` and `A`."""
     text = text.strip()
     while text:
         yield text
-        if text[-1] in _END_MARKS:
+        if text[-1] in _END_PUNCTUATION:
             text = text[:-1].rstrip()
         elif text[0] in _OPENERS and (inner := _inside(text)):
             text = inner
@@ -184,7 +184,7 @@ def is_denied(lower: str, start: int, end: int) -> bool:
     sentence = lower[max(0, start - _LOOK_BACK) : start].rpartition("\n")[2].rpartition(". ")[2]
     is_negated = _DENIAL.search(sentence) and _DENIAL.search(_CLAUSE_BREAK.split(sentence)[-1])  # the first is quicker
     is_supposed = _SUPPOSES.match(sentence) and not _TURNS.search(sentence)
-    if is_negated or is_supposed or _DENIED_AFTER.match(lower, end) or is_refused(lower, start, end):
+    if is_negated or is_supposed or _DENIED_AFTER.match(lower, end) or _is_refused(lower, start, end):
         return True
     stop = SENTENCE_END.search(lower, end, end + 2 * _LOOK_BACK)
     return bool(stop and stop[0][0] in "?？")

@@ -86,7 +86,10 @@ def _unsigned(lower: str, start: int) -> tuple[int, Fraction | None, bool]:
         return fraction.end(), _fraction(fraction), True
     if not (whole := _WHOLE_PART.match(lower, start)):
         return start, None, False
-    value = _in_figures(whole) if whole["figures"] else _in_words(whole["words"]) if whole["words"] else Fraction(1)
+    if whole["figures"]:
+        value = _in_figures(whole)
+    else:
+        value = _in_words(whole["words"] or "one")  # the "a" of "a dozen"
     if value is not None and (more := _AND_A_FRACTION.match(lower, whole.end())):
         part = _fraction(more)
         if part and part < 1 and value.denominator == 1 and not (more["part"] and " and " not in more[0]):
@@ -151,7 +154,8 @@ _NAMES = {
     spelling + plural: name
     for name, others in _SPELLINGS.items()
     for spelling in (name, *others.split())
-    for plural in ("", "s")[: min(len(spelling), 2)]
+    for plural in ("", "s")
+    if len(spelling) > 1 or not plural
 }
 _POWERS = {"sq": 2, "cu": 3, "2": 2, "3": 3, "²": 2, "³": 3}
 _TEMPERATURES = ("degC", "degF", "kelvin")

@@ -52,7 +52,7 @@ _BETWEEN_LETTER_AND_TEXT = re.compile(r"[*.:),]* [*(]*(?:[Tt]he )?")
 _AFTER_A_LETTER = (
     "is|because|since|as|and|or|seems|appears|would|the|fits|looks|instead|it is"  # none follows the article
 )
-_MARKED_OFF = re.compile(rf"[*\"`”$}}\]]|{CLOSING_MARKUP}(?:[.,;:!。…(\n]|[-–—]\s|$|(?:{_AFTER_A_LETTER})\b)")
+_SET_OFF = re.compile(rf"[*\"`”$}}\]]|{CLOSING_MARKUP}(?:[.,;:!。…(\n]|[-–—]\s|$|(?:{_AFTER_A_LETTER})\b)")
 _NO_ENGLISH = re.compile(r" (?:[^\0-\u036f\W]|(?:ist|est|es|é|è|o|oder|ou)\b)")  # so the A before it is no article
 _SUBJECT = re.compile(r" (?:is|seems|appears)\b(?! (?:the )?(?:correct|right|answer)\b)")
 _CAPITAL = re.compile(rf"[A-Z](?<![\w°'’\\].)(?<![^\WA-Z]-.)(?<!\b[A-Z]\..){_IN_A_WORD}")
@@ -148,7 +148,7 @@ class Options:
         lower, text = lower_in_place(line), self._text_at(line, start)
         if text and CLAUSE_ENDS.match(lower, text.end) and (not letter or text.end > letter.end or not self._lettered):
             return text
-        return letter and self._with_its_text(letter, line)
+        return self._with_its_text(letter, line) if letter else None
 
     @cached_property
     def _longest(self) -> int:
@@ -161,12 +161,12 @@ class Options:
         if not (option := self._by_letter.get((found[2] or found[3]).upper())):
             is_invented = self._lettered and _BEFORE_A_TEXT.match(line, found.end() - 1)  # a fifth option, of four
             return Mention(start, found.end(), SEVERAL) if is_invented else None
-        is_marked = found[1] or found[0].endswith(")")
-        if not is_marked and _MARKED_OFF.match(line, found.end()):
-            is_marked = not (self._by_label and _SUBJECT.match(line, found.end()))
-        elif not is_marked and line.startswith(" ", found.end()):
-            is_marked = self._stands_before_a_text(found[0], line[found.end() + 1 :])
-        return Mention(start, found.end(), option) if is_marked else None
+        is_a_choice = found[1] or found[0].endswith(")")
+        if not is_a_choice and _SET_OFF.match(line, found.end()):
+            is_a_choice = not (self._by_label and _SUBJECT.match(line, found.end()))
+        elif not is_a_choice and line.startswith(" ", found.end()):
+            is_a_choice = self._stands_before_a_text(found[0], line[found.end() + 1 :])
+        return Mention(start, found.end(), option) if is_a_choice else None
 
     def _stands_before_a_text(self, letter: str, rest: str) -> bool:
         """As in "B lamp". The A of "A lamp" is the article, unless that option is the lamp."""
@@ -189,7 +189,8 @@ class Options:
         start = len(line) - len(rest)
         if not self._by_spelling:
             return letter
-        if lower_in_place(rest).startswith(own := lower_in_place(letter.answer)) and not rest[len(own) :][:1].isalnum():
+        own = lower_in_place(letter.answer)
+        if lower_in_place(rest).startswith(own) and not rest[len(own) :][:1].isalnum():
             letter = letter._replace(end=start + len(own))
         elif (text := self._text_at(rest, after_markup(rest))) and text.answer == letter.answer:
             letter = letter._replace(end=start + text.end)
@@ -232,11 +233,11 @@ class Options:
             line = text[max(0, start - 200) : start] if around == " )" else "("
             is_enclosed = is_enclosed or line.count("(") <= line.count(")")  # as in "it is B) the lamp"
             is_label = bool(_LABEL.search(before))
-            is_marked_off = bool(_MARKED_OFF.match(text, end))
+            is_set_off = bool(_SET_OFF.match(text, end))
             labelled = self._by_label.get(found[0], option)
-            if is_enclosed or before.endswith(("option ", "choice ")) or (is_marked_off and _CHOSEN.search(before)):
+            if is_enclosed or before.endswith(("option ", "choice ")) or (is_set_off and _CHOSEN.search(before)):
                 mentions.append(Mention(start, end, labelled if is_label else option))
-            elif is_label or is_marked_off or found[0] not in "AI" or _NO_ENGLISH.match(text, end):
+            elif is_label or is_set_off or found[0] not in "AI" or _NO_ENGLISH.match(text, end):
                 mentions.append(Mention(start, end, labelled, is_label and found[0] in labelled.strip("().").split()))
         return mentions
 
@@ -285,10 +286,15 @@ def _joins(text: str, place: int) -> bool:
 def _names_it(text: str, lower: str, start: int, end: int) -> bool:
     words = lower[start:end]
     if len(words) == 1 and not words.isdigit():
-        return bool(text[start].isupper() and _MARKED_OFF.match(text, end) and not text.startswith("'", end))
+        return bool(text[start].isupper() and _SET_OFF.match(text, end) and not text.startswith("'", end))
     if words in _EVERYDAY:
         follows_verb = words not in ("no", "one", "in") and _AFTER_A_VERB.search(lower, max(0, start - 16), start)
         return bool(follows_verb or CLAUSE_ENDS.match(lower, end))
-    idioms = NOT_A_SIDE if words.endswith(("left", "right")) else IN_THE_TEXT if words in ("above", "below") else None
-    near = idioms.finditer(lower, max(0, start - 60), end + 20) if idioms else ()
+    if words.endswith(("left", "right")):
+        idioms = NOT_A_SIDE
+    elif words in ("above", "below"):
+        idioms = IN_THE_TEXT
+    else:
+        return True
+    near = idioms.finditer(lower, max(0, start - 60), end + 20)
     return not any(idiom.start() < end <= idiom.end() for idiom in near)

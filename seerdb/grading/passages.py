@@ -20,8 +20,6 @@ from seerdb.grading.language import (
 )
 from seerdb.grading.replies import SEVERAL, Answers, Mention
 
-# A stretch of a reply, and the answers that it asserts.
-
 LONGEST_ANSWER = 400  # characters of a text that is tried as an answer whole
 
 _JOINED = re.compile(
@@ -33,6 +31,8 @@ _BESIDE_ANOTHER = re.compile(
 
 
 class Passage:
+    """A stretch of a reply, with the answers that its question allows."""
+
     __slots__ = ("_mentions", "answers", "lower", "question", "text")
 
     def __init__(self, text: str, answers: Answers, question: str) -> None:
@@ -46,7 +46,7 @@ class Passage:
         return self.of(self.text[start : start + LONGEST_ANSWER].partition("\n")[0])
 
     def ending(self, count: int) -> "Passage":
-        """Its last sentences, from the mark that ends the one before them."""
+        """Its last sentences, from the stop that ends the one before them."""
         tail = self.text[-LONGEST_ANSWER:]
         ends = (end for end in SENTENCE_END.finditer(tail) if end.end() < len(tail))
         starts = [end.start() for end in ends if tail[end.start() - 2 : end.start() - 1] != "\n"]  # not a list's "B."
@@ -96,14 +96,10 @@ class Passage:
         return last if is_decided else None
 
     def ends_its_clause(self, mention: Mention) -> bool:
-        ends = CLAUSE_ENDS.match(self.lower, mention.end) and not self.lower.startswith(
-            (", and ", ", or "), mention.end
-        )
-        return (
-            bool(ends)
-            and not GOES_ON_ABOUT_IT.match(self.lower, mention.end)
-            and not self._is_joined_to_another(mention)
-        )
+        lower, end = self.lower, mention.end
+        if not CLAUSE_ENDS.match(lower, end) or lower.startswith((", and ", ", or "), end):
+            return False
+        return not GOES_ON_ABOUT_IT.match(lower, end) and not self._is_joined_to_another(mention)
 
     def _is_joined_to_another(self, first: Mention) -> bool:
         if not (joined := _JOINED.match(self.text, first.end)):
@@ -160,8 +156,10 @@ def compared(passage: Passage) -> Mention | None:
         return None
     said = set[str | None]()
     for sentence in SENTENCE_END.split(passage.text):
+        if not asked.word.search(sentence.lower()):
+            continue
         is_answered = len(said) == 1 and None not in said  # what follows explains, and may only contradict
-        for clause in _CLAUSE.split(sentence) if asked.word.search(sentence.lower()) else ():
+        for clause in _CLAUSE.split(sentence):
             said |= _subjects(passage.of(clause[:LONGEST_ANSWER]), asked, is_answered)
         if None in said or len(said) > 1:
             return None
@@ -175,9 +173,8 @@ def _subjects(clause: Passage, asked: _Asked, is_answered: bool) -> set[str | No
     for found in asked.word.finditer(lower):
         target = _TARGET.match(lower, found.end())
         before = [each for each in clause.mentions if each.start < found.start()]
-        is_of_two = asked.is_superlative and _THAN.match(
-            lower, found.end() - 2
-        )  # nearer than one is not nearest of all
+        # Nearer than one is not nearest of all.
+        is_of_two = asked.is_superlative and _THAN.match(lower, found.end() - 2)
         if is_of_two or (target and target[1] != asked.target):
             continue
         if not before:  # "The nearest is the cup"
@@ -261,7 +258,9 @@ def restated(passage: Passage, options: tuple[str, ...]) -> Mention | None:
     question = folded(passage.question)
     if options == YES_NO:
         asked = _ASKS_FOR_ONE.match(question)
-        answer = _in_other_words(passage.lower) or (asked and _whether_it_is_there(passage, asked[1]))
+        answer = _in_other_words(passage.lower)
+        if not answer and asked:
+            answer = _whether_it_is_there(passage, asked[1])
     elif (not options or "0" in options) and (asked := _ASKS_HOW_MANY.match(question)):
         answer = "0" if _whether_it_is_there(passage, asked[1]) == "no" else None
     else:
@@ -284,11 +283,15 @@ def _whether_it_is_there(passage: Passage, thing: str) -> str | None:
     thing = re.escape(thing)
     is_absent = re.compile(rf"(?:(?:{_THERE_IS} )?no|{_THERE_IS_NOT} (?:an?|any)) {thing}s?{_SCENE}")
     is_present = re.compile(rf"(?:{_THERE_IS} an? {thing}|an? {thing}(?= is )){_SOMEWHERE}")
-    said = []
+    said: list[str | None] = []
     for sentence in SENTENCE_END.split(passage.lower):
-        for clause in _RESTATED_CLAUSE.split(sentence):
-            if re.search(rf"\b{thing}", clause := folded(clause)):
-                found = is_present.match(clause)
-                is_there = found and not is_denied(clause, 0, found.end()) and not sentence.lstrip().startswith("if ")
-                said.append("no" if is_absent.fullmatch(clause) else "yes" if is_there else None)
+        for clause in map(folded, _RESTATED_CLAUSE.split(sentence)):
+            if not re.search(rf"\b{thing}", clause):
+                continue
+            found = is_present.match(clause)
+            is_there = found and not is_denied(clause, 0, found.end()) and not sentence.lstrip().startswith("if ")
+            if is_absent.fullmatch(clause):
+                said.append("no")
+            else:
+                said.append("yes" if is_there else None)
     return said[0] if said and len(set(said) - {None}) == 1 else None

@@ -7,8 +7,6 @@ from typing import NamedTuple, Protocol
 from seerdb.core.markup import CLOSES_THOUGHT, OPENS_THOUGHT
 from seerdb.grading.language import lower_in_place
 
-# A reply as a grader gets it, and the part of it that can hold the answer.
-
 _CONTROL_TOKEN = re.compile(
     r"<[|｜][^<>\s]{1,40}>|<[^<>\s]{1,40}[|｜]>|</?s>|<(?:pad|unk|bos|eos|end_of_\w+|start_of_\w+|unused\d+)>|\[/?INST\]"
 )
@@ -38,15 +36,23 @@ _WORD = re.compile(r"\w{3,}")
 class Reply:
     """What a grader is given. It returns one of the `options`, any text if there are none, or None if it cannot tell.
 
+    Attributes:
+        text: The reply as the model wrote it, with any reasoning.
+        options: The options as they were shown, in that order. Empty for an open question.
+        lettered: Whether the options were shown as A, B, C.
+        numeric: Whether the question has no options and asks for a number.
+        cut_off: Whether the token limit ended the reply.
+        question: The question that it answers, which tells the unit or the thing that is asked for.
+
     Example:
         def last_line(reply):
             return seerdb.read_reply(dataclasses.replace(reply, text=reply.text.splitlines()[-1]))
     """
 
-    text: str  # as the model wrote it
-    options: tuple[str, ...] = ()  # as they were shown, in that order
-    lettered: bool = False  # whether they were shown as A, B, C
-    numeric: bool = False  # whether the question has no options and asks for a number
+    text: str
+    options: tuple[str, ...] = ()
+    lettered: bool = False
+    numeric: bool = False
     cut_off: bool = False
     question: str = ""
 
@@ -85,7 +91,10 @@ def run_on(text: str, question: str) -> RunOn | None:
     labelled = _NEXT_SPEAKER.search(text)
     unlabelled = _NEXT_QUESTION.search(text) if "?" in text else None
     found = min(filter(None, (labelled, unlabelled)), key=re.Match.start, default=None)
-    if not found or not (said := spoken(own := text[: found.start()])) or not said.text:
+    if not found:
+        return None
+    own = text[: found.start()]
+    if not (said := spoken(own)) or not said.text:
         return None
     if not said.has_thought and CLOSES_THOUGHT.search(text) and not OPENS_THOUGHT.search(text):
         return None  # the prompt opened the thought

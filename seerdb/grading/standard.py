@@ -1,4 +1,4 @@
-"""The standard grader."""
+"""The standard grader. Its rules go from the surest to the least, and where they find no one answer, none is guessed."""
 
 import re
 from dataclasses import replace
@@ -14,9 +14,7 @@ from seerdb.grading.options import Options
 from seerdb.grading.passages import LONGEST_ANSWER, Passage, compared, restated, says_the_opposite
 from seerdb.grading.replies import SEVERAL, Answers, Mention, Reply, first_turn, run_on, spoken
 
-# The rules that read one turn, from the surest to the least. Where they find no one answer, none is guessed.
-
-SURE = ("tagged", "whole", "declared", "opening")
+_SURE = ("tagged", "whole", "declared", "opening")
 _ASKS_WHETHER = re.compile(
     r"(?:is|are|was|were|does|do|did|has|have|can|will|would)\b(?! you (?:count|tell|give|estimate)|[^?]*how m)", re.I
 )
@@ -44,7 +42,36 @@ _options = lru_cache(maxsize=1024)(Options)
 _amounts = lru_cache(maxsize=1024)(Amounts)
 
 
-def read_turn(reply: Reply) -> Reading:
+def read_reply(reply: Reply) -> Reading:
+    """The answer that a reply gives, by the standard grader. It never sees the right answer.
+
+    Args:
+        reply: The reply, with the options that were shown. Only its first turn is read.
+
+    Returns:
+        One of the options, a number or a text, with the rule that found it. Its `prediction` is None if no one answer is given.
+
+    Example:
+        seerdb.read_reply(seerdb.Reply("The answer is (B).", ("cup", "lamp"), lettered=True))  # ("lamp", "declared")
+    """
+    if ">" in reply.text and (turn := first_turn(reply.text)):
+        reply = replace(reply, text=turn, cut_off=False)
+    if ran := run_on(reply.text, reply.question):
+        reading = _read_turn(replace(reply, text=ran.own, cut_off=False))
+        is_open = not reply.options and not reply.numeric  # where any text is a whole answer
+        if ran.is_surely_over or (reading.rule in _SURE and not (is_open and reading.rule == "whole")):
+            return reading
+    return _read_turn(reply)
+
+
+def whole_word_yes_no(reply: Reply) -> str | None:
+    """What `force_binary` falls back on: the one of the two words that a finished reply has."""
+    said = None if reply.cut_off else spoken(reply.text)
+    words = set(re.findall(r"\b(?:yes|no)\b", said.text.lower())) if said else set()
+    return words.pop() if len(words) == 1 else None
+
+
+def _read_turn(reply: Reply) -> Reading:
     if reply.options:
         return _read_for(_options(reply.options, reply.lettered), reply)
     if not reply.numeric:
@@ -54,7 +81,7 @@ def read_turn(reply: Reply) -> Reading:
     is_beside_the_point = reading.rule not in ("tagged", "whole", "declared") and _ASKS_WHETHER.match(reply.question)
     if reading.rule in ("none", "cut off") or is_beside_the_point:
         word = _read_for(_options(YES_NO, False), replace(reply, options=YES_NO, lettered=False))
-        if word.prediction and (is_beside_the_point or word.rule in SURE):
+        if word.prediction and (is_beside_the_point or word.rule in _SURE):
             return word
     return reading
 
@@ -116,8 +143,10 @@ def _read_unfinished(passage: Passage, has_thought: bool) -> Reading:
     ends = [end.end() for end in SENTENCE_END.finditer(text) if not (may_go_on and end.end() == len(text))] or [0]
     finished = passage.of(text[: ends[-1 if has_thought else 0]])
     rule, found = "declared", declared(finished) or chosen(finished)
-    if not found and (ends[0] or not may_go_on) and (found := _opening(passage)):
-        rule, found = "opening", None if _may_be_no_answer(found, passage) else found
+    if not found and (ends[0] or not may_go_on):
+        opening = _opening(passage)
+        if opening and not _may_be_no_answer(opening, passage):
+            rule, found = "opening", opening
     if not found or revised(found, passage) != found.answer:
         return Reading(None, "cut off")
     return Reading(None, "several") if found.answer == SEVERAL else Reading(found.answer, rule)
@@ -140,7 +169,8 @@ def _listed(passage: Passage) -> list[Mention]:
     """The lines that open with a letter."""
     listed = []
     for item in list(_LIST_ITEM.finditer(f"\n{passage.text}"))[-_LONGEST_LIST:]:
-        if found := passage.line_at(start := item.end() - 1).leading():
+        start = item.end() - 1
+        if found := passage.line_at(start).leading():
             listed.append(Mention(item.start(), start + found.end, found.answer))
     return listed
 
@@ -199,7 +229,9 @@ def _concluded(passage: Passage) -> Mention | None:
     if not earlier or not _CONCLUDES.match(last.text) or passage.text.endswith("?"):
         return None
     found = last.only()
-    return _at_the_end(compared(last) or found if found and found.answer == SEVERAL else found, passage)
+    if found and found.answer == SEVERAL:
+        found = compared(last) or found
+    return _at_the_end(found, passage)
 
 
 def _last_sentences(passage: Passage) -> list[Passage]:
@@ -208,25 +240,25 @@ def _last_sentences(passage: Passage) -> list[Passage]:
 
 
 def _at_the_end(found: Mention | None, passage: Passage) -> Mention | None:
-    return found and found._replace(end=len(passage.text))
+    return found._replace(end=len(passage.text)) if found else None
 
 
 def _only_one_named(passage: Passage) -> Mention | None:
-    """A reply that declines to answer may still name an option in passing."""
-    found = passage.only()
-    if found and found.answer.isdigit() and _is_a_part(found, passage):
+    if not (found := passage.only()):
+        return None
+    if found.answer.isdigit() and _is_a_part(found, passage):
         return Mention(0, 0, SEVERAL)
-    if found and any(each.answer == found.answer and passage.is_after(_NEITHER, each) for each in passage.mentions):
+    if any(each.answer == found.answer and passage.is_after(_NEITHER, each) for each in passage.mentions):
         return None
-    if found and canonical(found.answer) and _is_about_the_landmark(found, passage):
+    if canonical(found.answer) and _is_about_the_landmark(found, passage):
         return None
-    if (
-        found
-        and len(passage.mentions) == 1
-        and (declines := _DECLINES.search(passage.lower, max(0, found.start - 200), found.end + 200))
-    ):
-        return found if re.search(r"\b(?:but|however)\b", passage.lower[declines.end() : found.start]) else None
-    return found
+    return None if len(passage.mentions) == 1 and _declines(found, passage) else found
+
+
+def _declines(mention: Mention, passage: Passage) -> bool:
+    """A reply that declines to answer may still name an option in passing."""
+    words = _DECLINES.search(passage.lower, max(0, mention.start - 200), mention.end + 200)
+    return bool(words and not re.search(r"\b(?:but|however)\b", passage.lower[words.end() : mention.start]))
 
 
 def _is_about_the_landmark(relation: Mention, passage: Passage) -> bool:
@@ -254,30 +286,3 @@ _RULES = (
     ("concluded", _concluded),
     ("only one named", _only_one_named),
 )
-
-
-# The standard grader: it finds where a reply ends, and gives that much to the rules.
-
-
-def read_reply(reply: Reply) -> Reading:
-    """The standard grader's reading of a reply.
-
-    Example:
-        seerdb.read_reply(seerdb.Reply("The answer is (B).", ("cup", "lamp"), lettered=True))  # ("lamp", "declared")
-    """
-    # Their patterns take a while to compile, which a command that grades nothing need not wait for.
-    if ">" in reply.text and (turn := first_turn(reply.text)):
-        reply = replace(reply, text=turn, cut_off=False)
-    if ran := run_on(reply.text, reply.question):
-        reading = read_turn(replace(reply, text=ran.own, cut_off=False))
-        is_open = not reply.options and not reply.numeric  # where any text is a whole answer
-        if ran.is_surely_over or (reading.rule in SURE and not (is_open and reading.rule == "whole")):
-            return reading
-    return read_turn(reply)
-
-
-def whole_word_yes_no(reply: Reply) -> str | None:
-    """What `force_binary` falls back on: the one of the two words that a finished reply has."""
-    said = None if reply.cut_off else spoken(reply.text)
-    words = set(re.findall(r"\b(?:yes|no)\b", said.text.lower())) if said else set()
-    return words.pop() if len(words) == 1 else None
