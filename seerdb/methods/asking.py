@@ -50,6 +50,8 @@ class Wording:
 
 @dataclass(slots=True)
 class Asking:
+    """One way to ask a sample: its prompt, and its options in the order that they are shown."""
+
     wording: Wording
     question: str
     own_prompt: str
@@ -70,10 +72,9 @@ class Asking:
             names = {"statement": stated, "subject": item.subject, "object": item.object}
             asking.question = wording.prompts[asking.question_template].format(**names)
         template = asking._usual_template(item)
-        is_chosen = wording.prompts[template] != PROMPTS[template].text or (
-            template == "yes_no" and wording.force_binary
-        )
-        if is_chosen or (wording.protocol is None and wording.instruction is None):
+        is_reworded = wording.prompts[template] != PROMPTS[template].text
+        is_forced = template == "yes_no" and wording.force_binary
+        if is_reworded or is_forced or (wording.protocol is None and wording.instruction is None):
             asking.template = template
         elif not item.own_prompt and "{letter}" not in wording.form.option:
             asking.lettered = False
@@ -83,10 +84,11 @@ class Asking:
         if self.words == YES_NO and not self.lettered:
             # A user's own question goes as written, unless the run insists on a yes or a no.
             insists = self.wording.force_binary or self.wording.scores or not (item.question or item.own_prompt)
-            return (
-                "yes_no" if insists and not _ASKS_FOR_YES_OR_NO.search(self.own_prompt or self.question) else "question"
-            )
-        return "question" if self.own_prompt or not self.words else "lettered" if self.lettered else "choice"
+            says_so = _ASKS_FOR_YES_OR_NO.search(self.own_prompt or self.question)
+            return "yes_no" if insists and not says_so else "question"
+        if self.own_prompt or not self.words:
+            return "question"
+        return "lettered" if self.lettered else "choice"
 
     def rotations(self) -> Iterator[tuple[int, "Asking"]]:
         """Each with how far it is rotated. There are none where the prompt has no list of options to rotate."""
@@ -125,8 +127,8 @@ class Asking:
         given, form = self.wording.instruction, self.wording.form
         values = {"prompt": self.own_prompt, "question": self.question, "options": self._listed_as(form)}
         values[INSTRUCTION] = form.instruction if given is None else given
-        kept = (line for line in self._lines() if not _fields_in(line) or any(map(values.get, _fields_in(line))))
-        return "\n".join(line.format(**values) for line in kept)
+        lines = (line for line in self._lines() if not _fields_in(line) or any(map(values.get, _fields_in(line))))
+        return "\n".join(line.format(**values) for line in lines)
 
     def _listed_as(self, protocol: Protocol) -> str:
         if self.own_prompt or not self.words or (self._is_listed() if self.lettered else self.words == YES_NO):
@@ -187,8 +189,8 @@ def _relisted(text: str, old: Sequence[str], new: Sequence[str]) -> str | None:
     """The text with other words in its last lettered list of options, or None if it has no such list."""
     pieces, end = [], len(text)
     for letter, before, after in reversed(list(zip(LETTERS, old, new, strict=False))):
-        marker = re.compile(rf"(?:(?<![^\W_])\(?|（)[{letter}{WIDE_LETTERS[PLACES[letter]]}][.):．）：、]\s*")
-        starts = [found.end() for found in marker.finditer(text, 0, end) if text.startswith(before, found.end(), end)]
+        label = re.compile(rf"(?:(?<![^\W_])\(?|（)[{letter}{WIDE_LETTERS[PLACES[letter]]}][.):．）：、]\s*")
+        starts = [found.end() for found in label.finditer(text, 0, end) if text.startswith(before, found.end(), end)]
         if not starts:
             return None
         pieces += [text[starts[-1] + len(before) : end], after]

@@ -38,7 +38,13 @@ class Results:
         self.is_waiting = False
 
     def get(self, step: Step) -> Result | None:
-        """The step's result, or None while it is pending or has failed.
+        """The model's answer to a step.
+
+        Args:
+            step: One of the steps that `plan` is about to return.
+
+        Returns:
+            Its result, or None while it is pending or has failed.
 
         Example:
             is_unsure = (result := results.get(step)) and max(result.nll()) - min(result.nll()) < 0.5
@@ -61,6 +67,7 @@ class Method(ABC):
         baseline: The policy that gains are measured against.
         report: A subclass of `seerdb.Report`, or its `module:Name`, for tables and explanations of its own.
         other_models: Settings that name a further model, for a `Stage`. The value `self` means the run's own.
+        own_model_values: The values of those settings that name no further model. Default: only `self`.
         only_writer: The one of them that writes all of the method's replies. If it is hosted, `temperature` is its own.
         takes_detectors: Those of them that may be an object detector. It replies to a name with its boxes, as JSON.
         tuned_from: A setting that names a development run, or its dataset. Where it is given, `tune` chooses those of `tuned`.
@@ -69,6 +76,9 @@ class Method(ABC):
         takes_several_images: Whether it shows `item.pictures`. If not, a dataset that needs that is refused.
         has_replies_read: Whether each reply is given to `read`.
         needs: `relations` or `statements`. On a dataset with other samples, it then runs on the rows that qualify.
+        settings: The run's values of `Settings`.
+        data: What the run's samples are like, from `prepare` on.
+        models: What is known of each model, under `model` and the names in `other_models`, from `prepare` on.
 
     Example:
         class Blind(seerdb.Method):
@@ -100,8 +110,8 @@ class Method(ABC):
     _answer_role: ClassVar[str | None] = None  # of a built-in method whose SQL takes one step's answer as it is
 
     settings: Any
-    data: DatasetProfile  # from `prepare` on
-    models: Mapping[str, ModelInfo]  # under `model` and each of `other_models`, from `prepare` on
+    data: DatasetProfile
+    models: Mapping[str, ModelInfo]
 
     def __init_subclass__(cls) -> None:
         cls.name = vars(cls).get("name", cls.__name__.lower())
@@ -112,6 +122,9 @@ class Method(ABC):
 
     def check(self, data: DatasetProfile) -> None:  # noqa: B027
         """Refuse samples that do not suit the method, before a model is touched or anything is stored.
+
+        Args:
+            data: What the samples are like: their kinds, their options, and how many lack an image.
 
         Example:
             if data.without_options:
@@ -126,7 +139,14 @@ class Method(ABC):
         """
 
     def tune(self, database: Database, dev: Run) -> Mapping[str, Any]:
-        """The values of the `tuned` settings, chosen on a finished development run. The run records where they came from.
+        """Choose the `tuned` settings on a finished development run. The run records where they came from.
+
+        Args:
+            database: The study. `database.rows(query, parameters)` gives the rows of a query as dicts.
+            dev: The development run. `dev.name` is its `run` in the views.
+
+        Returns:
+            A value for each name in `tuned`.
 
         Example:
             return database.rows("SELECT median(margin) AS least_margin FROM step_answers WHERE run = ?", [dev.name])[0]
@@ -145,6 +165,13 @@ class Method(ABC):
     def plan(self, item: Item, results: Results) -> Sequence[Step] | Plan:
         """All of the sample's steps that are known so far, the answered ones included. The same input must give the same.
 
+        Args:
+            item: The sample, without its right answer.
+            results: The answers so far, for steps that depend on earlier ones.
+
+        Returns:
+            The steps, each with a role of its own, or a `Plan` of them.
+
         Example:
             return [self.generate("direct", seerdb.views.full(item.picture), item.question)]
         """
@@ -152,8 +179,16 @@ class Method(ABC):
     def read(self, item: Item, role: str, result: Result) -> Reading:
         """The answer that a reply gives: the `prediction` of `step_answers`. By default, the standard grader's.
 
+        Args:
+            item: The sample.
+            role: The role of the step that was answered.
+            result: The model's answer. Its text is `result.reply`.
+
+        Returns:
+            One of `item.options`, any text if there are none, or None; with the name of the rule that decided.
+
         Example:
-            return seerdb.Reading(item.options[result.reply.count("!") % 2], "by its marks")
+            return seerdb.Reading(item.options[result.reply.count("!") % 2], "by its exclamations")
         """
         words = tuple(map(option_word, item.options)) if item.kind == "choice" else item.options
         reply = Reply(result.reply or "", words, item.lettered, item.numeric, bool(result.cut_off), item.question)
@@ -162,6 +197,9 @@ class Method(ABC):
 
     def after(self, stage: Stage) -> None:  # noqa: B027
         """Called when the samples have been through a stage: all of the run's, if it is `whole_run`.
+
+        Args:
+            stage: The one of `stages` that has ended.
 
         Example:
             self.threshold = statistics.median(self.margins.values())
@@ -178,12 +216,20 @@ class Method(ABC):
     def recall(self, database: Database, run: Run) -> None:  # noqa: B027
         """Called after `prepare`, when a stored run goes on.
 
+        Args:
+            database: The study. `database.rows(query, parameters)` gives the rows of a query as dicts.
+            run: The run as it was stored.
+
         Example:
             self.earlier = database.rows("FROM boxes WHERE run = ?", [run.name])
         """
 
     def review(self, database: Database, run: Run) -> Iterable[str]:
         """Warnings for the end of a run, if its numbers may not be what they seem.
+
+        Args:
+            database: The study. `database.rows(query, parameters)` gives the rows of a query as dicts.
+            run: The run that has ended.
 
         Example:
             if database.rows("FROM steps WHERE run = ? AND cut_off", [run.name]):
@@ -196,6 +242,9 @@ class Method(ABC):
 
         If the method has a setting `instruction`, that stands in for the benchmark's.
 
+        Args:
+            item: The sample.
+
         Example:
             self.generate("direct", seerdb.views.full(item.picture), self.prompt_of(item))
         """
@@ -204,7 +253,14 @@ class Method(ABC):
     def score(
         self, role: str, view: View | None, prompt: str, options: Sequence[str], words: Sequence[str] | None = None
     ) -> Step:
-        """A step that scores each option as the answer. `words` are the texts to score: by default, `left` for `left_of`.
+        """A step that scores each option as the answer.
+
+        Args:
+            role: The step's name within its sample, by which SQL finds it.
+            view: What the model is shown, from `seerdb.views`, or None for no image.
+            prompt: The text that it is asked.
+            options: The possible answers, as predictions are to name them.
+            words: The text to score for each option. Default: the option itself, with `left` for `left_of` and the like.
 
         Example:
             self.score("full", seerdb.views.full(item.picture), "Is the cup left or right?", item.options)
@@ -216,7 +272,14 @@ class Method(ABC):
     def generate(
         self, role: str, view: View | None, prompt: str, max_tokens: int | None = None, repeat: int = 0
     ) -> Step:
-        """A step that asks for a reply. With no view, the model gets no image. Each `repeat` is sampled anew.
+        """A step that asks for a reply.
+
+        Args:
+            role: The step's name within its sample, by which SQL finds it.
+            view: What the model is shown, from `seerdb.views`, or None for no image.
+            prompt: The text that it is asked.
+            max_tokens: The longest reply. Default: the model's limit.
+            repeat: Which of several replies to the same prompt this is, from 0. Each is sampled anew.
 
         Example:
             self.generate("caption", seerdb.views.full(item.picture), "Describe the image.", max_tokens=64)
@@ -226,6 +289,12 @@ class Method(ABC):
 
     def stage_of(self, role: str) -> Stage | None:
         """The stage that computes a role's steps.
+
+        Args:
+            role: A step's role.
+
+        Returns:
+            The first stage that matches it, or None.
 
         Example:
             self.stage_of("caption").model  # "captioner"
@@ -239,6 +308,9 @@ class Method(ABC):
     def model_of(self, role: str) -> ModelInfo:
         """The model that answers a role's steps.
 
+        Args:
+            role: A step's role.
+
         Example:
             self.model_of("ground").box_format  # "thousandths"
         """
@@ -248,6 +320,9 @@ class Method(ABC):
 
     def require_scores(self, model: str = "model") -> None:
         """In `prepare`, refuse a model that gives no log-probabilities before any of an experiment's runs begins.
+
+        Args:
+            model: `model` for the run's own, or one of `other_models`.
 
         Example:
             self.require_scores("captioner")
@@ -260,7 +335,8 @@ class Method(ABC):
 
 
 def instruction_in(settings: BaseSettings) -> str | None:
-    return text if isinstance(text := getattr(settings, "instruction", None), str) else None
+    text = getattr(settings, "instruction", None)
+    return text if isinstance(text, str) else None
 
 
 def _check_view(view: Any) -> None:
@@ -268,9 +344,6 @@ def _check_view(view: Any) -> None:
         raise InputError(
             f"a step takes a view, such as views.full(item.picture), or None; not a {type(view).__name__}."
         )
-
-
-# What a method offers so that its stored replies can be read again, with no model and no image.
 
 
 class Regraded(NamedTuple):
@@ -281,6 +354,8 @@ class Regraded(NamedTuple):
 
 @runtime_checkable
 class Regrades(Protocol):
+    """What a method offers so that its stored replies can be read again, with no model and no image."""
+
     def take_grader(self, name: str | None) -> str:
         """Use this grader, or the one that the run should have. Returns its name."""
 

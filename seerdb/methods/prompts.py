@@ -31,28 +31,35 @@ class Template:
 class PromptedSettings(Settings):
     """A method's settings, with the texts of all its `templates`."""
 
-    prompts: dict[str, str] = Field(default_factory=dict, validate_default=True)
+    prompts: dict[str, str] = Field(
+        default_factory=dict,
+        validate_default=True,
+        description="Texts of your own for the method's prompt templates, each set as `prompt.NAME=TEXT`.",
+    )
 
     templates: ClassVar[Mapping[str, Template]] = {}
 
     @field_validator("prompts")
     @classmethod
     def _all_prompts(cls, given: dict[str, str]) -> dict[str, str]:
-        return resolve_prompts(given, cls.templates)
+        return _resolve_prompts(given, cls.templates)
 
     @classmethod
     def as_it_ran(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
-        added = {name: template.text for name, template in cls.templates.items() if template.added}
-        return super().as_it_ran(stored) | ({"prompts": added | stored["prompts"]} if "prompts" in stored else {})
+        values = super().as_it_ran(stored)
+        if "prompts" in stored:
+            added = {name: template.text for name, template in cls.templates.items() if template.added}
+            values["prompts"] = added | stored["prompts"]
+        return values
 
     @classmethod
     def without_additions(cls, values: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        kept = super().without_additions(values, stored)
-        if "prompts" in kept:
+        rest = super().without_additions(values, stored)
+        if "prompts" in rest:
             known = stored["prompts"] if stored else [name for name, own in cls.templates.items() if not own.added]
-            texts = kept["prompts"].items()
-            kept["prompts"] = {name: text for name, text in texts if name in known or text != cls.templates[name].text}
-        return kept
+            texts = rest["prompts"].items()
+            rest["prompts"] = {name: text for name, text in texts if name in known or text != cls.templates[name].text}
+        return rest
 
 
 @runtime_checkable
@@ -61,7 +68,7 @@ class UsesPrompts(Protocol):
         """The names of the templates that its requests for these samples can have."""
 
 
-def resolve_prompts(given: Mapping[str, str], templates: Mapping[str, Template]) -> dict[str, str]:
+def _resolve_prompts(given: Mapping[str, str], templates: Mapping[str, Template]) -> dict[str, str]:
     """The defaults, overridden by the given texts once those are checked."""
     for name, text in given.items():
         if name not in templates:

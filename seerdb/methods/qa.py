@@ -33,23 +33,50 @@ from seerdb.store.database import Database
 log = logging.getLogger("seerdb")
 
 CONTROLS = ("circular", "blind", "mirror")
-_JUDGE = (
+JUDGE = "judge"
+_REPEAT = "repeat_"
+_REFERS_TO_OTHERS = r"(?i:of the above)|\b[A-J]\)?,? (and|or|&|nor) \(?[A-J]\b"
+_JUDGE_PROMPT = (
     "Someone was asked the question below. Say which option their reply gives. Do not answer the question yourself.\n\n"
     "Question: {question}\n{options}\n\nTheir reply: {reply}\n\n"
     "Write only that option's letter, or UNCLEAR if the reply settles on no single option."
 )
-PROMPTS = {**ASKING_PROMPTS, "judge": Template(_JUDGE, ("question", "options", "reply"), added=True)}
+PROMPTS = {**ASKING_PROMPTS, "judge": Template(_JUDGE_PROMPT, ("question", "options", "reply"), added=True)}
 
 
 class QaSettings(PromptedSettings):
-    answer: Literal["generate", "likelihood"] = "generate"
-    max_tokens: int | None = Field(None, ge=1)
-    force_binary: bool = False
-    instruction: Annotated[str | None, Added(None)] = None
-    grader: Annotated[str | None, Added(EXACT)] = None  # the dataset's own, else the standard one
-    judge: Annotated[str | None, Added(None)] = Field(None, min_length=1)
-    controls: Annotated[list[str], Added([])] = Field(default_factory=list)
-    repeats: Annotated[int, Added(1)] = Field(1, ge=1, le=1000)
+    answer: Literal["generate", "likelihood"] = Field(
+        "generate",
+        description="`generate` asks for a reply. `likelihood` scores the options instead, or their letters if they have any.",
+    )
+    max_tokens: int | None = Field(
+        None,
+        ge=1,
+        description="The longest reply. Default: the benchmark's limit, else 4,096; 40,960 if the model thinks.",
+    )
+    force_binary: bool = Field(
+        False,
+        description="Ask yes/no questions for a yes or a no. Where no rule reads a reply, take the one of the two that it has.",
+    )
+    instruction: Annotated[str | None, Added(None)] = Field(
+        None,
+        description="The words that say how to answer, in place of the benchmark's. On other datasets, the prompt's last line.",
+    )
+    grader: Annotated[str | None, Added(EXACT)] = Field(
+        None,
+        description="What reads the replies: `standard`, `exact` or `module:function`. Default: the benchmark's, else `standard`.",
+    )
+    judge: Annotated[str | None, Added(None)] = Field(
+        None, min_length=1, description="A model that says which option a reply gives, where the grader cannot tell."
+    )
+    controls: Annotated[list[str], Added([])] = Field(
+        default_factory=list,
+        description="Further ways to ask each sample: `circular` rotates its options, `blind` hides its image and `mirror` "
+        "flips it; or `all` or `none`. Default: any that the benchmark requires.",
+    )
+    repeats: Annotated[int, Added(1)] = Field(
+        1, ge=1, le=1000, description="How many replies to sample for each question."
+    )
 
     templates: ClassVar[Mapping[str, Template]] = PROMPTS
     additive: ClassVar[frozenset[str]] = frozenset({"controls", "grader", "repeats"})
@@ -65,11 +92,9 @@ class QaSettings(PromptedSettings):
     @field_validator("controls", mode="before")
     @classmethod
     def _known_controls(cls, given: Any) -> Any:
-        return (
-            parse_names(given, CONTROLS, "control", {"mirrored": "mirror"})
-            if isinstance(given, str | list | tuple)
-            else given
-        )
+        if isinstance(given, str | list | tuple):
+            return parse_names(given, CONTROLS, "control", {"mirrored": "mirror"})
+        return given
 
     def idle(self) -> dict[str, str]:
         return dict.fromkeys(("max_tokens", "grader"), "answer=generate") if self.answer == "likelihood" else {}
@@ -77,79 +102,6 @@ class QaSettings(PromptedSettings):
     @classmethod
     def grown(cls, name: str, stored: Any, given: Any) -> Any:
         return (given or stored) if name == "grader" else super().grown(name, stored, given)
-
-
-# Asking a second model which option an unparsed reply gives. It sees neither the image nor the right answer.
-
-JUDGE = "judge"
-
-
-def judge_role(role: str) -> str:
-    return f"{role}_{JUDGE}"
-
-
-def words_to_judge(asking: Asking, result: Result) -> str | None:
-    """None for a reply that is empty or unfinished, about which a judge could only guess."""
-    ran = run_on(result.reply or "", asking.question)
-    said = spoken(ran.own if ran and ran.is_surely_over else result.reply or "")
-    return said.text or None if said and not result.cut_off and 0 < len(asking.words) <= len(LETTERS) else None
-
-
-def judge_prompt(template: str, asking: Asking, words: str) -> str:
-    return template.format(question=asking.question, options=lettered_lines(asking.words).rstrip(), reply=words)
-
-
-def verdict(asking: Asking, result: Result) -> Reading:
-    letters = tuple(LETTERS[: len(asking.words)])
-    letter = read_reply(Reply(result.reply or "", letters, lettered=True, cut_off=bool(result.cut_off))).prediction
-    return Reading(asking.options[letters.index(letter)] if letter else None, JUDGE)
-
-
-# A question as it holds for the mirror image.
-
-_OPPOSITE = {"left": "right", "right": "left", "east": "west", "west": "east", "clockwise": "counterclockwise"}
-_SIDED = re.compile(
-    rf"(?P<idiom>{NOT_A_SIDE.pattern})|(?<![a-z])(?P<compass>north|south)?"
-    r"(?P<word>left|right|east|west|(?:(?:counter|anti)[- ]?)?clockwise)(?=(?:most|wards?|hand(?:ed)?|ern|side)?(?![a-z]))",
-    re.I,
-)
-_HOUR = re.compile(r"(?<![\w:.])(?:1[01]|[1-9])(?=[ -]?o['’]clock)", re.I)
-_POINT = re.compile(r"\b[NS][EW]\b")
-
-
-def mirrored(asking: Asking) -> Asking:
-    """Options that only change places keep theirs, so that a model cannot stay right by repeating a letter."""
-    question, own_prompt, words = (
-        exchanged(asking.question),
-        exchanged(asking.own_prompt),
-        tuple(map(exchanged, asking.words)),
-    )
-    seen = replace(asking, question=question, own_prompt=own_prompt, words=words, unmirrored=exchanged)
-    if words == asking.words or set(words) != set(asking.words):
-        return seen
-    return seen.showing(asking.words, tuple(asking.options[words.index(word)] for word in asking.words)) or seen
-
-
-def exchanged(text: str) -> str:
-    """With left and right, east and west, the two senses of turning, and the two halves of a dial exchanged."""
-    text = _HOUR.sub(lambda hour: str(12 - int(hour[0])), _SIDED.sub(_opposite, text))
-    return _POINT.sub(lambda point: point[0].translate(str.maketrans("EW", "WE")), text)
-
-
-def _opposite(found: re.Match[str]) -> str:
-    if not (word := found["word"]):
-        return found[0]
-    other = _OPPOSITE.get(word.lower(), "clockwise")
-    return (found["compass"] or "") + (
-        other.upper() if word.isupper() else other.capitalize() if word[0].isupper() else other
-    )
-
-
-# Question answering: a reply or the options' scores for each sample, and again for each control.
-
-
-_REPEAT = "repeat_"
-_REFERS_TO_OTHERS = r"(?i:of the above)|\b[A-J]\)?,? (and|or|&|nor) \(?[A-J]\b"
 
 
 class Qa(Method):
@@ -194,7 +146,8 @@ class Qa(Method):
             )
 
     def _choose_grader(self, given: str | None) -> str:
-        check_grader(name := given or self.data.benchmark.get("grader") or STANDARD)
+        name = given or self.data.benchmark.get("grader") or STANDARD
+        check_grader(name)
         settings = self.settings
         if name == EXACT and settings.answer == "generate" and (settings.controls or settings.judge):
             raise InputError(
@@ -226,19 +179,28 @@ class Qa(Method):
                 prompt = "".join(map(str, laid_out(prompt, 0)))
             if self.settings.answer == "likelihood":
                 steps.append(self.score(role, view, prompt, asking.options, asking.continuations()))
-                continue
-            repeat = int(role.removeprefix(_REPEAT)) - 1 if role.startswith(_REPEAT) else 0
-            steps.append(step := self.generate(role, view, prompt, self.settings.max_tokens, repeat))
-            if self._grader and (result := results.get(step)):
-                step.reading, words = self._read(self._grader, item, asking, result)
-                if words:
-                    question = judge_prompt(self.settings.prompts[JUDGE], asking, words)
-                    steps.append(judging := self.generate(judge_role(role), None, question))
-                    step.reading = verdict(asking, judged) if (judged := results.get(judging)) else None
+            else:
+                repeat = int(role.removeprefix(_REPEAT)) - 1 if role.startswith(_REPEAT) else 0
+                step = self.generate(role, view, prompt, self.settings.max_tokens, repeat)
+                steps += [step, *self._grade(step, item, asking, results)]
         return steps
 
+    def _grade(self, step: Step, item: Item, asking: Asking, results: Results) -> list[Step]:
+        """Give the step its reading, once it has a reply. Returns the judge's step, if it needs one."""
+        if not (self._grader and (result := results.get(step))):
+            return []
+        step.reading, words = self._read(self._grader, item, asking, result)
+        if not words:
+            return []
+        question = _judge_prompt(self.settings.prompts[JUDGE], asking, words)
+        judging = self.generate(_judge_role(step.role), None, question)
+        judged = results.get(judging)
+        step.reading = _verdict(asking, judged) if judged else None
+        return [judging]
+
     def prompts_used(self, items: Iterable[Item]) -> Iterator[str]:
-        yield from [JUDGE] if self.settings.judge else []
+        if self.settings.judge:
+            yield JUDGE
         for item in items:
             yield from Asking.of(item, self._wording).templates()
 
@@ -257,12 +219,13 @@ class Qa(Method):
             if not words:
                 yield Regraded(role, reading)
                 continue
-            judged = replies.get(judge_role(role))
-            yield Regraded(judge_role(role), None)
-            yield Regraded(role, verdict(asking, judged) if judged else None, is_settled=bool(judged))
+            judged = replies.get(_judge_role(role))
+            yield Regraded(_judge_role(role), None)
+            yield Regraded(role, _verdict(asking, judged) if judged else None, is_settled=bool(judged))
 
     def _askings(self, item: Item) -> Iterator[tuple[str, Asking]]:
-        yield "answer", (asking := Asking.of(item, self._wording))
+        asking = Asking.of(item, self._wording)
+        yield "answer", asking
         yield from ((f"{_REPEAT}{number}", asking) for number in range(2, self.settings.repeats + 1))
         controls = self.settings.controls
         if "circular" in controls:
@@ -270,7 +233,7 @@ class Qa(Method):
         if "blind" in controls:
             yield "blind", asking
         if "mirror" in controls:
-            yield "mirror", mirrored(asking) if item.picture else asking
+            yield "mirror", _mirrored(asking) if item.picture else asking
 
     def _view(self, item: Item, role: str) -> View | None:
         if role == "blind" or item.picture is None:
@@ -303,7 +266,7 @@ class Qa(Method):
         is_forced = settings.force_binary and asking.words == YES_NO and settings.grader == STANDARD
         if said is None and is_forced and (word := whole_word_yes_no(reply)):
             said, rule = word, "force_binary"
-        for_judge = words_to_judge(asking, result) if said is None and settings.judge else None
+        for_judge = _words_to_judge(asking, result) if said is None and settings.judge else None
         return Reading(asking.meant(said), rule), for_judge
 
     def review(self, database: Database, run: Run) -> Iterable[str]:
@@ -319,3 +282,68 @@ class Qa(Method):
                 f"In {row['n']:,} samples, such as '{row['example']}', an option seems to refer to others by letter or "
                 "place. A rotation can change what it means, so `circular` may count them wrong."
             )
+
+
+# Asking a second model which option an unparsed reply gives. It sees neither the image nor the right answer.
+
+
+def _judge_role(role: str) -> str:
+    return f"{role}_{JUDGE}"
+
+
+def _words_to_judge(asking: Asking, result: Result) -> str | None:
+    """None for a reply that is empty or unfinished, about which a judge could only guess."""
+    ran = run_on(result.reply or "", asking.question)
+    said = spoken(ran.own if ran and ran.is_surely_over else result.reply or "")
+    if not said or result.cut_off or not 0 < len(asking.words) <= len(LETTERS):
+        return None
+    return said.text or None
+
+
+def _judge_prompt(template: str, asking: Asking, words: str) -> str:
+    return template.format(question=asking.question, options=lettered_lines(asking.words).rstrip(), reply=words)
+
+
+def _verdict(asking: Asking, result: Result) -> Reading:
+    letters = tuple(LETTERS[: len(asking.words)])
+    letter = read_reply(Reply(result.reply or "", letters, lettered=True, cut_off=bool(result.cut_off))).prediction
+    return Reading(asking.options[letters.index(letter)] if letter else None, JUDGE)
+
+
+# A question as it holds for the mirror image.
+
+_OPPOSITE = {"left": "right", "right": "left", "east": "west", "west": "east", "clockwise": "counterclockwise"}
+_SIDED = re.compile(
+    rf"(?P<idiom>{NOT_A_SIDE.pattern})|(?<![a-z])(?P<compass>north|south)?"
+    r"(?P<word>left|right|east|west|(?:(?:counter|anti)[- ]?)?clockwise)(?=(?:most|wards?|hand(?:ed)?|ern|side)?(?![a-z]))",
+    re.I,
+)
+_HOUR = re.compile(r"(?<![\w:.])(?:1[01]|[1-9])(?=[ -]?o['’]clock)", re.I)
+_POINT = re.compile(r"\b[NS][EW]\b")
+
+
+def _mirrored(asking: Asking) -> Asking:
+    """Options that only change places keep theirs, so that a model cannot stay right by repeating a letter."""
+    question, own_prompt = exchanged(asking.question), exchanged(asking.own_prompt)
+    words = tuple(map(exchanged, asking.words))
+    seen = replace(asking, question=question, own_prompt=own_prompt, words=words, unmirrored=exchanged)
+    if words == asking.words or set(words) != set(asking.words):
+        return seen
+    return seen.showing(asking.words, tuple(asking.options[words.index(word)] for word in asking.words)) or seen
+
+
+def exchanged(text: str) -> str:
+    """With left and right, east and west, the two senses of turning, and the two halves of a dial exchanged."""
+    text = _HOUR.sub(lambda hour: str(12 - int(hour[0])), _SIDED.sub(_opposite, text))
+    return _POINT.sub(lambda point: point[0].translate(str.maketrans("EW", "WE")), text)
+
+
+def _opposite(found: re.Match[str]) -> str:
+    if not (word := found["word"]):
+        return found[0]
+    other = _OPPOSITE.get(word.lower(), "clockwise")
+    if word.isupper():
+        other = other.upper()
+    elif word[0].isupper():
+        other = other.capitalize()
+    return (found["compass"] or "") + other

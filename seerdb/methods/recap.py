@@ -52,10 +52,20 @@ PROMPTS = {name: Template(text, ("statement", "converse", "subject", "object")) 
 
 
 class RecapSettings(PromptedSettings):
-    probes: list[str] = Field(default_factory=list)
-    support_beta: float = Field(0.5, ge=0)
-    noise: float = Field(0.5, gt=0)
-    seed: int = 0
+    probes: list[str] = Field(
+        default_factory=list,
+        description="Baselines to add: `prompt_sc` asks four paraphrases, `vcd` shows a noisy image, `constraint` states the "
+        "converse, and `templates` repeats RECAP's probes in three other wordings; or `all`.",
+    )
+    support_beta: float = Field(
+        0.5,
+        ge=0,
+        description="β: how much it counts against a claim such as `on` that the image speaks against `above`.",
+    )
+    noise: float = Field(
+        0.5, gt=0, description="The deviation of the `vcd` probes' Gaussian noise, as a share of the 0-255 range."
+    )
+    seed: int = Field(0, description="Seeds the `vcd` probes' noise.")
 
     templates: ClassVar[Mapping[str, Template]] = PROMPTS
     additive: ClassVar[frozenset[str]] = frozenset({"probes"})
@@ -72,7 +82,7 @@ class RecapSettings(PromptedSettings):
 Claim = tuple[str, str, str]  # subject, relation, object
 
 
-def evidence_claims(subject: str, relation: str, object: str) -> dict[str, Claim]:
+def _evidence_claims(subject: str, relation: str, object: str) -> dict[str, Claim]:
     """The claim in its canonical direction, its opposite, and any relation that it needs."""
     if relation in _SWAPPED:
         subject, relation, object = object, INVERSE[relation], subject
@@ -127,7 +137,7 @@ class Recap(Method):
         assert item.picture, "checked before the run starts"
         image = recipes.crop(item.picture, item.crop) if item.crop else recipes.full(item.picture)
         own = (item.subject, item.claim, item.object)
-        claims, own_words = evidence_claims(*own), own_statement(item)
+        claims, own_words = _evidence_claims(*own), own_statement(item)
         for template in self._templates():
             prefix = "" if template == "canonical" else f"{template}."
             yield self._ask(f"{prefix}orig", template, own, image, own_words)

@@ -56,7 +56,8 @@ class MethodEntry:
     def queries(self) -> list[str]:
         """The texts of its SQL."""
         sql = self.kind.sql
-        return [self._text(part) for part in ([sql] if isinstance(sql, str | os.PathLike) else sql)]
+        parts = [sql] if isinstance(sql, str | os.PathLike) else sql
+        return [self._text(part) for part in parts]
 
     def _text(self, sql: str | os.PathLike[str]) -> str:
         if isinstance(sql, str) and not sql.lower().endswith(".sql"):
@@ -89,7 +90,9 @@ def _with_controls(own: type[Settings]) -> type[Settings]:
     """The circular control needs nothing of a method, so any may be run with it."""
 
     class Controlled(own):  # type: ignore[valid-type, misc]
-        controls: Annotated[list[Literal["circular"]], Added([])] = Field(default_factory=list)
+        controls: Annotated[list[Literal["circular"]], Added([])] = Field(
+            default_factory=list, description="`circular` also asks each sample with its options in every rotation."
+        )
 
         additive: ClassVar[frozenset[str]] = own.additive | {"controls"}
 

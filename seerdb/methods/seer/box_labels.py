@@ -90,13 +90,14 @@ def owners(text: str, names: Names) -> list[int]:
         found = own + found
         is_aside = all(word in _FILLER for word in phrase) or any(word in _RELATIONS for word in phrase[:3])
         is_aside = is_aside or phrase[0] in _VERBS
-        if (joint != "and") if found else not (is_aside or joint == "("):
+        goes_on = joint == "and" if found else (is_aside or joint == "(")
+        if not goes_on:
             break
     return list(dict.fromkeys(found))
 
 
 def _phrases(text: str, names: Names) -> Iterator[tuple[str, list[str | int]]]:
-    """Each phrase with the word or mark before it. Names become entities, the longer first: "hot dog" has no "dog"."""
+    """Each phrase with the word or sign before it. Names become entities, the longer first: "hot dog" has no "dog"."""
     tokens: list[str | int] = _LABEL_TOKEN.findall(_MARKUP.sub(" ", text).casefold())
     stems = list if _stems(words(names[0])) == _stems(words(names[1])) else _stems  # "wheel" and "wheels"
     for entity in sorted((SUBJECT, OBJECT), key=lambda entity: -len(names[entity])):
@@ -212,7 +213,7 @@ def as_asked_y_first(text: str, boxes: list[Written]) -> list[Written] | None:
     if any(is_plain) and (_SAYS_X_FIRST.search(text) or _NOT_CORNERS.search(text)):
         return None
     return [
-        replace(box, edges=[box.edges[place ^ plain] for place in range(4)])
+        replace(box, edges=_other_axis_first(box.edges)) if plain else box
         for box, plain in zip(boxes, is_plain, strict=True)
     ]
 
@@ -240,7 +241,12 @@ def _numbers(match: re.Match[str]) -> list[float]:
 
 def _box(edges: list[float], key: str, labels: list[str], start: int = 0, end: int = 0) -> Written:
     y_first = bool(_Y_FIRST.search(key))
-    return Written([edges[place ^ y_first] for place in range(4)], start, end, labels, y_first, key)
+    return Written(_other_axis_first(edges) if y_first else edges, start, end, labels, y_first, key)
+
+
+def _other_axis_first(edges: list[float]) -> list[float]:
+    y1, x1, y2, x2 = edges
+    return [x1, y1, x2, y2]
 
 
 def _parse(text: str, start: int) -> tuple[_Object, int]:
@@ -248,27 +254,27 @@ def _parse(text: str, start: int) -> tuple[_Object, int]:
     root = _Object()
     stack: list[Any] = [root]
     last, key = "", None  # within an object: the last scalar, and the key that waits for its value
-    for token in _TOKEN.finditer(text, start + 1):
-        mark, top = token[0], stack[-1]
+    for found in _TOKEN.finditer(text, start + 1):
+        token, top = found[0], stack[-1]
         value: Any = None
-        if mark in ("}", "]", ")"):
+        if token in ("}", "]", ")"):
             if isinstance(stack.pop(), _Object):
                 top.is_closed = True
             if not stack:
-                return root, token.end()
-        elif mark == ":":
+                return root, found.end()
+        elif token == ":":
             key = last
-        elif mark in ("{", "[", "("):
+        elif token in ("{", "[", "("):
             if len(stack) > _DEEPEST:
-                return root, token.end()
-            stack.append(value := _Object() if mark == "{" else [])
-        elif mark != "," and not mark.startswith("//") and (token.end() < len(text) or _is_quoted(mark)):
-            value = last = _unquoted(mark)
+                return root, found.end()
+            stack.append(value := _Object() if token == "{" else [])
+        elif token != "," and not token.startswith("//") and (found.end() < len(text) or _is_quoted(token)):
+            value = last = _unquoted(token)
         if value is not None and isinstance(top, list):
             top.append(value)
         elif value is not None and key is not None:
             top.setdefault(key, value)
-        key = key if mark == ":" or mark.startswith("//") else None
+        key = key if token == ":" or token.startswith("//") else None
     if isinstance(stack[-1], list) and all(isinstance(member, str) for member in stack[-1]):
         stack[-1].clear()
     return root, len(text)
@@ -333,7 +339,8 @@ def _walk(node: Any) -> Iterator[Written]:
     has_box_key = any(_edges_in(value) and not _key_as_label(key) for key, value in node.items())
     for key, value in node.items():
         own = _key_as_label(key)
-        own = own and (_texts(fields.get(own[0], [])) or own)  # "subject": "cup", "subject_bbox": [...]
+        if own:
+            own = _texts(fields.get(own[0], [])) or own  # "subject": "cup", "subject_bbox": [...]
         boxes = [] if _POINTS.search(key) or (own and has_box_key and (stated or texts)) else _edges_in(value)
         labels = stated or own or texts or unlabelled
         is_parallel = len(boxes) > 1 and any(isinstance(v, list) and _texts(v) == labels for v in fields.values())

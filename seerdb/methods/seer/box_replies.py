@@ -26,9 +26,7 @@ from seerdb.methods.seer.box_labels import (
     written_boxes,
 )
 
-# Reading the subject's and object's boxes from a grounder's reply. When in doubt, a box is missing, not guessed.
-
-STILL_THINKING = "the reply ended while the model was still thinking"
+_STILL_THINKING = "the reply ended while the model was still thinking"
 _ANSWER_BEGINS = re.compile(rf"{CLOSES_THOUGHT.pattern}|<answer>|<conclusion>|</tool_call>", re.I)
 _FINAL_ANSWER = re.compile(r"\bfinal answer\b", re.I)
 _SECOND_THOUGHTS = re.compile(
@@ -61,7 +59,7 @@ class Found(NamedTuple):
         return self.boxes[place] if place < len(self.boxes) else None
 
 
-def after_thoughts(reply: str) -> tuple[str | None, bool]:
+def _after_thoughts(reply: str) -> tuple[str | None, bool]:
     """The answer, or None if the reply ends within a thought; and whether a thought came before it."""
     *thoughts, answer = _ANSWER_BEGINS.split(reply)
     return None if OPENS_THOUGHT.search(answer) else answer, bool(thoughts)
@@ -79,10 +77,11 @@ def read_boxes(
     reply: str, names: Names, box_format: BoxFormat, frame: Frame, size: tuple[int, int], cut_off: bool = False
 ) -> Found:
     """A box for each name. If the two are one name, its first two."""
-    answer, has_thought = after_thoughts(reply.replace("\\_", "_"))  # LLaVA escapes underscores, as Markdown does
+    answer, has_thought = _after_thoughts(reply.replace("\\_", "_"))  # LLaVA escapes underscores, as Markdown does
     if answer is None:
-        return Found([], STILL_THINKING)
-    if written_boxes(final := _FINAL_ANSWER.split(answer)[-1]):
+        return Found([], _STILL_THINKING)
+    final = _FINAL_ANSWER.split(answer)[-1]
+    if written_boxes(final):
         answer = final
     boxes = written_boxes(answer)
     if cut_off and not has_thought:
@@ -105,7 +104,7 @@ def read_boxes(
         why = "the reply was cut off"
     else:
         why = "no box in the reply is clearly its own" if boxes else "the reply has no box"
-    return Found([to_original(box.edges, box_format, frame, size) if box else None for box in chosen], why)
+    return Found([_to_original(box.edges, box_format, frame, size) if box else None for box in chosen], why)
 
 
 def _limits(box_format: BoxFormat, frame: Frame) -> tuple[int, int]:
@@ -121,7 +120,7 @@ def _doubt_of_scale(text: str, boxes: list[Written], box_format: BoxFormat, fram
     if _SCALES.get(box_format) != 1000 and any(box.in_thousandths for box in boxes):
         return "box_2d is in thousandths; see the box_format setting"
     for axis, limit in enumerate(_limits(box_format, frame)):
-        room = max(_OVERSHOOT * limit, _PATCH_ROUNDING * (box_format == "pixels"))
+        room = max(_OVERSHOOT * limit, _PATCH_ROUNDING if box_format == "pixels" else 0)
         if not all(-room <= edge <= limit + room for box in boxes for edge in box.edges[axis::2]):
             scale = "the image's size in pixels" if box_format == "pixels" else limit
             return f"the coordinates are not between 0 and {scale}; see the box_format setting"
@@ -136,7 +135,7 @@ def _doubt_of_scale(text: str, boxes: list[Written], box_format: BoxFormat, fram
     return None
 
 
-def to_original(edges: list[float], box_format: BoxFormat, frame: Frame, size: tuple[int, int]) -> Box:
+def _to_original(edges: list[float], box_format: BoxFormat, frame: Frame, size: tuple[int, int]) -> Box:
     (x1, x2), (y1, y2) = sorted(edges[0::2]), sorted(edges[1::2])
     seen = Box(x1, y1, x2, y2)
     if scale := _SCALES.get(box_format):
@@ -225,28 +224,28 @@ def _assign(found: list[_Claim], is_same_name: bool) -> list[Written | None]:
 
 # Reading Molmo's points. A point has no extent, so each gets a box of one size, which says only where it is.
 
-POINT_SHARE = 0.2  # of each side of the image, which the box around a point takes
+_POINT_SHARE = 0.2  # of each side of the image, which the box around a point takes
 # The image's number, then each point's own number, x and y, from 0 to 1000.
 _POINTS = re.compile(r'<points\b[^<>]*?\bcoords="1((?: \d{1,4} \d{1,4} \d{1,4})+)"')
 
 
 def read_points(reply: str, frame: Frame, size: tuple[int, int], cut_off: bool = False) -> Found:
     """A box around each point of a reply about one entity, in pixels of the original."""
-    answer, _ = after_thoughts(reply)
+    answer, _ = _after_thoughts(reply)
     if answer is None:
-        return Found([], STILL_THINKING)
+        return Found([], _STILL_THINKING)
     numbers = [int(number) for tag in _POINTS.findall(answer) for number in tag.split()]
     points = list(zip(numbers[1::3], numbers[2::3], strict=True))
     if any(max(point) > 1000 for point in points):
         return Found([], "the coordinates are not between 0 and 1000; see the box_format setting")
-    places = [to_original([x, y, x, y], "thousandths", frame, size) for x, y in points]
+    places = [_to_original([x, y, x, y], "thousandths", frame, size) for x, y in points]
     why = "the reply was cut off" if cut_off else "the reply has no point for it"
     return Found([_around(place.x1, place.y1, *size) for place in places], why)
 
 
 def _around(x: float, y: float, width: int, height: int) -> Box:
     """At an edge it is moved and not clipped: geometry would read boxes of two sizes as one inside the other."""
-    across, down = round(width * POINT_SHARE), round(height * POINT_SHARE)
+    across, down = round(width * _POINT_SHARE), round(height * _POINT_SHARE)
     left = min(max(round(x - across / 2), 0), width - across)
     top = min(max(round(y - down / 2), 0), height - down)
     return Box(left, top, left + across, top + down)

@@ -19,7 +19,7 @@ from seerdb.methods.seer.box_replies import Found, parse_pair, read_boxes, read_
 
 _REFUSED = "the service refused"
 
-STRIPS = ((0.0, 0.4), (0.2, 0.6), (0.4, 0.8), (0.6, 1.0))
+_STRIPS = ((0.0, 0.4), (0.2, 0.6), (0.4, 0.8), (0.6, 1.0))
 
 
 def region_of(picture: Picture, crop: Box | None) -> Box:
@@ -52,12 +52,12 @@ class ScanGrounder:
 
     def _entity_steps(self, picture: Picture, crop: Box | None, name: str, entity: str) -> list[Step]:
         prompt = self._prompt.format(name=name)
-        return [
-            Step(f"scan_{entity}_{axis}{index}", self._model.score(view, prompt, YES_NO), YES_NO)
-            for axis in "xy"
-            for index, strip in enumerate(STRIPS)
-            for view in [_strip(picture, crop, axis, *strip)]
-        ]
+        steps = []
+        for axis in "xy":
+            for index, strip in enumerate(_STRIPS):
+                request = self._model.score(_strip(picture, crop, axis, *strip), prompt, YES_NO)
+                steps.append(Step(f"scan_{entity}_{axis}{index}", request, YES_NO))
+        return steps
 
     def ground(
         self, picture: Picture, names: tuple[str, str], results: Results, crop: Box | None = None
@@ -82,18 +82,18 @@ def _strip(picture: Picture, crop: Box | None, axis: str, start: float, end: flo
 
 def _scan_box(region: Box, answers: list[Result]) -> Box:
     margins = [no - yes for yes, no in (answer.nll() for answer in answers)]
-    (x1, x2), (y1, y2) = _expected_strip(margins[: len(STRIPS)]), _expected_strip(margins[len(STRIPS) :])
+    (x1, x2), (y1, y2) = _expected_strip(margins[: len(_STRIPS)]), _expected_strip(margins[len(_STRIPS) :])
     return _within(region, Box(x1, y1, x2, y2))
 
 
 def _expected_strip(margins: list[float]) -> list[float]:
     """The strips' two edges, averaged with the softmax of their yes margins."""
     weights = [math.exp(margin - max(margins)) for margin in margins]
-    return [sum(w * strip[edge] for w, strip in zip(weights, STRIPS, strict=True)) / sum(weights) for edge in (0, 1)]
+    return [sum(w * strip[edge] for w, strip in zip(weights, _STRIPS, strict=True)) / sum(weights) for edge in (0, 1)]
 
 
 @dataclass(frozen=True)
-class _Asking:
+class _ReplyGrounder:
     """What the grounders that read replies share."""
 
     model: ModelInfo
@@ -106,7 +106,7 @@ class _Asking:
         return Step(role, self.model.generate(view, prompt, self.max_tokens))
 
 
-class BoxGrounder(_Asking):
+class BoxGrounder(_ReplyGrounder):
     """SEER's own way: ask for both boxes, and parse the reply."""
 
     def ground(
@@ -128,7 +128,7 @@ class BoxGrounder(_Asking):
         return steps, _in_picture(pair, region)
 
 
-class OneByOneGrounder(_Asking):
+class OneByOneGrounder(_ReplyGrounder):
     """For models that are trained to find one thing a request."""
 
     def ground(
@@ -145,7 +145,7 @@ class OneByOneGrounder(_Asking):
         size = _size_of(region)
         of_subject, of_object = self._read(first, names[0], size), self._read(second, names[1], size)
         # Two of a kind are the first and the second that it finds.
-        subject, object = of_subject.at(0), of_object.at(int(same_name(*names)))
+        subject, object = of_subject.at(0), of_object.at(1 if same_name(*names) else 0)
         why = (of_object if subject else of_subject).why_missing
         return steps, _in_picture(checked_pair(subject, object, *size, why), region)
 
@@ -180,5 +180,5 @@ def _size_of(region: Box) -> tuple[int, int]:
 
 
 def _in_picture(pair: Pair, region: Box) -> Pair:
-    subject, object = (box and shifted(box, region.x1, region.y1) for box in (pair.subject, pair.object))
+    subject, object = (shifted(box, region.x1, region.y1) if box else None for box in (pair.subject, pair.object))
     return Pair(subject, object, pair.problem)

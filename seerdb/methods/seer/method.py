@@ -33,112 +33,6 @@ from seerdb.queries import QUERIES
 from seerdb.store.database import Database, id_of
 from seerdb.store.sql import query_tables
 
-# SEER's SQL macros for the planner, so that the rule is written once.
-
-_NEEDS_RECIPROCAL = """
-    WITH leaning AS (SELECT geometry_lean($family, $subject, $object, $sized) AS lean),
-    placed AS (SELECT lean, geometry_relation($family, lean) AS placement FROM leaning),
-    judged AS (
-        SELECT geometry_answer(placement, $claim::VARCHAR, $options) AS answer, geometry_confidence(lean) AS confidence
-        FROM placed
-    )
-    SELECT reciprocal_triggered(
-        $claim::VARCHAR, $options, true, geometry_eligible(answer, confidence, $tau),
-        best_option($full), best_option($marker)
-    )
-    FROM judged
-"""
-
-
-def needs_reciprocal(
-    item: Item,
-    boxes: tuple[Box, Box],
-    sized: bool,
-    tau: float,
-    full: Sequence[float],
-    marker: Sequence[float],
-) -> bool:
-    """Whether the reciprocal check is triggered, given Full's and Marker's NLLs."""
-    parameters = {
-        "family": family_of([item.claim] if item.claim else item.options),
-        "claim": item.claim or None,
-        "options": list(item.options),
-        "subject": boxes[0]._asdict(),
-        "object": boxes[1]._asdict(),
-        "sized": sized,
-        "tau": tau,
-        "full": full,
-        "marker": marker,
-    }
-    return query_tables(_NEEDS_RECIPROCAL, parameters).column(0)[0].as_py()
-
-
-# Boxes for the controls that put the marks in the wrong place.
-
-
-def random_boxes(picture: Picture, boxes: tuple[Box, Box], *seed: object) -> tuple[Box, Box]:
-    """Boxes of the same sizes, at seeded places within the image."""
-    chance = random.Random(seeded(picture.sha256, *seed))
-    first, second = (
-        Box.from_corner(
-            chance.random() * (picture.width - box.width),
-            chance.random() * (picture.height - box.height),
-            box.width,
-            box.height,
-        )
-        for box in boxes
-    )
-    return first, second
-
-
-@dataclass(frozen=True, slots=True)
-class _Donor:
-    position: int
-    names: frozenset[str]
-    picture: Picture
-    boxes: tuple[Box, Box]
-
-
-class Donors:
-    """A run's valid pairs, from which the wrong-pair control borrows."""
-
-    def __init__(self) -> None:
-        self._by_position: dict[int, _Donor] = {}
-        self._ordered: dict[str | None, list[_Donor]] = {}  # by image, and under None all of them
-
-    def add(self, position: int, picture: Picture, names: tuple[str, str], boxes: tuple[Box, Box]) -> None:
-        self._by_position[position] = _Donor(position, frozenset(names), picture, boxes)
-
-    def seal(self) -> None:
-        """Say that all samples have been grounded."""
-        ordered = defaultdict[str | None, list[_Donor]](list, {None: []})
-        for _, donor in sorted(self._by_position.items()):
-            ordered[None].append(donor)
-            ordered[donor.picture.sha256].append(donor)
-        self._ordered = ordered
-
-    @property
-    def sealed(self) -> bool:
-        return bool(self._ordered)
-
-    @property
-    def distinct(self) -> int:
-        return len({(donor.picture.sha256, donor.names) for donor in self._by_position.values()})
-
-    def borrow(self, position: int, picture: Picture, names: tuple[str, str]) -> tuple[Box, Box]:
-        """The next sample's boxes for other entities of this image, else the next on another image, scaled to fit."""
-        for donors in (self._ordered[picture.sha256], self._ordered[None]):
-            start = bisect_right(donors, position, key=lambda donor: donor.position)
-            for index in chain(range(start, len(donors)), range(start)):
-                donor = donors[index]
-                if (donor.picture.sha256, donor.names) != (picture.sha256, frozenset(names)):
-                    scale = (picture.width / donor.picture.width, picture.height / donor.picture.height)
-                    return donor.boxes[0].scaled(*scale), donor.boxes[1].scaled(*scale)
-        raise AssertionError("sealed only with two distinct pairs")
-
-
-# SEER: ground the pair, then score Full, Marker and whatever else the run asks for.
-
 
 class Seer(Method):
     Settings = SeerSettings
@@ -170,7 +64,7 @@ class Seer(Method):
         self.settings = settings = self.settings.resolved(grounder)
         self.reads_annotations = settings.grounding == "annotated"
         self._prompts, self._needs_all_pairs = settings.prompts, "wrong_pair" in settings.controls
-        self._donors, self._ungrounded = Donors(), set[int]()
+        self._donors, self._ungrounded = _Donors(), set[int]()
         self._grounder: Grounder | None = None
         self.require_scores()
         if settings.grounding == "scan":
@@ -186,9 +80,10 @@ class Seer(Method):
     def prompts_used(self, items: Iterable[Item]) -> Iterator[str]:
         settings = self.settings
         grounding = {"scan": "scan", "detector": "detect", "boxes": settings.box_prompt}.get(str(settings.grounding))
-        yield from filter(
-            None, ["marker", grounding, *(name for name in settings.controls if name in settings.prompts)]
-        )
+        yield "marker"
+        if grounding:
+            yield grounding
+        yield from (name for name in settings.controls if name in settings.prompts)
         yield from ("statement" if kind == "statement" else "full" for kind in self.data.kinds)
 
     def tune(self, database: Database, dev: Run) -> dict[str, float]:
@@ -228,14 +123,17 @@ class Seer(Method):
         assert picture, "checked before the run starts"
         shown = recipes.crop(picture, item.crop) if item.crop else recipes.full(picture)
         steps, pair = self._ground(item, picture, results)
-        (self._ungrounded.discard if pair else self._ungrounded.add)(item.position)
+        if pair:
+            self._ungrounded.discard(item.position)
+        else:
+            self._ungrounded.add(item.position)
         full = self._ask("full", item, shown)
         steps = [*steps, full]
-        boxes = pair and pair.boxes()
+        boxes = pair.boxes() if pair else None
         if not boxes:
             return Plan(item.position, steps, final=pair is not None, pair=pair)
 
-        marker = self._ask("marker", item, self._marked(picture, boxes), "marker")
+        marker = self._ask("marker", item, self._marker_view(picture, boxes), "marker")
         steps.append(marker)
         final = True
         if self._needs_all_pairs and not self._donors.sealed:
@@ -251,7 +149,7 @@ class Seer(Method):
             final = final and triggered is not None
             if triggered:
                 steps.append(self._ask("reverse_full", reverse, shown))
-                steps.append(self._ask("reverse_marker", reverse, self._marked(picture, boxes[::-1]), "marker"))
+                steps.append(self._ask("reverse_marker", reverse, self._marker_view(picture, boxes[::-1]), "marker"))
         return Plan(item.position, steps, final, pair)
 
     def _ground(self, item: Item, picture: Picture, results: Results) -> tuple[list[Step], Pair | None]:
@@ -259,7 +157,7 @@ class Seer(Method):
             return self._grounder.ground(picture, (item.subject, item.object), results, item.crop)
         return [], checked_pair(item.subject_box, item.object_box, picture.width, picture.height, "not annotated")
 
-    def _marked(self, picture: Picture, boxes: tuple[Box, Box], kind: str = "marker") -> View:
+    def _marker_view(self, picture: Picture, boxes: tuple[Box, Box], kind: str = "marker") -> View:
         return recipes.marker(picture, *boxes, self.settings.padding, kind)
 
     def _ask(self, role: str, item: Item, view: View, template: str | None = None, **fields: object) -> Step:
@@ -280,9 +178,8 @@ class Seer(Method):
         if control not in CONTROLS:
             return self._ask(control, item, recipes.drawn(control, picture, boxes[0].pixels(), boxes[1].pixels()))
         if control == "auto_crop":
-            return self._ask(
-                control, item, recipes.crop(picture, boxes[0].union(boxes[1]).padded(self.settings.padding))
-            )
+            around = boxes[0].union(boxes[1]).padded(self.settings.padding)
+            return self._ask(control, item, recipes.crop(picture, around))
         if control == "text_bbox":
             region = region_of(picture, item.crop)
             view = recipes.crop(picture, region)
@@ -290,14 +187,14 @@ class Seer(Method):
             places = {"subject_box": first, "object_box": second}
             return self._ask(control, item, view, control, width=view.width, height=view.height, **places)
         if control == "graph_of_mark":
-            return self._ask(control, item, self._marked(picture, boxes, "graph"), control)
+            return self._ask(control, item, self._marker_view(picture, boxes, "graph"), control)
         if control == "swapped_marks":
             wrong = boxes[::-1]
         elif control == "random_boxes":
-            wrong = random_boxes(picture, boxes, self.settings.seed, *names)
+            wrong = _random_boxes(picture, boxes, self.settings.seed, *names)
         else:
             wrong = self._donors.borrow(item.position, picture, names)
-        return self._ask(control, item, self._marked(picture, wrong), "marker")
+        return self._ask(control, item, self._marker_view(picture, wrong), "marker")
 
     def _triggered(self, item: Item, boxes: tuple[Box, Box], full: Step, marker: Step, results: Results) -> bool | None:
         """Whether the reciprocal check applies, or None until Full and Marker are scored."""
@@ -305,7 +202,7 @@ class Seer(Method):
         if not (first and first.logprobs and second and second.logprobs):
             return None
         sized, tau = self.settings.grounding != "scan", self.settings.tau or 0.0
-        return needs_reciprocal(item, boxes, sized, tau, first.nll(), second.nll())
+        return _needs_reciprocal(item, boxes, sized, tau, first.nll(), second.nll())
 
 
 def _reversed(item: Item) -> Item | None:
@@ -317,3 +214,107 @@ def _reversed(item: Item) -> Item | None:
     if not invertible:
         return None
     return replace(item, subject=item.object, object=item.subject, claim=INVERSE.get(item.claim, ""), own_prompt="")
+
+
+# The reciprocal check's trigger calls the macros that SEER's policies use, so that the rule is written once.
+
+_NEEDS_RECIPROCAL = """
+    WITH leaning AS (SELECT geometry_lean($family, $subject, $object, $sized) AS lean),
+    placed AS (SELECT lean, geometry_relation($family, lean) AS placement FROM leaning),
+    judged AS (
+        SELECT geometry_answer(placement, $claim::VARCHAR, $options) AS answer, geometry_confidence(lean) AS confidence
+        FROM placed
+    )
+    SELECT reciprocal_triggered(
+        $claim::VARCHAR, $options, true, geometry_eligible(answer, confidence, $tau),
+        best_option($full), best_option($marker)
+    )
+    FROM judged
+"""
+
+
+def _needs_reciprocal(
+    item: Item,
+    boxes: tuple[Box, Box],
+    sized: bool,
+    tau: float,
+    full: Sequence[float],
+    marker: Sequence[float],
+) -> bool:
+    """Whether the reciprocal check is triggered, given Full's and Marker's NLLs."""
+    parameters = {
+        "family": family_of([item.claim] if item.claim else item.options),
+        "claim": item.claim or None,
+        "options": list(item.options),
+        "subject": boxes[0]._asdict(),
+        "object": boxes[1]._asdict(),
+        "sized": sized,
+        "tau": tau,
+        "full": full,
+        "marker": marker,
+    }
+    return query_tables(_NEEDS_RECIPROCAL, parameters).column(0)[0].as_py()
+
+
+# Boxes for the controls that put the marker in the wrong place.
+
+
+def _random_boxes(picture: Picture, boxes: tuple[Box, Box], *seed: object) -> tuple[Box, Box]:
+    """Boxes of the same sizes, at seeded places within the image."""
+    chance = random.Random(seeded(picture.sha256, *seed))
+    first, second = (
+        Box.from_corner(
+            chance.random() * (picture.width - box.width),
+            chance.random() * (picture.height - box.height),
+            box.width,
+            box.height,
+        )
+        for box in boxes
+    )
+    return first, second
+
+
+@dataclass(frozen=True, slots=True)
+class _Donor:
+    position: int
+    names: frozenset[str]
+    picture: Picture
+    boxes: tuple[Box, Box]
+
+
+class _Donors:
+    """A run's valid pairs, from which the wrong-pair control borrows."""
+
+    def __init__(self) -> None:
+        self._by_position: dict[int, _Donor] = {}
+        self._ordered: dict[str | None, list[_Donor]] = {}  # by image, and under None all of them
+
+    def add(self, position: int, picture: Picture, names: tuple[str, str], boxes: tuple[Box, Box]) -> None:
+        self._by_position[position] = _Donor(position, frozenset(names), picture, boxes)
+
+    def seal(self) -> None:
+        """Say that all samples have been grounded."""
+        ordered = defaultdict[str | None, list[_Donor]](list, {None: []})
+        for _, donor in sorted(self._by_position.items()):
+            ordered[None].append(donor)
+            ordered[donor.picture.sha256].append(donor)
+        self._ordered = ordered
+
+    @property
+    def sealed(self) -> bool:
+        return bool(self._ordered)
+
+    @property
+    def distinct(self) -> int:
+        return len({(donor.picture.sha256, donor.names) for donor in self._by_position.values()})
+
+    def borrow(self, position: int, picture: Picture, names: tuple[str, str]) -> tuple[Box, Box]:
+        """The next sample's boxes for other entities of this image, else the next on another image, scaled to fit."""
+        for donors in (self._ordered[picture.sha256], self._ordered[None]):
+            start = bisect_right(donors, position, key=lambda donor: donor.position)
+            for index in chain(range(start, len(donors)), range(start)):
+                donor = donors[index]
+                if (donor.picture.sha256, donor.names) != (picture.sha256, frozenset(names)):
+                    scale = (picture.width / donor.picture.width, picture.height / donor.picture.height)
+                    return donor.boxes[0].scaled(*scale), donor.boxes[1].scaled(*scale)
+        raise AssertionError("sealed only with two distinct pairs")

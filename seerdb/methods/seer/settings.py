@@ -70,17 +70,53 @@ def default_tau(grounding: str | None) -> float:
 
 
 class SeerSettings(PromptedSettings):
-    grounder: str = "self"
-    grounding: Literal["scan", "boxes", "annotated", "detector"] | None = None
-    tau: float | None = Field(None, ge=0, le=1)
-    tau_from: Annotated[str | None, Added(None)] = Field(None, min_length=1)
-    padding: float = Field(0.7, ge=0, le=100)
-    box_format: BoxFormat | None = None
-    boxes_per_request: Annotated[int | None, Added(2)] = Field(None, ge=1, le=2)
-    grounding_max_tokens: int | None = Field(None, ge=1)
-    reciprocal: bool | Literal["all"] = False
-    controls: list[str] = Field(default_factory=list)
-    seed: int = 0
+    grounder: str = Field(
+        "self",
+        description="Who finds the subject's and the object's boxes: `self` for the evaluated model, `annotated` for the "
+        "dataset's own boxes, or another model or a detector.",
+    )
+    grounding: Literal["scan", "boxes", "annotated", "detector"] | None = Field(
+        None,
+        description="How a model finds them: `boxes` asks for coordinates, and `scan` asks whether each strip of the image "
+        "has the thing. Default: by its family. `annotated` and `detector` follow from the grounder.",
+    )
+    tau: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="The confidence that geometry needs to decide. Default: 0.5, and with `scan` 0.25.",
+    )
+    tau_from: Annotated[str | None, Added(None)] = Field(
+        None, min_length=1, description="A development run, or its dataset, on which the most accurate tau is chosen."
+    )
+    padding: float = Field(
+        0.7,
+        ge=0,
+        le=100,
+        description="The Marker view's margin on each side of the two boxes, as a share of their union.",
+    )
+    box_format: BoxFormat | None = Field(
+        None, description="The coordinates in which the grounder is asked for boxes. Default: those of its family."
+    )
+    boxes_per_request: Annotated[int | None, Added(2)] = Field(
+        None,
+        ge=1,
+        le=2,
+        description="Whether one request asks for both boxes, or each for one. Default: 2; for InternVL and `points` 1.",
+    )
+    grounding_max_tokens: int | None = Field(
+        None, ge=1, description="The longest reply that gives boxes. Default: 4,096; 40,960 if the grounder thinks."
+    )
+    reciprocal: bool | Literal["all"] = Field(
+        False,
+        description="Also ask with subject and object swapped: `true` where the reciprocal check is triggered, and `all` "
+        "for every valid pair.",
+    )
+    controls: list[str] = Field(
+        default_factory=list,
+        description=f"Further views to score: any of `{'`, `'.join(CONTROLS)}`, or `all`, or your own as `module:function`.",
+    )
+    seed: int = Field(0, description="Seeds the places of the `random_boxes` control.")
 
     templates: ClassVar[Mapping[str, Template]] = PROMPTS
     inferred: ClassVar[frozenset[str]] = frozenset({"box_format", "boxes_per_request"})
@@ -100,7 +136,9 @@ class SeerSettings(PromptedSettings):
     @field_validator("controls", mode="before")
     @classmethod
     def _known_controls(cls, given: Any) -> list[str]:
-        parts = given.split(",") if isinstance(given, str) else [given] if callable(given) else given or []
+        if callable(given):
+            given = [given]
+        parts = given.split(",") if isinstance(given, str) else given or []
         names = [loadable_reference("view", part) if callable(part) else str(part).strip() for part in parts]
         own = {name for name in names if name not in _TAKEN and is_extension("view", name)}
         return [*parse_names(set(names) - own, CONTROLS, "control", _CONTROL_ALIASES), *sorted(own)]
@@ -118,12 +156,7 @@ class SeerSettings(PromptedSettings):
 
     def resolved(self, grounder: ModelInfo) -> "SeerSettings":
         """With the defaults that depend on the grounding model filled in."""
-        forced = "annotated" if self.grounder == "annotated" else "detector" if grounder.detects else None
-        grounding = self.grounding or forced or ("boxes" if grounder.writes_boxes else "scan")
-        if grounding not in ([forced] if forced else ["boxes", "scan"]):
-            raise InputError(
-                f"Setting grounding={grounding} does not go with --grounder {self.grounder}. Leave it out."
-            )
+        grounding = self._grounding_by(grounder)
         if grounding == "detector" and "{name" not in self.prompts["detect"]:
             raise InputError(
                 "Prompt 'detect' lacks {name}, so the subject and the object would get one box. Put it in."
@@ -141,6 +174,19 @@ class SeerSettings(PromptedSettings):
                 "Leave it out."
             )
         return filled
+
+    def _grounding_by(self, grounder: ModelInfo) -> str:
+        if self.grounder == "annotated":
+            possible = ["annotated"]
+        elif grounder.detects:
+            possible = ["detector"]
+        else:
+            possible = ["boxes", "scan"] if grounder.writes_boxes else ["scan", "boxes"]
+        if self.grounding and self.grounding not in possible:
+            raise InputError(
+                f"Setting grounding={self.grounding} does not go with --grounder {self.grounder}. Leave it out."
+            )
+        return self.grounding or possible[0]
 
     def _finds_one_a_request(self, grounder: ModelInfo) -> bool:
         """Molmo and InternVL are trained to. A prompt of the user's own for both boxes is still used."""
