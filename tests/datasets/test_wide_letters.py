@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.datasets.test_zero_or_one import read
+from tests.datasets.test_table_answers import read
 
 TEXTS = ("左边（１号）", "Ｔ恤，x²")  # which NFKC would alter
 STYLES = ["{}、", "{}．", "{}：", "{}）", "（{}）", "（{}） ", "{}. "]
