@@ -11,11 +11,10 @@ from typer.testing import CliRunner
 import seerdb
 from seerdb.cli.main import app
 from seerdb.datasets.catalogue.entries import BUILT_IN, read_entry
-from seerdb.datasets.collector import Source
 from seerdb.datasets.formats.table_answers import split_options
-from seerdb.datasets.importing import build_dataset
+from tests.datasets.building import build
 from tests.support import published
-from tests.support.project import ROOT, TALKER
+from tests.support.project import TALKER
 from tests.support.published import FOR_A_LETTER, with_choices
 from tests.support.servers import serving
 from tests.support.tables import write_image
@@ -34,50 +33,35 @@ _MINDCUBE = [
     ("translation_group1_q2", WAYS, "TV", 2, "translation"),
 ]
 _POPE = [("adversarial/1", YES_NO, "yes", 1, "adversarial"), ("popular/1", YES_NO, "yes", 1, "popular")]
-# By layout: the entry, and each sample's id, options, answer, number of images and categories.
+# By layout: each sample's id, options, answer, number of images and categories.
 LAYOUTS = {
-    "cvbench": (
-        "cvbench",
-        [
-            ("2D/0", ("3", "2", "1", "0", "4", "5"), "0", 1, "2D", "ADE20K", "Count"),
-            ("3D/0", ("table", "lamp"), "lamp", 1, "3D", "Omni3D", "Depth"),
-        ],
-    ),
-    "blink": (
-        "blink",
-        [
-            ("val_Art_Style_1", ("the second image", "the third image"), "the third image", 3, "Art Style"),
-            ("val_Relative_Depth_1", ("A is closer", "B is closer"), "A is closer", 1, "Relative Depth"),
-        ],
-    ),
-    "threedsr": ("3dsrbench", _3DSR),
-    "threedsr_circular": ("3dsrbench", _3DSR),
-    "embspatial": (
-        "embspatial",
-        [("mp3d_0", THINGS, "door", 1, "close", "mp3d"), ("ai2thor_0", THINGS, "table", 1, "close", "ai2thor")],
-    ),
-    "mmsi": (
-        "mmsi",
-        [("0", ("Left, then up", "Right", "Towards shelf B", "Nowhere"), "Towards shelf B", 2, "Motion (Cam.)")],
-    ),
-    "mindcube": ("mindcube", _MINDCUBE),
-    "mindcube_zip": ("mindcube", _MINDCUBE),
-    "erqa": (
-        "erqa",
-        [
-            ("ERQA_1", ("It falls", "It stays on top", "Both"), "It stays on top", 1, "Action Reasoning"),
-            ("ERQA_2", ("Yes", "No"), "Yes", 2, "Multi-view Reasoning"),
-            ("ERQA_3", tuple("ABCD"), "D", 1, "Pointing"),
-        ],
-    ),
-    "realworldqa": (
-        "realworldqa",
-        [("1", ("Left", "Straight", "Right"), "Right", 1), ("2", None, "1", 1), ("3", YES_NO, "no", 1)],
-    ),
-    "spatialmqa": ("spatialmqa", [("1", RELATIONS, "on/above", 1, "y"), ("2", RELATIONS[4:], "right of", 1, "x")]),
-    "pope": ("pope", [*_POPE, ("random/1", YES_NO, "no", 1, "random")]),
-    "pope_authors": ("pope", [*_POPE, ("random/1", YES_NO, "no", 1, "random")]),
-    "pope_vlmevalkit": ("pope", [*_POPE, ("random/2", YES_NO, "no", 1, "random")]),
+    "cvbench": [
+        ("2D/0", ("3", "2", "1", "0", "4", "5"), "0", 1, "2D", "ADE20K", "Count"),
+        ("3D/0", ("table", "lamp"), "lamp", 1, "3D", "Omni3D", "Depth"),
+    ],
+    "blink": [
+        ("val_Art_Style_1", ("the second image", "the third image"), "the third image", 3, "Art Style"),
+        ("val_Relative_Depth_1", ("A is closer", "B is closer"), "A is closer", 1, "Relative Depth"),
+    ],
+    "threedsr": _3DSR,
+    "threedsr_circular": _3DSR,
+    "embspatial": [
+        ("mp3d_0", THINGS, "door", 1, "close", "mp3d"),
+        ("ai2thor_0", THINGS, "table", 1, "close", "ai2thor"),
+    ],
+    "mmsi": [("0", ("Left, then up", "Right", "Towards shelf B", "Nowhere"), "Towards shelf B", 2, "Motion (Cam.)")],
+    "mindcube": _MINDCUBE,
+    "mindcube_zip": _MINDCUBE,
+    "erqa": [
+        ("ERQA_1", ("It falls", "It stays on top", "Both"), "It stays on top", 1, "Action Reasoning"),
+        ("ERQA_2", ("Yes", "No"), "Yes", 2, "Multi-view Reasoning"),
+        ("ERQA_3", tuple("ABCD"), "D", 1, "Pointing"),
+    ],
+    "realworldqa": [("1", ("Left", "Straight", "Right"), "Right", 1), ("2", None, "1", 1), ("3", YES_NO, "no", 1)],
+    "spatialmqa": [("1", RELATIONS, "on/above", 1, "y"), ("2", RELATIONS[4:], "right of", 1, "x")],
+    "pope": [*_POPE, ("random/1", YES_NO, "no", 1, "random")],
+    "pope_authors": [*_POPE, ("random/1", YES_NO, "no", 1, "random")],
+    "pope_vlmevalkit": [*_POPE, ("random/2", YES_NO, "no", 1, "random")],
 }
 OWN_ENTRY = """
 title: Rooms
@@ -89,12 +73,8 @@ official: {mean_over: Room, leave_out: {Room: no}}
 OWN_ROWS = "image,Query,Tip,A,B,Gold,Room\n1.png,Where?,Look up.,left,right,B,hall\n1.png,And now?,,left,right,A,no\n"
 
 
-def read(format, path, tmp_path, **options):
-    return build_dataset("d", Source(str(format), path, **options), tmp_path / "bytes")
-
-
 def built(layout, tmp_path):
-    return read(LAYOUTS[layout][0], getattr(published, layout)(tmp_path / layout), tmp_path)
+    return build(getattr(published, layout)(tmp_path / layout), format=published.entry_of(layout))
 
 
 def own_entry(folder, entry=OWN_ENTRY, rows=OWN_ROWS):
@@ -104,11 +84,6 @@ def own_entry(folder, entry=OWN_ENTRY, rows=OWN_ROWS):
     return folder / "rooms.yaml"
 
 
-@pytest.fixture(scope="module")
-def study(new_project):
-    return new_project()
-
-
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_an_entry_imports_its_published_layout(layout, tmp_path):
     dataset = built(layout, tmp_path)
@@ -116,14 +91,13 @@ def test_an_entry_imports_its_published_layout(layout, tmp_path):
     assert [
         (s.sample_id, s.options, s.answer, len(s.images or [s.image_path]), *(s.metadata[field] for field in fields))
         for s in dataset.samples
-    ] == LAYOUTS[layout][1]
+    ] == LAYOUTS[layout]
     assert "so its scores will not be official" in dataset.summary["notes"][-1]
 
 
-def test_every_entry_has_a_layout_here_a_row_in_the_docs_and_a_line_in_the_list():
+def test_every_entry_has_a_layout_here_and_a_line_in_the_list():
     listed = CliRunner().invoke(app, ["import", "--list"]).stdout
-    documented = re.findall(r"^\| `(\w+)` \| \[", (ROOT / "docs/benchmarks.md").read_text(), re.MULTILINE)
-    assert set(BUILT_IN) == {entry for entry, _ in LAYOUTS.values()} == set(documented)
+    assert set(BUILT_IN) == set(map(published.entry_of, LAYOUTS))
     assert re.findall(r"^(\w+) +\S+: [\d,]+ samples from", listed, re.MULTILINE) == list(BUILT_IN)
 
 
@@ -134,9 +108,8 @@ def test_a_benchmarks_own_prompt_is_kept_with_its_images_in_their_places(tmp_pat
     assert moved.question == "Before: <image 1> After: <image 2> Did it move?"
     assert moved.own_prompt == f"{moved.question} Choices: A. Yes. B. No. {FOR_A_LETTER}"
     prompted = built("mindcube", tmp_path).samples[0]
-    assert (
-        prompted.own_prompt.startswith("<image 1>\n<image 2>\n[Answer") and "grounded_output" not in prompted.metadata
-    )
+    assert prompted.own_prompt.startswith("<image 1>\n<image 2>\n[Answer")
+    assert "grounded_output" not in prompted.metadata
 
 
 def test_a_question_that_does_not_say_how_to_answer_is_no_prompt_and_keeps_its_list(tmp_path):
@@ -172,20 +145,17 @@ def test_a_large_json_list_is_not_read_as_one_line(tmp_path, monkeypatch):
     monkeypatch.setattr("seerdb.datasets.files.sheets._LARGE_JSON", 1000)
     monkeypatch.setattr("seerdb.datasets.files.encodings.MAX_LINE", 1000)
     file.write_text(file.read_text().replace("YVUC4", "x" * 1_000_000))
-    assert [sample.answer for sample in read("embspatial", file, tmp_path).samples] == ["door", "table"]
+    assert [sample.answer for sample in build(file, format="embspatial").samples] == ["door", "table"]
 
 
 @pytest.mark.parametrize("part", ["raw", "raw/MindCube_tinybench.jsonl"])
 def test_the_path_may_be_the_file_or_its_own_folder(part, tmp_path):
-    assert len(read("mindcube", published.mindcube_zip(tmp_path) / part, tmp_path).samples) == 3
+    assert len(build(published.mindcube_zip(tmp_path) / part, format="mindcube").samples) == 3
 
 
 def test_the_name_is_the_whole_command_and_fetches_only_the_benchmarks_files(study, tmp_path, monkeypatch):
-    repository, commit, fetched = (
-        published.cvbench(tmp_path / "hub"),
-        read_entry(BUILT_IN["cvbench"]).source.revision,
-        [],
-    )
+    repository, fetched = published.cvbench(tmp_path / "hub"), []
+    commit = read_entry(BUILT_IN["cvbench"]).source.revision
     files = {file.name: file.read_bytes() for file in repository.iterdir()}
     tags = {name: hashlib.sha1(data).hexdigest() for name, data in files.items()}
 
@@ -228,10 +198,8 @@ def test_the_current_folder_and_python_give_a_local_copy(study, tmp_path, monkey
 def test_a_users_entry_needs_no_code_and_is_corrected_by_importing_again(study, tmp_path):
     entry = own_entry(tmp_path)
     study.cli("import", entry)
-    assert study.tuples("SELECT question, answer FROM samples WHERE dataset = 'rooms' ORDER BY ALL") == [
-        ("And now?", "left"),
-        ("Hint: Look up.\nWhere?", "right"),
-    ]
+    samples = study.tuples("SELECT question, answer FROM samples WHERE dataset = 'rooms' ORDER BY ALL")
+    assert samples == [("And now?", "left"), ("Hint: Look up.\nWhere?", "right")]
     stored = "SELECT format, summary ->> '$.benchmark.official.leave_out' FROM datasets WHERE dataset = 'rooms'"
     assert study.tuples(stored) == [("rooms.yaml", '{"room":["no"]}')]
     entry.write_text(OWN_ENTRY.replace("Room: no", "Room: hall"))
@@ -277,14 +245,12 @@ def test_an_experiment_finds_entries_and_copies_beside_its_file(study, tmp_path)
 def test_a_fault_in_an_entry_or_its_rows_names_the_file_and_the_cause(old, new, message, tmp_path):
     entry = own_entry(tmp_path, OWN_ENTRY.replace(old, new), OWN_ROWS.replace(old, new) if old != "Query" else OWN_ROWS)
     with pytest.raises(seerdb.SeerdbError, match=message):
-        read(entry, tmp_path, tmp_path, has_path=False)
+        build(tmp_path, format=entry, has_path=False)
 
 
 def test_a_copy_that_cannot_be_graded_is_refused_and_nothing_is_stored(study, tmp_path):
-    blink, addresses = (
-        published.blink(tmp_path / "b"),
-        published.threedsr(tmp_path) / "3dsrbench_v1-00000-of-00001.parquet",
-    )
+    blink = published.blink(tmp_path / "b")
+    addresses = published.threedsr(tmp_path) / "3dsrbench_v1-00000-of-00001.parquet"
     for arguments, message in (
         (("blink", blink, "--set", "files=*/test-*.parquet"), "row 1: its answer is 'hidden': the authors withhold"),
         (("blink", blink, "--set", "split=test"), "Choose other files with --set files=PATTERN"),

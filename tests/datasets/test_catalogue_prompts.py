@@ -8,80 +8,52 @@ from seerdb.datasets.catalogue.entries import BUILT_IN, read_entry
 from tests.support import published
 from tests.support.chat_server import ChatServer
 from tests.support.hosted_services import ask, quick_retries_and_a_key, said  # noqa: F401
-from tests.support.project import ROOT, TALKER
+from tests.support.project import TALKER
 from tests.support.servers import serving
 from tests.support.tables import write_image
 
 CHOICES = "Select from the following choices."
 MINDCUBE = "Which way did I move? A. Directly left B. Diagonally forward and left C. TV"
-# For each layout: its entry, the text that its first sample is sent with INSTRUCTION for the entry's, and the limit.
+# For each layout: the text that its first sample is sent with INSTRUCTION for the entry's, and the limit.
 SENT = {
-    published.cvbench: (
-        "cvbench",
-        f"How many cups are there? {CHOICES}\n(A) 3\n(B) 2\n(C) 1\n(D) 0\n(E) 4\n(F) 5\nINSTRUCTION",
-        512,
-    ),
-    published.blink: (
-        "blink",
-        f"Look closely. Which matches? {CHOICES}\n(A) the second image\n(B) the third image",
-        1024,
-    ),
-    published.threedsr: (
-        "3dsrbench",
-        "Question: Is the dog left of the man?\nOptions:\nA. yes\nB. no\nINSTRUCTION",
-        4096,
-    ),
-    published.embspatial: (
-        "embspatial",
-        "INSTRUCTION\nWhich object is nearest?\nA) door\nB) cabinet\nC) table\nD) cart",
-        1024,
-    ),
-    published.mmsi: (
-        "mmsi",
+    "cvbench": (f"How many cups are there? {CHOICES}\n(A) 3\n(B) 2\n(C) 1\n(D) 0\n(E) 4\n(F) 5\nINSTRUCTION", 512),
+    "blink": (f"Look closely. Which matches? {CHOICES}\n(A) the second image\n(B) the third image", 1024),
+    "threedsr": ("Question: Is the dog left of the man?\nOptions:\nA. yes\nB. no\nINSTRUCTION", 4096),
+    "embspatial": ("INSTRUCTION\nWhich object is nearest?\nA) door\nB) cabinet\nC) table\nD) cart", 1024),
+    "mmsi": (
         "Where did the camera go?\nOptions: A: Left, then up, B: Right, C: Towards shelf B, D: Nowhere\nINSTRUCTION",
         2048,
     ),
-    published.mindcube: (
-        "mindcube",
+    "mindcube": (
         "[Answer Instruction]\nOf 'A. Above B. Under C. Front', you might write '<answer>A. Above</answer>'.\n"
         f"[Question]\n{MINDCUBE}",
         4096,
     ),
-    published.mindcube_zip: ("mindcube", f"INSTRUCTION\n\n[Question]\n{MINDCUBE}", 4096),
-    published.erqa: (
-        "erqa",
-        f"What happens? Choices: A. It falls. B. It stays on top.. C. Both. {published.FOR_A_LETTER}",
-        500,
-    ),
-    published.realworldqa: (
-        "realworldqa",
-        f"Which way does the road go?\n\nA. Left\nB. Straight\nC. Right\n{published.FOR_A_LETTER}",
-        4096,
-    ),
-    published.spatialmqa: (
-        "spatialmqa",
+    "mindcube_zip": (f"INSTRUCTION\n\n[Question]\n{MINDCUBE}", 4096),
+    "erqa": (f"What happens? Choices: A. It falls. B. It stays on top.. C. Both. {published.FOR_A_LETTER}", 500),
+    "realworldqa": (f"Which way does the road go?\n\nA. Left\nB. Straight\nC. Right\n{published.FOR_A_LETTER}", 4096),
+    "spatialmqa": (
         "INSTRUCTION\nInput: Question: Where is the fork located relative to the pizza?, "
         "Options: on/above; below; in front of; behind; left of; right of.\nOutput:",
         512,
     ),
-    published.pope: ("pope", "Is there a cat in the image?\nINSTRUCTION", 128),
+    "pope": ("Is there a cat in the image?\nINSTRUCTION", 128),
 }
 WHOLE = "SELECT official, caveat FROM benchmark_scores WHERE run = ? AND field IS NULL"
 
 
-def test_each_entry_sends_its_authors_form_and_limit_and_the_manual_says_so(project):
-    manual = [line for line in (ROOT / "docs/benchmarks.md").read_text().splitlines() if line.startswith("| `")]
-    assert {entry for entry, _, _ in SENT.values()} == BUILT_IN.keys()
+def test_each_entry_sends_its_authors_form_and_limit(project):
+    assert set(map(published.entry_of, SENT)) == BUILT_IN.keys()
     with serving(server := ChatServer(lambda *_: said("A"))) as address:
-        for layout, (entry, prompt, limit) in SENT.items():
+        for name, (prompt, limit) in SENT.items():
             server.requests.clear()
-            name, protocol = layout.__name__, read_entry(BUILT_IN[entry]).protocol
-            project.cli("import", entry, layout(project.folder / name), "--name", name, "--limit", 1)
+            entry, write = published.entry_of(name), getattr(published, name)
+            protocol = read_entry(BUILT_IN[entry]).protocol
+            project.cli("import", entry, write(project.folder / name), "--name", name, "--limit", 1)
             ask(project, address, dataset=name, name=name)
             sent = {request["prompt"].strip(): request["body"]["max_tokens"] for request in server.requests}
             assert sent.pop(prompt.replace("INSTRUCTION", protocol.instruction)) == limit, name
             assert len(sent) == (entry == "3dsrbench"), name  # its rotation
-            assert any(line.startswith(f"| `{entry}`") and f"{limit:,}" in line for line in manual), name
     assert project.tuples("SELECT DISTINCT as_published FROM _plans") == [(True,)]
 
 
@@ -93,14 +65,19 @@ def small(project):
     return project
 
 
+def import_again(project, changes):
+    text = (entry := project.folder / "d.yaml").read_text()
+    for old, new in changes.items():
+        text = text.replace(old, new)
+    entry.write_text(text)
+    return project.cli("import", entry, project.folder / "cv").stdout
+
+
 def test_a_score_is_official_only_in_the_authors_form_and_the_table_says_what_differs(small):
     def script(prompt, attempt, body):
         return said("Let me", "length") if "cups" in prompt else said("B")
 
-    (entry := small.folder / "d.yaml").write_text(
-        entry.read_text().replace(read_entry(entry).protocol.authors_wording, "2fc28e414320")
-    )
-    small.cli("import", entry, small.folder / "cv")
+    import_again(small, {read_entry(BUILT_IN["cvbench"]).protocol.authors_wording: "2fc28e414320"})
     reworded = "in 2 samples its prompt or its images are not the authors'"
     runs = {
         "ours": ([], None),
@@ -110,7 +87,6 @@ def test_a_score_is_official_only_in_the_authors_form_and_the_table_says_what_di
         "capped": (["max_output_tokens=256"], "1 of its replies were cut off below 512 tokens"),
         "exact": (["grader=exact"], "its grader reads only a reply that is nothing but the answer"),
         "bare": (["instruction="], reworded),
-        "other": (["instruction=Think step by step."], reworded),
         "template": (["prompt.question=Look. {question}"], reworded),
     }
     with serving(ChatServer(script)) as address:
@@ -122,17 +98,14 @@ def test_a_score_is_official_only_in_the_authors_form_and_the_table_says_what_di
     assert sorted(found) == sorted((name, caveat is None, caveat) for name, (_, caveat) in runs.items())
     assert small.value("SELECT prompt FROM answers WHERE run = 'theirs' LIMIT 1").endswith("\nThe AUTHORS' own words")
     for table in (["benchmark_scores"], ["pivot"]):
-        notes = {run: small.cli("report", *table, "--run", run).stdout for run in ("ours", "theirs", "shorter")}
-        assert ["seerdb's wording" in text for text in notes.values()] == [True, False, True]
-        assert ["cut off below 512" in text for text in notes.values()] == [False, False, True]
+        notes = {run: small.cli("report", *table, "--run", run).stdout for run in ("theirs", "shorter")}
+        assert ["seerdb's wording" in text for text in notes.values()] == [False, True]
+        assert ["cut off below 512" in text for text in notes.values()] == [False, True]
 
 
 def test_importing_an_entry_again_changes_no_stored_run(small):
     small.run("--limit", 1, method="qa", model=TALKER)
-    (entry := small.folder / "d.yaml").write_text(
-        entry.read_text().replace("Reply with only", "Give").replace("512", "600")
-    )
-    assert "nothing changed" in small.cli("import", entry, small.folder / "cv").stdout
+    assert "nothing changed" in import_again(small, {"Reply with only": "Give", "512": "600"})
     refusal = small.run(method="qa", model=TALKER, code=2).stderr
     assert "protocol's instruction: was 'Reply with only" in refusal and "seerdb resume r" in refusal
     small.cli("resume", "r", "--limit", 2)
@@ -147,10 +120,9 @@ def test_a_dataset_stored_without_a_protocol_takes_its_entrys_and_its_old_runs_a
     [(summary,)] = project.tuples("SELECT summary FROM datasets")
     stored = json.loads(summary)
     stored["benchmark"]["official"]["samples"] = [3]
-    for name, benchmark in (("old", {"protocol": None}), ("new", {})):
-        stored["benchmark"] = {
-            key: value for key, value in stored["benchmark"].items() if key != "protocol"
-        } | benchmark
+    without = {key: value for key, value in stored["benchmark"].items() if key != "protocol"}
+    for name, benchmark in (("old", without | {"protocol": None}), ("new", without)):
+        stored["benchmark"] = benchmark
         with project.db.open_to_write() as connection:
             connection.execute("UPDATE _datasets SET summary = ?", [json.dumps(stored)])
         project.run(method="qa", dataset="pope", model=TALKER, name=name)

@@ -37,17 +37,16 @@ class Sayer:
         return self.predict(None, question)
 
 
-@pytest.fixture(scope="module")
-def study(new_project):
-    return new_project()
-
-
 def scores(study, entry, folder, model, name=None, **settings):
     """The report's rows, by category."""
     study.cli("import", entry, folder, *(["--name", name] if name else []))
     name = name or entry
     seerdb.connect(study.db.path).run("qa", name, model, name=name, quiet=True, **settings)
     return {row["category"]: row for row in study.report("benchmark_scores", "--run", name)}
+
+
+def by_category(found):
+    return {name: row["score"] for name, row in found.items()}
 
 
 def test_cvbench_is_the_mean_of_3d_and_of_the_two_2d_sources(study, tmp_path):
@@ -80,9 +79,7 @@ def test_blink_is_the_mean_over_its_tasks_on_published_predictions(study, data, 
         for task in {row["task"] for row in real}
     }
     found = scores(study, "blink", published.blink(tmp_path, rows), Replay(replies))
-    assert {name: row["score"] for name, row in found.items()} == pytest.approx(
-        tasks | {"overall": fmean(tasks.values())}
-    )
+    assert by_category(found) == pytest.approx(tasks | {"overall": fmean(tasks.values())})
     assert len(tasks) == 14 and len({found[task]["n"] for task in tasks}) > 2
     assert abs(found["overall"]["score"] - found["overall"]["plain_accuracy"]) > 0.1
 
@@ -97,7 +94,7 @@ def test_pope_is_the_mean_f1_of_categories_that_repeat_their_ids(study, tmp_path
             replies[f"{category}{number}"] = {"yes": "Yes, there is.", "no": "No.", "unread": "Hard to say."}[word]
         f1[category] = 100 * f1_score([answer == "yes" for answer in answers], [word == "yes" for word in said])
     found = scores(study, "pope", published.pope(tmp_path, questions), Replay(replies))
-    assert {name: row["score"] for name, row in found.items()} == pytest.approx(f1 | {"overall": fmean(f1.values())})
+    assert by_category(found) == pytest.approx(f1 | {"overall": fmean(f1.values())})
     assert found["overall"]["unparsed"] == list(replies.values()).count("Hard to say.") > 0
 
 
@@ -113,10 +110,5 @@ def test_a_whole_mindcube_is_official_and_leaves_translation_out(study, tmp_path
     entry = tmp_path / "small.yaml"
     entry.write_text(BUILT_IN["mindcube"].read_text().replace("1050", "3"))
     found = scores(study, entry, published.mindcube(tmp_path), Sayer("Directly left"), name="small")
-    assert {name: row["score"] for name, row in found.items()} == {
-        "among": 0,
-        "around": 100,
-        "translation": 0,
-        "overall": 50,
-    }
+    assert by_category(found) == {"among": 0, "around": 100, "translation": 0, "overall": 50}
     assert found["overall"]["official"] and found["overall"]["n"] == 2

@@ -7,17 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seerdb.core.errors import InputError
-from seerdb.datasets.collector import Source
 from seerdb.datasets.files.cells import written_list
-from seerdb.datasets.importing import build_dataset
-from tests.datasets.test_cases import CASES
+from tests.datasets.building import CASES, build
 
 PRINTERS = {"str": str, "repr": repr, "list": lambda array: str(list(array))}
 
 
 def read(tmp_path, *rows):
     pd.DataFrame([{"image": "x.png", **row} for row in rows]).to_csv(tmp_path / "t.csv", index=False)
-    return build_dataset("d", Source("table", tmp_path / "t.csv", CASES), tmp_path).samples
+    return build(tmp_path / "t.csv", images=CASES).samples
 
 
 @given(
@@ -66,5 +64,5 @@ def test_a_shortened_list_is_refused(tmp_path, column, printer):
 
 def test_a_users_dataset_may_give_arrays(tmp_path):
     row = {"question": "?", "options": np.array(["a", "b", "c"]), "answer": np.array(["c", "a"], object)}
-    [sample] = build_dataset("d", Source("mine", tmp_path, rows=[row]), tmp_path).samples
+    [sample] = build(tmp_path, format="mine", rows=[row]).samples
     assert (sample.options, sample.accepted) == (("a", "b", "c"), ("c", "a"))

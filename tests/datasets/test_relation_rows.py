@@ -125,7 +125,7 @@ def test_a_viewpoint_that_only_the_prompt_names_counts():
     assert read(question, own_prompt=f"From the camera's perspective: {question}") == ("cat", "dog", "left_of", "yes")
 
 
-# A world of places, against which any reading can be checked: each phrase holds on one axis, in one direction.
+# A world of places, against which any relation can be checked: each phrase holds on one axis, in one direction.
 PHRASES = {
     "to the left of": (0, -1), "left of": (0, -1), "to the right of": (0, 1), "at the right side of": (0, 1),
     "above": (1, 1), "over": (1, 1), "under": (1, -1), "beneath": (1, -1), "in front of": (2, -1), "behind": (2, 1),
@@ -138,18 +138,7 @@ MEANING = {
     "in_front_of": (2, -1),
     "behind": (2, 1),
 }
-THINGS = [
-    "cat",
-    "orange",
-    "teddy bear",
-    "red car",
-    "small wooden table",
-    "ring",
-    "Frisbee",
-    "inn",
-    "overcoat",
-    "t-shirt",
-]
+THINGS = "cat, orange, teddy bear, red car, small wooden table, ring, Frisbee, inn, overcoat, t-shirt".split(", ")
 SPOILERS = (
     lambda text: text.replace(" the ", " not the ", 1),
     lambda text: re.sub(r"(?i)(cat|orange|bear|car|table|ring|frisbee|inn|overcoat|shirt)\b", r"\1 or the lamp", text),
@@ -160,7 +149,7 @@ SPOILERS = (
 
 
 @given(st.randoms(use_true_random=False), st.integers(0, 4))
-def test_every_reading_is_true_of_the_world_that_was_described(chance, shape):
+def test_every_relation_is_true_of_the_world_that_was_described(chance, shape):
     s, o = chance.sample(THINGS, 2)
     offset = [chance.choice((-1, 1)) for _ in range(3)]  # of s from o
 

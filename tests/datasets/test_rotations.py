@@ -5,11 +5,9 @@ import shutil
 
 import pytest
 
-from seerdb.datasets.collector import Source
 from seerdb.datasets.files.sheets import read_rows
 from seerdb.datasets.formats.table import ROTATED
-from seerdb.datasets.importing import build_dataset
-from tests.datasets.test_cases import CASES
+from tests.datasets.building import CASES, build
 from tests.support.tables import write_jsonl
 
 MILLION = 1_000_000
@@ -30,8 +28,7 @@ def rotations(index, image="x.png", options=("up", "down", "in"), step=MILLION):
 
 
 def read(tmp_path, rows, format="table", **options):
-    file = write_jsonl(tmp_path / "Bench.jsonl", rows)
-    return build_dataset("d", Source(format, file, CASES, **options), tmp_path / "bytes")
+    return build(write_jsonl(tmp_path / "Bench.jsonl", rows), format=format, images=CASES, **options)
 
 
 def ids(dataset):

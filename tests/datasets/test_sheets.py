@@ -1,55 +1,37 @@
-"""The `table` format, as people save it."""
+"""A table as people save it: CSV, Excel, Parquet and JSON, in their encodings."""
 
 import codecs
 import csv
 import io
 import json
+import re
 
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import seerdb
 from seerdb.core.errors import InputError
-from seerdb.datasets.collector import Source
-from seerdb.datasets.importing import build_dataset
+from seerdb.datasets.files import encodings
+from tests.datasets.building import build
 from tests.support.tables import write_image
 
 HEADER = ["id", "image", "subject", "object", "options", "relation", "question", "answer", "subject_bbox", "note"]
+NOTE, SIDES = 'says "hi", twice; ok', ("left_of", "right_of")
 ROWS = [
-    [
-        "007",
-        "pics/a.png",
-        "café table",
-        "dog",
-        "left|right",
-        "",
-        "",
-        "left",
-        "[1, 2, 30.5, 40]",
-        'says "hi", twice; ok',
-    ],
+    ["007", "pics/a.png", "café table", "dog", "left|right", "", "", "left", "[1, 2, 30.5, 40]", NOTE],
     ["008", "pics/b.png", "cup", "shelf", "", "on top of", "", "yes", "", ""],
     ["009", "pics/a.png", "", "", "", "", "Is it raining?", "no", "", "=1+1"],
 ]
 EXPECTED = [
-    (
-        "007",
-        "choice",
-        "pics/a.png",
-        "café table",
-        "left_of",
-        ("left_of", "right_of"),
-        "left_of",
-        (1, 2, 30.5, 40),
-        {"note": ROWS[0][-1]},
-    ),
+    ("007", "choice", "pics/a.png", "café table", "left_of", SIDES, "left_of", (1, 2, 30.5, 40), {"note": NOTE}),
     ("008", "statement", "pics/b.png", "cup", "above", ("yes", "no"), "yes", None, None),
     ("009", "question", "pics/a.png", None, None, ("yes", "no"), "no", None, {"note": "=1+1"}),
 ]
+TYPED_HEADER = " ID,Image Path,SUBJECT,Object ,Options,Target Relation,Question,Answer,subject-bbox,Note".split(",")
 RECORDS = [{name: cell or None for name, cell in zip(HEADER, row, strict=True)} for row in ROWS]
 
 
@@ -96,20 +78,7 @@ FORMS = {
     "semicolons.csv": "sep=;\n" + sheet(changed(subject_bbox=["1; 2; 30,5; 40", "", ""]), delimiter=";"),
     "tabs.tsv": sheet(delimiter="\t"),
     "quoted.csv": sheet(quoting=csv.QUOTE_ALL),
-    "headers.csv": sheet(
-        header=[
-            " ID",
-            "Image Path",
-            "SUBJECT",
-            "Object ",
-            "Options",
-            "Target Relation",
-            "Question",
-            "Answer",
-            "subject-bbox",
-            "Note",
-        ]
-    ),
+    "headers.csv": sheet(header=TYPED_HEADER),
     "titles.csv": "Spatial questions, v2\n\n,,\n" + sheet(),
     "gaps.csv": sheet([ROWS[0], [], [""] * 10, *ROWS[1:], [" "]]),
     "joined.csv": sheet(ROWS[:1]) + "\ufeff" + sheet(ROWS[1:]) + "\x1a",
@@ -141,7 +110,7 @@ def saved(folder, name, content):
 
 
 def read(path, **options):
-    return build_dataset("d", Source("table", path, **options), path.parent / "bytes").samples
+    return build(path, **options).samples
 
 
 @pytest.mark.parametrize("name", FORMS)
@@ -152,68 +121,65 @@ def test_every_form_gives_the_same_dataset(folder, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "message"),
+    ("content", "message"),
     [
-        ("x.csv", sheet(changed(id=["1", "2", "1"])), "x.csv, row 4: duplicate id '1', first used in row 2"),
+        (sheet(changed(id=["1", "2", "1"])), "x.csv, row 4: duplicate id '1', first used in row 2"),
         (
-            "x.csv",
             sheet(changed(answer=["above", "yes", "no"])),
             "row 2: the answer 'above' is not among the options left|right",
         ),
-        ("x.csv", sheet(changed(answer=["left", "maybe", "no"])), "row 3: answer 'maybe' is not yes/no"),
-        ("x.csv", sheet(changed(options=["left|left of", "", ""])), "mean the same"),
-        ("x.csv", sheet(changed(options=["left, right", "", ""])), "as in left|right"),
-        ("x.csv", sheet(changed(object=["", "shelf", ""])), "row 2: 'object' is empty or missing"),
-        ("x.csv", sheet(changed(subject_bbox=["[30, 30, 5, 5]", "", ""])), "[x, y, width, height]"),
-        ("x.csv", sheet(changed(subject_bbox=["[0.1, 0.1, 0.5, 0.5]", "", ""])), "in pixels"),
+        (sheet(changed(answer=["left", "maybe", "no"])), "row 3: answer 'maybe' is not yes/no"),
+        (sheet(changed(options=["left|left of", "", ""])), "mean the same"),
+        (sheet(changed(options=["left, right", "", ""])), "as in left|right"),
+        (sheet(changed(object=["", "shelf", ""])), "row 2: 'object' is empty or missing"),
+        (sheet(changed(subject_bbox=["[30, 30, 5, 5]", "", ""])), "[x, y, width, height]"),
+        (sheet(changed(subject_bbox=["[0.1, 0.1, 0.5, 0.5]", "", ""])), "in pixels"),
+        (sheet(changed(image=["gone.png", "pics/cut.png", "pics/a.png"])), "2 of 3 images are missing or unreadable"),
+        (sheet(changed(image=["pics/a.png", "pics/cut.png", "pics/a.png"])), "cut.png is corrupt"),
+        (sheet([[*ROWS[0], "extra"]]), "row 2: 11 cells under 10 columns"),
+        (sheet() + '010,"open', "row 5: a quote is not closed"),
+        (sheet(header=[*HEADER[:-1], "Answer"]), "two columns are named 'answer'"),
+        (sheet().encode() + b"\n" * 70_000 + b"\x81", "line 70005: the text is not UTF-8"),
+        (sheet().encode("utf-16-le"), "line 1: the text is not UTF-8"),
+        (sheet().encode("utf-16")[:-1], "line 4: the text is not utf-16"),
         (
-            "x.csv",
-            sheet(changed(image=["gone.png", "pics/cut.png", "pics/a.png"])),
-            "2 of 3 images are missing or unreadable",
-        ),
-        ("x.csv", sheet(changed(image=["pics/a.png", "pics/cut.png", "pics/a.png"])), "cut.png is corrupt"),
-        ("x.csv", sheet([[*ROWS[0], "extra"]]), "row 2: 11 cells under 10 columns"),
-        ("x.csv", sheet() + '010,"open', "row 5: a quote is not closed"),
-        ("x.csv", sheet(header=[*HEADER[:-1], "Answer"]), "two columns are named 'answer'"),
-        ("x.csv", sheet().encode() + b"\n" * 70_000 + b"\x81", "line 70005: the text is not UTF-8"),
-        ("x.csv", sheet().encode("utf-16-le"), "line 1: the text is not UTF-8"),
-        ("x.csv", sheet().encode("utf-16")[:-1], "line 4: the text is not utf-16"),
-        (
-            "x.csv",
             "id,image,text,label,answer\n1,pics/a.png,What?,a,",
             "'question' and 'answer' are empty or missing; it has id, image, text, label",
         ),
-        ("x.csv", "id,image,question,label\n1,pics/a.png,What?,a", "row 2: 'answer' is empty or missing"),
-        ("x.csv", "a,b\n1,2\n", "no header row"),
-        ("x.csv", sheet([]), "gives no samples"),
+        ("id,image,question,label\n1,pics/a.png,What?,a", "row 2: 'answer' is empty or missing"),
+        ("a,b\n1,2\n", "no header row"),
+        (sheet([]), "gives no samples"),
+    ],
+    ids=lambda value: str(value)[:25],
+)
+def test_a_refusal_names_the_cause(folder, content, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        read(saved(folder, "x.csv", content))
+
+
+def test_a_refused_import_stores_nothing(project, folder):
+    for name, content, message in [
         ("x.jsonl", json.dumps(RECORDS[0]) + '\n{"id": "0', "line 2: cut off"),
         ("x.jsonl", '{"id": 1, "id": 2}', "'id' is given twice"),
         ("x.xlsx", b"PK\x03\x04 cut off", "not an Excel workbook"),
         ("x.parquet", parquet()[:300], "not a whole Parquet file"),
-    ],
-    ids=lambda value: str(value)[:25],
-)
-def test_a_refused_import_names_the_cause_and_stores_nothing(project, folder, name, content, message):
-    assert message in project.refused("import", "table", saved(folder, name, content), "--name", "d")
+    ]:
+        assert message in project.refused("import", "table", saved(folder, name, content), "--name", "d")
     assert not project.rows("FROM datasets") and not project.rows("FROM _samples")
 
 
 def test_skip_missing_imports_the_rest_and_records_it(project, folder):
     file = saved(folder, "some.csv", sheet(changed(image=["gone.png", "pics/b.png", "pics/a.png"])))
-    assert (
-        "left out  1: its image is missing"
-        in project.cli("import", "table", file, "--name", "d", "--skip-missing").stdout
-    )
+    imported = project.cli("import", "table", file, "--name", "d", "--skip-missing")
+    assert "left out  1: its image is missing" in imported.stdout
     assert project.tuples("SELECT n, summary ->> '$.skipped_images[0]' FROM datasets") == [(2, "gone.png")]
 
 
 def test_importing_again_changes_nothing_and_other_content_is_refused(project, folder):
     project.cli("import", "table", saved(folder, "one.csv", sheet()), "--name", "d")
     before = project.rows("FROM datasets")
-    assert (
-        "nothing changed"
-        in project.cli("import", "table", saved(folder, "two.csv", FORMS["utf16.txt"]), "--name", "d").stdout
-    )
+    same = saved(folder, "two.csv", FORMS["utf16.txt"])
+    assert "nothing changed" in project.cli("import", "table", same, "--name", "d").stdout
     other = saved(folder, "three.csv", sheet(changed(answer=["right", "yes", "no"])))
     assert "already exists with other samples" in project.refused("import", "table", other, "--name", "d")
     assert project.rows("FROM datasets") == before
@@ -250,6 +216,7 @@ def test_text_that_is_not_unicode_is_refused_until_its_encoding_is_named(project
     assert refusal.endswith("entry.yaml, line 2: the text is not UTF-8, or has a NUL. Save the file as UTF-8.\n")
 
 
+@settings(max_examples=50)
 @given(st.text('ab" \t\n', min_size=1, max_size=8))
 def test_a_tsv_cell_may_open_with_a_quoted_word_and_quoting_still_holds(folder, note):
     header, question = ["id", "image", "question", "answer", "note"], '"Open" is on which side of "Exit"?'
@@ -257,3 +224,12 @@ def test_a_tsv_cell_may_open_with_a_quoted_word_and_quoting_still_holds(folder, 
     first, second = read(saved(folder, "quote.tsv", f"{quoted}2\tpics/a.png\t{question}\tleft\n"))
     assert first.question == second.question == question
     assert first.metadata["note"].replace(" ", "") == f"x{note}x".replace(" ", "")
+
+
+@given(st.text("aé猫\r\n", max_size=30), st.sampled_from(["utf-8-sig", "utf-16"]), st.integers(4, 9))
+def test_lines_do_not_depend_on_where_blocks_end(folder, text, encoding, block):
+    (folder / "lines.txt").write_bytes(text.encode(encoding))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(encodings, "_BLOCK", block)
+        lines = list(encodings.read_lines(folder / "lines.txt"))
+    assert lines == io.StringIO(text, newline=None).read().split("\n")

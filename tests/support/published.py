@@ -15,6 +15,11 @@ from tests.support.tables import write_jsonl
 FOR_A_LETTER = "Please answer directly with only the letter of the correct option and nothing else."
 
 
+def entry_of(layout):
+    """The catalogue entry that reads what the writer of this name writes."""
+    return layout.partition("_")[0].replace("threedsr", "3dsrbench")
+
+
 def jpeg(seed):
     saved = io.BytesIO()
     Image.frombytes("RGB", (8, 6), random.Random(str(seed)).randbytes(8 * 6 * 3)).save(saved, "JPEG")
