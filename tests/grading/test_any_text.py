@@ -54,24 +54,7 @@ def test_every_prefix_of_the_hard_replies():
 
 def test_any_mixture_of_awkward_pieces():
     draw = random.Random(0)
-    pieces = [
-        *PIECES,
-        "0",
-        "-",
-        "½",
-        "e99",
-        "\\frac{",
-        "}",
-        "%",
-        "°",
-        "İ",
-        "\ud800",
-        "\0",
-        "yes",
-        "half",
-        "hundred ",
-        "'",
-    ]
+    pieces = [*PIECES, *"0-½}%°İ\ud800\0'", "e99", "\\frac{", "yes", "half", "hundred "]
     for _ in range(1500):
         check(draw.choice(QUESTIONS), "".join(draw.choices(pieces, k=draw.randint(1, 8))))
 

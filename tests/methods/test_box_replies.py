@@ -1,9 +1,11 @@
+"""Reading two boxes from a reply, as models write them."""
+
 import json
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -13,6 +15,7 @@ from seerdb.runners.local.families import FAMILIES, fit
 
 CAT, DOG = (10, 40, 30, 80), (50, 100, 90, 180)  # in an image of 100 by 200
 A, B = "[100, 200, 300, 400]", "[500, 500, 900, 900]"
+NEITHER = "subject and object box missing"
 SQUARE = Frame(1000, 1000, 0, 0, 1000, 1000)
 CASES = [json.loads(line) for line in Path(__file__).with_name("box_replies.jsonl").read_text().splitlines()]
 
@@ -92,7 +95,7 @@ def test_replies_that_give_both_boxes(reply):
         (f"[{entry('cat', A)}, {entry('sofa', B)}]", "object box missing"),
         (f"[{entry('cat', A)}, {entry('cat', B)}]", "object box missing"),
         (f"cat: {A}\nsofa: {B}", "object box missing"),
-        (f"sofa: {A}\nlamp: {B}", "subject and object box missing"),
+        (f"sofa: {A}\nlamp: {B}", NEITHER),
         (f"<ref>cat</ref><box>[{A}, {B}]</box>", "object box missing"),
         (f'[{entry("cat", A)}, {{"bbox_2d": {B}, "lab', "object box missing"),
         (f"[{entry('cat', A)}, {entry('dog', A)}]", "coincide"),
@@ -100,11 +103,8 @@ def test_replies_that_give_both_boxes(reply):
         (f"[{entry('cat', A)}, {entry('dog', B)}, {entry('sofa', '[0, 0, 1900, 900]')}]", "not between 0 and 1000"),
         (f"[{entry('cat', '[.1, .2, .3, .4]')}, {entry('dog', '[.5, .5, .9, .9]')}]", "seem to be fractions"),
         (f"As [ymin, xmin, ymax, xmax]:\ncat: {A}\ndog: {B}", "not [x1, y1, x2, y2]"),
-        (
-            f"The fork is at {A} and the spoon is at {B}.",
-            "subject and object box missing: no box in the reply is clearly",
-        ),
-        (f"picture: {A}\ncan: {B}", "subject and object box missing"),
+        (f"The fork is at {A} and the spoon is at {B}.", f"{NEITHER}: no box in the reply is clearly"),
+        (f"picture: {A}\ncan: {B}", NEITHER),
         (f"Maybe the cat is at {A} and the dog at {B}. But wait, the", "second thoughts"),
         (f"The cat is hidden behind the teapot {A}. The dog is at {B}.", "subject box missing"),
         (f"[{entry('cat', '[400, 300, 100, 120]')}, {entry('dog', '[600, 500, 300, 300]')}]", "[x, y, width, height]"),
@@ -114,18 +114,15 @@ def test_replies_that_give_both_boxes(reply):
         ),
         (f"Coordinates are in pixels:\ncat: {A}\ndog: {B}", "speaks of pixel coordinates"),
         (f"[{entry('dog bed', B)}, {entry('cat', A)}]", "object box missing"),
-        (
-            f"- box: {A}\n  is: fork\n- box: {B}\n  is: cat\n- box: [1, 1, 50, 50]\n  is: dog",
-            "subject and object box missing",
-        ),
+        (f"- box: {A}\n  is: fork\n- box: {B}\n  is: cat\n- box: [1, 1, 50, 50]\n  is: dog", NEITHER),
         ("cat: (100,200),(300,210),(300,400),(100,400)\ndog: (600,500),(900,510),(900,800),(600,800)", "no box"),
-        (f"Fork and spoon: {A} {B}", "subject and object box missing"),
+        (f"Fork and spoon: {A} {B}", NEITHER),
         (f"cat: none, fork: {A}, dog: {B}", "subject box missing"),
         (f"There is no cat, but a fork is at {A}. The dog is at {B}.", "subject box missing"),
-        (f"[{entry('cat flap', A)}, {entry('tail of the dog', B)}]", "subject and object box missing"),
+        (f"[{entry('cat flap', A)}, {entry('tail of the dog', B)}]", NEITHER),
         (f"[{entry('bowl next to the cat', A)}, {entry('dog', B)}]", "subject box missing"),
         (f'[{{"kind": "fork", "where": "cat, nearly", "box": {A}}}, {entry("dog", B)}]', "subject box missing"),
-        (f"fork {A} cat {B} dog [1, 1, 50, 50] spoon", "subject and object box missing"),
+        (f"fork {A} cat {B} dog [1, 1, 50, 50] spoon", NEITHER),
         (f'[{entry("cat", A)}, {{"label": "dog", "bbox_2d": [500, 500, 900, 90', "object box missing"),
         (f'[{entry("cat", A)}, {{"bbox_2d": {B}, "label": "dog', "object box missing"),
     ],
@@ -217,21 +214,15 @@ def test_no_cut_of_a_json_reply_gives_a_wrong_box(chance, indent, key):
 
 PIECES = [
     *"[]{}(),:\"'\\\n -.",
-    "cat",
-    "dog",
-    "label",
+    *"cat dog label <think> </think> <ref> 1e999 x1".split(),
     '"label": "',
-    "<think>",
-    "</think>",
-    "<ref>",
-    "1e999",
     "9" * 400,
     A,
     B,
-    "x1",
 ]
 
 
+@settings(max_examples=100)
 @given(
     st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=40),
     st.text(max_size=4),
@@ -255,10 +246,10 @@ def test_boxes_survive_resizing_and_padding(model_type, width, height, max_pixel
     x, y = chance.randint(0, width // 2), chance.randint(0, height // 2)
     box = (x, y, x + width // 3, y + height // 3)
     image.paste((255, 0, 0), box)
-    settings = SimpleNamespace(
+    processor = SimpleNamespace(
         patch_size=14, merge_size=2, size={"shortest_edge": 3136, "longest_edge": 200_000}, image_mean=(0, 0, 0)
     )
-    seen, frame = fit(image, family, settings, max_pixels)
+    seen, frame = fit(image, family, processor, max_pixels)
     painted = seen.getchannel("R").point(lambda value: 255 * (value > 127)).getbbox()
     scale = {"pixels": None, "fractions": 1}.get(family.box_format, 1000)
     written = [edge * scale / side if scale else edge for edge, side in zip(painted, seen.size * 2, strict=True)]

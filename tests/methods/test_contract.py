@@ -24,11 +24,11 @@ def test_a_method_keeps_the_contract(project, user, monkeypatch, reference):
     project.add("flipped", [row | {"answer": OTHER[row["answer"]]} for row in rows])
 
     def run(*args, **options):
-        return project.run(*args, method=reference, model=TALKER, table=True, **options)
+        return project.run(*args, method=reference, model=TALKER, **options)
 
     # A failed request leaves its sample in every denominator, and resuming and extending are one operation.
     monkeypatch.setenv("FAKE_FAIL", rows[0]["subject"])
-    run("--limit", 5, code=1)
+    run("--limit", 5, code=1, table=True)
     final = "SELECT status, prediction, correct FROM run_samples WHERE run = 'r' ORDER BY position"
     assert project.tuples(final)[0] == ("failed", None, None) and len(project.tuples(final)) == 5
     assert "incomplete" in project.report()[0]["marks"]

@@ -30,6 +30,7 @@ TAGGED = {
     "<ref>cat</ref>": "<ref>cat</ref><box>[[100, 200, 300, 500], [0, 0, 50, 50]]</box>",
     "<ref>dog</ref>": "dog[[500, 500, 900, 900]]",
 }
+NOT_ITS_OWN = "subject box missing: no box in the reply is clearly its own"
 POINTS = {
     "the cat": '<points coords="1 1 200 350 2 020 990">cat</points>',
     "the dog": '<points coords="1 1 700 700">dog</points>',
@@ -111,7 +112,7 @@ def stored_pair(project):
 @pytest.mark.parametrize(
     ("family", "thinking", "replies"),
     [
-        pytest.param(*case, id=case[0], marks=[pytest.mark.soak] * (case[0] in ALIKE))
+        pytest.param(*case, id=case[0], marks=pytest.mark.soak if case[0] in ALIKE else ())
         for case in REPLIES
         if installed(case[0])
     ],
@@ -169,11 +170,7 @@ def test_internvl_is_asked_for_one_object_a_request_with_the_grounders_sampling(
         (("cat", "cat"), TAGGED, [CAT, (0, 0, 20, 10)]),
         (("cat", "dog (annotated by the red box)"), TAGGED | {"<ref>dog": TAGGED["<ref>dog</ref>"]}, [CAT, DOG]),
         (("cat", "cow"), TAGGED | {"cow": "There is no cow."}, "object box missing: the reply has no box"),
-        (
-            ("cow", "cat"),
-            TAGGED | {"cow": TAGGED["<ref>dog</ref>"]},
-            "subject box missing: no box in the reply is clearly its own",
-        ),
+        (("cow", "cat"), TAGGED | {"cow": TAGGED["<ref>dog</ref>"]}, NOT_ITS_OWN),
     ],
 )
 def test_each_of_internvls_replies_must_be_about_its_own_entity(project, tiny, script, names, replies, expected):

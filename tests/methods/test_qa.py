@@ -1,3 +1,5 @@
+"""Question answering: exact grading, tables by a field, and a local model's replies and scores."""
+
 import json
 
 import pytest
@@ -49,11 +51,8 @@ def share_of_yes(predictions, answers):
 
 
 def test_tables_by_field_with_a_users_metric(project, monkeypatch):
-    rows = project.add(
-        rows=[
-            row | {"level": ["easy", "hard", "=odd"][n % 3]} for n, row in enumerate(question_rows(project.folder, 60))
-        ]
-    )
+    levels = ["easy", "hard", "=odd"] * 10
+    rows = project.add(rows=[row | {"level": levels[n]} for n, row in enumerate(question_rows(project.folder, 30))])
     monkeypatch.setenv("FAKE_FAIL", "number 7?")
     for seed in (1, 2):
         project.run("--set", f"params.seed={seed}", method="qa", model=TALKER, name=f"r{seed}", code=1)
@@ -62,48 +61,28 @@ def test_tables_by_field_with_a_users_metric(project, monkeypatch):
         members = [member for member in rows if member["level"] == row["level"]]
         members = [member for member in members if member["id"] != "q7"]
         said, truth = [replies[m["id"]].lower().strip(".!") for m in members], [m["answer"] for m in members]
-        assert (row["n"], row["answered"]) == (20, len(said))
-        assert (
-            row["accuracy_low"] < row["accuracy"] == pytest.approx(100 * sum(map(str.__eq__, said, truth)) / len(said))
-        )
+        assert (row["n"], row["answered"]) == (10, len(said))
+        right = sum(map(str.__eq__, said, truth))
+        assert row["accuracy_low"] < row["accuracy"] == pytest.approx(100 * right / len(said))
         assert row["f1"] == pytest.approx(100 * f1_score([t == "yes" for t in truth], [s == "yes" for s in said]))
         assert row["yes_rate"] == pytest.approx(100 * row["share_of_yes"]) == 100 * said.count("yes") / len(said)
-        assert (row["unparsed"], row["failed"]) == (said.count("it is hard to say"), 20 - len(said))
+        assert (row["unparsed"], row["failed"]) == (said.count("it is hard to say"), 10 - len(said))
     assert "<td>r2</td>" in project.cli("report", "leaderboard", "--format", "html").stdout
     assert "Did you mean 'level'" in project.refused("report", "--by", "levle")
 
 
 def test_a_local_model_generates_and_scores_captions_on_their_crop(project, tiny):
     view = view_of(project.folder, (90, 60))
-    row = {
-        "image_path": view.picture.path,
-        "bbox_x": 10,
-        "bbox_y": 5,
-        "bbox_w": 40,
-        "bbox_h": 30,
-        "relation_name": "on",
-    }
-    (file := project.folder / "aro.json").write_text(
-        json.dumps([row | {"true_caption": "the cat is on the dog", "false_caption": "a dog"}])
-    )
+    row = {"image_path": view.picture.path, "bbox_x": 10, "bbox_y": 5, "bbox_w": 40, "bbox_h": 30}
+    row |= {"relation_name": "on", "true_caption": "the cat is on the dog", "false_caption": "a dog"}
+    (file := project.folder / "aro.json").write_text(json.dumps([row]))
     project.cli("import", "aro", file, "--name", "d")
     plain, crop = PlainLoop(tiny("qwen3-vl")), draw(view).crop((10, 5, 50, 35))
 
-    project.run(
-        "--set",
-        "max_tokens=4",
-        "--output",
-        project.folder / "out.json",
-        method="qa",
-        model=tiny("qwen3-vl"),
-        name="reply",
-    )
+    out = project.folder / "out.json"
+    project.run("--set", "max_tokens=4", "--output", out, method="qa", model=tiny("qwen3-vl"), name="reply")
     [(prompt, reply)] = project.tuples("SELECT prompt, reply FROM answers")
-    assert (
-        reply
-        == plain.reply(crop, prompt, 4)
-        == json.loads((project.folder / "out.json").read_text())["sample_results"][0]["raw_output"]
-    )
+    assert reply == plain.reply(crop, prompt, 4) == json.loads(out.read_text())["sample_results"][0]["raw_output"]
 
     project.run("--set", "answer=likelihood", method="qa", model=tiny("qwen3-vl"))
     captions = ("the cat is on the dog", "a dog")

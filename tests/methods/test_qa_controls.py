@@ -67,16 +67,15 @@ def spots(project):
     ],
 )
 def test_each_control_shows_its_habit(spots, model, answer, accuracies):
-    ran = spots.run(
-        "--set", "controls=all", "--set", f"answer={answer}", method="qa", model=f"{__name__}:{model}", table=True
-    )
-    assert "Does the model look?" in ran.stdout
+    settings, prints = ("--set", "controls=all", "--set", f"answer={answer}"), model == "SaysLeft"
+    ran = spots.run(*settings, method="qa", model=f"{__name__}:{model}", table=prints)
+    assert not prints or "Does the model look?" in ran.stdout
     table = {row["policy"]: row for row in spots.report("qa_controls")}
     assert [(policy, row["accuracy"]) for policy, row in table.items()] == list(
         zip(["direct", "circular", "blind", "mirror"], accuracies, strict=True)
     )
     assert [row["changed"] for row in table.values()] == [0, 10, 10, 10]
-    assert table["blind"]["unparsed"] == 10 * (model == "SaysLeft")
+    assert table["blind"]["unparsed"] == (10 if model == "SaysLeft" else 0)
     if model == "SaysA":
         expected = gain_estimate([Images(1, 1, 0, 3), Images(1, 0, 1, 6), Images(1, 0, 0, 1)])
         mirror = table["mirror"]

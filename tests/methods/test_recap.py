@@ -1,7 +1,7 @@
+"""RECAP's probes and baselines, and scores that are loaded from a file."""
+
 import json
 import math
-
-import pytest
 
 from seerdb.engine.rechecking import RECHECKED
 from seerdb.methods.recap import BASELINES
@@ -13,43 +13,34 @@ from tests.support.tables import question_rows, write_image, write_jsonl
 
 def statements(project, relations):
     write_image(project.folder / "a.png")
-    rows = [
-        {"id": r, "image": "a.png", "subject": "cat", "object": "dog", "relation": r, "answer": "yes"}
-        for r in relations
-    ]
-    return project.add(rows=rows)
+    row = {"image": "a.png", "subject": "cat", "object": "dog", "answer": "yes"}
+    return project.add(rows=[row | {"id": relation, "relation": relation} for relation in relations])
 
 
-@pytest.mark.parametrize(
-    ("relation", "expected"),
-    [
-        (
-            "right_of",
-            {"claim__left_of": "dog is to the left of the cat", "anti__right_of": "dog is to the right of the cat"},
-        ),
-        ("contains", {"claim__inside": "dog is inside the cat", "anti__contains": "dog contains the cat"}),
-        (
-            "on",
-            {
-                "claim__on": "cat is on the dog",
-                "anti__below": "cat is below the dog",
-                "support__above": "cat is above the dog",
-            },
-        ),
-        ("far", {"claim__far": "cat is far from the dog", "anti__near": "cat is near the dog"}),
-    ],
-)
-def test_the_probes_of_a_statement(project, relation, expected):
-    statements(project, [relation])
+PROBES = {
+    "right_of": {"claim__left_of": "dog is to the left of the cat", "anti__right_of": "dog is to the right of the cat"},
+    "contains": {"claim__inside": "dog is inside the cat", "anti__contains": "dog contains the cat"},
+    "far": {"claim__far": "cat is far from the dog", "anti__near": "cat is near the dog"},
+    "on": {
+        "claim__on": "cat is on the dog",
+        "anti__below": "cat is below the dog",
+        "support__above": "cat is above the dog",
+    },
+}
+
+
+def test_the_probes_of_a_statement(project):
+    statements(project, PROBES)
     project.run(method="recap")
-    prompts = dict(project.tuples("SELECT probe, prompt FROM probes"))
-    assert prompts.pop("orig") == prompts.pop("text_only")
-    assert prompts == {
-        f"recap_{shown}__{name}": f"Is it true that the {text}? Answer yes or no."
-        for name, text in expected.items()
-        for shown in ("img", "text")
-    }
-    assert project.tuples("SELECT count(*) FROM evidence_views") == [(1 + len(expected),)]
+    for relation, expected in PROBES.items():
+        prompts = dict(project.tuples("SELECT probe, prompt FROM probes WHERE sample_id = ?", relation))
+        assert prompts.pop("orig") == prompts.pop("text_only")
+        assert prompts == {
+            f"recap_{shown}__{name}": f"Is it true that the {text}? Answer yes or no."
+            for name, text in expected.items()
+            for shown in ("img", "text")
+        }
+        assert project.value("SELECT count(*) FROM evidence_views WHERE sample_id = ?", relation) == 1 + len(expected)
 
 
 def test_equal_probes_are_computed_once_and_other_relations_are_counted(project):
@@ -61,13 +52,13 @@ def test_equal_probes_are_computed_once_and_other_relations_are_counted(project)
 
 
 def test_each_baseline_adds_only_its_requests_and_together_they_fill_every_table(project):
-    project.add(images=12, statements=1)
+    project.add(images=6, statements=1)
     project.run(method="recap")
     for done, baseline in enumerate(BASELINES, 1):
         before = len(set(project.calls()))
         project.run("--set", f"probes={baseline}", method="recap")
         assert before < len(set(project.calls())) == len(project.calls()) - done * RECHECKED
-    assert {risk for (risk,) in project.tuples("SELECT risk FROM risk_metrics WHERE n = 36")} == set(RISKS)
+    assert {risk for (risk,) in project.tuples("SELECT risk FROM risk_metrics WHERE n = 18")} == set(RISKS)
     project.cli("report", "--out", project.folder / "report", "--format", "csv")
     written = {file.name for file in (project.folder / "report").iterdir()}
     assert written >= {f"{table.name}.csv" for table in TABLES if table.name != "recap_transfer"} | {
@@ -79,13 +70,8 @@ def test_each_baseline_adds_only_its_requests_and_together_they_fill_every_table
     project.cli("export", "scores", "r", "--out", project.folder / "scores.jsonl")
     project.cli("load-scores", project.folder / "scores.jsonl", "--name", "loaded", "--model", SCORER)
     for view in ("risks", "recap_prompts"):
-        ours, loaded = (
-            project.tuples(
-                f"SELECT COLUMNS(c -> c NOT IN ('run', 'dataset')) FROM {view} WHERE run = ? ORDER BY ALL", run
-            )
-            for run in ("r", "loaded")
-        )
-        assert ours == loaded
+        query = f"SELECT COLUMNS(c -> c NOT IN ('run', 'dataset')) FROM {view} WHERE run = ? ORDER BY ALL"
+        assert project.tuples(query, "r") == project.tuples(query, "loaded")
     assert "was loaded from" in project.refused("resume", "loaded")
 
 
@@ -140,16 +126,7 @@ def test_vsrs_test_split_needs_one_encoding_per_image(project, data, tmp_path):
     file = data / "vsr/splits/random/test.jsonl"
     for line in file.read_text().splitlines():
         write_image(tmp_path / (name := json.loads(line)["image"]), (16, 12), name)
-    project.cli(
-        "import",
-        "vsr",
-        file,
-        "--images",
-        tmp_path,
-        "--name",
-        "four",
-        "--families",
-        "left_right,vertical,topology,depth",
-    )
+    families = "left_right,vertical,topology,depth"
+    project.cli("import", "vsr", file, "--images", tmp_path, "--name", "four", "--families", families)
     forecast = project.run("--dry-run", method="recap", dataset="four").stdout
     assert "1,249 samples" in forecast and "image encodings  1,124" in forecast

@@ -121,9 +121,9 @@ def test_sampling_settings_reach_the_replies_and_leave_scores_shared(project, ti
     assert "computed 0" in run("warm scores", "answer=likelihood", "temperature=1")
 
 
-@pytest.mark.parametrize(
-    ("setting", "said"),
-    [
+def test_a_wrong_sampling_setting_gets_one_message(project, tiny):
+    project.add(images=1, per_image=1)
+    for setting, said in [
         ("temperature=-1", "temperature=-1 is not valid"),
         ("top_p=0", "top_p=0 is not valid"),
         ("top_k=2.5", "top_k=2.5 is not valid"),
@@ -132,12 +132,9 @@ def test_sampling_settings_reach_the_replies_and_leave_scores_shared(project, ti
         ("top_k=5", "top_k does nothing in greedy decoding"),
         ("decoding=model sampling_seed=1", "own decoding is greedy"),
         ("repeats=3", "the same reply 3 times"),
-    ],
-)
-def test_a_wrong_sampling_setting_gets_one_message(project, tiny, setting, said):
-    project.add(images=1, per_image=1)
-    assignments = [part for each in setting.split() for part in ("--set", each)]
-    assert said in project.refused("run", "qa", "--dataset", "d", "--model", tiny("qwen3-vl"), *assignments)
+    ]:
+        assignments = [part for each in setting.split() for part in ("--set", each)]
+        assert said in project.refused("run", "qa", "--dataset", "d", "--model", tiny("qwen3-vl"), *assignments)
     assert not project.rows("FROM runs")
 
 

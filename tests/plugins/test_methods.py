@@ -49,11 +49,8 @@ def test_the_example_is_killed_resumes_on_workers_and_reports_where_it_is_absent
     assert project.tuples(PREDICTIONS, "r") == [(row["id"], mirror_by_hand(project.folder, row)) for row in rows]
 
     tables = {name: project.report(name) for name in ("main", "ablation")}
-    assert [(row["policy"], row["p"] is None) for row in tables["ablation"]] == [
-        ("full", True),
-        ("mirror", False),
-        ("mirrored", False),
-    ]
+    is_tested = [(row["policy"], row["p"] is not None) for row in tables["ablation"]]
+    assert is_tested == [("full", False), ("mirror", True), ("mirrored", True)]
     project.cli("export", "bundle", "r", "--out", "bundle")
     user.remove("mirror.py", "mirror.sql")
     (elsewhere := new_project()).cli("load-bundle", "bundle")
@@ -77,11 +74,7 @@ def test_each_run_keeps_the_sql_and_the_requests_that_it_was_made_with(project, 
     project.cli("resume", "first")
     assert project.tuples(PREDICTIONS, "first") == project.tuples(PREDICTIONS, "second")
 
-    user.edit(
-        "mirror.py",
-        "        return [\n",
-        '        return [\n            self.score("blind", None, prompt, item.options),\n',
-    )
+    user.edit("mirror.py", "return [", 'return [self.score("blind", None, prompt, item.options),')
     project.cli("resume", "first")
     assert project.value("SELECT count(*) FROM step_answers WHERE run = 'first' AND role = 'blind'") == 9
     blind = "SELECT prediction FROM step_answers WHERE run = 'first' AND role = 'blind' ORDER BY sample_id"
@@ -209,10 +202,7 @@ def test_a_run_never_mixes_prompts_that_its_method_reads_from_a_file(project, us
     assert "something that 'fromfile' reads has changed" in project.refused("resume", "r", "--limit", 9)
     user.write("prompts.txt", "first second")
     project.cli("resume", "r", "--limit", 9, "--set", "sizes=[0.5, 2]")
-    assert project.tuples("SELECT prompt, count(*) FROM steps GROUP BY ALL ORDER BY ALL") == [
-        ("first", 9),
-        ("second", 9),
-    ]
+    assert dict(project.tuples("SELECT prompt, count(*) FROM steps GROUP BY ALL")) == {"first": 9, "second": 9}
 
 
 class Terse(seerdb.Method):
@@ -237,6 +227,7 @@ def test_a_bad_method_gets_one_message_and_leaves_nothing(project, user):
     project.add(rows=sides(project.folder))
     python, sql = ((user.path / name).read_text() for name in ("mirror.py", "mirror.sql"))
     full = 'self.score("full", views.full(item.picture), prompt, item.options)'
+    by_zero = "ZeroDivisionError: division by zero"
     faults = [
         ("from PIL", "from PIl", "cannot be loaded (ModuleNotFoundError: No module named 'PIl', at mirror.py line 6)"),
         ("class Mirror(Method):", "class Mirror(Method)", "SyntaxError"),
@@ -245,11 +236,7 @@ def test_a_bad_method_gets_one_message_and_leaves_nothing(project, user):
         ('sql = "', 'name = "seer"; sql = "', "cannot be named 'seer'"),
         ('"mirror.sql"', '"other.sql"', "other.sql"),
         ('!= {"choice"}', '!= {"statement"}', "takes only left/right choices"),
-        (
-            "assert item.picture",
-            "1 / (item.position - 7)",
-            "planning sample 's7' (ZeroDivisionError: division by zero, at mirror.py line 20)",
-        ),
+        ("assert item.picture", "1 / (item.position - 7)", f"planning sample 's7' ({by_zero}, at mirror.py line 20)"),
         ("assert item.picture", "raise SystemExit(0)", "it called sys.exit(0)"),
         ("assert item.picture", "item.answer", "no attribute 'answer'"),
         ("assert item.picture", "return", "returned None"),
@@ -257,11 +244,7 @@ def test_a_bad_method_gets_one_message_and_leaves_nothing(project, user):
         (full, '"full"', "holds str, not a step"),
         ("views.full(item.picture)", "item.picture", "such as views.full(item.picture)"),
         (full, 'self.score("full", None, prompt, [])', "needs options"),
-        (
-            "        return [",
-            '        results.get(self.generate("x", None, "?"))\n        return [',
-            "reads step 'x'",
-        ),
+        ("assert item.picture", 'results.get(self.generate("x", None, "?"))', "reads step 'x'"),
         ("ImageOps.mirror", "ImageOps.posterize", "step 'mirrored' cannot be drawn"),
         ("ImageOps.mirror", "lambda image: image", "top level"),
         ("FROM step_answers", "FORM step_answers", "line 7: syntax error"),
