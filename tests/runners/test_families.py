@@ -1,17 +1,16 @@
 """Every family's real architecture, against the plain loop."""
 
 from itertools import groupby
-from unittest.mock import Mock
 
 import pytest
 
 from seerdb.core.requests import Job, Score
-from seerdb.runners.local import generation, runner, safeguards
+from seerdb.runners.local import generation, runner
 from tests.methods.test_family_boxes import POINTS, REPLIES
 from tests.support.plain_loop import PlainLoop
 from tests.support.running import answer_all, encoded_images, open_runner
 from tests.support.tables import write_image
-from tests.support.tiny_models import BUILDERS
+from tests.support.tiny_models import BUILDERS, EACH_WAY
 
 LEADING_SPACE = {"llava-1.5", "smolvlm", "other"}
 WRITES_BOXES = set(BUILDERS) - {"llava-1.5", "smolvlm", "gemma3", "molmo2", "other"}
@@ -20,8 +19,8 @@ GROUNDINGS = _OF_FAMILY | {"molmo2": POINTS, "qwen3.5": _OF_FAMILY["qwen4"]}
 
 
 @pytest.fixture
-def encoded(monkeypatch):
-    """For each runner, the images that it encodes, less those of its check against the plain path."""
+def encoded(monkeypatch, unchecked):
+    """For each runner, the images that it encodes."""
     lists, start = [], runner.LocalRunner.__init__
 
     def counted(self, *arguments, **limits):
@@ -29,7 +28,6 @@ def encoded(monkeypatch):
         lists.append(encoded_images(self))
 
     monkeypatch.setattr(runner.LocalRunner, "__init__", counted)
-    monkeypatch.setattr(safeguards.FastPathCheck, "_covers", lambda *_: True)
     return lists
 
 
@@ -46,7 +44,7 @@ def say_boxes(monkeypatch, replies):
     monkeypatch.setattr(generation.Replier, "_finished", exchanged)
 
 
-@pytest.mark.parametrize("family", BUILDERS)
+@pytest.mark.parametrize("family", EACH_WAY)
 def test_seer_grounds_itself_encodes_each_view_once_and_scores_as_the_plain_loop(
     project, tiny, family, encoded, monkeypatch
 ):
@@ -55,7 +53,8 @@ def test_seer_grounds_itself_encodes_each_view_once_and_scores_as_the_plain_loop
     project.add(rows=[*rows, rows[0] | {"options": ["très éloigné de", "très proche", "左"], "answer": "左"}])
     say_boxes(monkeypatch, GROUNDINGS.get(family, GROUNDINGS["qwen3-vl"]))
     settings = ["reciprocal=all", "grounding_max_tokens=12", "batch_tokens=4000"]
-    settings += [] if family in WRITES_BOXES else ["grounding=boxes"]
+    if family not in WRITES_BOXES:
+        settings.append("grounding=boxes")
     project.run(*(part for setting in settings for part in ("--set", setting)), model=tiny(family))
 
     assert project.value("SELECT count(*) FROM boxes WHERE valid") == 6
@@ -80,11 +79,10 @@ def test_a_family_that_writes_no_boxes_scans(project, tiny, family):
 
 
 @pytest.mark.parametrize("family", BUILDERS)
-def test_text_only_options_as_written_equal_the_plain_loop(tiny, family, monkeypatch):
-    monkeypatch.setattr(safeguards, "log", Mock(warning=pytest.fail))
+def test_text_only_options_as_written_equal_the_plain_loop(tiny, family, no_fallback):
     texts = [Score("m", None, prompt, ("yes", "not at all")) for prompt in ("Is it the cat?", "Is it the dog or not?")]
     runner, plain = open_runner(tiny(family), answer_tokens="option"), PlainLoop(tiny(family))
-    results, space = answer_all(runner, [Job(None, texts)]), " " * (family in LEADING_SPACE)
+    results, space = answer_all(runner, [Job(None, texts)]), " " if family in LEADING_SPACE else ""
     for text in texts:
         result = results[text.key]
         assert result.continuations == [space + option for option in text.continuations]

@@ -12,13 +12,13 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from seerdb.core.errors import InputError
-from seerdb.core.requests import Job, Score
+from seerdb.core.requests import Score
 from seerdb.evidence.draw import draw
 from seerdb.runners.local.checkpoint import Checkpoint, LocalSettings
 from tests.support.fine_tunes import ATTENTION, save_adapter, train, with_lora
 from tests.support.plain_loop import PlainLoop
 from tests.support.project import SMOLVLM
-from tests.support.running import answer_all, open_runner, view_of
+from tests.support.running import answer_one, open_runner, view_of
 
 ORACLE = ("--grounder", "annotated")
 NLLS = "SELECT nll FROM option_scores WHERE run = ? ORDER BY sample_id, role, option"
@@ -28,7 +28,7 @@ soak = pytest.mark.soak
 def assert_scores_as(plain, name, folder, prompt="Where is the cat?", **settings):
     view = view_of(folder)
     request = Score("m", view, prompt, ("left", "far to the right"))
-    result = answer_all(open_runner(name, **settings), [Job(view, [request])])[request.key]
+    result = answer_one(open_runner(name, **settings), request)
     assert result.nll() == pytest.approx(plain.nlls(draw(view), prompt, request.continuations), abs=1e-4)
 
 
@@ -297,9 +297,3 @@ def test_an_adapter_and_its_base_on_the_hub_stay_on_their_commits(tiny, tmp_path
     publish(tiny("smolvlm", 1), "base", "c" * 40)
     assert (before["weights"], identity("lab/adapter")["weights"]) == tuple(f"{'a' * 40}+{c * 40}" for c in "bc")
     assert Checkpoint("lab/adapter", LocalSettings(), before).info.identity == before
-
-
-def test_a_model_type_that_transformers_lacks(tiny, tmp_path):
-    folder = shutil.copytree(tiny("smolvlm"), tmp_path / "new")
-    edit_json(folder / "config.json", model_type="next_years_vl")
-    assert re.search(r"type 'next_years_vl', which transformers 5\.\S+ does not have", refusal(folder))

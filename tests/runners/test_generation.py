@@ -4,7 +4,6 @@ import json
 import random
 import shutil
 from collections import Counter
-from unittest.mock import Mock
 
 import pytest
 import torch
@@ -17,9 +16,9 @@ from seerdb.runners.local.generation import Sampler, choose
 from tests.support.plain_loop import PlainLoop
 from tests.support.running import answer_all, encoded_images, open_runner, view_of
 from tests.support.served import open_served, stand_in
-from tests.support.tiny_models import BUILDERS, VARIANTS
+from tests.support.tiny_models import BUILDERS, VARIANTS, quick_and_soak
 
-FURTHER = [pytest.param(name, marks=pytest.mark.soak) for name in VARIANTS]
+FURTHER = quick_and_soak(VARIANTS, ())
 SAMPLED = Sampling(temperature=1.3, top_p=0.9, top_k=40, repetition_penalty=1.2, seed=3)
 
 
@@ -52,13 +51,17 @@ def replies(runner, jobs):
 def steps(monkeypatch):
     """The number of replies in each step."""
     sizes, step = [], kv_cache.Pool.step
-    monkeypatch.setattr(kv_cache.Pool, "step", lambda self, tokens: sizes.append(len(tokens)) or step(self, tokens))
+
+    def counted(self, tokens):
+        sizes.append(len(tokens))
+        return step(self, tokens)
+
+    monkeypatch.setattr(kv_cache.Pool, "step", counted)
     return sizes
 
 
 @pytest.mark.parametrize("family", [*BUILDERS, *FURTHER])
-def test_replies_that_join_and_leave_equal_plain_generates(tiny, views, family, monkeypatch, steps):
-    monkeypatch.setattr(safeguards, "log", Mock(warning=pytest.fail))
+def test_replies_that_join_and_leave_equal_plain_generates(tiny, views, family, steps, no_fallback):
     jobs, plain = jobs_on(views), PlainLoop(tiny(family))
     asks = [ask for job in jobs for ask in job.requests]
     expected = [plain.opening + plain.reply(ask.view and draw(ask.view), ask.prompt, ask.max_tokens) for ask in asks]
@@ -192,8 +195,8 @@ def test_the_number_in_flight_follows_memory_and_not_max_tokens(tiny, views, ste
     assert again and 1 < max(steps) < 8 and max(held) <= 120_000
 
 
-def test_a_step_that_runs_out_of_memory_goes_on_with_fewer(tiny, views, monkeypatch):
-    jobs, step, warnings = jobs_on(views, sampling=SAMPLED), kv_cache.Pool.step, []
+def test_a_step_that_runs_out_of_memory_goes_on_with_fewer(tiny, views, monkeypatch, warnings):
+    jobs, step = jobs_on(views, sampling=SAMPLED), kv_cache.Pool.step
     expected = replies(open_runner(tiny("qwen3.5")), jobs)
 
     def small_card(self, tokens):
@@ -203,7 +206,6 @@ def test_a_step_that_runs_out_of_memory_goes_on_with_fewer(tiny, views, monkeypa
         return logits
 
     monkeypatch.setattr(kv_cache.Pool, "step", small_card)
-    monkeypatch.setattr(generation.log, "warning", warnings.append)
     assert replies(open_runner(tiny("qwen3.5")), jobs) == expected
     assert 1 <= len(warnings) <= 2 and warnings[0].startswith("Out of memory; going on with")
 
@@ -266,8 +268,8 @@ def test_a_reply_that_breaks_its_step_fails_alone(tiny, views, monkeypatch, faul
     assert got == expected[:3] + expected[4:]
 
 
-def test_a_wrong_step_is_caught_and_replaced(tiny, views, monkeypatch):
-    jobs, add, warnings = jobs_on(views[1:2], (6,)), kv_cache.Pool.add, []
+def test_a_wrong_step_is_caught_and_replaced(tiny, views, monkeypatch, warnings):
+    jobs, add = jobs_on(views[1:2], (6,)), kv_cache.Pool.add
     expected = replies(open_runner(tiny("qwen3-vl")), jobs)
 
     def with_plain_positions(self, member, state):
@@ -275,7 +277,6 @@ def test_a_wrong_step_is_caught_and_replaced(tiny, views, monkeypatch):
         add(self, member, state)
 
     monkeypatch.setattr(kv_cache.Pool, "add", with_plain_positions)
-    monkeypatch.setattr(safeguards.log, "warning", warnings.append)
     assert replies(open_runner(tiny("qwen3-vl")), jobs) == expected
     assert len(warnings) == 1 and "differs from the plain one" in warnings[0]
 

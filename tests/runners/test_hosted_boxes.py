@@ -22,6 +22,7 @@ from tests.support.hosted_services import (
 from tests.support.servers import serving
 
 QWEN = "openrouter:qwen/qwen2.5-vl-72b-instruct"
+INTERNVL = "openai:OpenGVLab/InternVL3_5-8B"
 BOXES = {"cup": (40, 30, 200, 150), "lamp": (420, 200, 600, 330)}  # in a picture of 650 x 350
 COLOURS = {"cup": (255, 0, 0), "lamp": (0, 0, 255)}
 
@@ -61,18 +62,8 @@ def scene(project):
     for name, box in BOXES.items():
         image.paste(COLOURS[name], box)
     image.save(project.folder / "scene.png")
-    project.add(
-        rows=[
-            {
-                "id": "s",
-                "image": "scene.png",
-                "subject": "cup",
-                "object": "lamp",
-                "answer": "left",
-                "options": ["left", "right"],
-            }
-        ]
-    )
+    row = {"image": "scene.png", "subject": "cup", "object": "lamp", "answer": "left", "options": ["left", "right"]}
+    project.add(rows=[row])
     return project
 
 
@@ -82,7 +73,7 @@ def scene(project):
         ("openrouter:google/gemini-3-flash", "box_2d", []),
         (QWEN, "pixels", []),
         (QWEN, "pixels", ["--set", "grounder.max_pixels=100000"]),
-        ("openai:OpenGVLab/InternVL3_5-8B", "tagged", ["--set", "grounder.max_pixels=100000"]),
+        (INTERNVL, "tagged", ["--set", "grounder.max_pixels=100000"]),
     ],
 )
 def test_boxes_come_back_in_the_originals_pixels(scene, model, convention, settings):
@@ -92,7 +83,7 @@ def test_boxes_come_back_in_the_originals_pixels(scene, model, convention, setti
     assert [*boxes["subject"], *boxes["object"]] == pytest.approx([*BOXES["cup"], *BOXES["lamp"]], abs=2)
 
 
-@pytest.mark.parametrize("model", ["openrouter:google/gemini-3-flash", "openai:OpenGVLab/InternVL3_5-8B"])
+@pytest.mark.parametrize("model", ["openrouter:google/gemini-3-flash", pytest.param(INTERNVL, marks=pytest.mark.soak)])
 def test_a_run_from_before_names_gave_the_convention_keeps_its_own(scene, monkeypatch, model):
     with serving(server := ChatServer(finder("thousandths"))) as address:
         command = ("--grounder", model, "--set", f"base_url={address}/v1")

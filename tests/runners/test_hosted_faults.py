@@ -10,10 +10,10 @@ from seerdb.core.requests import Generate, Score
 from tests.support.chat_server import KEY, ChatServer, completion
 from tests.support.hosted_services import (
     anthropic_error,
-    ask,
     exchange,
     gemini_error,
     hosted,
+    number_in,
     openai_error,
     openrouter_error,
     questions,
@@ -22,14 +22,8 @@ from tests.support.hosted_services import (
     through_openrouter,
     view_of,
 )
-from tests.support.servers import serving
-from tests.support.tables import question_rows
 
 ROUTED = "openrouter:lab/model"
-
-
-def number_in(prompt):
-    return int(prompt[13:-1])
 
 
 def inside_200(error):
@@ -68,10 +62,7 @@ def test_a_full_budget_of_requests_in_flight_is_waited_for():
         (through_openrouter(anthropic_error("image exceeds 5 MB maximum: 7340032 bytes")), "set max_pixels"),
         ((413, b"<html>Request Entity Too Large</html>", {}), "set max_pixels"),
         (said(None, "length", reasoning="So yes, or"), "a higher max_tokens"),
-        (
-            openai_error(400, "Could not finish because max_tokens or model output limit was reached."),
-            "a higher max_tokens",
-        ),
+        (openai_error(400, "Stopped: max_tokens or model output limit was reached."), "higher max_tokens"),
     ],
 )
 def test_a_rejected_request_fails_with_its_cause_and_is_not_sent_again(answer, cause):
@@ -112,11 +103,10 @@ def test_the_cost_is_all_that_is_paid_and_counted_once(usage, prices, cost):
     assert exchange(lambda *_: said("Yes.", usage=usage), **prices).results[0].cost == pytest.approx(cost)
 
 
-def test_the_cap_counts_what_the_users_own_provider_charges(project):
-    project.add(rows=question_rows(project.folder, 6))
+def test_the_cap_counts_what_the_users_own_provider_charges(service):
     usage = {"cost": 0, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.5}}
-    with serving(server := ChatServer(lambda *_: said("Yes.", usage=usage))) as address:
-        assert "spent $1 of its cap" in ask(project, address, "concurrency=1", "max_cost=1", code=1).stderr
+    server = service(6, lambda *_: said("Yes.", usage=usage))
+    assert "spent $1 of its cap" in server.ask("concurrency=1", "max_cost=1", code=1).stderr
     assert len(server.requests) == 2
 
 
@@ -133,28 +123,22 @@ def test_the_first_request_goes_alone_and_the_rest_together():
     assert exchange(server, questions(5)).errors == [None] * 5 and events[0] == 1
 
 
-def test_a_run_stops_when_all_fail_alike_and_resumes_whole(project):
-    project.add(rows=question_rows(project.folder, 40))
-    server = ChatServer(lambda prompt, *_: openai_error(400, f"No vision here (request req_{number_in(prompt)}x)"))
-    with serving(server) as address:
-        errors = ask(project, address, "concurrency=2", code=1).stderr
-        assert "20 samples failed the same way" in errors and "No vision here" in errors
-        assert 20 <= len(server.requests) <= 24
-        server.script = lambda *_: completion()
-        project.cli("resume", "r")
-    assert project.tuples("SELECT done, failed FROM run_progress") == [(40, 0)]
+def test_a_run_stops_when_all_fail_alike_and_resumes_whole(project, service):
+    server = service(28, lambda prompt, *_: openai_error(400, f"No vision here (request req_{number_in(prompt)}x)"))
+    errors = server.ask("concurrency=2", code=1).stderr
+    assert "20 samples failed the same way" in errors and "No vision here" in errors
+    assert 20 <= len(server.requests) <= 24
+    server.script = lambda *_: completion()
+    project.cli("resume", "r")
+    assert project.tuples("SELECT done, failed FROM run_progress") == [(28, 0)]
 
 
-def test_bad_samples_at_the_start_block_neither_a_run_nor_its_resume(project):
-    project.add(rows=question_rows(project.folder, 12))
-    server = ChatServer(lambda prompt, *_: completion() if number_in(prompt) >= 5 else gemini_error("Bad image."))
-    with serving(server) as address:
-        ask(project, address, "concurrency=1", "max_cost=0.02", code=1)
-        assert project.tuples("SELECT done, failed FROM run_progress") == [(2, 5)]
-        assert (
-            "5 x HTTP 400: Bad image."
-            in project.cli("resume", "r", "--set", "max_cost=9", "--set", "stop_after=2", code=1).stderr
-        )
+def test_bad_samples_at_the_start_block_neither_a_run_nor_its_resume(project, service):
+    server = service(12, lambda prompt, *_: completion() if number_in(prompt) >= 5 else gemini_error("Bad image."))
+    server.ask("concurrency=1", "max_cost=0.02", code=1)
+    assert project.tuples("SELECT done, failed FROM run_progress") == [(2, 5)]
+    resumed = project.cli("resume", "r", "--set", "max_cost=9", "--set", "stop_after=2", code=1)
+    assert "5 x HTTP 400: Bad image." in resumed.stderr
     assert project.tuples("SELECT done, failed FROM run_progress") == [(7, 5)]
 
 

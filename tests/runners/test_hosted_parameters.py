@@ -11,7 +11,6 @@ from seerdb.runners.hosted.request_body import Parameters
 from tests.support.chat_server import KEY, ChatServer, completion
 from tests.support.hosted_services import (
     anthropic_error,
-    ask,
     exchange,
     gemini_error,
     hosted,
@@ -24,8 +23,6 @@ from tests.support.hosted_services import (
     said,
     through_openrouter,
 )
-from tests.support.servers import serving
-from tests.support.tables import question_rows
 
 ROUTED = "openrouter:lab/model"
 SCORE = Score("m", None, "Is it?", ("yes", "no"))
@@ -35,14 +32,21 @@ def parameters(body):
     return {name: value for name, value in body.items() if name not in ("model", "messages")}
 
 
+def parameters_at(host, **settings):
+    return Parameters("m", hosted(**settings).settings, service_at(f"https://{host}/v1"), False)
+
+
 def refusing(name, error):
     return lambda prompt, attempt, body: error if name in body else completion()
 
 
-def test_a_reasoning_model_works_by_default_and_the_user_is_told_that_it_samples(project):
-    project.add(rows=question_rows(project.folder, 9))
-    with serving(server := ChatServer(openai_reasoner)) as address:
-        assert ask(project, address, "retries=0", model="openai:m").stderr.count("are not greedy") == 1
+MUST_REASON = refusing("reasoning", openrouter_error(400, "Reasoning is mandatory for this endpoint."))
+TAKES_NO_SEED = refusing("seed", gemini_error('Invalid JSON payload received. Unknown name "seed": Cannot find field.'))
+
+
+def test_a_reasoning_model_works_by_default_and_the_user_is_told_that_it_samples(service):
+    server = service(9, openai_reasoner)
+    assert server.ask("retries=0", model="openai:m").stderr.count("are not greedy") == 1
     assert [parameters(request["body"]) for request in server.requests] == [
         {"max_tokens": 4096, "temperature": 0, "logprobs": True},
         {"max_completion_tokens": 4096, "temperature": 0, "logprobs": True},
@@ -73,18 +77,8 @@ def test_other_refusals_of_the_default_temperature(script, settings):
         (openai_reasoner, "openai:m", {"extra_body": {"top_k": 3}}, "extra_body"),
         (openrouter_reasoner, ROUTED, {"temperature": 0.7}, "temperature"),
         (openrouter_reasoner, ROUTED, {"decoding": "model", "top_k": 20}, "top_k"),
-        (
-            refusing("reasoning", openrouter_error(400, "Reasoning is mandatory for this endpoint.")),
-            ROUTED,
-            {"thinking": "off"},
-            "thinking",
-        ),
-        (
-            refusing("seed", gemini_error('Invalid JSON payload received. Unknown name "seed": Cannot find field.')),
-            "openai:m",
-            {"temperature": 1, "sampling_seed": 3},
-            "sampling_seed",
-        ),
+        (MUST_REASON, ROUTED, {"thinking": "off"}, "thinking"),
+        (TAKES_NO_SEED, "openai:m", {"temperature": 1, "sampling_seed": 3}, "sampling_seed"),
     ],
 )
 def test_a_refused_setting_stops_the_run_and_is_never_left_out(script, model, settings, named):
@@ -104,9 +98,7 @@ def test_a_samples_own_error_that_names_the_temperature_changes_no_other_request
 def test_scores_are_asked_with_as_many_alternatives_as_the_model_gives_and_no_filter():
     def script(prompt, attempt, body):
         if body.get("top_logprobs", 0) > 5:
-            return openai_error(
-                400, "Invalid value for 'top_logprobs': must be less than or equal to 5.", "top_logprobs"
-            )
+            return openai_error(400, "Invalid value for 'top_logprobs': must be at most 5.", "top_logprobs")
         return said("yes", top={"yes": -0.25, "no": -1.5})
 
     done = exchange(script, [SCORE], temperature=1, top_k=1, sampling_seed=4)
@@ -159,7 +151,7 @@ def test_each_repeat_has_its_own_seed_which_is_the_same_every_time():
     ],
 )
 def test_thinking_is_turned_off_in_each_services_own_form(host, expected):
-    chosen = Parameters("m", hosted(thinking="off", decoding="model").settings, service_at(f"https://{host}/v1"), False)
+    chosen = parameters_at(host, thinking="off", decoding="model")
     assert chosen.negotiate(questions(1)[0], 9, send=dict) == expected  # nothing is sent
 
 
@@ -205,17 +197,14 @@ def test_settings_that_cannot_be_followed_are_refused(settings, message):
 
 def test_a_setting_that_the_service_would_ignore_is_refused():
     with pytest.raises(InputError, match="ignores sampling_seed"):
-        Parameters(
-            "m", hosted(temperature=1, sampling_seed=1).settings, service_at("https://api.anthropic.com/v1"), False
-        )
+        parameters_at("api.anthropic.com", temperature=1, sampling_seed=1)
 
 
-def test_a_run_with_the_further_settings_resumes_computing_nothing(project):
-    project.add(rows=question_rows(project.folder, 2))
+def test_a_run_with_the_further_settings_resumes_computing_nothing(project, service):
     settings = ("thinking=off", "decoding=model", "top_k=5", 'extra_body={"a": {"b": [1.5, null]}}', "max_pixels=900")
-    with serving(server := ChatServer()) as address:
-        ask(project, address, *settings)
-        project.cli("resume", "r")
-        ask(project, address, *settings)
-        refused = ask(project, address, f'extra_body={{"user": "{KEY}"}}', name="secret", code=2)
+    server = service(2)
+    server.ask(*settings)
+    project.cli("resume", "r")
+    server.ask(*settings)
+    refused = server.ask(f'extra_body={{"user": "{KEY}"}}', name="secret", code=2)
     assert len(server.requests) == 2 and KEY not in refused.output + str(project.rows("FROM _runs"))

@@ -4,10 +4,7 @@ import pytest
 
 from seerdb.core.errors import InputError
 from seerdb.core.requests import Score
-from tests.support.chat_server import ChatServer
 from tests.support.hosted_services import ask, exchange, questions, quick_retries_and_a_key, said  # noqa: F401
-from tests.support.servers import serving
-from tests.support.tables import question_rows
 
 TOP = {"Yes": -0.1, "yes": -3.0, "no": -4.0}
 SCORES = [Score("m", None, f"Is it number {number}?", ("yes", "no")) for number in range(3)]
@@ -53,19 +50,17 @@ def test_with_thinking_off_it_scores_after_one_question_of_its_own():
     assert len(done.bodies) == 4 and sum(result.cost for result in done.results) == pytest.approx(0.04)
 
 
-def test_a_sampled_thought_that_is_cut_off_is_kept_and_not_drawn_again(project):
-    project.add(rows=question_rows(project.folder, 2))
-    with serving(server := ChatServer(thinker(parsed=True, hard="number 0"))) as address:
-        done = ask(project, address, "temperature=1", "max_tokens=500")
-        project.cli("resume", "r")
+def test_a_sampled_thought_that_is_cut_off_is_kept_and_not_drawn_again(project, service):
+    server = service(2, thinker(parsed=True, hard="number 0"))
+    done = server.ask("temperature=1", "max_tokens=500")
+    project.cli("resume", "r")
     assert "stored as cut off" in done.stderr and len(server.requests) == 2
     assert project.tuples("SELECT prediction, cut_off FROM answers ORDER BY sample_id") == [(None, True), ("no", False)]
 
 
-def test_cut_off_reasoning_with_no_tag_is_no_answer_even_in_the_first_reply(project):
-    project.add(rows=question_rows(project.folder, 2))
-    with serving(ChatServer(thinker(parsed=False, hard="number 0"))) as address:
-        ask(project, address, "max_output_tokens=200", model="openai:m")
+def test_cut_off_reasoning_with_no_tag_is_no_answer_even_in_the_first_reply(project, service):
+    server = service(2, thinker(parsed=False, hard="number 0"))
+    server.ask("max_output_tokens=200", model="openai:m")
     assert project.tuples("SELECT prediction, cut_off FROM answers ORDER BY sample_id") == [(None, True), ("no", False)]
 
 

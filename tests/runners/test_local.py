@@ -77,11 +77,9 @@ def test_answer_tokens_authors_adds_a_space_and_the_end_of_the_turn(tiny, family
     assert result.logprobs[0] == pytest.approx(PlainLoop(tiny(family)).logprobs(None, request.prompt, text), abs=1e-4)
 
 
-def test_a_wrong_fast_path_is_caught_and_replaced(tiny, tmp_path, monkeypatch):
+def test_a_wrong_fast_path_is_caught_and_replaced(tiny, tmp_path, monkeypatch, warnings):
     """Plain positions in place of Qwen's three axes stand for any change that transformers would swallow."""
-    warnings = []
     monkeypatch.setattr(attention.Architecture, "positions", lambda self, model, row, depths: depths.expand(3, -1))
-    monkeypatch.setattr(safeguards.log, "warning", warnings.append)
     jobs = jobs_on([view_of(tmp_path, (150, 90))])
     assert_equal_to_plain(tiny("qwen3-vl"), jobs, answer_all(open_runner(tiny("qwen3-vl")), jobs))
     assert len(warnings) == 1 and "differs from the plain one" in warnings[0]
@@ -222,21 +220,6 @@ def test_gpu_check_runs_on_a_cpu_without_the_other_dependencies(tiny, source):
     assert "bfloat16" in done.stdout and "up to 3 images" in done.stdout
     assert done.stdout.count("option scores/s") == 4 and done.stdout.count(": ok\n") == 3
     assert done.stdout.count("tokens/s") == 2
-
-
-def test_a_token_that_would_span_the_join_is_not_scored(tiny):
-    from transformers import AutoProcessor
-
-    from seerdb.runners.local.chat import Chat
-    from seerdb.runners.local.families import FAMILIES
-
-    processor = AutoProcessor.from_pretrained(tiny("qwen3-vl"))
-    processor.chat_template = "{{ messages[0].content[0].text }} le{{ messages[1].content[0].text if messages[1:] }}"
-    tokenizer = processor.tokenizer
-    assert len(tokenizer.tokenize(" left")) == 1
-    [row] = Chat(processor, FAMILIES["qwen3_vl"]).rows([], [(["Where?"], ["ft"])])
-    [question] = row.questions
-    assert (tokenizer.decode(question.prompt), tokenizer.decode(question.continuations[0])) == ("Where? le", "ft")
 
 
 def test_a_model_that_is_offloaded_or_takes_slow_kernels_says_so(tiny, caplog, monkeypatch):

@@ -8,17 +8,13 @@ import pytest
 from seerdb.core.errors import InputError
 from seerdb.core.requests import Generate, Job, Sampling, Score
 from seerdb.evidence import recipes
-from tests.support.running import answer_all, open_runner, view_of
+from tests.support.running import answer_all, answer_one, open_runner, view_of
 from tests.support.served import ROUTES, open_served, stand_in
-from tests.support.tiny_models import BUILDERS
+from tests.support.tiny_models import BUILDERS, quick_and_soak
 
 OPTIONS = ("to the left of", "no", "yes", "a", "左 é")
-QUICK = ("qwen2.5-vl", "qwen3-vl-thinking", "llava-onevision", "internvl")
-ANY_ROUTE, CHAT_FIRST = (
-    [pytest.param(route, marks=[] if route == quick else pytest.mark.soak) for route in ROUTES]
-    for quick in ("sglang", "vllm-chat")
-)
-FAMILIES = [pytest.param(family, marks=[] if family in QUICK else pytest.mark.soak) for family in BUILDERS]
+FAMILIES = quick_and_soak(BUILDERS, {"qwen2.5-vl", "qwen3-vl-thinking", "llava-onevision", "internvl"})
+ANY_ROUTE, CHAT_FIRST = quick_and_soak(ROUTES, {"sglang"}), quick_and_soak(ROUTES, {"vllm-chat"})
 
 
 @pytest.fixture(scope="module")
@@ -49,10 +45,6 @@ def assert_alike(served, local):
             assert getattr(ours, field) == getattr(local[key], field), field
         assert (ours.logprobs or []) == [pytest.approx(tokens, abs=1e-4) for tokens in local[key].logprobs or []]
         assert ours.nll() == pytest.approx(local[key].nll(), abs=1e-4)
-
-
-def one(runner, request):
-    return answer_all(runner, [Job(request.view, [request])])[request.key]
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -104,24 +96,10 @@ def test_images_within_the_text_keep_their_places_or_the_request_fails(tiny, vie
 @pytest.mark.parametrize("route", ROUTES)
 def test_sampling_follows_the_request_and_not_the_servers_defaults(tiny, views, route):
     folder, warm = tiny("qwen2.5-vl"), Sampling(1.5, 0.95, 40, 1.0, seed=7)
-    requests = [
-        Generate("m", views[0], "Where?", 6, sampling, repeat)
-        for sampling, repeat in [
-            (warm, 0),
-            (warm, 1),
-            (warm._replace(seed=8), 0),
-            (warm._replace(top_k=1), 0),
-            (Sampling(), 0),
-        ]
-    ]
-    leaky = {
-        "temperature": 0.7,
-        "top_k": 2,
-        "top_p": 0.3,
-        "min_p": 0.1,
-        "repetition_penalty": 1.9,
-        "presence_penalty": 1.5,
-    }
+    draws = [(warm, 0), (warm, 1), (warm._replace(seed=8), 0), (warm._replace(top_k=1), 0), (Sampling(), 0)]
+    requests = [Generate("m", views[0], "Where?", 6, sampling, repeat) for sampling, repeat in draws]
+    penalties = {"repetition_penalty": 1.9, "presence_penalty": 1.5}
+    leaky = {"temperature": 0.7, "top_k": 2, "top_p": 0.3, "min_p": 0.1, **penalties}
     replies = []
     for defaults in ({}, leaky):
         option = "preferred_sampling_params" if route == "sglang" else "generation_config"
@@ -135,11 +113,11 @@ def test_sampling_follows_the_request_and_not_the_servers_defaults(tiny, views, 
 @pytest.mark.parametrize("route", ANY_ROUTE)
 def test_a_reply_ends_at_the_checkpoints_stop_token_which_it_does_not_hold(tiny, views, route):
     with stand_in(route, tiny("smolvlm")) as server:
-        whole = one(open_served(server), Generate("m", views[0], "Where?", 8))
+        whole = answer_one(open_served(server), Generate("m", views[0], "Where?", 8))
         engine, generate = server.engine, server.engine.generate
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(engine, "generate", lambda *a, **k: [*generate(*a, **k)[:3], engine.tokenizer.eos_token_id])
-            ended = one(open_served(server), Generate("m", views[0], "Where?", 8))
+            ended = answer_one(open_served(server), Generate("m", views[0], "Where?", 8))
     assert (whole.cut_off, whole.output_tokens, ended.cut_off, ended.output_tokens) == (True, 8, False, 3)
     assert engine.tokenizer.eos_token not in ended.reply
 
@@ -163,16 +141,16 @@ def test_what_a_short_context_cuts_off_fails_and_is_not_the_models_answer(tiny, 
 def test_an_option_that_would_merge_with_the_prompt_keeps_its_own_tokens(tiny, views, route):
     request = Score("m", views[0], "Where?", ("\nleft",))  # the prompt ends in a newline, and two are one token
     with stand_in(route, tiny("gemma3")) as server:
-        served = one(open_served(server), request)
+        served = answer_one(open_served(server), request)
     if route == "vllm-chat":
         assert "merges with the prompt's end" in served.error
     else:
-        assert_alike({0: served}, {0: one(open_runner(tiny("gemma3")), request)})
+        assert_alike({0: served}, {0: answer_one(open_runner(tiny("gemma3")), request)})
 
 
 def test_a_reply_that_the_servers_own_limit_cuts_off_fails(tiny):
     with stand_in("vllm-chat", tiny("smolvlm"), generation_config={"max_new_tokens": 2}) as server:
-        assert "no limit of its own" in one(open_served(server), Generate("m", None, "Where?", 8)).error
+        assert "no limit of its own" in answer_one(open_served(server), Generate("m", None, "Where?", 8)).error
 
 
 def test_options_of_one_token_share_a_pass_and_longer_ones_read_the_cache(tiny, views):
@@ -180,7 +158,7 @@ def test_options_of_one_token_share_a_pass_and_longer_ones_read_the_cache(tiny, 
     with stand_in("vllm-tokens", tiny("qwen2.5-vl")) as server:
         runner = open_served(server, answer_tokens="option")
         server.bodies.clear()
-        result = one(runner, request)
+        result = answer_one(runner, request)
     singles, longer = (body["sampling_params"] for _, body in server.bodies)
     assert len(singles["logprob_token_ids"]) == 2
     assert (longer["prompt_logprob_start"], longer["skip_reading_prefix_cache"]) == (result.input_tokens - 1, False)
@@ -195,7 +173,7 @@ def test_a_release_that_ignores_newer_fields_gives_the_same_answers(tiny, jobs, 
 @pytest.mark.parametrize("route", CHAT_FIRST)
 def test_a_view_that_the_server_resizes_again_fails_with_the_remedy(tiny, views, route):
     with stand_in(route, tiny("qwen3-vl-thinking")) as server:  # rounded down, the view is below the processor's least
-        result = one(open_served(server, max_pixels=6500), Score("m", views[1], "Where?", OPTIONS))
+        result = answer_one(open_served(server, max_pixels=6500), Score("m", views[1], "Where?", OPTIONS))
     assert result.logprobs is None and "other tokens of the prompt" in result.error
     assert "max_pixels well between the processor's limits, 4,096 and 40,000" in result.error
 
@@ -204,7 +182,7 @@ def test_a_view_that_the_server_resizes_again_fails_with_the_remedy(tiny, views,
 def test_an_adapter_is_asked_for_by_name_and_not_its_base(tiny, views, route):
     request, tuned = Score("m", views[0], "Where?", OPTIONS[:2]), tiny("smolvlm", 1)
     with stand_in(route, tiny("smolvlm"), adapters={"tuned": tuned}) as server:
-        served = one(open_served(server, "tuned", checkpoint=str(tuned)), request)
-        of_base = one(open_served(server), request)
-    assert_alike({0: served}, {0: one(open_runner(tuned), request)})
+        served = answer_one(open_served(server, "tuned", checkpoint=str(tuned)), request)
+        of_base = answer_one(open_served(server), request)
+    assert_alike({0: served}, {0: answer_one(open_runner(tuned), request)})
     assert not math.isclose(served.nll()[0], of_base.nll()[0], abs_tol=1e-2)

@@ -8,7 +8,6 @@ import pytest
 
 from seerdb.core.errors import InputError
 from seerdb.core.requests import Job, Score
-from seerdb.runners.served import runner
 from seerdb.runners.served.server import is_same_checkpoint
 from tests.support.project import SMOLVLM
 from tests.support.running import answer_all, view_of
@@ -17,6 +16,7 @@ from tests.support.servers import serving
 from tests.support.tables import relation_rows
 
 QUESTIONS = [{"id": f"q{n}", "image": f"{n % 2}.png", "question": f"Is it {n}?", "answer": "yes"} for n in range(6)]
+TILING = {"processor": {"do_image_splitting": True}}
 EITHER = ["vllm-chat", pytest.param("sglang", marks=pytest.mark.soak)]
 
 
@@ -107,7 +107,7 @@ def test_real_smolvlm_gives_the_local_runners_scores_on_a_photograph(project, da
 @pytest.mark.parametrize("route", EITHER)
 def test_a_finished_run_of_a_version_resumes_and_reports_with_no_server(questions, tiny, route):
     with stand_in(route, tiny("smolvlm")) as server:
-        ask(questions, server, *on(server, version=1, retries=0))
+        ask(questions, server, *on(server, version=1))
     with stand_in(route, tiny("smolvlm")) as elsewhere:
         pass
     questions.cli("resume", "r")
@@ -137,12 +137,13 @@ def test_a_server_that_dies_loses_nothing_and_the_run_goes_on_at_another_address
     assert questions.value("SELECT count(opening) FROM _results") == (0 if route == "vllm-chat" else 6)
 
 
-def test_servers_share_the_views_and_one_takes_over_from_another_that_dies(tiny, tmp_path, monkeypatch):
-    views, warnings = [view_of(tmp_path, seed=seed) for seed in range(20)], []
+def test_servers_share_the_views_and_one_takes_over_from_another_that_dies(tiny, tmp_path, warnings):
+    views = [view_of(tmp_path, seed=seed) for seed in range(20)]
     jobs = [Job(view, [Score("m", view, prompt, ("a", "b")) for prompt in ("Is it?", "Where?")]) for view in views]
-    monkeypatch.setattr(runner.log, "warning", warnings.append)
     with stand_in("sglang", tiny("smolvlm")) as first, stand_in("sglang", tiny("smolvlm")) as second:
-        runners = [open_served(first, base_url=[first.address, second.address]) for _ in range(2)]
+        runners = [
+            open_served(first, base_url=[first.address, second.address], answer_tokens="option") for _ in range(2)
+        ]
         first.bodies, second.bodies = [], []
         together = answer_all(runners[0], jobs)
         shares = [{body["image_data"][0] for _, body in server.bodies} for server in (first, second)]
@@ -204,13 +205,9 @@ def test_an_alias_must_stand_for_the_checkpoint_unless_a_version_names_what_it_i
 @pytest.mark.parametrize(
     "route, options, words",
     [
-        (
-            "vllm-chat",
-            {"processor": {"do_image_splitting": True}},
-            """--mm-processor-kwargs '{"do_image_splitting": false}'""",
-        ),
-        ("sglang", {"processor": {"do_image_splitting": True}}, 'config has {"do_image_splitting": false}'),
-        ("sglang", {"processor": {"do_image_splitting": True}, "is_old": True}, "other tokens of the prompt"),
+        ("vllm-chat", TILING, """--mm-processor-kwargs '{"do_image_splitting": false}'"""),
+        ("sglang", TILING, 'config has {"do_image_splitting": false}'),
+        ("sglang", TILING | {"is_old": True}, "other tokens of the prompt"),
         ("vllm-chat", {"chat_template": "<image>{{ messages[0].content[1].text }}"}, "the template that differs"),
         ("vllm-tokens", {"logprobs_mode": "raw_logits"}, "without --logprobs-mode"),
         ("vllm-chat", {"key": "a-secret-key"}, "VLLM_API_KEY"),

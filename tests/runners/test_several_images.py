@@ -1,13 +1,11 @@
 """Several images a prompt on every family's real architecture, against the plain loop."""
 
-from unittest.mock import Mock
-
 import pytest
 from PIL import Image, ImageOps
 
 from seerdb.core.requests import Generate, Job, Score
 from seerdb.evidence import recipes
-from seerdb.runners.local import attention, generation, safeguards
+from seerdb.runners.local import attention, generation
 from seerdb.runners.local import runner as local
 from tests.support.plain_loop import PlainLoop
 from tests.support.running import answer_all, open_runner, view_of
@@ -46,8 +44,7 @@ def asked(cases, kind, last):
 
 
 @pytest.mark.parametrize("family", EACH_WAY)
-def test_scores_and_replies_equal_the_plain_loop_alone_and_batched(tiny, cases, family, monkeypatch):
-    monkeypatch.setattr(safeguards, "log", Mock(warning=pytest.fail))  # of a fall back to the plain path
+def test_scores_and_replies_equal_the_plain_loop_alone_and_batched(tiny, cases, family, monkeypatch, no_fallback):
     for module in (local, generation):
         monkeypatch.setattr(module, "reason_for", lambda error: pytest.fail(repr(error)))  # or it would be halved
     monkeypatch.setattr(local, "free_memory", lambda: None)
@@ -67,9 +64,10 @@ def test_scores_and_replies_equal_the_plain_loop_alone_and_batched(tiny, cases, 
     # The first and third prompts agree up to their last image, and every reply has a prompt that is also scored.
     for results in runs:
         passes = sum(result.encoder_passes for result in results.values())
-        assert passes == pytest.approx(2 + 2 + 3 + 1 + 1) or (
-            family == "other" and passes >= 2 * (2 + 2 + 2 + 3 + 1 + 1)
-        )
+        if family == "other":
+            assert passes >= 2 * (2 + 2 + 2 + 3 + 1 + 1)
+        else:
+            assert passes == pytest.approx(2 + 2 + 3 + 1 + 1)
 
 
 @pytest.mark.parametrize("family", ["llava-1.5", "llava-onevision"])
@@ -83,14 +81,13 @@ def test_an_image_keeps_its_place_though_the_template_would_move_it(tiny, cases,
     assert f"Is {image} the dog {image}?" in text
 
 
-def test_a_fast_path_that_is_wrong_only_on_several_images_is_caught(tiny, cases, monkeypatch):
-    right, warnings = attention.Architecture.positions, []
+def test_a_fast_path_that_is_wrong_only_on_several_images_is_caught(tiny, cases, monkeypatch, warnings):
+    right = attention.Architecture.positions
 
     def wrong_on_several(self, model, row, depths):
         return right(self, model, row, depths) if row.n_images < 2 else depths.expand(3, -1)
 
     monkeypatch.setattr(attention.Architecture, "positions", wrong_on_several)
-    monkeypatch.setattr(safeguards.log, "warning", warnings.append)
     one, two = (
         Job(view, [Score("m", view, prompt, OPTIONS) for prompt in ("Where?", "Is it?")])
         for view in (cases[3][0], cases[0][0])

@@ -9,7 +9,6 @@ import torch
 
 from seerdb.core.requests import Job, Result, Score
 from seerdb.evidence.draw import draw
-from seerdb.runners.local import safeguards
 from seerdb.runners.spellings import Search, Speller, Text
 from tests.support.chat_server import completion
 from tests.support.hosted_services import exchange, quick_retries_and_a_key  # noqa: F401
@@ -17,7 +16,7 @@ from tests.support.plain_loop import PlainLoop
 from tests.support.plain_spellings import Spelled
 from tests.support.running import answer_all, encoded_images, open_runner, view_of
 from tests.support.served import ROUTES, open_served, stand_in
-from tests.support.tiny_models import BUILDERS
+from tests.support.tiny_models import BUILDERS, quick_and_soak
 
 # Each prompt's options, and the replies that a model is taught for it.
 LESSONS = {
@@ -25,8 +24,6 @@ LESSONS = {
     "How many?": (("1", "10"), ["10", "1."]),
     "Where?": (("left", "right"), ["Left", "RIGHT"]),
 }
-QUICK = ("smolvlm", "qwen3.5")
-FAMILIES = [pytest.param(name, marks=[pytest.mark.soak] * (name not in QUICK)) for name in BUILDERS]
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +43,7 @@ def taught(tiny, view, tmp_path_factory):
     @cache
     def teach(family):
         plain, states, targets = PlainLoop(tiny(family)), [], []
-        head, space = plain.model.get_output_embeddings(), " " * (plain.type in ("idefics3", "llava", "llava_next"))
+        head, space = plain.model.get_output_embeddings(), plain.space
         with head.register_forward_pre_hook(lambda _, hidden: states.append(hidden[0][0])), torch.no_grad():
             for prompt, reply in ((prompt, reply) for prompt, (_, own) in LESSONS.items() for reply in own):
                 start = len(plain.inputs(draw(view), prompt, "")["input_ids"][0])
@@ -67,11 +64,8 @@ def taught(tiny, view, tmp_path_factory):
     return teach
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_spellings_and_lead_ins_are_summed_as_by_the_plain_loop_on_one_encoding(
-    taught, jobs, view, family, monkeypatch
-):
-    monkeypatch.setattr(safeguards.FastPathCheck, "_covers", lambda *_: True)
+@pytest.mark.parametrize("family", quick_and_soak(BUILDERS, {"smolvlm", "qwen3.5"}))
+def test_spellings_and_lead_ins_are_summed_as_by_the_plain_loop_on_one_encoding(taught, jobs, view, family, unchecked):
     runner, plain = open_runner(taught(family)), PlainLoop(taught(family))
     encoded, results = encoded_images(runner), answer_all(runner, jobs)
     for request in jobs[0].requests:
@@ -94,8 +88,7 @@ def test_a_server_gives_the_local_runners_spellings(taught, jobs, family, route)
         assert result.nll() == pytest.approx(local[key].nll(), abs=1e-4)
 
 
-def test_states_outlast_the_rounds_of_a_batch_that_does_not_fit_the_cache(taught, tmp_path, monkeypatch):
-    monkeypatch.setattr(safeguards.FastPathCheck, "_covers", lambda *_: True)
+def test_states_outlast_the_rounds_of_a_batch_that_does_not_fit_the_cache(taught, tmp_path, unchecked):
     runner = open_runner(taught("smolvlm"), batch_tokens=4000)
     runner._prefiller.prefixes.most_bytes, encoded = 0, encoded_images(runner)
     views = [view_of(tmp_path, seed=seed) for seed in range(4)]
@@ -190,7 +183,5 @@ def test_half_precision_keeps_near_margins_apart(tiny):
         weight[a], weight[b] = 8 * weight[a], 8 * weight[a] + weight[b]
         return [second - first for first, second in map(Result.nll, answer_all(runner, [Job(None, requests)]).values())]
 
-    assert (
-        len({round(m, 4) for m in margins(None)}) > 150
-        and len({round(m, 4) for m in margins({"dtype": "bfloat16"})}) < 100
-    )
+    assert len({round(margin, 4) for margin in margins(None)}) > 150
+    assert len({round(margin, 4) for margin in margins({"dtype": "bfloat16"})}) < 100

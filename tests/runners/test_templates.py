@@ -1,4 +1,4 @@
-"""What each family's template, tokenizer and processor make of a prompt. The expected texts are written out by hand."""
+"""What each family's template, tokenizer and processor make of a prompt. The expected texts are written out in full."""
 
 from functools import cache
 
@@ -12,13 +12,14 @@ from seerdb.methods.seer.settings import PROMPTS
 from seerdb.runners.local.chat import Chat
 from seerdb.runners.local.families import FAMILIES, OTHER, check_installed, fit
 from tests.support.plain_loop import PlainLoop
-from tests.support.tiny_models import BUILDERS, VARIANTS, installed
+from tests.support.tiny_models import BUILDERS, VARIANTS, installed, quick_and_soak
 
 QWEN = "<|im_start|>user\nQ<|im_end|>\n<|im_start|>assistant\n"
 OPEN, EMPTY = QWEN + "<think>\n", QWEN + "<think>\n\n</think>\n\n"
 GEMMA = "<bos><|turn>user\nQ<turn|>\n<|turn>model\n"
 GEMMA_EMPTY = GEMMA + "<|channel>thought\n<channel|>"
 GEMMA_THINKING = GEMMA.replace("<bos>", "<bos><|turn>system\n<|think|>\n<turn|>\n")
+OF_A_FAMILY = [name for name in BUILDERS if name != "other"]
 PHOTO = Image.effect_noise((150, 60), 80).convert("RGB")
 
 
@@ -136,7 +137,7 @@ def test_only_our_own_prompts_may_hold_internvls_tags():
         chat.check_is_text("Where is <ref>the cat</ref>?")
 
 
-@pytest.mark.parametrize("name", [name for name in BUILDERS if name != "other"])
+@pytest.mark.parametrize("name", OF_A_FAMILY)
 def test_the_end_of_a_turn_stops_a_reply_though_the_generation_config_lacks_it(name):
     ends = {"gemma3": "<end_of_turn>", "gemma4": "<turn|>", "llava-1.5": "</s>", "smolvlm": "<end_of_utterance>"}
     chat = chat_of(name)
@@ -146,10 +147,7 @@ def test_the_end_of_a_turn_stops_a_reply_though_the_generation_config_lacks_it(n
     assert chat.stop_ids([99]) == chat.stop_ids(99) == [*chat.stop_ids(None), 99]
 
 
-@pytest.mark.parametrize(
-    "name",
-    [*(name for name in BUILDERS if name != "other"), *(pytest.param(n, marks=pytest.mark.soak) for n in VARIANTS)],
-)
+@pytest.mark.parametrize("name", quick_and_soak([*OF_A_FAMILY, *VARIANTS], OF_A_FAMILY))
 def test_spliced_prompts_are_the_processors_own_and_the_head_holds_the_whole_image(tiny, name):
     plain = PlainLoop(tiny(name))
     family, prompts = FAMILIES[plain.type], ["Where is the cat?", "\nIs it left?", "?"]
@@ -194,3 +192,10 @@ def test_a_family_that_transformers_lacks_gets_one_message(monkeypatch):
     monkeypatch.setitem(FAMILIES, "molmo99", FAMILIES["molmo2"])
     with pytest.raises(InputError, match=rf"Molmo2 .* {transformers.__version__} lacks.*transformers==5\.27"):
         check_installed("molmo99")
+
+
+def test_a_token_that_would_span_the_join_is_not_scored():
+    _, processor = BUILDERS["qwen3-vl"]()
+    processor.chat_template = "{{ messages[0].content[0].text }} le{{ messages[1].content[0].text if messages[1:] }}"
+    assert len(processor.tokenizer.tokenize(" left")) == 1
+    assert asked(Chat(processor, FAMILIES["qwen3_vl"]), ["ft"]) == ["Q le", "ft"]

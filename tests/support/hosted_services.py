@@ -98,6 +98,10 @@ def questions(count):
     return [Generate("m", None, f"Is it number {number}?", 50) for number in range(count)]
 
 
+def number_in(prompt):
+    return int(prompt.removeprefix("Is it number ").partition("?")[0])
+
+
 def hosted(name="openai:m", **settings):
     return HostedModel(name, parse_settings(HostedSettings, settings))
 
@@ -117,9 +121,9 @@ class Exchange:
         return [result.error for result in self.results]
 
 
-def exchange(script, requests=None, model="openai:m", **settings):
-    """Put the requests to a server, or to one that follows a script."""
-    server = script if isinstance(script, ChatServer) else ChatServer(script)
+def exchange(script=None, requests=None, model="openai:m", handler=None, **settings):
+    """Put the requests to a ChatServer, to one that follows a script, or to a `handler` of raw requests."""
+    server = handler or (script if isinstance(script, ChatServer) else ChatServer(script))
     requests, results, stop = requests or questions(1), {}, None
     with serving(server) as address, closing(hosted(model, base_url=f"{address}/v1", **settings).open()) as runner:
         submitted = 0

@@ -16,9 +16,9 @@ class PlainLoop:
         self.switches = switches
         self.model = AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32).eval()
         self.type = self.model.config.model_type
-        self.processor = AutoProcessor.from_pretrained(
-            name, **({"do_image_splitting": False} if self.type == "idefics3" else {})
-        )
+        self.space = " " if self.type in ("idefics3", "llava", "llava_next") else ""  # before an answer
+        untiled = {"do_image_splitting": False} if self.type == "idefics3" else {}
+        self.processor = AutoProcessor.from_pretrained(name, **untiled)
 
     def inputs(self, image, prompt, answer=None):
         """The prompt is a text that follows the image, or with no `image` a list of texts and images in their order."""
@@ -51,7 +51,7 @@ class PlainLoop:
     @property
     def opening(self):
         """The open thought that the generation prompt ends in, if any. `reply` goes on from it."""
-        return "<think>\n" * self._asked([{"type": "text", "text": "?"}]).endswith("<think>\n")
+        return "<think>\n" if self._asked([{"type": "text", "text": "?"}]).endswith("<think>\n") else ""
 
     def _sized(self, image):
         settings = self.processor.image_processor
@@ -83,8 +83,7 @@ class PlainLoop:
     @torch.inference_mode()
     def reply(self, image, prompt, max_tokens):
         inputs = self.inputs(image, prompt)
-        tokens = self.model.generate(**inputs, max_new_tokens=max_tokens, do_sample=False)[
-            0, inputs["input_ids"].shape[1] :
-        ]
+        output = self.model.generate(**inputs, max_new_tokens=max_tokens, do_sample=False)
+        tokens = output[0, inputs["input_ids"].shape[1] :]
         ended = tokens[-1] in torch.tensor(self.model.generation_config.eos_token_id)
         return self.processor.tokenizer.decode(tokens[:-1] if ended else tokens)

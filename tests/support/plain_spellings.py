@@ -18,8 +18,7 @@ class Spelled:
     def __init__(self, plain, image, prompt, options):
         self._plain, self._inputs, self._logprobs = plain, plain.inputs(image, prompt, ""), {}
         self._asked = plain.answer_text([{"type": "text", "text": "?"}], "")
-        space = " " * (plain.type in ("idefics3", "llava", "llava_next"))
-        own = [{self._tokens(space + option, must=True): space + option} for option in options]
+        own = [{self._tokens(plain.space + option, must=True): plain.space + option} for option in options]
         lengths = [len(*spellings) for spellings in own]
         likely = {"": ()} | {s + text: self._tokens(s + text) for text in LEAD_INS for s in ("", " ")}
         likely = {text: tokens for text, tokens in likely.items() if tokens is not None and self._is_likely(tokens)}
@@ -45,7 +44,9 @@ class Spelled:
         else:
             symbols = ["", "**"]
             cases = [options, *zip(*((o.lower(), o[0].upper() + o[1:], o.upper()) for o in options), strict=True)]
-        spaces = ["", " "] if not lead_in else [""] if lead_in[-1] in ">\n" else [" "]
+        spaces = ["", " "]
+        if lead_in:
+            spaces = [""] if lead_in[-1] in ">\n" else [" "]
         for space, symbol, texts in product(spaces, symbols, cases):
             yield symbol, [lead_in + space + symbol + text for text in texts]
 

@@ -1,6 +1,7 @@
 """Driving a runner directly."""
 
 from seerdb.core.hashing import file_sha256
+from seerdb.core.requests import Job
 from seerdb.core.samples import Picture
 from seerdb.evidence import recipes
 from seerdb.runners.local.checkpoint import Checkpoint, LocalSettings
@@ -21,7 +22,8 @@ def encoded_images(runner):
     rows = []
 
     def count(_, __, inputs):
-        rows.extend([None] * len(inputs["input_ids"]) if inputs.get("pixel_values") is not None else [])
+        if inputs.get("pixel_values") is not None:
+            rows.extend(inputs["input_ids"])
 
     runner._model.register_forward_pre_hook(count, with_kwargs=True)
     return rows
@@ -36,3 +38,7 @@ def answer_all(runner, jobs, close=True):
     if close:
         runner.close()
     return results
+
+
+def answer_one(runner, request):
+    return answer_all(runner, [Job(request.view, [request])])[request.key]

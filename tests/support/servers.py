@@ -23,11 +23,8 @@ def serving(handle):
 
         def reply(self, status, body, headers=()):
             self.send_response(status)
-            for name, value in {
-                "Content-Length": len(body),
-                "Content-Type": "application/json",
-                **dict(headers),
-            }.items():
+            usual = {"Content-Length": len(body), "Content-Type": "application/json"}
+            for name, value in (usual | dict(headers)).items():
                 self.send_header(name, value)
             self.end_headers()
             if self.command != "HEAD":

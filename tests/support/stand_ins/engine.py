@@ -32,8 +32,8 @@ def image_from(url):
     return Image.open(io.BytesIO(base64.b64decode(url.partition("base64,")[2]))).convert("RGB")
 
 
-def _remember_images(encoder):
-    """Both servers have such a cache."""
+def remember_images(encoder):
+    """Equal pixels are encoded once. Both servers have such a cache."""
     encode, encoded = encoder.forward, {}
 
     def forward(pixel_values, **more):
@@ -62,7 +62,7 @@ class Engine:
         self.processor = tf.AutoProcessor.from_pretrained(path, **processor_options)
         self.tokenizer = self.processor.tokenizer
         if self.model.config.model_type == "idefics3":  # real SmolVLM spends nearly all of a pass there
-            _remember_images(self.model.model.vision_model)
+            remember_images(self.model.model.vision_model)
         text_config = self.model.config.get_text_config()
         self.context, self.vocabulary = text_config.max_position_embeddings, text_config.vocab_size
         ends = self.model.generation_config.eos_token_id
@@ -89,20 +89,20 @@ class Engine:
         gaps = (inputs["input_ids"][0] == self.tokenizer.eos_token_id).nonzero().flatten().tolist()
         for name in set(_PER_TOKEN) & inputs.keys():
             spans = iter([inputs[name][0, start + 1 : end].tolist() for start, end in pairwise(gaps)])
-            pieces = [next(spans) if token == wanted else [token * (name == "input_ids")] for token in ids]
+            pieces = [next(spans) if token == wanted else [token if name == "input_ids" else 0] for token in ids]
             inputs[name] = torch.tensor([[value for piece in pieces for value in piece]])
         return self._with_newlines_merged(inputs) if self.model.config.model_type == "gemma3" else inputs
 
     def _with_newlines_merged(self, inputs):
         """Gemma 3's image begins and ends with two, which make one token with those beside them."""
-        tokens, kept = inputs["input_ids"][0], []
+        tokens, places = inputs["input_ids"][0], []
         for place in range(len(tokens)):
-            kept.append(place)
-            if (pair := self.tokenizer.decode(tokens[kept[-2:]])) in ("\n" * 3, "\n" * 4):
+            places.append(place)
+            if (pair := self.tokenizer.decode(tokens[places[-2:]])) in ("\n" * 3, "\n" * 4):
                 merged = self.tokenizer.encode(pair, add_special_tokens=False)
-                kept[-2:] = kept[-2:][: len(merged)]
-                tokens[kept[-len(merged) :]] = torch.tensor(merged)
-        return inputs | {name: inputs[name][:, kept] for name in _PER_TOKEN if name in inputs}
+                places[-2:] = places[-2:][: len(merged)]
+                tokens[places[-len(merged) :]] = torch.tensor(merged)
+        return inputs | {name: inputs[name][:, places] for name in _PER_TOKEN if name in inputs}
 
     def logits(self, inputs, start=0):
         """Row i is for the token after position start + i."""
@@ -117,7 +117,10 @@ class Engine:
         drawn = {"temperature": temperature, "top_p": top_p, "top_k": max(top_k, 0)} if temperature else {}
         with _ONE_AT_A_TIME, torch.inference_mode():
             self.model.base_model.rope_deltas = None
-            torch.seed() if seed is None else torch.manual_seed(seed)
+            if seed is None:
+                torch.seed()
+            else:
+                torch.manual_seed(seed)
             tokens = self.model.generate(
                 **inputs,
                 attention_mask=torch.ones_like(inputs["input_ids"]),

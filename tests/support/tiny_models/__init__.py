@@ -12,6 +12,11 @@ import transformers as tf
 from tests.support.tiny_models import gemma, internvl, llava, molmo, qwen, smolvlm
 
 
+def quick_and_soak(names, quick):
+    """For `parametrize`. The names that are not `quick` are left to `make soak`."""
+    return [name if name in quick else pytest.param(name, marks=pytest.mark.soak) for name in names]
+
+
 def _installed(builders):
     return {name: build for name, (model_type, build) in builders.items() if model_type in tf.CONFIG_MAPPING}
 
@@ -53,7 +58,7 @@ VARIANTS = _installed(
 # For `parametrize`, where another test takes every builder.
 # Those that differ from one here only in their template or size are for `make soak`.
 _ALIKE = {"qwen2.5-vl", "qwen3-vl-thinking", "gemma3", "gemma4-small", "llava-1.5"}
-EACH_WAY = [pytest.param(name, marks=[pytest.mark.soak] * (name in _ALIKE)) for name in BUILDERS]
+EACH_WAY = quick_and_soak(BUILDERS, BUILDERS.keys() - _ALIKE)
 # Those whose generation prompt ends in an open thought unless they are told otherwise.
 THINKERS = {"qwen3-vl-thinking", "qwen3.5", "qwen3.5-moe", "qwen4", "qwen4-moe", "qwen4-exp"}
 

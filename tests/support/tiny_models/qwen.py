@@ -4,7 +4,7 @@ import transformers as tf
 
 from tests.support.tiny_models import parts
 
-_MARKS = {
+_VISION_TOKENS = {
     "vision_start": "<|vision_start|>",
     "vision_end": "<|vision_end|>",
     "image": "<|image_pad|>",
@@ -60,7 +60,7 @@ def _qwen(model_type, template, text, vision):
     config = tf.CONFIG_MAPPING[model_type](
         text_config=parts.text_config(tokenizer, ["<|im_end|>", "<|endoftext|>"], **text),
         vision_config={**sizes, "patch_size": patch, **parts.SPREAD, **vision},
-        **{f"{name}_token_id": tokenizer.convert_tokens_to_ids(token) for name, token in _MARKS.items()},
+        **{f"{name}_token_id": tokenizer.convert_tokens_to_ids(token) for name, token in _VISION_TOKENS.items()},
     )
     return config, processor
 
