@@ -1,26 +1,25 @@
+"""The local runner's scores against the plain loop: on a real model, through faults, and in the GPU check."""
+
 import json
-import logging
 import math
-import shutil
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 import torch
-import transformers
 from PIL import Image
-from safetensors.torch import load_file, save_file
 
 from seerdb.core.hashing import file_sha256
 from seerdb.core.requests import Generate, Job, Score
 from seerdb.core.samples import Picture
 from seerdb.evidence import recipes
 from seerdb.evidence.draw import draw
-from seerdb.runners.local import attention, checkpoint, prefill, safeguards
-from seerdb.runners.local.checkpoint_files import Location
+from seerdb.runners.local import attention, prefill, safeguards
 from tests.support.plain_loop import PlainLoop
 from tests.support.project import ROOT, SMOLVLM
-from tests.support.running import answer_all, open_runner, view_of
+from tests.support.running import answer_all, answer_one, open_runner, view_of
+from tests.support.stand_ins.engine import remember_images
 
 
 def jobs_on(views, prompts=("Where is the cat?", "Where is the big dog?")):
@@ -44,13 +43,16 @@ def test_the_real_model_is_scored_on_what_it_says_as_by_the_plain_loop(data):
     }
     requests = [Score("m", view, *ask) for ask in asks.items()]
     replies = [Generate("m", view, prompt, 8) for prompt in asks]
-    results = answer_all(open_runner(SMOLVLM), [Job(view, requests), Job(view, replies)])
+    runner, plain = open_runner(SMOLVLM), PlainLoop(SMOLVLM)
+    for model in (runner._model, plain.model):  # each plain pass would spend seconds there
+        remember_images(model.model.vision_model)
+    results = answer_all(runner, [Job(view, requests), Job(view, replies)])
     scores = [results[request.key] for request in requests]
     assert [results[reply.key].reply.rstrip(".") for reply in replies] == [" Yes", " Answer: B"]
     assert [each.continuations[each.nll().index(min(each.nll()))] for each in scores] == [" Yes", " Answer: B"]
     assert all(sum(map(math.exp, each.option_logprobs)) > 0.9 for each in scores)
     assert sum(result.encoder_passes for result in results.values()) == 1
-    expected = PlainLoop(SMOLVLM).nlls(draw(view), requests[1].prompt, ("A", "B"))
+    expected = plain.nlls(draw(view), requests[1].prompt, ("A", "B"))
     assert scores[1].nll() == pytest.approx(expected, abs=1e-4)
 
 
@@ -72,7 +74,7 @@ def test_the_real_model_gives_the_reference_scores(data):
 )
 def test_answer_tokens_authors_adds_a_space_and_the_end_of_the_turn(tiny, family, text):
     request = Score("m", None, "Is it the cat?", ("yes",))
-    result = answer_all(open_runner(tiny(family), answer_tokens="authors"), [Job(None, [request])])[request.key]
+    result = answer_one(open_runner(tiny(family), answer_tokens="authors"), request)
     assert result.continuations == [text]
     assert result.logprobs[0] == pytest.approx(PlainLoop(tiny(family)).logprobs(None, request.prompt, text), abs=1e-4)
 
@@ -100,15 +102,13 @@ def test_out_of_memory_halves_the_batch_and_goes_on(tiny, tmp_path, monkeypatch)
     assert sizes[0] > 4 and max(sizes[-3:]) <= 2
 
 
-def test_a_large_photograph_is_read_under_no_dense_mask(tiny, tmp_path, monkeypatch):
+def test_a_large_photograph_is_prefilled_under_no_dense_mask(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(prefill, "_LONGEST_MASKED_HEAD", 20)
-    shapes, additive = [], prefill.additive
-    monkeypatch.setattr(
-        prefill, "additive", lambda visible, like: shapes.append(visible.shape) or additive(visible, like)
-    )
+    monkeypatch.setattr(prefill, "additive", additive := Mock(wraps=prefill.additive))
     jobs = jobs_on([view_of(tmp_path, (200, 190))], ["Where?"])
     results = answer_all(open_runner(tiny("qwen3-vl")), jobs)
     assert_equal_to_plain(tiny("qwen3-vl"), jobs, results)
+    shapes = [call.args[0].shape for call in additive.call_args_list]
     assert shapes and all(keys - tokens > 36 for *_, tokens, keys in shapes)  # the image's 36 are only ever keys
 
 
@@ -137,74 +137,6 @@ def test_bfloat16_stays_within_its_stated_tolerance(tiny, tmp_path):
     assert 0 < max(gaps) < 0.5
 
 
-def test_a_finished_run_loads_no_weights_and_every_shaping_setting_has_its_own_results(project, tiny, monkeypatch):
-    project.add(images=1, per_image=1, sizes=((200, 150),))
-    oracle = ("--grounder", "annotated")
-    project.run(*oracle, model=tiny("qwen3-vl"))
-    for setting in ("dtype=bfloat16", "max_pixels=5000", "answer_tokens=authors", "attn_implementation=eager"):
-        project.run(*oracle, "--set", setting, model=tiny("qwen3-vl"), name=setting)
-    assert project.tuples("SELECT DISTINCT computed FROM run_progress") == [(2,)]
-
-    monkeypatch.setattr(checkpoint.Checkpoint, "load_model", None)
-    project.cli("resume", "r", "--set", "batch_tokens=99")
-    project.run(*oracle, "--set", "tau=0.9", model=tiny("qwen3-vl"), name="other")
-
-
-def test_an_overwritten_checkpoint_or_upgraded_library_is_not_mixed_in(project, tiny, tmp_path, monkeypatch):
-    project.add(images=1, per_image=1)
-    folder = shutil.copytree(tiny("smolvlm"), tmp_path / "checkpoint")
-    project.run(model=folder)
-    with monkeypatch.context() as upgraded:
-        upgraded.setattr(checkpoint, "version", lambda library: "99.0.0")
-        assert "libraries.transformers: was" in project.refused("resume", "r")
-    shutil.copy2(tiny("smolvlm", 1) / "model.safetensors", folder)
-    assert "model's weights: was" in project.refused("resume", "r")
-    project.run(model=folder, name="new")
-    assert project.content()["option_scores"] != project.content("new")["option_scores"]
-
-
-def test_unusable_models_get_a_message_and_leave_no_run(project, tiny, tmp_path):
-    from transformers import GPT2Config, GPT2LMHeadModel
-
-    project.add(images=1, per_image=1)
-
-    def refusal(model, *more):
-        return project.refused("run", "seer", "--dataset", "d", "--model", model, *more)
-
-    GPT2LMHeadModel(GPT2Config(n_embd=8, n_layer=1, n_head=1, vocab_size=9)).save_pretrained(tmp_path / "text")
-    assert "does not take images" in refusal(tmp_path / "text")
-    assert "attend both ways" in refusal(tiny("gemma3"), "--set", "attn_implementation=flash_attention_2")
-    assert "no config.json" in refusal(tmp_path)
-    if not torch.cuda.is_available():
-        assert "needs a GPU" in refusal(tiny("smolvlm"), "--set", "device=cuda")
-    weights = shutil.copytree(tiny("smolvlm"), tmp_path / "broken") / "model.safetensors"
-    save_file(dict(list(load_file(tiny("smolvlm") / weights.name).items())[:-1]), weights)
-    assert "which would be random" in refusal(weights.parent)
-    weights.write_bytes(weights.read_bytes()[:500])
-    assert "cannot be loaded" in refusal(weights.parent)
-    weights.unlink()
-    assert "has no weights" in refusal(weights.parent)
-    assert not project.rows("FROM runs")
-
-
-@pytest.mark.parametrize(
-    ("code", "expected"),
-    [("GatedRepo", "is gated"), pytest.param("RepoNotFound", "Check the spelling", marks=pytest.mark.soak)],
-)
-def test_a_gated_or_misspelt_hub_model(project, code, expected):
-    from tests.support.servers import serving
-
-    def hub(request):
-        request.reply(401 if code == "GatedRepo" else 404, b"{}", {"X-Error-Code": code})
-
-    project.add(images=1, per_image=1)
-    with serving(hub) as address:
-        env = {"HF_ENDPOINT": address, "HF_HOME": str(project.folder / "hub")}
-        process = project.spawn("run", "seer", "--dataset", "d", "--model", "some-lab/some-model", env=env)
-        errors = process.communicate()[1]
-    assert process.returncode == 2 and expected in errors and "Traceback" not in errors
-
-
 @pytest.mark.parametrize("source", [pytest.param("random", marks=pytest.mark.soak), "checkpoint"])
 def test_gpu_check_runs_on_a_cpu_without_the_other_dependencies(tiny, source):
     absent = ["duckdb", "pyarrow", "pydantic", "qwen_vl_utils", "accelerate", "psutil", "peft"]
@@ -220,15 +152,3 @@ def test_gpu_check_runs_on_a_cpu_without_the_other_dependencies(tiny, source):
     assert "bfloat16" in done.stdout and "up to 3 images" in done.stdout
     assert done.stdout.count("option scores/s") == 4 and done.stdout.count(": ok\n") == 3
     assert done.stdout.count("tokens/s") == 2
-
-
-def test_a_model_that_is_offloaded_or_takes_slow_kernels_says_so(tiny, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("seerdb"), "handlers", [caplog.handler])
-    transformers.logging.warning_once.cache_clear()
-    placing = {"model.visual": "disk", "model.language_model": "cpu", "lm_head": "cpu"}
-    settings = checkpoint.LocalSettings(dtype="float32")
-    model = checkpoint.load_weights(
-        "AutoModelForImageTextToText", Location(tiny("qwen3.5")), settings, "cpu", lambda: placing
-    )
-    model(input_ids=torch.tensor([[5, 6]]))
-    assert "% of the weights" in caplog.text and "This is correct but much slower" in caplog.text
