@@ -44,7 +44,9 @@ def compare(database, run):
             result.reply, words, bool(step["lettered"]), cut_off=result.cut_off, question=step["prompt"]
         )
         said = seerdb.read_reply(reply).prediction
-        kinds[kind_of(step["role"])].append((step["option_mass"], said and said == option_word(step["prediction"])))
+        kinds[kind_of(step["role"])].append(
+            (step["option_mass"], said == option_word(step["prediction"]) if said else None)
+        )
     for kind, rows in sorted(kinds.items()):
         masses, read = [mass for mass, _ in rows], [agrees for _, agrees in rows if agrees is not None]
         print(

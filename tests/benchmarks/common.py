@@ -1,4 +1,4 @@
-"""Peak memory, and large databases made directly in SQL."""
+"""Time and peak memory, and large databases made directly in SQL."""
 
 import multiprocessing
 import os
@@ -8,9 +8,24 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from seerdb.store.database import id_of
-from tests.support.project import Project
+from tests.support.project import ROOT, Project
 
+DATA = ROOT / os.environ.get("SEERDB_TEST_DATA", "../shared/data")
 SCORES_PER_SAMPLE = 36  # with scan grounding: 16 strips, Full and Marker, two options each
+
+
+def timed(work, *arguments):
+    started = time.perf_counter()
+    result = work(*arguments)
+    return time.perf_counter() - started, result
+
+
+def time_in(module):
+    """A list that gains the duration of each of the module's calls."""
+    spans = []
+    module.register_forward_pre_hook(lambda *_: spans.append(time.perf_counter()))
+    module.register_forward_hook(lambda *_: spans.append(time.perf_counter() - spans.pop()))
+    return spans
 
 
 @contextmanager

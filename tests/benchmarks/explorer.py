@@ -12,8 +12,7 @@ from seerdb.core.requests import Result, Score
 from seerdb.store.flush import flush
 from seerdb.store.runs import get_run
 from seerdb.store.spool import Spool
-from tests.benchmarks.common import SCORES_PER_SAMPLE, fill, scratch_project
-from tests.benchmarks.timing import timed
+from tests.benchmarks.common import SCORES_PER_SAMPLE, fill, scratch_project, timed
 from tests.support.browser import explorer
 
 SCORES = 10_000_000

@@ -21,8 +21,9 @@ from seerdb.core.hashing import file_sha256
 from seerdb.core.requests import Generate, Job
 from seerdb.core.samples import Picture
 from seerdb.evidence import recipes
-from seerdb.runners.local.checkpoint import Checkpoint, LocalSettings
-from tests.benchmarks.timing import timed
+from tests.benchmarks.common import timed
+from tests.support.running import open_runner
+from tests.support.tiny_models import BUILDERS
 
 MEDIAN, LONGEST, MAX_TOKENS, CHOICES, STATIC_BATCH = 60, 1000, 4096, 8, 32
 SIZES = ((448, 320), (320, 448), (384, 384), (512, 288))
@@ -36,8 +37,6 @@ def word(left, choice=0):
 
 
 def make_work(folder, prompts):
-    from tests.support.tiny_models import BUILDERS
-
     tiny, processor = BUILDERS["qwen3-vl"]()
     processor.tokenizer.add_tokens([word(left, choice) for left in range(LONGEST + 1) for choice in range(CHOICES)])
     processor.chat_template, processor.image_processor.size = TEMPLATE, {"shortest_edge": 4096, "longest_edge": 10**6}
@@ -82,7 +81,7 @@ def count_down(model, tokenizer):
 
 
 def through_runner(folder):
-    runner = Checkpoint(str(folder / "model"), LocalSettings(device="cpu")).open()
+    runner = open_runner(folder / "model", device="cpu")
     count_down(runner._model, runner._chat.tokenizer)
     requests, replies = [], {}
     for path, prompt in json.loads((folder / "asks.json").read_text()):

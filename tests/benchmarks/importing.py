@@ -14,21 +14,7 @@ from PIL import Image
 from tests.benchmarks.common import command_cost, scratch_project
 from tests.support.tables import write_image
 
-PREDICATES = ["on"] * 7 + [
-    "in",
-    "in",
-    "behind",
-    "under",
-    "has",
-    "has",
-    "has",
-    "wearing",
-    "of",
-    "with",
-    "near",
-    "holding",
-    "by",
-]
+PREDICATES = ["on"] * 7 + "in in behind under has has has wearing of with near holding by".split()
 NAMES = [f"thing{number}" for number in range(150)]
 
 

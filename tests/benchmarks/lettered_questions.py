@@ -15,10 +15,8 @@ LEAST_SHARE = 0.01  # of the image, that each object covers
 def scenes(annotations, folder):
     """By image: each kind of object's boxes, or None if one of them is small or a crowd."""
     coco = json.loads(annotations.read_text())
-    names, images = (
-        {kind["id"]: kind["name"] for kind in coco["categories"]},
-        {image["id"]: image for image in coco["images"]},
-    )
+    names = {kind["id"]: kind["name"] for kind in coco["categories"]}
+    images = {image["id"]: image for image in coco["images"]}
     found = defaultdict(lambda: defaultdict(list))
     for thing in coco["annotations"]:
         image = images[thing["image_id"]]
@@ -39,26 +37,18 @@ def questions(by_image, draw):
         single = [(name, boxes[0]) for name, boxes in clear.items() if len(boxes) == 1]
         if apart := [(a, b) for a, box in single for b, other in single if box[0] + box[2] < other[0]]:
             side = draw.randrange(2)
-            subject, other = draw.choice(apart)[:: 1 - 2 * side]
-            yield (
-                "side",
-                [path],
-                f"Is the {subject} to the left or to the right of the {other}?",
-                ["left", "right"],
-                side,
-            )
+            left, right = draw.choice(apart)
+            subject, other = (right, left) if side else (left, right)
+            text = f"Is the {subject} to the left or to the right of the {other}?"
+            yield "side", [path], text, ["left", "right"], side
         if countable := [name for name, boxes in clear.items() if len(boxes) <= 4]:
             name = max(countable, key=lambda name: len(clear[name]))
-            yield (
-                "count",
-                [path],
-                f"How many of these are in the image: {name}?",
-                ["1", "2", "3", "4"],
-                len(clear[name]) - 1,
-            )
+            text = f"How many of these are in the image: {name}?"
+            yield "count", [path], text, ["1", "2", "3", "4"], len(clear[name]) - 1
         if clear:
             name, place = draw.choice(sorted(clear)), draw.randrange(2)
-            pair = [path, draw.choice([other for other, own in by_image.items() if name not in own])][:: 1 - 2 * place]
+            without = draw.choice([other for other, own in by_image.items() if name not in own])
+            pair = [without, path] if place else [path, without]
             text = f"First image: <image 1> Second image: <image 2> Which image shows a {name}?"
             yield "two images", pair, text, ["the first image", "the second image"], place
 

@@ -3,8 +3,7 @@
 import numpy as np
 
 from seerdb.reports.recap import selective
-from tests.benchmarks.common import command_cost, fill, scratch_project
-from tests.benchmarks.timing import timed
+from tests.benchmarks.common import command_cost, fill, scratch_project, timed
 
 if __name__ == "__main__":
     with scratch_project() as project:

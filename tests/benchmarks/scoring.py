@@ -6,7 +6,6 @@ out of every figure.
 """
 
 import argparse
-import os
 import random
 from itertools import groupby
 
@@ -16,12 +15,10 @@ from seerdb.engine.loop import execute
 from seerdb.engine.models import ModelLoader
 from seerdb.runners.local.checkpoint import Checkpoint, LocalSettings
 from seerdb.runs.spec import RunSpec
-from tests.benchmarks.common import scratch_project
-from tests.benchmarks.timing import time_in, timed
+from tests.benchmarks.common import DATA, scratch_project, time_in, timed
 from tests.support.plain_loop import PlainLoop
-from tests.support.project import ROOT, SMOLVLM
+from tests.support.project import SMOLVLM
 
-DATA = ROOT / os.environ.get("SEERDB_TEST_DATA", "../shared/data")
 FAMILIES = "left_right,vertical,topology,depth"
 JOBS = {
     "seer": (["coco", DATA / "coco/annotations/instances_val2017.json", "--families", "left_right"], 40),
@@ -42,9 +39,8 @@ def scaled(work, units, exact, most=TIMED, size=lambda unit: 1):
 
 @torch.inference_mode()
 def padded_batch(plain, scores):
-    content = [
-        [{"type": "image"}] * (image is not None) + [{"type": "text", "text": row["prompt"]}] for row, image in scores
-    ]
+    leading = [] if scores[0][1] is None else [{"type": "image"}]  # a batch's prompts all have one, or none has
+    content = [[*leading, {"type": "text", "text": row["prompt"]}] for row, _ in scores]
     prompts = plain.processor.apply_chat_template(
         [[{"role": "user", "content": c}] for c in content], add_generation_prompt=True
     )

@@ -1,8 +1,7 @@
 """SEER's rounds of scores on the real SmolVLM-256M: on new views, and on the same views again."""
 
-import os
 import sys
-from pathlib import Path
+from functools import partial
 
 from PIL import Image
 
@@ -11,11 +10,11 @@ from seerdb.core.hashing import file_sha256
 from seerdb.core.requests import Job, Score
 from seerdb.core.samples import Picture
 from seerdb.evidence import recipes
-from seerdb.runners.local.checkpoint import Checkpoint, LocalSettings
-from tests.benchmarks.timing import time_in, timed
-from tests.support.project import ROOT, SMOLVLM
+from tests.benchmarks.common import DATA, time_in, timed
+from tests.support.project import SMOLVLM
+from tests.support.running import answer_all, open_runner
 
-PHOTOGRAPHS = ROOT / os.environ.get("SEERDB_TEST_DATA", "../shared/data") / "coco/val2017"
+PHOTOGRAPHS = DATA / "coco/val2017"
 THINGS = ("cat", "red cup", "bicycle", "old wooden chair")
 
 
@@ -29,18 +28,11 @@ def job(view, relative_to):
 def main():
     if not PHOTOGRAPHS.is_dir():
         return f"no photographs at {PHOTOGRAPHS}; set SEERDB_TEST_DATA"
-    runner = Checkpoint(SMOLVLM, LocalSettings(device="cpu")).open()
+    runner = open_runner(SMOLVLM, device="cpu")
     spans = time_in(runner._model.model.vision_model)
     paths = sorted(PHOTOGRAPHS.glob("*.jpg"))[:12]
-    pictures = [Picture(str(path), file_sha256(Path(path)), *Image.open(path).size) for path in paths]
-
-    def answer(jobs):
-        results = {}
-        for each in jobs:
-            runner.submit(each)
-        while len(results) < len(jobs) * len(THINGS):
-            results |= {result.key: result.nll() for result in runner.collect()}
-
+    pictures = [Picture(str(path), file_sha256(path), *Image.open(path).size) for path in paths]
+    answer = partial(answer_all, runner, close=False)
     answer([job(recipes.crop(pictures[0], Box(0, 0, 99, 99)), "lamp")])  # the check against the plain path
     for name, relative_to in (("new views", "table"), ("the same views again", "door")):
         spans.clear()

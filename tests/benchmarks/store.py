@@ -12,8 +12,7 @@ from seerdb.store.flush import flush
 from seerdb.store.results import ResultCache, ResultTags
 from seerdb.store.runs import get_run
 from seerdb.store.spool import Spool
-from tests.benchmarks.common import SCORES_PER_SAMPLE, command_cost, fill, scratch_project
-from tests.benchmarks.timing import timed
+from tests.benchmarks.common import SCORES_PER_SAMPLE, command_cost, fill, scratch_project, timed
 from tests.support.project import wait_until
 
 OPTIONS, RUNS = ("a", "b"), ("new", "reusing")

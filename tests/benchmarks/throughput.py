@@ -6,8 +6,7 @@ from seerdb.core.machine import usable_cores
 from seerdb.engine.loop import execute
 from seerdb.engine.models import model_loader
 from seerdb.runs.spec import RunSpec
-from tests.benchmarks.common import scratch_project
-from tests.benchmarks.timing import timed
+from tests.benchmarks.common import scratch_project, timed
 from tests.support.chat_server import ChatServer
 from tests.support.servers import serving
 from tests.support.tables import question_rows, relation_rows
