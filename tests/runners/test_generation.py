@@ -206,6 +206,7 @@ def test_a_step_that_runs_out_of_memory_goes_on_with_fewer(tiny, views, monkeypa
         return logits
 
     monkeypatch.setattr(kv_cache.Pool, "step", small_card)
+    warnings.clear()  # of slow kernels
     assert replies(open_runner(tiny("qwen3.5")), jobs) == expected
     assert 1 <= len(warnings) <= 2 and warnings[0].startswith("Out of memory; going on with")
 

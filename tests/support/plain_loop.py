@@ -11,9 +11,7 @@ from tests.support.plain_spellings import Spelled
 
 
 class PlainLoop:
-    def __init__(self, name, **switches):
-        """`switches` go to the chat template."""
-        self.switches = switches
+    def __init__(self, name):
         self.model = AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32).eval()
         self.type = self.model.config.model_type
         self.space = " " if self.type in ("idefics3", "llava", "llava_next") else ""  # before an answer
@@ -46,7 +44,7 @@ class PlainLoop:
 
     def _asked(self, content):
         messages = [{"role": "user", "content": content}]
-        return self.processor.apply_chat_template(messages, add_generation_prompt=True, **self.switches)
+        return self.processor.apply_chat_template(messages, add_generation_prompt=True)
 
     @property
     def opening(self):

@@ -59,8 +59,6 @@ VARIANTS = _installed(
 # Those that differ from one here only in their template or size are for `make soak`.
 _ALIKE = {"qwen2.5-vl", "qwen3-vl-thinking", "gemma3", "gemma4-small", "llava-1.5"}
 EACH_WAY = quick_and_soak(BUILDERS, BUILDERS.keys() - _ALIKE)
-# Those whose generation prompt ends in an open thought unless they are told otherwise.
-THINKERS = {"qwen3-vl-thinking", "qwen3.5", "qwen3.5-moe", "qwen4", "qwen4-moe", "qwen4-exp"}
 
 
 def installed(*names):
