@@ -17,11 +17,18 @@ BoxFormat = Literal["pixels", "thousandths", "tagged", "fractions", "box_2d", "p
 
 # Default limits of a reply, which it should reach only by looping. The second is that of Qwen's own evaluations.
 REPLY_TOKENS, THINKING_TOKENS = 4096, 40_960
+# Those of runs that stored no limit with their replies: by whether the model is hosted, and whether it thinks.
+UNSTORED_LIMITS = {(False, False): 256, (False, True): 4096, (True, False): 1024, (True, True): 16_384}
+OWN = "own"  # begins the label of answers that no other run may take
 _OF_SCORES = ("spellings", "head", "space_before_answer")
 
 
 def default_limit(thinks: bool) -> int:
     return THINKING_TOKENS if thinks else REPLY_TOKENS
+
+
+def unstored_limit(model: "ModelInfo") -> int:
+    return UNSTORED_LIMITS["max_output_tokens" in model.identity, model.thinks]
 
 
 def reply_identity(identity: Mapping[str, Any]) -> dict[str, Any]:
@@ -53,8 +60,6 @@ class ModelInfo:
     detects: bool = field(default=False, kw_only=True)  # whether it takes only a name, and replies with its boxes
     # Whether `reply_tokens` may be raised or left out, as a hosted model turns out to need.
     adapts_limit: bool = field(default=False, kw_only=True)
-    # As the first release saw it, which missed some versions and arguments.
-    first_identity: dict[str, Any] | None = None
     is_public: bool = field(default=False, kw_only=True)  # whether a public service stands behind its name
     has_version: bool = field(init=False)  # whether the user has said which weights it has
     key: str = field(init=False)  # its part of a reply's key

@@ -1,6 +1,5 @@
 """Planning a run with no model: to count what it would compute, and to see what changed code would ask."""
 
-from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,9 +13,10 @@ from seerdb.core.requests import Job, layout_of, shown_images
 from seerdb.engine.planning import Planner
 from seerdb.engine.scheduler import Scheduler
 from seerdb.runs.continuing import changed_code
-from seerdb.runs.naming import run_name
-from seerdb.runs.samples import ImageFiles, image_groups
-from seerdb.runs.setup import Setup, following_rename, run_images, set_up
+from seerdb.runs.naming import following_rename, run_name
+from seerdb.runs.reuse import OtherLimits
+from seerdb.runs.samples import ImageFiles, check_images, image_groups
+from seerdb.runs.setup import Setup, set_up
 from seerdb.runs.spec import RunSpec, WorkersDtype
 from seerdb.store.database import Database
 from seerdb.store.flush import flush_if_free
@@ -37,17 +37,17 @@ class Forecast:
 def forecast(database: Database, spec: RunSpec, workers_dtype: WorkersDtype | None = None) -> Forecast:
     spec = following_rename(database, spec, workers_dtype)
     setup = set_up(database, spec, run_name(database, spec), workers_dtype)
-    planner, images = Planner(setup), run_images(database, setup)
+    planner, images = Planner(setup), check_images(database, setup.dataset, setup.run.n_samples)
     check_stored_plans(database, setup, images)
     counts, requests = Forecast(setup.run.name, setup.run.n_samples), set[str]()
 
     def record(plan: Plan) -> None:
         requests.update(step.request.key for step in plan.steps)
-        counts.undecided_samples += not plan.final
+        if not plan.final:
+            counts.undecided_samples += 1
 
-    for job in missing_jobs(
-        database, unfinished_samples(database, setup.run, everything=True), planner, images, record
-    ):
+    samples = unfinished_samples(database, setup.run, everything=True)
+    for job in _missing_jobs(database, samples, planner, images, record):
         counts.to_compute += len(job.requests)
         openings = {up_to_last_image(layout_of(request)) for request in job.requests}
         counts.image_encodings += len(openings) * len(shown_images(job.view))
@@ -66,8 +66,7 @@ def check_stored_plans(database: Database, setup: Setup, images: ImageFiles) -> 
     if not (changed := changed_code(stored, setup.run)) and "plugin" not in stored.provenance:
         return
     flush_if_free(database)
-    as_stored = replace(setup, run=stored, method=setup.new_method())
-    planner = Planner(as_stored)
+    planner = Planner(replace(setup, run=stored, method=setup.new_method()))
     if planner.needs_whole_run and unfinished_samples(database, stored).num_rows:
         return  # every sample is about to be planned again, so nothing can be mixed
     before, now = stored_steps(database, stored.name), dict[tuple[int, str, str], tuple[str, ...]]()
@@ -75,9 +74,7 @@ def check_stored_plans(database: Database, setup: Setup, images: ImageFiles) -> 
     def record(plan: Plan) -> None:
         now.update({(plan.position, step.role, step.request.key): step.options or () for step in plan.steps})
 
-    deque(
-        missing_jobs(database, unfinished_samples(database, stored, everything=True), planner, images, record), maxlen=0
-    )
+    plan_dry(database, unfinished_samples(database, stored, everything=True), planner, images, record)
     if lost := [key for key, (_, is_answered) in before.items() if is_answered and key not in now]:
         cause = f"'{changed[0]}' has changed" if changed else f"something that '{stored.method}' reads has changed"
         raise InputError(
@@ -90,16 +87,24 @@ def check_stored_plans(database: Database, setup: Setup, images: ImageFiles) -> 
         setup.run.plan_version = stored.plan_version + 1
 
 
-def missing_jobs(
+def plan_dry(
+    database: Database, samples: pa.Table, planner: Planner, images: ImageFiles, record: Callable[[Plan], None]
+) -> None:
+    """Give `record` the samples' plans, as far as stored results allow."""
+    for _ in _missing_jobs(database, samples, planner, images, record):
+        pass
+
+
+def _missing_jobs(
     database: Database, samples: pa.Table, planner: Planner, images: ImageFiles, record: Callable[[Plan], None]
 ) -> Iterator[Job]:
-    """Plan the samples as far as stored results allow."""
-    cache = ResultCache(database)
+    cache, other_limits = ResultCache(database), OtherLimits(database, planner.setup)
 
     def jobs(record: Callable[[Plan], None], wanted: Callable[[Step], bool]) -> Iterator[Job]:
-        scheduler = Scheduler(image_groups(samples, images), planner, cache, wanted, record)
+        scheduler = Scheduler(image_groups(samples, images), planner, cache, other_limits, wanted, record)
         while (job := scheduler.next_job()) or not scheduler.exhausted:
-            yield from [job] if job else []
+            if job:
+                yield job
 
     for each in planner.passes:
         if each.stages[-1].whole_run:

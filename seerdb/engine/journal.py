@@ -11,7 +11,7 @@ from seerdb.store.database import PATIENCE, Database, DatabaseBusy
 from seerdb.store.flush import flush
 from seerdb.store.results import ResultCache, ResultTags
 from seerdb.store.spool import Spool
-from seerdb.store.tags import Changes
+from seerdb.store.tags import LabelChanges
 
 log = logging.getLogger("seerdb")
 
@@ -29,7 +29,7 @@ class Journal:
         self._changes = aside if tentative else self._spool
         self._plans: dict[int, Plan] = {}  # these can be made again, so they wait for the next flush
         self._last_flush = time.monotonic()
-        self._tags: ResultTags | None = None  # first read outside a flush, which would keep readers out meanwhile
+        self._index: ResultTags | None = None  # first read outside a flush, which would keep readers out meanwhile
         self._misses = 0
         self._told = False
         self.computed = 0
@@ -37,14 +37,14 @@ class Journal:
         self.last_error: str | None = None
 
     def results_so_far(self) -> ResultCache:
-        self._tags = self._tags or ResultTags()
-        return ResultCache(self._database, self._tags)
+        self._index = self._index or ResultTags()
+        return ResultCache(self._database, self._index)
 
     def add_run(self) -> None:
         self._changes.add_run(self._run)
 
-    def annotate(self, changes: Changes) -> None:
-        self._changes.add_annotations({self._run.name: changes})
+    def add_labels(self, changes: LabelChanges) -> None:
+        self._changes.add_labels({self._run.name: changes})
 
     def confirm(self) -> None:
         if self._changes is not self._spool:
@@ -68,7 +68,8 @@ class Journal:
             errors = [result.error for result in results if result.error is not None]
             self.failed += len(errors)
             self.computed += len(results) - len(errors)
-            self.last_error = errors[-1] if errors else self.last_error
+            if errors:
+                self.last_error = errors[-1]
 
     def flush_if_due(self) -> None:
         if time.monotonic() - self._last_flush >= _FLUSH_EVERY:
@@ -79,7 +80,8 @@ class Journal:
             self.flush(_BRIEF_PATIENCE)
             self._misses = 0
         except DatabaseBusy as busy:
-            self._misses += not busy.passing
+            if not busy.passing:
+                self._misses += 1
             if self._misses >= _LOCKED_OUT_AFTER and not self._told:
                 log.warning(f"{busy} The run goes on, and keeps its results in {self._spool.folder} meanwhile.")
                 self._told = True
@@ -88,7 +90,7 @@ class Journal:
     def flush(self, patience: float = PATIENCE) -> None:
         with self._signals.held_back():
             self._spool_plans()
-            flush(self._database, patience, self._tags)
+            flush(self._database, patience, self._index)
 
     def _spool_plans(self) -> None:
         self._changes.add_plans(self._run, self._plans.values())

@@ -3,7 +3,6 @@
 import logging
 import shlex
 from collections import deque
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -13,86 +12,33 @@ import pyarrow.compute as pc
 
 from seerdb.core.errors import InputError, SeerdbError, first_few, one_per_line
 from seerdb.core.extensions import in_users_code
-from seerdb.core.models import Model, Runner
-from seerdb.core.requests import Generate, Job, Result
+from seerdb.core.models import Runner
+from seerdb.core.requests import Generate, Job
 from seerdb.engine.dry_run import check_stored_plans
 from seerdb.engine.journal import Journal
-from seerdb.engine.models import ModelLoader
+from seerdb.engine.models import Budget, ModelLoader
 from seerdb.engine.planning import Pass, Planner
 from seerdb.engine.progress import Progress
 from seerdb.engine.rechecking import RECHECKED, ModelChanged, recheck
 from seerdb.engine.scheduler import Scheduler
 from seerdb.engine.signals import Interrupted, StopSignals
 from seerdb.runs.launches import launch_change
-from seerdb.runs.naming import claimed_name
-from seerdb.runs.reuse import new_label
-from seerdb.runs.samples import image_groups
-from seerdb.runs.setup import Setup, following_rename, run_images, set_up
+from seerdb.runs.naming import claimed_name, following_rename
+from seerdb.runs.reuse import OtherLimits, new_label
+from seerdb.runs.samples import check_images, image_groups
+from seerdb.runs.setup import Setup, set_up
 from seerdb.runs.spec import RunSpec
 from seerdb.runs.tuning import tell_of_tuning
 from seerdb.store import runs
 from seerdb.store.connections import let_go, lingering
 from seerdb.store.database import Database, DatabaseBusy, id_of
 from seerdb.store.flush import flush
-from seerdb.store.plugins import settle_after_run
-from seerdb.store.runs import money_spent
-from seerdb.store.tags import Labels, all_annotations
+from seerdb.store.plugins import set_aside_message, settle
+from seerdb.store.tags import GivenLabels, all_annotations
 from seerdb.store.upkeep import delete_run
-
-# What to say of a run, if its numbers may not be what they seem.
 
 log = logging.getLogger("seerdb")
 
-
-def warn_of_upgrade(setup: Setup) -> None:
-    upgrades = setup.run.provenance.get("upgrades")
-    if upgrades and setup.stored and upgrades != setup.stored.provenance.get("upgrades"):
-        log.warning(
-            f"Run '{setup.run.name}' keeps its stored answers, and goes on under other libraries:"
-            + one_per_line(upgrades[-1]["changes"])
-        )
-
-
-def warn_as_the_method_does(database: Database, setup: Setup) -> None:
-    with in_users_code(setup.label, "while reviewing the run"):
-        for warning in setup.method.review(database, setup.run) or ():
-            log.warning(warning)
-
-
-# The spending cap of a run with a hosted model.
-
-
-class Budget:
-    """Counts what the run has paid in all of its attempts, so that resuming does not spend the cap again."""
-
-    def __init__(self, database: Database, setup: Setup) -> None:
-        caps = [getattr(model.settings, "max_cost", None) for model in setup.models.values()]
-        self._cap = min((cap for cap in caps if cap is not None), default=None)
-        self._spent = 0.0 if self._cap is None else money_spent(database, setup.run.name)
-        self._unpriced = False
-
-    def add(self, model: Model, results: Sequence[Result]) -> None:
-        self._spent += sum(result.cost or 0 for result in results)
-        if model.info.device == "hosted":
-            self._unpriced |= any(result.cost is None and not result.error for result in results)
-
-    def portions(self, model: Model, job: Job) -> list[Job]:
-        """Under a cap requests go singly, or an image with many questions would take the run far past it."""
-        is_capped = self._cap is not None and model.info.device == "hosted"
-        return [Job(job.view, [request]) for request in job.requests] if is_capped else [job]
-
-    def refusal(self, model: Model) -> str | None:
-        """Why no more requests may be sent to this model."""
-        if model.info.device != "hosted":
-            return None
-        if self._cap is not None and self._spent >= self._cap - 1e-12:
-            return f"The run has spent ${self._spent:.4g} of its cap of ${self._cap:g}. To go on, resume it with a higher --set max_cost."
-        if self._cap is not None and self._unpriced:
-            return "The server reports no cost, so max_cost cannot be kept. Set input_price and output_price ($ per million tokens)."
-        return None
-
-
-# The loop: plan, execute, commit, until nothing is left. Starting, resuming and retrying are all this.
 
 _MOST_ERRORS_SHOWN = 5
 
@@ -159,27 +105,17 @@ class _Execution:
         self._planner, self._first_pass_only = Planner(setup), first_pass_only
         self._passes = self._planner.passes[: 1 if first_pass_only else None]
         self._budget = Budget(database, setup)
-        self._images = run_images(database, setup)
+        self._images = check_images(database, setup.dataset, setup.run.n_samples)
         check_stored_plans(database, setup, self._images)
         self._journal = Journal(database, setup.run, signals, tentative=setup.stored not in (None, setup.run))
         self._under_way = False  # until then, a refusal leaves the run as it was
         self._had_work = False
         self._failed_before = frozenset[str]()
 
-    def complete(self, labels: Labels) -> Outcome:
+    def complete(self, labels: GivenLabels) -> Outcome:
         database, run, journal = self._database, self._setup.run, self._journal
         problems = [*self._images.problems, *self._rechecked()]
-        warn_of_upgrade(self._setup)
-        if not self._first_pass_only:
-            tell_of_tuning(run)
-        if run != self._setup.stored:
-            journal.add_run()
-        with database.open_to_read():  # opening the file costs more than these queries
-            samples, said = self._open_samples(), all_annotations(database)[id_of(run.name)]
-            if self._setup.stored and samples.num_rows:
-                self._failed_before = runs.failed_requests(database, run.name)
-        is_launch = samples.num_rows or run != self._setup.stored  # a resume with nothing to do leaves no trace
-        journal.annotate(said.relabelled(run.name, labels) | (launch_change(said) if is_launch else {}))
+        samples = self._begin(labels)
         while True:
             self._work_through(samples)
             if self._setup.afresh and journal.failed and not journal.computed:
@@ -194,15 +130,39 @@ class _Execution:
                 return Outcome(run.name, journal.computed, [*problems, held], is_stored=False)
             with database.open_to_read():  # opening the file costs more than these queries
                 stored_version = runs.get_run(database, run.name).plan_version
-                if stored_version == run.plan_version:
-                    problems += [] if self._first_pass_only else self._reviewed()
-                    has_plugins = bool(database.rows("SELECT name FROM plugins"))
-                    break
-                run.plan_version = stored_version  # another process's answers were stored first: plan from those
-                samples = self._open_samples()
-        if has_plugins and not self._first_pass_only:
-            settle_after_run(database, run)
-        return Outcome(run.name, journal.computed, problems)
+                if stored_version != run.plan_version:  # another process's answers were stored first: plan from those
+                    run.plan_version = stored_version
+                    samples = self._open_samples()
+                    continue
+                if self._first_pass_only:
+                    return Outcome(run.name, journal.computed, problems)
+                self._review()
+                problems += self._shortfall()
+                has_plugins = bool(database.rows("SELECT name FROM plugins"))
+            if has_plugins:
+                self._try_plugins()
+            return Outcome(run.name, journal.computed, problems)
+
+    def _begin(self, labels: GivenLabels) -> pa.Table:
+        """Record the run, its labels and its launch. Returns the samples to work through."""
+        database, run, stored = self._database, self._setup.run, self._setup.stored
+        upgrades = run.provenance.get("upgrades")
+        if upgrades and stored and upgrades != stored.provenance.get("upgrades"):
+            listed = one_per_line(upgrades[-1]["changes"])
+            log.warning(f"Run '{run.name}' keeps its stored answers, and goes on under other libraries:{listed}")
+        if not self._first_pass_only:
+            tell_of_tuning(run)
+        if run != stored:
+            self._journal.add_run()
+        with database.open_to_read():  # opening the file costs more than these queries
+            samples, said = self._open_samples(), all_annotations(database)[id_of(run.name)]
+            if stored and samples.num_rows:
+                self._failed_before = runs.failed_requests(database, run.name)
+        changes = said.relabelled(run.name, labels)
+        if samples.num_rows or run != stored:  # a resume with nothing to do leaves no trace
+            changes |= launch_change(said)
+        self._journal.add_labels(changes)
+        return samples
 
     def _rechecked(self) -> list[str]:
         """A finished run whose model is away stops no experiment, since its models may be served one at a time."""
@@ -222,10 +182,19 @@ class _Execution:
                 ]
         return []
 
-    def _reviewed(self) -> list[str]:
-        """Give the closing warnings, and return what the run lacks."""
-        warn_as_the_method_does(self._database, self._setup)
-        return self._shortfall()
+    def _review(self) -> None:
+        """Give the method's warnings, if the run's numbers may not be what they seem."""
+        with in_users_code(self._setup.label, "while reviewing the run"):
+            for warning in self._setup.method.review(self._database, self._setup.run) or ():
+                log.warning(warning)
+
+    def _try_plugins(self) -> None:
+        """Set aside any SQL that fails on the new rows. A run is not done if its own method's does."""
+        own = self._setup.run.provenance.get("plugin", {}).get("digest")
+        with suppress(DatabaseBusy):  # a query that fails then names it
+            for plugin in settle(self._database):
+                if plugin.digest == own:
+                    raise InputError(f"{set_aside_message(plugin)} The model's answers are stored.")
 
     def _open_samples(self) -> pa.Table:
         samples = runs.unfinished_samples(self._database, self._setup.run)
@@ -270,6 +239,7 @@ class _Execution:
         if not samples.num_rows:
             return
         setup, self._had_work = self._setup, True
+        other_limits = OtherLimits(self._database, setup)
         # The first round of every sample is stored now, so that progress shows the whole job.
         unplanned = samples if setup.afresh else samples.filter(pc.invert(samples["planned"]))
         for items in image_groups(unplanned, self._images):
@@ -281,7 +251,7 @@ class _Execution:
             self._journal.try_flush()
             groups = image_groups(samples, self._images)
             wanted = partial(self._planner.is_in, each)
-            scheduler = Scheduler(groups, self._planner, cache, wanted, self._journal.add_plan)
+            scheduler = Scheduler(groups, self._planner, cache, other_limits, wanted, self._journal.add_plan)
             stage = each.stages[-1].name
             label = f"{setup.run.name} ({stage})" if stage else setup.run.name
             with Progress(label, setup.run.n_samples, setup.run.n_samples - samples.num_rows, self._quiet) as progress:
@@ -351,4 +321,5 @@ class _InFlight:
         for key in answered:
             keys = self._keys_of_job.pop(key)
             keys.remove(key)
-            self._jobs -= not keys
+            if not keys:
+                self._jobs -= 1

@@ -1,6 +1,6 @@
 """Asking a method for its plans, and refusing any that would store an answer under the wrong name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from seerdb.evidence.images import UnreadableImage
 from seerdb.grading.graders import failed_reading, has_failed
 from seerdb.methods.asking import ROTATION, Asking, Wording, whole_view
 from seerdb.methods.base import Method, Results, instruction_in
-from seerdb.runs.continuing import EarlierAnswers
+from seerdb.runs.identities import EarlierAnswers
 from seerdb.runs.setup import Setup
 
 
@@ -39,8 +39,8 @@ class _ResultsAcrossUpgrades(Results):
 
 class Planner:
     def __init__(self, setup: Setup) -> None:
-        self._method, self._label = setup.method, setup.label
-        self._earlier, self.other_limits = setup.earlier_answers, setup.other_limits
+        self.setup, self._method, self._label = setup, setup.method, setup.label
+        self._earlier = setup.earlier_answers
         self._deciding_roles = () if self._method.sql else (self._method.policy, self._method.baseline)
         self._rotates = "rotations" in setup.run.provenance.get("plugin", {})
         self._wording = _authors_wording(self._method)
@@ -72,8 +72,10 @@ class Planner:
     def plan(self, item: Item, by_key: Mapping[str, Result]) -> Plan:
         plan = self._plan(item, by_key)
         plan.as_published = self._is_as_published(item, plan) if self._wording else None
-        for by, asking in Asking.of(item, Wording()).rotations() if self._rotates else ():
-            question = item.question and asking.question
+        if not self._rotates:
+            return plan
+        for by, asking in Asking.of(item, Wording()).rotations():
+            question = asking.question if item.question else ""
             shown = replace(item, options=asking.options, question=question, own_prompt=asking.own_prompt)
             rotated = self._plan(shown, by_key)
             plan.steps = [*plan.steps, *(replace(step, role=f"{ROTATION}{by}/{step.role}") for step in rotated.steps)]
@@ -96,11 +98,7 @@ class Planner:
         if (item.subject_box or item.object_box) and not self._method.reads_annotations:
             item = replace(item, subject_box=None, object_box=None)
         try:
-            planned = self._method.plan(item, results)
-            if isinstance(planned, Plan):
-                plan = planned
-            else:
-                plan = Plan(item.position, [planned] if isinstance(planned, Step) else list(_listed(planned)))
+            plan = _as_plan(item, self._method.plan(item, results))
             if self._method.has_replies_read:
                 self._read_replies(item, plan, results)
             plan.final = plan.final and not results.is_waiting and not self._awaited_passes
@@ -148,14 +146,14 @@ class Planner:
         if not isinstance(request.prompt, str) or not request.prompt:
             return "has no text as its prompt"
         if isinstance(request, Score):
-            texts = request.continuations
+            options = step.options or ()
             if (
-                not texts
-                or len(texts) != len(step.options or ())
-                or not all(isinstance(t, str) for t in step.options or ())
+                not options
+                or len(options) != len(request.continuations)
+                or not all(isinstance(o, str) for o in options)
             ):
                 return "needs options, and one text to score for each"
-            if step.role in self._deciding_roles and item.options and not set(step.options or ()) <= set(item.options):
+            if step.role in self._deciding_roles and item.options and not set(options) <= set(item.options):
                 return f"must take its options from {list(item.options)}; give other texts to score as `words`"
             if not model.scores:
                 return f"scores options by their log-probabilities, which model '{model.name}' does not give"
@@ -167,7 +165,9 @@ class Planner:
             return f"shows {len(view.parts)} images, for which model '{model.name}' needs {need}"
         if step.role not in self._tried_roles:
             self._tried_roles.add(step.role)
-            return next(filter(None, map(_fault_in_drawing, filter(is_drawn_by_user, shown_images(view)))), None)
+            for part in shown_images(view):
+                if is_drawn_by_user(part) and (fault := _fault_in_drawing(part)):
+                    return fault
         return None
 
 
@@ -179,10 +179,12 @@ def _authors_wording(method: Method) -> Wording | None:
     return Wording(protocol, given if given is not None and protocol.allows(given) else None)
 
 
-def _listed(planned: Any) -> Sequence[Step]:
+def _as_plan(item: Item, planned: Any) -> Plan:
     if planned is None:
         raise TypeError("plan returned None, not a list of steps")
-    return planned
+    if isinstance(planned, Plan):
+        return planned
+    return Plan(item.position, [planned] if isinstance(planned, Step) else list(planned))
 
 
 def _fault_in_images(view: View, item: Item) -> str | None:

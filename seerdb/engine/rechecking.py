@@ -1,7 +1,7 @@
 """Asking a few of a run's stored requests again, to tell whether a model whose weights are unseen has changed."""
 
 import math
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
@@ -12,13 +12,14 @@ from seerdb.core.models import Runner
 from seerdb.core.plans import Plan, Step
 from seerdb.core.requests import Generate, Job, Result
 from seerdb.core.samples import Item
-from seerdb.engine.dry_run import missing_jobs
+from seerdb.engine.dry_run import plan_dry
 from seerdb.engine.models import ModelLoader
 from seerdb.engine.planning import Planner
 from seerdb.engine.signals import StopSignals
 from seerdb.methods.base import Method
 from seerdb.runs.samples import ImageFiles, every_item
 from seerdb.runs.setup import Setup
+from seerdb.runs.spec import prefix_of
 from seerdb.store.database import Database
 from seerdb.store.results import ResultCache
 from seerdb.store.runs import unfinished_samples
@@ -33,7 +34,7 @@ _FEW_WORDS = 8  # a server's rounding seldom turns a greedy reply so early
 
 
 class ModelChanged(InputError):
-    pass
+    """A model answers a run's stored requests otherwise than it did."""
 
 
 @dataclass
@@ -64,11 +65,10 @@ def recheck(database: Database, setup: Setup, images: ImageFiles, loader: ModelL
             if not _has_changed(repeats, setup.method, is_batched=model.info.device == "hosted"):
                 break
         else:
-            prefix = "" if role == "model" else f"{role}."
             raise ModelChanged(
                 f"Model '{model.info.name}' has changed since run '{setup.run.name}' asked it: it now answers the run's "
                 "stored requests otherwise. To replace the run's answers, add --recompute. To keep them, start another "
-                f"run, with a new --name or with --set {prefix}version=TEXT."
+                f"run, with a new --name or with --set {prefix_of(role)}version=TEXT."
             )
         loader.requests_rechecked |= keys
 
@@ -90,7 +90,7 @@ def _stored_answers(database: Database, setup: Setup, images: ImageFiles) -> dic
         again, plans = replace(setup, method=setup.new_method()), list[Plan]()
         planner = Planner(again)
         samples = every if planner.needs_whole_run else samples
-        deque(missing_jobs(database, samples, planner, images, plans.append), maxlen=0)
+        plan_dry(database, samples, planner, images, plans.append)
         items = {item.position: item for item in every_item(samples)}
         steps = {step.request.key: (items[plan.position], step) for plan in plans for step in plan.steps}
         found.clear()
@@ -106,7 +106,8 @@ def _chosen(answered: Sequence[_Repeat], method: Method) -> list[_Repeat]:
     """Those with log-probabilities first, then unlike answers, which a model that always says one thing cannot all give."""
     places, ranks = Counter[object](), {}
     for each in sorted(answered, key=lambda each: (len(each.stored.reply or ""), each.step.request.key)):
-        places[answer := _answer_in(each.stored, each, method)] += 1
+        answer = _answer_in(each.stored, each, method)
+        places[answer] += 1
         ranks[id(each)] = (not (each.stored.logprobs or each.stored.opening), places[answer], each.step.request.key)
     return sorted(answered, key=lambda each: ranks[id(each)])[:RECHECKED]
 
@@ -121,8 +122,11 @@ def _ask_again(runner: Runner, repeats: Collection[_Repeat], signals: StopSignal
     while waiting:
         signals.check()
         for result in map(Result.checked, runner.collect()):
-            waiting.pop(result.key).fresh += [] if result.error else [result]
-            error = result.error or error
+            repeat = waiting.pop(result.key)
+            if result.error:
+                error = result.error
+            else:
+                repeat.fresh.append(result)
     return error
 
 
@@ -133,7 +137,8 @@ def _has_changed(repeats: Sequence[_Repeat], method: Method, is_batched: bool) -
     turned = 0
     for each in repeats:
         answers = {_answer_in(fresh, each, method) for fresh in each.fresh}
-        turned += len(answers) == 1 and _answer_in(each.stored, each, method) not in answers
+        if len(answers) == 1 and _answer_in(each.stored, each, method) not in answers:
+            turned += 1
     is_a_near_tie = all(each.stored.logprobs for each in repeats) and max(gaps) <= 1
     is_many = turned > len(repeats) / 2 or (noise == 1 and turned > max(1, len(repeats) / 3))  # chance turns more
     return max(gaps) > _FAR * noise or median(gaps) > noise or (is_many and not is_a_near_tie)

@@ -9,6 +9,7 @@ from seerdb.core.plans import Plan, Step
 from seerdb.core.requests import Generate, Job, Request, Result, Score
 from seerdb.core.samples import Item
 from seerdb.engine.planning import Planner
+from seerdb.runs.reuse import OtherLimits
 from seerdb.store.results import ResultCache
 
 _PAGE = 1000  # samples planned, and looked up in the cache, at a time
@@ -42,11 +43,13 @@ class Scheduler:
         groups: Iterable[list[Item]],
         planner: Planner,
         cache: ResultCache,
+        other_limits: OtherLimits,
         wanted: Callable[[Step], bool],
         record: Callable[[Plan], None],
     ) -> None:
         self._groups = (_Group(order, [_Member(item) for item in items]) for order, items in enumerate(groups))
-        self._planner, self._cache, self._wanted, self._record = planner, cache, wanted, record
+        self._planner, self._wanted, self._record = planner, wanted, record
+        self._cache, self._other_limits = cache, other_limits
         self._jobs: list[tuple[int, int, Job]] = []
         self._tiebreak = count()
         self._waiting: dict[str, tuple[Request, list[tuple[_Group, _Member]]]] = {}
@@ -119,7 +122,7 @@ class Scheduler:
         unknown = [request for key, request in requests.items() if key not in self._shareable]
         replies = [request for request in unknown if isinstance(request, Generate)]
         scores = self._cache.find([request.key for request in unknown if isinstance(request, Score)])
-        return scores | dict(self._planner.other_limits.answers(replies, self._cache.find))
+        return scores | dict(self._other_limits.answers(replies, self._cache))
 
     def _replan(self, group: _Group) -> dict[str, Request]:
         """Plan the group's open samples again, and return the requests not seen before."""
@@ -146,7 +149,8 @@ class Scheduler:
                     continue
                 if request.key not in self._waiting:
                     self._waiting[request.key] = (request, [])
-                    jobs.setdefault((type(request), view and view.recipe), Job(view, [])).requests.append(request)
+                    kind = (type(request), view.recipe if view else None)
+                    jobs.setdefault(kind, Job(view, [])).requests.append(request)
                 self._waiting[request.key][1].append((group, member))
                 member.missing += 1
             group.missing += member.missing

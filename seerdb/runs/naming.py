@@ -1,8 +1,10 @@
-"""A run's default name, made from its command, so that the same command finds the same run."""
+"""A run's name. The default one is made from its command, so that the same command finds the same run, also once renamed."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from seerdb.core.errors import InputError
@@ -12,12 +14,17 @@ from seerdb.core.tags import checked_text
 from seerdb.methods.registry import find_method
 from seerdb.runners.custom import likely_settings, unseen_arguments
 from seerdb.runners.registry import find_model, full_name
-from seerdb.runs.qualifying import kept_only_if_run
-from seerdb.runs.spec import RunSpec, SortedSettings, sort_settings
+from seerdb.runs.continuing import AnotherRun
+from seerdb.runs.qualifying import dataset_for_run
+from seerdb.runs.setup import set_up
+from seerdb.runs.spec import RunSpec, SortedSettings, WorkersDtype, sort_settings
 from seerdb.store.claims import RunInUse, claimed
-from seerdb.store.database import Database
+from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import dataset_info
 from seerdb.store.runs import all_runs
+from seerdb.store.tags import all_annotations
+
+log = logging.getLogger("seerdb")
 
 _LONGEST_SUFFIX = 30
 
@@ -51,7 +58,7 @@ def claimed_name(database: Database, spec: RunSpec) -> Iterator[str]:
             with database.open_to_read():  # opening the file costs more than these queries
                 dataset_info(database, spec.dataset)  # before a lock makes a folder for a run that cannot start
                 name = run_name(database, spec, taken)
-                dataset = stack.enter_context(kept_only_if_run(database, spec, name))
+                dataset = stack.enter_context(dataset_for_run(database, spec, name))
             try:
                 stack.enter_context(claimed(database, name, model, dataset))
             except RunInUse as busy:
@@ -62,6 +69,50 @@ def claimed_name(database: Database, spec: RunSpec) -> Iterator[str]:
             if run_name(database, spec, taken) == name:  # or a sibling came and went meanwhile
                 yield name
                 return
+
+
+def following_rename(database: Database, spec: RunSpec, workers_dtype: WorkersDtype | None = None) -> RunSpec:
+    """The command under its run's present name, where it would otherwise make a twin of that run.
+
+    A command that asks for something else, or for fresh answers, takes the freed name and leaves the renamed run alone.
+    """
+    if spec.recompute or not database.exists():
+        return spec
+    with database.open_to_read():  # opening the file costs more than these queries
+        labels = all_annotations(database)
+        if not any(own.former_names for own in labels.values()):
+            return spec
+        runs = all_runs(database)
+        if run_name(database, spec) in runs:
+            return spec
+    names = possible_names(spec)
+    renamed = [
+        (time, former, run.name)
+        for run in runs.values()
+        for former, time in labels[id_of(run.name)].former_names.items()
+        if former in names and "loaded" not in run.provenance
+    ]
+    for _, former, present in sorted(renamed, reverse=True):
+        following = replace(spec, name=present, named_by_default=False)
+        with suppress(AnotherRun):
+            with _unheard():
+                attempt = set_up(database, following, present, workers_dtype)
+            before, after = runs[present].settings, attempt.run.settings
+            if any(before.get(key) != after.get(key) for key in attempt.method.settings.limits):
+                continue  # a higher limit would replace its cut-off replies
+            log.warning(f"Run '{former}' was renamed to '{present}', and goes on under that name.")
+            return following
+    return spec
+
+
+@contextmanager
+def _unheard() -> Iterator[None]:
+    """An attempt would say all that the real set-up says again."""
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = was_disabled
 
 
 def _default_names(spec: RunSpec, given: SortedSettings) -> tuple[str, str]:
@@ -80,8 +131,10 @@ def _short_name(spec: RunSpec, given: SortedSettings) -> str:
         suffix = digest(chosen)[:6]
     if spec.instance is not None:
         model = find_model(spec.model, given.model, instance=spec.instance).info
-        is_in_doubt = not model.has_version and unseen_arguments(spec.instance)
-        suffix = digest([chosen, model.key, *([likely_settings(spec.instance)] if is_in_doubt else [])])[:6]
+        telling = [chosen, model.key]
+        if not model.has_version and unseen_arguments(spec.instance):
+            telling.append(likely_settings(spec.instance))
+        suffix = digest(telling)[:6]
     return "-".join(filter(None, [method.name, spec.dataset, re.split(r"[/\\:]", full_name(spec.model))[-1], suffix]))
 
 

@@ -20,84 +20,7 @@ from seerdb.store.datasets import DatasetInfo, dataset_info, dataset_profile, lo
 from seerdb.store.runs import all_runs
 from seerdb.store.upkeep import delete_dataset
 
-# What every split records of itself and of its source.
-
-
-def checksums(info: DatasetInfo) -> dict[str, Any]:
-    recorded = {key: info.summary.get(key) for key in ("source", "source_sha256", "content_sha256", "options")}
-    return {"dataset": info.name, "format": info.format, **recorded}
-
-
-def contents(samples: list[Sample]) -> dict[str, Any]:
-    """The end of every manifest."""
-    return {
-        "created_at": f"{now():%Y-%m-%dT%H:%M:%SZ}",
-        "sha256": content_sha256(samples),
-        "relations": sample_counts(samples)["relations"],
-        "sample_ids": [sample.sample_id for sample in samples],
-    }
-
-
-def as_dataset(
-    database: Database,
-    name: str,
-    source: DatasetInfo,
-    samples: list[Sample],
-    manifest: dict[str, Any],
-    left_out: Counter[str],
-) -> Dataset:
-    summary = {
-        "source": source.name,
-        "source_sha256": source.summary["content_sha256"],
-        "options": {key: manifest.get(key) for key in ("seed", "per_relation")},
-        "unit": "samples",
-        "read": source.n,
-        "left_out": dict(+left_out),
-        "notes": [],
-        **sample_counts(samples),
-    }
-    if "qualified" in manifest and (entry := source.summary.get("benchmark")):
-        # Its categories hold for these rows. Its grader, protocol and official score are for its own prompts.
-        title = f"{entry.get('title', source.name)} ({manifest['protocol']})"
-        summary["benchmark"] = {key: entry[key] for key in entry if key not in ("grader", "official", "protocol")} | {
-            "title": title
-        }
-    elif manifest["protocol"] in SIDES and (entry := source.summary.get("benchmark")):
-        # It is asked and graded as the whole is, but its size must keep its score from passing as official.
-        official = entry.get("official") or {}
-        summary["benchmark"] = entry | {"official": official | {"samples": official.get("samples") or [source.n]}}
-    root = None if source.image_root == database.beside("images") else source.image_root
-    return Dataset(name, manifest["protocol"], samples, root, summary, manifest)
-
-
-# Running a method on the rows of a dataset that qualify for it. They are stored as a split, `DATASET:PROTOCOL`.
-
 log = logging.getLogger("seerdb")
-
-
-def qualifying_rows(database: Database, protocol: str, source: str, name: str) -> Dataset:
-    info = dataset_info(database, source)
-    samples, left_out = converted(load_samples(database, source), protocol)
-    if not samples:
-        raise InputError(
-            f"No row of dataset '{source}' qualifies for `{protocol}`, which takes one image and a relation between two "
-            f"named things ({_reasons(left_out)}). docs/commands.md lists the questions that do. {FOR_THE_REST}"
-        )
-    manifest = {
-        "protocol": protocol,
-        "target_complete": False,
-        "source": checksums(info),
-        "excluded": [],
-        "rows": info.n,
-        "qualified": info.n - left_out.total(),
-        "left_out": dict(left_out),
-        **contents(samples),
-    }
-    return as_dataset(database, name, info, samples, manifest, left_out)
-
-
-def _reasons(left_out: dict[str, int]) -> str:
-    return "; ".join(f"{reason}: {count:,}" for reason, count in left_out.items())
 
 
 def dataset_of_run(database: Database, spec: RunSpec, run: str) -> str:
@@ -148,7 +71,7 @@ def remove_unless_run(database: Database, name: str) -> None:
 
 
 @contextmanager
-def kept_only_if_run(database: Database, spec: RunSpec, run: str) -> Iterator[str]:
+def dataset_for_run(database: Database, spec: RunSpec, run: str) -> Iterator[str]:
     """Gives the run's dataset. Qualifying rows that are first stored within the block are removed unless a run has them."""
     name = dataset_of_run(database, spec, run)
     is_new = name != spec.dataset and not _stored(database, name)
@@ -169,3 +92,76 @@ def tell_how_many(dataset: DatasetInfo) -> None:
         f"{manifest['qualified']:,} of the {manifest['rows']:,} rows of '{manifest['source']['dataset']}' qualify. "
         f"The run is on dataset '{dataset.name}' (n = {dataset.n:,}).{rest}",
     )
+
+
+def qualifying_rows(database: Database, protocol: str, source: str, name: str) -> Dataset:
+    info = dataset_info(database, source)
+    samples, left_out = converted(load_samples(database, source), protocol)
+    if not samples:
+        raise InputError(
+            f"No row of dataset '{source}' qualifies for `{protocol}`, which takes one image and a relation between two "
+            f"named things ({_reasons(left_out)}). docs/commands.md lists the questions that do. {FOR_THE_REST}"
+        )
+    manifest = {
+        "protocol": protocol,
+        "target_complete": False,
+        "source": checksums(info),
+        "excluded": [],
+        "rows": info.n,
+        "qualified": info.n - left_out.total(),
+        "left_out": dict(left_out),
+        **contents(samples),
+    }
+    return as_dataset(database, name, info, samples, manifest, left_out)
+
+
+def _reasons(left_out: dict[str, int]) -> str:
+    return "; ".join(f"{reason}: {count:,}" for reason, count in left_out.items())
+
+
+def checksums(info: DatasetInfo) -> dict[str, Any]:
+    """What a split's manifest records of its source."""
+    recorded = {key: info.summary.get(key) for key in ("source", "source_sha256", "content_sha256", "options")}
+    return {"dataset": info.name, "format": info.format, **recorded}
+
+
+def contents(samples: list[Sample]) -> dict[str, Any]:
+    """The end of every manifest."""
+    return {
+        "created_at": f"{now():%Y-%m-%dT%H:%M:%SZ}",
+        "sha256": content_sha256(samples),
+        "relations": sample_counts(samples)["relations"],
+        "sample_ids": [sample.sample_id for sample in samples],
+    }
+
+
+def as_dataset(
+    database: Database,
+    name: str,
+    source: DatasetInfo,
+    samples: list[Sample],
+    manifest: dict[str, Any],
+    left_out: Counter[str],
+) -> Dataset:
+    """A split, ready to be stored."""
+    summary = {
+        "source": source.name,
+        "source_sha256": source.summary["content_sha256"],
+        "options": {key: manifest.get(key) for key in ("seed", "per_relation")},
+        "unit": "samples",
+        "read": source.n,
+        "left_out": dict(+left_out),
+        "notes": [],
+        **sample_counts(samples),
+    }
+    entry = source.summary.get("benchmark")
+    if entry and "qualified" in manifest:
+        # Its categories hold for these rows. Its grader, protocol and official score are for its own prompts.
+        summary["benchmark"] = {key: entry[key] for key in entry if key not in ("grader", "official", "protocol")}
+        summary["benchmark"]["title"] = f"{entry.get('title', source.name)} ({manifest['protocol']})"
+    elif entry and manifest["protocol"] in SIDES:
+        # It is asked and graded as the whole is, but its size must keep its score from passing as official.
+        official = entry.get("official") or {}
+        summary["benchmark"] = entry | {"official": official | {"samples": official.get("samples") or [source.n]}}
+    root = None if source.image_root == database.beside("images") else source.image_root
+    return Dataset(name, manifest["protocol"], samples, root, summary, manifest)

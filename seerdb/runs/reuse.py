@@ -1,31 +1,33 @@
-"""Which stored answers a run takes: those of its model's label, and replies that ended under another limit."""
+"""Which stored answers a run takes: none from before `--recompute`, and replies that ended under another limit."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
-from uuid import uuid4
 
-from seerdb.core.models import Model, ModelInfo, reply_identity, request_keys
+from seerdb.core.models import OWN as OWN
+from seerdb.core.models import UNSTORED_LIMITS, request_keys
 from seerdb.core.plans import Run, now
 from seerdb.core.requests import Generate, Result
-from seerdb.runs.continuing import answered_requests
 from seerdb.runs.naming import run_name
+from seerdb.runs.setup import Setup
 from seerdb.runs.spec import RunSpec
 from seerdb.store.database import Database, id_of
 from seerdb.store.flush import flush_if_free
-from seerdb.store.runs import all_runs, is_interrupted
-
-# Asking a model afresh. The answers go under keys of their own, so every other run keeps the ones that it has.
+from seerdb.store.results import ResultCache
+from seerdb.store.runs import all_runs, answered_requests, is_interrupted
 
 log = logging.getLogger("seerdb")
 
-OWN = "own"  # begins the label of answers that no other run may take
+_CAP = "max_output_tokens"  # a hosted model's own limit, which is in its identity and overrides the request's
 
 
 def ask_afresh(database: Database, specs: Collection[RunSpec]) -> None:
-    """Give the runs of one command the same label, so that they share its fresh answers."""
+    """Give the runs of one command the same label, so that they share its fresh answers.
+
+    Those go under keys of their own, so every other run keeps the ones that it has.
+    """
     label = _label(database, [run_name(database, spec) for spec in specs])
     for spec in specs:
         spec.recompute = label
@@ -48,77 +50,47 @@ def new_label() -> str:
     return f"{now():%Y-%m-%d %H:%M:%S.%f}"
 
 
-def answer_labels(runs: Collection[Run], models: Mapping[str, Model], recompute: str | None) -> dict[str, str]:
-    """By role, what keeps a run's answers apart from others of the same model, where anything does."""
-    own = f"{OWN} {uuid4().hex}"  # not of its name, which a later run may take
-    labels = {
-        role: (recompute or _newest_label(runs, model.info)) if model.info.shares_answers else own
-        for role, model in models.items()
-    }
-    return {role: label for role, label in labels.items() if label}
-
-
-def _newest_label(runs: Iterable[Run], model: ModelInfo) -> str | None:
-    """A new run takes a model's most recently recomputed answers, not those that they replaced."""
-    labels = [
-        label
-        for run in runs
-        for role, label in run.provenance.get("answers", {}).items()
-        if not label.startswith(OWN) and reply_identity(run.provenance.get(role, {})) == reply_identity(model.identity)
-    ]
-    return max(labels, default=None)
-
-
-# A reply that ended by itself is the same under any limit that it fits, so a request takes one that was stored under
-# another.
-
-_CAP = "max_output_tokens"  # a hosted model's own limit, which is in its identity and overrides the request's
-# The defaults of runs that stored no limit with their replies: by whether the model is hosted, and whether it thinks.
-_UNSTORED = {(False, False): 256, (False, True): 4096, (True, False): 1024, (True, True): 16_384}
-
-
-def unstored_limit(model: ModelInfo) -> int:
-    return _UNSTORED[_CAP in model.identity, model.thinks]
-
-
 class OtherLimits:
-    def __init__(self, database: Database, run: Run, models: Mapping[str, Model], runs: Collection[Run]) -> None:
-        """`runs` are those that are stored."""
-        self._database, self._run = database, run
-        stored = {
-            row["n"] for row in database.rows("SELECT DISTINCT max_tokens AS n FROM _results WHERE reply IS NOT NULL")
-        }
-        self._limits = {*stored, *_settings_called("max_tokens", runs), *(_UNSTORED.values() if None in stored else ())}
-        self._limits.discard(None)
-        caps = {None, *_settings_called(_CAP, runs)}
-        self._hosted = {model.info.key for model in models.values() if _CAP in model.info.identity}
-        self._unrepeatable = {  # whose sampled replies do not go on as they began when the limit is another
-            info.key
-            for info in (model.info for model in models.values())
-            if info.key in self._hosted and (info.identity["temperature"] or info.identity.get("decoding") == "model")
-        }
-        self._caps: dict[str, dict[str, int | None]] = {}  # by a model's key: its key under each cap, and that cap
-        for role, info in ((role, model.info) for role, model in models.items() if role in run.provenance):
-            label, capped = run.provenance.get("answers", {}).get(role), caps if _CAP in info.identity else ()
-            others = {request_keys(info.identity | {_CAP: cap}, label)[0]: cap for cap in capped}
-            self._caps[info.key] = others | {info.key: info.identity.get(_CAP)}
+    """A reply that ended by itself is the same under any limit that it fits, so a request takes one stored under another.
 
-    def answers(
-        self, requests: Iterable[Generate], find: Callable[[Collection[str]], Mapping[str, Result]]
-    ) -> Iterator[tuple[str, Result]]:
-        """Each request's key with the stored reply that serves it, where there is one. `find` looks keys up."""
+    Making it reads the file, so that is left until there are samples to plan, and done before their work begins.
+    """
+
+    def __init__(self, database: Database, setup: Setup) -> None:
+        self._database, self._run = database, setup.run
+        self._limits = _limits_in_use(database, setup.stored_runs)
+        self._hosted: set[str] = set()  # these hold models' keys
+        self._unrepeatable: set[str] = set()  # whose sampled replies do not go on as they began under another limit
+        self._caps: dict[str, dict[str, int | None]] = {}  # each one's key under each cap, and that cap
+        caps, labels = {None, *_settings_called(_CAP, setup.stored_runs)}, setup.run.provenance.get("answers", {})
+        for role, model in setup.models.items():
+            if role not in setup.run.provenance:
+                continue  # the evaluated model, standing in
+            key, identity = model.info.key, model.info.identity
+            self._caps[key] = {}
+            if _CAP in identity:
+                self._hosted.add(key)
+                self._caps[key] = {request_keys(identity | {_CAP: cap}, labels.get(role))[0]: cap for cap in caps}
+                if identity["temperature"] or identity.get("decoding") == "model":
+                    self._unrepeatable.add(key)
+            self._caps[key][key] = identity.get(_CAP)
+
+    def answers(self, requests: Iterable[Generate], cache: ResultCache) -> Iterator[tuple[str, Result]]:
+        """Each request's key with the stored reply that serves it, where there is one."""
         candidates = [(request, dict(self._keys_and_limits(request))) for request in requests]
-        found = find({key for request, others in candidates for key in (request.key, *others)})
+        found = cache.find({key for request, others in candidates for key in (request.key, *others)})
         for request, others in candidates:
             limit = self._caps[request.model][request.model] or request.max_tokens
             serving = [key for key, other in others.items() if key in found and _fits(found[key], other, limit)]
-            if (
-                request.model in self._unrepeatable
-            ):  # to draw again only those that were cut off would favour short ones
+            if request.model in self._unrepeatable:
+                # To draw again only the replies that were cut off would favour short ones.
                 serving = [key for key in serving if key in self._own and not self._has_met_limit]
-            if serving := [request.key, *serving] if request.key in found else serving:
-                own = [key for key in serving if key in self._own] if len(serving) > 1 else []
-                yield request.key, found[(own or serving)[0]]
+            if request.key in found:
+                serving.insert(0, request.key)
+            if len(serving) > 1:
+                serving = [key for key in serving if key in self._own] or serving
+            if serving:
+                yield request.key, found[serving[0]]
 
     def _keys_and_limits(self, request: Generate) -> Iterator[tuple[str, int]]:
         for model, cap in self._caps[request.model].items():
@@ -137,6 +109,16 @@ class OtherLimits:
     def _has_met_limit(self) -> bool:
         query = "FROM _results WHERE cut_off AND (paid_by = $1 OR request IN (SELECT request FROM _steps WHERE run_id = $1)) LIMIT 1"
         return bool(self._database.rows(query, [id_of(self._run.name)]))
+
+
+def _limits_in_use(database: Database, runs: Iterable[Run]) -> set[int]:
+    stored = {
+        row["n"] for row in database.rows("SELECT DISTINCT max_tokens AS n FROM _results WHERE reply IS NOT NULL")
+    }
+    if None in stored:
+        stored.remove(None)
+        stored.update(UNSTORED_LIMITS.values())
+    return stored | _settings_called("max_tokens", runs)
 
 
 def _settings_called(ending: str, runs: Iterable[Run]) -> set[int]:

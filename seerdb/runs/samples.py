@@ -25,10 +25,9 @@ from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import DatasetInfo, dataset_info, image_files, set_image_root
 from seerdb.store.runs import add_to_provenance
 
-# Noticing that a dataset's image files have changed since its import.
-
 log = logging.getLogger("seerdb")
 
+_AS_STORED = ("subject", "object", "claim", "question", "own_prompt", "lettered", "numeric")
 _SETTLED_AFTER = 2  # seconds; some file systems keep times no finer, so a newer file could change under its stamp
 _MANY = 5000
 
@@ -49,18 +48,34 @@ class ImageFiles:
 
 
 def check_images(database: Database, dataset: DatasetInfo, first: int) -> ImageFiles:
-    """Each file is read once, and again whenever it is not the very file, untouched, that was read."""
+    """Of a dataset's first samples: whether the files still hold the bytes that were imported."""
     root, images = dataset.image_root, image_files(database, dataset.name, first)
     if dataset.has_moved:
         with suppress(SeerdbError):  # only users' SQL needs it stored
             set_image_root(database, [dataset.name], root, patience=0)
-    notebook, notes = database.beside("spool") / f"{digest(str(root))}.images.json", dict[str, _Note]()
-    with suppress(OSError, ValueError, TypeError):
-        notes = {path: _Note(*note) for path, note in json.loads(notebook.read_text()).items()}
     stamps = {}
     for path, _ in images:
         with suppress(OSError):  # a missing file matters only to a request that needs it
             stamps[path] = file_stamp(root / path)
+    notes = _current_notes(database, dataset, stamps)
+    changed = [
+        str(root / path) for path, sha256 in images if path in stamps and path in notes and notes[path].sha256 != sha256
+    ]
+    files = ImageFiles(root, {note.sha256: note.white for note in notes.values() if note.white}, [])
+    if changed:
+        files.problems.append(
+            f"{len(changed):,} of the images changed after dataset '{dataset.name}' was imported: {first_few(changed)}. "
+            "Stored results are for the old pixels. Put the files back, or import them under a new name."
+        )
+    return files
+
+
+def _current_notes(database: Database, dataset: DatasetInfo, stamps: dict[str, list[int]]) -> dict[str, _Note]:
+    """By path. Each file is read once, and again whenever it is not the very file, untouched, that was read."""
+    root, notes = dataset.image_root, dict[str, _Note]()
+    record = database.beside("spool") / f"{digest(str(root))}.images.json"
+    with suppress(OSError, ValueError, TypeError):
+        notes = {path: _Note(*note) for path, note in json.loads(record.read_text()).items()}
     if unread := [path for path, stamp in stamps.items() if path not in notes or notes[path].stamp != stamp]:
         if len(unread) > _MANY:
             log.info(f"Checking {len(unread):,} images of '{dataset.name}' against their imported bytes")
@@ -68,18 +83,10 @@ def check_images(database: Database, dataset: DatasetInfo, first: int) -> ImageF
             found = pool.map(lambda path: _read(root / path), unread)
             notes |= {path: note for path, note in zip(unread, found, strict=True) if note}
         with suppress(OSError):
-            (draft := notebook.with_suffix(f".{os.getpid()}")).write_text(json.dumps(notes))
-            draft.replace(notebook)
-    changed = [
-        str(root / path) for path, sha256 in images if path in stamps and path in notes and notes[path].sha256 != sha256
-    ]
-    problem = (
-        f"{len(changed):,} of the images changed after dataset '{dataset.name}' was imported: {first_few(changed)}. "
-        "Stored results are for the old pixels. Put the files back, or import them under a new name."
-    )
-    return ImageFiles(
-        root, {note.sha256: note.white for note in notes.values() if note.white}, [problem] * bool(changed)
-    )
+            draft = record.with_suffix(f".{os.getpid()}")
+            draft.write_text(json.dumps(notes))
+            draft.replace(record)
+    return notes
 
 
 def _read(file: Path) -> _Note | None:
@@ -93,9 +100,17 @@ def _read(file: Path) -> _Note | None:
     return _Note(stamp if is_settled else None, hashlib.sha256(data).hexdigest(), white)
 
 
-# Stored samples as a method sees them.
-
-_AS_STORED = ("subject", "object", "claim", "question", "own_prompt", "lettered", "numeric")
+def mark_dark_images(database: Database, run: Run) -> None:
+    """The first release drew 12-bit and int32 images nearly black. Only the files tell which, so the finding is stored."""
+    if run.rules > 1 or "dark_images" in run.provenance:
+        return
+    deep = check_images(database, dataset_info(database, run.dataset), run.n_samples).white_levels
+    query = """
+        SELECT DISTINCT position FROM _steps SEMI JOIN _results USING (request) JOIN _run_samples USING (run_id, position)
+        WHERE run_id = ? AND image_sha256 IN (SELECT unnest(?)) AND NOT contains(recipe, '"white"')
+    """
+    if deep and (dark := database.rows(query, [id_of(run.name), list(deep)])):
+        add_to_provenance(database, run.name, {"dark_images": len(dark)})
 
 
 def image_groups(samples: pa.Table, images: ImageFiles) -> Iterator[list[Item]]:
@@ -120,16 +135,3 @@ def _item(row: dict[str, Any], files: ImageFiles) -> Item:
     pictures = tuple(picture(**image) for image in row["images"]) if row["images"] else ()
     options = tuple(row["options"] or ())
     return Item(row["position"], row["sample_id"], row["kind"], first, options=options, pictures=pictures, **given)
-
-
-def mark_dark_images(database: Database, run: Run) -> None:
-    """The first release drew 12-bit and int32 images nearly black. Only the files tell which, so the finding is stored."""
-    if run.rules > 1 or "dark_images" in run.provenance:
-        return
-    deep = check_images(database, dataset_info(database, run.dataset), run.n_samples).white_levels
-    query = """
-        SELECT DISTINCT position FROM _steps SEMI JOIN _results USING (request) JOIN _run_samples USING (run_id, position)
-        WHERE run_id = ? AND image_sha256 IN (SELECT unnest(?)) AND NOT contains(recipe, '"white"')
-    """
-    if deep and (dark := database.rows(query, [id_of(run.name), list(deep)])):
-        add_to_provenance(database, run.name, {"dark_images": len(dark)})

@@ -1,51 +1,47 @@
 """From a RunSpec to a run that is ready to go: identified, and checked against the stored run of its name."""
 
-import logging
-import platform
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from importlib.metadata import PackageNotFoundError, version
+from functools import partial
 from typing import Any
 
-import seerdb
-from seerdb.core.errors import InputError
+from seerdb.core.datasets import DatasetProfile
+from seerdb.core.errors import InputError, first_few
 from seerdb.core.extensions import in_users_code, reference_to
 from seerdb.core.fingerprints import fingerprint
 from seerdb.core.hashing import digest
-from seerdb.core.models import Model, ModelInfo, request_keys
+from seerdb.core.models import Model
 from seerdb.core.plans import Run
-from seerdb.core.requests import RULES
 from seerdb.core.settings import Settings
+from seerdb.datasets.catalogue.entries import protocol_of
 from seerdb.evidence.recipes import look_again
-from seerdb.methods.asking import check_rotations
-from seerdb.methods.base import Method
+from seerdb.grading.graders import EXACT
+from seerdb.methods.asking import INSTRUCTION, check_rotations
+from seerdb.methods.base import Method, instruction_in
+from seerdb.methods.prompts import UsesPrompts
 from seerdb.methods.registry import MethodEntry, find_method
-from seerdb.runners.custom import make_again, recipe
-from seerdb.runners.local.checkpoint import LocalSettings
-from seerdb.runners.registry import find_local_model, find_model, full_name
+from seerdb.runners.custom import make_again
 from seerdb.runs.continuing import (
-    AnotherRun,
-    EarlierAnswers,
-    as_stored,
     continued,
-    earlier_answers_of,
-    keep_identity,
-    marked_if_mixed,
-    settings_of,
+    refuse_fewer_samples,
+    refuse_if_faulty,
+    refuse_if_loaded,
+    rewordings,
+    settings_to_store,
     with_stored_values,
 )
-from seerdb.runs.naming import possible_names, run_name
-from seerdb.runs.prompting import (
-    other_form,
-    refuse_idle_settings,
-    refuse_unused_wording,
-    with_protocol,
-    with_required_control,
+from seerdb.runs.identities import (
+    EarlierAnswers,
+    earlier_answers_of,
+    find_models,
+    key_as_the_run_does,
+    marked_if_mixed,
+    provenance_of,
+    with_watched_identities,
 )
 from seerdb.runs.qualifying import dataset_of_run, remove_unless_run, store_qualifying, tell_how_many
-from seerdb.runs.reuse import OtherLimits, answer_labels, unstored_limit
-from seerdb.runs.samples import ImageFiles, check_images, mark_dark_images
+from seerdb.runs.samples import every_item
 from seerdb.runs.spec import (
     RunSpec,
     SortedSettings,
@@ -54,33 +50,232 @@ from seerdb.runs.spec import (
     inherited_settings,
     other_models,
     sort_settings,
-    with_workers_dtype,
 )
 from seerdb.runs.tuning import tuning_record
-from seerdb.store.database import Database, id_of
+from seerdb.store.database import Database
 from seerdb.store.datasets import DatasetInfo, dataset_info, dataset_profile
 from seerdb.store.plugin_sql import Plugin, check
-from seerdb.store.runs import all_runs, kinds_asked
+from seerdb.store.runs import all_runs, kinds_asked, unfinished_samples
 from seerdb.store.sql import literal
-from seerdb.store.tags import all_annotations
-
-# What a run keeps of a user's method, so that it is decided and reported where the method is not installed.
 
 
-def plugin_record(database: Database, entry: MethodEntry, method: Method) -> dict[str, Any]:
+@dataclass
+class Setup:
+    run: Run
+    stored: Run | None  # as it was before this command
+    stored_runs: Collection[Run]  # all of them, likewise
+    dataset: DatasetInfo
+    label: str  # of its method, for messages
+    method: Method
+    new_method: Callable[[], Method]  # another like it, with none of the state that planning leaves
+    models: dict[str, Model]  # under `model` and each of the method's `other_models`, where one may stand twice
+    afresh: bool  # whether a stored run gives up its answers
+    earlier_answers: EarlierAnswers | None  # from before its libraries changed
+
+
+def set_up(database: Database, spec: RunSpec, name: str, workers_dtype: WorkersDtype | None = None) -> Setup:
+    """Nothing is stored but the rows that qualify for the method, and those only if the run is not refused."""
+    look_again()
+    given = sort_settings(spec)
+    with database.open_to_read():  # opening the file costs more than these queries
+        dataset, runs = dataset_info(database, spec.dataset), all_runs(database)
+        own = dataset_of_run(database, spec, name)
+    with ExitStack() as on_refusal:
+        if own != spec.dataset:
+            if store_qualifying(database, spec.dataset, own):
+                on_refusal.callback(remove_unless_run, database, own)
+            dataset = dataset_info(database, own)
+        setup = _SettingUp(database, spec, name, given, dataset, runs).complete(workers_dtype)
+        on_refusal.pop_all()
+    tell_how_many(dataset)
+    return setup
+
+
+class _SettingUp:
+    def __init__(
+        self,
+        database: Database,
+        spec: RunSpec,
+        name: str,
+        given: SortedSettings,
+        dataset: DatasetInfo,
+        runs: Mapping[str, Run],
+    ) -> None:
+        self.database, self.spec, self.name, self.given, self.dataset = database, spec, name, given, dataset
+        self.entry, self.runs, self.stored = find_method(spec.method), runs.values(), runs.get(name)
+        self.n_samples = min(spec.limit or dataset.n, dataset.n)
+        stored = self.stored
+        self.afresh = bool(stored and spec.recompute not in (None, stored.provenance.get("recomputed")))
+        self.ongoing = None if self.afresh else stored  # the stored run, if it keeps its answers
+        self.stored_settings = stored.settings if stored and stored.method == self.entry.kind.name else None
+
+    def complete(self, workers_dtype: WorkersDtype | None) -> Setup:
+        self._refuse_if_it_cannot_go_on()
+        data = self._checked_data()
+        self._take_stored_values()
+        models = find_models(self.spec, self.given, self.stored, self.afresh, workers_dtype)
+        provenance = self._identify(models)
+
+        every_role = dict.fromkeys(self.entry.kind.other_models, models["model"]) | models
+        new_method = partial(self._new_method, data, every_role)
+        run, method = self._new_run(new_method, data, models, provenance)
+        if self._tune(run, method):
+            method = new_method()
+            run.settings = settings_to_store(method.settings, models, self.stored_settings)
+        run = self._checked_against_stored(run, method, data)
+
+        earlier = earlier_answers_of(self.database, run, every_role)
+        label = self.entry.label
+        return Setup(
+            run, self.stored, self.runs, self.dataset, label, method, new_method, every_role, self.afresh, earlier
+        )
+
+    def _refuse_if_it_cannot_go_on(self) -> None:
+        if self.stored:
+            refuse_if_loaded(self.stored)
+            refuse_fewer_samples(self.stored, self.dataset.name, self.n_samples)
+        if self.ongoing:
+            refuse_if_faulty(self.database, self.ongoing, other_models(self.spec))
+
+    def _checked_data(self) -> DatasetProfile:
+        """A stored run keeps its protocol, whatever has been imported since."""
+        entry, data = self.entry, dataset_profile(self.database, self.dataset.name, self.n_samples)
+        keeper = self.stored if self.spec.resumes else self.ongoing
+        data = replace(data, protocol=keeper.protocol if keeper else protocol_of(data.benchmark))
+        if not self.spec.resumes:
+            self.given.method = _with_required_control(entry, self.given.method, data)
+        with in_users_code(entry.label, "while checking the dataset"):
+            entry.kind(self.given.method).check(data)
+        if data.with_several_images and not entry.kind.takes_several_images:
+            raise InputError(
+                f"{entry.label} shows one image, and {data.with_several_images:,} samples of '{data.dataset}' have several. "
+                "Let it show `item.pictures`, and give it `takes_several_images = True`."
+            )
+        return data
+
+    def _take_stored_values(self) -> None:
+        if self.stored and self.stored_settings:
+            asked = () if self.spec.resumes else kinds_asked(self.database, self.name)
+            self.given = with_stored_values(self.given, self.stored, asked)
+
+    def _identify(self, models: Mapping[str, Model]) -> dict[str, Any]:
+        """Give the further models their full names and every model its keys. Returns a new run's provenance."""
+        names = {role: models[role].info.name for role in self.given.others}
+        self.given.method = self.given.method.model_copy(update=names)
+        provenance = provenance_of(self.spec, models, self.runs)
+        if self.ongoing:
+            self.ongoing = with_watched_identities(self.ongoing, models)
+        key_as_the_run_does(models, self.ongoing.provenance if self.ongoing else provenance)
+        return provenance
+
+    def _new_method(self, data: DatasetProfile, models: Mapping[str, Model]) -> Method:
+        with in_users_code(self.entry.label, "while preparing"):
+            method = self.entry.kind(self.given.method.model_copy(deep=True))
+            method.data = data
+            method.models = {role: model.info for role, model in models.items()}
+            method.prepare()
+            if self.ongoing and self.stored_settings is not None:
+                method.recall(self.database, self.ongoing)
+            return method
+
+    def _new_run(
+        self,
+        new_method: Callable[[], Method],
+        data: DatasetProfile,
+        models: Mapping[str, Model],
+        provenance: dict[str, Any],
+    ) -> tuple[Run, Method]:
+        """The run that the command describes, and its method."""
+        entry, code = self.entry, {}
+        if entry.is_plugin:
+            code[entry.kind.name] = fingerprint(entry.kind)  # before `prepare` changes what it holds
+        method = new_method()
+        with in_users_code(entry.label, "while preparing"):
+            code |= method.code()
+            settings = settings_to_store(method.settings, models, self.stored_settings)
+        if code:
+            provenance["code"] = code
+        if data.protocol:
+            provenance["protocol"] = data.protocol.model_dump()
+        if entry.is_plugin:
+            provenance["plugin"] = _plugin_record(self.database, entry, method)
+        model = models["model"].info.name
+        return Run(self.name, entry.kind.name, self.dataset.name, model, self.n_samples, settings, provenance), method
+
+    def _tune(self, run: Run, method: Method) -> bool:
+        """Take the settings that are chosen on a development run. Returns whether there are any yet."""
+        is_tuned = self.ongoing and "tuned" in self.ongoing.provenance
+        if not development_of(self.spec) or (self.spec.awaits_development and not is_tuned):
+            return False
+        with in_users_code(self.entry.label, "while tuning"):
+            run.provenance["tuned"] = tuning_record(self.database, method, self.given, run, self.stored, self.afresh)
+        self.given.method = self.given.method.model_copy(update=run.provenance["tuned"]["settings"])
+        return True
+
+    def _checked_against_stored(self, run: Run, method: Method, data: DatasetProfile) -> Run:
+        database, spec = self.database, self.spec
+        if stored := self.ongoing or self.stored:
+            may_be_reworded = self.entry.kind._answer_role and not (self.afresh or spec.resumes)
+            reworded = rewordings(stored, data) if may_be_reworded else []
+            run = marked_if_mixed(database, continued(database, stored, run, self.given, spec, self.afresh, reworded))
+        else:
+            _refuse_idle_settings(self.given.method, method)
+        if not spec.resumes:
+            _refuse_unused_wording(database, run, method)
+        return run
+
+
+def _with_required_control(entry: MethodEntry, settings: Settings, data: DatasetProfile) -> Settings:
+    """A benchmark whose official score needs the circular control gets it by default."""
+    control = (data.benchmark.get("official") or {}).get("policy")
+    grader = None if entry.is_plugin else getattr(settings, "grader", None) or data.benchmark.get("grader")
+    if control and entry.has_circular and grader != EXACT and "controls" not in settings.model_fields_set:
+        return settings.model_copy(update={"controls": [control]})
+    return settings
+
+
+def _refuse_idle_settings(given: Settings, method: Method) -> None:
+    for name, need in method.settings.idle().items():
+        if getattr(given, name) != type(given).model_fields[name].default:
+            raise InputError(f"Setting {name} would change nothing without {need}. Leave it out.")
+
+
+def _refuse_unused_wording(database: Database, run: Run, method: Method) -> None:
+    """The run would be the baseline under an ablation's name."""
+    if not isinstance(method, UsesPrompts):
+        return
+    settings = method.settings
+    unused = {name for name, text in settings.prompts.items() if text != settings.templates[name].text}
+    if instruction_in(settings) is not None:
+        unused.add(INSTRUCTION)
+    if not unused:
+        return
+    used = set()
+    for name in method.prompts_used(every_item(unfinished_samples(database, run, everything=True))):
+        used.add(name)
+        if unused <= used:
+            return
+    given, *others = (name if name == INSTRUCTION else f"prompt.{name}" for name in (min(unused - used), *sorted(used)))
+    raise InputError(
+        f"Setting {given} would change nothing: no request of this run uses it. "
+        f"Leave it out, or set one that is used: {first_few(others, 8)}."
+    )
+
+
+def _plugin_record(database: Database, entry: MethodEntry, method: Method) -> dict[str, Any]:
+    """What a run keeps of a user's method, so that it is decided and reported where the method is not installed."""
     policy, baseline = method.policy, method.baseline or method.policy
     roles = f"{literal(policy)}, {literal(baseline)}"
     by_role = (
         f"SELECT run, sample_id, role AS policy, role AS source, prediction FROM step_answers WHERE role IN ({roles})"
     )
     sql = entry.queries() or [by_role]
-    is_circular = entry.is_rotated_for and method.settings.controls
-    if is_circular:
+    circular = {}
+    if entry.is_rotated_for and method.settings.controls:
         check_rotations(method.data)
-    circular = {"rotations": max(method.data.most_options - 1, 0)} if is_circular else {}
-    plugin = Plugin(
-        "method", entry.reference, digest([entry.kind.name, policy, baseline, sql, *circular.values()]), sql
-    )
+        circular["rotations"] = max(method.data.most_options - 1, 0)
+    content = [entry.kind.name, policy, baseline, sql, *circular.values()]
+    plugin = Plugin("method", entry.reference, digest(content), sql)
     with database.open_to_read() as connection:
         check(connection, plugin)
     return {
@@ -94,235 +289,9 @@ def plugin_record(database: Database, entry: MethodEntry, method: Method) -> dic
     }
 
 
-# From a RunSpec to a run that is ready to go: identified, and checked against the stored run of its name.
-
-log = logging.getLogger("seerdb")
-
-_RECORDED_LIBRARIES = (
-    "duckdb",
-    "transformers",
-    "torch",
-    "torchvision",
-    "pillow",
-    "qwen-vl-utils",
-    "accelerate",
-    "peft",
-)
-
-
-@dataclass
-class Setup:
-    run: Run
-    stored: Run | None  # as it was before this command
-    dataset: DatasetInfo
-    label: str  # of its method, for messages
-    method: Method
-    new_method: Callable[[], Method]  # another like it, with none of the state that planning leaves
-    models: dict[str, Model]  # under `model` and each of the method's `other_models`, where one may stand twice
-    afresh: bool  # whether a stored run gives up its answers
-    other_limits: OtherLimits
-    earlier_answers: EarlierAnswers | None = None  # from before its libraries changed
-
-
-def set_up(database: Database, spec: RunSpec, name: str, workers_dtype: WorkersDtype | None = None) -> Setup:
-    look_again()
-    given = sort_settings(spec)
-    with database.open_to_read():  # opening the file costs more than these queries
-        dataset, runs = dataset_info(database, spec.dataset), all_runs(database)
-        own = dataset_of_run(database, spec, name)
-    with ExitStack() as on_refusal:
-        if own != spec.dataset:
-            if store_qualifying(database, spec.dataset, own):
-                on_refusal.callback(remove_unless_run, database, own)
-            dataset = dataset_info(database, own)
-        setup = _set_up_on(database, spec, name, given, dataset, runs, workers_dtype)
-        on_refusal.pop_all()
-    tell_how_many(dataset)
-    return setup
-
-
-def _set_up_on(
-    database: Database,
-    spec: RunSpec,
-    name: str,
-    given: SortedSettings,
-    dataset: DatasetInfo,
-    runs: Mapping[str, Run],
-    workers_dtype: WorkersDtype | None,
-) -> Setup:
-    entry, stored = find_method(spec.method), runs.get(name)
-    if stored:
-        _refuse_if_loaded(stored)
-    n_samples = min(spec.limit or dataset.n, dataset.n)
-    if stored and stored.dataset == dataset.name and stored.n_samples > n_samples:
-        raise AnotherRun(
-            f"Run '{name}' has {stored.n_samples:,} samples, and keeps them. Leave out the limit, or for the first "
-            f"{n_samples:,} give a new --name."
-        )
-    afresh = bool(stored and spec.recompute not in (None, stored.provenance.get("recomputed")))
-    kept = None if afresh else stored
-    if kept and kept.rules == 1:
-        _refuse_if_faulty(database, kept, other_models(spec))
-    data = with_protocol(dataset_profile(database, dataset.name, n_samples), stored if spec.resumes else kept)
-    if not spec.resumes:
-        given.method = with_required_control(entry, given.method, data)
-    with in_users_code(entry.label, "while checking the dataset"):
-        entry.kind(given.method).check(data)
-    if data.with_several_images and not entry.kind.takes_several_images:
-        raise InputError(
-            f"{entry.label} shows one image, and {data.with_several_images:,} samples of '{dataset.name}' have several. "
-            "Let it show `item.pictures`, and give it `takes_several_images = True`."
-        )
-
-    earlier = stored.settings if stored and stored.method == entry.kind.name else None
-    if stored and earlier:
-        given = with_stored_values(given, stored, () if spec.resumes else kinds_asked(database, name))
-
-    def find(role: str, name: str, settings: Settings, instance: Any = None) -> Model:
-        identity = _kept_identity(name, settings, kept, role)
-        if not isinstance(settings, LocalSettings):
-            return find_model(name, settings, identity, instance)
-        settings = with_workers_dtype(settings, stored, _prefix(role), workers_dtype)
-        found = find_local_model(name, settings, identity, runs_here=not workers_dtype)
-        if found.info.detects and role not in entry.kind.takes_detectors:
-            places = "".join(f" It can be this method's {each}." for each in entry.kind.takes_detectors)
-            raise InputError(
-                f"Model '{name}' is an object detector, which answers no questions. As the {role}, give a vision-language model.{places}"
-            )
-        return found
-
-    models = {"model": find("model", spec.model, given.model, spec.instance)}
-    model_settings = as_stored(models["model"].settings, earlier)
-    for role, other in other_models(spec).items():
-        models[role] = find(role, other, given.others[role])
-        own = as_stored(models[role].settings, earlier and settings_of(role, earlier))
-        model_settings |= {f"{role}.{key}": value for key, value in own.items()}
-        given.method = given.method.model_copy(update={role: models[role].info.name})
-    provenance = _provenance(spec, models, runs.values())
-    for role, each in models.items():
-        kept = kept and keep_identity(kept, role, each.info)
-        _key_as_the_run_does(each.info, role, kept.provenance if kept else provenance)
-        if kept and kept.rules < 3 and entry.is_plugin and each.info.device != "custom":
-            each.info.reply_tokens = unstored_limit(each.info)
-
-    models = dict.fromkeys(entry.kind.other_models, models["model"]) | models
-
-    def new_method() -> Method:
-        with in_users_code(entry.label, "while preparing"):
-            made = entry.kind(given.method.model_copy(deep=True))
-            made.data = data
-            made.models = {role: model.info for role, model in models.items()}
-            made.prepare()
-            if kept and earlier is not None:
-                made.recall(database, kept)
-            return made
-
-    code = (
-        {entry.kind.name: fingerprint(entry.kind)} if entry.is_plugin else {}
-    )  # before `prepare` changes what it holds
-    method = new_method()
-    with in_users_code(entry.label, "while preparing"):
-        code |= method.code()
-        settings = as_stored(method.settings, earlier) | model_settings
-    provenance |= {"code": code} if code else {}
-    provenance |= {"protocol": data.protocol.model_dump()} if data.protocol else {}
-    provenance |= {"plugin": plugin_record(database, entry, method)} if entry.is_plugin else {}
-    run = Run(name, entry.kind.name, dataset.name, models["model"].info.name, n_samples, settings, provenance)
-    is_waiting = spec.awaits_development and not (kept and "tuned" in kept.provenance)
-    if development_of(spec) and not is_waiting:
-        with in_users_code(entry.label, "while tuning"):
-            provenance["tuned"] = record = tuning_record(database, method, given, run, stored, afresh)
-        given.method = given.method.model_copy(update=record["settings"])
-        method = new_method()
-        run.settings = as_stored(method.settings, earlier) | model_settings
-    if stored:
-        reworded = other_form(kept, data) if kept and entry.kind._answer_role and not spec.resumes else []
-        run = continued(database, kept or stored, run, given, spec, afresh, reworded)
-        run = marked_if_mixed(database, run)
-    else:
-        refuse_idle_settings(given.method, method)
-    if not spec.resumes:
-        refuse_unused_wording(database, run, method)
-    reused = OtherLimits(database, run, models, runs.values()), earlier_answers_of(database, run, models)
-    return Setup(run, stored, dataset, entry.label, method, new_method, models, afresh, *reused)
-
-
-def run_images(database: Database, setup: Setup) -> ImageFiles:
-    return check_images(database, setup.dataset, setup.run.n_samples)
-
-
-def _refuse_if_faulty(database: Database, run: Run, others: Mapping[str, str]) -> None:
-    """Of a run by the first release. To go on would mix what it misread with right readings, or send a key astray."""
-    mark_dark_images(database, run)
-    query = "SELECT mark FROM run_marks WHERE run = ? AND mark IN ('earlier boxes', 'dark images')"
-    faults = [f"is marked '{row['mark']}'" for row in database.rows(query, [run.name])]
-    for role, other in others.items():
-        address = run.settings.get(f"{role}.base_url")
-        if (
-            address
-            and address == run.settings.get("base_url")
-            and "base_url" not in inherited_settings(run.model, other)
-        ):
-            faults.append(f"gave its {role} the base_url of another service")
-    if faults:
-        raise AnotherRun(
-            f"Run '{run.name}' {' and '.join(faults)}, so it cannot go on. It still reports as it is. "
-            "Run its command with a new --name, which reuses every answer that still holds."
-        )
-
-
-def _provenance(spec: RunSpec, models: Mapping[str, Model], runs: Collection[Run]) -> dict[str, Any]:
-    optional = {
-        "answers": answer_labels(runs, models, spec.recompute),
-        "recomputed": spec.recompute,
-        "object": spec.instance is not None and {"arguments": recipe(spec.instance, models["model"].info.has_version)},
-    }
-    return {
-        **{role: model.info.identity for role, model in models.items()},
-        "device": models["model"].info.device,
-        "versions": _versions(),
-        "rules": RULES,
-        **{key: value for key, value in optional.items() if value},
-    }
-
-
-def _key_as_the_run_does(model: ModelInfo, role: str, provenance: Mapping[str, Any]) -> None:
-    identity = provenance[role] if role in provenance.get("watched", {}) else model.identity
-    label, rules = provenance.get("answers", {}).get(role), provenance.get("rules", 1)
-    model.key, model.score_key = request_keys(identity, label, rules)
-
-
-def _prefix(role: str) -> str:
-    return "" if role == "model" else f"{role}."
-
-
-def _kept_identity(name: str, settings: Settings, stored: Run | None, role: str) -> dict[str, Any] | None:
-    """A run goes on with the Hub commit and the family that it began with, even if either has moved since."""
-    if not stored:
-        return None
-    stored_name = stored.model if role == "model" else stored.settings.get(role)
-    is_same_revision = stored.settings.get(f"{_prefix(role)}revision") == getattr(settings, "revision", None)
-    return stored.provenance.get(role) if stored_name == full_name(name) and is_same_revision else None
-
-
-def _versions() -> dict[str, str]:
-    versions = {"seerdb": seerdb.__version__, "python": platform.python_version()}
-    for library in _RECORDED_LIBRARIES:
-        with suppress(PackageNotFoundError):  # a machine that only calls hosted models needs no PyTorch
-            versions[library] = version(library)
-    return versions
-
-
-def _refuse_if_loaded(run: Run) -> None:
-    if loaded := run.provenance.get("loaded"):
-        raise InputError(
-            f"Run '{run.name}' was loaded from {loaded['file']}, so it cannot be run further. Start a new one."
-        )
-
-
 def resume_spec(run: Run, overrides: Mapping[str, Any], limit: int | None = None, instance: Any = None) -> RunSpec:
     """The command that goes on with a run. A model object that is not given is made again from its arguments."""
-    _refuse_if_loaded(run)
+    refuse_if_loaded(run)
     spec = RunSpec(
         run.method_reference, run.dataset, run.model, run.name, limit or run.n_samples, dict(run.settings), instance
     )
@@ -335,55 +304,7 @@ def resume_spec(run: Run, overrides: Mapping[str, Any], limit: int | None = None
     for role, other in other_models(spec).items():
         # An override reaches the other model too, as it would on a first run, so that one's stored value must give way.
         inherited = inherited_settings(run.model, other, role == find_method(spec.method).kind.only_writer)
-        stale = inherited & overrides.keys()
-        for key in stale:
+        for key in inherited & overrides.keys():
             spec.settings.pop(f"{role}.{key}", None)
     spec.settings |= overrides
     return spec
-
-
-# Letting the command that made a run find it after it has been renamed.
-
-
-def following_rename(database: Database, spec: RunSpec, workers_dtype: WorkersDtype | None = None) -> RunSpec:
-    """The command under its run's present name, where it would otherwise make a twin of that run.
-
-    A command that asks for something else, or for fresh answers, takes the freed name and leaves the renamed run alone.
-    """
-    if spec.recompute or not database.exists():
-        return spec
-    with database.open_to_read():  # opening the file costs more than these queries
-        annotations = all_annotations(database)
-        if not any(own.former_names for own in annotations.values()):
-            return spec
-        runs = all_runs(database)
-        if run_name(database, spec) in runs:
-            return spec
-    names = possible_names(spec)
-    renamed = [
-        (time, former, run.name)
-        for run in runs.values()
-        for former, time in annotations[id_of(run.name)].former_names.items()
-        if former in names and "loaded" not in run.provenance
-    ]
-    for _, former, present in sorted(renamed, reverse=True):
-        following = replace(spec, name=present, named_by_default=False)
-        with suppress(AnotherRun):
-            with _unheard():
-                trial = set_up(database, following, present, workers_dtype)
-            before, after = runs[present].settings, trial.run.settings
-            if any(before.get(key) != after.get(key) for key in trial.method.settings.limits):
-                continue  # a higher limit would replace its cut-off replies
-            log.warning(f"Run '{former}' was renamed to '{present}', and goes on under that name.")
-            return following
-    return spec
-
-
-@contextmanager
-def _unheard() -> Iterator[None]:
-    """A trial would say all that the real set-up says again."""
-    was_disabled, log.disabled = log.disabled, True
-    try:
-        yield
-    finally:
-        log.disabled = was_disabled

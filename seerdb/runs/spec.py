@@ -4,21 +4,16 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.extensions import in_users_code
-from seerdb.core.plans import Run
 from seerdb.core.secrets import secret_settings
 from seerdb.core.settings import DecodingSettings, Settings, parse_settings
 from seerdb.methods.registry import find_method
 from seerdb.runners.hosted.model import is_hosted
 from seerdb.runners.registry import is_remote, settings_class
-from seerdb.store.tags import Changes, Labels, label_changes
-
-if TYPE_CHECKING:
-    from seerdb.runners.local.checkpoint import LocalSettings
-
+from seerdb.store.tags import GivenLabels, LabelChanges, label_changes
 
 # Another model's answers serve every evaluated model, so these settings of the evaluated one must not reach it.
 _NOT_INHERITED = frozenset(
@@ -29,7 +24,10 @@ _NOT_INHERITED = frozenset(
 _OF_ONE_NAME = frozenset({"version", "base_model", "processor", "checkpoint", "served_as"})
 # With the address, the other model's key would go to the wrong service too.
 _OF_ONE_SERVICE = frozenset({"base_url", "input_price", "output_price"})
-_KEEP_APART = "Keep it in an environment variable: the one that its service reads, such as OPENAI_API_KEY, or one that your code reads."
+
+
+# The default dtype of a cluster's workers, given the setting `device`. It joins the cluster, and may wait for a worker.
+WorkersDtype = Callable[[str], str]
 
 
 @dataclass
@@ -47,11 +45,13 @@ class RunSpec:
     tags: dict[str, str] = field(default_factory=dict)  # added to those that a stored run has
     note: str | None = None
     display_name: str | None = None
-    file_labels: Changes = field(default_factory=dict)  # its experiment file's, which give way to those set by hand
+    file_labels: LabelChanges = field(
+        default_factory=dict
+    )  # its experiment file's, which give way to those set by hand
     resumes: bool = False  # whether it stands for a stored run as that is, and not for a command that meets one
     awaits_development: bool = False  # whether its experiment has yet to make the run that its settings are chosen on
 
-    def labels(self) -> Labels:
+    def labels(self) -> GivenLabels:
         given = label_changes(self.tags, self.note, self.display_name)
         return {"file": {at: text for at, text in self.file_labels.items() if at not in given}, "command": given}
 
@@ -79,44 +79,69 @@ def sort_settings(spec: RunSpec) -> SortedSettings:
     """Check every setting and hand it to its owner. No model is touched."""
     if spec.limit is not None and spec.limit < 1:
         raise InputError(f"The limit must be 1 or more, not {spec.limit}.")
-    spec.labels()
+    spec.labels()  # which checks them
     entry, model = find_method(spec.method), settings_class(spec.model, spec.instance)
-    method, given = entry.settings, dict(spec.settings)
-    for key in sorted(method.model_fields.keys() & model.model_fields.keys()):
-        raise InputError(f"{entry.label} has a setting '{key}', and so has the model. Give the method's another name.")
+    method, writer = entry.settings, entry.kind.only_writer
+    if shared := method.model_fields.keys() & model.model_fields.keys():
+        raise InputError(
+            f"{entry.label} has a setting '{min(shared)}', and so has the model. Give the method's another name."
+        )
+
+    given, names = _nested(spec), other_models(spec)
+    own = {role: _take(given, f"{role}.") for role in names}
+    inherited = {role: inherited_settings(spec.model, name, role == writer) for role, name in names.items()}
+    known = {*method.model_fields, *model.model_fields}.union(*inherited.values())
+    if strangers := [key for key in given if key not in known]:
+        raise unknown("setting", strangers[0], known)
+
+    with in_users_code(entry.label, "while reading its settings") if entry.is_plugin else nullcontext():
+        of_method = parse_settings(method, _only(given, method.model_fields))
+    writing_model, its_settings = (names[writer], own[writer]) if writer in names else (spec.model, given)
+    if is_hosted(writing_model) and any(getattr(of_method, key) for key in method.limits):
+        its_settings.setdefault("adapt_limit", False)  # a limit that is set stands, even at its default value
+
+    models_own = set(model.model_fields)
+    if not is_hosted(spec.model) and any("temperature" in keys for keys in inherited.values()):
+        models_own.discard("temperature")  # it is the further model's
+    settings = SortedSettings(of_method, parse_settings(model, _only(given, models_own)), {})
+    for role, name in names.items():
+        settings.others[role] = _of_other_model(
+            role, name, own[role], given, inherited[role] - set(method.model_fields)
+        )
+    if not spec.resumes:
+        _refuse_secrets(settings)
+    return settings
+
+
+def _nested(spec: RunSpec) -> dict[str, Any]:
+    """Its settings, with each `prompt.NAME` under `prompts` and each `params.NAME` under `params`."""
+    given = dict(spec.settings)
     _nest(given, "prompts", _take(given, "prompt.") | _take(given, "prompts."))
     _nest(given, "params", take_params(given))
     if spec.instance is not None and given.get("params") and not spec.resumes:
         raise InputError("The model object is already made, so `params` has no effect. Give its class those arguments.")
-    names = other_models(spec)
-    own = {role: _take(given, f"{role}.") for role in names}
-    inherited = {
-        role: inherited_settings(spec.model, name, role == entry.kind.only_writer) for role, name in names.items()
-    }
+    return given
 
-    known = {*method.model_fields, *model.model_fields}.union(*inherited.values())
-    for key in given:
-        if key not in known:
-            raise unknown("setting", key, known)
-    with in_users_code(entry.label, "while reading its settings") if entry.is_plugin else nullcontext():
-        of_method = parse_settings(method, _only(given, method.model_fields))
-    if any(getattr(of_method, key) for key in method.limits):  # a limit that is set stands, even at its default value
-        writer = entry.kind.only_writer if entry.kind.only_writer in names else None
-        if is_hosted(names[writer] if writer else spec.model):
-            (own[writer] if writer else given).setdefault("adapt_limit", False)
-    is_anothers = not is_hosted(spec.model) and any("temperature" in keys for keys in inherited.values())
-    models_own = model.model_fields.keys() - ({"temperature"} if is_anothers else set())
-    of_model, others = parse_settings(model, _only(given, models_own)), {}
-    for role, name in names.items():
-        _nest(own[role], "params", take_params(own[role]))
-        is_elsewhere = own[role].get("base_url", given.get("base_url")) != given.get("base_url")
-        shared = _only(given, inherited[role] - method.model_fields.keys() - (_OF_ONE_NAME if is_elsewhere else set()))
-        others[role] = parse_settings(settings_class(name), shared | own[role], f"{role}.")
-    owners = [("", of_method), ("", of_model), *((f"{role}.", each) for role, each in others.items())]
-    for prefix, settings in [] if spec.resumes else owners:
-        for key in secret_settings(settings.model_dump()):
-            raise InputError(f"{prefix}{key} holds a secret, and would be stored. {_KEEP_APART}")
-    return SortedSettings(of_method, of_model, others)
+
+def _of_other_model(role: str, name: str, own: dict[str, Any], given: dict[str, Any], inherited: set[str]) -> Settings:
+    _nest(own, "params", take_params(own))
+    if own.get("base_url", given.get("base_url")) != given.get("base_url"):
+        inherited = inherited - _OF_ONE_NAME
+    return parse_settings(settings_class(name), _only(given, inherited) | own, f"{role}.")
+
+
+def _refuse_secrets(given: SortedSettings) -> None:
+    for role, settings in [("model", given.method), ("model", given.model), *given.others.items()]:
+        if key := next(secret_settings(settings.model_dump()), None):
+            raise InputError(
+                f"{prefix_of(role)}{key} holds a secret, and would be stored. Keep it in an environment variable: the one "
+                "that its service reads, such as OPENAI_API_KEY, or one that your code reads."
+            )
+
+
+def prefix_of(role: str) -> str:
+    """What stands before the names of a model's settings, among a run's."""
+    return "" if role == "model" else f"{role}."
 
 
 def other_models(spec: RunSpec) -> dict[str, str]:
@@ -164,24 +189,3 @@ def _nest(settings: dict[str, Any], key: str, entries: dict[str, Any]) -> None:
 
 def _only(settings: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
     return {key: settings[key] for key in keys if key in settings}
-
-
-# A checkpoint that runs on other machines takes its default dtype from them, not from the one that coordinates.
-
-ON_WORKERS = "dask workers"  # as a run's device
-WorkersDtype = Callable[[str], str]  # given the setting `device`. It joins the cluster, and may wait for a worker
-
-
-def with_workers_dtype(
-    settings: "LocalSettings", stored: Run | None, prefix: str, ask: WorkersDtype | None
-) -> "LocalSettings":
-    """A stored run keeps its own, whichever workers there are now, and also when its command is run without any."""
-    if settings.dtype != "auto":
-        return settings
-    kept = (
-        stored.settings.get(f"{prefix}dtype")
-        if stored and (ask or stored.provenance.get("device") == ON_WORKERS)
-        else None
-    )
-    dtype = kept or (ask(settings.device) if ask else "auto")
-    return settings.model_copy(update={"dtype": dtype})

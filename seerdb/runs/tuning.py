@@ -6,11 +6,12 @@ from contextlib import suppress
 from typing import Any
 
 from seerdb.core.errors import InputError, one_per_line, unknown
+from seerdb.core.models import OWN
 from seerdb.core.paths import portable
 from seerdb.core.plans import Run
 from seerdb.methods.base import Method
-from seerdb.runs.continuing import OF_THE_LIBRARIES, changes
-from seerdb.runs.reuse import OWN
+from seerdb.runs.continuing import changes
+from seerdb.runs.identities import OF_THE_LIBRARIES
 from seerdb.runs.spec import SortedSettings
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info

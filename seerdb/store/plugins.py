@@ -1,10 +1,7 @@
 """Adding and removing users' SQL, and setting aside any that fails, so that the rest of the file stays usable."""
 
-from contextlib import suppress
-
 from seerdb.core.errors import InputError, unknown
-from seerdb.core.plans import Run
-from seerdb.store.database import Database, DatabaseBusy
+from seerdb.store.database import Database
 from seerdb.store.plugin_sql import SLOTS, Plugin, fill_slots, problem_of, remedy, set_problem, stored_plugins
 
 
@@ -52,12 +49,3 @@ def settle(database: Database) -> list[Plugin]:
 
 def set_aside_message(plugin: Plugin) -> str:
     return f"{plugin.label} is set aside: {plugin.problem} {remedy(plugin)}"
-
-
-def settle_after_run(database: Database, run: Run) -> None:
-    """Refuse to call a run done whose own method's SQL fails."""
-    own = run.provenance.get("plugin", {})
-    with suppress(DatabaseBusy):  # a query that fails then names it
-        for plugin in settle(database):
-            if plugin.digest == own.get("digest"):
-                raise InputError(f"{set_aside_message(plugin)} The model's answers are stored.")

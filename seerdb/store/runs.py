@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from seerdb.core.errors import InputError, first_few, unknown
 from seerdb.core.plans import Run
@@ -160,6 +161,19 @@ def failed_requests(database: Database, name: str) -> frozenset[str]:
         "SELECT replace(request::VARCHAR, '-', '') AS key FROM _waiting JOIN _failures USING (request) WHERE run_id = ?"
     )
     return frozenset(row["key"] for row in database.rows(query, [id_of(name)]))
+
+
+def answered_requests(database: Database, run: Run) -> frozenset[str]:
+    """A killed run may have paid for answers whose steps were never stored, or that are still in the spool."""
+    query = """
+        SELECT replace(request::VARCHAR, '-', '') AS key FROM _results
+        WHERE paid_by = $1 OR request IN (SELECT request FROM _steps WHERE run_id = $1)
+    """
+    spool = Spool(database)
+    with database.open_to_read():
+        stored, spooled = database.query(query, [id_of(run.name)]), spool.read(spool.files(), "results")
+    own = spooled.filter(pc.field("error").is_null() & (pc.field("paid_by") == id_of(run.name)))
+    return frozenset([*stored["key"].to_pylist(), *own["request"].to_pylist()])
 
 
 def money_spent(database: Database, name: str) -> float:

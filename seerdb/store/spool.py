@@ -167,7 +167,7 @@ class Spool:
         run_id, time = id_of(run.name), now()
         self._write("results", [(r.key, run_id, *[getattr(r, name) for name in _RESULT_FIELDS], time) for r in results])
 
-    def add_annotations(self, changes: Mapping[str, Mapping[tuple[str, str], str | None]]) -> None:
+    def add_labels(self, changes: Mapping[str, Mapping[tuple[str, str], str | None]]) -> None:
         """By run, then by kind and key."""
         rows = [(id_of(run), *place, value) for run, own in changes.items() for place, value in own.items()]
         self._write("annotations", rows)

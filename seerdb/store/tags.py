@@ -18,15 +18,17 @@ from seerdb.store.sql import Connection
 
 log = logging.getLogger("seerdb")
 
-Changes = dict[tuple[str, str], str | None]  # by kind and key; None removes
-Labels = dict[Literal["file", "command"], Changes]  # by what gives them: an experiment file, or a command's options
+LabelChanges = dict[tuple[str, str], str | None]  # by kind and key; None removes
+GivenLabels = dict[
+    Literal["file", "command"], LabelChanges
+]  # by what gives them: an experiment file, or a command's options
 
 
 @dataclass
 class Annotations:
     """Of one run."""
 
-    values: Changes = field(default_factory=dict)
+    values: LabelChanges = field(default_factory=dict)
 
     def of_kind(self, kind: str) -> dict[str, str]:
         return {key: value for (own, key), value in sorted(self.values.items()) if own == kind and value is not None}
@@ -58,15 +60,15 @@ class Annotations:
         """Oldest first."""
         return [json.loads(value) for value in self.of_kind("launch").values()]
 
-    def news(self, changes: Changes) -> Changes:
+    def news(self, changes: LabelChanges) -> LabelChanges:
         return {place: value for place, value in changes.items() if self.values.get(place) != value}
 
-    def relabelled(self, run: str, labels: Labels) -> Changes:
+    def relabelled(self, run: str, labels: GivenLabels) -> LabelChanges:
         """The changes of a command that runs it. What was set by hand stays, unless the command has a new option for it.
 
         That is known from a digest of the value that the file, and the command, last gave each label.
         """
-        changes: Changes = {}
+        changes: LabelChanges = {}
         for giver, given in labels.items():
             for (kind, key), value in given.items():
                 record, held = (f"{kind} from {giver}", key), self.values.get((kind, key))
@@ -81,9 +83,9 @@ class Annotations:
         return self.news(changes)
 
 
-def label_changes(tags: Mapping[str, Any] | None, note: str | None, display_name: str | None) -> Changes:
+def label_changes(tags: Mapping[str, Any] | None, note: str | None, display_name: str | None) -> LabelChanges:
     """None leaves a note or a display name as it is, and empty text removes it."""
-    changes: Changes = {("tag", key): value for key, value in checked_tags(tags).items()}
+    changes: LabelChanges = {("tag", key): value for key, value in checked_tags(tags).items()}
     for kind, text in (("note", note), ("display_name", display_name)):
         if text is not None:
             changes[kind, ""] = checked_text(kind.replace("_", " "), text).strip() or None

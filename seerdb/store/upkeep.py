@@ -135,7 +135,7 @@ def label_runs(
         for key in remove:
             if key not in keys:
                 raise no_match("tag key", key, keys)
-        Spool(database).add_annotations({name: known[name].news(changes) for name in chosen})
+        Spool(database).add_labels({name: known[name].news(changes) for name in chosen})
     with suppress(DatabaseBusy):
         flush(database, _BRIEF_PATIENCE)
     return chosen

@@ -8,7 +8,7 @@ import pytest
 
 import seerdb
 from seerdb.runners.local import checkpoint
-from seerdb.runs import setup
+from seerdb.runs import identities
 
 ORACLE = ("--grounder", "annotated")
 
@@ -25,7 +25,7 @@ def install(monkeypatch):
                 description.processor.image_processor.image_mean = [mean] * 3
             return description
 
-        for module in (checkpoint, setup):
+        for module in (checkpoint, identities):
             monkeypatch.setattr(module, "version", lambda name: number if name == "transformers" else installed(name))
         monkeypatch.setattr(checkpoint, "describe", described)
 
