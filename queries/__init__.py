@@ -4,7 +4,7 @@ from pathlib import Path
 
 QUERIES = Path(__file__).parent
 
-# Each file uses only those before it. A user's SQL may read the public views that come before its kind's slot.
+# Each file uses only those before it. A user's SQL may read the public views that come before those of its kind.
 ORDER = (
     "common/scoring",
     "common/counting",
@@ -19,9 +19,9 @@ ORDER = (
     "qa/answers",
     "qa/repeats",
     "qa/decisions",
-    "common/method_slot",
+    "common/plugin_methods",
     "common/own_decisions",
-    "common/added_slots",
+    "common/plugin_policies",
     "recap/risks",
     "common/decisions",
     "seer/counted",

@@ -1,6 +1,6 @@
 -- Every run's answers, in one shape.
 
-CREATE OR REPLACE VIEW _decisions AS FROM _method_decisions UNION ALL BY NAME FROM _policy_slot;
+CREATE OR REPLACE VIEW _decisions AS FROM _method_decisions UNION ALL BY NAME FROM _plugin_policy_decisions;
 COMMENT ON VIEW _decisions IS 'Private. Decisions, with the columns that tables group by.';
 
 CREATE OR REPLACE VIEW _counted_decisions AS FROM _counted('_decisions');

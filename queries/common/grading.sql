@@ -51,7 +51,7 @@ CREATE OR REPLACE MACRO _as_number(text) AS
         ) - 1
     END;
 
--- An open answer without case, extra spaces or a full stop. Other marks may be part of it, as in 5! and x'.
+-- An open answer without case, extra spaces or a full stop. Other punctuation may be part of it, as in 5! and x'.
 CREATE OR REPLACE MACRO _folded(text) AS
     regexp_replace(trim(regexp_replace(lower(nfc_normalize(text)), '[\s\p{Z}]+', ' ', 'g')), '([^.。])[.。]$', '\1');
 

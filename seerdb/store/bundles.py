@@ -21,7 +21,7 @@ from seerdb.core.secrets import redacted
 from seerdb.store import schema
 from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import dataset_info, image_files, set_image_root
-from seerdb.store.plugin_sql import fill_slots, follow_runs
+from seerdb.store.plugin_sql import follow_runs, rebuild_plugin_views
 from seerdb.store.plugins import settle
 from seerdb.store.portable import HOME, Cleaner, Row, column_text, private_in
 from seerdb.store.sql import FETCH_WHOLE, Connection
@@ -272,7 +272,7 @@ def load_bundle(database: Database, folder: Path) -> dict[str, bool]:
         )
         connection.execute(_MERGE)
         follow_runs(connection)
-        fill_slots(connection)
+        rebuild_plugin_views(connection)
     settle(database)
     if carried := set(manifest.get(IMAGES, [])):
         for dataset in sorted({run["dataset"] for run in manifest["runs"]}):

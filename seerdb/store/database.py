@@ -23,7 +23,7 @@ from seerdb.core.errors import InputError, SeerdbError, first_line
 from seerdb.core.hashing import seeded
 from seerdb.store import connections, schema, tallies
 from seerdb.store.connections import attached, being_written, seerdb_command
-from seerdb.store.plugin_sql import culprit
+from seerdb.store.plugin_sql import failing_plugin
 from seerdb.store.sql import SAFE_READING, Connection
 
 log = logging.getLogger("seerdb")
@@ -314,7 +314,7 @@ def run_query(connection: Connection, sql: str, parameters: Sequence[Any] | dict
         if "read-only" in str(error):
             raise InputError("Queries are read-only. To change a copy, make one with `seerdb snapshot`.") from None
         is_of_rows = isinstance(error, duckdb.DataError | duckdb.InvalidInputException)
-        if is_of_rows and (message := culprit(connection)):
+        if is_of_rows and (message := failing_plugin(connection)):
             raise InputError(message) from None
         is_reserved = isinstance(error, duckdb.ParserException) and re.search(
             r"""(?<!["'\w])full\b(?!\s+(outer|join))""", sql, re.I

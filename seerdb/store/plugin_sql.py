@@ -10,9 +10,9 @@ import duckdb
 from seerdb.core.errors import InputError, first_few, first_line, unknown
 from seerdb.store.sql import Connection, defined_in, literal, queries, runs_hidden
 
-# A user's SQL as a part of the database: what it may read, and the query that checks and shapes its rows.
-
-SLOTS = {"method": "_method_slot", "policy": "_policy_slot", "risk": "_risk_slot"}
+# By kind, the private view that holds the rows of all such plug-ins.
+PLUGIN_VIEWS = {"method": "_plugin_method_decisions", "policy": "_plugin_policy_decisions", "risk": "_risk_slot"}
+_DECISIONS_OF = {"method": "_decisions_of_methods", "policy": "_decisions_of_policies"}
 _COLUMNS = {
     "method": ("run", "sample_id", "policy", "prediction"),
     "policy": ("run", "sample_id", "prediction"),
@@ -25,6 +25,12 @@ _WITHOUT_ADDITIONS = {"decisions", "risks", "run_samples"}  # for a policy or a 
 _GENERATORS = {"unnest", "range", "generate_series", "json_each", "json_tree"}
 _UNREPEATABLE = {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "now", "today", "current_date"}
 _GOLD = {"answer", "correct", "baseline_correct", "subject_bbox", "object_bbox"}
+_METHODS_IN_USE = """
+    SELECT
+        'method' AS kind, min(provenance ->> '$.plugin.reference') AS name, provenance ->> '$.plugin.digest' AS digest,
+        any_value(provenance -> '$.plugin.sql')::VARCHAR[] AS sql
+    FROM _runs WHERE digest IS NOT NULL GROUP BY digest
+"""
 
 
 @dataclass(frozen=True)
@@ -51,18 +57,18 @@ def check(connection: Connection, plugin: Plugin) -> None:
                     f"its SQL gives no column `{absent[0]}`. It must give {', '.join(_COLUMNS[plugin.kind])}."
                 )
     except duckdb.Error as error:
-        raise InputError(f"{plugin.label}: its SQL is not valid ({cause(error)}). Correct it.") from None
+        raise InputError(f"{plugin.label}: its SQL is not valid ({_cause(error)}). Correct it.") from None
     except InputError as error:
         raise InputError(f"{plugin.label}: {error}") from None
 
 
-def cause(error: duckdb.Error) -> str:
+def _cause(error: duckdb.Error) -> str:
     """Without the lines that quote the SQL, which seerdb has set within its own."""
     text = str(error).partition("\nLINE ")[0].removeprefix("Invalid Input Error: ")
     return " ".join(text.split()).rstrip(".") or first_line(error)
 
 
-def rows_query(connection: Connection, plugin: Plugin) -> str:
+def _rows_query(connection: Connection, plugin: Plugin) -> str:
     """Its rows by `run_id` and `position`. Running it raises an error if they cannot be right."""
     if plugin.kind == "risk":
         rows = _scoped(connection, plugin, plugin.sql[0])
@@ -94,7 +100,9 @@ def oracle_note(connection: Connection, plugin: Plugin) -> str | None:
     gold = _GOLD | (set() if plugin.kind == "risk" else {"relation"})
     nodes = (node for sql in plugin.sql for node in _parts(connection, sql) if "column_names" in node)
     read = min(gold & {node["column_names"][-1].lower() for node in nodes}, default=None)
-    return read and f"{plugin.label} reads `{read}`, which can give the gold answer away, so it may be an oracle."
+    if read is None:
+        return None
+    return f"{plugin.label} reads `{read}`, which can give the gold answer away, so it may be an oracle."
 
 
 def _runs_of(method: Plugin) -> str:
@@ -112,17 +120,17 @@ def _scoped(connection: Connection, plugin: Plugin, sql: str, rotation: int | No
                 rows[view] = (
                     f"SELECT * REPLACE (_unrotated(role) AS role) {rows[view]} AND _rotation_of(role) = {rotation}"
                 )
-            for view in read & {"samples"}:
-                rows[view] = (
-                    f"SELECT * REPLACE (options[{rotation + 1}:] || options[:{rotation}] AS options) FROM main.{view}"
-                )
+            if "samples" in read:
+                rotated = f"options[{rotation + 1}:] || options[:{rotation}]"
+                rows["samples"] = f"SELECT * REPLACE ({rotated} AS options) FROM main.samples"
         scopes = [f"{view} AS ({query})" for view, query in sorted(rows.items())]
     elif plugin.kind != "table":
         scopes = [f"{view} AS (FROM _own_{view})" for view in sorted(read & _WITHOUT_ADDITIONS)]
-    return f"{'WITH ' * bool(scopes)}{', '.join(scopes)} SELECT * FROM {as_subquery(sql)}"
+    query = f"SELECT * FROM {_as_subquery(sql)}"
+    return f"WITH {', '.join(scopes)} {query}" if scopes else query
 
 
-def as_subquery(sql: str) -> str:
+def _as_subquery(sql: str) -> str:
     """One statement in brackets, less its closing semicolon."""
     data = sql.encode()
     for start, _ in reversed(duckdb.tokenize(sql)):
@@ -162,7 +170,7 @@ def _check_reads(connection: Connection, plugin: Plugin, sql: str) -> None:
 def _readable(kind: str) -> set[str]:
     names: set[str] = set()
     for script in queries().values():
-        if SLOTS.get(kind) in defined_in([script]):
+        if PLUGIN_VIEWS.get(kind) in defined_in([script]):
             break
         names |= defined_in([script])
     return {name for name in names if not name.startswith("_")} | (set() if kind == "method" else _WITHOUT_ADDITIONS)
@@ -185,17 +193,6 @@ def _parts(connection: Connection, sql: str) -> Iterator[dict[str, Any]]:
             unvisited += node
 
 
-# Filling the views' slots with the users' SQL that a file holds. Nothing here needs a plug-in's code.
-
-_DECISIONS_OF = {"method": "_decisions_of_methods", "policy": "_decisions_of_policies"}
-_METHODS_IN_USE = """
-    SELECT
-        'method' AS kind, min(provenance ->> '$.plugin.reference') AS name, provenance ->> '$.plugin.digest' AS digest,
-        any_value(provenance -> '$.plugin.sql')::VARCHAR[] AS sql
-    FROM _runs WHERE digest IS NOT NULL GROUP BY digest
-"""
-
-
 def stored_plugins(connection: Connection) -> list[Plugin]:
     return [Plugin(*row) for row in connection.execute("FROM _plugins ORDER BY kind, name, digest").fetchall()]
 
@@ -207,12 +204,12 @@ def follow_runs(connection: Connection) -> None:
         f"INSERT INTO _plugins BY NAME FROM ({_METHODS_IN_USE}) ANTI JOIN _plugins USING (digest)",
     )
     if sum(connection.execute(statement).fetchall()[0][0] for statement in statements):
-        fill_slots(connection)
+        rebuild_plugin_views(connection)
 
 
-def fill_slots(connection: Connection) -> None:
-    """SQL that this seerdb cannot bind is set aside, so that it breaks no view."""
-    for kind, slot in SLOTS.items():
+def rebuild_plugin_views(connection: Connection) -> None:
+    """From the SQL that the file holds, and never from a plug-in's code. What cannot be bound is set aside, and breaks no view."""
+    for kind, view in PLUGIN_VIEWS.items():
         working = []
         for plugin in stored_plugins(connection):
             if plugin.kind == kind and not plugin.problem:
@@ -222,20 +219,20 @@ def fill_slots(connection: Connection) -> None:
                 except InputError as error:
                     set_problem(connection, plugin, str(error).removeprefix(f"{plugin.label}: "))
         if working:
-            connection.execute(f"CREATE OR REPLACE VIEW {slot} AS {slot_query(connection, kind, working)}")
-            connection.execute(f"COMMENT ON VIEW {slot} IS 'Private. The rows of users'' SQL.'")
+            connection.execute(f"CREATE OR REPLACE VIEW {view} AS {_view_query(connection, kind, working)}")
+            connection.execute(f"COMMENT ON VIEW {view} IS 'Private. The rows of users'' SQL.'")
         else:
-            connection.execute(_when_empty(slot))
+            connection.execute(_when_empty(view))
 
 
-def _when_empty(slot: str) -> str:
+def _when_empty(view: str) -> str:
     script = "".join(queries().values())
-    start = script.index(f"CREATE OR REPLACE VIEW {slot} AS")
+    start = script.index(f"CREATE OR REPLACE VIEW {view} AS")
     return script[start : script.index(";", script.index("COMMENT ON", start))]
 
 
-def slot_query(connection: Connection, kind: str, plugins: Iterable[Plugin]) -> str:
-    rows = " UNION ALL ".join(f"({rows_query(connection, plugin)})" for plugin in plugins)
+def _view_query(connection: Connection, kind: str, plugins: Iterable[Plugin]) -> str:
+    rows = " UNION ALL ".join(f"({_rows_query(connection, plugin)})" for plugin in plugins)
     return f"WITH _rows AS ({rows}) FROM {_DECISIONS_OF[kind]}('_rows')" if kind in _DECISIONS_OF else rows
 
 
@@ -243,38 +240,38 @@ def set_problem(connection: Connection, plugin: Plugin, problem: str | None) -> 
     connection.execute("UPDATE _plugins SET problem = ? WHERE digest = ?", [problem, plugin.digest])
 
 
-# Trying a user's SQL on all that is stored, to find what would make its numbers wrong.
-
-
 def problem_of(connection: Connection, plugin: Plugin) -> str | None:
-    """Run it on all that is stored. A failure would end a transaction, so the connection must be in none."""
+    """Run it on all that is stored, to find what would make its numbers wrong.
+
+    A failure would end a transaction, so the connection must be in none.
+    """
     try:
         check(connection, plugin)
-        if plugin.kind in SLOTS:
+        if plugin.kind in PLUGIN_VIEWS:
             connection.execute(
-                f"SELECT count(COLUMNS(*)) FROM ({slot_query(connection, plugin.kind, [plugin])})"
+                f"SELECT count(COLUMNS(*)) FROM ({_view_query(connection, plugin.kind, [plugin])})"
             ).fetchall()
             return _undeclared(connection, plugin) or _rests_on_other_runs(connection, plugin)
     except InputError as error:
         return str(error).removeprefix(f"{plugin.label}: ")
     except duckdb.Error as error:
-        return f"its SQL fails ({cause(error)}). Correct it."
+        return f"its SQL fails ({_cause(error)}). Correct it."
     return None
 
 
 def _undeclared(connection: Connection, plugin: Plugin) -> str | None:
     """A misspelt baseline would be wrong on every sample, and make any gain look large."""
+    if plugin.kind != "method":
+        return None
     query = f"""
         WITH given AS (
-            SELECT run_id, list(DISTINCT policy ORDER BY policy) AS policies FROM ({rows_query(connection, plugin)}) GROUP BY ALL
+            SELECT run_id, list(DISTINCT policy ORDER BY policy) AS policies FROM ({_rows_query(connection, plugin)}) GROUP BY ALL
         )
         SELECT run, unnest([provenance ->> '$.plugin.policy', provenance ->> '$.plugin.baseline']), coalesce(policies, [])
         FROM _runs LEFT JOIN given USING (run_id) SEMI JOIN (FROM _completion WHERE finished > 0) USING (run_id)
         WHERE (provenance ->> '$.plugin.digest') = ? ORDER BY run
     """
-    for run, declared, policies in (
-        connection.execute(query, [plugin.digest]).fetchall() if plugin.kind == "method" else []
-    ):
+    for run, declared, policies in connection.execute(query, [plugin.digest]).fetchall():
         if declared not in policies:
             return (
                 f"it names '{declared}' as its `policy` or `baseline`, and run '{run}' has no row of that; it has "
@@ -288,7 +285,7 @@ def _rests_on_other_runs(connection: Connection, plugin: Plugin) -> str | None:
     number = "value" if plugin.kind == "risk" else "hash(policy, prediction) % 1009"
     query = f"""
         SELECT run, fsum(term), fsum(abs(term))
-        FROM (SELECT run_id, ({number})::DOUBLE * (1 + hash(position) % 997)::DOUBLE AS term FROM ({rows_query(connection, plugin)}))
+        FROM (SELECT run_id, ({number})::DOUBLE * (1 + hash(position) % 997)::DOUBLE AS term FROM ({_rows_query(connection, plugin)}))
         JOIN _runs USING (run_id) GROUP BY run, created_at ORDER BY created_at, run
     """
 
@@ -297,11 +294,11 @@ def _rests_on_other_runs(connection: Connection, plugin: Plugin) -> str | None:
 
     together, every = totals(), {run for (run,) in connection.execute("SELECT run FROM _runs").fetchall()}
     runs = tuple(together)
-    for kept in dict.fromkeys((runs[-1:], runs[:1], runs[::2], runs[1::2])):
-        if kept and every - set(kept):
-            with runs_hidden(connection, every - set(kept)):
+    for subset in dict.fromkeys((runs[-1:], runs[:1], runs[::2], runs[1::2])):
+        if subset and every - set(subset):
+            with runs_hidden(connection, every - set(subset)):
                 apart = totals()
-            for run in kept:
+            for run in subset:
                 if run not in apart or abs(apart[run][0] - together[run][0]) > 1e-10 * together[run][1]:
                     return (
                         f"its SQL gives other rows for run '{run}' when other runs are left out. Take each average, rank "
@@ -316,7 +313,7 @@ def remedy(plugin: Plugin) -> str:
     return f"Then add it again; or `seerdb delete {plugin.kind} {plugin.name}`."
 
 
-def culprit(connection: Connection) -> str | None:
+def failing_plugin(connection: Connection) -> str | None:
     """After a query has failed: the message for a plug-in that fails on rows stored since it was last tried."""
     try:
         plugins = stored_plugins(connection)

@@ -1,11 +1,22 @@
 """Adding and removing users' SQL, and setting aside any that fails, so that the rest of the file stays usable."""
 
+from typing import TYPE_CHECKING
+
 from seerdb.core.errors import InputError, unknown
-from seerdb.store.database import Database
-from seerdb.store.plugin_sql import SLOTS, Plugin, fill_slots, problem_of, remedy, set_problem, stored_plugins
+from seerdb.store.plugin_sql import (
+    Plugin,
+    problem_of,
+    rebuild_plugin_views,
+    remedy,
+    set_problem,
+    stored_plugins,
+)
+
+if TYPE_CHECKING:
+    from seerdb.store.database import Database
 
 
-def save_plugin(database: Database, plugin: Plugin) -> str:
+def save_plugin(database: "Database", plugin: Plugin) -> str:
     """Try it, then store it in place of any of its name. Returns `added`, `replaced` or `unchanged`."""
     with database.open_to_read() as connection:
         if problem := problem_of(connection, plugin):
@@ -18,22 +29,22 @@ def save_plugin(database: Database, plugin: Plugin) -> str:
         connection.execute(
             "INSERT INTO _plugins VALUES (?, ?, ?, ?, NULL)", [plugin.kind, plugin.name, plugin.digest, plugin.sql]
         )
-        fill_slots(connection)
+        rebuild_plugin_views(connection)
     return "replaced" if earlier else "added"
 
 
-def delete_plugin(database: Database, kind: str, name: str) -> None:
+def delete_plugin(database: "Database", kind: str, name: str) -> None:
     names = [row["name"] for row in database.rows("SELECT name FROM _plugins WHERE kind = ?", [kind])]
     if name not in names:
         raise unknown(kind, name, names, f"None has been added with `seerdb add {kind}`.")
     with database.open_to_write(recount=False) as connection:
         connection.execute("DELETE FROM _plugins WHERE kind = ? AND name = ?", [kind, name])
-        fill_slots(connection)
+        rebuild_plugin_views(connection)
 
 
-def settle(database: Database) -> list[Plugin]:
+def settle(database: "Database") -> list[Plugin]:
     """Try each plug-in on what is stored now. Returns those that are set aside."""
-    for kinds in (["method"], list(SLOTS)[1:]):  # the others read the methods' rows
+    for kinds in (["method"], ["policy", "risk"]):  # the others read the methods' rows
         with database.open_to_read() as connection:
             if not (plugins := stored_plugins(connection)):
                 return []
@@ -42,7 +53,7 @@ def settle(database: Database) -> list[Plugin]:
             with database.open_to_write(recount=False) as connection:
                 for each, problem in changed:
                     set_problem(connection, each, problem)
-                fill_slots(connection)
+                rebuild_plugin_views(connection)
     with database.open_to_read() as connection:
         return [each for each in stored_plugins(connection) if each.problem]
 

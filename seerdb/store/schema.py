@@ -6,7 +6,7 @@ from importlib import resources
 
 import duckdb
 
-from seerdb.store.plugin_sql import fill_slots
+from seerdb.store.plugin_sql import rebuild_plugin_views
 from seerdb.store.sql import Connection, defined_in, identifier, literal, queries
 from seerdb.store.tallies import recount
 
@@ -54,7 +54,7 @@ def upgrade(connection: Connection, from_version: int) -> None:
         connection.execute(script)
     recount(connection)
     _drop_former_views(connection)
-    fill_slots(connection)
+    rebuild_plugin_views(connection)
     _comment_columns(connection)
     connection.execute("CREATE TABLE IF NOT EXISTS _seerdb (schema_version INTEGER, queries_digest VARCHAR)")
     connection.execute("DELETE FROM _seerdb")

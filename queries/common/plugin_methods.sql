@@ -1,4 +1,5 @@
--- From the rows that users' SQL gives to decisions. seerdb fills the slot with the methods that the file's runs use.
+-- From the rows that users' SQL gives to decisions. The last view is empty here: seerdb makes it again
+-- from the methods that the file's runs use.
 
 -- A second row would count a sample twice, and an answer that is no option would be wrong unseen.
 CREATE OR REPLACE MACRO _checked_answers(given) AS TABLE
@@ -86,14 +87,14 @@ policies AS (
     SELECT run_id, unnest([final_policy, baseline]) AS policy FROM declared
     UNION SELECT run_id, policy FROM query_table(method_rows)
 ),
-method_slots AS (
+wanted_of_methods AS (
     SELECT run_id, position, policy, policy = final_policy AS is_final, policy = baseline AS is_baseline, NULL AS baseline_correct
     FROM policies JOIN declared USING (run_id) JOIN _run_samples USING (run_id)
 )
 SELECT
     * REPLACE (bool_or(correct) FILTER (is_baseline) OVER (PARTITION BY run, position) AS baseline_correct),
     is_final OR is_baseline AS is_compared
-FROM _graded('method_slots', method_rows);
+FROM _graded('wanted_of_methods', method_rows);
 
-CREATE OR REPLACE VIEW _method_slot AS SELECT NULL::VARCHAR AS reason WHERE false;
-COMMENT ON VIEW _method_slot IS 'Private. The decisions of users'' methods.';
+CREATE OR REPLACE VIEW _plugin_method_decisions AS SELECT NULL::VARCHAR AS reason WHERE false;
+COMMENT ON VIEW _plugin_method_decisions IS 'Private. The decisions of users'' methods.';
