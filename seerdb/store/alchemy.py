@@ -7,7 +7,7 @@ from duckdb_sqlalchemy import ConnectionWrapper
 
 from seerdb.store.database import Database, connect_to_read
 from seerdb.store.flush import caught_up
-from seerdb.store.sql import SAFE_READING
+from seerdb.store.sql import SAFE_SETTINGS
 
 _FILE = "SELECT path FROM duckdb_databases() WHERE database_name = current_database()"
 
@@ -17,7 +17,7 @@ def read_only_engine(database: Database) -> sa.Engine:
         """As seerdb's own: the dialect's settings would clash with this process's other connections."""
         with caught_up(database).open_to_read() as held:
             [(file,)] = held.execute(_FILE).fetchall()  # which may be a copy
-            return ConnectionWrapper(connect_to_read(Path(file)).execute(SAFE_READING))
+            return ConnectionWrapper(connect_to_read(Path(file)).execute(SAFE_SETTINGS))
 
     with database.open_to_read():  # refuses a file that is not ours
         url = sa.URL.create("duckdb", database=str(database.path))

@@ -27,81 +27,13 @@ from seerdb.store.portable import HOME, Cleaner, Row, column_text, private_in
 from seerdb.store.sql import FETCH_WHOLE, Connection
 from seerdb.store.upkeep import RUN_TABLES
 
-# The images that a bundle may carry. Each is one file, named by its SHA-256, so that no name says where it was.
-
 log = logging.getLogger("seerdb")
-
-IMAGES = "images"
-SHA256 = "[0-9a-f]{64}"
-_UNFINISHED = ".part"
-
-
-def is_image_folder(folder: Path) -> bool:
-    """Whether it is a bundle's, which may be overwritten, and not the user's own."""
-    is_named_so = folder.name == IMAGES and folder.is_dir() and not folder.is_symlink()
-    return is_named_so and all(re.fullmatch(SHA256, file.name.removesuffix(_UNFINISHED)) for file in folder.iterdir())
-
-
-def find_images(database: Database, datasets: Iterable[str]) -> tuple[dict[str, Path], list[Path]]:
-    """The datasets' images by SHA-256, and the files that are missing or have changed, with no good copy among them."""
-    found: dict[str, Path] = {}
-    wrong: dict[str, Path] = {}
-    for name in datasets:
-        root = dataset_info(database, name).image_root
-        for path, sha256 in image_files(database, name):
-            if sha256 not in found:
-                (found if file_matches(root / path, sha256) else wrong)[sha256] = root / path
-    return found, [file for sha256, file in wrong.items() if sha256 not in found]
-
-
-def pack_images(images: dict[str, Path], bundle: Path) -> None:
-    """Leave exactly these in the bundle."""
-    folder = bundle / IMAGES
-    folder.mkdir(exist_ok=True)
-    for sha256, source in images.items():
-        _copy(source, folder / sha256, sha256)
-    for earlier in [file for file in folder.iterdir() if file.name not in images]:
-        earlier.unlink()
-    if not images:
-        folder.rmdir()
-
-
-def unpack_images(database: Database, dataset: str, bundle: Path, carried: Collection[str]) -> None:
-    """Give a dataset those that it lacks, in a folder beside the database. A folder of the user's is never written to."""
-    old, images = dataset_info(database, dataset).image_root, image_files(database, dataset)
-    lacking = {(path, sha256) for path, sha256 in images if not file_matches(old / path, sha256)}
-    if not any(sha256 in carried for _, sha256 in lacking):
-        return
-    store = database.beside("images").resolve()
-    root, placed = _root_for(store, dataset, images), 0
-    for path, sha256 in images:
-        is_at_hand = sha256 in carried or (path, sha256) not in lacking
-        if is_at_hand and (root / path).resolve().is_relative_to(store):  # the path may be from the bundle
-            _copy(bundle / IMAGES / sha256 if sha256 in carried else old / path, root / path, sha256)
-            placed += 1
-    if root != old.resolve():
-        set_image_root(database, [dataset], root)
-    log.info(f"Dataset '{dataset}': {placed:,} of its {len(images):,} images are now in {root.resolve()}")
-
-
-def _root_for(store: Path, dataset: str, images: list[tuple[str, str]]) -> Path:
-    """Samples keep their paths, which two datasets may use for different images, and which may lead up by `..`."""
-    if all(path == f"{sha256[:2]}/{sha256}" for path, sha256 in images):
-        return store  # they came as bytes, and are named as all such are
-    depth = max(Path(path).parts.count("..") for path, _ in images)
-    return store.joinpath(f"{file_name(dataset)[:40]}-{digest(dataset)[:8]}", *["_"] * depth)
-
-
-def _copy(source: Path, target: Path, sha256: str) -> None:
-    if not file_matches(target, sha256):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, target.with_name(target.name + _UNFINISHED)).replace(target)
-
-
-# Bundles: chosen runs as Parquet files with a manifest, which any later seerdb can merge into any database.
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+IMAGES = "images"
+SHA256 = "[0-9a-f]{64}"
+_UNFINISHED = ".part"
 _UNCHECKED = ("request", "reply", "reading", "opening")  # hashes, and a model's words, which no user can correct
 
 _RUNS = "run_id IN (SELECT unnest($runs))"
@@ -137,7 +69,7 @@ def write_bundle(
     """`tables` says which views and runs make each table of the report. `images` has the files to carry, by SHA-256."""
     known = {f"{name}.parquet" for name in _TABLES} | {MANIFEST}
     present = list(folder.iterdir()) if folder.is_dir() else []
-    if folder.is_file() or not all(file.name in known or is_image_folder(file) for file in present):
+    if folder.is_file() or not all(file.name in known or _is_image_folder(file) for file in present):
         raise InputError(f"{folder} exists and is not a bundle. Give --out a new or empty folder.")
     with tempfile.TemporaryDirectory(prefix="seerdb-") as drafts:  # so that a refusal leaves the folder as it was
         if faults := list(_write_tables(connection, runs, Path(drafts))):
@@ -147,13 +79,23 @@ def write_bundle(
             )
         folder.mkdir(parents=True, exist_ok=True)
         (folder / MANIFEST).unlink(missing_ok=True)  # written last, so that half a bundle has none
-        pack_images(images or {}, folder)
+        _pack_images(images or {}, folder)
         files = {}
         for name in _TABLES:
-            shutil.move(Path(drafts, f"{name}.parquet"), file := folder / f"{name}.parquet")
+            file = folder / f"{name}.parquet"
+            shutil.move(Path(drafts, file.name), file)
             files[file.name] = {"sha256": file_sha256(file), "rows": pq.read_metadata(file).num_rows}
+    manifest = _manifest(folder, files, tables)
+    if images:
+        manifest[IMAGES] = sorted(images)
+    manifest["checksum"] = digest(manifest)
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
+
+
+def _manifest(folder: Path, files: dict[str, Any], tables: list[dict[str, Any]]) -> dict[str, Any]:
+    """From the tables as they were written, and so cleaned."""
     datasets = {row["dataset_id"]: row for row in pq.read_table(folder / "datasets.parquet").to_pylist()}
-    manifest = {
+    return {
         "seerdb_bundle": FORMAT,
         "schema_version": len(schema.migrations()),
         "written_by": {"seerdb": seerdb.__version__, "duckdb": duckdb.__version__},
@@ -174,11 +116,7 @@ def write_bundle(
             for row in datasets.values()
         ],
         "tables": tables,
-        **({IMAGES: sorted(images)} if images else {}),
     }
-    (folder / MANIFEST).write_text(
-        json.dumps(manifest | {"checksum": digest(manifest)}, indent=1) + "\n", encoding="utf-8"
-    )
 
 
 def _write_tables(connection: Connection, runs: list[str], folder: Path) -> Iterator[str]:
@@ -237,7 +175,8 @@ def _verified(folder: Path) -> tuple[dict[str, Path], dict[str, Any]]:
         checksums = {file: manifest["files"][file.name]["sha256"] for file in files.values()}
         checksums |= {folder / IMAGES / sha256: sha256 for sha256 in manifest.get(IMAGES, [])}
         wrong = [file for file, sha256 in checksums.items() if not file_matches(file, sha256)]
-        wrong += [folder / MANIFEST] * (manifest.pop("checksum") != digest(manifest))
+        if manifest.pop("checksum") != digest(manifest):
+            wrong.append(folder / MANIFEST)
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(
             f"{folder} has no readable {MANIFEST} ({first_line(error)}). Give a folder that `seerdb export bundle` wrote."
@@ -265,18 +204,15 @@ def load_bundle(database: Database, folder: Path) -> dict[str, bool]:
             ) from None
         _follow_renames(connection)
         _refuse_clashes(connection, folder)
-        runs = dict(
-            connection.execute(
-                "SELECT run, run_id NOT IN (SELECT run_id FROM _runs) FROM new_runs ORDER BY run"
-            ).fetchall()
-        )
+        is_new = "SELECT run, run_id NOT IN (SELECT run_id FROM _runs) FROM new_runs ORDER BY run"
+        runs = dict(connection.execute(is_new).fetchall())
         connection.execute(_MERGE)
         follow_runs(connection)
         rebuild_plugin_views(connection)
     settle(database)
     if carried := set(manifest.get(IMAGES, [])):
         for dataset in sorted({run["dataset"] for run in manifest["runs"]}):
-            unpack_images(database, dataset, folder, carried)
+            _unpack_images(database, dataset, folder, carried)
     return runs
 
 
@@ -356,3 +292,69 @@ _MERGE = """
     INSERT INTO _audit_labels FROM new_audit_labels ANTI JOIN _audit_labels USING (audit);
     INSERT INTO _plugins FROM new_plugins ANTI JOIN _plugins USING (kind, name);
 """
+
+
+# The images that a bundle may carry. Each is one file, named by its SHA-256, so that no name says where it was.
+
+
+def _is_image_folder(folder: Path) -> bool:
+    """Whether it is a bundle's, which may be overwritten, and not the user's own."""
+    is_named_so = folder.name == IMAGES and folder.is_dir() and not folder.is_symlink()
+    return is_named_so and all(re.fullmatch(SHA256, file.name.removesuffix(_UNFINISHED)) for file in folder.iterdir())
+
+
+def find_images(database: Database, datasets: Iterable[str]) -> tuple[dict[str, Path], list[Path]]:
+    """The datasets' images by SHA-256, and the files that are missing or have changed, with no good copy among them."""
+    found: dict[str, Path] = {}
+    wrong: dict[str, Path] = {}
+    for name in datasets:
+        root = dataset_info(database, name).image_root
+        for path, sha256 in image_files(database, name):
+            if sha256 not in found:
+                files = found if file_matches(root / path, sha256) else wrong
+                files[sha256] = root / path
+    return found, [file for sha256, file in wrong.items() if sha256 not in found]
+
+
+def _pack_images(images: dict[str, Path], bundle: Path) -> None:
+    """Leave exactly these in the bundle."""
+    folder = bundle / IMAGES
+    folder.mkdir(exist_ok=True)
+    for sha256, source in images.items():
+        _copy(source, folder / sha256, sha256)
+    for earlier in [file for file in folder.iterdir() if file.name not in images]:
+        earlier.unlink()
+    if not images:
+        folder.rmdir()
+
+
+def _unpack_images(database: Database, dataset: str, bundle: Path, carried: Collection[str]) -> None:
+    """Give a dataset those that it lacks, in a folder beside the database. A folder of the user's is never written to."""
+    old, images = dataset_info(database, dataset).image_root, image_files(database, dataset)
+    lacking = {(path, sha256) for path, sha256 in images if not file_matches(old / path, sha256)}
+    if not any(sha256 in carried for _, sha256 in lacking):
+        return
+    store = database.beside("images").resolve()
+    root, placed = _root_for(store, dataset, images), 0
+    for path, sha256 in images:
+        is_at_hand = sha256 in carried or (path, sha256) not in lacking
+        if is_at_hand and (root / path).resolve().is_relative_to(store):  # the path may be from the bundle
+            _copy(bundle / IMAGES / sha256 if sha256 in carried else old / path, root / path, sha256)
+            placed += 1
+    if root != old.resolve():
+        set_image_root(database, [dataset], root)
+    log.info(f"Dataset '{dataset}': {placed:,} of its {len(images):,} images are now in {root.resolve()}")
+
+
+def _root_for(store: Path, dataset: str, images: list[tuple[str, str]]) -> Path:
+    """Samples keep their paths, which two datasets may use for different images, and which may lead up by `..`."""
+    if all(path == f"{sha256[:2]}/{sha256}" for path, sha256 in images):
+        return store  # they came as bytes, and are named as all such are
+    depth = max(Path(path).parts.count("..") for path, _ in images)
+    return store.joinpath(f"{file_name(dataset)[:40]}-{digest(dataset)[:8]}", *["_"] * depth)
+
+
+def _copy(source: Path, target: Path, sha256: str) -> None:
+    if not file_matches(target, sha256):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, target.with_name(target.name + _UNFINISHED)).replace(target)

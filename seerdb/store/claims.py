@@ -37,7 +37,7 @@ def claimed(database: Database, name: str, model: str | None = None, dataset: st
         try:
             lock.acquire()
         except Timeout:
-            raise RunInUse(name, _read(owner)) from None
+            raise RunInUse(name, _claim_in(owner)) from None
         owner.write_text(
             json.dumps(asdict(Claim(name, model, dataset, f"process {os.getpid()} on {socket.gethostname()}")))
         )
@@ -52,7 +52,15 @@ def claimed(database: Database, name: str, model: str | None = None, dataset: st
 def live_runs(database: Database) -> Iterator[list[Claim]]:
     """The runs that some process holds. No other can start until the block ends."""
     with _no_new_claims(database):
-        yield [_read(owner) for owner in sorted(database.beside("spool").glob("*.owner")) if _is_held(owner)]
+        yield [_claim_in(owner) for owner in sorted(database.beside("spool").glob("*.owner")) if _is_held(owner)]
+
+
+def live_names(database: Database) -> set[str]:
+    """For those who only read."""
+    if any(database.beside("spool").glob("*.owner")):
+        with suppress(SeerdbError), live_runs(database) as claims:  # a read-only folder refuses its locks
+            return {claim.run for claim in claims}
+    return set()
 
 
 @contextmanager
@@ -74,17 +82,7 @@ def _is_held(owner: Path) -> bool:
     return True
 
 
-def _read(owner: Path) -> Claim:
+def _claim_in(owner: Path) -> Claim:
     with suppress(OSError, ValueError, TypeError):
         return Claim(**json.loads(owner.read_text()))
     return Claim()
-
-
-# Which runs are live, for those who only read.
-
-
-def live_names(database: Database) -> set[str]:
-    if any(database.beside("spool").glob("*.owner")):
-        with suppress(SeerdbError), live_runs(database) as claims:  # a read-only folder refuses its locks
-            return {claim.run for claim in claims}
-    return set()

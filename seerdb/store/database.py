@@ -21,10 +21,10 @@ import pyarrow as pa
 
 from seerdb.core.errors import InputError, SeerdbError, first_line
 from seerdb.core.hashing import seeded
-from seerdb.store import connections, schema, tallies
-from seerdb.store.connections import attached, being_written, seerdb_command
+from seerdb.store import schema, tallies
+from seerdb.store.connections import attached, being_written, hold_open, let_go, seerdb_command
 from seerdb.store.plugin_sql import failing_plugin
-from seerdb.store.sql import SAFE_READING, Connection
+from seerdb.store.sql import SAFE_SETTINGS, Connection
 
 log = logging.getLogger("seerdb")
 
@@ -33,7 +33,7 @@ warnings.filterwarnings("ignore", "Arrow output on a DB-API result")
 
 Opened = TypeVar("Opened")
 
-DEFAULT_PATH = "seerdb.duckdb"
+_DEFAULT_PATH = "seerdb.duckdb"
 PATIENCE = 10.0  # seconds; a flush holds the file for a fraction of one
 _PATIENCE_WITH_SEERDB = 600.0  # a large import or report, or a queue of sibling runs
 _STORAGE_VERSION = "v1.4.0"
@@ -62,7 +62,7 @@ class Database:
     """A path to a seerdb file. It holds no connection, and so no lock, between calls."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        self.path = Path(path or os.environ.get("SEERDB_DB") or DEFAULT_PATH).expanduser().resolve()
+        self.path = Path(path or os.environ.get("SEERDB_DB") or _DEFAULT_PATH).expanduser().resolve()
 
     def beside(self, suffix: str) -> Path:
         return self.path.with_name(f"{self.path.name}.{suffix}")
@@ -83,7 +83,8 @@ class Database:
         with ExitStack() as held:
             try:
                 connection = held.enter_context(self._connect(True, patience))
-                if not (is_current := self._is_current(connection)):
+                is_current = self._is_current(connection)
+                if not is_current:
                     held.close()
                     with suppress(SeerdbError), self.open_to_write(patience=0, recount=False):
                         pass  # which upgrades it, so that plain DuckDB gets the new views too
@@ -100,9 +101,9 @@ class Database:
 
     def copy_to(self, target: "Database", spooled: Sequence[Path] = ()) -> None:
         """With these files of the spool. The caller must keep writers out meanwhile."""
-        copy_while_held(self.path, target.path)
+        _copy_while_held(self.path, target.path)
         if self.beside("wal").exists():
-            copy_while_held(self.beside("wal"), target.beside("wal"))
+            _copy_while_held(self.beside("wal"), target.beside("wal"))
         target.beside("spool").mkdir()
         for file in spooled:
             shutil.copyfile(file, target.beside("spool") / file.name)
@@ -120,9 +121,8 @@ class Database:
             if not self.exists():
                 self._create()
             with self._connect(False, patience) as connection:
-                connection.execute(
-                    "SET threads = 1" if is_small else "RESET threads"
-                )  # it stays, as a change is costly
+                # It stays after the write, as a change is costly.
+                connection.execute("SET threads = 1" if is_small else "RESET threads")
                 if not self._is_current(connection):
                     self._upgrade(connection)
                 connection.begin()
@@ -162,7 +162,7 @@ class Database:
     def _connect(self, read_only: bool, patience: float) -> Iterator[Connection]:
         with (self._to_read if read_only else self._to_write)(patience) as connection:
             try:
-                yield connection.execute(f"SET enable_progress_bar = false; {SAFE_READING}")
+                yield connection.execute(f"SET enable_progress_bar = false; {SAFE_SETTINGS}")
             except BaseException:
                 connection.interrupt()  # after Ctrl-C, closing would wait for the statement's other threads
                 raise
@@ -179,11 +179,11 @@ class Database:
                 raise _OpenHere from None
 
         with self.when_free(connect, patience) as connection:
-            connections.hold(self.path, connect)
+            hold_open(self.path, connect)
             yield connection
 
     def _to_write(self, patience: float) -> AbstractContextManager[Connection]:
-        connections.let_go()
+        let_go()
         return attached(self.path, lambda attach: self.when_free(attach, patience))
 
     def when_free(self, connect: Callable[[], Opened], patience: float = PATIENCE) -> Opened:
@@ -193,7 +193,7 @@ class Database:
             try:
                 return connect()
             except duckdb.Error as error:
-                if not is_lock_conflict(error):
+                if not _is_lock_conflict(error):
                     raise self._cannot_open(error) from None
                 if (waited := time.monotonic() - started) >= patience:
                     busy = self._busy(error)
@@ -252,7 +252,7 @@ class Database:
         if version < len(schema.migrations()):
             connection.execute("CHECKPOINT")
             backup = self.beside(f"v{version}.backup")
-            copy_while_held(self.path, backup)
+            _copy_while_held(self.path, backup)
             log.warning(f"Upgrading {self.path} from schema {version}; the old file is kept as {backup.name}.")
         schema.upgrade(connection, version)
 
@@ -279,7 +279,8 @@ def private_copy(original: Database, spooled: Sequence[Path] = ()) -> Database:
         made_from, folder = _copies.get(key, (None, None))
         if folder is None or made_from != sources:
             folder = tempfile.TemporaryDirectory(prefix="seerdb-", ignore_cleanup_errors=True)
-            original.copy_to(copy := Database(Path(folder.name) / original.path.name), spooled)
+            copy = Database(Path(folder.name) / original.path.name)
+            original.copy_to(copy, spooled)
             with copy.explaining_disk_errors(), copy._connect(False, 0) as connection:
                 if not original._is_current(connection):
                     schema.upgrade(connection, schema.stored_version(connection))
@@ -287,7 +288,7 @@ def private_copy(original: Database, spooled: Sequence[Path] = ()) -> Database:
         return Database(Path(folder.name) / original.path.name)
 
 
-def copy_while_held(source: Path, target: Path) -> None:
+def _copy_while_held(source: Path, target: Path) -> None:
     """Copy in a child process: closing any handle on a file drops this process's lock on it."""
     draft = target.with_name(f"{target.name}.partial")
     script = "import shutil, sys; shutil.copyfile(*sys.argv[1:])"
@@ -298,7 +299,7 @@ def copy_while_held(source: Path, target: Path) -> None:
     draft.replace(target)
 
 
-def is_lock_conflict(error: duckdb.Error) -> bool:
+def _is_lock_conflict(error: duckdb.Error) -> bool:
     signs = ("Could not set lock", "different configuration", "used by another process", _HELD_HERE)
     return any(sign in str(error) for sign in signs)
 

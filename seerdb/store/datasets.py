@@ -171,10 +171,10 @@ def _outcome(connection: Connection, dataset: Dataset, may_extend: bool) -> Save
     ).fetchall()
     if not stored:
         return "new"
-    [(kept, content)] = stored
+    [(n_stored, content)] = stored
     if content == dataset.summary["content_sha256"]:
         return "unchanged"
-    if not may_extend or content != content_sha256(dataset.samples[:kept]):
+    if not may_extend or content != content_sha256(dataset.samples[:n_stored]):
         raise InputError(
             f"Dataset '{dataset.name}' already exists with other samples or images, and runs may rest on them. "
             "Choose another --name; scores of unchanged questions are reused there."
@@ -219,7 +219,7 @@ def insert_dataset(connection: Connection, dataset: Dataset, may_extend: bool = 
     if saved == "extended":
         for table in ("_datasets", "_samples"):  # the same samples, whose paths may be from another folder now
             connection.execute(f"DELETE FROM {table} WHERE dataset_id = ?", [dataset_id])
-    manifest = dataset.manifest and json.dumps(dataset.manifest)
+    manifest = None if dataset.manifest is None else json.dumps(dataset.manifest)
     connection.execute(
         "INSERT INTO _datasets VALUES (?, ?, ?, ?, ?, ?, ?)",
         [dataset_id, dataset.name, dataset.format, root, json.dumps(dataset.summary), manifest, now()],
@@ -230,9 +230,18 @@ def insert_dataset(connection: Connection, dataset: Dataset, may_extend: bool = 
     return saved
 
 
+def store_counts(database: Database, dataset: Dataset) -> None:
+    """Bring a split's records up to date, where its samples stay the same."""
+    with database.open_to_write(recount=False) as connection:
+        connection.execute(
+            "UPDATE _datasets SET summary = ?, manifest = ? WHERE dataset = ?",
+            [json.dumps(dataset.summary), json.dumps(dataset.manifest), dataset.name],
+        )
+
+
 def _as_table(samples: list[Sample], start: int) -> pa.Table:
     columns = {name: list(map(attrgetter(name), samples)) for name in _TYPES}
-    columns["metadata"] = [metadata and canonical_json(metadata) for metadata in columns["metadata"]]
+    columns["metadata"] = [canonical_json(metadata) if metadata else metadata for metadata in columns["metadata"]]
     return pa.table(columns, pa.schema(_TYPES)).append_column("position", pa.arange(start, start + len(samples)))
 
 
@@ -247,8 +256,10 @@ def load_samples(database: Database, name: str) -> list[Sample]:
 def _sample(row: dict[str, Any]) -> Sample:
     row.update({name: Box(*row[name]) for name in _BOXES if row[name]})
     row.update({name: tuple(row[name]) for name in _LISTS if row[name] is not None})
-    row["images"] = row["images"] and tuple(ImageFile(**image) for image in row["images"])
-    row["metadata"] = row["metadata"] and json.loads(row["metadata"])
+    if row["images"]:
+        row["images"] = tuple(ImageFile(**image) for image in row["images"])
+    if row["metadata"]:
+        row["metadata"] = json.loads(row["metadata"])
     return Sample(**row)
 
 
@@ -293,14 +304,3 @@ def image_identities(database: Database, names: list[str]) -> set[str]:
         [names],
     )
     return set(identities["identity"].to_pylist()) - {None}
-
-
-# Bringing a split's records up to date, where its samples stay the same.
-
-
-def store_counts(database: Database, dataset: Dataset) -> None:
-    with database.open_to_write(recount=False) as connection:
-        connection.execute(
-            "UPDATE _datasets SET summary = ?, manifest = ? WHERE dataset = ?",
-            [json.dumps(dataset.summary), json.dumps(dataset.manifest), dataset.name],
-        )

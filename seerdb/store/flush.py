@@ -27,26 +27,31 @@ def flush(database: Database, patience: float = PATIENCE, tags: ResultTags | Non
     while more:
         with database.open_to_write(patience, recount=False, is_small=tags is not None) as connection:
             waiting = spool.files()
-            files, size = [], 0
-            for file in waiting:
-                if size < _MOST_BYTES:
-                    files.append(file)
-                    size += file.stat().st_size
-            runs, plans, results, annotations = (
+            files = _first_batch(waiting)
+            runs, plans, results, labels = (
                 spool.read(files, kind) for kind in ("runs", "plans", "results", "annotations")
             )
             if runs:
                 _store_runs(connection, runs)
             if plans or results:
                 _store_work(connection, plans, results, tags)
-            if annotations:
-                _store_annotations(connection, annotations)
+            if labels:
+                _store_labels(connection, labels)
             # Delete under the lock and oldest first, so that no process can replay an old plan over a newer one.
             connection.commit()
             for file in files:
                 file.unlink(missing_ok=True)
             connection.begin()
         more = len(files) < len(waiting)
+
+
+def _first_batch(waiting: list[Path]) -> list[Path]:
+    size = 0
+    for count, file in enumerate(waiting, 1):
+        size += file.stat().st_size
+        if size >= _MOST_BYTES:
+            return waiting[:count]
+    return waiting
 
 
 def flush_if_free(database: Database) -> None:
@@ -76,15 +81,16 @@ class _WithSpool(Database):
             if not (unstored := [file for file in self._spooled if file.exists()]):
                 yield connection
                 return
-            flush(copy := private_copy(self, unstored))
+            copy = private_copy(self, unstored)
+            flush(copy)
             with copy.open_to_read(patience) as complete:
                 yield complete
 
 
 def _newest(rows: pa.Table, *key: str) -> pa.Table:
-    places = {
-        identity: place for place, identity in enumerate(zip(*(rows[name].to_pylist() for name in key), strict=True))
-    }
+    """The last row of each key."""
+    identities = zip(*(rows[name].to_pylist() for name in key), strict=True)
+    places = {identity: place for place, identity in enumerate(identities)}
     return rows.take(sorted(places.values()))
 
 
@@ -203,8 +209,8 @@ def _store_results(connection: Connection, results: pa.Table, has_answered: bool
     """)
 
 
-def _store_annotations(connection: Connection, annotations: pa.Table) -> None:
-    connection.register("spooled", _newest(annotations, "run_id", "kind", "key"))
+def _store_labels(connection: Connection, labels: pa.Table) -> None:
+    connection.register("spooled", _newest(labels, "run_id", "kind", "key"))
     connection.execute("""
         CREATE TEMP TABLE new_annotations AS FROM spooled SEMI JOIN _runs USING (run_id);
         DELETE FROM _annotations a USING new_annotations n WHERE (a.run_id, a.kind, a.key) = (n.run_id, n.kind, n.key);

@@ -13,12 +13,11 @@ from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import dataset_info, insert_dataset
 from seerdb.store.spool import as_table, run_row
 
-# Storing an audit's labels.
-
 
 def save_labels(database: Database, audit: str, kind: str, rows: list[dict[str, Any]], replace: bool = False) -> None:
     """Labels that are stored under this name stay, unless `replace` is set."""
-    for dataset in (datasets := sorted({row["dataset"] for row in rows})):
+    datasets = sorted({row["dataset"] for row in rows})
+    for dataset in datasets:
         dataset_info(database, dataset)
     with database.open_to_write(recount=False) as connection:
         connection.register("labels", pa.Table.from_pylist(rows))
@@ -46,13 +45,11 @@ def save_labels(database: Database, audit: str, kind: str, rows: list[dict[str, 
 
 
 def delete_labels(database: Database, audit: str) -> None:
-    if audit not in (known := [row["audit"] for row in database.rows("SELECT DISTINCT audit FROM _audit_labels")]):
+    known = [row["audit"] for row in database.rows("SELECT DISTINCT audit FROM _audit_labels")]
+    if audit not in known:
         raise unknown("audit", audit, known)
     with database.open_to_write(recount=False) as connection:
         connection.execute("DELETE FROM _audit_labels WHERE audit = ?", [audit])
-
-
-# Storing RECAP scores that were computed elsewhere.
 
 
 class LoadedProbe(NamedTuple):

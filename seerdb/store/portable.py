@@ -29,13 +29,13 @@ _KINDS_OF_ARGUMENT = ("secret", "path", "tuple", "json")  # which a model object
 _ASSIGNED = re.compile(r"((?:[\w.-]+=)*)(.*)", re.DOTALL)
 
 
-def texts_of(value: Any) -> Iterator[str]:
+def _texts_of(value: Any) -> Iterator[str]:
     """At any depth, keys included."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):
         for inner in [*value, *value.values()] if isinstance(value, dict) else value:
-            yield from texts_of(inner)
+            yield from _texts_of(inner)
 
 
 def private_in(text: str, keys: Iterable[str]) -> Iterator[str]:
@@ -58,7 +58,7 @@ def leaves(array: pa.Array) -> Iterator[pa.Array]:
 def column_text(name: str, column: pa.Array) -> str:
     """All that a column of a bundle says."""
     texts = [text for leaf in leaves(column) for text in leaf.drop_null().unique().to_pylist()]
-    return "\n".join(texts_of(list(map(json.loads, texts))) if name in JSON_COLUMNS else texts)
+    return "\n".join(_texts_of(list(map(json.loads, texts))) if name in JSON_COLUMNS else texts)
 
 
 def _changed(record: Any, change: Callable[[Any, str], Any], name: str = "") -> Any:
@@ -92,9 +92,9 @@ class Cleaner:
 
     def __init__(self, runs: list[Row], datasets: list[Row]) -> None:
         records = [json.loads(run[column]) for run in runs for column in ("settings", "provenance")]
-        models = {run["model"] for run in runs} | set(texts_of([record.get("grounder") for record in records]))
+        models = {run["model"] for run in runs} | set(_texts_of([record.get("grounder") for record in records]))
         self._short = short_names(
-            [*models, *filter(is_local_path, texts_of(records))],
+            [*models, *filter(is_local_path, _texts_of(records))],
             lambda text: is_absolute_path(text) if text in models else is_local_path(text),
         )
         self._loaded = {row["dataset_id"] for row in datasets if row["format"] == "probe_scores"}

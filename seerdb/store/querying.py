@@ -8,14 +8,15 @@ from contextlib import contextmanager
 from seerdb.store.database import PATIENCE, Database, id_of
 from seerdb.store.sql import Connection, identifier
 
-# Warning of the join that silently repeats rows: a sample's id is unique only within its dataset.
-
 log = logging.getLogger("seerdb")
 
 _SHARED_ID = "SELECT sample_id FROM _samples GROUP BY sample_id HAVING count(*) > 1 LIMIT 1"
+_BY_RUN = ("_plans", "_steps", "_waiting")
 
 
 def warn_of_loose_join(connection: Connection, sql: str) -> None:
+    """Such a join silently repeats rows: a sample's id is unique only within its dataset."""
+
     def has(pattern: str) -> bool:
         return bool(re.search(pattern, sql, re.IGNORECASE))
 
@@ -30,13 +31,11 @@ def warn_of_loose_join(connection: Connection, sql: str) -> None:
         )
 
 
-# Reading a few runs as if no other had done any work, so that a query's cost follows them and not the file.
-
-_BY_RUN = ("_plans", "_steps", "_waiting")
-
-
 class Narrowed(Database):
-    """A condition on `run` does not reach the tables under a view's joins, but a temporary view of their name does."""
+    """A few runs, as if no other had done any work, so that a query's cost follows them and not the file.
+
+    A condition on `run` does not reach the tables under a view's joins, but a temporary view of their name does.
+    """
 
     def __init__(
         self, database: Database, runs: Collection[str], borrow_results: bool, position: int | None = None
@@ -50,7 +49,8 @@ class Narrowed(Database):
         ids = ", ".join(str(id_of(run)) for run in runs)
         place = "" if position is None else f" AND position = {position}"
         self._conditions = dict.fromkeys(_BY_RUN, f"run_id IN ({ids}){place}")
-        self._conditions |= {} if borrow_results else {"_results": f"paid_by IN ({ids})"}
+        if not borrow_results:
+            self._conditions["_results"] = f"paid_by IN ({ids})"
 
     @contextmanager
     def open_to_read(self, patience: float = PATIENCE) -> Iterator[Connection]:

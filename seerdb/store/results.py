@@ -4,6 +4,7 @@ import copy
 import json
 import logging
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,16 +17,26 @@ from seerdb.store.spool import Spool
 from seerdb.store.sql import Connection
 from seerdb.store.tallies import recount
 
-# A short tag of every stored result, kept in memory, which tells new work from old without reading the file.
+log = logging.getLogger("seerdb")
 
-_DIGITS = 12  # of a key; its tag's other 16 bits say which block of rows holds its result
+_DIGITS = 12  # of a key; its entry's other 16 bits say which block of rows holds its result
 _BLOCK_BITS = 16
 _MOST_RECENT = 100_000
 _NONE = np.empty(0, np.uint64)
 
+_PLAIN_FIELDS = "logprobs option_logprobs option_lengths reply cut_off output_tokens refusal".split()  # of a Result
+_COLUMNS = [*_PLAIN_FIELDS, "opening", "frame"]
+
+ReadingRow = tuple[int, str, Reading | None, bool]
+_READING = pa.struct(dict.fromkeys(Reading._fields, pa.string()))
+_ROW = pa.struct({"position": pa.int32(), "role": pa.string(), "reading": _READING, "is_settled": pa.bool_()})
+
 
 class ResultTags:
-    """For a process that has claimed a run: no result is deleted meanwhile."""
+    """A short entry in memory for every stored result, which tells new work from old without reading the file.
+
+    It is for a process that has claimed a run: no result is deleted meanwhile.
+    """
 
     def __init__(self) -> None:
         self._most = self._recent = _NONE  # both sorted, and apart so that adding a few is quick
@@ -52,11 +63,11 @@ class ResultTags:
         rows = connection.execute(f"""
             SELECT
                 rowid,
-                ('0x' || right(request::VARCHAR, {_DIGITS}))::UBIGINT * {1 << _BLOCK_BITS} + (rowid >> {_BLOCK_BITS})::UBIGINT AS tag
+                ('0x' || right(request::VARCHAR, {_DIGITS}))::UBIGINT * {1 << _BLOCK_BITS} + (rowid >> {_BLOCK_BITS})::UBIGINT AS entry
             FROM _results WHERE rowid >= {self._next_row}
         """).fetchnumpy()
         self._next_row = int(np.max(rows["rowid"], initial=self._next_row - 1)) + 1
-        self._recent = np.sort(np.concatenate([self._recent, rows["tag"]]))
+        self._recent = np.sort(np.concatenate([self._recent, rows["entry"]]))
         if len(self._recent) > _MOST_RECENT:
             self._most = np.insert(self._most, np.searchsorted(self._most, self._recent), self._recent)
             self._recent = _NONE
@@ -75,28 +86,10 @@ def stored_results(
     return connection.execute(query).to_arrow_table()
 
 
-# Finding the results that earlier work has already paid for.
-
-log = logging.getLogger("seerdb")
-
-_COLUMNS = [
-    "request",
-    "logprobs",
-    "option_logprobs",
-    "option_lengths",
-    "reply",
-    "cut_off",
-    "output_tokens",
-    "refusal",
-    "opening",
-    "frame",
-]
-
-
 class ResultCache:
     """The results that existed when this object was made, in the database or the spool.
 
-    It keeps a short tag of each in memory, so new work never needs the file, and goes on while a notebook holds it.
+    It keeps an index of them in memory, so new work never needs the file, and goes on while a notebook holds it.
     """
 
     def __init__(self, database: Database, tags: ResultTags | None = None) -> None:
@@ -106,7 +99,7 @@ class ResultCache:
             spooled = spool.read(spool.files(), "results")
             tags.catch_up(connection)
         self._tags = copy.copy(tags)  # which later flushes leave as it is
-        self._spooled = spooled.filter(pc.is_null(spooled["error"])).select(_COLUMNS)
+        self._spooled = spooled.filter(pc.is_null(spooled["error"])).select(["request", *_COLUMNS])
 
     def find(self, keys: Collection[str]) -> dict[str, Result]:
         rows = []
@@ -114,22 +107,14 @@ class ResultCache:
             rows += self._spooled.filter(pc.is_in(self._spooled["request"], pa.array(keys))).to_pylist()[::-1]
         if likely := self._tags.likely(keys):
             rows += self._stored(likely)
-        return {
-            row["request"]: Result(
-                row["request"],
-                frame=row["frame"] and Frame(*row["frame"]),
-                opening=row["opening"] and [(each["token"], each["logprob"]) for each in row["opening"]],
-                **{name: row[name] for name in _COLUMNS[1:-2]},
-            )
-            for row in rows
-        }
+        return {row["request"]: _result(row) for row in rows}
 
     def _stored(self, blocks: dict[str, int]) -> list[dict]:
         told = False
         while True:
             try:
                 with self._database.open_to_read() as connection:
-                    columns = f"key AS request, {', '.join(_COLUMNS[1:])}"
+                    columns = f"key AS request, {', '.join(_COLUMNS)}"
                     return stored_results(connection, columns, blocks.keys(), blocks.values()).to_pylist()
             except DatabaseBusy as busy:
                 if not told:
@@ -137,11 +122,13 @@ class ResultCache:
                     told = True
 
 
-# A run's stored replies, and replacing how they were read.
-
-ReadingRow = tuple[int, str, Reading | None, bool]
-_READING = pa.struct(dict.fromkeys(Reading._fields, pa.string()))
-_ROW = pa.struct({"position": pa.int32(), "role": pa.string(), "reading": _READING, "is_settled": pa.bool_()})
+def _result(row: dict[str, Any]) -> Result:
+    result = Result(row["request"], **{name: row[name] for name in _PLAIN_FIELDS})
+    if row["frame"]:
+        result.frame = Frame(*row["frame"])
+    if row["opening"] is not None:
+        result.opening = [(each["token"], each["logprob"]) for each in row["opening"]]
+    return result
 
 
 def stored_replies(database: Database, run: Run) -> pa.Table:

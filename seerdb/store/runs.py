@@ -1,4 +1,4 @@
-"""Reading and choosing runs."""
+"""Stored runs: their samples, progress and failures, and choosing them by name, by glob and by tag."""
 
 import difflib
 import json
@@ -19,7 +19,7 @@ from seerdb.store.spool import Spool
 from seerdb.store.sql import literal
 from seerdb.store.tags import Annotations, all_annotations
 
-# Reading runs and their unfinished samples.
+_MOST_LISTED = 12
 
 
 def all_runs(database: Database) -> dict[str, Run]:
@@ -48,15 +48,20 @@ def all_runs(database: Database) -> dict[str, Run]:
 def get_run(database: Database, name: str) -> Run:
     runs = all_runs(database)
     if name not in runs:
-        annotations = all_annotations(database)
-        raise unknown_run(name, {run: annotations[id_of(run)] for run in runs})
+        raise _unknown_run(name, known_runs(database))
     return runs[name]
 
 
-def unknown_run(name: str, known: Mapping[str, Annotations]) -> InputError:
+def _unknown_run(name: str, known: Mapping[str, Annotations]) -> InputError:
     if renamed := [(own.former_names[name], run) for run, own in known.items() if name in own.former_names]:
         return InputError(f"Unknown run '{name}'. It was renamed to '{max(renamed)[1]}'; use that name.")
     return unknown("run", name, known, "Start one with `seerdb run`.")
+
+
+def add_to_provenance(database: Database, run: str, findings: dict[str, Any]) -> None:
+    with database.open_to_write(recount=False) as connection:
+        update = "UPDATE _runs SET provenance = json_merge_patch(provenance, ?) WHERE run = ?"
+        connection.execute(update, [json.dumps(findings), run])
 
 
 def unfinished_samples(database: Database, run: Run, everything: bool = False) -> pa.Table:
@@ -185,11 +190,6 @@ def money_spent(database: Database, name: str) -> float:
         return connection.execute(f"{paid} WHERE paid_by = ?", [id_of(name)]).fetchall()[0][0]
 
 
-# Choosing runs by name, by glob and by tag.
-
-_MOST_LISTED = 12
-
-
 def choose(known: Mapping[str, Annotations], names: Sequence[str] = (), tags: Sequence[str] = ()) -> list[str]:
     """The runs that any of `names` matches, in the order given, and that have the tags. No names means every run.
 
@@ -198,26 +198,27 @@ def choose(known: Mapping[str, Annotations], names: Sequence[str] = (), tags: Se
     chosen: list[str] = [] if names else sorted(known)
     for name in names:
         if not (found := matching(name, known)):
-            raise no_match("run", name, known) if _is_glob(name) and known else unknown_run(name, known)
+            raise no_match("run", name, known) if _is_glob(name) and known else _unknown_run(name, known)
         chosen += found
     by_key = defaultdict[str, set[str]](set)
     for tag in tags:
-        by_key[tag.partition("=")[0].strip()] |= _tagged(known, tag)
-    kept = [name for name in dict.fromkeys(chosen) if all(name in tagged for tagged in by_key.values())]
-    if tags and not kept:
+        key, runs = _tagged(known, tag)
+        by_key[key] |= runs
+    tagged_runs = [name for name in dict.fromkeys(chosen) if all(name in tagged for tagged in by_key.values())]
+    if tags and not tagged_runs:
         theirs = sorted({f"{k}={v}" for name in chosen for k, v in known[name].tags.items() if k in by_key})
         raise InputError(
             f"No run{' among ' + first_few(names) if names else ''} has {' and '.join(tags)}. "
             f"{'Those runs' if names else 'Runs'} have {first_few(theirs, _MOST_LISTED) or 'no such tag'}; "
             "`seerdb list` shows which."
         )
-    return kept
+    return tagged_runs
 
 
 def known_runs(database: Database) -> dict[str, Annotations]:
     with database.open_to_read():
-        runs, annotations = all_runs(database), all_annotations(database)
-    return {name: annotations[id_of(name)] for name in runs}
+        runs, labels = all_runs(database), all_annotations(database)
+    return {name: labels[id_of(name)] for name in runs}
 
 
 def choose_runs(database: Database, names: Sequence[str] = (), tags: Sequence[str] = ()) -> list[str]:
@@ -254,7 +255,8 @@ def _is_glob(text: str) -> bool:
     return any(sign in text for sign in "*?[")
 
 
-def _tagged(known: Mapping[str, Annotations], tag: str) -> set[str]:
+def _tagged(known: Mapping[str, Annotations], tag: str) -> tuple[str, set[str]]:
+    """The filter's key, and the runs that it chooses. Unlike an assignment, it may be a key alone."""
     key, equals, pattern = (part.strip() for part in tag.partition("="))
     values = {name: own.tags[key] for name, own in known.items() if key in own.tags}
     wanted = set(matching(pattern, set(values.values())) if equals else values.values())
@@ -263,10 +265,4 @@ def _tagged(known: Mapping[str, Annotations], tag: str) -> set[str]:
         if not every:
             raise InputError(f"Unknown tag '{tag}'. No run has a tag yet; give one with `seerdb tag RUN KEY=VALUE`.")
         raise no_match("tag", tag, every)
-    return {name for name, value in values.items() if value in wanted}
-
-
-def add_to_provenance(database: Database, run: str, findings: dict[str, Any]) -> None:
-    with database.open_to_write(recount=False) as connection:
-        update = "UPDATE _runs SET provenance = json_merge_patch(provenance, ?) WHERE run = ?"
-        connection.execute(update, [json.dumps(findings), run])
+    return key, {name for name, value in values.items() if value in wanted}

@@ -25,14 +25,8 @@ from seerdb.store.database import Database, id_of
 log = logging.getLogger("seerdb")
 
 FORMAT = "v1"
-_TEXT, _INT, _ID, _REAL, _FLAG, _TIME = (
-    pa.string(),
-    pa.int32(),
-    pa.int64(),
-    pa.float64(),
-    pa.bool_(),
-    pa.timestamp("us"),
-)
+_TEXT, _REAL, _FLAG = pa.string(), pa.float64(), pa.bool_()
+_INT, _ID, _TIME = pa.int32(), pa.int64(), pa.timestamp("us")
 _BOX = pa.struct(dict.fromkeys(Box._fields, _REAL))
 _STEP = pa.struct(
     {
@@ -47,7 +41,7 @@ _STEP = pa.struct(
         "rule": _TEXT,
     }
 )
-SCHEMAS = {
+_SCHEMAS = {
     "runs": pa.schema(
         {
             "run_id": _ID,
@@ -103,7 +97,7 @@ SCHEMAS = {
     ),
     "annotations": pa.schema({"run_id": _ID, "kind": _TEXT, "key": _TEXT, "value": _TEXT}),  # no value: removed
 }
-_RESULT_FIELDS = SCHEMAS["results"].names[2:-1]
+_RESULT_FIELDS = _SCHEMAS["results"].names[2:-1]
 _sequence = itertools.count()
 
 
@@ -119,15 +113,15 @@ def run_row(run: Run) -> tuple[Any, ...]:
 
 
 def as_table(kind: str, rows: Sequence[tuple[Any, ...]]) -> pa.Table:
-    return pa.Table.from_struct_array(pa.array(rows, pa.struct(SCHEMAS[kind])))
+    return pa.Table.from_struct_array(pa.array(rows, pa.struct(_SCHEMAS[kind])))
 
 
 def _conformed(table: pa.Table, kind: str) -> pa.Table:
     """A file from before a column was added has NULL in it."""
-    for place, column in enumerate(SCHEMAS[kind]):
+    for place, column in enumerate(_SCHEMAS[kind]):
         if column.name not in table.column_names:
             table = table.add_column(place, column, pa.nulls(len(table), column.type))
-    return table.cast(SCHEMAS[kind])
+    return table.cast(_SCHEMAS[kind])
 
 
 class Spool:
@@ -181,7 +175,7 @@ class Spool:
 
     def read(self, files: Sequence[Path], kind: str) -> pa.Table:
         """The rows of one kind, oldest first. A file that cannot be read is set aside."""
-        tables = [pa.Table.from_batches([], SCHEMAS[kind])]  # empty_table() would import pandas
+        tables = [pa.Table.from_batches([], _SCHEMAS[kind])]  # empty_table() would import pandas
         for file in files:
             if file.name.endswith(f".{kind}.{FORMAT}.parquet"):
                 try:

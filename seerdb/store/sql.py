@@ -18,7 +18,7 @@ Connection = duckdb.DuckDBPyConnection
 # DuckDB 1.5 can wait for ever on a UNION ALL whose result fills this buffer. It is a limit, and reserves nothing.
 FETCH_WHOLE = "SET streaming_buffer_size = '1TB'"
 # In 1.5 this optimizer crashes on `QUALIFY row_number() OVER (...) = 1` above a BETWEEN, and has given wrong rows.
-SAFE_READING = f"{FETCH_WHOLE}; SET disabled_optimizers = 'top_n_window_elimination'"
+SAFE_SETTINGS = f"{FETCH_WHOLE}; SET disabled_optimizers = 'top_n_window_elimination'"
 
 
 @cache
@@ -76,11 +76,9 @@ def runs_hidden(connection: Connection, names: Iterable[str]) -> Iterator[None]:
         connection.execute("DROP VIEW temp._runs")
 
 
-# A private in-memory DuckDB with seerdb's macros, for SQL over values that are already at hand.
-
-
 @cache
 def _connection() -> Connection:
+    """A private in-memory DuckDB with seerdb's macros."""
     connection = duckdb.connect()
     for script in takewhile(lambda script: " VIEW " not in script, queries().values()):
         connection.execute(script)
@@ -90,6 +88,7 @@ def _connection() -> Connection:
 def query_tables(
     sql: str, parameters: Sequence[Any] | dict[str, Any], tables: Mapping[str, pa.Table] | None = None
 ) -> pa.Table:
+    """Run SQL over values that are already at hand, with no database."""
     with _connection().cursor() as cursor:  # its own, since callers may be on several threads
         for name, table in (tables or {}).items():
             cursor.register(name, table)

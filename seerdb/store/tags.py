@@ -1,4 +1,4 @@
-"""What is said about runs: tags, notes, display names, former names and launches.
+"""The labels of runs: tags, notes, display names, former names and launches.
 
 Changes go through the spool, so they need neither the write lock nor the run's claim.
 """
@@ -72,10 +72,10 @@ class Annotations:
         for giver, given in labels.items():
             for (kind, key), value in given.items():
                 record, held = (f"{kind} from {giver}", key), self.values.get((kind, key))
-                last, changes[record] = self.values.get(record, digest(None)), digest(value)
-                if last == digest(held) or (
-                    giver == "command" and (record not in self.values or last != digest(value))
-                ):
+                last = self.values.get(record, digest(None))
+                changes[record] = digest(value)
+                is_new_option = giver == "command" and (record not in self.values or last != digest(value))
+                if last == digest(held) or is_new_option:
                     changes[kind, key] = value
                 elif held != value:
                     what = f"{kind.replace('_', ' ')} {key}".strip()

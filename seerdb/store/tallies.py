@@ -34,8 +34,8 @@ def recount(connection: Connection, run_ids: Sequence[int] | None = None) -> Non
 def has_drifted(connection: Connection) -> bool:
     """As after rows were changed with plain DuckDB."""
     differences = """
-        WITH kept AS (FROM {}), counted AS ({})
-        FROM ((FROM kept EXCEPT ALL FROM counted) UNION ALL (FROM counted EXCEPT ALL FROM kept)) LIMIT 1
+        WITH stored AS (FROM {}), counted AS ({})
+        FROM ((FROM stored EXCEPT ALL FROM counted) UNION ALL (FROM counted EXCEPT ALL FROM stored)) LIMIT 1
     """
     pairs = {"_waiting": _COUNTED["_waiting"], "_run_tallies": _COUNTED["_tallies"]}
     return any(connection.execute(differences.format(*pair)).fetchall() for pair in pairs.items())

@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +19,15 @@ from seerdb.store.flush import flush
 from seerdb.store.plugin_sql import follow_runs
 from seerdb.store.runs import all_runs, choose, get_run, known_runs, no_match
 from seerdb.store.spool import Spool
-from seerdb.store.sql import literal
+from seerdb.store.sql import Connection, literal
 from seerdb.store.tags import label_changes
 from seerdb.store.tallies import recount
 
-# Deleting runs and datasets.
+log = logging.getLogger("seerdb")
 
 RUN_TABLES = ("_steps", "_plans", "_support_weights", "_annotations", "_runs")  # with a run_id, and not derived
 _OWN_FOLDER = "[0-9a-f]{2}|.*-[0-9a-f]{8}"  # in DATABASE.images: of images that came as bytes, or in a bundle
+_BRIEF_PATIENCE = 2.0  # seconds; the spool keeps what cannot be stored by then
 
 
 def delete_run(database: Database, name: str, purge: bool = False) -> int:
@@ -104,13 +106,6 @@ def _extracted_for(database: Database, name: str) -> set[Path]:
     return {file for file in inside if re.fullmatch(_OWN_FOLDER, file.relative_to(store).parts[0])}
 
 
-# Tagging and renaming runs.
-
-log = logging.getLogger("seerdb")
-
-_BRIEF_PATIENCE = 2.0  # seconds; the spool keeps what cannot be stored by then
-
-
 def label_runs(
     database: Database,
     names: Sequence[str],
@@ -132,9 +127,8 @@ def label_runs(
         known = known_runs(database)
         chosen = choose(known, names, having)
         keys = {key for name in chosen for key in known[name].tags}
-        for key in remove:
-            if key not in keys:
-                raise no_match("tag key", key, keys)
+        if absent := [key for key in remove if key not in keys]:
+            raise no_match("tag key", absent[0], keys)
         Spool(database).add_labels({name: known[name].news(changes) for name in chosen})
     with suppress(DatabaseBusy):
         flush(database, _BRIEF_PATIENCE)
@@ -152,37 +146,40 @@ def rename_run(database: Database, old: str, new: str) -> None:
                 raise RunInUse(claim.run, claim)
         flush(database)
         get_run(database, old)
-        if new in (taken := all_runs(database)):
-            free = next(name for number in range(2, len(taken) + 3) if (name := f"{new}-{number}") not in taken)
+        taken = all_runs(database)
+        if new in taken:
+            free = next(f"{new}-{number}" for number in count(2) if f"{new}-{number}" not in taken)
             raise InputError(
                 f"The name '{new}' is taken. Choose another, such as '{free}', or rename or delete that run first."
             )
-        ids = [id_of(old), id_of(new)]
         with database.open_to_write(recount=False) as connection:
-            # A bundle's results may have been paid for by a run of the new name that was left behind.
-            connection.execute("UPDATE _results SET paid_by = nullif($2, paid_by) WHERE paid_by IN ($1, $2)", ids)
-            for table in RUN_TABLES:
-                connection.execute(f"UPDATE {table} SET run_id = $2 WHERE run_id = $1", ids)
-            recount(connection, ids)
-            connection.execute("UPDATE _runs SET run = ? WHERE run_id = ?", [new, id_of(new)])
-            connection.execute(
-                "DELETE FROM _annotations WHERE run_id = ? AND kind = 'former_name' AND key = ?", [id_of(new), new]
-            )
-            connection.execute(
-                "INSERT INTO _annotations VALUES (?, 'former_name', ?, ?)", [id_of(new), old, now().isoformat()]
-            )
-            query = "SELECT kind, name FROM plugins WHERE contains(sql, ?) ORDER BY ALL"
-            for kind, name in connection.execute(query, [literal(old)]).fetchall():
-                log.warning(
-                    f"The SQL of {kind} '{name}' has '{old}' in it. If that means this run, correct it and add it again."
-                )
+            _rename_rows(connection, old, new)
 
 
-# A consistent copy of the database, for a notebook to hold open.
+def _rename_rows(connection: Connection, old: str, new: str) -> None:
+    ids = [id_of(old), id_of(new)]
+    # A bundle's results may have been paid for by a run of the new name that was left behind.
+    connection.execute("UPDATE _results SET paid_by = nullif($2, paid_by) WHERE paid_by IN ($1, $2)", ids)
+    for table in RUN_TABLES:
+        connection.execute(f"UPDATE {table} SET run_id = $2 WHERE run_id = $1", ids)
+    recount(connection, ids)
+    connection.execute("UPDATE _runs SET run = ? WHERE run_id = ?", [new, id_of(new)])
+    connection.execute(
+        "DELETE FROM _annotations WHERE run_id = ? AND kind = 'former_name' AND key = ?", [id_of(new), new]
+    )
+    connection.execute("INSERT INTO _annotations VALUES (?, 'former_name', ?, ?)", [id_of(new), old, now().isoformat()])
+    query = "SELECT kind, name FROM plugins WHERE contains(sql, ?) ORDER BY ALL"
+    for kind, name in connection.execute(query, [literal(old)]).fetchall():
+        log.warning(
+            f"The SQL of {kind} '{name}' has '{old}' in it. If that means this run, correct it and add it again."
+        )
 
 
 def snapshot(database: Database, out: Path, overwrite: bool = False) -> None:
-    """The copy includes what is still in the spool. An earlier snapshot that is unchanged is replaced."""
+    """A consistent copy for a notebook to hold open, with what is still in the spool.
+
+    An earlier snapshot that is unchanged is replaced.
+    """
     target = Database(out)
     stamp = target.beside("snapshot")
     if target.path == database.path or target.path.is_dir():
