@@ -21,8 +21,6 @@ from seerdb.core.hashing import canonical_json, digest
 from seerdb.core.samples import Sample
 from seerdb.core.settings import Settings
 
-# How a benchmark's authors put its questions to a model.
-
 _FIELDS = {
     "around_prompt": ("prompt", "instruction"),
     "around_question": ("question", "options", "instruction"),
@@ -36,15 +34,26 @@ def wording_digest(instruction: str) -> str:
 
 
 class Protocol(Settings):
-    source: str | None = None  # the code that it follows
-    # The lines of a prompt: for a row that has a whole one, and for any other. A line with only empty fields is left out.
-    around_prompt: list[str] = Field(default=["{prompt}", "{instruction}"], min_length=1)
-    around_question: list[str] = Field(default=["{question}", "{options}", "{instruction}"], min_length=1)
-    option: str = "{letter}. {option}"
-    separator: str = "\n"  # between options
-    instruction: str = ""
-    authors_wording: str | None = None  # the `wording_digest` of their instruction, where `instruction` restates it
-    max_tokens: PositiveInt | None = None
+    """How a benchmark's authors put its questions to a model. A prompt's line with only empty fields is left out."""
+
+    source: str | None = Field(default=None, description="The authors' code that this follows.")
+    around_prompt: list[str] = Field(
+        default=["{prompt}", "{instruction}"],
+        min_length=1,
+        description="The prompt's lines, for a row that has a whole prompt.",
+    )
+    around_question: list[str] = Field(
+        default=["{question}", "{options}", "{instruction}"],
+        min_length=1,
+        description="The prompt's lines, for any other row.",
+    )
+    option: str = Field(default="{letter}. {option}", description="How each option is written.")
+    separator: str = Field(default="\n", description="What stands between two options.")
+    instruction: str = Field(default="", description="The text that says how to answer.")
+    authors_wording: str | None = Field(
+        default=None, description="A digest of the authors' own instruction, where `instruction` restates it."
+    )
+    max_tokens: PositiveInt | None = Field(default=None, description="The authors' limit on a reply's tokens.")
 
     @field_validator(*_FIELDS)
     @classmethod
@@ -64,9 +73,6 @@ class Protocol(Settings):
         return instruction == self.instruction or wording_digest(instruction) == self.authors_wording
 
 
-# A dataset ready to be stored, and what a method may know of one.
-
-
 @dataclass(slots=True)
 class Dataset:
     name: str
@@ -81,22 +87,35 @@ class Dataset:
 class DatasetProfile:
     """What kinds of sample a run would get.
 
+    Attributes:
+        dataset: The dataset's name.
+        kinds: How many samples are a `choice`, a `statement` or a `question`.
+        claims: How many statements claim each relation.
+        options: The options of all samples together.
+        without_image: How many samples have no image.
+        without_options: How many have no options.
+        with_boxes: How many have annotated boxes for both subject and object.
+        with_several_images: How many have more than one image.
+        most_options: The most options that any one sample has.
+        benchmark: What its catalogue entry says of grading, if it has one.
+        protocol: The wording in which the run asks its questions, if its benchmark has one.
+
     Example:
         if data.without_image or data.options != {"left_of", "right_of"}:
             raise InputError(f"Dataset '{data.dataset}' does not suit this method.")
     """
 
     dataset: str
-    kinds: Counter[str]  # samples that are a choice, a statement or a question
-    claims: Counter[str]  # statements, by relation
-    options: set[str]  # of all samples together
+    kinds: Counter[str]
+    claims: Counter[str]
+    options: set[str]
     without_image: int
     without_options: int
     with_boxes: int
     with_several_images: int = 0
-    most_options: int = field(default=0, kw_only=True)  # of any one sample
-    benchmark: Mapping[str, Any] = field(default_factory=dict)  # its catalogue entry's word on grading, if it has one
-    protocol: Protocol | None = None  # by which the run asks them
+    most_options: int = field(default=0, kw_only=True)
+    benchmark: Mapping[str, Any] = field(default_factory=dict)
+    protocol: Protocol | None = None
 
 
 _CONTENT = attrgetter(
@@ -111,7 +130,8 @@ _CHUNK = 2000
 
 def _content(sample: Sample) -> tuple[Any, ...]:
     """A sample with none of the later fields has the digest that it had before them."""
-    later = (sample.images and [image.sha256 for image in sample.images], *_LATER(sample))
+    images = [image.sha256 for image in sample.images] if sample.images else sample.images
+    later = (images, *_LATER(sample))
     return _CONTENT(sample) + later if any(later) else _CONTENT(sample)
 
 

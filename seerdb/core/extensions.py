@@ -46,14 +46,10 @@ def load_extension(kind: str, name: str) -> Any:
             found = getattr(found, attribute)
         return found
     except USER_CODE_FAULTS as error:
-        advice = (
-            "Mend it"
-            if place_of(error) or isinstance(error, SyntaxError)
-            else "Its module must be installed or in the current folder"
-        )
-        raise InputError(
-            f"The {kind} '{name}' cannot be loaded ({described(error)}{place_of(error)}). {advice}."
-        ) from None
+        place = place_of(error)
+        is_found = place or isinstance(error, SyntaxError)
+        advice = "Mend it" if is_found else "Its module must be installed or in the current folder"
+        raise InputError(f"The {kind} '{name}' cannot be loaded ({described(error)}{place}). {advice}.") from None
 
 
 def reference_to(thing: Any) -> str:
@@ -63,11 +59,12 @@ def reference_to(thing: Any) -> str:
 
 def loadable_reference(kind: str, thing: Any) -> str:
     """The `module:Name` of a class or function, by which a later command finds it again."""
+    name = reference_to(thing)
     with suppress(InputError):
-        if is_extension(kind, name := reference_to(thing)) and load_extension(kind, name) is thing:
+        if is_extension(kind, name) and load_extension(kind, name) is thing:
             return name
     raise InputError(
-        f"The {kind} '{reference_to(thing)}' cannot be found again by its name. "
+        f"The {kind} '{name}' cannot be found again by its name. "
         "Give a class or function that is defined at the top level of a module or notebook."
     )
 

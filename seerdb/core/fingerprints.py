@@ -75,9 +75,8 @@ class _Walk:
             return self.described((value.__func__, value.__self__))
         for wrapped in ("__wrapped__", "func"):  # a decorated function, a class method or a cached property
             if inspect.isroutine(value) and hasattr(value, wrapped):
-                return self.described(
-                    [getattr(value, wrapped), getattr(value, "registry", None)]
-                )  # of a singledispatch
+                overloads = getattr(value, "registry", None)  # of a singledispatch
+                return self.described([getattr(value, wrapped), overloads])
         return _name(value) if inspect.isroutine(value) else [self.described(type(value)), self._state(value)]
 
     def _function(self, function: FunctionType) -> Any:
@@ -85,15 +84,18 @@ class _Walk:
         texts = {text for code in codes for text in code.co_consts if isinstance(text, str)}
         names = sorted({name for code in codes for name in code.co_names})
         imported = [name for code in codes for name in _imports_in(code)]
-        imported += sorted(texts) if {"import_module", "__import__"} & set(names) else []
-        names += sorted(texts) if {"getattr", "globals", "vars"} & set(names) else []
+        if {"import_module", "__import__"} & set(names):
+            imported += sorted(texts)
+        if {"getattr", "globals", "vars"} & set(names):
+            names += sorted(texts)
         used = {name: function.__globals__[name] for name in names if name in function.__globals__}
         modules = [value for value in used.values() if isinstance(value, ModuleType)]
         for module in modules:  # which grows, as in helpers.filters.blur
             members = {} if is_library(module.__name__) else {n: vars(module)[n] for n in names if n in vars(module)}
             used |= {f"{module.__name__}.{name}": member for name, member in members.items()}
             modules += [m for m in members.values() if isinstance(m, ModuleType) and m not in modules]
-        used |= _settings_in(function.__globals__) if "globals" in names else {}
+        if "globals" in names:
+            used |= _settings_in(function.__globals__)
         enclosed = []
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # an empty cell
@@ -165,7 +167,8 @@ def _own_package(module: str) -> list[str]:
         if (top := find_spec(module.partition(".")[0])) and top.name != "seerdb":
             folders = [folder for folder in top.submodule_search_locations or () if not _is_installed(folder)]
             files = [file for folder in folders for file in Path(folder).rglob("*.py")]
-            files += [Path(top.origin)] if top.has_location and top.origin and not _is_installed(top.origin) else []
+            if top.has_location and top.origin and not _is_installed(top.origin):
+                files.append(Path(top.origin))
             return sorted(map(file_sha256, set(files)))
     return []
 

@@ -27,7 +27,9 @@ def free_host_bytes(root: Path = Path("/")) -> int:
 def _room_in_control_groups(root: Path) -> Iterator[int]:
     """Each group above the process limits it too. Files that are only cached count as used, but give way."""
     listing = root / "proc/self/cgroup"
-    for line in listing.read_text().splitlines() if listing.exists() else ():
+    if not listing.exists():
+        return
+    for line in listing.read_text().splitlines():
         _, controllers, group = line.split(":", 2)
         if files := _MEMORY_FILES.get(controllers):
             mount, limit, usage, cached = files

@@ -39,7 +39,8 @@ def reply_identity(identity: Mapping[str, Any]) -> dict[str, Any]:
 
 def request_keys(identity: Mapping[str, Any], label: str | None = None, rules: int = RULES) -> tuple[str, str]:
     """A model's part of the keys of its replies and of its scores. `label` sets answers apart from the model's others."""
-    replies, scores = digest(reply_identity(identity) if rules > 2 else identity), digest(identity)
+    scores = digest(identity)
+    replies = digest(reply_identity(identity)) if rules > 2 else scores
     return (digest([replies, label]), digest([scores, label])) if label else (replies, scores)
 
 

@@ -10,7 +10,11 @@ from seerdb.core.requests import Request
 
 
 class Reading(NamedTuple):
-    """The answer that a reply gives, or None if it is unparsed, and the rule that decided.
+    """The answer that is read from a reply.
+
+    Args:
+        prediction: The answer, or None if the reply is unparsed.
+        rule: The name of the rule that decided. It is stored with the step.
 
     Example:
         Reading(reply.options[0], "first word")
@@ -24,6 +28,12 @@ class Reading(NamedTuple):
 class Step:
     """A request, and the role that it fills for its sample. `Method.score` and `Method.generate` make them.
 
+    Attributes:
+        role: Its name among the sample's steps.
+        request: What the model is asked.
+        options: For a score, the options' canonical names, in the order of the texts that are scored.
+        reading: For a reply, the answer that was read from it, once there is one.
+
     Example:
         step = self.score("full", views.full(item.picture), prompt, item.options)
         step.role  # "full"
@@ -31,15 +41,21 @@ class Step:
 
     role: str
     request: Request
-    options: tuple[str, ...] | None = None  # canonical names, in the order of the request's continuations
-    reading: Reading | None = None  # of its reply, once there is one
+    options: tuple[str, ...] | None = None
+    reading: Reading | None = None
 
 
 @dataclass(slots=True)
 class Plan:
-    """Every step that a sample is known to need. It is final when no result still to come can add one.
+    """Every step that a sample is known to need.
 
     A method returns one, in place of a list of steps, to store the boxes that it found or to say itself what is final.
+
+    Args:
+        position: The item's `position`.
+        steps: All of its steps so far, answered or not.
+        final: Whether no result that is still to come can add a step.
+        pair: The subject's and object's boxes, to be stored with the sample.
 
     Example:
         Plan(item.position, steps, pair=Pair(subject_box, object_box))
@@ -56,14 +72,20 @@ class Plan:
 class Stage:
     """Steps that one model answers. A step belongs to the first stage that matches its role.
 
+    Args:
+        name: What the progress bar calls it.
+        roles: Shell patterns for the roles of its steps.
+        model: `model` for the evaluated one, or one of the method's `other_models`.
+        whole_run: Whether later stages wait until every sample has been through it.
+
     Example:
         [Stage("captions", roles=("caption_*",), model="captioner"), Stage()]
     """
 
     name: str = ""
-    roles: tuple[str, ...] = ("*",)  # shell patterns
-    model: str = "model"  # or one of the method's `other_models`
-    whole_run: bool = False  # whether later stages wait until every sample has been through it
+    roles: tuple[str, ...] = ("*",)
+    model: str = "model"
+    whole_run: bool = False
 
 
 def now() -> datetime:
@@ -91,7 +113,8 @@ class Run:
     @property
     def protocol(self) -> Protocol | None:
         """Of its benchmark, as that was when the run began."""
-        return Protocol(**stored) if (stored := self.provenance.get("protocol")) else None
+        stored = self.provenance.get("protocol")
+        return Protocol(**stored) if stored else None
 
     @property
     def method_reference(self) -> str:

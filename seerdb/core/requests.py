@@ -36,7 +36,8 @@ def shown_images(view: View | None) -> tuple[View, ...]:
 
 
 def _key(kind: str, model: str, view: View | None, *rest: object) -> str:
-    return digest([kind, model, view and view.picture.sha256, view and view.recipe, *rest])
+    image = (view.picture.sha256, view.recipe) if view else (None, None)
+    return digest([kind, model, *image, *rest])
 
 
 @dataclass(slots=True)
@@ -87,7 +88,7 @@ class Generate:
 
     def __post_init__(self) -> None:
         draw = (self.sampling.keyed(), self.repeat) if self.repeat or self.sampling != GREEDY else ()
-        leeway = ["default limit"] * self.has_default_limit
+        leeway = ["default limit"] if self.has_default_limit else []
         self.key = _key("generate", self.model, self.view, self.prompt, self.max_tokens, *draw, *leeway)
 
     def seed(self, sampling_seed: int) -> int:
@@ -142,6 +143,27 @@ class Spelling(NamedTuple):
 class Result:
     """The answer to one request, or the error that took its place.
 
+    Attributes:
+        key: The request's key.
+        error: Why the request failed, or None.
+        continuations: The exact texts that were scored: each option's likeliest spelling, where it has several.
+        logprobs: The log-probabilities of each one's tokens.
+        reply: The model's text, for a step from `generate`.
+        cut_off: Whether the reply ended at its limit.
+        frame: The size of the image that the model received, and where the view lay in it.
+        seconds: This request's share of its batch's time.
+        encoder_passes: Its share of its batch's image encodings, so that sums are true totals.
+        input_tokens: The tokens of its prompt and images.
+        output_tokens: The tokens of its reply.
+        cost: US dollars, where a service reports it.
+        option_logprobs: Where an option's probability is summed over its spellings, the log of that sum.
+        option_lengths: The number of tokens to divide each of those by.
+        spellings: Each option's spellings, with their log-probabilities.
+        max_tokens: The limit that its reply was written under.
+        refusal: Why a service would not reply. The reply is then empty.
+        answered_by: "NAME: MODEL at PROVIDER", as a service that was asked for NAME says.
+        opening: Its reply's first tokens with their log-probabilities, if they were asked for.
+
     Example:
         result.reply  # of a step from `generate`
         min(zip(result.nll(), step.options))[1]  # the best option of one from `score`
@@ -149,34 +171,33 @@ class Result:
 
     key: str
     error: str | None = None
-    continuations: list[str] | None = None  # the exact texts scored: each option's likeliest, where it has several
-    logprobs: list[list[float]] | None = None  # of their tokens
+    continuations: list[str] | None = None
+    logprobs: list[list[float]] | None = None
     reply: str | None = None
     cut_off: bool | None = None
     frame: Frame | None = None
-    seconds: float = 0.0  # this request's share of its batch
-    encoder_passes: float = 0.0  # likewise, so that sums are true totals
+    seconds: float = 0.0
+    encoder_passes: float = 0.0
     input_tokens: int = 0
     output_tokens: int = 0
-    cost: float | None = None  # US dollars, where a service reports it
-    # Where each option's probability is summed over its spellings: the log of that, and the tokens to divide it by.
+    cost: float | None = None
+
     option_logprobs: list[float] | None = None
     option_lengths: list[int] | None = None
     spellings: list[list[Spelling]] | None = None
-    max_tokens: int | None = None  # the limit that its reply was written under
-    refusal: str | None = None  # why a service would not reply. The reply is then empty
-    answered_by: str | None = None  # "NAME: MODEL at PROVIDER", as a service that was asked for NAME says
-    opening: list[tuple[str, float]] | None = (
-        None  # its reply's first tokens with their log-probabilities, if asked for
-    )
+    max_tokens: int | None = None
+    refusal: str | None = None
+    answered_by: str | None = None
+    opening: list[tuple[str, float]] | None = None
 
     def checked(self) -> "Result":
         """Fit to be stored: without secrets, and with scores that cannot be log-probabilities turned into an error."""
-        self.error, self.refusal = (text and redacted(text) for text in (self.error, self.refusal))
+        self.error, self.refusal = (redacted(text) if text else text for text in (self.error, self.refusal))
         if self.reply and (cleaned := without_keys(self.reply)) != self.reply:
             self.reply, self.opening = cleaned, None
-        sums = [[total] for total in self.option_logprobs or ()]
-        fault = self.logprobs and not self.error and _fault_in(self.logprobs + sums)
+        if self.error or not self.logprobs:
+            return self
+        fault = _fault_in(self.logprobs + [[total] for total in self.option_logprobs or ()])
         return replace(self, error=fault, logprobs=None, option_logprobs=None) if fault else self
 
     def nll(self) -> list[float]:

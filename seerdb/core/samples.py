@@ -9,6 +9,7 @@ from seerdb.core.boxes import Box
 Kind = Literal["choice", "statement", "question"]
 YES_NO = ("yes", "no")
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+_OPENING, _CLOSING = "Is it true that ", " Answer yes or no."  # around a statement in its source's words
 
 
 class ImageFile(NamedTuple):
@@ -51,7 +52,15 @@ class Sample:
 
 @dataclass(frozen=True, slots=True)
 class Picture:
-    """An image file, and the bytes and upright size that it had at import.
+    """An image file, as it was at import.
+
+    Attributes:
+        path: Where the file is.
+        sha256: The hash of its bytes.
+        width: Its upright width in pixels.
+        height: Its upright height.
+        data: Its bytes, on a worker that may not have the file.
+        white: The value to show as white, for integer pixels that use only their low bits.
 
     Example:
         is_wide = item.picture.width > item.picture.height
@@ -61,13 +70,31 @@ class Picture:
     sha256: str
     width: int
     height: int
-    data: bytes | None = field(default=None, compare=False, repr=False)  # on a worker, which may not have the file
-    white: int | None = None  # the value to show as white, for integer pixels that use only their low bits
+    data: bytes | None = field(default=None, compare=False, repr=False)
+    white: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Item:
     """All that a planner may know of a sample. The gold answer has no field here, so it cannot reach a request.
+
+    Attributes:
+        position: Its place in the dataset, from 0.
+        sample_id: Its id in the dataset.
+        kind: `choice`, `statement` or `question`.
+        picture: Its first image, or None.
+        subject: The thing whose place is asked about.
+        object: The thing that it is placed against.
+        claim: A statement's relation. It is empty for a choice, whose relation is its answer.
+        question: The question's text, if it has its own.
+        options: The answers to choose from, if any.
+        subject_box: The subject's annotated box, only for a method that `reads_annotations`.
+        object_box: The object's, likewise.
+        crop: The part of the image that the question is about.
+        pictures: All of its images, where it has several or its text places one as `<image 1>`.
+        lettered: Whether its options are asked as A, B, C.
+        own_prompt: The benchmark's whole prompt, with any list of options.
+        numeric: Whether it has no options and asks for a number.
 
     Example:
         f"Where is the {item.subject} relative to the {item.object}?"
@@ -79,30 +106,25 @@ class Item:
     picture: Picture | None
     subject: str = ""
     object: str = ""
-    claim: str = ""  # a statement's relation; empty for a choice, whose relation is its answer
+    claim: str = ""
     question: str = ""
     options: tuple[str, ...] = ()
-    subject_box: Box | None = None  # annotations, only for a method that `reads_annotations`
+    subject_box: Box | None = None
     object_box: Box | None = None
     crop: Box | None = None
-    pictures: tuple[Picture, ...] = ()  # all, where it has several or its text places one as <image 1>
+    pictures: tuple[Picture, ...] = ()
     lettered: bool = False
     own_prompt: str = ""
-    numeric: bool = False  # whether it has no options and asks for a number
-
-
-# A statement that is asked in its source's words, where its relation's canonical name would reword it.
-
-_OPENING, _CLOSING = "Is it true that ", " Answer yes or no."
+    numeric: bool = False
 
 
 def ask_in_own_words(sample: Sample, statement: str) -> None:
-    """`statement` reads "the cat is beneath the table"."""
+    """Where its relation's canonical name would reword it. `statement` reads "the cat is beneath the table"."""
     sample.question = f"{_OPENING}{statement}?"
     sample.own_prompt = sample.question + _CLOSING
 
 
 def own_statement(item: Item) -> str | None:
     """What `ask_in_own_words` was given, for a method that sets it in prompts of its own."""
-    found = item.own_prompt and re.fullmatch(rf"{_OPENING}(.+)\?{re.escape(_CLOSING)}", item.own_prompt)
+    found = re.fullmatch(rf"{_OPENING}(.+)\?{re.escape(_CLOSING)}", item.own_prompt)
     return found[1] if found else None

@@ -11,7 +11,13 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.requests import Generate, Sampling, Score
 
-# The base of every group of settings, and the messages for wrong ones.
+_FILTERS = ("top_p", "top_k")
+_PENALTIES = ("repetition_penalty", "presence_penalty")
+_CHECKPOINTS_OWN = ("temperature", *_FILTERS, *_PENALTIES)
+_COLLECTIONS = ("list_type", "tuple_type", "dict_type")  # pydantic's names for errors
+
+S = TypeVar("S", bound="Settings")
+D = TypeVar("D", bound="DecodingSettings")
 
 
 @dataclass(frozen=True)
@@ -19,6 +25,9 @@ class Added:
     """Annotates a setting that earlier releases lacked, with the value that gives their behaviour.
 
     A stored run that lacks the setting takes that value. At that value it enters no request key or default name.
+
+    Args:
+        former: The value under which the method behaves as it did without the setting.
 
     Example:
         repeats: Annotated[int, Added(1)] = 3
@@ -81,15 +90,89 @@ class Settings(BaseModel):
 class ModelSettings(Settings):
     """What every kind of model takes."""
 
-    version: Annotated[str | None, Added(None)] = Field(None, min_length=1)
+    version: Annotated[str | None, Added(None)] = Field(
+        None,
+        min_length=1,
+        description="Any text that says which weights the model has. Another text is another model, with answers of its own.",
+    )
 
     def declared(self) -> dict[str, str]:
         """Its part of the model's identity: the user's word for what seerdb cannot see."""
         return {} if self.version is None else {"declared_version": self.version}
 
 
-_COLLECTIONS = ("list_type", "tuple_type", "dict_type")
-S = TypeVar("S", bound=Settings)
+class DecodingSettings(ModelSettings):
+    """Thinking and sampling, which local, served and hosted models share. A setting that is None was not given."""
+
+    thinking: Annotated[Literal["on", "off"] | None, Added(None)] = Field(
+        None,
+        description="Whether the model reasons before it answers. By default its chat template or its service decides.",
+    )
+    decoding: Annotated[Literal["greedy", "model"] | None, Added("greedy")] = Field(
+        None,
+        description="`greedy` takes the likeliest token. `model` samples as the checkpoint's generation config or the service does, "
+        "and is the default for a model that thinks.",
+    )
+    temperature: Annotated[float | None, Added(None)] = Field(
+        None, ge=0, le=2, description="Above 0, a reply's tokens are sampled at this temperature."
+    )
+    top_p: Annotated[float | None, Added(None)] = Field(
+        None, gt=0, le=1, description="Sample among the likeliest tokens that together hold this probability."
+    )
+    top_k: Annotated[int | None, Added(None)] = Field(
+        None, ge=0, description="Sample among this many of the likeliest tokens. 0 keeps all."
+    )
+    repetition_penalty: Annotated[float | None, Added(None)] = Field(
+        None, gt=0, le=2, description="Above 1, tokens that are already in the prompt or the reply become less likely."
+    )
+    presence_penalty: Annotated[float | None, Added(None)] = Field(
+        None, ge=-2, le=2, description="Taken once from the logit of each token that the reply already has."
+    )
+    sampling_seed: Annotated[int | None, Added(None)] = Field(
+        None, ge=0, lt=2**63, description="The seed of sampled replies. Another seed gives other replies."
+    )
+
+    redefaulted: ClassVar[Mapping[str, tuple[type, Any]]] = {
+        "answer_tokens": (Score, "option"),
+        "decoding": (Generate, "greedy"),
+    }
+
+    @field_validator("thinking", mode="before")
+    @classmethod
+    def _as_a_word(cls, given: Any) -> Any:
+        """YAML reads a bare `on` as true."""
+        return {"true": "on", "false": "off"}.get(str(given).lower(), given)
+
+    def with_decoding(self: D, thinks: bool) -> D:
+        """Greedy decoding traps reasoning in loops, so by default a model that thinks samples as its makers do."""
+        is_makers = thinks and ("temperature" not in self.model_fields_set or self.temperature is None)
+        return self.model_copy(update={"decoding": self.decoding or ("model" if is_makers else "greedy")})
+
+    def with_checkpoints_own(self: D, generation_config: Mapping[str, Any]) -> D:
+        """Under `decoding=model`, what was not given is what transformers' `generate` would do with this config."""
+        if self.decoding != "model":
+            return self
+        own = {"temperature": 1.0, "top_k": 50} if generation_config.get("do_sample") else {}
+        taken = _CHECKPOINTS_OWN if own else _PENALTIES
+        own |= {name: generation_config[name] for name in taken if generation_config.get(name) is not None}
+        if own.get("top_k", 0) < 0:
+            own["top_k"] = 0  # as some write "all"
+        return self.model_copy(update={name: value for name, value in own.items() if getattr(self, name) is None})
+
+    def sampling(self) -> Sampling:
+        penalty, presence = float(self.repetition_penalty or 1), float(self.presence_penalty or 0)
+        if self.temperature:
+            top_p, top_k = float(self.top_p or 1), self.top_k or 0
+            return Sampling(float(self.temperature), top_p, top_k, penalty, self.sampling_seed or 0, presence)
+        idle = [name for name in (*_FILTERS, "sampling_seed") if getattr(self, name) is not None]
+        if idle and self.temperature is None:
+            remedy = (
+                " or decoding=model" if self.decoding != "model" else ", as the checkpoint's own decoding is greedy"
+            )
+            raise InputError(
+                f"Setting {idle[0]} does nothing in greedy decoding. Leave it out, or add --set temperature=T{remedy}."
+            )
+        return Sampling(repetition_penalty=penalty, presence_penalty=presence)
 
 
 def parse_settings(kind: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
@@ -125,68 +208,6 @@ def parse_names(
     parts = given.split(",") if isinstance(given, str) else given or []
     names = {str(part).strip().lower().replace("-", "_") for part in parts}
     names = {aliases.get(name, name) for name in names} - {"", "none"}
-    for name in sorted(names - {"all", *every}):
-        raise unknown(kind, name, [*every, "all"])
+    if strangers := names - {"all", *every}:
+        raise unknown(kind, min(strangers), [*every, "all"])
     return [name for name in every if name in names or "all" in names]
-
-
-# The settings of thinking and sampling, which local, served and hosted models share.
-
-_FILTERS = ("top_p", "top_k")
-_PENALTIES = ("repetition_penalty", "presence_penalty")
-_CHECKPOINTS_OWN = ("temperature", *_FILTERS, *_PENALTIES)
-D = TypeVar("D", bound="DecodingSettings")
-
-
-class DecodingSettings(ModelSettings):
-    """A sampling setting that is None was not given."""
-
-    thinking: Annotated[Literal["on", "off"] | None, Added(None)] = None
-    decoding: Annotated[Literal["greedy", "model"] | None, Added("greedy")] = None
-    temperature: Annotated[float | None, Added(None)] = Field(None, ge=0, le=2)
-    top_p: Annotated[float | None, Added(None)] = Field(None, gt=0, le=1)
-    top_k: Annotated[int | None, Added(None)] = Field(None, ge=0)
-    repetition_penalty: Annotated[float | None, Added(None)] = Field(None, gt=0, le=2)
-    presence_penalty: Annotated[float | None, Added(None)] = Field(None, ge=-2, le=2)
-    sampling_seed: Annotated[int | None, Added(None)] = Field(None, ge=0, lt=2**63)
-
-    redefaulted: ClassVar[Mapping[str, tuple[type, Any]]] = {
-        "answer_tokens": (Score, "option"),
-        "decoding": (Generate, "greedy"),
-    }
-
-    @field_validator("thinking", mode="before")
-    @classmethod
-    def _as_a_word(cls, given: Any) -> Any:
-        """YAML reads a bare `on` as true."""
-        return {"true": "on", "false": "off"}.get(str(given).lower(), given)
-
-    def with_decoding(self: D, thinks: bool) -> D:
-        """Greedy decoding traps reasoning in loops, so by default a model that thinks samples as its makers do."""
-        is_makers = thinks and ("temperature" not in self.model_fields_set or self.temperature is None)
-        return self.model_copy(update={"decoding": self.decoding or ("model" if is_makers else "greedy")})
-
-    def with_checkpoints_own(self: D, generation_config: Mapping[str, Any]) -> D:
-        """Under `decoding=model`, what was not given is what transformers' `generate` would do with this config."""
-        if self.decoding != "model":
-            return self
-        own = {"temperature": 1.0, "top_k": 50} if generation_config.get("do_sample") else {}
-        taken = _CHECKPOINTS_OWN if own else _PENALTIES
-        own |= {name: generation_config[name] for name in taken if generation_config.get(name) is not None}
-        own |= {"top_k": 0} if own.get("top_k", 0) < 0 else {}  # as some write "all"
-        return self.model_copy(update={name: value for name, value in own.items() if getattr(self, name) is None})
-
-    def sampling(self) -> Sampling:
-        penalty, presence = float(self.repetition_penalty or 1), float(self.presence_penalty or 0)
-        if self.temperature:
-            top_p, top_k = float(self.top_p or 1), self.top_k or 0
-            return Sampling(float(self.temperature), top_p, top_k, penalty, self.sampling_seed or 0, presence)
-        idle = [name for name in (*_FILTERS, "sampling_seed") if getattr(self, name) is not None]
-        if idle and self.temperature is None:
-            remedy = (
-                " or decoding=model" if self.decoding != "model" else ", as the checkpoint's own decoding is greedy"
-            )
-            raise InputError(
-                f"Setting {idle[0]} does nothing in greedy decoding. Leave it out, or add --set temperature=T{remedy}."
-            )
-        return Sampling(repetition_penalty=penalty, presence_penalty=presence)

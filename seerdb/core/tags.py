@@ -1,4 +1,4 @@
-"""What users say about a run: its tags, its note and its display name."""
+"""What users say about a run: its tags, its note and its display name. Also the one parser of KEY=VALUE."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -25,8 +25,10 @@ def parse_tags(assignments: Iterable[str]) -> dict[str, str]:
 
 def checked_tags(tags: Mapping[str, Any] | Iterable[str] | None) -> dict[str, str]:
     """Tags from a mapping or from KEY=VALUE texts. Numbers and booleans become text."""
+    if not tags:
+        return {}
     if not isinstance(tags, Mapping):
-        return parse_tags([tags] if isinstance(tags, str) else map(str, tags)) if tags else {}
+        return parse_tags([tags] if isinstance(tags, str) else map(str, tags))
     checked = {}
     for key, value in tags.items():
         if not isinstance(key, str) or not key.strip() or "=" in key or not key.isprintable():
@@ -35,9 +37,8 @@ def checked_tags(tags: Mapping[str, Any] | Iterable[str] | None) -> dict[str, st
             raise InputError(
                 f"Tag '{key}' needs one value, as text or a number. `seerdb tag --remove` takes a tag off."
             )
-        checked[key.strip()] = checked_text(
-            "tag", str(value).lower() if isinstance(value, bool) else str(value).strip()
-        )
+        text = str(value).lower() if isinstance(value, bool) else str(value).strip()
+        checked[key.strip()] = checked_text("tag", text)
     return checked
 
 
@@ -48,7 +49,7 @@ def checked_text(what: str, text: Any) -> str:
         text.encode()
     except UnicodeEncodeError:
         raise InputError(f"The {what} {text!r} is not valid Unicode. Check the terminal's encoding.") from None
-    for secret in secrets_in(text):
+    if secret := next(secrets_in(text), None):
         raise InputError(f"The {what} holds {secret}, and would be stored. Leave that out.")
     return text
 
