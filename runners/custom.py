@@ -86,7 +86,7 @@ class CustomModel:
 
     def first_release_identity(self) -> dict[str, Any]:
         """That release saw only a plain version on what it was given, and none of an object's arguments named `*_token`."""
-        identity = self.info.identity | {"version": self._plain_version()}
+        identity: dict[str, Any] = self.info.identity | {"version": self._plain_version()}
         if self.instance is not None:
             identity["arguments"] = _without_tokens(identity["arguments"])
         return identity

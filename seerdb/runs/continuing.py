@@ -97,7 +97,7 @@ def settings_to_store(
     method: Settings, models: Mapping[str, Model], stored: Mapping[str, Any] | None
 ) -> dict[str, Any]:
     """A new run stores every setting. An older one goes on without those that it lacks, while they change nothing."""
-    values = {}
+    values: dict[str, Any] = {}
     for role, settings in [("model", method), *((role, model.settings) for role, model in models.items())]:
         own = settings.model_dump(mode="json")
         if stored is not None:
