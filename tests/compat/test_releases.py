@@ -3,10 +3,13 @@
 import re
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
+import seerdb
 from seerdb.store.database import Database
+from seerdb.store.spool import Spool
 from tests.compat import observe
 from tests.compat.keep import RELEASES
 from tests.compat.observe import command, select
@@ -23,7 +26,10 @@ _FIRST = RELEASES / "2948cd4.tar.xz"
 # What each release stored is opened in every run of the tests. Going on with the first one's is left to `make soak`.
 going_on = pytest.mark.parametrize(
     "release",
-    [pytest.param(each, marks=[pytest.mark.soak] * (each == _FIRST)) for each in sorted(RELEASES.glob("*.tar.xz"))],
+    [
+        pytest.param(each, marks=pytest.mark.soak if each == _FIRST else ())
+        for each in sorted(RELEASES.glob("*.tar.xz"))
+    ],
     indirect=True,
     ids=lambda path: path.name.split(".")[0],
 )
@@ -57,8 +63,11 @@ def test_the_database_opens_whole(pins):
 def test_every_run_resumes_with_its_stored_answers(pins):
     command("check")
     misread = "SELECT run FROM run_marks WHERE mark IN ('earlier boxes', 'dark images')"
-    for row in select(f"SELECT run FROM runs WHERE run NOT IN ('loaded', 'half-done', 'token') EXCEPT {misread}"):
-        assert "computed 0 requests" in command(f"resume {row['run']}").stderr
+    runs = select(f"SELECT run FROM runs WHERE run NOT IN ('loaded', 'half-done', 'token') EXCEPT {misread}")
+    db = seerdb.connect(observe.DATABASE)
+    with mock.patch.object(Spool, "add_results", side_effect=AssertionError("it computed something")):
+        for row in runs:
+            db.resume(row["run"])  # which prints no table, as each command of the next test does
     assert_rows({query: rows for query, rows in pins["rows"].items() if query.endswith(("steps", "decisions"))})
     [state] = select("SELECT failed FROM run_progress WHERE run = 'half-done'")
     assert state["failed"] and f"computed {state['failed']} requests" in command("resume half-done").stderr

@@ -9,10 +9,11 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.support import faults
 from tests.support.project import ROOT, SCORER, wait_until
 from tests.support.tables import question_rows
 
-RUN = ("run", "seer", "--dataset", "d", "--model", SCORER, "--name", "r", "--set", "reciprocal=true")
+RUN = (*faults.RUN, "--set", "reciprocal=true")
 
 
 class Cluster:
@@ -26,21 +27,15 @@ class Cluster:
     def _start(self, kind, *arguments, prelude="", **env):
         script = f"{prelude}\nfrom distributed.cli.dask_{kind} import main; main()"
         local = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
-        self.processes.append(
-            subprocess.Popen(
-                [sys.executable, "-c", script, *arguments, *local],
-                cwd=ROOT,
-                env=os.environ | env,
-                stderr=subprocess.DEVNULL,
-            )
-        )
+        command = [sys.executable, "-c", script, *arguments, *local]
+        self.processes.append(subprocess.Popen(command, cwd=ROOT, env=os.environ | env, stderr=subprocess.DEVNULL))
         return self.processes[-1]
 
-    def worker(self, name, prelude=""):
+    def worker(self, name, prelude="", latency=0.02):
         """Returns the process, and the file that logs its model's calls."""
         log = self.project.folder / f"{name}.log"
         arguments = (self.address, "--nthreads", "1", "--no-nanny")
-        return self._start("worker", *arguments, prelude=prelude, FAKE_LOG=str(log), FAKE_LATENCY="0.02"), log
+        return self._start("worker", *arguments, prelude=prelude, FAKE_LOG=str(log), FAKE_LATENCY=str(latency)), log
 
 
 @contextmanager
@@ -61,7 +56,7 @@ def lines(log):
 def test_workers_join_die_or_are_refused_and_the_result_is_one_process(project, new_project):
     alone = new_project()
     alone.add(images=10)
-    alone.cli(*RUN)
+    alone.run("--set", "reciprocal=true")
     project.add(images=10)
     with cluster_of(project) as cluster:
         # It cannot read images, as on a machine with no shared disk.
@@ -69,7 +64,7 @@ def test_workers_join_die_or_are_refused_and_the_result_is_one_process(project, 
         _, old_log = cluster.worker("old", "import seerdb; seerdb.__version__ = '0.0.1'")
         run = project.spawn(*RUN, "--scheduler", cluster.address)
         wait_until(lambda: len(lines(first_log)) > 30 or run.poll() is not None)
-        _, late_log = cluster.worker("late")
+        _, late_log = cluster.worker("late", latency=0.002)
         wait_until(lambda: lines(late_log) or run.poll() is not None)
         first.kill()
         errors = run.communicate(timeout=120)[1]
@@ -84,9 +79,8 @@ def test_a_cluster_with_only_other_weights_is_refused(project):
     project.add(images=1)
     with cluster_of(project) as cluster:
         cluster.worker("other", "from tests.support.fakes import Scorer; Scorer.version = 2")
-        assert "its model has version 2, and the coordinator's 1" in project.refused(
-            *RUN, "--scheduler", cluster.address
-        )
+        refusal = project.refused(*RUN, "--scheduler", cluster.address)
+    assert "its model has version 2, and the coordinator's 1" in refusal
 
 
 @pytest.mark.soak
@@ -125,24 +119,13 @@ Runner.submit, Runner.collect = submitted, collected
 
 def test_a_worker_sets_the_default_dtype_and_holds_many_replies_at_once(project, tiny):
     project.add(rows=question_rows(project.folder, 24))
-    command = (
-        "run",
-        "qa",
-        "--dataset",
-        "d",
-        "--model",
-        tiny("smolvlm"),
-        "--set",
-        "max_tokens=40",
-        "--set",
-        "device=cuda",
-    )
+    options, run = ("--set", "max_tokens=20", "--set", "device=cuda"), {"method": "qa", "model": tiny("smolvlm")}
     with cluster_of(project) as cluster:
         _, log = cluster.worker("card", CARD.format("bfloat16") + HOLDING)
-        assert "computed 24 " in project.cli(*command, "--scheduler", cluster.address).stderr
+        assert "computed 24 " in project.run(*options, "--scheduler", cluster.address, **run).stderr
     assert project.value("SELECT settings ->> 'dtype' FROM runs") == "bfloat16"
     assert max(map(int, lines(log))) > 12
-    assert "computed 0 " in project.cli(*command, "--scheduler", cluster.address).stderr  # which is gone
+    assert "computed 0 " in project.run(*options, "--scheduler", cluster.address, **run).stderr  # which is gone
 
 
 @pytest.mark.soak

@@ -26,12 +26,9 @@ def test_the_scoring_rule_and_the_head_key_scores_and_no_reply(tiny):
 
 
 def test_a_sampled_reply_has_the_key_that_it_was_stored_under():
-    sampling = Sampling(0.7, 0.9, 20, 1.1, 3)
-    assert Generate("m", None, "Why?", 9, sampling).key == "19b5a82187c497deb57c243fd41dcc5f"
-    assert (
-        Generate("m", None, "Why?", 9, sampling._replace(presence_penalty=1.5)).key
-        != "19b5a82187c497deb57c243fd41dcc5f"
-    )
+    sampling, stored = Sampling(0.7, 0.9, 20, 1.1, 3), "19b5a82187c497deb57c243fd41dcc5f"
+    assert Generate("m", None, "Why?", 9, sampling).key == stored
+    assert Generate("m", None, "Why?", 9, sampling._replace(presence_penalty=1.5)).key != stored
 
 
 def test_a_run_keeps_its_rule_and_its_command_names_both_ways_on(project, tiny):
@@ -64,7 +61,7 @@ def test_a_run_whose_options_hold_little_probability_is_marked(project, monkeypa
     for name in ("computes", "reuses"):
         project.run(*LIKELIHOOD, method="qa", model="tests.support.fakes:Told", name=name)
     assert (median(mass for (mass,) in project.tuples("SELECT option_mass FROM step_answers")) < 0.1) == is_marked
-    assert [row["marks"] for row in project.report("qa_main")] == ["low option mass" * is_marked] * 2
+    assert [row["marks"] for row in project.report("qa_main")] == ["low option mass" if is_marked else ""] * 2
     assert ("ow option mass" in project.cli("report", "pivot", "--rows", "run").stdout) == is_marked
     project.cli("check")
 
@@ -140,9 +137,8 @@ def test_another_limit_reuses_every_reply_that_ended_by_itself(project, ending):
             "--set", f"base_url={address}/v1", "--dry-run",
         ).stdout  # fmt: skip
         assert "computed 1 requests" in project.cli("resume", "r", "--set", "max_tokens=1000").stderr
-        assert (
-            asked() == [] and "max_tokens: was 4096, now 100" in ask(project, address, "max_tokens=100", code=2).stderr
-        )
+        assert asked() == []
+        assert "max_tokens: was 4096, now 100" in ask(project, address, "max_tokens=100", code=2).stderr
     cut_off = "SELECT run, count(*) FILTER (cut_off) FROM answers GROUP BY run ORDER BY run"
     assert project.tuples(cut_off) == [("capped", 1), ("higher", 2), ("lower", 2), ("r", 0)]
     project.cli("check")
@@ -156,11 +152,7 @@ def test_a_run_keeps_its_own_reply_where_another_limit_has_a_different_one(proje
         ask(project, address, "max_tokens=300")
         ask(project, address, "max_tokens=100", name="uncounted")  # nothing shows that the first reply fits
         project.cli("resume", "r", "--set", "controls=circular")
-    assert project.tuples("SELECT run, reply FROM answers ORDER BY run") == [
-        ("first", "Yes."),
-        ("r", "Yes."),
-        ("uncounted", "No."),
-    ]
+    assert dict(project.tuples("SELECT run, reply FROM answers")) == {"first": "Yes.", "r": "Yes.", "uncounted": "No."}
 
 
 def test_a_default_limit_gives_way_to_unannounced_reasoning_and_to_a_services_own(project):

@@ -7,6 +7,7 @@ import pytest
 from seerdb.core.errors import InputError
 from seerdb.runs.spec import RunSpec, sort_settings
 from tests.support.chat_server import ChatServer
+from tests.support.faults import edit
 from tests.support.servers import serving
 
 SAMPLED = {"thinking": "on", "decoding": "model", "temperature": 0.7, "top_p": 0.9, "top_k": 5, "sampling_seed": 1}
@@ -56,6 +57,12 @@ def test_an_address_stays_with_its_service(model, other, is_shared):
     assert given_to("grounder", other, model, base_url=ADDRESS)[1] == ({"base_url": ADDRESS} if is_shared else {})
 
 
+def test_a_judge_at_another_address_does_not_take_the_models_version():
+    shared, apart = {"base_url": ADDRESS, "version": "1"}, {"judge.base_url": "http://127.0.0.1:2"}
+    assert given_to("judge", "openai:one", "openai:one", **shared)[1] == shared
+    assert "version" not in given_to("judge", "openai:one", "openai:one", **shared, **apart)[1]
+
+
 def test_a_grid_gives_no_address_to_two_services(project):
     runs = [{"method": "qa", "settings": {"base_url": ADDRESS}}]
     grid = {"datasets": ["d"], "models": ["vllm:one", "openai:two"], "runs": runs}
@@ -76,8 +83,7 @@ def test_a_checkpoints_run_with_a_warm_hosted_grounder_keeps_its_name_and_resume
         assert {request["body"]["temperature"] for request in server.requests} == {0.7}
         [(name, settings)] = project.tuples("SELECT run, settings FROM runs")
         released = {key: value for key, value in json.loads(settings).items() if key != "temperature"}
-        with project.db.open_to_write() as connection:
-            connection.execute("UPDATE _runs SET settings = ?", [json.dumps(released)])
+        edit(project, "UPDATE _runs SET settings = ?", json.dumps(released))
         explicit = [option.replace("temperature", "grounder.temperature") for option in options]
         for again in (options, explicit):
             assert f"Run '{name}': computed 0 " in project.run(*again, model=tiny("smolvlm"), name=None).stderr

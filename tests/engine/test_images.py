@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.support.faults import edit
 from tests.support.project import TALKER
 from tests.support.tables import question_rows, relation_rows, write_image, write_jsonl
 
@@ -14,10 +15,9 @@ def test_a_folder_of_older_files_moved_into_place_is_noticed_by_splits_too(proje
     monkeypatch.setattr("seerdb.runs.samples._SETTLED_AFTER", -1)
     relation_rows(project.folder / "older", seed=1)
     project.add(rows=[row | {"image": f"images/{row['image']}"} for row in relation_rows(project.folder / "images")])
-    with project.db.open_to_write() as connection:
-        connection.execute("UPDATE _datasets SET imported_at = imported_at + INTERVAL 1 DAY")
+    edit(project, "UPDATE _datasets SET imported_at = imported_at + INTERVAL 1 DAY")
     project.run()
-    (project.folder / "images").rename(project.folder / "kept")
+    (project.folder / "images").rename(project.folder / "newer")
     (project.folder / "older").rename(project.folder / "images")
     project.cli("split", "balance", "d", "--name", "part")
     for dataset in ("d", "part"):
@@ -60,7 +60,6 @@ def test_images_that_use_only_their_low_bits_keep_their_greys(project, tmp_path)
 def test_an_unknown_recipe_is_never_drawn(project, tmp_path, recipe):
     project.add(rows=question_rows(project.folder, 1))
     project.run(method="qa", model=TALKER)
-    with project.db.open_to_write() as connection:
-        connection.execute("UPDATE _steps SET recipe = ?", [recipe])
+    edit(project, "UPDATE _steps SET recipe = ?", recipe)
     assert "cannot draw the view" in project.cli("show", "r", "q0", "--out", tmp_path, code=1).stderr
     assert not list(tmp_path.iterdir())

@@ -1,3 +1,5 @@
+"""What a run shows while it works."""
+
 import os
 import pty
 import re
@@ -5,37 +7,23 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from tests.support.project import ROOT, SCORER
+from tests.support.faults import RUN
+from tests.support.project import ROOT
 
 
 def test_plain_lines_without_a_terminal(project):
     project.add()
     errors = project.run().stderr
-    assert (
-        re.search(r"^r: 9/9 samples, \d+ requests at [\d,.]+/s, 0:00:00 left$", errors, re.MULTILINE)
-        and "\x1b" not in errors
-    )
+    assert re.search(r"^r: 9/9 samples, \d+ requests at [\d,.]+/s, 0:00:00 left$", errors, re.MULTILINE)
+    assert "\x1b" not in errors
 
 
 def test_a_bar_on_a_terminal(project):
     project.add()
     ours, theirs = pty.openpty()
-    command = [
-        sys.executable,
-        "-m",
-        "seerdb",
-        "run",
-        "seer",
-        "--dataset",
-        "d",
-        "--model",
-        SCORER,
-        "--db",
-        project.db.path,
-    ]
-    with subprocess.Popen(
-        command, cwd=ROOT, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm", "COLUMNS": "120"}
-    ):
+    command = [sys.executable, "-m", "seerdb", *RUN[:-2], "--db", project.db.path]
+    terminal = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
+    with subprocess.Popen(command, cwd=ROOT, stdout=theirs, stderr=theirs, env=terminal):
         os.close(theirs)
         screen = b""
         with suppress(OSError):  # how a terminal says that the other end has closed

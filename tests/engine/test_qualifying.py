@@ -3,6 +3,7 @@
 import io
 import json
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -70,9 +71,7 @@ def test_a_run_takes_the_rows_that_qualify_and_grows_with_its_source(project):
     assert "qualifying rows 3 of 5" in said.stdout and "computed 0 requests" in said.stderr
     store(project, QUESTIONS)
     assert "4 of the 6 rows" in project.run(name=None).stderr
-    assert project.tuples(
-        "SELECT dataset, n, complete FROM run_progress JOIN (SELECT run, dataset FROM runs) USING (run)"
-    ) == [("d:relations", 4, True)]
+    assert project.tuples("SELECT dataset, runs.n, complete FROM run_progress, runs") == [("d:relations", 4, True)]
 
     project.cli("delete", "dataset", "d")
     store(project, QUESTIONS[::-1])
@@ -109,9 +108,8 @@ def test_choices_as_statements_from_python_a_split_and_an_experiment(project):
     assert project.value("SELECT n FROM risk_metrics WHERE risk = 'recap_selector'") == 2 * len(rows)
 
     manifest = project.folder / "manifest.json"
-    assert (
-        "qualified 4 of 4 rows" in project.cli("split", "statements", "d", "--name", "s", "--manifest", manifest).stdout
-    )
+    said = project.cli("split", "statements", "d", "--name", "s", "--manifest", manifest).stdout
+    assert "qualified 4 of 4 rows" in said
     project.cli("split", "rebuild", manifest, "--name", "again")
     assert project.value("SELECT count(DISTINCT summary ->> 'content_sha256') FROM datasets WHERE dataset <> 'd'") == 1
 
@@ -122,9 +120,8 @@ def test_choices_as_statements_from_python_a_split_and_an_experiment(project):
 
 def test_a_crop_is_treated_as_its_own_image_would_be(project):
     """ARO's rows, against the same questions on files that were cropped beforehand."""
-    Image.open(write_image(project.folder / "7.png", (200, 150))).crop((30, 20, 130, 100)).save(
-        project.folder / "cut.png"
-    )
+    whole = write_image(project.folder / "7.png", (200, 150))
+    Image.open(whole).crop((30, 20, 130, 100)).save(project.folder / "cut.png")
     box = {"bbox_x": 30, "bbox_y": 20, "bbox_w": 100, "bbox_h": 80, "image_path": "7.png", "relation_name": "above"}
     captions = {"true_caption": "the cup is above the mat", "false_caption": "the mat is above the cup"}
     (file := project.folder / "aro.json").write_text(json.dumps([box | captions]))
@@ -159,9 +156,7 @@ def test_a_crop_is_treated_as_its_own_image_would_be(project):
         query = "SELECT p.subject_box, p.object_box FROM _plans p JOIN _runs USING (run_id) WHERE run = ? AND valid"
         [cropped], [cut] = (project.tuples(query, f"{grounding} {name}") for name in ("d", "cut"))
         for ours, theirs in zip(cropped, cut, strict=True):
-            assert Box(**ours) == pytest.approx(
-                [edge + by for edge, by in zip(Box(**theirs), (30, 20) * 2, strict=True)]
-            )
+            assert Box(**ours) == pytest.approx(np.add(Box(**theirs), (30, 20, 30, 20)))
 
 
 def test_vsr_in_its_own_captions(project):
@@ -174,10 +169,8 @@ def test_vsr_in_its_own_captions(project):
     own = "Is it true that the cat is beneath the table? Answer yes or no."
     assert [prompts[role] for role in ("answer", "orig", "text_only", "full")] == [own] * 4
     assert "beneath" in prompts["prompt_sc_1"] and "beneath" in prompts["marker"]
-    assert (
-        prompts["reverse_full"] == prompts["recap_img__claim__above"]
-        and "table is above the cat" in prompts["reverse_full"]
-    )
+    assert prompts["reverse_full"] == prompts["recap_img__claim__above"]
+    assert "table is above the cat" in prompts["reverse_full"]
 
 
 def test_a_label_may_leave_out_the_note_on_a_marked_thing():
@@ -185,8 +178,6 @@ def test_a_label_may_leave_out_the_note_on_a_marked_thing():
     grounder = BoxGrounder(ModelInfo("model", {}, "cpu"), "{subject}, {object}", "pixels", 99)
     [step], _ = grounder.ground(picture, names, seerdb.Results({}))
     for label in (names[0], "rug"):
-        reply = json.dumps(
-            [{"label": "pillow", "bbox_2d": [1, 1, 99, 99]}, {"label": label, "bbox_2d": [200, 200, 400, 400]}]
-        )
-        results = seerdb.Results({step.request.key: seerdb.Result(step.request.key, reply=reply)})
+        boxes = [{"label": "pillow", "bbox_2d": [1, 1, 99, 99]}, {"label": label, "bbox_2d": [200, 200, 400, 400]}]
+        results = seerdb.Results({step.request.key: seerdb.Result(step.request.key, reply=json.dumps(boxes))})
         assert grounder.ground(picture, names, results)[1].boxes() == ((200, 200, 400, 400), (1, 1, 99, 99))

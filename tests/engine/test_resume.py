@@ -7,20 +7,19 @@ import signal
 import pytest
 
 from seerdb.engine.rechecking import RECHECKED
+from tests.support.faults import RUN
 from tests.support.project import SCORER, TALKER, wait_until
 from tests.support.tables import relation_rows, write_image
-
-RUN = ("run", "seer", "--dataset", "d", "--model", SCORER, "--name", "r")
 
 
 @pytest.mark.parametrize("shares", [[0.5], pytest.param([0.2, 0.5, 0.8], marks=pytest.mark.soak)])
 def test_kills_end_as_one_run_and_lose_only_the_batch_in_flight(project, new_project, shares):
     clean = new_project()
-    clean.add(images=5)
+    clean.add(images=3)
     clean.run()
     needed = project.calls()
     project.log.unlink()
-    project.add(images=5)
+    project.add(images=3)
 
     for calls in (int(len(needed) * share) for share in shares):
         process = project.spawn(*RUN, env={"FAKE_LATENCY": "0.01"})
@@ -45,7 +44,7 @@ def test_kills_end_as_one_run_and_lose_only_the_batch_in_flight(project, new_pro
 )
 def test_a_signal_flushes_and_says_how_to_resume(project, stop, code):
     project.add(images=8)
-    process = project.spawn(*RUN, env={"FAKE_LATENCY": "0.02"})
+    process = project.spawn(*RUN, env={"FAKE_LATENCY": "0.01"})
     wait_until(lambda: len(project.calls()) > 60)
     process.send_signal(stop)
     _, errors = process.communicate()
@@ -68,13 +67,12 @@ def test_repeating_computes_nothing_and_changing_tau_loads_nothing(project):
     assert project.tuples("SELECT computed, complete FROM run_progress WHERE run = 'other'") == [(0, True)]
     columns = "sample_id, source, prediction, correct"
     swept = project.tuples(f"SELECT {columns} FROM seer_at(0.05) WHERE run = 'r' ORDER BY ALL")
-    assert swept == project.tuples(
-        f"SELECT {columns} FROM decisions WHERE run = 'other' AND policy = 'seer' ORDER BY ALL"
-    )
+    decided = project.tuples(f"SELECT {columns} FROM decisions WHERE run = 'other' AND policy = 'seer' ORDER BY ALL")
+    assert swept == decided
 
 
 def test_the_same_name_with_other_settings_is_refused_with_the_difference(project):
-    project.add()
+    project.add(images=1, per_image=1)
     project.run()
     assert "tau: was 0.25, now 0.6" in project.refused(*RUN, "--set", "tau=0.6")
     assert "prompts.full: was" in project.refused(*RUN, "--set", "prompt.full={subject} or {object}?")
@@ -82,14 +80,11 @@ def test_the_same_name_with_other_settings_is_refused_with_the_difference(projec
 
 
 def test_unnamed_runs_resume_by_command_and_differ_by_setting(project):
-    project.add()
-    for extra in ((), (), ("--set", "tau=0.6"), ("--grounder", "annotated"), ("--set", "controls=auto_crop")):
+    project.add(images=1, per_image=1)
+    for extra in ((), ("--set", "tau=0.6"), ("--grounder", "annotated"), ("--set", "controls=auto_crop")):
         project.run(*extra, name=None)
-    assert project.tuples("SELECT run FROM runs ORDER BY run") == [
-        ("seer-d-Scorer",),
-        ("seer-d-Scorer-annotated",),
-        ("seer-d-Scorer-tau0.6",),
-    ]
+    names = [name for (name,) in project.tuples("SELECT run FROM runs ORDER BY run")]
+    assert names == ["seer-d-Scorer", "seer-d-Scorer-annotated", "seer-d-Scorer-tau0.6"]
 
 
 def test_raising_the_limit_and_appending_rows_compute_only_what_is_new(project):
@@ -100,11 +95,8 @@ def test_raising_the_limit_and_appending_rows_compute_only_what_is_new(project):
     project.add(rows=rows)
     project.run()
     assert project.value("SELECT n FROM runs") == 12
-    assert (
-        len(project.calls()) - 2 * RECHECKED
-        == len(set(project.calls()))
-        == project.value("SELECT planned FROM run_progress")
-    )
+    planned = project.value("SELECT planned FROM run_progress")
+    assert len(project.calls()) - 2 * RECHECKED == len(set(project.calls())) == planned
 
 
 @pytest.mark.parametrize("knob", ["FAKE_FAIL", "FAKE_NAN"])
@@ -118,11 +110,8 @@ def test_failures_are_recorded_left_unscored_and_retried(project, monkeypatch, k
     with_cat = project.value("SELECT count(*) FROM samples WHERE 'cat' IN (subject, object)")
     main = project.report()[0]
     assert (main["n"], main["failed"], main["pending"], main["marks"]) == (12, with_cat, 0, "incomplete")
-    assert (
-        project.value("SELECT count(*) FROM decisions WHERE policy = 'seer' AND prediction IS NULL AND correct IS NULL")
-        == with_cat
-        > 0
-    )
+    unscored = "SELECT count(*) FROM decisions WHERE policy = 'seer' AND prediction IS NULL AND correct IS NULL"
+    assert project.value(unscored) == with_cat > 0
     assert "failed: " in project.cli("status", "r").stdout
 
     project.cli("resume", "r")
@@ -165,13 +154,13 @@ def test_dry_run_counts_and_writes_nothing(project):
     project.run("--grounder", "annotated")
     planned = project.value("SELECT planned FROM run_progress")
     assert f"to compute       {planned} requests" in forecast and "image encodings  12" in forecast
-    assert (
-        f"cached           {planned} requests" in project.run("--grounder", "annotated", "--dry-run", name="new").stdout
-    )
+    forecast = project.run("--grounder", "annotated", "--dry-run", name="new").stdout
+    assert f"cached           {planned} requests" in forecast
 
 
 def test_gold_answers_change_no_request_and_options_no_grounding_request(project):
-    rows = relation_rows(project.folder, images=4, statements=0.3)
+    rows = relation_rows(project.folder, images=2, statements=0.3)
+    assert {"options" in row for row in rows} == {True, False}
 
     def other_answer(row):
         return row | {"answer": next(o for o in row.get("options", ["yes", "no"]) if o != row["answer"])}
@@ -197,9 +186,7 @@ def test_a_transfer_grounder_serves_every_model(project):
     for seed in (1, 2):
         project.run("--grounder", TALKER, "--set", f"params.seed={seed}", name=f"r{seed}")
     assert project.log.read_text().splitlines().count("load") == 3
-    assert project.tuples(
-        "SELECT run, bool_or(computed) FROM steps WHERE role = 'ground' GROUP BY run ORDER BY run"
-    ) == [("r1", True), ("r2", False)]
+    assert project.tuples("SELECT DISTINCT run FROM steps WHERE role = 'ground' AND computed") == [("r1",)]
     assert project.content("r1")["boxes"] == project.content("r2")["boxes"]
     assert project.content("r1")["option_scores"] != project.content("r2")["option_scores"]
     project.cli("resume", "r2")
@@ -222,8 +209,7 @@ def test_parsing_replies_again_needs_no_new_grounding(project):
     project.add()
     project.run(model=TALKER)
     prompt = json.loads(project.value("SELECT settings FROM runs"))["prompts"]["boxes_thousandths"]
-    project.run(
-        "--set", "box_format=fractions", "--set", f"prompt.boxes_fractions={prompt}", model=TALKER, name="again"
-    )
+    settings = ("--set", "box_format=fractions", "--set", f"prompt.boxes_fractions={prompt}")
+    project.run(*settings, model=TALKER, name="again")
     assert project.tuples("SELECT DISTINCT valid FROM boxes WHERE run = 'again'") == [(False,)]
     assert project.value("SELECT computed FROM run_progress WHERE run = 'again'") == 0

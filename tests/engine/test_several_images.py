@@ -22,6 +22,7 @@ from seerdb.runners.custom import CustomModel, CustomSettings
 from seerdb.runners.hosted.model import HostedModel, HostedSettings
 from seerdb.store.datasets import save_dataset
 from tests.support.chat_server import ChatServer
+from tests.support.faults import edit
 from tests.support.project import TALKER
 from tests.support.running import answer_all, view_of
 from tests.support.servers import serving
@@ -174,18 +175,12 @@ def test_show_names_and_writes_every_image_also_from_a_bundle(done, project, tmp
     text = project.cli("show", "r", "s0", "--out", tmp_path / "views").stdout
     assert f"image 2  {file_of(done, 'b')}\n" in text and "option A <near>\noption B far\nanswer   B. far\n" in text
     a, b = (Image.open(file_of(done, name)) for name in "ab")
-    expected = {
-        "direct-image1": a,
-        "direct-image2": b,
-        "mirror-image1": ImageOps.mirror(a),
-        "mirror-image2": ImageOps.mirror(b),
-    }
-    assert {file.stem: Image.open(file).tobytes() for file in (tmp_path / "views").iterdir()} == {
-        name: image.tobytes() for name, image in expected.items()
-    }
+    expected = {"direct-image1": a, "direct-image2": b}
+    expected |= {"mirror-image1": ImageOps.mirror(a), "mirror-image2": ImageOps.mirror(b)}
+    written = {file.stem: Image.open(file).tobytes() for file in (tmp_path / "views").iterdir()}
+    assert written == {name: image.tobytes() for name, image in expected.items()}
 
-    with project.db.open_to_write() as connection:
-        connection.execute("UPDATE _samples SET images = images[:1] WHERE sample_id = 's0'")
+    edit(project, "UPDATE _samples SET images = images[:1] WHERE sample_id = 's0'")
     assert "cannot draw the view" in project.cli("show", "r", "s0", "--out", tmp_path, code=1).stderr
 
 
@@ -204,8 +199,7 @@ def test_the_explorer_shows_every_image_by_its_number(done):
 def test_overlap_audits_and_pairing_see_every_image(project):
     store(project, "d", [("ab", "Which?"), ("ac", "Which?"), ("ac", "Which?"), ("bee", "Which?")])
     store(project, "other", [("ab", "Which?"), ("af", "Which?"), ("gc", "Which?")])
-    with project.db.open_to_write() as connection:
-        connection.execute("UPDATE _samples SET cluster = 'a'")
+    edit(project, "UPDATE _samples SET cluster = 'a'")
     assert project.tuples("FROM dataset_overlap ORDER BY ALL") == [("d", "other", 3), ("other", "d", 3)]
     violations = dict(project.tuples("SELECT invariant, violations FROM split_audit WHERE dataset = 'd'"))
     assert (violations["no_duplicate_tuple"], violations["one_tuple_per_image"]) == (1, 4)

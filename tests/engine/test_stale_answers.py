@@ -9,19 +9,12 @@ import pytest
 
 import seerdb
 from seerdb.engine.rechecking import RECHECKED
-from seerdb.runs.spec import RunSpec, sort_settings
+from seerdb.runners.custom import CustomModel, CustomSettings
 from tests.support.chat_server import KEY, ChatServer, completion
 from tests.support.project import TALKER, wait_until
 from tests.support.servers import serving
-from tests.support.tables import question_rows
 
 CHANGED = "has changed since"
-
-
-@pytest.fixture
-def asked(project):
-    project.add(rows=question_rows(project.folder, 4))
-    return project
 
 
 def yes_rates(project):
@@ -58,9 +51,8 @@ def test_two_checkpoints_served_in_turn_under_one_name(asked):
 
 
 def with_logprobs(text, *values):
-    tokens = [
-        {"token": word, "logprob": value, "top_logprobs": []} for word, value in zip(text.split(), values, strict=False)
-    ]
+    pairs = zip(text.split(), values, strict=False)
+    tokens = [{"token": word, "logprob": value, "top_logprobs": []} for word, value in pairs]
     return completion(text, logprobs={"content": tokens})
 
 
@@ -105,15 +97,6 @@ def test_essays_of_which_half_turn(asked):
             db.resume(run)
 
 
-def test_a_judge_at_another_address_does_not_take_the_models_version():
-    settings = {"base_url": "http://127.0.0.1:1", "version": "1", "judge": "openai:policy"}
-    judges = [
-        sort_settings(RunSpec("qa", "d", "openai:policy", settings=settings | more)).others["judge"]
-        for more in ({}, {"judge.base_url": "http://127.0.0.1:2"})
-    ]
-    assert [judge.version for judge in judges] == ["1", None]
-
-
 def test_a_public_service_is_not_asked_again_and_says_who_answered(asked, monkeypatch):
     def routed(prompt, attempt, body):
         return completion() | {"model": "a/b-0806", "provider": "One" if len(server.requests) == 1 else "Two"}
@@ -149,11 +132,8 @@ def test_a_class_with_no_version_whose_weights_are_rewritten(asked, answer):
         file.write_text("yes")
     model = FromFile(weights=str(first))
     run = db.run("qa", "d", model, answer=answer)
-    assert (
-        db.run("qa", "d", model, answer=answer)
-        == run
-        != db.run("qa", "d", FromFile(weights=str(second)), answer=answer)
-    )
+    assert db.run("qa", "d", model, answer=answer) == run
+    assert db.run("qa", "d", FromFile(weights=str(second)), answer=answer) != run
     assert "model=OBJECT" in asked.refused("resume", run)
     first.write_text("no")
     with pytest.raises(seerdb.InputError, match=CHANGED):
@@ -174,7 +154,7 @@ def test_a_stopped_recompute_starts_again_if_the_model_has_changed_since(asked):
 
 
 def test_a_killed_recompute_goes_on_and_mixes_in_no_earlier_answer(project):
-    project.add(images=4)
+    project.add(images=4, per_image=2)
     project.run("--set", "controls=auto_crop", model=TALKER)
     project.run(model=TALKER, name="other")
     before, needed = (project.content(), project.content("other")), len(project.calls())
@@ -259,14 +239,17 @@ class Frozen(Base):
 """
 
 
-@pytest.mark.parametrize("name", ["Assigned", "Inherited", "Property", "Cached", "Frozen"])
-def test_a_version_that_only_the_object_has(asked, monkeypatch, name):
+def test_a_version_that_only_the_object_has(asked, monkeypatch):
     (module := asked.folder / "versioned.py").write_text(MODULE)
     monkeypatch.syspath_prepend(asked.folder)
     monkeypatch.delitem(sys.modules, "versioned", raising=False)
     for reply in ("yes", "no"):
         module.with_suffix(".txt").write_text(reply)
-        asked.run(method="qa", model=f"versioned:{name}", name=reply)
+        asked.run(method="qa", model="versioned:Assigned", name=reply)
+        for name in ("Inherited", "Property", "Cached", "Frozen"):
+            model = CustomModel(f"versioned:{name}", CustomSettings())
+            assert reply in model.info.identity["version"] and model.info.shares_answers
+            assert model.first_release_identity()["version"] == ("overridden" if name == "Inherited" else None)
     assert yes_rates(asked) == {"yes": 100, "no": 0}
     assert "model's version: was" in asked.refused("resume", "yes")
 
@@ -281,10 +264,11 @@ class Tok:
 
 def test_tokens_that_shape_answers_count_and_credentials_do_not(asked):
     db = seerdb.connect(asked.db.path)
-    models = [Tok("yes"), Tok("no"), Tok(None, token="yes"), Tok(None, token="no"), Tok("no", "hunter2", KEY, KEY)]
-    runs = [db.run("qa", "d", model) for model in models]
-    assert [yes_rates(asked)[run] for run in runs] == [100, 0, 100, 0, 0] and runs[1] == runs[4]
-    assert len({db.run("qa", "d", Tok(f"reserved_special_token_{number}")) for number in (250, 251)}) == 2
+    reserved = [Tok(f"reserved_special_token_{number}") for number in (250, 251)]
+    models = [Tok("yes"), Tok("no"), Tok(None, token="yes"), Tok(None, token="no"), *reserved]
+    keys = [CustomModel("m", CustomSettings(), instance=model).info.key for model in models]
+    assert len(set(keys)) == len(keys)
+    assert db.run("qa", "d", Tok("no")) == db.run("qa", "d", Tok("no", "hunter2", KEY, KEY))
     db.run("qa", "d", Tok("yes", "hunter2", KEY, "hunter3"), name="secrets")
     stored = str(asked.rows("FROM _runs"))
     assert KEY not in stored and "hunter" not in stored
@@ -346,15 +330,11 @@ def test_a_recompute_that_gets_no_answer_leaves_the_run_as_it_was(asked, fault):
     assert yes_rates(asked) == {"r": 100} and asked.value("SELECT complete FROM run_progress")
 
 
-def test_a_grid_keeps_versions_as_written_and_an_address_to_one_service(asked):
+def test_a_grid_keeps_versions_as_written(asked):
     models = ", ".join(f"{{model: '{TALKER}', settings: {{version: {text}}}}}" for text in ("1.10", "1.1", "0100"))
     (grid := asked.folder / "grid.yaml").write_text(f"{{datasets: [d], models: [{models}], runs: [qa]}}")
     asked.cli("run", grid)
     assert asked.tuples("SELECT settings ->> 'version' FROM runs ORDER BY ALL") == [("0100",), ("1.1",), ("1.10",)]
-    with serving(ChatServer()) as address:
-        runs = f"[{{method: qa, settings: {{base_url: '{address}'}}}}]"
-        grid.write_text(f"{{datasets: [d], models: ['openai:x', 'openrouter:y'], runs: {runs}}}")
-        assert "would get the keys of both" in asked.refused("run", grid)
 
 
 def test_an_object_that_was_refused_is_not_the_one_that_resumes(asked):

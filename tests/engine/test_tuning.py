@@ -8,6 +8,7 @@ import pytest
 import seerdb
 from tests.support import seer_reference as reference
 from tests.support.fakes import Talker
+from tests.support.faults import patch_runs
 from tests.support.project import SCORER, TALKER
 from tests.support.tables import relation_rows
 
@@ -42,23 +43,19 @@ def study(developed, project):
 
 def test_tau_comes_from_dev_and_stays_whatever_becomes_of_it(study):
     tau = best_tau(study, "dev", 0.5)
-    said = study.run(*FROM_DEV, "--set", "reciprocal=true", dataset="d-test", model=TALKER).stderr
+    said = study.run(*FROM_DEV, "--set", "reciprocal=true", **ON_TEST).stderr
     assert tau != 0.5 and f"has tau {tau}, chosen on run 'dev' (32 samples)" in said
     assert study.tuples("FROM run_tuning") == [("r", f'{{"tau":{tau}}}', "dev", TALKER, "d-dev", 32, 32, [], 0)]
     samples, [overall, *_] = reference.load(study, "r"), study.report("main", "--run", "r")
     assert (overall["tau"], overall["marks"]) == (tau, "tuned on d-dev")
     assert overall["seer"] == pytest.approx(100 * sum(reference.correct(s, "seer", tau) for s in samples) / 32)
-    assert {s.sample_id for s in samples if "reverse_full" in s.nll} == {
-        s.sample_id for s in samples if reference.triggered(s, tau)
-    }
-    assert (
-        f"& {overall['seer']:.1f} & {tau:.2f} &"
-        in study.cli("report", "sweep", "--run", "r", "--format", "latex").stdout
-    )
+    assert all(("reverse_full" in s.nll) == reference.triggered(s, tau) for s in samples)
+    sweep = study.cli("report", "sweep", "--run", "r", "--format", "latex").stdout
+    assert f"& {overall['seer']:.1f} & {tau:.2f} &" in sweep
 
     study.cli("delete", "run", "dev")
     study.run("--limit", "1", dataset="d-dev", model=TALKER, name="tiny")
-    again = study.run(*FROM_DEV, dataset="d-test", model=TALKER).stderr
+    again = study.run(*FROM_DEV, **ON_TEST).stderr
     assert f"keeps tau {tau}, though run 'tiny' would now give" in again and "computed 0 requests" in again
     study.cli("delete", "run", "tiny")
     assert "computed 0 requests" in study.cli("resume", "r").stderr
@@ -70,9 +67,8 @@ def test_shared_images_are_refused_and_a_stored_run_with_them_is_marked(study):
         said = study.run("--set", "tau_from=dev", "--limit", "2", dataset=dataset, model=TALKER, code=2)
         assert "shares 8 images with 'd-dev'" in said.stderr
     study.run(*FROM_DEV, "--limit", 1, **ON_TEST)
-    with study.db.open_to_write() as connection:
-        patch = '{"tuned": {"shared_images": 8}}'
-        connection.execute("UPDATE _runs SET provenance = json_merge_patch(provenance, ?) WHERE run = 'r'", [patch])
+    study.cli("delete", "run", "dev")
+    patch_runs(study, "provenance", {"tuned": {"shared_images": 8}})
     study.cli("resume", "r")
     assert "tuned on d-dev, leak of 8 images" in study.report("main", "--run", "r")[0]["marks"]
 
@@ -92,16 +88,12 @@ def test_a_development_run_that_does_not_fit(study, monkeypatch):
 
 def test_a_development_run_of_another_model_under_the_same_name_is_not_taken(study):
     def refusal(*settings):
-        return study.run(*FROM_DEV, *settings, dataset="d-test", model=TALKER, code=2).stderr
-
-    def store(column, patch):
-        with study.db.open_to_write() as connection:
-            connection.execute(f"UPDATE _runs SET {column} = json_merge_patch({column}, ?)", [json.dumps(patch)])
+        return study.run(*FROM_DEV, *settings, **ON_TEST, code=2).stderr
 
     assert "'dev', differs in:\n  model's arguments.seed: not set there, 4 here" in refusal("--set", "params.seed=4")
-    store("settings", {"version": None})  # as in a run from before that setting
+    patch_runs(study, "settings", {"version": None})  # as in a run from before that setting
     assert "version: None there, 'b' here" in refusal("--set", "version=b")
-    store("provenance", {"model": {"code": "before an edit", "arguments": {"seed": 4}}})
+    patch_runs(study, "provenance", {"model": {"code": "before an edit", "arguments": {"seed": 4}}})
     assert all(part in refusal() for part in ("code: 'before an edit' there", "seed: 4 there, not set here"))
 
 
@@ -158,9 +150,8 @@ def test_an_experiment_tunes_each_run_on_its_own_twin(project):
         for side, settings in (("test", {"tau_from": "dev"}), ("dev", {}))
         for label, grounder in (("scan", "self"), ("boxes", TALKER))
     ]
-    (grid := project.folder / "grid.yaml").write_text(
-        json.dumps({"datasets": halves, "models": [SCORER], "runs": runs})
-    )
+    grid = project.folder / "grid.yaml"
+    grid.write_text(json.dumps({"datasets": halves, "models": [SCORER], "runs": runs}))
     assert project.cli("run", grid, "--dry-run").stdout.count("dry run") == 4
     project.cli("run", grid)
     assert project.tuples("SELECT run, dev_run, dev_n, tau FROM run_tuning JOIN runs USING (run) ORDER BY run") == [
@@ -175,9 +166,7 @@ def test_an_experiment_tunes_each_run_on_its_own_twin(project):
 
 
 def test_a_run_from_before_a_prompt_was_added_does_not_differ_in_it(study):
-    older = '{"tau_from": null, "prompts": {"detect": null}}'
-    with study.db.open_to_write() as connection:
-        connection.execute("UPDATE _runs SET settings = json_merge_patch(settings, ?)", [older])
+    patch_runs(study, "settings", {"tau_from": None, "prompts": {"detect": None}})
     study.run("--set", "tau=0.9", dataset="d-dev", model=TALKER)
     rows = json.loads(study.cli("diff", "dev", "r", "--format", "json").stdout)
     assert [row["name"] for row in rows if row["part"] == "setting"] == ["tau"]

@@ -3,6 +3,7 @@
 import json
 import shutil
 from datetime import datetime
+from itertools import count
 
 import pytest
 
@@ -81,26 +82,23 @@ def test_half_finished_samples_keep_their_answers_from_the_spool_and_through_two
     project.add(images=1, per_image=1)
     model, answered, real = tiny("smolvlm"), [], checkpoint.Checkpoint.open
 
-    def dying_after(batches):
-        def open_runner(self):
-            runner, left = real(self), iter(range(batches))
-            collect = runner.collect
+    def dying_after_two_batches(self):
+        runner, batches = real(self), count()
+        collect = runner.collect
 
-            def collected():
-                if next(left, None) is None:
-                    raise SystemExit(137)
-                answered.extend(results := collect())
-                return results
+        def collected():
+            if next(batches) == 2:
+                raise SystemExit(137)
+            answered.extend(results := collect())
+            return results
 
-            runner.collect = collected
-            return runner
-
-        return open_runner
+        runner.collect = collected
+        return runner
 
     for release in ("5.1.0", "5.2.0"):
         install(release)
         with monkeypatch.context() as patch:
-            patch.setattr(checkpoint.Checkpoint, "open", dying_after(2))
+            patch.setattr(checkpoint.Checkpoint, "open", dying_after_two_batches)
             patch.setattr("seerdb.engine.loop._Execution.save_what_is_left", lambda *arguments: None)
             project.run("--allow-upgrade", model=model, code=137)
     install("5.3.0")

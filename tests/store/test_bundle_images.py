@@ -1,3 +1,5 @@
+"""Images that travel in a bundle, move with a study, or go with their dataset."""
+
 import base64
 import hashlib
 import json
@@ -27,9 +29,8 @@ def study(new_project):
         folder = project.folder / "data" / name
         data = [write_image(folder / path, seed=(name, path)).read_bytes() for path in paths]
         hashes |= {hashlib.sha256(each).hexdigest() for each in data if name in SHOWN}
-        cells = (
-            [f"data:image/png;base64,{base64.b64encode(each).decode()}" for each in data] if name == "held" else paths
-        )
+        embedded = [f"data:image/png;base64,{base64.b64encode(each).decode()}" for each in data]
+        cells = embedded if name == "held" else paths
         rows = [{"id": "a", "images": cells[:-1]}, {"id": "b", "images": cells[-1:]}]
         table = write_jsonl(folder / "rows.jsonl", [row | {"question": "Is it?", "answer": "yes"} for row in rows])
         project.cli("import", "table", table, "--name", name)
@@ -58,9 +59,8 @@ def test_a_co_author_sees_and_resumes_with_no_relocating(study, project, tmp_pat
     assert files_in(project.db.beside("images")) == unpacked
     shutil.rmtree(sent)
 
-    assert project.rows("FROM samples ORDER BY ALL") == source.rows(
-        "FROM samples WHERE dataset <> 'private' ORDER BY ALL"
-    )
+    sent_samples = source.rows("FROM samples WHERE dataset <> 'private' ORDER BY ALL")
+    assert project.rows("FROM samples ORDER BY ALL") == sent_samples
     load.cache_clear()
     client = create_app(project.db).test_client()
     for name in SHOWN:

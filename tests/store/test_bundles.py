@@ -1,3 +1,5 @@
+"""Exporting runs, loading them elsewhere, and keeping private text out of what is published."""
+
 import json
 import shutil
 import subprocess
@@ -9,6 +11,7 @@ import pytest
 from tests.reports.test_audits import build, contents, read_sheet, save_sheet
 from tests.support import recap_reference
 from tests.support.chat_server import KEY
+from tests.support.faults import edit, patch_runs
 from tests.support.project import ROOT, TALKER
 from tests.support.tables import question_rows, write_image, write_jsonl
 
@@ -23,7 +26,7 @@ def bundled(new_project, tiny):
     project.add("statements", images=8, statements=1)
     project.add("development", images=2)
     project.cli("split", "freeze", "d", "--name", "split", "--exclude", "development", "--allow-short")
-    project.run(dataset="development", name="not exported")
+    project.run("--limit", 1, dataset="development", name="not exported")
     project.run(dataset="split", name="frozen")
     project.run("--set", "reciprocal=true", "--set", "controls=all", model=TALKER)
     project.run("--set", "probes=vcd", method="recap", dataset="statements", name="claims")
@@ -46,11 +49,8 @@ def test_a_bundle_gives_the_same_report_with_no_images_or_model(bundled, new_pro
     assert other.cli("load-bundle", bundle).stdout.count("loaded\n") == len(RUNS)
     other.cli("report", *(part for run in RUNS for part in ("--run", run)), "--out", other.folder / "report")
     report = contents(other.folder / "report")
-    assert report == contents(project.folder / "report") and {
-        "audit_grounding.tex",
-        "recap_main.csv",
-        "sweep.pdf",
-    } <= set(report)
+    assert report == contents(project.folder / "report")
+    assert {"audit_grounding.tex", "recap_main.csv", "sweep.pdf"} <= set(report)
 
     for each in (other, project):
         assert each.cli("load-bundle", bundle).stdout.count("nothing changed") == len(RUNS)
@@ -67,10 +67,8 @@ def test_merging_keeps_each_sides_answers(bundled, project):
     source, bundle = bundled
     project.add(images=8)
     project.run(model=TALKER, name="mine")
-    with project.db.open_to_write() as connection:  # as if another GPU had rounded otherwise
-        connection.execute(
-            "UPDATE _results SET logprobs = [[-1], [-2]], nll = [1, 2], best = 1, margin = 1 WHERE len(nll) = 2"
-        )
+    # As if another GPU had rounded otherwise.
+    edit(project, "UPDATE _results SET logprobs = [[-1], [-2]], nll = [1, 2], best = 1, margin = 1 WHERE len(nll) = 2")
     mine = project.content("mine")
     project.cli("load-bundle", bundle)
     assert project.content("mine") == mine and project.content() == source.content()
@@ -86,11 +84,9 @@ def test_a_clash_or_a_wrong_checksum_refuses_the_whole_bundle(bundled, project, 
         (copy / name).write_bytes(change((copy / name).read_bytes()))
         assert f"{name}: missing, or not matching its checksum" in project.refused("load-bundle", copy)
     project.add(images=8)
-    project.run()
+    project.run("--limit", 1)
     assert "run 'r' that differs" in project.refused("load-bundle", bundled[1])
-    assert project.tuples("SELECT run FROM runs") == [("r",)] and project.tuples("SELECT dataset FROM datasets") == [
-        ("d",)
-    ]
+    assert project.tuples("SELECT run, datasets.dataset FROM runs, datasets") == [("r", "d")]
 
 
 def test_the_release_check_names_each_file(bundled, project, tmp_path):
@@ -115,10 +111,8 @@ def test_the_release_check_names_each_file(bundled, project, tmp_path):
     (repository / ".gitignore").write_text("\n".join(planted))
     project.cli("audit", "release", repository)
 
-    pq.write_table(
-        pa.table({"image": [{"bytes": planted["photo.dat"][0]}], "path": [f"{HOME}/x.jpg"]}),
-        repository / "bundle/more.parquet",
-    )
+    more = pa.table({"image": [{"bytes": planted["photo.dat"][0]}], "path": [f"{HOME}/x.jpg"]})
+    pq.write_table(more, repository / "bundle/more.parquet")
     errors = project.cli("audit", "release", repository / "bundle", code=1).stderr
     assert "more.parquet: a raw image" in errors and "more.parquet: a home folder" in errors
 
@@ -129,10 +123,8 @@ def test_this_repository_is_fit_to_publish(project):
 
 
 def written(folder):
-    return (
-        str([pq.read_table(file).to_pylist() for file in folder.glob("*.parquet")])
-        + (folder / "manifest.json").read_text()
-    )
+    tables = [pq.read_table(file).to_pylist() for file in folder.glob("*.parquet")]
+    return str(tables) + (folder / "manifest.json").read_text()
 
 
 @pytest.fixture(scope="module")
@@ -184,11 +176,9 @@ def test_secrets_that_an_earlier_release_stored_are_found_and_not_exported(label
     monkeypatch.setenv("LAB_API_KEY", "made-up-of-the-lab")
     address = "https:/" + "/ann:made-up-word@example.org/v1?" + "api_key=made-up-too"
     params, digest = {"url": address, "key": "sk-made-up"}, "0123456789abcdef" * 2
+    patch_runs(project, "settings", {"params": params})
+    patch_runs(project, "provenance", {"model": {"arguments": params | {"token": digest}}})
     with project.db.open_to_write() as connection:
-        connection.execute(
-            "UPDATE _runs SET settings = json_merge_patch(settings, ?), provenance = json_merge_patch(provenance, ?)",
-            [json.dumps({"params": params}), json.dumps({"model": {"arguments": params | {"token": digest}}})],
-        )
         launch = json.dumps({"command": f"seerdb run --set params.key=sk-made-up '{address}'"})
         connection.execute("UPDATE _annotations SET value = ? WHERE kind = 'launch'", [launch])
         error = f"401 for made-up-of-the-lab with password=made-up-here in {HOME}"

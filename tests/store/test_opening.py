@@ -13,6 +13,7 @@ from seerdb.store import connections
 from seerdb.store.database import Database, DatabaseBusy
 
 COUNT = "SELECT count(*) FROM _failures"
+INSERT = "INSERT INTO _failures VALUES (uuid(), 'no', now())"
 LOCK = (sys.executable, "-Sc", "import fcntl, sys; fcntl.lockf(open(sys.argv[1], 'r+'), fcntl.LOCK_EX | fcntl.LOCK_NB)")
 
 
@@ -26,7 +27,7 @@ def test_the_file_is_let_go_for_a_write_at_the_end_and_after_a_moment(project, m
         with pytest.raises(DatabaseBusy):
             open_as_a_notebook(0)
         with project.db.open_to_write(patience=0) as connection:
-            connection.execute("INSERT INTO _failures VALUES (uuid(), 'no', now())")
+            connection.execute(INSERT)
         with project.db.open_to_read() as connection:
             connections.let_go()
             assert connection.execute(COUNT).fetchall() == [(1,)]  # a read outlasts the hold
@@ -44,17 +45,14 @@ def test_a_write_has_the_file_to_itself_and_leaves_nothing_behind(tmp_path, name
     database = Database(tmp_path / name)
     for stored in range(2):
         with database.open_to_write() as connection:
-            connection.execute(
-                "CREATE TEMP TABLE mine AS FROM _failures; INSERT INTO _failures VALUES (uuid(), '', now())"
-            )
+            connection.execute(f"CREATE TEMP TABLE mine AS FROM _failures; {INSERT}")
             [(catalog,)] = connection.execute("SELECT current_database()").fetchall()
             for again in (database.open_to_read, database.open_to_write):
                 with pytest.raises(DatabaseBusy), again(patience=0):
                     pass
         with duckdb.connect(database.path, read_only=True) as notebook:
-            assert notebook.execute("SELECT current_database(), count(*) FROM _failures").fetchall() == [
-                (catalog, stored + 1)
-            ]
+            seen = notebook.execute("SELECT current_database(), count(*) FROM _failures").fetchall()
+        assert seen == [(catalog, stored + 1)]
     with duckdb.connect(database.path, read_only=True), pytest.raises(DatabaseBusy), database.open_to_write(patience=0):
         pass
     with pytest.raises(ZeroDivisionError) as kept, database.open_to_write() as connection:  # noqa: F841  (with its frames)
@@ -83,7 +81,7 @@ def test_the_engine_reads_while_this_process_has_the_file_open(project, open_pla
     with open_plainly(db.path) as notebook:
         assert count(db.engine()) == 0
         if may_write:
-            notebook.execute("INSERT INTO _failures VALUES (uuid(), 'no', now())")
+            notebook.execute(INSERT)
         assert count(earlier) == db.sql(COUNT).iloc[0, 0] == int(may_write)
         with earlier.connect() as connection, pytest.raises(sa.exc.DBAPIError, match="read-only"):
             connection.execute(sa.text("DELETE FROM _failures"))

@@ -1,4 +1,4 @@
-"""Progress is kept apart from the steps and results, and must say what counting them says."""
+"""Progress is spooled apart from the steps and results, and must say what counting them says."""
 
 import random
 import shutil
@@ -10,12 +10,10 @@ import pytest
 
 from seerdb.core.plans import Plan, Reading, Step
 from seerdb.core.requests import Result, Score
-from seerdb.store import results as readings
-from seerdb.store import results as result_tags
 from seerdb.store import tallies
 from seerdb.store.bundles import load_bundle, write_bundle
 from seerdb.store.flush import flush
-from seerdb.store.results import ResultTags, stored_results
+from seerdb.store.results import ResultTags, reading_table, replace_readings, stored_results
 from seerdb.store.runs import all_runs
 from seerdb.store.spool import Spool
 from seerdb.store.upkeep import delete_run, rename_run
@@ -93,10 +91,10 @@ class Study:
     def work(self):
         for _ in range(self.random.randint(1, 4)):
             self.random.choice([self.plan, self.answer])()
-        kept = {file: file.read_bytes() for file in self.spool.files()}
+        spooled = {file: file.read_bytes() for file in self.spool.files()}
         flush(self.db, tags=self.random.choice([self.tags, self.tags, None]))
         if self.random.random() < 0.15:  # as after a kill between the commit and the deletion of the files
-            for file, content in kept.items():
+            for file, content in spooled.items():
                 file.write_bytes(content)
             flush(self.db, tags=self.tags)
 
@@ -105,7 +103,7 @@ class Study:
 
     def regrade(self):
         rows = [(position, "full", Reading("a", "rule"), position > 0) for position in range(SAMPLES)]
-        readings.replace_readings(self.db, self.some_run(), readings.reading_table(rows))
+        replace_readings(self.db, self.some_run(), reading_table(rows))
 
     def delete(self):
         delete_run(self.db, self.runs.pop(self.some_run().name).name, purge=self.random.random() < 0.5)
@@ -127,7 +125,7 @@ class Study:
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 8))])
 def test_progress_is_what_counting_gives_after_any_change(project, seed, monkeypatch):
-    monkeypatch.setattr(result_tags, "_MOST_RECENT", 3)
+    monkeypatch.setattr("seerdb.store.results._MOST_RECENT", 3)
     study, seen = Study(project, seed), Counter()
     changes = [study.work] * 22 + [study.start, study.rename, study.regrade, study.delete, study.travel]
     study.random.shuffle(changes)

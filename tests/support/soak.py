@@ -5,22 +5,10 @@ import signal
 import subprocess
 import sys
 
-from tests.support.project import ROOT, SCORER
+from tests.support import faults
+from tests.support.project import ROOT
 
-RUN = (
-    "run",
-    "seer",
-    "--dataset",
-    "d",
-    "--model",
-    SCORER,
-    "--name",
-    "r",
-    "--set",
-    "reciprocal=true",
-    "--set",
-    "controls=auto_crop",
-)
+RUN = (*faults.RUN, "--set", "reciprocal=true", "--set", "controls=auto_crop")
 # Each is called in the process, which kills itself just before or after one of those calls.
 PLACES = [
     "tests.support.fakes:Scorer.score",
@@ -83,6 +71,5 @@ if __name__ == "__main__":
 
     with scratch_project() as killed, scratch_project() as untouched:
         soak(killed, untouched, 100)
-        print(
-            f"100 kills: the same {killed.value('SELECT count(*) FROM option_scores'):,} scores and decisions as a clean run"
-        )
+        scores = killed.value("SELECT count(*) FROM option_scores")
+        print(f"100 kills: the same {scores:,} scores and decisions as a clean run")

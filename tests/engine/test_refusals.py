@@ -2,12 +2,14 @@
 
 import subprocess
 import sys
+from subprocess import PIPE
 
 import pytest
 
 from seerdb.store import database
 from tests.support.chat_server import ChatServer
-from tests.support.project import SCORER, TALKER, wait_until
+from tests.support.faults import during_call
+from tests.support.project import TALKER
 from tests.support.servers import serving
 from tests.support.tables import question_rows
 
@@ -33,38 +35,34 @@ def test_a_refused_control_leaves_a_run_as_it_was(project):
 
 def test_one_pair_among_failed_groundings_is_no_refusal(project, monkeypatch):
     first, second = project.add(images=2, per_image=1)
+    only_seconds = min({second["subject"], second["object"]} - {first["subject"], first["object"]})
     with monkeypatch.context() as failing:
-        failing.setenv(
-            "FAKE_FAIL", f"a {({second['subject'], second['object']} - {first['subject'], first['object']}).pop()} in"
-        )
+        failing.setenv("FAKE_FAIL", f"a {only_seconds} in")
         project.run("--set", "controls=wrong_pair", code=1)
     project.cli("resume", "r")
 
 
 @pytest.mark.parametrize("change", [("--limit", 4), ("--recompute",)])
-def test_a_model_that_is_refused_leaves_a_run_as_it_was(project, change):
-    project.add(rows=question_rows(project.folder, 4))
+def test_a_model_that_is_refused_leaves_a_run_as_it_was(asked, change):
     with serving(server := ChatServer()) as address:
         ask = ("--set", f"base_url={address}/v1", "--limit", 2)
-        project.run(*ask, method="qa", model="openai:m")
-        before, server.script = stored(project), lambda *_: (404, {"error": {"message": "gone"}}, {})
-        project.refused("resume", "r", *change)
-        project.run(*ask, method="qa", model="openai:other", name="new", code=2)
-    assert stored(project) == before
+        asked.run(*ask, method="qa", model="openai:m")
+        before, server.script = stored(asked), lambda *_: (404, {"error": {"message": "gone"}}, {})
+        asked.refused("resume", "r", *change)
+        asked.run(*ask, method="qa", model="openai:other", name="new", code=2)
+    assert stored(asked) == before
 
 
 def test_nothing_is_deleted_from_under_a_live_run(project):
-    project.add(images=6)
-    project.run("--limit", 6, name="first")
-    project.log.unlink()
-    live = project.spawn(
-        "run", "seer", "--dataset", "d", "--model", SCORER, "--name", "r", env={"FAKE_LATENCY": "0.02"}
-    )
-    wait_until(project.calls)
-    assert "a live run is reusing (r)" in project.refused("delete", "run", "first", "--purge")
-    project.cli("delete", "run", "first")
-    live.communicate()
-    assert live.returncode == 0 and project.value("SELECT complete FROM run_progress")
+    def delete():
+        assert "a live run is reusing (r)" in project.refused("delete", "run", "first", "--purge")
+        project.cli("delete", "run", "first")
+
+    project.add(images=2)
+    project.run("--limit", 3, name="first")
+    with during_call(1, delete):
+        project.run()
+    assert project.value("SELECT complete FROM run_progress")
 
 
 def test_a_model_that_calls_exit_fails_its_request(project, monkeypatch):
@@ -76,29 +74,25 @@ def test_a_model_that_calls_exit_fails_its_request(project, monkeypatch):
     assert '"failed": 1' in output.read_text() and '"complete": false' in output.read_text()
 
 
-@pytest.mark.parametrize(
-    ("code", "command"),
-    [
-        ("sys.exit(0)", "run qa --dataset d --model quits:Thing"),
-        ("class Thing:\n predict = print\n def __init__(self): sys.exit(0)", "run qa --dataset d --model quits:Thing"),
-        ("def Thing(): sys.exit(0)", "import quits:Thing --name e"),
-        ("def Thing(*_): sys.exit(0)", "report --metric quits:Thing"),
-    ],
-)
-def test_no_exit_in_a_users_code_passes_for_success(project, monkeypatch, code, command):
-    project.add(rows=question_rows(project.folder, 1))
-    project.run(method="qa", model=TALKER)
-    (project.folder / "quits.py").write_text(f"import sys\n{code}\n")
-    monkeypatch.syspath_prepend(project.folder)
-    monkeypatch.delitem(sys.modules, "quits", raising=False)
-    assert "it called sys.exit(0)" in project.refused(*command.split())
+def test_no_exit_in_a_users_code_passes_for_success(asked, monkeypatch):
+    asked.run(method="qa", model=TALKER)
+    cases = {
+        "sys.exit(0)": "run qa --dataset d --model {}",
+        "class Thing:\n predict = print\n def __init__(self): sys.exit(0)": "run qa --dataset d --model {}",
+        "def Thing(): sys.exit(0)": "import {} --name e",
+        "def Thing(*_): sys.exit(0)": "report --metric {}",
+    }
+    for number, (code, command) in enumerate(cases.items()):
+        (asked.folder / f"quits{number}.py").write_text(f"import sys\n{code}\n")
+        monkeypatch.syspath_prepend(asked.folder)
+        assert "it called sys.exit(0)" in asked.refused(*command.format(f"quits{number}:Thing").split())
 
 
 @pytest.mark.parametrize(
     ("score", "reason"), [(0.7, "a positive score"), (-1e308, "too low"), (-1e30, None), (1e-7, None)]
 )
 def test_scores_are_checked_as_they_come_in(project, monkeypatch, score, reason):
-    project.add(statements=1)
+    project.add(images=1, statements=1)
     monkeypatch.setenv("FAKE_SCORE", str(score))
     errors = project.run(method="recap", model=TOLD, code=1 if reason else 0).stderr
     assert (reason or "") in errors and bool(project.rows("FROM option_scores")) != bool(reason)
@@ -125,24 +119,18 @@ def test_a_job_array_of_classes_with_one_name(project):
         finally:
             for job in jobs:
                 job.kill()
-    assert project.tuples("SELECT model, yes_rate FROM qa_main ORDER BY ALL") == [
-        ("job_a:Model", 100),
-        ("job_b:Model", 0),
-    ]
+    assert dict(project.tuples("SELECT model, yes_rate FROM qa_main")) == {"job_a:Model": 100, "job_b:Model": 0}
 
 
 def test_a_command_waits_for_another_of_seerdbs_and_names_it(project, monkeypatch):
-    project.add()
-    (project.folder / "seerdb").write_text(
-        f"import duckdb, time\nheld = duckdb.connect({str(project.db.path)!r}); print(flush=True); time.sleep(2)"
-    )
-    sibling = subprocess.Popen([sys.executable, project.folder / "seerdb", "view"], stdout=subprocess.PIPE)
-    sibling.stdout.readline()
-    monkeypatch.setattr(database, "PATIENCE", 0.1)
-    with (
-        pytest.raises(database.DatabaseBusy, match=rf"in use by `seerdb view` \(PID {sibling.pid}\)"),
-        project.db.open_to_read(0),
-    ):
-        pass
-    with project.db.open_to_write(0.1):
-        sibling.communicate()
+    holder = f"import duckdb, time\nheld = duckdb.connect({str(project.db.path)!r}); input('\\n'); time.sleep(0.4)"
+    (script := project.folder / "seerdb").write_text(holder)
+    with subprocess.Popen([sys.executable, script, "view"], stdin=PIPE, stdout=PIPE, bufsize=0) as sibling:
+        sibling.stdout.readline()
+        monkeypatch.setattr(database, "PATIENCE", 0.1)
+        named = rf"in use by `seerdb view` \(PID {sibling.pid}\)"
+        with pytest.raises(database.DatabaseBusy, match=named), project.db.open_to_read(0):
+            pass
+        sibling.stdin.write(b"\n")
+        with project.db.open_to_write(0.1):
+            pass
