@@ -112,3 +112,10 @@ def test_what_was_stored_under_a_fault_stays_and_is_named(pins):
     command("resume late-version")
     Path("weights.txt").write_text("second")
     assert "version: was 'first', now 'second'" in command("resume late-version", code=2).stderr
+
+    from kept_models import Tok
+
+    db = seerdb.connect(observe.DATABASE)  # that release overlooked the argument, which is watched from now on
+    db.resume("token", model=Tok("no"))
+    with pytest.raises(seerdb.InputError, match="answer_token: was 'no', now 'yes'"):
+        db.resume("token", model=Tok("yes"))
