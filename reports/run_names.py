@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from seerdb.core.hashing import canonical_json, digest
-from seerdb.core.paths import is_absolute_path, portable
+from seerdb.core.paths import is_absolute_path, portable, short_names
 from seerdb.methods.registry import METHODS, settings_as_run
 from seerdb.reports.context import Context, RunFacts
 from seerdb.reports.render.table import RunLabel, Table
@@ -26,17 +26,9 @@ def checkpoint_of(model: str) -> tuple[str, int | None]:
     return (found[1], int(found[2])) if found else (model, None)
 
 
-def short_names(models: Iterable[str]) -> dict[str, str]:
-    """A folder by as few of its last parts as tell it from the others; a checkpoint keeps its training's name."""
-    kept = {model: 1 if checkpoint_of(model)[1] is None else 2 for model in models}
-    parts = {model: re.findall(r"[^\\/]+", model) if is_absolute_path(model) else [model] for model in kept}
-    while True:
-        names = {model: "/".join(parts[model][-count:]) for model, count in kept.items()}
-        uses = Counter(names.values())
-        unclear = [model for model in kept if uses[names[model]] > 1 and kept[model] < len(parts[model])]
-        if not unclear:
-            return names
-        kept |= {model: kept[model] + 1 for model in unclear}
+def folder_names(models: Iterable[str]) -> dict[str, str]:
+    """Short names, in which a checkpoint keeps its training's."""
+    return short_names(models, fewest_parts=lambda model: 1 if checkpoint_of(model)[1] is None else 2)
 
 
 def variants(runs: Sequence[RunFacts], ignored: Collection[str] = (), as_one_model: bool = False) -> dict[str, str]:
@@ -89,7 +81,7 @@ def _setting(key: str, value: Any) -> str:
 def label_runs(context: Context, table: Table, names: Mapping[str, str] | None = None) -> None:
     """`names` has the user's own for runs, models and datasets."""
     runs, own = list(map(context.facts, table.runs)), names or {}
-    folders, variant_of = short_names({run.model for run in runs if is_absolute_path(run.model)}), variants(runs)
+    folders, variant_of = folder_names({run.model for run in runs if is_absolute_path(run.model)}), variants(runs)
     for run in runs:
         name = own.get(run.run) or run.display_name
         model = own.get(run.model_label) or own.get(run.model) or run.model_name or folders.get(run.model)

@@ -25,7 +25,7 @@ from seerdb.core.errors import first_few
 from seerdb.core.paths import last_part
 from seerdb.reports.context import Choices, Context, RunFacts
 from seerdb.reports.render.table import Table, Width
-from seerdb.reports.run_names import checkpoint_of, short_names, variants
+from seerdb.reports.run_names import checkpoint_of, folder_names, variants
 
 # What a figure needs beyond its table's rows: its width, printed names, and each model's colour.
 
@@ -123,7 +123,7 @@ class Sheet:
 
     def _run_names(self, rows: Mapping[str, dict[str, Any]], models: Mapping[str, str]) -> dict[str, str]:
         called = {run: self.facts[run].model_label if run in self.facts else models[run] for run in rows}
-        short, names = short_names(called.values()), {}
+        short, names = folder_names(called.values()), {}
         for model in short:
             runs = [run for run in rows if called[run] == model]
             differences = variants([self.facts[run] for run in runs if run in self.facts])

@@ -8,7 +8,7 @@ from seerdb.core.hashing import digest
 from seerdb.reports.context import Context, NotApplicable, RunFacts, TableSpec
 from seerdb.reports.names import natural_key
 from seerdb.reports.render.table import Table
-from seerdb.reports.run_names import checkpoint_of, short_names, variants
+from seerdb.reports.run_names import checkpoint_of, folder_names, variants
 from seerdb.reports.tables.pivot_scores import Reader, add_scores
 
 _OF_WEIGHTS = ("params", "checkpoint", "revision", "version", "served_as", "base_url")
@@ -24,7 +24,7 @@ def _step(run: RunFacts) -> int | None:
 def _trainings(runs: list[RunFacts]) -> dict[str, list[RunFacts]]:
     """A run with no tag joins the tagged ones of its folder."""
     folders = {run.run: checkpoint_of(run.model)[0] for run in runs}
-    names = short_names(folders.values())
+    names = folder_names(folders.values())
     names |= {folders[run.run]: run.tags["training"] for run in runs if run.tags.get("training")}
     trainings = defaultdict(list)
     for run in runs:

@@ -52,13 +52,17 @@ def last_part(name: str) -> str:
     return found[1] or found[2] if found else name
 
 
-def short_names(names: Iterable[str], is_path: Callable[[str], bool] = is_absolute_path) -> dict[str, str]:
-    """Each path's last part, with as many of its folders as tell it from the others."""
-    every = set(names)
+def short_names(
+    names: Iterable[str],
+    is_path: Callable[[str], bool] = is_absolute_path,
+    fewest_parts: Callable[[str], int] = lambda _: 1,
+) -> dict[str, str]:
+    """Each path's last part, with as many of its folders as tell it from the others. Any other name stays whole."""
+    every = dict.fromkeys(names)
     parts = {name: re.split(r"[\\/]", name.rstrip("\\/")) for name in every if is_path(name)}
 
     def shortest(name: str) -> str:
-        for depth in range(1, len(parts[name])):
+        for depth in range(fewest_parts(name), len(parts[name])):
             tail = parts[name][-depth:]
             if "/".join(tail) not in every and sum(own[-depth:] == tail for own in parts.values()) == 1:
                 return "/".join(tail)
