@@ -24,8 +24,8 @@ from matplotlib.textpath import text_to_path
 from seerdb.core.errors import first_few
 from seerdb.core.paths import last_part
 from seerdb.reports.context import Choices, Context, RunFacts
+from seerdb.reports.names import checkpoint_of, folder_names, variants
 from seerdb.reports.render.table import Table, Width
-from seerdb.reports.run_names import checkpoint_of, folder_names, variants
 
 # What a figure needs beyond its table's rows: its width, printed names, and each model's colour.
 

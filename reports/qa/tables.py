@@ -3,8 +3,8 @@
 from typing import Any
 
 from seerdb.reports.context import Context, Counted, NotApplicable, Record, TableSpec
+from seerdb.reports.names import label_runs
 from seerdb.reports.render.table import Table
-from seerdb.reports.run_names import label_runs
 from seerdb.reports.statistics import GAIN_NOTE, add_interval, drop_if_zero, drop_repeated_baseline, image_counts
 from seerdb.reports.tables.benchmarks import (
     add_own_metrics,

@@ -7,12 +7,12 @@ from statistics import fmean, pstdev
 from typing import Any
 
 from seerdb.reports.context import Context, Counted, Record, TableSpec
+from seerdb.reports.names import label_runs
 from seerdb.reports.recap import resampling
 from seerdb.reports.recap.resampling import at_coverage, chosen, chosen_risks, with_choices
 from seerdb.reports.recap.selective import COVERAGE
 from seerdb.reports.render.printed import LONG, Values, grouped, subset, summary
 from seerdb.reports.render.table import Table
-from seerdb.reports.run_names import label_runs
 from seerdb.store.sql import identifier, literal
 
 # RECAP's tables on a printed page: their headings, and summaries of the long ones.

@@ -5,9 +5,9 @@ from typing import Any
 
 from seerdb.methods.seer.settings import POLICIES
 from seerdb.reports.context import Context, Counted, Record, RunFacts, TableSpec
+from seerdb.reports.names import label_runs
 from seerdb.reports.render.printed import LONG, Values, grouped, summary
 from seerdb.reports.render.table import Table
-from seerdb.reports.run_names import label_runs
 from seerdb.reports.statistics import GAIN_NOTE, add_interval, image_counts
 
 # SEER's tables on a printed page: their headings, and summaries of the long ones.

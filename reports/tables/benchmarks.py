@@ -9,8 +9,8 @@ from seerdb.core.errors import USER_CODE_FAULTS, InputError, described, first_fe
 from seerdb.core.extensions import installed, is_extension, load_extension
 from seerdb.core.tags import assigned
 from seerdb.reports.context import Choices, Context, Counted, Metrics, TableSpec
+from seerdb.reports.names import label_runs
 from seerdb.reports.render.table import Table
-from seerdb.reports.run_names import label_runs
 from seerdb.reports.statistics import (
     Estimate,
     Images,

@@ -6,9 +6,8 @@ from itertools import product
 
 from seerdb.core.hashing import digest
 from seerdb.reports.context import Context, NotApplicable, RunFacts, TableSpec
-from seerdb.reports.names import natural_key
+from seerdb.reports.names import checkpoint_of, folder_names, natural_key, variants
 from seerdb.reports.render.table import Table
-from seerdb.reports.run_names import checkpoint_of, folder_names, variants
 from seerdb.reports.tables.pivot_scores import Reader, add_scores
 
 _OF_WEIGHTS = ("params", "checkpoint", "revision", "version", "served_as", "base_url")

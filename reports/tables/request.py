@@ -11,8 +11,8 @@ from seerdb.core.paths import last_part
 from seerdb.core.settings import Settings, parse_settings
 from seerdb.core.tags import tag_filters
 from seerdb.reports.context import Choices, Context, Metrics
+from seerdb.reports.names import label_runs
 from seerdb.reports.render.table import Layout, Table, Width
-from seerdb.reports.run_names import label_runs
 from seerdb.reports.tables import catalog
 from seerdb.reports.tables.benchmarks import is_built_in, own_metrics
 from seerdb.reports.tables.catalog import PIVOT

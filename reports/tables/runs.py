@@ -8,9 +8,8 @@ from seerdb.core.extensions import in_users_code
 from seerdb.methods.registry import METHODS
 from seerdb.reports.base import Report, report_of
 from seerdb.reports.context import Context, NotApplicable, RunFacts, TableSpec
-from seerdb.reports.names import natural_key
+from seerdb.reports.names import label_runs, natural_key
 from seerdb.reports.render.table import Table
-from seerdb.reports.run_names import label_runs
 from seerdb.reports.statistics import GAIN_NOTE, add_interval, drop_if_zero, drop_repeated_baseline, image_counts
 from seerdb.reports.tables import benchmarks
 from seerdb.reports.tables.benchmarks import (

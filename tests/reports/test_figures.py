@@ -12,11 +12,11 @@ from matplotlib.text import Text
 
 from seerdb.core.errors import InputError
 from seerdb.core.relations import INVERSE
+from seerdb.reports.names import variants
 from seerdb.reports.plots import catalog as plotting
 from seerdb.reports.plots import figures
 from seerdb.reports.plots.figures import Sheet, drawn, saved
 from seerdb.reports.render.table import Table
-from seerdb.reports.run_names import variants
 from seerdb.reports.seer.report import SeerReport
 from seerdb.reports.statistics import Images, accuracy_estimate
 from seerdb.reports.tables import catalog
