@@ -8,7 +8,7 @@ from seerdb.core.hashing import digest
 from seerdb.reports.context import Context, NotApplicable, RunFacts, TableSpec
 from seerdb.reports.names import checkpoint_of, folder_names, natural_key, variants
 from seerdb.reports.render.table import Table
-from seerdb.reports.tables.pivot_scores import Reader, add_scores
+from seerdb.reports.tables.scores import Reader, add_scores
 
 _OF_WEIGHTS = ("params", "checkpoint", "revision", "version", "served_as", "base_url")
 _COLUMNS = ["training", "variant", "step", "run", "dataset", "policy", "n", "answered"]

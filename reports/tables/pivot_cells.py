@@ -11,7 +11,7 @@ from seerdb.reports.context import Context
 from seerdb.reports.statistics import ALPHA, holm_adjusted
 from seerdb.reports.tables.benchmarks import BUILT_IN, grader_notes, wording_notes
 from seerdb.reports.tables.pivot_layout import Caveat, Cell, Fields, Grid, Key, PivotSpec, bare
-from seerdb.reports.tables.pivot_scores import TIE, Reader, Score, chosen_metric, outsiders
+from seerdb.reports.tables.scores import TIE, Reader, Score, chosen_metric, outsiders
 from seerdb.store.plugin_sql import oracle_note
 
 # What the runs behind a table's cells oblige it to say.

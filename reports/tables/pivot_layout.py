@@ -14,7 +14,7 @@ from seerdb.methods.registry import METHODS, settings_as_run
 from seerdb.reports.context import RunFacts
 from seerdb.reports.names import NONE, as_number, model_labels, natural_key, value_text
 from seerdb.reports.statistics import Estimate
-from seerdb.reports.tables.pivot_scores import Reader, Score
+from seerdb.reports.tables.scores import Reader, Score
 
 # What a user asks of the main table.
 

@@ -20,7 +20,7 @@ from seerdb.reports.tables.benchmarks import (
     name_the_slices,
     reply_notes,
 )
-from seerdb.reports.tables.pivot_scores import FAULTS, TIE, Compared, Reader, Score, add_scores, outsiders
+from seerdb.reports.tables.scores import FAULTS, TIE, Compared, Reader, Score, add_scores, outsiders
 from seerdb.store.plugin_sql import oracle_note
 from seerdb.store.sql import literal
 

@@ -14,7 +14,7 @@ from seerdb.reports.context import Choices
 from seerdb.reports.plots import catalog as plotting
 from seerdb.reports.statistics import Images, gain_estimate
 from seerdb.reports.tables import catalog
-from seerdb.reports.tables.pivot_scores import Measure
+from seerdb.reports.tables.scores import Measure
 from tests.datasets.test_rotations import rotations
 from tests.support import published
 from tests.support.tables import write_image

@@ -1,4 +1,4 @@
-"""The main table's scores, with their intervals and paired tests."""
+"""The score of each policy of a run, by its benchmark's metric or a chosen one, and paired tests between scores."""
 
 import math
 from collections import Counter, defaultdict
