@@ -202,6 +202,7 @@ def ratios_estimate(ratios: Sequence[Ratio], draws: int | None = None, seed: int
 # Adding image-clustered intervals and p-values to a table's rows.
 
 _FEW_IMAGES = 10
+GAIN = "correct::INTEGER - baseline_correct::INTEGER"  # of a sample, in SQL
 GAIN_NOTE = (
     "Accuracy in percent, gains in points. Gains are paired by sample. The 95% interval and p come from one score test "
     "(Tango's), which allows for samples that share an image."

@@ -15,7 +15,7 @@ from seerdb.reports.paper import NumberRequest, macro
 from seerdb.reports.plots import catalog as plotting
 from seerdb.reports.plots.figures import drawn
 from seerdb.reports.plots.runs import PLOTS
-from seerdb.reports.qa.report import result_file
+from seerdb.reports.qa.report import QaReport
 from seerdb.reports.render.table import Table
 from seerdb.reports.tables import catalog
 from seerdb.reports.tables.request import table_request
@@ -186,7 +186,10 @@ def test_a_score_is_over_the_answered_samples(study, tables):
         len(own),
         pytest.approx(100 * fmean(map(right["seer-failed", "seer"].get, own))),
     )
-    own, result = right["qa-failed", "direct"].values(), json.loads(result_file(study.db, "qa-failed"))["metrics"]
+    own, result = (
+        right["qa-failed", "direct"].values(),
+        json.loads(QaReport().result_file(study.db, "qa-failed", False))["metrics"],
+    )
     assert (result["accuracy"], result["total"], result["complete"]) == (pytest.approx(fmean(own)), len(own), False)
 
 
@@ -221,7 +224,7 @@ def test_a_failed_probe_or_control_counts_wherever_a_whole_run_is_shown(study, t
             found = [gallery.matching(current_data(), name, {"outcome": each}) for each in ("failed", "unfinished")]
             let_go(None)
         assert [each.num_rows for each in found] == [failed, left] and left > 18 - board[name]["answered"]
-    result = json.loads(result_file(study.db, "qa-failed"))["metrics"]
+    result = json.loads(QaReport().result_file(study.db, "qa-failed", False))["metrics"]
     assert (result["failed"], result["pending"]) == (failed, left - failed)
     request = NumberRequest(table="t", column="accuracy")
     table = Table("t", "", ["n", "answered", "accuracy", "marks"], [[18, 18, 0.5, "incomplete"]])
