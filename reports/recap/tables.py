@@ -4,9 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from itertools import product
 from statistics import fmean, pstdev
-from typing import Any
 
-from seerdb.reports.context import Context, Counted, Record, TableSpec
+from seerdb.reports.context import Context, TableSpec
 from seerdb.reports.names import label_runs
 from seerdb.reports.recap import resampling
 from seerdb.reports.recap.resampling import at_coverage, chosen, chosen_risks, with_choices
@@ -15,7 +14,7 @@ from seerdb.reports.render.printed import LONG, Values, grouped, subset, summary
 from seerdb.reports.render.table import Table
 from seerdb.store.sql import identifier, literal
 
-# RECAP's tables on a printed page: their headings, and summaries of the long ones.
+# On a printed page: headings, and summaries of the long tables.
 
 _HEADINGS = {
     "direct_accuracy": ("Direct", "Accuracy"),
@@ -37,7 +36,7 @@ _OVER_SPLITS = {
 }
 
 
-def for_print(context: Context, table: Table) -> None:
+def _for_print(context: Context, table: Table) -> None:
     label_runs(context, table)
     table.page_headings |= _HEADINGS
     if table.name in _ALWAYS:
@@ -110,7 +109,7 @@ _IF_LONG: dict[str, _Summariser] = {
 }
 
 
-# RECAP's tables.
+# The tables.
 
 RISKS = (
     "confidence", "prompt_sc", "vcd_claim_contrast", "vcd_visual_contrast", "vcd_selector",
@@ -231,7 +230,7 @@ def _spec(name: str, title: str, build: Callable[[Context], Table], note: str = 
         if name in ("family", "relation", "ablation", "prompts") and context.choices.coverage is not None:
             table.notes.insert(1, with_choices("At {coverage} coverage.", context))
         _add_progress(context, table)
-        for_print(context, table)
+        _for_print(context, table)
 
     return TableSpec(
         f"recap_{name}",
@@ -329,40 +328,3 @@ TABLES = [
         "frozen takes its ranks and its {coverage} threshold from the source run.",
     ),
 ]
-
-
-# The rows that each of RECAP's tables is counted from.
-
-_ACCEPTED = ("accepted", "selective_accuracy", "selective_error", "hallucination_fpr")
-_RANKED = ("n", "error_auroc", "hallucination_auroc", "aurc")  # which no one set of samples makes high or low
-_AT_COVERAGE = "FROM _risk_flags('_risks', 'all', [$coverage])"
-
-
-def _cut(slicing: str) -> Counted:
-    rows = f"SELECT * RENAME (slice AS {slicing}) FROM _risk_flags('_risks', '{slicing}', [$coverage])"
-    return Counted(rows, [slicing, "risk", "coverage"], _ACCEPTED, _RANKED)
-
-
-def _by_column(record: Record, column: str) -> dict[str, Any]:
-    return {} if column == "n" else {"risk": column}
-
-
-def _together(risks: Sequence[str]) -> Counted:
-    return Counted(
-        f"SELECT DISTINCT run, position FROM _risks_together({list(risks)})", (), (), ("n", *risks), _by_column
-    )
-
-
-COUNTED = {
-    "recap_main": Counted(_AT_COVERAGE, ["risk", "coverage"], (*_ACCEPTED, "direct_accuracy", "direct_fpr"), _RANKED),
-    "recap_family": _cut("family"),
-    "recap_relation": _cut("relation"),
-    "recap_ablation": _cut("direct_answer"),
-    "recap_curves": Counted(_AT_COVERAGE, ["risk", "coverage"], _ACCEPTED),
-    "recap_mechanism": _together(MECHANISMS),
-    "recap_aurc": _together(MECHANISMS),
-    "recap_intervals": Counted("FROM _risks WHERE template = 'canonical'", ["risk"]),
-    "recap_flips": Counted(
-        "FROM _recap_flipped", ["variant"], ["flip_rate", "yes_to_no", "no_to_yes", "fixed", "broken"]
-    ),
-}

@@ -5,12 +5,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from seerdb.methods.seer.settings import CONTROLS, POLICIES
 from seerdb.reports.base import Report
-from seerdb.reports.context import RunFacts
-from seerdb.reports.render.table import Table
+from seerdb.reports.context import Counted, Record, RunFacts
+from seerdb.reports.render.table import Table, shown
 from seerdb.reports.sample import SampleTrace
-from seerdb.reports.seer import tables
-from seerdb.reports.seer import tables as audit_tables
-from seerdb.reports.seer.tables import BLAMES, COUNTED, scan_notes
+from seerdb.reports.seer.tables import TABLES, scan_notes
 
 if TYPE_CHECKING:
     import flask
@@ -31,7 +29,7 @@ _VIEWS_AT_TAU = {
         FROM seer_evidence e JOIN seer_at($tau) a USING (run, sample_id) WHERE run = $run
     """,
 }
-_BLAMED = {
+_BLAME_IN_WORDS = {
     "invalid_grounding": "invalid grounding",
     "wrong_box": "a wrong box",
     "swapped_roles": "swapped roles",
@@ -40,9 +38,79 @@ _BLAMED = {
 }
 
 
+# The rows that each of SEER's tables is counted from.
+
+_BLAMES = ("invalid_grounding", "wrong_box", "swapped_roles", "decision", "unannotated")
+_ACCURACIES = ("answered", "full", "marker", "seer")
+_GAIN = (*_ACCURACIES, "fixed", "broken")
+_BLAMED = f"""
+    SELECT
+        run, position, blame IS NOT NULL AS errors, answered, NOT answered AS unanswered,
+        {", ".join(f"blame IS NOT DISTINCT FROM '{blame}' AS {blame}" for blame in _BLAMES)}
+    FROM _seer_outcomes LEFT JOIN _seer_blamed USING (run, position)
+"""
+_AUDITED = """
+    SELECT audit, consensus, f.* FROM _audited JOIN _seer_flags f USING (run, position) WHERE audit_kind = '{kind}'
+"""
+
+
+def _by_column(record: Record, column: str) -> dict[str, Any]:
+    return {"policy": column} if column in ("full", "marker") else {}
+
+
+def _checked(record: Record, column: str) -> dict[str, Any]:
+    return {} if column in ("n", "seer") else {"policy": "seer_reciprocal"}
+
+
+def _sliced(slicing: str) -> Counted:
+    rows = f"SELECT * EXCLUDE (family, relation) RENAME (slice AS {slicing}) FROM _seer_slices('{slicing}')"
+    return Counted(rows, [slicing], (*_GAIN, "failed", "pending"), shown_as=_by_column)
+
+
+_SWEEP = Counted(
+    "FROM _seer_swept('_seer_both_ways', [$tau])",
+    ["tau"],
+    ["answered", "accuracy", "geometry_coverage", "geometry_precision"],
+    shown_as=lambda record, _: {"tau": record["tau"]},
+)
+_COUNTED = {
+    "main": _sliced("family"),
+    "relation": _sliced("relation"),
+    "hard": _sliced("subset"),
+    "sweep": _SWEEP,
+    "grounding": Counted("FROM _seer_overlaps", flags=["answered", "valid_rate", "annotated", "both_found", "refused"]),
+    "blame": Counted(_BLAMED, flags=["answered", "errors", *_BLAMES, "unanswered"]),
+    "source": Counted("FROM _seer_sourced", ["source"], ["seer", "full"], ["n", "share"], _by_column),
+    "confidence": Counted(
+        "FROM _seer_confidences",
+        ["confidence_from"],
+        ["geometry_precision", "full"],
+        # At tau 0, SEER follows geometry wherever that has an answer.
+        shown_as=lambda record, column: _by_column(record, column) or {"tau": 0},
+    ),
+    "margin": Counted(
+        "FROM _seer_margins",
+        ["role", "margin_from"],
+        ["accuracy"],
+        shown_as=lambda record, _: {"policy": record["role"]},
+    ),
+    "reciprocal": Counted(
+        "FROM _seer_checked",
+        flags=["answered", "seer", "reciprocal", "triggered", "changed", "fixed", "broken", "unanswered"],
+        shown_as=_checked,
+    ),
+    "confusion": Counted("FROM _seer_confused", ["policy", "answer", "prediction"]),
+    "position": Counted("FROM _seer_flags", ["n_options", "answer_position"], _ACCURACIES, shown_as=_by_column),
+    **{
+        f"audit_{kind}": Counted(_AUDITED.format(kind=kind), ["audit", "consensus"], _GAIN, shown_as=_by_column)
+        for kind in ("semantic", "grounding")
+    },
+}
+
+
 class SeerReport(Report):
-    tables = (*tables.TABLES, *audit_tables.AUDIT_TABLES)
-    counted = COUNTED
+    tables = TABLES
+    counted = _COUNTED
     main_table = "main"
     policies = (*POLICIES, *sorted(CONTROLS))
     leading_roles = ("full", "marker")
@@ -56,7 +124,7 @@ class SeerReport(Report):
     """
     outcomes: ClassVar = {"triggered": "triggered"}
     ranges = ("confidence", "full_margin", "marker_margin")
-    choices: ClassVar = {"blame": BLAMES}
+    choices: ClassVar = {"blame": _BLAMES}
     parameters = ("tau",)
     panel = "tau_slider.html"
 
@@ -68,7 +136,7 @@ class SeerReport(Report):
             return f"{reason} This is at tau {tau:g}; the run's own is {own:g}."
         is_wrong = evidence["prediction"] not in (None, evidence["answer"])
         errors = trace.rows("seer_errors").to_pylist() if is_wrong else []
-        return " ".join([reason, *(f"The error is put down to {_BLAMED[error['blame']]}." for error in errors)])
+        return " ".join([reason, *(f"The error is put down to {_BLAME_IN_WORDS[error['blame']]}." for error in errors)])
 
     def policy_notes(self, runs: Sequence[RunFacts]) -> list[str]:
         return [
@@ -82,8 +150,12 @@ class SeerReport(Report):
         return PLOTS
 
     def pages(self) -> "flask.Blueprint":
-        from seerdb.reports.seer.pages import pages
+        import flask
 
+        pages = flask.Blueprint(
+            "seer", __name__, template_folder="templates", static_folder="static", static_url_path="/seer"
+        )
+        pages.get("/tau", endpoint="tau")(_slider_row)
         return pages
 
     def decisions_query(self, number: Callable[[str], float | None]) -> tuple[str, dict[str, Any]] | None:
@@ -108,3 +180,23 @@ def _reason(evidence: dict[str, Any], boxes: Table) -> str:
         why = f"Geometry's confidence, {evidence['confidence']:.3f}, is under tau {tau:g}"
     margins = f"Full {evidence['full_margin']:.3f}, Marker {evidence['marker_margin']:.3f}"
     return f"{why}, so the larger margin decides ({margins}): {source.capitalize()} says {prediction}."
+
+
+def _slider_row() -> "flask.Response":
+    """For the explorer's slider: the sweep's row at any tau, and the addresses of its cells."""
+    import flask
+    import pyarrow.compute as pc
+
+    from seerdb.reports.explorer.data import chosen_run, current_data
+    from seerdb.reports.explorer.gallery import behind, number, rows_in
+
+    data, run, value = current_data(), chosen_run()["run"], min(1.0, max(0.0, number(flask.request.args, "tau")))
+    sweep = data.table(run, "sweep")
+    record = sweep.records()[round(100 * value)]
+    if record["tau"] != value:
+        rows = rows_in(data, run, _SWEEP, {"tau": value})
+        shares = {flag: pc.mean(rows[flag]).as_py() for flag in _SWEEP.flags if flag != "answered"}
+        record |= {"tau": value} | {flag: None if share is None else 100 * share for flag, share in shares.items()}
+    cells = {flag: behind(data.report(run), "sweep", record, flag) for flag in _SWEEP.flags}
+    links = {flag: flask.url_for("pages.samples", run=run, **filters) for flag, filters in cells.items() if filters}
+    return flask.jsonify({column: shown(sweep, column, each) for column, each in record.items()} | {"links": links})

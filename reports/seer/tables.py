@@ -1,16 +1,15 @@
 """SEER's tables. Each is a view of queries/, in a fixed order, with intervals where it shows a gain."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from seerdb.methods.seer.settings import POLICIES
-from seerdb.reports.context import Context, Counted, Record, RunFacts, TableSpec
+from seerdb.reports.context import Context, RunFacts, TableSpec
 from seerdb.reports.names import label_runs
 from seerdb.reports.render.printed import LONG, Values, grouped, summary
 from seerdb.reports.render.table import Table
 from seerdb.reports.statistics import GAIN_NOTE, add_interval, image_counts
 
-# SEER's tables on a printed page: their headings, and summaries of the long ones.
+# On a printed page: headings, and summaries of the long tables.
 
 _HEADINGS = {
     "full": ("Accuracy", "Full"),
@@ -38,7 +37,7 @@ _HEADINGS = {
 _SWEEP_POINTS = (0.0, 0.25, 0.5, 0.75, 1.0)
 
 
-def for_print(context: Context, table: Table) -> None:
+def _for_print(context: Context, table: Table) -> None:
     label_runs(context, table)
     table.page_headings |= _HEADINGS
     if table.name == "sweep":
@@ -71,10 +70,10 @@ def _confusion(table: Table) -> Table | None:
     records = []
     for head, cells in grouped(table, "tau", "policy"):
         wrong = [cell for cell in cells if cell["prediction"] not in (None, cell["answer"])]
-        worst = max(wrong, key=lambda cell: cell["n"], default=None)
+        worst = max(wrong, key=lambda cell: cell["n"], default={})
         counts: Values = {"n": sum(cell["n"] for cell in cells), "wrong": sum(cell["n"] for cell in wrong)}
         counts["unanswered"] = sum(cell["n"] for cell in cells if cell["prediction"] is None)
-        records.append(head | counts | {f"worst_{key}": worst and worst[key] for key in ("answer", "prediction", "n")})
+        records.append(head | counts | {f"worst_{key}": worst.get(key) for key in ("answer", "prediction", "n")})
     words = {"answer": "Answer", "prediction": "Taken for", "n": "Times"}
     headings = {f"worst_{key}": ("Commonest mistake", word) for key, word in words.items()}
     return summary(table, records, "Of mistakes that are equally common, the first is shown.", page_headings=headings)
@@ -92,9 +91,9 @@ def _margin(table: Table) -> Table | None:
     return summary(table, records, "Margins are in columns.", page_headings=headings, percent="accuracy.*")
 
 
-# SEER's tables. Each is a view of queries/, in a fixed order, with intervals where it shows a gain.
+# The tables.
 
-SEER_GAIN = "seer_correct::INTEGER - full_correct::INTEGER"
+_SEER_GAIN = "seer_correct::INTEGER - full_correct::INTEGER"
 _PERCENT = r"full|marker|seer|reciprocal|accuracy|gain.*|geometry_.*|valid_rate|both_found|share|reused"
 _POLICY_ORDER = f"list_position({list(POLICIES)}, policy), policy"
 _SCAN_NOTE = (
@@ -105,6 +104,8 @@ _BLAME_NOTE = (
     "other's centre. Boxes are wrong too where geometry erred and the annotated ones would not have. "
     "A wrong box is the first fault, and not always the cause: with right boxes the answer may still be wrong."
 )
+_AUDIT_PERCENT = r"full|marker|seer|gain.*|agreement"
+_STRICT = "Strict consensus: both annotators confirm the pair, choose the gold answer, and find no other valid."
 _IN_PERCENT = "Accuracies and rates in percent."
 
 
@@ -112,7 +113,7 @@ def _accuracy(view: str, slicing: str) -> Callable[[Context], Table]:
     def build(context: Context) -> Table:
         table = context.view(view, f"{slicing} <> 'all', {slicing}", "seer")
         table.drop_columns("oracle")  # the marks say it
-        counts = image_counts(context, f"_seer_slices('{slicing}')", "slice", SEER_GAIN)
+        counts = image_counts(context, f"_seer_slices('{slicing}')", "slice", _SEER_GAIN)
         return add_interval(table, counts, ("run", slicing))
 
     return build
@@ -122,7 +123,7 @@ def scan_notes(runs: Iterable[RunFacts]) -> list[str]:
     return [_SCAN_NOTE] if any(run.settings["grounding"] == "scan" for run in runs) else []
 
 
-def finish(context: Context, table: Table) -> None:
+def _finish(context: Context, table: Table) -> None:
     """Every row says at which tau it holds."""
     table.drop_columns("full_accuracy")  # which is `full` again
     if "run" in table.columns and "tau" not in table.columns:
@@ -130,17 +131,33 @@ def finish(context: Context, table: Table) -> None:
             "tau", [context.facts(record["run"]).settings["tau"] for record in table.records()], after="dataset"
         )
     table.notes += scan_notes(map(context.facts, table.runs))
-    for_print(context, table)
+    _for_print(context, table)
 
 
 def _tested(name: str, title: str, build: Callable[[Context], Table]) -> TableSpec:
-    return TableSpec(name, title, "seer", build, _PERCENT, (GAIN_NOTE,), finish=finish)
+    return TableSpec(name, title, "seer", build, _PERCENT, (GAIN_NOTE,), finish=_finish)
 
 
 def _plain(name: str, title: str, view: str, order: str = "", note: str = _IN_PERCENT) -> TableSpec:
     return TableSpec(
-        name, title, "seer", lambda context: context.view(view, order, "seer"), _PERCENT, (note,), finish=finish
+        name, title, "seer", lambda context: context.view(view, order, "seer"), _PERCENT, (note,), finish=_finish
     )
+
+
+def _agreement(context: Context) -> Table:
+    datasets = f"SELECT dataset FROM _run_settings WHERE {context.chosen('seer')}"
+    return context.table(f"SELECT * FROM audit_agreement WHERE dataset IN ({datasets}) ORDER BY audit, question")
+
+
+def _audited_accuracy(kind: str) -> Callable[[Context], Table]:
+    def build(context: Context) -> Table:
+        table = context.view(f"audit_{kind}", "audit, consensus", "seer")
+        counts = image_counts(context, "_audited", "audit || '/' || consensus", _SEER_GAIN)
+        table.add_column("slice", [f"{record['audit']}/{record['consensus']}" for record in table.records()])
+        add_interval(table, counts, ("run", "slice")).drop_columns("slice")
+        return table
+
+    return build
 
 
 TABLES = [
@@ -171,31 +188,6 @@ TABLES = [
         "confusion", "Confusion between relations", "seer_confusion", "policy, answer, prediction", "Counts of samples."
     ),
     _plain("position", "Accuracy by the answer's position", "seer_by_position", "n_options, answer_position"),
-]
-
-
-# The audits' tables.
-
-
-def _agreement(context: Context) -> Table:
-    datasets = f"SELECT dataset FROM _run_settings WHERE {context.chosen('seer')}"
-    return context.table(f"SELECT * FROM audit_agreement WHERE dataset IN ({datasets}) ORDER BY audit, question")
-
-
-def _audited_accuracy(kind: str) -> Callable[[Context], Table]:
-    def build(context: Context) -> Table:
-        table = context.view(f"audit_{kind}", "audit, consensus", "seer")
-        counts = image_counts(context, "_audited", "audit || '/' || consensus", SEER_GAIN)
-        table.add_column("slice", [f"{record['audit']}/{record['consensus']}" for record in table.records()])
-        add_interval(table, counts, ("run", "slice")).drop_columns("slice")
-        return table
-
-    return build
-
-
-_AUDIT_PERCENT = r"full|marker|seer|gain.*|agreement"
-_STRICT = "Strict consensus: both annotators confirm the pair, choose the gold answer, and find no other valid."
-AUDIT_TABLES = [
     TableSpec(
         "audit_agreement",
         "Agreement between annotators",
@@ -211,7 +203,7 @@ AUDIT_TABLES = [
         _audited_accuracy("semantic"),
         _AUDIT_PERCENT,
         (GAIN_NOTE, _STRICT),
-        finish=finish,
+        finish=_finish,
     ),
     TableSpec(
         "audit_grounding",
@@ -220,76 +212,6 @@ AUDIT_TABLES = [
         _audited_accuracy("grounding"),
         _AUDIT_PERCENT,
         (GAIN_NOTE,),
-        finish=finish,
+        finish=_finish,
     ),
 ]
-
-
-# The rows that each of SEER's tables is counted from.
-
-BLAMES = ("invalid_grounding", "wrong_box", "swapped_roles", "decision", "unannotated")
-_ACCURACIES = ("answered", "full", "marker", "seer")
-_GAIN = (*_ACCURACIES, "fixed", "broken")
-_BLAMED = f"""
-    SELECT
-        run, position, blame IS NOT NULL AS errors, answered, NOT answered AS unanswered,
-        {", ".join(f"blame IS NOT DISTINCT FROM '{blame}' AS {blame}" for blame in BLAMES)}
-    FROM _seer_outcomes LEFT JOIN _seer_blamed USING (run, position)
-"""
-_AUDITED = """
-    SELECT audit, consensus, f.* FROM _audited JOIN _seer_flags f USING (run, position) WHERE audit_kind = '{kind}'
-"""
-
-
-def _by_column(record: Record, column: str) -> dict[str, Any]:
-    return {"policy": column} if column in ("full", "marker") else {}
-
-
-def _checked(record: Record, column: str) -> dict[str, Any]:
-    return {} if column in ("n", "seer") else {"policy": "seer_reciprocal"}
-
-
-def _sliced(slicing: str) -> Counted:
-    rows = f"SELECT * EXCLUDE (family, relation) RENAME (slice AS {slicing}) FROM _seer_slices('{slicing}')"
-    return Counted(rows, [slicing], (*_GAIN, "failed", "pending"), shown_as=_by_column)
-
-
-SWEEP = Counted(
-    "FROM _seer_swept('_seer_both_ways', [$tau])",
-    ["tau"],
-    ["answered", "accuracy", "geometry_coverage", "geometry_precision"],
-    shown_as=lambda record, _: {"tau": record["tau"]},
-)
-COUNTED = {
-    "main": _sliced("family"),
-    "relation": _sliced("relation"),
-    "hard": _sliced("subset"),
-    "sweep": SWEEP,
-    "grounding": Counted("FROM _seer_overlaps", flags=["answered", "valid_rate", "annotated", "both_found", "refused"]),
-    "blame": Counted(_BLAMED, flags=["answered", "errors", *BLAMES, "unanswered"]),
-    "source": Counted("FROM _seer_sourced", ["source"], ["seer", "full"], ["n", "share"], _by_column),
-    "confidence": Counted(
-        "FROM _seer_confidences",
-        ["confidence_from"],
-        ["geometry_precision", "full"],
-        # At tau 0, SEER follows geometry wherever that has an answer.
-        shown_as=lambda record, column: _by_column(record, column) or {"tau": 0},
-    ),
-    "margin": Counted(
-        "FROM _seer_margins",
-        ["role", "margin_from"],
-        ["accuracy"],
-        shown_as=lambda record, _: {"policy": record["role"]},
-    ),
-    "reciprocal": Counted(
-        "FROM _seer_checked",
-        flags=["answered", "seer", "reciprocal", "triggered", "changed", "fixed", "broken", "unanswered"],
-        shown_as=_checked,
-    ),
-    "confusion": Counted("FROM _seer_confused", ["policy", "answer", "prediction"]),
-    "position": Counted("FROM _seer_flags", ["n_options", "answer_position"], _ACCURACIES, shown_as=_by_column),
-    **{
-        f"audit_{kind}": Counted(_AUDITED.format(kind=kind), ["audit", "consensus"], _GAIN, shown_as=_by_column)
-        for kind in ("semantic", "grounding")
-    },
-}
