@@ -78,7 +78,7 @@ relation: A choice's target relation, or the relation that a statement claims.
 reply: The generated text, as the model wrote it.
 request: The request's content address. Equal requests share one result.
 reverse_full_prediction: The Full prediction with subject and object swapped.
-reverse_marker_prediction: The Marker prediction with subject, object and marks swapped.
+reverse_marker_prediction: The Marker prediction with subject, object and their boxes swapped.
 revision: The weights' Hub commit, or a digest of a local checkpoint's files.
 role: What the request is for, such as `full`, `marker`, `ground`, `ground_subject` or `scan_subject_x0`.
 run: The run's name.

@@ -41,15 +41,15 @@ class Choices:
     One that no table reads is refused, so a table reads one only where it takes effect.
     """
 
-    def __init__(self, heeded: set[str] | None = None, **given: Any) -> None:
-        self._given, self._heeded = given, set() if heeded is None else heeded
+    def __init__(self, used: set[str] | None = None, **given: Any) -> None:
+        self._given, self._used = given, set() if used is None else used
 
-    def unheeded(self) -> "Choices":
+    def unrecorded(self) -> "Choices":
         """To quote them, which is no use of them."""
         return Choices(**self._given)
 
     def _read(self, option: str) -> Any:
-        self._heeded.add(option)
+        self._used.add(option)
         return self._given.get(option)
 
     @property
@@ -113,7 +113,7 @@ class Context:
         """`names` may be globs, and `tags` are KEY=VALUE texts."""
         self.connection, self.by, self._risks = connection, by, risks
         self.metrics, self.choices = metrics or {}, Choices()
-        self.heeded: set[str] = set()  # the options that a table has used. Its copies share it
+        self.used: set[str] = set()  # the options that a table has used. Its copies share it
         self.passed_over: dict[str, str] = {}  # by run, why a table has no place for it. Shared likewise
         self._remembered: dict[str, list[dict[str, Any]]] = {}
         query = """
@@ -135,7 +135,7 @@ class Context:
 
     @property
     def risks(self) -> Sequence[str]:
-        self.heeded.add("risks")
+        self.used.add("risks")
         return self._risks
 
     def sql(self, query: str) -> "pd.DataFrame":
@@ -211,7 +211,7 @@ class Context:
         table.notes = [*spec.notes, *table.notes]
         self._mark(table, spec)
         covered = table.runs if spec.passes_over else [run.run for run in self.of_method(spec.method)]
-        self.heeded.update(f"runs.{run}" for run in covered)
+        self.used.update(f"runs.{run}" for run in covered)
         self.passed_over.update((run.run, spec.passes_over) for run in self.of_method(spec.method) if spec.passes_over)
         if spec.finish:
             spec.finish(self, table)

@@ -220,7 +220,7 @@ def build_paper(database: Database, paper: Paper) -> dict[Path, bool]:
     look_in(paper.path.resolve().parent)
     with database.open_to_read():  # so that no run writes between two entries
         contents = {paper.folder / name: content for name, content in _contents(database, paper)}
-    with _blaming(paper, "at the top"):
+    with _naming_entry(paper, "at the top"):
         paper.defaults.refuse_unused_by_all([*paper.tables.values(), *paper.figures.values()])
     changed = {path: not path.is_file() or path.read_bytes() != content for path, content in contents.items()}
     paper.folder.mkdir(parents=True, exist_ok=True)
@@ -231,11 +231,11 @@ def build_paper(database: Database, paper: Paper) -> dict[Path, bool]:
 
 def _contents(database: Database, paper: Paper) -> Iterator[tuple[str, bytes]]:
     for name, request in paper.tables.items():
-        with _blaming(paper, f"tables.{name}"):
+        with _naming_entry(paper, f"tables.{name}"):
             table = _one_table(database, request)
             yield f"{name}.tex", render([table], "latex").encode()
     for name, figure in paper.figures.items():
-        with _blaming(paper, f"figures.{name}"):
+        with _naming_entry(paper, f"figures.{name}"):
             yield f"{name}.{figure.format}", _figure(database, figure)
     if paper.numbers:
         yield f"{NUMBERS}.tex", "".join(f"{line}\n" for line in _macros(database, paper)).encode()
@@ -262,7 +262,7 @@ def _macros(database: Database, paper: Paper) -> Iterator[str]:
 
     yield "% Written by `seerdb paper`, which overwrites any edit."
     for name, number in paper.numbers.items():
-        with _blaming(paper, f"{NUMBERS}.{name}"):
+        with _naming_entry(paper, f"{NUMBERS}.{name}"):
             yield macro(name, number, whole(number.table), paper.tables.get(number.table, paper.defaults).names)
 
 
@@ -287,7 +287,7 @@ def _one_table(database: Database, request: TableRequest) -> Table:
 
 
 @contextmanager
-def _blaming(paper: Paper, entry: str) -> Iterator[None]:
+def _naming_entry(paper: Paper, entry: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:

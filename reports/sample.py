@@ -49,7 +49,7 @@ class Answer(NamedTuple):
     text: str  # the prediction, or why there is none
 
     @property
-    def marked(self) -> str:
+    def with_sign(self) -> str:
         return f"{self.sign} {self.text}"
 
 
@@ -351,7 +351,7 @@ def both_as_text(trace: SampleTrace, other: SampleTrace, marks: Mapping[str, str
     """The question once, the two answers, and then all of each run. `marks` is by run."""
     traces = (trace, other)
     width = max(len(each.sample["run"]) for each in traces)
-    answers = "".join(f"  {each.sample['run']:{width}}  {each.answer(beside=trace).marked}\n" for each in traces)
+    answers = "".join(f"  {each.sample['run']:{width}}  {each.answer(beside=trace).with_sign}\n" for each in traces)
     titles = ["; ".join(filter(None, [each.title(), marks.get(each.sample["run"])])) for each in traces]
     parts = [f"== {printable(title)}\n\n{what_it_did(each)}" for title, each in zip(titles, traces, strict=True)]
     return "\n".join([what_was_asked(trace), f"Answers\n{printable(answers)}", *parts])

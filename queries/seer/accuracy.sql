@@ -18,7 +18,7 @@ CREATE OR REPLACE VIEW seer_by_relation AS SELECT * RENAME (slice AS relation) F
 COMMENT ON VIEW seer_by_relation IS 'The main table, one row per run and relation.';
 
 CREATE OR REPLACE VIEW seer_by_subset AS SELECT * RENAME (slice AS subset) FROM _seer_accuracy('subset');
-COMMENT ON VIEW seer_by_subset IS 'The main table on the hard subset and on the rest, for datasets that mark it.';
+COMMENT ON VIEW seer_by_subset IS 'The main table on the hard subset and on the rest, for datasets that flag it.';
 
 CREATE OR REPLACE VIEW seer_ablation AS
 SELECT run, model, dataset, policy, tau, n, answered, accuracy, baseline_accuracy, gain, fixed, broken, failed, pending

@@ -18,8 +18,18 @@ from seerdb.core.samples import YES_NO, Picture
 from seerdb.evidence import recipes
 from seerdb.evidence.draw import draw
 from seerdb.evidence.images import with_white_level
-from seerdb.reports.audits import cards as drawing
-from seerdb.reports.audits.cards import COLUMNS, INSTRUCTIONS, KEY_MARK, Card, Figure, as_listed, cards_page
+from seerdb.reports.audits.cards import (
+    COLUMNS,
+    INSTRUCTIONS,
+    KEY_FIELD,
+    Card,
+    Figure,
+    as_listed,
+    cards_page,
+    detail,
+    plain,
+    with_frames,
+)
 from seerdb.reports.folder import write_text
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table
@@ -65,7 +75,7 @@ def build_audit(
         shutil.rmtree(folder, ignore_errors=True)  # it was empty, and half an audit would block the next try
         raise
     key = {
-        KEY_MARK: 1,
+        KEY_FIELD: 1,
         "audit": folder.resolve().name,
         "kind": kind,
         "runs": sorted(runs),
@@ -195,10 +205,10 @@ def _write_folder(folder: Path, kind: str, rows: dict[str, Row], seed: int) -> N
         [[card, _question(row, kind, card, seed), *blanks] for card, row in rows.items()],
     )
     text = render([sheet], "csv")
-    # The mark tells Excel that it is UTF-8. LibreOffice may take it for part of the header, so it is left out where it can be.
-    mark = "" if text.isascii() else "\ufeff"
+    # A BOM tells Excel that it is UTF-8. LibreOffice may take it for part of the header, so it is left out where it can be.
+    bom = "" if text.isascii() else "\ufeff"
     for annotator in "AB":
-        write_text(folder / f"sheet_{annotator}.csv", mark + text)
+        write_text(folder / f"sheet_{annotator}.csv", bom + text)
     write_text(folder / "instructions.md", INSTRUCTIONS[kind])
     write_text(folder / "cards.html", cards_page(kind, cards))
 
@@ -218,19 +228,19 @@ def _write_pictures(folder: Path, kind: str, card: str, row: Row) -> list[list[F
     def with_boxes(edges: list[float], ending: str, caption: str, which: str) -> list[Figure]:
         boxes, stem = {"S": Box(*edges[:4]), "O": Box(*edges[4:])}, ending.partition(".")[0]
         details = [
-            saved(f"{stem}-{role}.jpg", drawing.detail(image, role, box), "detail", f"{role} {which}")
+            saved(f"{stem}-{role}.jpg", detail(image, role, box), "detail", f"{role} {which}")
             for role, box in boxes.items()
         ]
-        return [saved(ending, drawing.marked(image, boxes), "marked", caption), *details]
+        return [saved(ending, with_frames(image, boxes), "marked", caption), *details]
 
     annotated = [*row["subject_box"], *row["object_box"]] if row["subject_box"] and row["object_box"] else None
     judged = _found(row, kind) or annotated
-    rows = [[saved("-plain.jpg" if judged else ".png", drawing.unmarked(image), "plain", "The image")]]
+    rows = [[saved("-plain.jpg" if judged else ".png", plain(image), "plain", "The image")]]
     if judged:
         rows[0] += with_boxes(judged, ".png", "Judge these boxes", "alone")
     if kind == "grounding" and annotated:
         rows.append(with_boxes(annotated, "-meant.jpg", "The instances that were meant", "as meant"))
     if row["crop"]:
-        part = drawing.unmarked(draw(recipes.crop(picture, Box(*row["crop"]))))
+        part = plain(draw(recipes.crop(picture, Box(*row["crop"]))))
         rows.append([saved("-part.jpg", part, "plain", "The question is about this part of the image")])
     return rows

@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageStat
 from seerdb.core.boxes import Box
 from seerdb.reports.render.formats import document
 
-KEY_MARK = "seerdb_private_audit_key"
+KEY_FIELD = "seerdb_private_audit_key"
 GROUNDING_LABELS = ("intended", "duplicate", "role_swap", "wrong_object", "unjudgeable")
 COLUMNS = {"semantic": ("pair_correct", "supported_answer", "another_valid"), "grounding": ("grounding",)}
 
@@ -78,8 +78,7 @@ def as_listed(option: str) -> str:
     return f"[{words}]" if re.search(r"\d|^\W", words) else words
 
 
-# A card's pictures. Marks are drawn after scaling and outside their boxes, so a small object stays as clear as a large
-# one.
+# A card's pictures. Frames are drawn after scaling and outside their boxes, so a small object stays clear.
 
 COLOURS = {"S": (230, 0, 0), "O": (0, 90, 255)}
 WHOLE, DETAIL = 720, 360  # the longer side of the photograph, in pixels
@@ -91,12 +90,12 @@ _DARK, _STRONGEST_GAMMA = 0.25, 0.55  # a detail darker than this share of white
 _LEAST_CONTEXT = 16  # pixels of the original on each side of a detail's box
 
 
-def unmarked(image: Image.Image) -> Image.Image:
+def plain(image: Image.Image) -> Image.Image:
     """With the pixels of a large photograph, for an annotator who enlarges it."""
     return _scaled(image, Box(0, 0, *image.size), min(max(*image.size, WHOLE), _LARGEST))
 
 
-def marked(image: Image.Image, boxes: Mapping[str, Box]) -> Image.Image:
+def with_frames(image: Image.Image, boxes: Mapping[str, Box]) -> Image.Image:
     """The whole image, with the boxes of S and O. Their letters stand in the margin, on bars as long as the boxes' sides."""
     whole = Box(0, 0, *image.size)
     panel, places = _framed(_scaled(image, whole, WHOLE), whole, boxes, MARGIN)

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from seerdb.core.errors import InputError
 from seerdb.core.secrets import keys_of_environment, redacted
-from seerdb.reports.audits.cards import KEY_MARK
+from seerdb.reports.audits.cards import KEY_FIELD
 from seerdb.reports.render.latex import LATEX_OPENING
 from seerdb.store.bundles import IMAGES, MANIFEST, SHA256
 from seerdb.store.portable import JSON_COLUMNS, column_text, leaves, private_in, without_secrets
@@ -36,7 +36,7 @@ _BY_START = {
     "model weights": re.compile(rb'GGUF|....\0\0\0\0\{"', re.DOTALL),
     _CACHE: re.compile(rb".{8}DUCK", re.DOTALL),
 }
-_AUDIT_KEY = re.compile(rf'"{KEY_MARK}"\s*:')
+_AUDIT_KEY = re.compile(rf'"{KEY_FIELD}"\s*:')
 
 
 def audit_release(root: Path, allowed: Sequence[str] = ()) -> tuple[int, list[tuple[str, str]]]:

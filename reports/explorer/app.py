@@ -70,7 +70,7 @@ def page() -> tuple[str, int]:
         methods = {run["method"] for run in data.runs().values()}
         asked |= {"rows": ["model, method" if len(methods) > 1 else "model"], "columns": ["dataset"]}
     try:
-        shown = data.kept(("main table", *map(tuple, asked.values())), lambda: _shown(asked))
+        shown = data.cached(("main table", *map(tuple, asked.values())), lambda: _shown(asked))
     except InputError as error:  # beside the form, so that it can be put right
         shown = {"problem": str(error)}
     status = 400 if "problem" in shown and request.args else 200

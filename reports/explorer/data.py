@@ -24,31 +24,8 @@ from seerdb.store.database import Database, id_of, run_query
 from seerdb.store.datasets import dataset_info
 from seerdb.store.querying import Narrowed
 
-# Results that stay in memory for as long as they are true.
-
 T = TypeVar("T")
-_MOST = 64
-
-
-class Kept:
-    def __init__(self) -> None:
-        self._values: OrderedDict[Hashable, tuple[object, Any]] = OrderedDict()
-        self._lock = threading.RLock()
-
-    def get(self, key: Hashable, version: Callable[[], object], make: Callable[[], T]) -> T:
-        """Made again once `version` gives another value. That is read first, so a value is never older than it says."""
-        with self._lock:
-            now = version()
-            if key not in self._values or self._values[key][0] != now:
-                self._values[key] = (now, make())
-            self._values.move_to_end(key)
-            while len(self._values) > _MOST:
-                self._values.popitem(last=False)
-            return self._values[key][1]
-
-
-# What the explorer's pages read. A run's results are kept in memory until that run changes.
-
+_MOST_CACHED = 64
 _PLOT_DPI = 170
 _SAMPLES = """
     SELECT
@@ -84,12 +61,33 @@ _VERSION = """
 _RUNS = "SELECT run, method, reference, dataset, n_samples AS n, oracle FROM _run_settings ORDER BY run"
 
 
+class Cache:
+    """Results that stay in memory for as long as they are true."""
+
+    def __init__(self) -> None:
+        self._values: OrderedDict[Hashable, tuple[object, Any]] = OrderedDict()
+        self._lock = threading.RLock()
+
+    def get(self, key: Hashable, version: Callable[[], object], make: Callable[[], T]) -> T:
+        """Made again once `version` gives another value. That is read first, so a value is never older than it says."""
+        with self._lock:
+            now = version()
+            if key not in self._values or self._values[key][0] != now:
+                self._values[key] = (now, make())
+            self._values.move_to_end(key)
+            while len(self._values) > _MOST_CACHED:
+                self._values.popitem(last=False)
+            return self._values[key][1]
+
+
 class Data:
+    """The database as pages see it."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._kept = Kept()
+        self._cache = Cache()
 
-    def kept(self, key: Hashable, make: Callable[[], T], runs: Sequence[str] = ()) -> T:
+    def cached(self, key: Hashable, make: Callable[[], T], runs: Sequence[str] = ()) -> T:
         """Until the file changes; or, if it rests on some runs alone, until they do."""
 
         def version() -> object:
@@ -99,19 +97,19 @@ class Data:
             self._hold()
             return make()
 
-        return self._kept.get(key, version, made)
+        return self._cache.get(key, version, made)
 
     def query(self, sql: str, **parameters: Any) -> pa.Table:
         """With `$run`, it may read no run but that and `$other`."""
         runs = [parameters[name] for name in ("run", "other") if name in parameters]
-        return self.kept((sql, *parameters.items()), lambda: self.database_of(runs).query(sql, parameters), runs)
+        return self.cached((sql, *parameters.items()), lambda: self.database_of(runs).query(sql, parameters), runs)
 
     def database_of(self, runs: Sequence[str]) -> Database:
         """The quickest way to read these runs, until the request ends."""
         self._hold()
-        return self._narrowed(runs) if self._stand_alone(runs) else self.database
+        return self._only(runs) if self._stand_alone(runs) else self.database
 
-    def _narrowed(self, runs: Sequence[str], position: int | None = None) -> Narrowed:
+    def _only(self, runs: Sequence[str], position: int | None = None) -> Narrowed:
         return Narrowed(self.database, runs, any(self._version(run).get("borrowed results") for run in runs), position)
 
     def _hold(self) -> None:
@@ -132,7 +130,7 @@ class Data:
             given = {"id": id_of(run), "dataset": id_of(listed["dataset"]), "n": listed["n"]}
             return {row["part"]: row["state"] for row in self.database.rows(_VERSION, given)}
 
-        return self.kept(("version", run), read)
+        return self.cached(("version", run), read)
 
     def runs(self) -> dict[str, dict[str, Any]]:
         def listed() -> dict[str, dict[str, Any]]:
@@ -145,7 +143,7 @@ class Data:
                 )
             return {row["run"]: row for row in rows}
 
-        return self.kept("runs", listed)
+        return self.cached("runs", listed)
 
     def listed(self, name: str) -> dict[str, Any]:
         if name not in self.runs():
@@ -161,11 +159,11 @@ class Data:
             with self.database.open_to_read() as connection:
                 return stored_marks(connection)
 
-        return self.kept("marks", read)
+        return self.cached("marks", read)
 
     def report(self, run: str) -> Report:
         reference = self.listed(run)["reference"]
-        return self.kept(("report", reference), lambda: report_of(reference))
+        return self.cached(("report", reference), lambda: report_of(reference))
 
     def progress(self) -> dict[str, dict[str, Any]]:
         return {row["run"]: row for row in self.query("FROM run_progress").to_pylist()}
@@ -179,7 +177,7 @@ class Data:
                 own = [spec for spec in specs if context.of_method(spec.method) and not spec.across_runs]
                 return {spec.name: spec for spec in own if spec.is_wanted(context)}
 
-        return self.kept(("tables", run), known)
+        return self.cached(("tables", run), known)
 
     def table(self, run: str, name: str | None) -> Table:
         if name and name not in catalog.TABLES and name not in self.tables(run):  # never a file or a module
@@ -192,7 +190,7 @@ class Data:
                 context.marks = self._marks()
                 return catalog.named_tables(context, name)[0]
 
-        return self.kept(("table", run, name), build, runs)
+        return self.cached(("table", run, name), build, runs)
 
     def plot(self, run: str, name: str) -> bytes:
         def draw() -> bytes:
@@ -200,7 +198,7 @@ class Data:
                 made = figure(context, name)
             return saved(made, "png", _PLOT_DPI)
 
-        return self.kept(("plot", run, name), draw, [run])
+        return self.cached(("plot", run, name), draw, [run])
 
     def samples(self, run: str) -> pa.Table:
         return self.query(_SAMPLES, run=run)
@@ -223,7 +221,7 @@ class Data:
             present = sorted(self._every_decision(run)["policy"].unique().to_pylist())
             return [policy for policy in dict.fromkeys([*order, *present]) if policy in present]
 
-        return self.kept(("policies", run), ordered, [run])
+        return self.cached(("policies", run), ordered, [run])
 
     def risks(self, run: str) -> list[str]:
         """Those that some of its samples have."""
@@ -238,7 +236,7 @@ class Data:
     def rows_of(self, view: str, run: str, sample_id: str) -> pa.Table:
         """One sample's rows of a view. Most views cost as much for one sample as for its whole run."""
         if view in self.report(run).sample_views:
-            alone = self._narrowed([run], pc.index(self.samples(run)["sample_id"], sample_id).as_py())
+            alone = self._only([run], pc.index(self.samples(run)["sample_id"], sample_id).as_py())
             return alone.query(f"FROM {view} WHERE run = ? AND sample_id = ?", [run, sample_id])
         if view in ("decisions", "_decisions") and self._stand_alone([run]):
             whole = self._every_decision(run)
@@ -251,7 +249,7 @@ class Data:
         if not 0 <= position < samples.num_rows:
             raise InputError(f"Run '{run}' has no sample at position {position}.")
         [row] = samples.slice(position, 1).to_pylist()
-        root = self.kept(("root", dataset), lambda: dataset_info(self.database, dataset).image_root)
+        root = self.cached(("root", dataset), lambda: dataset_info(self.database, dataset).image_root)
         return pictures_of(row, root)
 
 

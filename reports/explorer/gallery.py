@@ -228,8 +228,8 @@ def remarks(data: Data, run: str, filters: Mapping[str, str]) -> Iterator[str]:
         marks = data.run(other)["marks"]
         yield f"Run '{other}'{f' ({marks})' if marks else ''} asks {_common_samples(data, run, other).num_rows:,} of the same questions."
     yield from idle_parameters(data, run, filters)
-    report, heeded = data.report(run), in_force(data, run, filters).keys()
-    for choice, parameter in product(heeded & report.choices, heeded & report.parameters):
+    report, active = data.report(run), in_force(data, run, filters).keys()
+    for choice, parameter in product(active & report.choices, active & report.parameters):
         yield f"Here {choice} is at the run's own {parameter}, and the answers at {filters[parameter]}."
     if (outcome := filters.get("outcome")) in _AGAINST:
         if against := _baseline_run(data, run, filters):
@@ -260,7 +260,7 @@ def matching(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
     """In dataset order; with a risk, the riskiest first."""
     rest = {name: value for name, value in filters.items() if name not in ("cell", "row")}
     runs = [run, *(rest[name] for name in OTHER_RUNS if name in rest)]
-    found = data.kept(("gallery", run, *sorted(rest.items())), lambda: _matching(data, run, rest), runs)
+    found = data.cached(("gallery", run, *sorted(rest.items())), lambda: _matching(data, run, rest), runs)
     cell = cell_of(data, run, filters)
     return found.filter(pc.is_in(found["position"], cell.positions)) if cell else found
 
@@ -276,7 +276,7 @@ def _decisions(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
             decided = query_tables(_STOOD_IN, [], {"decided": decided, "stand_in": stand_in})
         return query_tables(_COUNTED, [], {"decided": decided})
 
-    return data.kept(("counted", run, policy, repr(own)), counted, [run])
+    return data.cached(("counted", run, policy, repr(own)), counted, [run])
 
 
 def _theirs(data: Data, run: str, other: str, policy: str | None, name: str) -> pa.Table:

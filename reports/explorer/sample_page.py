@@ -110,11 +110,11 @@ def card_overlays(run: str, cards: Sequence[Mapping[str, Any]]) -> dict[int, dic
 def figure_tray(run: str, filters: Mapping[str, str]) -> dict[str, Any]:
     """The figure shows the answers that the page does: under its policy and parameters, and beside its other run."""
     data = current_data()
-    heeded = gallery.in_force(data, run, filters)
+    active = gallery.in_force(data, run, filters)
     return {
         "key": f"figure {digest([str(data.database.path), run])}",
         "most": MOST_SAMPLES,
-        "settings": {name: heeded[name] for name in ("policy", *data.report(run).parameters) if name in heeded},
+        "settings": {name: active[name] for name in ("policy", *data.report(run).parameters) if name in active},
         "others": [name for name in data.runs() if name != run],
         "beside": _run_beside(filters),
     }

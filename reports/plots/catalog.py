@@ -79,7 +79,7 @@ def _plots(context: Context) -> dict[str, Plot]:
 
 def _sheet(context: Context, width: Width | None, names: Mapping[str, str] | None) -> Sheet:
     """Models are numbered as they first ran, so neither a choice of runs nor a later run changes a colour."""
-    context.heeded.add("width")
+    context.used.add("width")
     query = "SELECT model FROM _runs GROUP BY model ORDER BY min(created_at), model"
     models = [row["model"] for row in context.rows(query)]
     return Sheet(width, names or {}, {run.run: run for run in context.runs}, models, context.choices)

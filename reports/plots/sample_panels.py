@@ -21,7 +21,7 @@ SOLID, DASHED, DOTTED = "-", (0, (3, 1.5)), (0, (1, 1.5))
 
 # All lengths are in inches.
 NARROWEST = 1.0  # of a panel
-_LINE = 1.35 * SMALL / 72  # scripts with marks above and below need more than Latin does
+_LINE = 1.35 * SMALL / 72  # scripts with accents above and below need more than Latin does
 _EDGE, _GAP, _TILE_GAP, _KEY = 0.03, 0.12, 0.04, 0.2
 _USUAL_TILE, _SMALLEST_TILE = 1.45, 0.7
 _MOST_READ = 1500  # characters at each end of a text, which is more than a paragraph can show

@@ -76,7 +76,7 @@ def sample_figure(database: Database, request: SamplesRequest) -> Figure:
         if mark or label != name or len(runs) == 1:
             text = f"{label}: " * (label not in name) + name + f" ({mark})" * bool(mark)
             legend.append(Paragraph(text, most_lines=6))
-    request.refuse_unused(heeded=["width"])
+    request.refuse_unused(used=["width"])
     figure = styled(lambda: panels.draw_panels(made, legend, width, request.across))
     if figure.get_figheight() > PAGE_HEIGHT + 0.01:
         log.warning(f"The figure is {figure.get_figheight():.1f} inches tall. Choose fewer samples to fit a page.")

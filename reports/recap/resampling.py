@@ -83,7 +83,7 @@ def at_coverage(context: Context, view: str) -> str:
 
 def with_choices(text: str, context: Context | None = None) -> str:
     """Fills in {coverage}, the main table's {coverages}, and {draws}, which names their seed too."""
-    choices = context.choices.unheeded() if context else Choices()
+    choices = context.choices.unrecorded() if context else Choices()
     how = Chosen(choices)
     coverage = f"{100 * how.coverage:g}%"
     coverages = "70, 80 and 90%" if choices.coverage is None else coverage

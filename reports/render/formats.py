@@ -94,7 +94,7 @@ def _escaped(text: str) -> str:
     return html.escape(escaped, quote=False).replace("\n", "<br>")
 
 
-def _marked_up(cell: Cell) -> str:
+def _markdown_cell(cell: Cell) -> str:
     text = f"**{_escaped(cell.text)}**" if cell.is_bold else _escaped(cell.text)
     return text + (f"<sup>{_escaped(cell.signs)}</sup>" if cell.signs else "")
 
@@ -109,7 +109,7 @@ def markdown(table: Table) -> str:
     for block in grid.blocks:
         if block.title and len(grid.blocks) > 1:
             lines.append([f"**{_escaped(block.title.text)}**", *[""] * (len(grid.columns) - 1)])
-        lines += [list(map(_marked_up, row)) for row in block.rows]
+        lines += [list(map(_markdown_cell, row)) for row in block.rows]
     body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
     title = [f"**{_escaped(grid.title)}**"] if grid.title else []
     return "\n\n".join([*title, body, *map(_escaped, grid.notes)]) + "\n"

@@ -27,7 +27,7 @@ _MATH = (
     | {"Φ": r"\Phi", "Ψ": r"\Psi", "Ω": r"\Omega"}
 )
 _COMMANDS = (
-    {mark: "\\" + mark for mark in "&%$#_{}"}
+    {symbol: "\\" + symbol for symbol in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "`": r"\`{}"}
     | {"\n": " ", "\t": " ", "\N{NO-BREAK SPACE}": "~", "…": r"\dots{}", "\N{EN DASH}": r"\textendash{}"}

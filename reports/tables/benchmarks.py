@@ -56,7 +56,7 @@ def field_to_split_by(context: Context, method: str | None = None) -> str:
     )
     if context.by not in (fields := {"answer", "relation", "family", *(row["field"] for row in keys)}):
         raise unknown("field", str(context.by), fields)
-    context.heeded.add("by")
+    context.used.add("by")
     return str(context.by)
 
 
@@ -73,7 +73,7 @@ def answers_of(source: str, row: dict[str, Any], *keys: str, columns: str = PRED
 
 def add_own_metrics(context: Context, table: Table, query_of: Callable[[dict[str, Any]], str]) -> None:
     """`query_of` gives a row's samples, each with its `prediction` and `answer`."""
-    context.heeded.add("metric")
+    context.used.add("metric")
     for name, metric in context.metrics.items():
         samples = (context.remembered(query_of(row)) for row in table.records())
         table.add_column(name, [measured(name, metric, own) if own else None for own in samples])

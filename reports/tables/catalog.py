@@ -94,7 +94,7 @@ def main_tables(context: Context) -> list[Table]:
         raise InputError("There are no runs to report yet. Start one with `seerdb run`.")
     methods = defaultdict(list)
     for method, report in reports_of(context).items():
-        context.heeded.update(report.options if method not in METHODS else ())
+        context.used.update(report.options if method not in METHODS else ())
         heeds = ("by" in report.options or not context.by) and ("metric" in report.options or not context.metrics)
         methods[report.main_table if heeds else Report.main_table].append(method)
     known = TABLES if methods.keys() <= TABLES.keys() else known_tables(context)
@@ -134,7 +134,7 @@ def named_tables(context: Context, name: str | None) -> list[Table]:
             f"Table '{name}' is about {kind}, and there is none {'among those named' if context.named else 'yet'}."
         )
     if spec.method and spec.method not in METHODS:
-        context.heeded.update(reports_of(context)[spec.method].options)
+        context.used.update(reports_of(context)[spec.method].options)
     return [context.build(spec)]
 
 

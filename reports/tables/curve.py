@@ -8,7 +8,7 @@ from seerdb.core.hashing import digest
 from seerdb.reports.context import Context, NotApplicable, RunFacts, TableSpec
 from seerdb.reports.names import checkpoint_of, folder_names, natural_key, variants
 from seerdb.reports.render.table import Table
-from seerdb.reports.tables.scores import Reader, add_scores
+from seerdb.reports.tables.scores import ScoreSource, add_scores
 
 _OF_WEIGHTS = ("params", "checkpoint", "revision", "version", "served_as", "base_url")
 _COLUMNS = ["training", "variant", "step", "run", "dataset", "policy", "n", "answered"]
@@ -53,8 +53,8 @@ def _curve(context: Context) -> Table:
     }
     context = context.narrowed({run.method for run in runs})
     context.runs = runs
-    reader, datasets = Reader(context, None), {run.run: run.dataset for run in runs}
-    reader.measure(scores := [score for score in reader.scores() if score.is_final or score.is_baseline])
+    source, datasets = ScoreSource(context, None), {run.run: run.dataset for run in runs}
+    source.measure(scores := [score for score in source.scores() if score.is_final or score.is_baseline])
     scores.sort(
         key=lambda s: (*map(natural_key, places[s.run][:2]), datasets[s.run], places[s.run][2], s.run, not s.is_final)
     )

@@ -36,7 +36,7 @@ def own_query(path: Path) -> TableSpec:
         path.stem,
         None,
         partial(query_rows, str(path), sql),
-        marks_of=partial(marks_by_trial, str(path), sql),
+        marks_of=partial(marks_by_hiding_runs, str(path), sql),
     )
 
 
@@ -58,7 +58,7 @@ def of_chosen_runs(context: Context, table: Table) -> Table:
     return table
 
 
-def marks_by_trial(label: str, sql: str, context: Context, table: Table) -> list[list[Mark]]:
+def marks_by_hiding_runs(label: str, sql: str, context: Context, table: Table) -> list[list[Mark]]:
     """A row has a mark if the query no longer gives it once the runs with that mark are hidden."""
 
     def given() -> set[str]:
@@ -108,7 +108,7 @@ def stored_table(plugin: Plugin) -> TableSpec:
         return (
             [[] for _ in table.rows]
             if "run" in table.columns
-            else marks_by_trial(plugin.label, plugin.sql[0], context, table)
+            else marks_by_hiding_runs(plugin.label, plugin.sql[0], context, table)
         )
 
     return TableSpec(

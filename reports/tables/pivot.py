@@ -18,7 +18,7 @@ from seerdb.reports.tables.pivot_layout import Cell, Key, PivotSpec, bare
 
 
 class Signs:
-    """A letter, in reading order, for the caveats that the same cells have. Those of every number need only a note."""
+    """A letter, in the table's order, for the caveats that the same cells have. Those of every number need only a note."""
 
     def __init__(self, cells: list[Cell]) -> None:
         numbers = [cell for cell in cells if cell.value is not None]
@@ -27,15 +27,15 @@ class Signs:
             self._notes[frozenset(cell for cell in numbers if caveat in cell.caveats)].append(caveat.note)
         self._general = self._notes.pop(frozenset(numbers), [])
         letters = ("".join(word) for size in count(1) for word in product(ascii_lowercase, repeat=size))
-        self._letters = {marked: next(letters) for marked in self._notes}
+        self._letters = {signed: next(letters) for signed in self._notes}
 
     def of(self, cell: Cell) -> str:
         sign = "" if cell.sign_is_in_note else arrow(cell)
-        return sign + ",".join(letter for marked, letter in self._letters.items() if cell in marked)
+        return sign + ",".join(letter for signed, letter in self._letters.items() if cell in signed)
 
     def notes(self) -> list[str]:
         general = [f"All cells: {note[0].lower()}{note[1:]}" for note in self._general]
-        return general + [f"({letter}) {' '.join(self._notes[marked])}" for marked, letter in self._letters.items()]
+        return general + [f"({letter}) {' '.join(self._notes[signed])}" for signed, letter in self._letters.items()]
 
 
 def about_numbers(pivot: Pivot) -> list[str]:
@@ -202,12 +202,12 @@ def _marks(cell: Cell) -> str:
     if cell.value is None:
         return f"{cell.status} ({cell.reason})"
     count = [f"{_count(cell)} answered"] if cell.status == "unfinished" else []
-    return ", ".join(dict.fromkeys([*count, *(caveat.mark for caveat in cell.caveats)]))
+    return ", ".join(dict.fromkeys([*count, *(caveat.text for caveat in cell.caveats)]))
 
 
 def _with_baselines(cell: Cell) -> str:
     """A gain may be quoted without its baseline's cell."""
-    theirs = dict.fromkeys(each.mark for other in cell.baselines for each in other.caveats if not each.is_of_its_test)
+    theirs = dict.fromkeys(each.text for other in cell.baselines for each in other.caveats if not each.is_of_its_test)
     has_gain = theirs and cell.gain is not None
     return "; ".join(filter(None, [_marks(cell), f"baseline: {', '.join(theirs)}" if has_gain else ""]))
 

@@ -11,7 +11,7 @@ from seerdb.reports.context import Context
 from seerdb.reports.statistics import ALPHA, holm_adjusted
 from seerdb.reports.tables.benchmarks import BUILT_IN, grader_notes, wording_notes
 from seerdb.reports.tables.pivot_layout import Caveat, Cell, Fields, Grid, Key, PivotSpec, bare
-from seerdb.reports.tables.scores import TIE, Reader, Score, chosen_metric, outsiders
+from seerdb.reports.tables.scores import TIE, Score, ScoreSource, chosen_metric, outsiders
 from seerdb.store.plugin_sql import oracle_note
 
 # What the runs behind a table's cells oblige it to say.
@@ -31,17 +31,17 @@ _REPEATS = "SELECT run, repeats FROM _run_settings WHERE {chosen} AND repeats > 
 _VOTE = "majority"
 
 
-def add_caveats(grid: Grid, reader: Reader) -> None:
-    context = reader.context
+def add_caveats(grid: Grid, source: ScoreSource) -> None:
+    context = source.context
     of_run = defaultdict(list)
     for run, marks in context.marks.items():
         for kind, text in sorted(marks):
             meaning = f": {_MEANINGS[kind]}" if kind in _MEANINGS else ""
             of_run[run].append(Caveat(text, f"{text[0].upper()}{text[1:]}{meaning}."))
-    of_benchmarks = reader.rows(_REASONS.format(chosen=context.chosen())) if reader.benchmarks else []
+    of_benchmarks = source.rows(_REASONS.format(chosen=context.chosen())) if source.benchmarks else []
     reasons = {row["run"]: row["reasons"] for row in of_benchmarks}
     outside = outsiders({score: grid.value("dataset", score) for score in grid.shown()}, context, "policy" in grid.axes)
-    repeats = {row["run"]: row["repeats"] for row in reader.rows(_REPEATS.format(chosen=context.chosen()))}
+    repeats = {row["run"]: row["repeats"] for row in source.rows(_REPEATS.format(chosen=context.chosen()))}
     of_policy = {
         plugin.name: Caveat("may be an oracle", reads)
         for plugin in context.plugins
@@ -50,8 +50,8 @@ def add_caveats(grid: Grid, reader: Reader) -> None:
     for cell in grid.cells.values():
         if (score := cell.score) and cell.value is not None:
             cell.caveats += of_run[score.run]
-            if score.run in reasons and (why := _why_not_official(score, reader, reasons[score.run])):
-                title = reader.benchmarks[score.run]["benchmark"]
+            if score.run in reasons and (why := _why_not_official(score, source, reasons[score.run])):
+                title = source.benchmarks[score.run]["benchmark"]
                 cell.caveats.append(Caveat("not official", f"Not the official score of {title}: {why}."))
             if score in outside:
                 cell.caveats.append(Caveat("not ranked", f"Not ranked against {outside[score]}.", is_unranked=True))
@@ -62,13 +62,13 @@ def add_caveats(grid: Grid, reader: Reader) -> None:
                 cell.caveats.append(Caveat(mark, f"The {mark}, not their mean."))
 
 
-def _why_not_official(score: Score, reader: Reader, reasons: str) -> str:
-    benchmark = reader.benchmarks[score.run]
-    is_its_metric = reader.metric is None or (
-        reader.metric == "accuracy" and benchmark["is_plain"] and not benchmark["control"]
+def _why_not_official(score: Score, source: ScoreSource, reasons: str) -> str:
+    benchmark = source.benchmarks[score.run]
+    is_its_metric = source.metric is None or (
+        source.metric == "accuracy" and benchmark["is_plain"] and not benchmark["control"]
     )
     if not is_its_metric:
-        return f"the metric is {'plain ' if reader.metric == 'accuracy' else ''}{reader.metric}"
+        return f"the metric is {'plain ' if source.metric == 'accuracy' else ''}{source.metric}"
     return reasons if score.is_final else "the policy is not the one that counts"
 
 
@@ -109,14 +109,14 @@ def find_baseline(given: str, grid: Grid) -> Baseline:
     return found[0]
 
 
-def compare(grid: Grid, baseline: Baseline, reader: Reader) -> None:
+def compare(grid: Grid, baseline: Baseline, source: ScoreSource) -> None:
     """Gives the cells their gains and tests. All of the table's tests are one family for Holm's correction."""
     cells = [
         (cell, _partner(grid, key, cell.score, baseline), cell.score)
         for key, cell in grid.cells.items()
         if cell.score and cell.value is not None and grid.value(baseline.field, cell.score) != baseline.value
     ]
-    reader.measure({other for _, other, _ in cells if other})
+    source.measure({other for _, other, _ in cells if other})
     paired: list[tuple[Cell, Score, Score]] = []
     for cell, other, score in cells:
         if not other or other.value is None:
@@ -126,7 +126,7 @@ def compare(grid: Grid, baseline: Baseline, reader: Reader) -> None:
         else:
             paired.append((cell, other, score))
     plain = [(other, score) for _, other, score in paired if not score.measure]
-    changes = dict(zip(plain, reader.changes(plain), strict=True))
+    changes = dict(zip(plain, source.changes(plain), strict=True))
     partly = []
     for cell, other, score in paired:
         found = score.measure.against(other.measure) if score.measure and other.measure else changes[other, score]
@@ -143,7 +143,7 @@ def compare(grid: Grid, baseline: Baseline, reader: Reader) -> None:
         cell.p_holm = adjusted
     for cell, found in partly:
         # Its sign stands here, beside the two scores that it is about: the cells show others.
-        decimals, sign, cell.sign_is_in_note = 3 if reader.context.metrics else 1, arrow(cell), True
+        decimals, sign, cell.sign_is_in_note = 3 if source.context.metrics else 1, arrow(cell), True
         scores = f"{found.value:.{decimals}f}{sign} against {found.baseline_value:.{decimals}f}"
         note = f"Tested on the {found.n:,} samples that it and its baseline both answered: {scores}."
         cell.caveats.append(Caveat(f"tested on {found.n:,} common samples", note, is_of_its_test=True))
@@ -172,8 +172,8 @@ def _partner(grid: Grid, key: Key, score: Score, baseline: Baseline) -> Score | 
 # The means over datasets, and the best cells.
 
 
-def mark_other_samples(grid: Grid) -> dict[str, int]:
-    """Marks the cells that do not rest on the most samples that any run on their dataset has. Gives that n, by dataset."""
+def _note_other_samples(grid: Grid) -> dict[str, int]:
+    """A caveat for the cells that do not rest on the most samples that any run on their dataset has. Gives that n, by dataset."""
     usual = {}
     for dataset, cells in _by_dataset(grid).items():
         by_run = {cell.score.run: (cell.score.n, cell.score.samples) for cell in cells if cell.score}
@@ -222,7 +222,7 @@ def _average(values: Sequence[float | None]) -> float | None:
     return math.fsum(known) / len(known) if len(known) == len(values) else None
 
 
-def mark_best(grid: Grid) -> None:
+def _find_best(grid: Grid) -> None:
     """Among the finished cells on the same samples of one dataset, and among the means. One alone is not best."""
     means = [cell for cell in grid.cells.values() if cell.members]
     for cells in (*_by_dataset(grid).values(), means):
@@ -277,28 +277,28 @@ class Pivot:
 def build_pivot(context: Context, spec: PivotSpec) -> Pivot:
     if not context.runs:
         raise InputError("There are no runs to report yet. Start one with `seerdb run`.")
-    reader = Reader(context, chosen_metric(context, spec.metric))
-    grid = Grid(spec, Fields(context.runs), reader)
+    source = ScoreSource(context, chosen_metric(context, spec.metric))
+    grid = Grid(spec, Fields(context.runs), source)
     baseline = find_baseline(spec.baseline, grid) if spec.baseline else None
-    add_caveats(grid, reader)
-    sizes = mark_other_samples(grid)
+    add_caveats(grid, source)
+    sizes = _note_other_samples(grid)
     if baseline:
-        compare(grid, baseline, reader)
+        compare(grid, baseline, source)
     if spec.mean:
         add_means(grid)
-    mark_best(grid)
+    _find_best(grid)
     narrow, shown = copy(context), {score.run for score in grid.shown()}
     narrow.runs = [run for run in context.runs if run.run in shown]
     is_told = {"setting.answer", "setting.grader"} & set(grid.axes)
-    grading = (wording_notes(narrow) if reader.benchmarks else []) + ([] if is_told else grader_notes(narrow))
-    metrics = {grid.value("dataset", score): _described(score, reader) for score in grid.shown()}
+    grading = (wording_notes(narrow) if source.benchmarks else []) + ([] if is_told else grader_notes(narrow))
+    metrics = {grid.value("dataset", score): _described(score, source) for score in grid.shown()}
     metrics = {} if set(metrics.values()) == {"accuracy"} and not context.metrics else metrics
-    return Pivot(grid, baseline, sizes, spec.names, grading, reader.sql, metrics, not context.metrics)
+    return Pivot(grid, baseline, sizes, spec.names, grading, source.sql, metrics, not context.metrics)
 
 
-def _described(score: Score, reader: Reader) -> str:
-    metric = score.metric if reader.context.metrics else BUILT_IN[score.metric]
-    if reader.metric or not (benchmark := reader.benchmarks.get(score.run)):
+def _described(score: Score, source: ScoreSource) -> str:
+    metric = score.metric if source.context.metrics else BUILT_IN[score.metric]
+    if source.metric or not (benchmark := source.benchmarks.get(score.run)):
         return metric
     rules = [f"the mean over {field} of" for field in benchmark["mean_over"]]
     left_out = [f"without {field} {', '.join(values)}" for field, values in benchmark["leave_out"]]

@@ -14,7 +14,7 @@ from seerdb.methods.registry import METHODS, settings_as_run
 from seerdb.reports.context import RunFacts
 from seerdb.reports.names import NONE, as_number, model_labels, natural_key, value_text
 from seerdb.reports.statistics import Estimate
-from seerdb.reports.tables.scores import Reader, Score
+from seerdb.reports.tables.scores import Score, ScoreSource
 
 # What a user asks of the main table.
 
@@ -133,7 +133,7 @@ Key = tuple[str, ...]  # a value of each field: those of the rows, then those of
 class Caveat:
     """What a reader of a cell must know: in a few words, and as a note."""
 
-    mark: str
+    text: str
     note: str
     is_of_its_test: bool = False  # and so says nothing of a mean
     is_unranked: bool = False
@@ -174,12 +174,12 @@ class Cell:
 
 
 class Grid:
-    def __init__(self, spec: PivotSpec, fields: Fields, reader: Reader) -> None:
-        self.fields, self.scores = fields, reader.scores()
+    def __init__(self, spec: PivotSpec, fields: Fields, source: ScoreSource) -> None:
+        self.fields, self.scores = fields, source.scores()
         self.rows, self.columns = _axes(spec, fields)
         self.axes = [*self.rows, *self.columns]
         self._orders: dict[str, list[str]] = {}
-        reader.measure(kept := self._kept(spec.where))
+        source.measure(kept := self._kept(spec.where))
         self.cells = self._placed(kept)
         for name in self.axes:
             self._orders.setdefault(name, self._usual_order(name))

@@ -44,12 +44,12 @@ _USES = {  # what each option is for, if a table may pass it over
 class _Names(dict[str, str]):
     """Printed names, which note that they have been used."""
 
-    def __init__(self, names: dict[str, str], heeded: set[str]) -> None:
+    def __init__(self, names: dict[str, str], used: set[str]) -> None:
         super().__init__(names)
-        self._heeded = heeded
+        self._used = used
 
     def __getitem__(self, stored: str) -> str:
-        self._heeded.add(f"names.{stored}")
+        self._used.add(f"names.{stored}")
         return super().__getitem__(stored)
 
     def get(self, stored: str, default: Any = None) -> Any:
@@ -61,11 +61,11 @@ class Request(Settings):
 
     names: dict[str, str] = Field(default_factory=dict)
     width: Width | None = None
-    _heeded: set[str] = PrivateAttr(default_factory=set)
+    _used: set[str] = PrivateAttr(default_factory=set)
     _shared: set[str] = PrivateAttr(default_factory=set)
 
     def model_post_init(self, _context: Any) -> None:
-        self.names = _Names(self.names, self._heeded)
+        self.names = _Names(self.names, self._used)
 
     def given(self) -> list[str]:
         options = []
@@ -82,13 +82,13 @@ class Request(Settings):
         replaced = {*own.keys() - {"names"}, *(f"names.{old}" for old in own.get("names", ()))}
         self.share(option for option in defaults.given() if replaced.isdisjoint([option, option.partition(".")[0]]))
 
-    def refuse_unused(self, heeded: Iterable[str] = (), context: Context | None = None) -> None:
-        self._heeded.update(heeded)
-        _refuse((option for option in self.given() if option not in self._heeded | self._shared), context)
+    def refuse_unused(self, used: Iterable[str] = (), context: Context | None = None) -> None:
+        self._used.update(used)
+        _refuse((option for option in self.given() if option not in self._used | self._shared), context)
 
     def refuse_unused_by_all(self, others: Iterable["Request"] = ()) -> None:
         """But for shared runs, which are only those that each may choose from."""
-        used = {option for request in (self, *others) for option in request._shared & request._heeded}
+        used = {option for request in (self, *others) for option in request._shared & request._used}
         _refuse(option for option in sorted(self._shared - used) if not option.startswith("runs."))
 
 
@@ -127,10 +127,10 @@ class Selection(Request):
     def opened(self, database: Database, metrics: Metrics | None = None) -> Iterator[Context]:
         metrics = {**own_metrics(self._own_metrics), **(metrics or {})}
         with catalog.reporting(database, self.runs, self.by, self.risks, metrics, self.tags) as context:
-            context.heeded = self._heeded
-            context.choices = Choices(self._heeded, draws=self.draws, seed=self.seed, coverage=self.coverage)
+            context.used = self._used
+            context.choices = Choices(self._used, draws=self.draws, seed=self.seed, coverage=self.coverage)
             yield context
-            _refuse(["own metric"] if metrics and "metric" not in self._heeded else [])
+            _refuse(["own metric"] if metrics and "metric" not in self._used else [])
             self.refuse_unused((f"runs.{glob}" for glob in self.runs if glob not in context.every_run), context)
 
 
@@ -212,12 +212,12 @@ class TableRequest(Selection):
 
         spec = PivotSpec(**self.model_dump(include={*_OF_PIVOT, "columns"}, exclude_defaults=True))
         spec.names = self.names  # and not a copy, so that their use is noted
-        self._heeded.update(f"runs.{run.run}" for run in context.runs)
+        self._used.update(f"runs.{run.run}" for run in context.runs)
         return pivot_table(context, spec)
 
     def _laid_out(self, table: Table, formats: Collection[str], context: Context | None = None) -> Table:
         """With a context its runs get their printed names, which the main table has made itself."""
-        self._heeded.update(option for format in formats for option in _LAYOUT_OF.get(format, ()))
+        self._used.update(option for format in formats for option in _LAYOUT_OF.get(format, ()))
         for each in filter(None, [table, table.summary]):
             each.layout = Layout(self.caption, self.label, self.decimals, self.width, bool(context and self.columns))
             if context:

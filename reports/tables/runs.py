@@ -20,7 +20,7 @@ from seerdb.reports.tables.benchmarks import (
     name_the_slices,
     reply_notes,
 )
-from seerdb.reports.tables.scores import FAULTS, TIE, Compared, Reader, Score, add_scores, outsiders
+from seerdb.reports.tables.scores import FAULTS, TIE, Compared, Score, ScoreSource, add_scores, outsiders
 from seerdb.store.plugin_sql import oracle_note
 from seerdb.store.sql import literal
 
@@ -34,8 +34,8 @@ _NOTE = (
 
 
 def _build(context: Context) -> Table:
-    reader = Reader(context, None)
-    reader.measure(scores := [score for score in reader.scores() if score.is_final])
+    source = ScoreSource(context, None)
+    source.measure(scores := [score for score in source.scores() if score.is_final])
     dataset = {score: context.facts(score.run).dataset for score in scores}
     outside = outsiders(dataset, context)
     ranked = {s: s.value for s in scores if s.value is not None and s.is_finished and s not in outside}
@@ -119,10 +119,10 @@ def _compare(context: Context) -> Table:
 
 def _lead_with_scores(context: Context, table: Table) -> None:
     """Where a benchmark's own score is no plain accuracy. Two runs have it only if they are scored in one way."""
-    reader = Reader(context, None)
-    if all(each["is_plain"] and not each["control"] for each in reader.benchmarks.values()):
+    source = ScoreSource(context, None)
+    if all(each["is_plain"] and not each["control"] for each in source.benchmarks.values()):
         return
-    reader.measure(scores := reader.scores())
+    source.measure(scores := source.scores())
     own = {(score.run, score.policy): score for score in scores}
     finals = {score.run: score for score in scores if score.is_final}  # a required control, if the run has it
     for row in context.rows(f"SELECT DISTINCT run, policy FROM _decisions WHERE is_final AND {context.chosen()}"):
@@ -132,7 +132,7 @@ def _lead_with_scores(context: Context, table: Table) -> None:
         for row in table.records()
     ]
     found: list[Compared | None] = []
-    for (theirs, ours), plain in zip(pairs, reader.changes(pairs), strict=True):
+    for (theirs, ours), plain in zip(pairs, source.changes(pairs), strict=True):
         is_alike = len({(each.metric, not each.measure, each.lacks_control) for each in (theirs, ours)}) == 1
         compared = ours.measure.against(theirs.measure) if ours.measure and theirs.measure else plain
         found.append(compared if is_alike else None)

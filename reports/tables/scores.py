@@ -126,7 +126,7 @@ def chosen_metric(context: Context, given: str | None) -> str | None:
         raise InputError(f"A cell has one metric, and {' and '.join(names)} are given. Leave all but one out.")
     if given and given not in BUILT_IN:
         raise unknown("metric", given, BUILT_IN)
-    context.heeded.add("metric")
+    context.used.add("metric")
     return None if names in ([], ["official"]) else names[0]
 
 
@@ -275,7 +275,7 @@ class Score:
         return accuracy_estimate(self.images)
 
 
-class Reader:
+class ScoreSource:
     """Runs a table's queries, and keeps them to be shown."""
 
     def __init__(self, context: Context, metric: str | None) -> None:

@@ -66,7 +66,7 @@ def test_every_policy(seeded):
             )
 
 
-def test_the_reciprocal_is_scored_only_where_triggered_with_roles_and_marks_swapped(seeded):
+def test_the_reciprocal_is_scored_only_where_triggered_with_roles_and_boxes_swapped(seeded):
     project, samples = seeded
     steps = {
         (row["sample_id"], row["role"]): row
@@ -90,7 +90,7 @@ def test_controls_show_what_they_claim(seeded):
         (row["sample_id"], row["role"]): json.loads(row["recipe"])
         for row in project.rows("FROM evidence_views WHERE run = 'r'")
     }
-    marks = {(s.image_id, str(recipes[s.sample_id, "marker"])): {s.subject, s.object} for s in samples if s.valid}
+    pairs = {(s.image_id, str(recipes[s.sample_id, "marker"])): {s.subject, s.object} for s in samples if s.valid}
     for s in filter(lambda s: s.valid, samples):
         marker, of = recipes[s.sample_id, "marker"], {control: recipes[s.sample_id, control] for control in CONTROLS}
         assert of["auto_crop"].get("crop", [0, 0, 64, 48]) == marker["crop"] and "subject" not in of["auto_crop"]
@@ -99,8 +99,8 @@ def test_controls_show_what_they_claim(seeded):
         for entity in ("subject", "object"):
             (a, b, c, d), (e, f, g, h) = of["random_boxes"][entity], marker[entity]
             assert (c - a, d - b) == pytest.approx((g - e, h - f), abs=1) and c <= 64 and d <= 48
-        assert marks.get((s.image_id, str(of["wrong_pair"]))) != {s.subject, s.object}
-        assert any(recipe == str(of["wrong_pair"]) for _, recipe in marks)
+        assert pairs.get((s.image_id, str(of["wrong_pair"]))) != {s.subject, s.object}
+        assert any(recipe == str(of["wrong_pair"]) for _, recipe in pairs)
 
 
 def test_scan_boxes_are_the_softmax_of_the_strips(seeded):

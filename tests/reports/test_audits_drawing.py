@@ -1,4 +1,4 @@
-"""A card's marks keep off the objects. Boxes are painted into the photograph, so the expected places come from its pixels."""
+"""A card's frames keep off the objects. Boxes are painted into the photograph, so the expected places come from its pixels."""
 
 import numpy as np
 from hypothesis import example, given, settings
@@ -25,12 +25,12 @@ def scenes(draw):
     return size, *(Box(x1, y1, x2, y2) for (x1, x2), (y1, y2) in spans)
 
 
-def marks(panel):
+def painted_over(panel):
     return (np.asarray(panel) != GREY).any(axis=2)
 
 
 def place(size, box, shape):
-    """The pixels of a marked panel whose middles lie in the box."""
+    """The pixels of a framed panel whose middles lie in the box."""
     painted = Image.new("1", size)
     painted.paste(1, box.pixels())
     inner = (shape[1] - 2 * cards.MARGIN, shape[0] - 2 * cards.MARGIN)
@@ -42,11 +42,11 @@ def place(size, box, shape):
 @example(((640, 480), Box(0, 0, 4, 4), Box(0, 0, 640, 480)))
 @example(((640, 480), Box(100, 100, 130, 130), Box(115, 115, 150, 150)))
 @example(((640, 480), Box(636, 476, 640, 480), Box(631, 476, 636, 480)))
-def test_no_mark_covers_an_object(scene):
+def test_no_frame_covers_an_object(scene):
     size, subject, object = scene
     image, boxes = Image.new("RGB", size, GREY), {"S": subject, "O": object}
-    panel = cards.marked(image, boxes)
-    covered = marks(panel)
+    panel = cards.with_frames(image, boxes)
+    covered = painted_over(panel)
     places = [place(size, box, covered.shape) for box in boxes.values()]
     assert not all((covered & each).sum() > 0.06 * each.sum() for each in places)
     for own, other, colour in zip(places, places[::-1], cards.COLOURS.values(), strict=True):
@@ -70,7 +70,7 @@ def test_no_mark_covers_an_object(scene):
 
 def test_two_large_boxes_that_overlap_keep_whole_frames():
     boxes = {"S": Box(240, 180, 528, 396), "O": Box(180, 130, 468, 346)}  # two of scan's, at the card's own scale
-    pixels = np.asarray(cards.marked(Image.new("RGB", (720, 540), GREY), boxes))[cards.MARGIN :, cards.MARGIN :]
+    pixels = np.asarray(cards.with_frames(Image.new("RGB", (720, 540), GREY), boxes))[cards.MARGIN :, cards.MARGIN :]
     for role, (x1, y1, x2, y2) in boxes.items():
         for x, y in ((x1 - 1, y1 - 1), (x2, y1 - 1), (x1 - 1, y2), (x2, y2)):
             assert tuple(pixels[y, x]) == cards.COLOURS[role]
