@@ -1,7 +1,7 @@
 """What a table is built from: an open database and the chosen runs."""
 
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,8 +12,8 @@ import pyarrow as pa
 from seerdb.core.errors import InputError
 from seerdb.core.paths import last_part
 from seerdb.reports.names import natural_key
-from seerdb.reports.render.table import Table
-from seerdb.reports.tables.marks import Mark, as_text, notes, stored_marks
+from seerdb.reports.render.table import RUN_COLUMNS, Table
+from seerdb.reports.tables.marks import Mark, add_marks, stored_marks
 from seerdb.store.database import as_frame, id_of, run_query
 from seerdb.store.plugin_sql import Plugin, stored_plugins
 from seerdb.store.runs import choose
@@ -25,10 +25,8 @@ if TYPE_CHECKING:
 
 
 _OF_A_CHECKPOINT = ("weights", "checkpoint", "base_url", "code", "version", "declared_version", "arguments", "uncut")
-RUN_COLUMNS = ("run", "baseline", "source_run")
-
-
 Metrics = Mapping[str, Callable[..., Any]]  # users' own, by column name
+Record = Mapping[str, Any]  # a table's row, by column
 
 
 class NotApplicable(InputError):
@@ -36,7 +34,7 @@ class NotApplicable(InputError):
 
 
 class Choices:
-    """What a user sets of the tables' statistics. None leaves a table's own default.
+    """The options that a user gives a table. None leaves a table's own default.
 
     One that no table reads is refused, so a table reads one only where it takes effect.
     """
@@ -48,27 +46,32 @@ class Choices:
         """To quote them, which is no use of them."""
         return Choices(**self._given)
 
-    def _read(self, option: str) -> Any:
+    def including(self, **given: Any) -> "Choices":
+        return Choices(self._used, **(self._given | given))
+
+    def read(self, option: str, default: Any = None) -> Any:
         self._used.add(option)
-        return self._given.get(option)
+        return default if self._given.get(option) is None else self._given[option]
 
     @property
     def draws(self) -> int | None:
         """Of a bootstrap."""
-        return self._read("draws")
+        return self.read("draws")
 
     @property
     def seed(self) -> int | None:
-        return self._read("seed")
+        return self.read("seed")
 
     @property
     def coverage(self) -> float | None:
         """The share of answers that selective prediction accepts."""
-        return self._read("coverage")
+        return self.read("coverage")
 
 
 @dataclass(frozen=True)
 class RunFacts:
+    """What tables know of a run without a query."""
+
     run: str
     method: str
     model: str
@@ -94,7 +97,10 @@ class RunFacts:
 
 
 class Context:
-    """What a table is built from: one moment of the database, and the chosen `runs`.
+    """What a table is built from: one moment of the database, and the chosen runs.
+
+    Attributes:
+        runs: The chosen runs. Each has its `run` (its name), `method`, `model`, `dataset`, `settings` and `tags`.
 
     Example:
         def families(context):
@@ -114,7 +120,7 @@ class Context:
         self.connection, self.by, self._risks = connection, by, risks
         self.metrics, self.choices = metrics or {}, Choices()
         self.used: set[str] = set()  # the options that a table has used. Its copies share it
-        self.passed_over: dict[str, str] = {}  # by run, why a table has no place for it. Shared likewise
+        self._passed_over: dict[str, str] = {}  # by run, why a table has no place for it. Shared likewise
         self._remembered: dict[str, list[dict[str, Any]]] = {}
         query = """
             SELECT s.run, s.method, s.model, dataset, reference, settings,
@@ -141,6 +147,12 @@ class Context:
     def sql(self, query: str) -> "pd.DataFrame":
         """The rows of a read-only query.
 
+        Args:
+            query: A SELECT statement. It sees every run, unless `chosen()` is among its conditions.
+
+        Returns:
+            A pandas DataFrame.
+
         Example:
             context.sql(f"SELECT run, avg(correct::INTEGER) FROM run_samples WHERE {context.chosen()} GROUP BY run")
         """
@@ -154,12 +166,12 @@ class Context:
         """The names of the users' policies, risks or tables that work."""
         return [plugin.name for plugin in self.plugins if plugin.kind == kind and not plugin.problem]
 
-    def narrowed(self, methods: Collection[str]) -> "Context":
-        """With only the chosen runs of these methods."""
-        narrow = copy(self)
-        narrow.marks = self.marks  # computed once for all
-        narrow.runs = [run for run in self.runs if run.method in methods]
-        return narrow
+    def with_runs(self, runs: Iterable[RunFacts]) -> "Context":
+        """The same, with only these runs chosen."""
+        fewer = copy(self)
+        fewer.marks = self.marks  # computed once for all
+        fewer.runs = list(runs)
+        return fewer
 
     def facts(self, run: str) -> RunFacts:
         return self._known[run]
@@ -167,13 +179,17 @@ class Context:
     def why_not_shown(self, run: str) -> str:
         if self.facts(run) not in self.runs:
             return "does not have the chosen tags"
-        return self.passed_over.get(run, f"is a {self.facts(run).method} run, which this does not show")
+        return self._passed_over.get(run, f"is a {self.facts(run).method} run, which this does not show")
 
     def of_method(self, method: str | None) -> list[RunFacts]:
         return [run for run in self.runs if method in (None, run.method)]
 
     def chosen(self, method: str | None = None) -> str:
-        """A SQL condition for the chosen runs."""
+        """A SQL condition on the column `run` that holds for the chosen runs.
+
+        Args:
+            method: Only the chosen runs of this method.
+        """
         return f"run IN ({', '.join(literal(run.run) for run in self.of_method(method)) or 'NULL'})"
 
     def run_order(self) -> str:
@@ -199,82 +215,80 @@ class Context:
         return run_query(self.connection, sql)
 
     def view(self, view: str, order: str = "", method: str | None = None) -> Table:
-        return self.table(
-            f"SELECT * FROM {view} WHERE {self.chosen(method)} ORDER BY {', '.join(filter(None, [self.run_order(), order]))}"
-        )
-
-    def build(self, spec: "TableSpec") -> Table:
-        self._queries = []
-        table = spec.build(self)
-        table.name, table.title, table.percent = spec.name, spec.title, table.percent or spec.percent
-        table.sql = "".join(f"{query.strip().rstrip(';')};\n" for query in self._queries)
-        table.notes = [*spec.notes, *table.notes]
-        self._mark(table, spec)
-        covered = table.runs if spec.passes_over else [run.run for run in self.of_method(spec.method)]
-        self.used.update(f"runs.{run}" for run in covered)
-        self.passed_over.update((run.run, spec.passes_over) for run in self.of_method(spec.method) if spec.passes_over)
-        if spec.finish:
-            spec.finish(self, table)
-        # A checkpoint's folder is this machine's business; its name is the table's.
-        for place in (place for place, column in enumerate(table.columns) if column in ("model", "grounder")):
-            for row in table.rows:
-                row[place] = last_part(row[place]) if isinstance(row[place], str) else row[place]
-        for shown in filter(None, (table, table.summary)):
-            self._name_models(shown)
-            self._add_display_names(shown)
-        return table
-
-    def _name_models(self, table: Table) -> None:
-        if {"run", "model"} <= set(table.columns):
-            run, model = map(table.columns.index, ("run", "model"))
-            for row in table.rows:
-                if (facts := self._known.get(str(row[run]))) and row[model] in (facts.model, last_part(facts.model)):
-                    row[model] = facts.model_name or row[model]
-
-    def _add_display_names(self, table: Table) -> None:
-        """Beside `run`, which programs read and so stays as it is. A table with headings of its own names its rows."""
-        if "run" not in table.columns or "display_name" in table.columns or table.headings:
-            return
-        place = table.columns.index("run")
-        facts = [self._known.get(row[place]) if isinstance(row[place], str) else None for row in table.rows]
-        if any(names := [run.display_name if run else None for run in facts]):
-            table.add_column("display_name", names, after="run")
-            table.row_labels += place < table.row_labels
+        """The chosen runs' rows of a view, by run and then in this order."""
+        by = ", ".join(filter(None, [self.run_order(), order]))
+        return self.table(f"SELECT * FROM {view} WHERE {self.chosen(method)} ORDER BY {by}")
 
     @cached_property
     def marks(self) -> dict[str, list[Mark]]:
         """By run."""
         return stored_marks(self.connection)
 
-    def named_runs(self, table: Table) -> list[list[str]]:
-        """For each row, the runs that it names."""
+    def marks_of(self, run: str) -> list[Mark]:
+        return self.marks.get(run, [])
+
+    def has_mark(self, run: str, kind: str) -> bool:
+        return any(mark.kind == kind for mark in self.marks_of(run))
+
+    def build(self, spec: "TableSpec") -> Table:
+        """The table, with its title, notes and SQL, and its runs' marks and names."""
+        self._queries = []
+        table = spec.build(self)
+        table.name, table.title, table.percent = spec.name, table.title or spec.title, table.percent or spec.percent
+        table.sql = "".join(f"{query.strip().rstrip(';')};\n" for query in self._queries)
+        table.notes = [*spec.notes, *table.notes]
+        if not table.is_laid_out:
+            self._add_marks(table, spec)
+            if spec.finish:
+                spec.finish(self, table)
+            self._add_names(table)
+        for run in (each.run for each in self.of_method(spec.method)):
+            if spec.passes_over and run not in table.runs:
+                self._passed_over[run] = spec.passes_over
+            else:
+                self.used.add(f"runs.{run}")
+        return table
+
+    def _add_marks(self, table: Table, spec: "TableSpec") -> None:
         places = [place for place, column in enumerate(table.columns) if column in RUN_COLUMNS]
-        return [[row[p] for p in places if isinstance(row[p], str) and row[p] in self._known] for row in table.rows]
-
-    def _marks_text(self, record: dict[str, Any], marks: list[Mark]) -> str:
-        """The marks of a row's baseline or source stand apart, or they would pass for its own run's."""
-        own, rest, parts = set(self.marks.get(str(record.get("run")), [])), set(marks), []
-        for column in RUN_COLUMNS[1:]:
-            if record.get(column) != record.get("run") and (theirs := self.marks.get(str(record.get(column)))):
-                parts.append(f"{column.removesuffix('_run')}: {as_text(theirs)}")
-                rest -= set(theirs)
-        return "; ".join(filter(None, [as_text(own | rest), *parts]))
-
-    def _mark(self, table: Table, spec: "TableSpec") -> None:
-        named = self.named_runs(table)
-        found = [[mark for name in names for mark in self.marks.get(name, [])] for names in named]
+        named = [[row[p] for p in places if isinstance(row[p], str) and row[p] in self._known] for row in table.rows]
+        marks = [[mark for run in runs for mark in self.marks_of(run)] for runs in named]
         if spec.marks_of:
-            found = [own + more for own, more in zip(found, spec.marks_of(self, table), strict=True)]
-        if any(found) or set(RUN_COLUMNS) & set(table.columns):
-            texts = [self._marks_text(record, marks) for record, marks in zip(table.records(), found, strict=True)]
-            table.columns = ["marks (field)" if column == "marks" else column for column in table.columns]
-            table.add_column("marks", texts)
-        table.runs = sorted({name for names in named for name in names})
-        table.notes += notes(mark for own in found for mark in own)
+            marks = [own + more for own, more in zip(marks, spec.marks_of(self, table), strict=True)]
+        add_marks(table, marks, self.marks)
+        table.runs = sorted({run for runs in named for run in runs})
+
+    def _add_names(self, table: Table) -> None:
+        # A checkpoint's folder is this machine's business; its name is the table's.
+        for place in (place for place, column in enumerate(table.columns) if column in ("model", "grounder")):
+            for row in table.rows:
+                row[place] = last_part(row[place]) if isinstance(row[place], str) else row[place]
+        for shown in filter(None, (table, table.summary)):
+            if "run" in shown.columns:
+                facts = [self._known.get(str(row[shown.columns.index("run")])) for row in shown.rows]
+                _name_models(shown, facts)
+                _add_display_names(shown, facts)
+
+
+def _name_models(table: Table, of_rows: Sequence[RunFacts | None]) -> None:
+    if "model" in table.columns:
+        place = table.columns.index("model")
+        for row, run in zip(table.rows, of_rows, strict=True):
+            if run and run.model_name and row[place] in (run.model, last_part(run.model)):
+                row[place] = run.model_name
+
+
+def _add_display_names(table: Table, of_rows: Sequence[RunFacts | None]) -> None:
+    """Beside `run`, which programs read and so stays as it is."""
+    names = [run.display_name if run else None for run in of_rows]
+    if any(names) and "display_name" not in table.columns:
+        table.add_column("display_name", names, after="run")
 
 
 @dataclass(frozen=True)
 class TableSpec:
+    """A table's entry in the catalogue."""
+
     name: str
     title: str
     method: str | None  # whose runs it is about; None for any
@@ -286,14 +300,10 @@ class TableSpec:
     across_runs: bool = False  # whether it says nothing of one run alone
     passes_over: str = ""  # why it has no place for some of its method's runs, and so refuses one that is named
     is_wanted: Callable[[Context], bool] = lambda _: True  # in a whole report
+    only_by_name: bool = False  # whether it has no one form that a whole report could hold
 
 
-# Which samples the cells of a table count.
-
-Record = Mapping[str, Any]
-
-
-def of_its_row(record: Record, column: str) -> dict[str, Any]:
+def _of_its_row(record: Record, column: str) -> dict[str, Any]:
     return {name: record[name] for name in ("policy", "risk") if record.get(name) is not None}
 
 
@@ -324,4 +334,4 @@ class Counted:
     keys: Sequence[str] = ()
     flags: Sequence[str] = ()
     whole: Sequence[str] = ("n",)
-    shown_as: Callable[[Record, str], Mapping[str, Any]] = of_its_row
+    shown_as: Callable[[Record, str], Mapping[str, Any]] = _of_its_row

@@ -111,7 +111,8 @@ def _paper(path: Path, content: Any) -> Paper:
                 f"numbers.{name}: a macro's name has only letters, and does not begin with `end`. Rename it."
             )
     numbers = {name: validated(NumberRequest, entry, f"numbers.{name}") for name, entry in file.numbers.items()}
-    (defaults := TableRequest(**of_tables)).share(defaults.given())
+    defaults = TableRequest(**of_tables)
+    defaults.share(defaults.given())
     for name, table in tables.items():
         table.inherit(defaults, file.tables[name] or {})
     for name, figure in figures.items():
@@ -148,23 +149,18 @@ def macro(name: str, request: NumberRequest, table: Table, names: dict[str, str]
         raise InputError(
             f"its {request.column} is {found}{f' ({marks})' if marks else ''}. Finish the run, or choose another."
         )
-    if request.decimals is None:
-        text = f"{value:,}" if isinstance(value, int) else shown(table, request.column, float(value))
-    elif request.column in P_VALUES:
-        text = (
-            f"<{10**-request.decimals:.{request.decimals}f}"
-            if value < 10**-request.decimals
-            else f"{value:.{request.decimals}f}"
-        )
-    else:
-        text = shown(
-            replace(table, layout=replace(table.layout, decimals=request.decimals)), request.column, float(value)
-        )
+    text = _typeset(_rounded(value, request, table)) + _progress(record, request.column)
     where = "".join(f", {key}={wanted}" for key, wanted in request.where.items())
     source = printable(f"{request.column} of {request.table}{where}{f'; {marks}' if marks else ''}")
-    return (
-        rf"\newcommand{{\{name}}}{{{_typeset(text)}{_progress(record, request.column)}}} % {' '.join(source.split())}"
-    )
+    return rf"\newcommand{{\{name}}}{{{text}}} % {' '.join(source.split())}"
+
+
+def _rounded(value: int | float | Decimal, request: NumberRequest, table: Table) -> str:
+    if (decimals := request.decimals) is None:
+        return f"{value:,}" if isinstance(value, int) else shown(table, request.column, float(value))
+    if request.column in P_VALUES:
+        return f"<{10**-decimals:.{decimals}f}" if value < 10**-decimals else f"{value:.{decimals}f}"
+    return shown(replace(table, layout=replace(table.layout, decimals=decimals)), request.column, float(value))
 
 
 def _progress(record: dict[str, Any], column: str) -> str:
@@ -212,7 +208,7 @@ def _is_among(value: Any, texts: set[str]) -> bool:
     return (str(value).lower() if isinstance(value, bool) else str(value)) in texts
 
 
-# Building a paper's files from one moment of the database. If any entry fails, none is written.
+# Building the files.
 
 
 def build_paper(database: Database, paper: Paper) -> dict[Path, bool]:
@@ -232,8 +228,9 @@ def build_paper(database: Database, paper: Paper) -> dict[Path, bool]:
 def _contents(database: Database, paper: Paper) -> Iterator[tuple[str, bytes]]:
     for name, request in paper.tables.items():
         with _naming_entry(paper, f"tables.{name}"):
-            table = _one_table(database, request)
-            yield f"{name}.tex", render([table], "latex").encode()
+            with request.opened(database) as context:
+                tables = request.tables(context)
+            yield f"{name}.tex", render(tables, "latex").encode()
     for name, figure in paper.figures.items():
         with _naming_entry(paper, f"figures.{name}"):
             yield f"{name}.{figure.format}", _figure(database, figure)
@@ -254,11 +251,9 @@ def _figure(database: Database, figure: FigureRequest | SampleFigureRequest) -> 
 def _macros(database: Database, paper: Paper) -> Iterator[str]:
     @cache
     def whole(name: str) -> Table:
-        """With every column, and the main table with a row for each cell."""
         request = paper.tables.get(name) or paper.defaults.model_copy(update={"table": _known(database, paper, name)})
-        return _one_table(
-            database, request.model_copy(update={"cells": True} if request.table == catalog.PIVOT else {"columns": []})
-        )
+        with request.opened(database) as context:
+            return request.in_full(context)
 
     yield "% Written by `seerdb paper`, which overwrites any edit."
     for name, number in paper.numbers.items():
@@ -268,22 +263,10 @@ def _macros(database: Database, paper: Paper) -> Iterator[str]:
 
 def _known(database: Database, paper: Paper, name: str) -> str:
     with catalog.reporting(database) as context:
-        known = {*paper.tables, *catalog.table_names(context)}
+        known = {*paper.tables, *catalog.all_tables(context)}
     if name not in known and not is_extension("table", name):
         raise unknown("table", name, known)
     return name
-
-
-def _one_table(database: Database, request: TableRequest) -> Table:
-    with request.opened(database) as context:
-        if request.table == "main" and context.of_method(catalog.TABLES["main"].method):
-            context = context.narrowed([catalog.TABLES["main"].method or ""])  # by itself, it is each method's
-        first, *more = request.tables(context)
-    if more:
-        raise InputError(
-            f"these runs give several tables: {', '.join(table.name for table in (first, *more))}. Name one."
-        )
-    return first
 
 
 @contextmanager

@@ -1,4 +1,7 @@
-"""Score intervals and tests on the effective sample size, since samples that share an image are not independent."""
+"""Intervals and paired tests, and their columns in a table.
+
+Samples that share an image are not independent, so each rests on an effective sample size or on resampling images.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -24,6 +27,11 @@ class Images(NamedTuple):
     ups: float
     downs: float
     count: int  # type: ignore[assignment]
+
+
+def tallied(images: Iterable[tuple[int, float, float]]) -> list[Images]:
+    """From each image's size, ups and downs."""
+    return [Images(*kind, count) for kind, count in Counter(images).items()]
 
 
 class Estimate(NamedTuple):
@@ -119,6 +127,13 @@ def gain_estimate(kinds: Sequence[Images]) -> Estimate | None:
     return Estimate(end(-1), end(1), float(2 * max(lowest, min(estimated, highest))))
 
 
+def _variance_at(gain: float, fixed: float, broken: float) -> float:
+    """Of one sample's difference, by maximum likelihood if the true gain were this one."""
+    slope = (2 - fixed + broken) * gain - fixed - broken
+    likely_broken = (math.sqrt(max(0, slope**2 + 8 * broken * gain * (1 - gain))) - slope) / 4
+    return 2 * likely_broken + gain * (1 - gain)
+
+
 class Change(NamedTuple):
     """One sample's part in the difference of two scores, and its weight in either."""
 
@@ -137,12 +152,14 @@ def weighted_gain_estimate(changes: Sequence[Change]) -> Estimate | None:
     by_image = defaultdict(list)
     for each in changes:
         by_image[each.image].append(each.amount / unit)
-    kinds = Counter(
+    kinds = tallied(
         (len(own), math.fsum(max(value, 0) for value in own), math.fsum(max(-value, 0) for value in own))
         for own in by_image.values()
     )
-    found, scale = gain_estimate([Images(*kind, count) for kind, count in kinds.items()]), unit * len(changes)
-    return found and Estimate(max(found.low * scale, -1), min(found.high * scale, 1), found.p)
+    if not (found := gain_estimate(kinds)):
+        return None
+    scale = unit * len(changes)
+    return Estimate(max(found.low * scale, -1), min(found.high * scale, 1), found.p)
 
 
 def jackknife_estimate(score: float, sizes: Sequence[int], without: Sequence[float]) -> Estimate | None:
@@ -151,13 +168,6 @@ def jackknife_estimate(score: float, sizes: Sequence[int], without: Sequence[flo
     pulls = [(n - size) * (mean - value) for size, value in zip(sizes, without, strict=True)]
     centre = math.fsum(pulls) / n
     return mean_estimate(sizes, [pull + size * (score - centre) for size, pull in zip(sizes, pulls, strict=True)])
-
-
-def _variance_at(gain: float, fixed: float, broken: float) -> float:
-    """Of one sample's difference, by maximum likelihood if the true gain were this one."""
-    slope = (2 - fixed + broken) * gain - fixed - broken
-    likely_broken = (math.sqrt(max(0, slope**2 + 8 * broken * gain * (1 - gain))) - slope) / 4
-    return 2 * likely_broken + gain * (1 - gain)
 
 
 def holm_adjusted(p_values: Sequence[float]) -> list[float]:
@@ -233,15 +243,15 @@ def add_interval(table: Table, counts: Iterable[dict[str, Any]], keys: Sequence[
     found = [estimate(images) if images else None for images in members]
     note_few_images(table, (sum(kind.count for kind in images) for images in members if images))
     if column == "gain":
-        table.add_column("p", [each and each.p for each in found], after=column)
-    table.add_column(f"{column}_high", [each and 100 * each.high for each in found], after=column)
-    table.add_column(f"{column}_low", [each and 100 * each.low for each in found], after=column)
+        table.add_column("p", [each.p if each else None for each in found], after=column)
+    add_bounds(table, column, found)
     return table
 
 
-def drop_if_zero(table: Table, *columns: str) -> None:
-    if not any(record[column] for record in table.records() for column in columns):
-        table.drop_columns(*columns)
+def add_bounds(table: Table, column: str, estimates: Sequence[Estimate | None]) -> None:
+    """COLUMN_low and COLUMN_high, in percent, behind the column."""
+    table.add_column(f"{column}_high", [100 * each.high if each else None for each in estimates], after=column)
+    table.add_column(f"{column}_low", [100 * each.low if each else None for each in estimates], after=column)
 
 
 def drop_repeated_baseline(table: Table) -> None:

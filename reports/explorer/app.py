@@ -11,86 +11,17 @@ from werkzeug.serving import BaseWSGIServer, make_server
 from seerdb.core.errors import InputError, SeerdbError
 from seerdb.core.hashing import digest
 from seerdb.reports.base import built_in_reports, report_of
-from seerdb.reports.context import NotApplicable
+from seerdb.reports.context import Choices, NotApplicable
 from seerdb.reports.explorer import gallery, sample_page
-from seerdb.reports.explorer import gallery as cells
 from seerdb.reports.explorer.data import Data, chosen_run, current_data, let_go
 from seerdb.reports.plots.runs import PLOTS
 from seerdb.reports.render.printed import grid_of, group_rows
 from seerdb.reports.render.table import is_numeric, shown
 from seerdb.reports.tables import catalog
 from seerdb.reports.tables.own import BrokenTable
-from seerdb.reports.tables.pivot import wide_table
-from seerdb.reports.tables.pivot_cells import build_pivot
-from seerdb.reports.tables.pivot_layout import OWN_FIELDS, PivotSpec
+from seerdb.reports.tables.pivot_layout import OWN_FIELDS
 from seerdb.store.claims import live_names
 from seerdb.store.database import Database
-
-# What an open page needs to stay true: whether anything has changed since it was made, and which runs are live.
-
-live_pages = flask.Blueprint("following", __name__)
-
-
-@live_pages.before_app_request
-def _note_the_moment() -> None:
-    """Before a page reads anything, so that it is never older than its version. It does not open the file."""
-    if flask.request.endpoint not in ("static", "pages.image"):
-        database = current_data().database
-        flask.g.live = live_names(database)
-        flask.g.version = digest([database.stamp(), sorted(flask.g.live)])
-
-
-@live_pages.app_template_global()
-@live_pages.get("/version")
-def version() -> str:
-    return flask.g.get("version", "")
-
-
-@live_pages.get("/progress")
-def progress() -> flask.Response:
-    return flask.jsonify(states())
-
-
-def states() -> dict[str, dict[str, Any]]:
-    """By run: its progress, and whether some process is working on it."""
-    return {run: state | {"live": run in flask.g.live} for run, state in current_data().progress().items()}
-
-
-# The page of the main table, in which a cell opens its samples.
-
-main_table_pages = flask.Blueprint("main_table", __name__)
-_ARGUMENTS = ("rows", "columns", "baseline", "metric", "where", "run", "tag")
-
-
-@main_table_pages.get("/main-table")
-def page() -> tuple[str, int]:
-    data = current_data()
-    asked = {name: [text.strip() for text in request.args.getlist(name) if text.strip()] for name in _ARGUMENTS}
-    if not request.args:
-        methods = {run["method"] for run in data.runs().values()}
-        asked |= {"rows": ["model, method" if len(methods) > 1 else "model"], "columns": ["dataset"]}
-    try:
-        shown = data.cached(("main table", *map(tuple, asked.values())), lambda: _shown(asked))
-    except InputError as error:  # beside the form, so that it can be put right
-        shown = {"problem": str(error)}
-    status = 400 if "problem" in shown and request.args else 200
-    return render_template("main_table.html", asked=asked, fields=OWN_FIELDS, **shown), status
-
-
-def _shown(asked: dict[str, list[str]]) -> dict[str, Any]:
-    rows, columns = (
-        [part for part in ",".join(asked[axis]).split(",") if part.strip()] for axis in ("rows", "columns")
-    )
-    baseline, metric = (next(iter(asked[name]), None) for name in ("baseline", "metric"))
-    spec = PivotSpec(rows=rows, columns=columns, baseline=baseline, metric=metric, where=asked["where"])
-    with catalog.reporting(current_data().database, asked["run"], tags=asked["tag"]) as context:
-        pivot = build_pivot(context, spec)
-    grid, cells = grid_of(wide_table(pivot)), pivot.grid
-    behind = [[cells.at(row + column) for column in cells.column_keys()] for row in cells.row_keys()]
-    return {"grid": grid, "groups": list(group_rows(grid.columns)), "behind": behind}
-
-
-# The explorer's routes. It only reads, answers only to a local Host, and serves only images that the database names.
 
 PAGE = 24
 
@@ -106,16 +37,12 @@ pages.add_app_template_global(sample_page.with_beside)
 
 def create_app(database: Database) -> flask.Flask:
     app = flask.Flask(__name__)
-    app.config["TRUSTED_HOSTS"] = [
-        "127.0.0.1",
-        "localhost",
-    ]  # or another site's page could read this one, by DNS rebinding
+    # Or another site's page could read this one, by DNS rebinding.
+    app.config["TRUSTED_HOSTS"] = ["127.0.0.1", "localhost"]
     app.extensions["data"] = Data(database)
-    app.jinja_env.globals.update(shown=shown, is_numeric=is_numeric, behind=cells.behind, digest=digest)
+    app.jinja_env.globals.update(shown=shown, is_numeric=is_numeric, behind=gallery.behind, digest=digest)
     app.teardown_request(let_go)
     app.register_blueprint(pages)
-    app.register_blueprint(main_table_pages)
-    app.register_blueprint(live_pages)
     stored = database.rows("SELECT name FROM plugins WHERE kind = 'method' ORDER BY name")
     own = (report_of(reference).pages() for reference in (*built_in_reports(), *(row["name"] for row in stored)))
     for blueprint in {blueprint.name: blueprint for blueprint in own if blueprint}.values():
@@ -153,7 +80,7 @@ def _explained(error: SeerdbError) -> tuple[str, int]:
 def runs() -> str:
     data = current_data()
     marked = {name: data.run(name) for name in data.runs()}
-    return render_template("runs.html", runs=marked, progress=states(), path=data.database.path.name)
+    return render_template("runs.html", runs=marked, progress=_states(), path=data.database.path.name)
 
 
 @pages.get("/run")
@@ -170,7 +97,7 @@ def run() -> str:
         "run.html",
         run=data.run(chosen["run"]),
         report=report,
-        state=states()[chosen["run"]],
+        state=_states()[chosen["run"]],
         specs=data.tables(chosen["run"]).values(),
         name=name,
         table=table,
@@ -200,10 +127,71 @@ def samples() -> str:
         run=data.run(chosen["run"]),
         filters=filters,
         choices=gallery.choices(data, chosen["run"], filters),
-        cell=cells.cell_of(data, chosen["run"], filters),
+        cell=gallery.cell_of(data, chosen["run"], filters),
         remarks=gallery.remarks(data, chosen["run"], filters),
         rows=rows,
         total=found.num_rows,
         page=page,
         last=last,
     )
+
+
+# What an open page needs to stay true: whether anything has changed since it was made, and which runs are live.
+
+
+@pages.before_app_request
+def _note_the_moment() -> None:
+    """Before a page reads anything, so that it is never older than its version. It does not open the file."""
+    if request.endpoint not in ("static", "pages.image"):
+        database = current_data().database
+        flask.g.live = live_names(database)
+        flask.g.version = digest([database.stamp(), sorted(flask.g.live)])
+
+
+@pages.app_template_global()
+@pages.get("/version")
+def version() -> str:
+    return flask.g.get("version", "")
+
+
+@pages.get("/progress")
+def progress() -> flask.Response:
+    return flask.jsonify(_states())
+
+
+def _states() -> dict[str, dict[str, Any]]:
+    """By run: its progress, and whether some process is working on it."""
+    return {run: state | {"live": run in flask.g.live} for run, state in current_data().progress().items()}
+
+
+# The page of the main table, in which a cell opens its samples.
+
+_ARGUMENTS = ("rows", "columns", "baseline", "metric", "where", "run", "tag")
+
+
+@pages.get("/main-table")
+def main_table() -> tuple[str, int]:
+    data = current_data()
+    asked = {name: [text.strip() for text in request.args.getlist(name) if text.strip()] for name in _ARGUMENTS}
+    if not request.args:
+        methods = {run["method"] for run in data.runs().values()}
+        asked |= {"rows": ["model, method" if len(methods) > 1 else "model"], "columns": ["dataset"]}
+    try:
+        shown = data.cached(("main table", *map(tuple, asked.values())), lambda: _main_table(asked))
+    except InputError as error:  # beside the form, so that it can be put right
+        shown = {"problem": str(error)}
+    status = 400 if "problem" in shown and request.args else 200
+    return render_template("main_table.html", asked=asked, fields=OWN_FIELDS, **shown), status
+
+
+def _main_table(asked: dict[str, list[str]]) -> dict[str, Any]:
+    rows, columns = (
+        [part for part in ",".join(asked[axis]).split(",") if part.strip()] for axis in ("rows", "columns")
+    )
+    baseline, metric = (next(iter(asked[name]), None) for name in ("baseline", "metric"))
+    with catalog.reporting(current_data().database, asked["run"], tags=asked["tag"]) as context:
+        # Not through a TableRequest, which would load the code that an address names as its metric.
+        context.choices = Choices(rows=rows, columns=columns, baseline=baseline, metric=metric, where=asked["where"])
+        [table] = catalog.named_tables(context, catalog.PIVOT)
+    grid = grid_of(table)
+    return {"grid": grid, "groups": list(group_rows(grid.columns)), "origins": table.origins}

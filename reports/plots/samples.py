@@ -55,8 +55,8 @@ def sample_figure(database: Database, request: SamplesRequest) -> Figure:
         raise InputError(f"Run '{runs[0]}' cannot stand beside itself. Name another, or none.")
     with catalog.reporting(database, runs) as context:  # one moment of the database
         names = _run_names(context, request)
-        own = [context.marks.get(run, []) for run in runs]
-        own[0] = [mark for mark in own[0] if not (request.at and mark[0] == "tuned")]  # the value is the user's then
+        own = list(map(context.marks_of, runs))
+        own[0] = [mark for mark in own[0] if not (request.at and mark.kind == "tuned")]  # the value is the user's then
         marks = list(map(as_text, own))
         rows_of = _rows_of(context, database, request)
         traces = [[trace_sample(database, runs[0], sample_id, rows_of)] for sample_id in request.samples]

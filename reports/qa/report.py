@@ -9,7 +9,7 @@ from seerdb.reports.context import Context, Counted, NotApplicable, Record, Tabl
 from seerdb.reports.names import label_runs
 from seerdb.reports.render.table import Table
 from seerdb.reports.sample import SampleTrace
-from seerdb.reports.statistics import GAIN, GAIN_NOTE, add_interval, drop_if_zero, drop_repeated_baseline, image_counts
+from seerdb.reports.statistics import GAIN, GAIN_NOTE, add_interval, drop_repeated_baseline, image_counts
 from seerdb.reports.tables.benchmarks import (
     add_own_metrics,
     answers_of,
@@ -39,7 +39,7 @@ def _with_interval(context: Context, table: Table, field: str = "NULL::VARCHAR")
     add_own_metrics(
         context, table, lambda row: answers_of(f"_qa_slices({field})", row, "run", "slice", columns=columns)
     )
-    drop_if_zero(table, "refused")
+    table.drop_if_zero("refused")
     table.notes += reply_notes(context) + grader_notes(context) + official_score_notes(context)
     if whole:
         table.drop_columns("slice")
@@ -75,7 +75,7 @@ def _controls(context: Context) -> Table:
     if not _has_controls(context):
         raise NotApplicable("No chosen run has a control. To add them: seerdb resume RUN --set controls=all")
     table = context.view("qa_controls", f"list_position({list(_POLICIES)}, policy)", "qa")
-    drop_if_zero(table, "refused")
+    table.drop_if_zero("refused")
     drop_repeated_baseline(table)
     controls = "(FROM _counted('_qa_decisions') WHERE NOT is_baseline)"
     counts = image_counts(context, controls, "policy", GAIN)
@@ -115,7 +115,7 @@ def _has_repeats(context: Context) -> bool:
 
 def _repeats(context: Context) -> Table:
     table = context.view("qa_repeats", method="qa")
-    drop_if_zero(table, "refused_replies")
+    table.drop_if_zero("refused_replies")
     counts = image_counts(context, "_qa_repeats", "repeats", "accuracy::INTEGER")
     return add_interval(table, counts, ("run", "repeats"), "mean_accuracy")
 

@@ -213,7 +213,7 @@ def _view(view: str, order: str = "") -> Callable[[Context], Table]:
 
 def _add_progress(context: Context, table: Table) -> None:
     """RECAP's `n` has only the answered samples, so an unfinished run's rows say of how many."""
-    if unfinished := [run for run in table.runs if "incomplete" in dict(context.marks.get(run, []))]:
+    if unfinished := [run for run in table.runs if context.has_mark(run, "incomplete")]:
         rows = context.remembered(
             "SELECT run, count(prediction) FILTER (waits IS NULL) AS answered, count(*) AS n FROM _recap_direct "
             "LEFT JOIN (SELECT DISTINCT run_id, position, true AS waits FROM _waiting) USING (run_id, position) GROUP BY run"

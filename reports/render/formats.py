@@ -1,28 +1,27 @@
 """Writing tables as terminal text, Markdown, LaTeX, CSV, JSON or HTML. Users' text stays text in each."""
 
 import csv
-import html
 import io
 import json
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
 from seerdb.core.errors import unknown
 from seerdb.reports.render.latex import latex
 from seerdb.reports.render.printed import Cell, Column, Grid, grid_of, group_rows
 from seerdb.reports.render.table import DASH, Table, as_text, plain
 
-# Tables as terminal text and as Markdown.
+# Terminal text and Markdown.
 
 _GAP = "  "
 _BRACKETS = "[Brackets] stand for bold."
 
 
-def terminal(table: Table, window: int | None = None) -> str:
+def _terminal(table: Table, window: int | None = None) -> str:
     """`window` is the width of a real terminal, which can also show bold."""
     grid = grid_of(table)
     above = [grid.title] if grid.title else []
@@ -35,7 +34,7 @@ def terminal(table: Table, window: int | None = None) -> str:
         above += [f"  {grid.columns[p].heading[-1]}: {_one_line(rows[0][p].text)}" for p in said]
         body = _lines(grid.only([place for place in places if place not in same]), True)
     below = [] if table.rows else ["(no rows)"]
-    key = [_BRACKETS] * (not window and any(cell.is_bold for row in grid.rows for cell in row))
+    key = [_BRACKETS] if not window and any(cell.is_bold for row in grid.rows for cell in row) else []
     return "\n".join([*above, *(line.rstrip() for line in body), *below, *grid.notes, *key]) + "\n"
 
 
@@ -54,14 +53,14 @@ def _lines(grid: Grid, has_bold: bool) -> list[str]:
     opening, closing = ("\x1b[1m", "\x1b[0m") if has_bold else ("[", "]")
 
     def tail(cell: Cell) -> str:
-        return closing * cell.is_bold + cell.signs
+        return (closing if cell.is_bold else "") + cell.signs
 
     # Digits stay in line whatever follows them.
     tails = [max((_length(tail(row[place])) for row in rows), default=0) for place in places]
 
     def texts(row: list[Cell]) -> list[str]:
         return [
-            opening * cell.is_bold + _one_line(cell.text) + tail(cell) + " " * (room - _length(tail(cell)))
+            (opening if cell.is_bold else "") + _one_line(cell.text) + tail(cell) + " " * (room - _length(tail(cell)))
             for cell, room in zip(row, tails, strict=True)
         ]
 
@@ -85,13 +84,15 @@ def _lines(grid: Grid, has_bold: bool) -> list[str]:
         lines.append(_GAP.join(("-" if text else " ") * across(*over) for text, *over in spans))
     lines += [line(header), line(["-" * width for width in widths])]
     for number, block in enumerate(blocks):
-        lines += [*[""] * (number > 0), *map(line, block)]
+        if number:
+            lines.append("")
+        lines += map(line, block)
     return lines
 
 
 def _escaped(text: str) -> str:
     escaped = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", lambda match: "\\" + match[0], text)
-    return html.escape(escaped, quote=False).replace("\n", "<br>")
+    return escape(escaped, quote=False).replace("\n", "<br>")
 
 
 def _markdown_cell(cell: Cell) -> str:
@@ -99,7 +100,7 @@ def _markdown_cell(cell: Cell) -> str:
     return text + (f"<sup>{_escaped(cell.signs)}</sup>" if cell.signs else "")
 
 
-def markdown(table: Table) -> str:
+def _markdown(table: Table) -> str:
     """Markdown has one row of headings, so each names its groups."""
     grid = grid_of(table)
     lines = [
@@ -115,7 +116,7 @@ def markdown(table: Table) -> str:
     return "\n\n".join([*title, body, *map(_escaped, grid.notes)]) + "\n"
 
 
-# Tables as HTML, with a style of their own and no script.
+# HTML, with a style of their own and no script.
 
 _STYLE = """
 body{font:15px/1.4 system-ui,sans-serif;margin:1.5rem 2rem;color:#1a1a1a;background:#fff}
@@ -150,7 +151,7 @@ def document(title: str, body: str, style: str = "") -> str:
     return f'<!doctype html>\n<html lang="en">\n<head>\n{head}\n</head>\n<body>\n{body}\n</body>\n</html>\n'
 
 
-def html_file(tables: Sequence[Table]) -> str:
+def _html_file(tables: Sequence[Table]) -> str:
     grids = [grid_of(table) for table in tables]
     body = "\n".join(f"<h2>{escape(grid.title)}</h2>\n{html_table(grid)}\n{html_notes(grid.notes)}" for grid in grids)
     return document(grids[0].title, body)
@@ -171,8 +172,12 @@ def _content(cell: Cell) -> str:
 
 
 def _kind(column: Column, cells: Sequence[Cell]) -> str:
-    kinds = ["number"] * column.is_numeric + ["signed"] * any(cell.signs for cell in cells)
-    kinds += ["marks"] * (column.name == "marks" and any(cell.text for cell in cells))
+    holds = {
+        "number": column.is_numeric,
+        "signed": any(cell.signs for cell in cells),
+        "marks": column.name == "marks" and any(cell.text for cell in cells),
+    }
+    kinds = [kind for kind in holds if holds[kind]]
     return f' class="{" ".join(kinds)}"' if kinds else ""
 
 
@@ -187,7 +192,7 @@ def _html_lines(grid: Grid) -> Iterator[str]:
     yield "<thead>"
     for spans in group_rows(grid.columns):
         groups = (
-            f'<th colspan="{span.count}"' + ' class="group"' * bool(span.text) + f">{escape(span.text)}</th>"
+            f'<th colspan="{span.count}"' + (' class="group"' if span.text else "") + f">{escape(span.text)}</th>"
             for span in spans
         )
         yield f"<tr>{''.join(groups)}</tr>"
@@ -201,23 +206,21 @@ def _html_lines(grid: Grid) -> Iterator[str]:
         yield "</tbody>"
 
 
-# Writing tables as terminal text, Markdown, LaTeX, CSV, JSON or HTML. Users' text stays text in each.
-
-SUFFIXES = {"table": ".txt", "md": ".md", "latex": ".tex", "csv": ".csv", "json": ".json", "html": ".html"}
+# CSV and JSON.
 
 
-def sheet_text(text: str) -> str:
+def _sheet_text(text: str) -> str:
     """A spreadsheet would run a cell that starts like a formula; an apostrophe keeps it text."""
     return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
-def _csv(table: Table) -> str:
+def _csv(tables: Sequence[Table]) -> str:
     def cell(value: Any) -> str:
         if value is None or isinstance(value, bool):
             return "" if value is None else str(value).lower()
-        return sheet_text(value) if isinstance(value, str) else as_text(value)
+        return _sheet_text(value) if isinstance(value, str) else as_text(value)
 
-    out = io.StringIO()
+    table, out = _joined(tables), io.StringIO()
     for row in [table.columns, *table.rows]:
         csv.writer(out).writerow(map(cell, row))  # with its own line ending, it also quotes a lone CR
         out.seek(out.tell() - 2)
@@ -239,16 +242,37 @@ def _joined(tables: Sequence[Table]) -> Table:
     return Table("", "", columns, [[record.get(c) for c in columns] for table in tables for record in table.records()])
 
 
+# Every format. A new one needs its function, and a line here.
+
+
+class Format(NamedTuple):
+    suffix: str
+    write: Callable[[Sequence[Table]], str]
+    options: Sequence[str] = ()  # those of a table's looks that it heeds
+
+
+def _in_turn(write: Callable[[Table], str]) -> Callable[[Sequence[Table]], str]:
+    return lambda tables: "\n".join(map(write, tables))
+
+
+FORMATS = {
+    "table": Format(".txt", _in_turn(_terminal), ("caption", "decimals")),
+    "md": Format(".md", _in_turn(_markdown), ("caption", "decimals")),
+    "latex": Format(".tex", _in_turn(latex), ("caption", "decimals", "label", "width", "names")),
+    "csv": Format(".csv", _csv),
+    "json": Format(".json", _json),
+    "html": Format(".html", _html_file, ("caption", "decimals")),
+}
+SUFFIXES = {name: format.suffix for name, format in FORMATS.items()}
+
+
 def check_format(format: str) -> None:
-    if format not in SUFFIXES:
-        raise unknown("format", format, SUFFIXES)
+    if format not in FORMATS:
+        raise unknown("format", format, FORMATS)
 
 
 def render(tables: Sequence[Table], format: str, fit_window: bool = True) -> str:
     check_format(format)
-    if format == "table":
-        width = shutil.get_terminal_size().columns if fit_window and sys.stdout.isatty() else None
-        return "\n".join(terminal(table, width) for table in tables)
-    if format in ("md", "latex"):
-        return "\n".join(map(markdown if format == "md" else latex, tables))
-    return _csv(_joined(tables)) if format == "csv" else _json(tables) if format == "json" else html_file(tables)
+    if format == "table" and fit_window and sys.stdout.isatty():
+        return "\n".join(_terminal(table, shutil.get_terminal_size().columns) for table in tables)
+    return FORMATS[format].write(tables)

@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from seerdb.core.paths import last_part
-from seerdb.reports.render.table import DASH, Accent, RunLabel, Table, is_numeric, printable, shown
+from seerdb.reports.render.table import DASH, RUN_COLUMNS, Accent, RunLabel, Table, is_numeric, printable, shown
 
 # A table as people read it: headings, and blocks of rows of text. Every format for reading writes one of these.
 
@@ -108,7 +108,6 @@ def group_rows(columns: Sequence[Column]) -> Iterator[list[Span]]:
 
 # A table as a printed page has it: short names, headings in words, an interval in one cell, and nothing said twice.
 
-_OTHER_RUNS = ("baseline", "source_run")
 _ONLY_IF_ANY = ("failed", "pending", "unanswered", "unparsed", "refused", "missing", "no_probes", "tokens")
 _SETTINGS = ("tau", "coverage", "direct_answer", "grounder", "grounding", "grader")
 _MOST_LABELS = 4
@@ -237,7 +236,7 @@ def _by_run(table: Table, grid: Grid) -> Grid:
         if by_dataset and (label := table.run_labels.get(row[run].text)):
             row[place["dataset"]] = Cell(printable(label.dataset))
         row[run] = Cell(name, marks=row[marks].text)
-        for other in (place[column] for column in _OTHER_RUNS if column in place):
+        for other in (place[column] for column in RUN_COLUMNS[1:] if column in place):
             row[other] = Cell(in_full.get(row[other].text, row[other].text))
     if has_several:
         grid = replace(grid, blocks=[Block(list(own), title) for title, own in groupby(rows, key=lambda r: r[run])])

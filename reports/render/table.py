@@ -3,15 +3,19 @@
 import json
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
 
-# A table, ready to be written in any format.
-
 Width = Literal["column", "page"]  # of a two-column paper: one column, or both
+
+RUN_COLUMNS = ("run", "baseline", "source_run")  # those in which a table's row names a run
+DASH = "-"
+P_VALUES = ("p", "p_holm")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,15 @@ class Accent:
     is_bold: bool = False
     signs: str = ""  # raised behind the value, such as "*"
     remark: str = ""  # behind the value, or in place of one that is absent, such as "unfinished"
+
+
+class Origin(NamedTuple):
+    """Where a cell's number comes from, in a table whose rows do not say."""
+
+    remark: str  # why it has no number, or one over only some samples
+    run: str | None = None
+    policy: str | None = None
+    outcome: str | None = None  # of the samples that it counts
 
 
 @dataclass(frozen=True)
@@ -59,6 +72,7 @@ class Table:
     # By column: its heading from the top down. Neighbours that begin alike stand under one group.
     headings: dict[str, tuple[str, ...]] = field(default_factory=dict)
     accents: dict[tuple[int, str], Accent] = field(default_factory=dict)  # by row number and column
+    origins: dict[tuple[int, int], Origin] = field(default_factory=dict)  # by row number and column number
     row_labels: int = 0  # how many first columns say what a row is; equal values in the first of several form a block
     summary: "Table | None" = None  # what a printed page shows in place of a long table
     layout: Layout = field(default_factory=Layout)
@@ -72,6 +86,16 @@ class Table:
         columns = [column.to_pylist() for column in data.columns]
         return cls(name, title, data.column_names, [list(row) for row in zip(*columns, strict=True)], [], sql, rounds)
 
+    @classmethod
+    def of_records(cls, records: Sequence[dict[str, Any]]) -> "Table":
+        """With the first one's keys as its columns."""
+        return cls("", "", list(records[0]), [list(record.values()) for record in records])
+
+    @property
+    def is_laid_out(self) -> bool:
+        """Whether it has its own headings or row labels, and with them its own names and marks."""
+        return bool(self.headings or self.row_labels)
+
     def records(self) -> list[dict[str, Any]]:
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
 
@@ -82,16 +106,13 @@ class Table:
             row.insert(place, value)
 
     def drop_columns(self, *names: str) -> None:
-        kept = [place for place, column in enumerate(self.columns) if column not in names]
-        self.columns = [self.columns[place] for place in kept]
-        self.rows = [[row[place] for place in kept] for row in self.rows]
+        places = [place for place, column in enumerate(self.columns) if column not in names]
+        self.columns = [self.columns[place] for place in places]
+        self.rows = [[row[place] for place in places] for row in self.rows]
 
-
-# A table's values as text.
-
-DASH = "-"
-P_VALUES = ("p", "p_holm")
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+    def drop_if_zero(self, *names: str) -> None:
+        if not any(record[name] for record in self.records() for name in names):
+            self.drop_columns(*names)
 
 
 def shown(table: Table, column: str, value: Any) -> str:

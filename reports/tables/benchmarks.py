@@ -1,4 +1,4 @@
-"""Scores by category or by any field of the samples, under a benchmark's metric or a user's."""
+"""Metrics, a benchmark's or a user's; the notes on how replies were graded; and the table of scores by category."""
 
 import inspect
 from collections import Counter, defaultdict
@@ -13,12 +13,12 @@ from seerdb.reports.names import label_runs
 from seerdb.reports.render.table import Table
 from seerdb.reports.statistics import (
     Estimate,
-    Images,
     Ratio,
     accuracy_estimate,
-    drop_if_zero,
+    add_bounds,
     note_few_images,
     ratios_estimate,
+    tallied,
 )
 from seerdb.store.sql import literal
 
@@ -89,7 +89,7 @@ def measured(name: str, metric: Callable[..., Any], samples: Sequence[dict[str, 
         ) from None
 
 
-# What a table must say of its replies: that they were not graded alike, were cut off, or are the first of several.
+# What a table must say of how its runs were asked, graded and scored.
 
 
 def grader_notes(context: Context) -> list[str]:
@@ -117,6 +117,25 @@ def reply_notes(context: Context) -> list[str]:
         for run in context.of_method("qa")
         if (repeats := run.settings.get("repeats", 1)) > 1
     ]
+
+
+def official_score_notes(context: Context) -> list[str]:
+    """For tables of plain accuracy."""
+    rows = context.remembered(
+        f"SELECT DISTINCT benchmark FROM _benchmark_runs WHERE {context.chosen()} "
+        "AND (NOT is_plain OR control IS NOT NULL) ORDER BY benchmark"
+    )
+    return [f"{row['benchmark']}'s official score is not this accuracy: see benchmark_scores." for row in rows]
+
+
+def wording_notes(context: Context) -> list[str]:
+    rows = context.remembered(
+        "SELECT DISTINCT benchmark FROM _benchmark_runs b JOIN _runs USING (run_id, run) "
+        f"WHERE {context.chosen()} AND (provenance ->> '$.protocol.authors_wording') IS NOT NULL AND EXISTS ("
+        "FROM _steps t WHERE t.run_id = b.run_id AND contains(prompt, provenance ->> '$.protocol.instruction')) ORDER BY ALL"
+    )
+    named = " and ".join(row["benchmark"] for row in rows)
+    return [f"For {named}, the instruction on how to answer is seerdb's wording of the authors'."] if rows else []
 
 
 # The table by category, with a benchmark's official score.
@@ -147,33 +166,27 @@ def _build(context: Context) -> Table:
     )
     table.notes += wording_notes(context) + reply_notes(context) + grader_notes(context)
     table.drop_columns("benchmark", "caveat")
-    drop_if_zero(table, "refused")
+    table.drop_if_zero("refused")
     return table
 
 
-def _aggregation_note(run: dict[str, Any]) -> str | None:
-    rules = [f"is the mean over {' of the mean over '.join(run['mean_over'])}"] if run["mean_over"] else []
-    rules += [f"leaves out {field} {', '.join(values)}" for field, values in run["leave_out"]]
-    return f"{run['benchmark']}'s overall score {', and '.join(rules)}." if rules else None
+def _aggregation(benchmark: dict[str, Any]) -> tuple[str, list[str]]:
+    """In words: the means that its overall score takes, and the groups that it leaves out."""
+    means = " of ".join(f"the mean over {field}" for field in benchmark["mean_over"])
+    return means, [f"{field} {', '.join(values)}" for field, values in benchmark["leave_out"]]
 
 
-def official_score_notes(context: Context) -> list[str]:
-    """For tables of plain accuracy."""
-    rows = context.remembered(
-        f"SELECT DISTINCT benchmark FROM _benchmark_runs WHERE {context.chosen()} "
-        "AND (NOT is_plain OR control IS NOT NULL) ORDER BY benchmark"
-    )
-    return [f"{row['benchmark']}'s official score is not this accuracy: see benchmark_scores." for row in rows]
+def _aggregation_note(benchmark: dict[str, Any]) -> str | None:
+    means, left_out = _aggregation(benchmark)
+    rules = ([f"is {means}"] if means else []) + [f"leaves out {group}" for group in left_out]
+    return f"{benchmark['benchmark']}'s overall score {', and '.join(rules)}." if rules else None
 
 
-def wording_notes(context: Context) -> list[str]:
-    rows = context.remembered(
-        "SELECT DISTINCT benchmark FROM _benchmark_runs b JOIN _runs USING (run_id, run) "
-        f"WHERE {context.chosen()} AND (provenance ->> '$.protocol.authors_wording') IS NOT NULL AND EXISTS ("
-        "FROM _steps t WHERE t.run_id = b.run_id AND contains(prompt, provenance ->> '$.protocol.instruction')) ORDER BY ALL"
-    )
-    named = " and ".join(row["benchmark"] for row in rows)
-    return [f"For {named}, the instruction on how to answer is seerdb's wording of the authors'."] if rows else []
+def described_metric(benchmark: dict[str, Any], metric: str) -> str:
+    """Its overall score as a phrase, such as "the mean over category of F1 of yes"."""
+    means, left_out = _aggregation(benchmark)
+    words = [f"{means} of" if means else "", benchmark["control"], metric, *(f"without {group}" for group in left_out)]
+    return " ".join(filter(None, words))
 
 
 def _add_intervals(context: Context, table: Table) -> None:
@@ -190,8 +203,7 @@ def _add_intervals(context: Context, table: Table) -> None:
         score_estimate(by_row[row["run"], row["field"], row["category"]], row["metric"], context.choices)
         for row in table.records()
     ]
-    table.add_column("score_high", [each and 100 * each.high for each in found], after="score")
-    table.add_column("score_low", [each and 100 * each.low for each in found], after="score")
+    add_bounds(table, "score", found)
     note_few_images(table, (len({total["image"] for total in own}) for own in by_row.values()))
 
 
@@ -200,8 +212,7 @@ def score_estimate(totals: list[dict[str, Any]], metric: str, choices: Choices) 
     if not (ratios := as_ratios(totals)):
         return None
     if len(ratios) == 1 and metric.endswith("accuracy"):
-        kinds = Counter((total["out_of"], total["points"]) for total in totals)
-        return accuracy_estimate([Images(size, right, 0, count) for (size, right), count in kinds.items()])
+        return accuracy_estimate(tallied((total["out_of"], total["points"], 0) for total in totals))
     return ratios_estimate(list(ratios.values()), choices.draws, choices.seed)
 
 

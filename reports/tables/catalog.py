@@ -17,7 +17,7 @@ from seerdb.reports.base import Report, built_in_reports, report_of
 from seerdb.reports.context import Context, Metrics, NotApplicable, TableSpec
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table
-from seerdb.reports.tables import benchmarks, curve
+from seerdb.reports.tables import benchmarks, curve, pivot
 from seerdb.reports.tables import runs as run_tables
 from seerdb.reports.tables.own import BrokenTable, function_table, installed_table, own_query, stored_table
 from seerdb.store.database import Database
@@ -25,10 +25,14 @@ from seerdb.store.plugins import set_aside_message
 
 log = logging.getLogger("seerdb")
 
-PIVOT = "pivot"  # which has fields to choose, and so is no TableSpec
+PIVOT = pivot.TABLE.name
 TABLES: dict[str, TableSpec] = {
     spec.name: spec
-    for own in (*(report.tables for report in built_in_reports().values()), run_tables.TABLES, [curve.TABLE])
+    for own in (
+        *(report.tables for report in built_in_reports().values()),
+        run_tables.TABLES,
+        [curve.TABLE, pivot.TABLE],
+    )
     for spec in own
 }
 
@@ -73,7 +77,7 @@ def reports_of(context: Context) -> dict[str, Report]:
     }
 
 
-def known_tables(context: Context | None) -> dict[str, TableSpec]:
+def all_tables(context: Context | None) -> dict[str, TableSpec]:
     """seerdb's, then those of the runs' own methods, those that the file holds, and those that are installed."""
     own: list[TableSpec] = []
     if context:
@@ -84,25 +88,34 @@ def known_tables(context: Context | None) -> dict[str, TableSpec]:
     return TABLES | {spec.name: spec for spec in reversed(own) if spec.name not in TABLES}
 
 
-def table_names(context: Context | None) -> list[str]:
-    return [*known_tables(context), PIVOT]
+def known_tables(context: Context | None) -> dict[str, TableSpec]:
+    """Those that a whole report may hold."""
+    return {name: spec for name, spec in all_tables(context).items() if not spec.only_by_name}
+
+
+def _require_runs(context: Context) -> None:
+    if not context.runs:
+        raise InputError("There are no runs to report yet. Start one with `seerdb run`.")
 
 
 def main_tables(context: Context) -> list[Table]:
     """The main table of each method among the runs, and then those that go with one."""
-    if not context.runs:
-        raise InputError("There are no runs to report yet. Start one with `seerdb run`.")
+    _require_runs(context)
     methods = defaultdict(list)
     for method, report in reports_of(context).items():
         context.used.update(report.options if method not in METHODS else ())
         heeds = ("by" in report.options or not context.by) and ("metric" in report.options or not context.metrics)
         methods[report.main_table if heeds else Report.main_table].append(method)
     known = TABLES if methods.keys() <= TABLES.keys() else known_tables(context)
-    for name in methods.keys() - known.keys():
+    if absent := methods.keys() - known.keys():
+        name = min(absent)
         raise InputError(
             f"Method '{methods[name][0]}' names a main table that it lacks. {unknown('table', name, known)}"
         )
-    tables = [context.narrowed(own).build(known[name]) for name, own in methods.items()]
+    tables = [
+        context.with_runs(run for run in context.runs if run.method in own).build(known[name])
+        for name, own in methods.items()
+    ]
     return tables + [context.build(TABLES[name]) for name in _after_main_tables(context)]
 
 
@@ -119,7 +132,7 @@ def named_tables(context: Context, name: str | None) -> list[Table]:
         return main_tables(context)
     if name.lower().endswith(".sql"):
         return [context.build(own_query(Path(name)))]
-    known, methods = known_tables(context), {run.method for run in context.runs}
+    known, methods = all_tables(context), {run.method for run in context.runs}
     key = name if name in known else name.replace("-", "_")
     if len(methods) == 1 and f"{min(methods)}_{key}" in known:
         key = f"{min(methods)}_{key}"  # among one method's runs alone, `ablation` is its own if it has one
@@ -127,7 +140,7 @@ def named_tables(context: Context, name: str | None) -> list[Table]:
     if spec is None and is_extension("table", name):
         spec = function_table(load_extension("table", name), name.rpartition(":")[2])
     if spec is None:
-        raise unknown("table", name, table_names(context))
+        raise unknown("table", name, known)
     if not context.of_method(spec.method):
         kind = f"{spec.method} runs" if spec.method else "runs"
         raise InputError(
@@ -138,10 +151,22 @@ def named_tables(context: Context, name: str | None) -> list[Table]:
     return [context.build(spec)]
 
 
+def one_table(context: Context, name: str | None) -> Table:
+    """For a caption, a choice of columns or a paper. `main` is then the table of that name, and not each method's."""
+    if name == "main" and (runs := context.of_method(TABLES[name].method)):
+        return main_tables(context.with_runs(runs))[0]
+    first, *more = named_tables(context, name)
+    if more:
+        raise InputError(
+            f"This is for one table, and these runs give {', '.join(table.name for table in (first, *more))}. "
+            "Name one, or choose one method's runs with --run."
+        )
+    return first
+
+
 def every_table(context: Context) -> list[Table]:
     """All tables that the runs can fill."""
-    if not context.runs:
-        main_tables(context)
+    _require_runs(context)
     tables, overall = [], copy(context)
     overall.by = None  # a field splits a main table only where that stands alone
     main = {report.main_table for report in built_in_reports().values()}

@@ -51,9 +51,7 @@ def _curve(context: Context) -> Table:
         for training, own in _trainings(runs).items()
         for name, variant in variants(own, _naming_the_step(own), as_one_model=True).items()
     }
-    context = context.narrowed({run.method for run in runs})
-    context.runs = runs
-    source, datasets = ScoreSource(context, None), {run.run: run.dataset for run in runs}
+    source, datasets = ScoreSource(context.with_runs(runs)), {run.run: run.dataset for run in runs}
     source.measure(scores := [score for score in source.scores() if score.is_final or score.is_baseline])
     scores.sort(
         key=lambda s: (*map(natural_key, places[s.run][:2]), datasets[s.run], places[s.run][2], s.run, not s.is_final)

@@ -1,11 +1,14 @@
 """What a reader of a run's numbers must know. Marks are a column, so that they survive in any format and copied row."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from seerdb.core.paths import last_part
+from seerdb.reports.render.table import RUN_COLUMNS, Table
 from seerdb.store.sql import Connection
 
+# In the order in which they are listed.
 _NOTES = {
     "incomplete": (
         "Incomplete: some of the run's requests are pending or failed, if only a probe's or a control's. "
@@ -27,22 +30,57 @@ _NOTES = {
     "dark images": "Dark images: in that many samples the model saw a nearly black image, as its range of values was misread.",
     "low option mass": "Low option mass: the options mostly hold under 0.1 of the model's probability: it would say something else.",
 }
+# Short enough for a caption. Any other mark speaks for itself.
+_MEANINGS = {
+    "incomplete": "over its answered samples, and not ranked",
+    "oracle": "the boxes are the dataset's annotations",
+    "detector": "it found the boxes, and not the model",
+    "leak": "they are also in the data that its settings were chosen on",
+    "no valid pair": "every policy kept the Full answer",
+    "bad scores": "some are no log-probabilities",
+    "low option mass": "the model would mostly have said none of the options",
+}
 
-Mark = tuple[str, str]  # its kind, and its text
+
+class Mark(NamedTuple):
+    """A row of `run_marks`."""
+
+    kind: str
+    text: str  # with its detail
+
+    @property
+    def short_note(self) -> str:
+        meaning = f": {_MEANINGS[self.kind]}" if self.kind in _MEANINGS else ""
+        return f"{self.text[0].upper()}{self.text[1:]}{meaning}."
 
 
 def stored_marks(connection: Connection) -> dict[str, list[Mark]]:
     """By run."""
     marks = defaultdict(list)
     for run, kind, detail in connection.execute("FROM run_marks").fetchall():
-        marks[run].append((kind, f"{kind} {last_part(detail)}" if detail else kind))
+        marks[run].append(Mark(kind, f"{kind} {last_part(detail)}" if detail else kind))
     return marks
 
 
 def as_text(marks: Iterable[Mark]) -> str:
-    return ", ".join(text for _, text in sorted(set(marks), key=lambda mark: (list(_NOTES).index(mark[0]), mark)))
+    return ", ".join(mark.text for mark in sorted(set(marks), key=lambda mark: (list(_NOTES).index(mark.kind), mark)))
 
 
-def notes(marks: Iterable[Mark]) -> list[str]:
-    kinds = {kind for kind, _ in marks}
-    return [note for kind, note in _NOTES.items() if kind in kinds]
+def add_marks(table: Table, of_rows: Sequence[list[Mark]], by_run: Mapping[str, list[Mark]]) -> None:
+    """The column `marks`, and a note on each kind in it."""
+    if any(of_rows) or set(RUN_COLUMNS) & set(table.columns):
+        texts = [_row_text(record, marks, by_run) for record, marks in zip(table.records(), of_rows, strict=True)]
+        table.columns = ["marks (field)" if column == "marks" else column for column in table.columns]
+        table.add_column("marks", texts)
+    kinds = {mark.kind for marks in of_rows for mark in marks}
+    table.notes += [note for kind, note in _NOTES.items() if kind in kinds]
+
+
+def _row_text(record: dict[str, Any], marks: list[Mark], by_run: Mapping[str, list[Mark]]) -> str:
+    """The marks of a row's baseline or source stand apart, or they would pass for its own run's."""
+    own, rest, parts = set(by_run.get(str(record.get("run")), [])), set(marks), []
+    for column in RUN_COLUMNS[1:]:
+        if record.get(column) != record.get("run") and (theirs := by_run.get(str(record.get(column)))):
+            parts.append(f"{column.removesuffix('_run')}: {as_text(theirs)}")
+            rest -= set(theirs)
+    return "; ".join(filter(None, [as_text(own | rest), *parts]))

@@ -135,12 +135,12 @@ def function_table(function: Callable[[Context], Any], name: str | None = None, 
         every = (
             []
             if "run" in table.columns
-            else [mark for run in context.of_method(method) for mark in context.marks.get(run.run, [])]
+            else [mark for run in context.of_method(method) for mark in context.marks_of(run.run)]
         )
         return [every for _ in table.rows]
 
     def build(context: Context) -> Table:
-        return _built(name, function, context.narrowed([method]) if method else context)
+        return _built(name, function, context.with_runs(context.of_method(method)))
 
     return TableSpec(name, title, method, build, marks_of=marks)
 

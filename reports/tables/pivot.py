@@ -1,4 +1,4 @@
-"""The main table, with its signs and notes."""
+"""The main table, `pivot`: its wide form, its form with a row for each cell, and their signs and notes."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,113 +7,31 @@ from string import ascii_lowercase
 from typing import Any
 
 from seerdb.core.errors import InputError, first_few
-from seerdb.reports.context import Context
+from seerdb.reports.context import Context, TableSpec
 from seerdb.reports.names import natural_key
-from seerdb.reports.render.table import Accent, Table
+from seerdb.reports.render.table import Accent, Origin, Table
 from seerdb.reports.statistics import ALPHA
 from seerdb.reports.tables.pivot_cells import BETTER, WORSE, Pivot, arrow, build_pivot, is_significant
-from seerdb.reports.tables.pivot_layout import Cell, Key, PivotSpec, bare
+from seerdb.reports.tables.pivot_layout import Cell, Key, bare
 
-# A main table's signs, and the notes that explain them.
-
-
-class Signs:
-    """A letter, in the table's order, for the caveats that the same cells have. Those of every number need only a note."""
-
-    def __init__(self, cells: list[Cell]) -> None:
-        numbers = [cell for cell in cells if cell.value is not None]
-        self._notes: dict[frozenset[Cell], list[str]] = defaultdict(list)
-        for caveat in dict.fromkeys(caveat for cell in numbers for caveat in cell.caveats):
-            self._notes[frozenset(cell for cell in numbers if caveat in cell.caveats)].append(caveat.note)
-        self._general = self._notes.pop(frozenset(numbers), [])
-        letters = ("".join(word) for size in count(1) for word in product(ascii_lowercase, repeat=size))
-        self._letters = {signed: next(letters) for signed in self._notes}
-
-    def of(self, cell: Cell) -> str:
-        sign = "" if cell.sign_is_in_note else arrow(cell)
-        return sign + ",".join(letter for signed, letter in self._letters.items() if cell in signed)
-
-    def notes(self) -> list[str]:
-        general = [f"All cells: {note[0].lower()}{note[1:]}" for note in self._general]
-        return general + [f"({letter}) {' '.join(self._notes[signed])}" for signed, letter in self._letters.items()]
-
-
-def about_numbers(pivot: Pivot) -> list[str]:
-    grid = pivot.grid
-    order = grid.values("dataset") if "dataset" in grid.axes else sorted(pivot.sizes, key=natural_key)
-    sizes = [f"{pivot.sizes[each]:,} ({pivot.printed('dataset', each)})" for each in order if each in pivot.sizes]
-    policies = sorted({grid.value("policy", score) for score in grid.shown()})
-    whose = f" of {pivot.printed('policy', policies[0])}" if "policy" not in grid.axes and len(policies) == 1 else ""
-    unit = f"{',' if whose else ''} in percent" if pivot.is_percent else ""
-    notes = [f"{pivot.subject}{whose}{unit}" + (f"; n = {', '.join(sizes)}." if sizes else ".")]
-    if pivot.metrics:
-        listed = (f"{pivot.printed('dataset', each)}: {pivot.metrics[each]}" for each in order if each in pivot.metrics)
-        notes.append(f"The score of {'; of '.join(listed)}.")
-    if grid.mean:
-        notes.append("A mean weights the datasets equally.")
-    if any(score.faults["unparsed"] or score.faults["refused"] for score in grid.shown()):
-        notes.append("A reply that gives no answer counts as wrong.")
-    return notes + _unseen_differences(pivot) + pivot.grading
-
-
-def _unseen_differences(pivot: Pivot) -> list[str]:
-    """Or a reader would take a row's cells for one model's, or one method's."""
-    grid, notes = pivot.grid, []
-    for name in () if "run" in grid.axes else ("model", "dataset", "method"):
-        values = sorted({grid.value(name, score) for score in grid.shown()}, key=natural_key)
-        if name not in grid.axes and len(values) > 1 and not _follows_from_a_field(pivot, name):
-            notes.append(f"The cells differ in {name}: {first_few((pivot.printed(name, each) for each in values), 4)}.")
-    return notes
-
-
-def _follows_from_a_field(pivot: Pivot, name: str) -> bool:
-    """A display name, a tag or a policy can stand for it."""
-    grid = pivot.grid
-    for axis in (axis for axis in grid.axes if axis not in ("model", "dataset", "method")):
-        pairs = {(grid.value(axis, score), grid.value(name, score)) for score in grid.shown()}
-        if len(pairs) == len(dict(pairs)):
-            return True
-    return False
-
-
-def about_tests(pivot: Pivot) -> list[str]:
-    if not pivot.baseline:
-        return []
-    field, cells = pivot.baseline.field, pivot.grid.cells.values()
-    against = pivot.printed(field, pivot.baseline.value)
-    against = f"{pivot.heading(field)} {against}" if "." in field and against == pivot.baseline.value else against
-    tests = sum(cell.p_holm is not None for cell in cells)
-    if not tests:
-        return [f"No cell could be tested against {against}."]
-    how = f"paired test, clustered by image, p < {ALPHA} after Holm's correction for {tests} comparison{'s' * (tests > 1)}"
-    return [
-        f"{BETTER}/{WORSE}: better/worse than {against} ({how}{'; means are not tested' if pivot.grid.mean else ''})."
-    ]
-
-
-def about_looks(cells: list[Cell]) -> list[str]:
-    notes = ["Bold: best on its dataset."] if any(cell.is_best for cell in cells) else []
-    if any(cell.status == "missing" for cell in cells):
-        is_mixed = any(cell.reason.startswith("its cells differ") for cell in cells)
-        notes.append(f"A dash: no result{', or a mean that would mix methods or policies' if is_mixed else ''}.")
-    return notes
-
-
-# A main table as a Table: wide, or with one row a cell.
-
-FIGURES = (
+_FIGURES = (
     *("run", "policy", "n", "accuracy", "accuracy_low", "accuracy_high", "gain", "gain_low", "gain_high"),
     *("p", "p_holm", "significant", "best", "status", "marks", "metric"),
     *("answered", "paired", "paired_accuracy", "baseline_accuracy"),
 )
 
 
-def pivot_table(context: Context, spec: PivotSpec) -> Table:
-    pivot = build_pivot(context, spec)
-    return cell_table(pivot) if spec.cells else wide_table(pivot)
+def _build(context: Context) -> Table:
+    pivot = build_pivot(context)
+    return _cell_table(pivot) if context.choices.read("cells") else _wide_table(pivot)
 
 
-def wide_table(pivot: Pivot) -> Table:
+TABLE = TableSpec(
+    "pivot", "The main table, with rows and columns of your choice", None, _build, across_runs=True, only_by_name=True
+)
+
+
+def _wide_table(pivot: Pivot) -> Table:
     """The rows' fields, one column for each of `column_keys`, and the marks."""
     grid = pivot.grid
     labels, row_keys, column_keys = _column_names(pivot, grid.rows), grid.row_keys(), grid.column_keys()
@@ -122,43 +40,44 @@ def wide_table(pivot: Pivot) -> Table:
     names = _unique([" / ".join(heading) for heading in headings], taken=[*labels, "marks"])
     lines = [[grid.at(row + column) for column in column_keys] for row in row_keys]
     cells = [cell for line in lines for cell in line]
-    signs, table = Signs(cells), _empty(pivot, [*labels, *names, "marks"])
+    signs, table = _Signs(cells), _empty(pivot, [*labels, *names, "marks"])
     for number, (texts, line) in enumerate(zip(row_texts, lines, strict=True)):
         named = list(zip(names, line, strict=True))
         marks = "; ".join(f"{name}: {_marks(cell)}" for name, cell in named if _marks(cell))
         table.rows.append([*texts, *(cell.value for cell in line), marks])
-        for name, cell in named:
+        for place, (name, cell) in enumerate(named, len(labels)):
+            table.origins[number, place] = _origin(cell)
             accent = Accent(cell.is_best, signs.of(cell), _progress(cell))
             if accent != Accent():
                 table.accents[number, name] = accent
     table.headings = {label: (pivot.heading(field),) for label, field in zip(labels, grid.rows, strict=True)}
     table.headings |= dict(zip(names, headings, strict=True))
     table.row_labels, table.percent = len(labels), "(?s).*" if pivot.is_percent else ""
-    table.notes = [*about_numbers(pivot), *about_looks(cells), *about_tests(pivot), *signs.notes()]
+    table.notes = [*_about_numbers(pivot), *_about_looks(cells), *_about_tests(pivot), *signs.notes()]
     return table
 
 
-def cell_table(pivot: Pivot) -> Table:
+def _cell_table(pivot: Pivot) -> Table:
     grid = pivot.grid
     names = _column_names(pivot, grid.axes)
-    table = _empty(pivot, list(dict.fromkeys([*names, *FIGURES])))
+    table = _empty(pivot, list(dict.fromkeys([*names, *_FIGURES])))
     keys = [row + column for row in grid.row_keys() for column in grid.column_keys()]
     cells = list(map(grid.at, keys))
-    signs = Signs(cells)
+    signs = _Signs(cells)
     for number, (key, cell) in enumerate(zip(keys, cells, strict=True)):
         record = _figures(cell) | dict(zip(names, _printed(pivot, grid.axes, key), strict=True))
         table.rows.append([record.get(column) for column in table.columns])
         if signs.of(cell):
             table.accents[number, "accuracy"] = Accent(signs=signs.of(cell))
     table.row_labels, table.percent = len(names), r".*accuracy.*|gain.*" if pivot.is_percent else ""
-    table.notes = [*about_numbers(pivot), *about_tests(pivot), *signs.notes()]
+    table.notes = [*_about_numbers(pivot), *_about_tests(pivot), *signs.notes()]
     return table
 
 
 def _empty(pivot: Pivot, columns: list[str]) -> Table:
     fields = [pivot.heading(field) for field in pivot.grid.axes]
     title = f"{pivot.subject} by {' and '.join(filter(None, [', '.join(fields[:-1]), fields[-1]]))}"
-    return Table("pivot", title, columns, [], sql=pivot.sql, runs=sorted({each.run for each in pivot.grid.shown()}))
+    return Table("", title, columns, [], runs=sorted({each.run for each in pivot.grid.shown()}))
 
 
 def _figures(cell: Cell) -> dict[str, Any]:
@@ -186,6 +105,13 @@ def _figures(cell: Cell) -> dict[str, Any]:
         if cell.test:
             record |= {"gain_low": scale * cell.test.low, "gain_high": scale * cell.test.high, "p": cell.test.p}
     return record
+
+
+def _origin(cell: Cell) -> Origin:
+    if not (cell.score and cell.score.n):
+        return Origin(cell.reason)
+    outcome = "unfinished" if cell.value is None and not cell.score.is_finished else "right"
+    return Origin(cell.reason, cell.score.run, cell.score.policy, outcome)
 
 
 def _count(cell: Cell) -> str:
@@ -226,7 +152,7 @@ def _heading(pivot: Pivot, key: Key) -> Key:
 
 def _column_names(pivot: Pivot, fields: Sequence[str]) -> list[str]:
     """A tag or a setting keeps its prefix only where its bare name is another column's."""
-    taken = [*FIGURES, *map(bare, pivot.grid.axes)]
+    taken = [*_FIGURES, *map(bare, pivot.grid.axes)]
     return [field if taken.count(bare(field)) > 1 else bare(field) for field in fields]
 
 
@@ -245,3 +171,91 @@ def _unique(names: Sequence[str], taken: Sequence[str]) -> list[str]:
             name += " accuracy"
         used.append(name)
     return used[len(taken) :]
+
+
+# _Signs, and the notes that explain them.
+
+
+class _Signs:
+    """A letter, in the table's order, for the caveats that the same cells have. Those of every number need only a note."""
+
+    def __init__(self, cells: list[Cell]) -> None:
+        numbers = [cell for cell in cells if cell.value is not None]
+        self._notes: dict[frozenset[Cell], list[str]] = defaultdict(list)
+        for caveat in dict.fromkeys(caveat for cell in numbers for caveat in cell.caveats):
+            self._notes[frozenset(cell for cell in numbers if caveat in cell.caveats)].append(caveat.note)
+        self._general = self._notes.pop(frozenset(numbers), [])
+        letters = ("".join(word) for size in count(1) for word in product(ascii_lowercase, repeat=size))
+        self._letters = {signed: next(letters) for signed in self._notes}
+
+    def of(self, cell: Cell) -> str:
+        sign = "" if cell.sign_is_in_note else arrow(cell)
+        return sign + ",".join(letter for signed, letter in self._letters.items() if cell in signed)
+
+    def notes(self) -> list[str]:
+        general = [f"All cells: {note[0].lower()}{note[1:]}" for note in self._general]
+        return general + [f"({letter}) {' '.join(self._notes[signed])}" for signed, letter in self._letters.items()]
+
+
+def _about_numbers(pivot: Pivot) -> list[str]:
+    grid = pivot.grid
+    order = grid.values("dataset") if "dataset" in grid.axes else sorted(pivot.sizes, key=natural_key)
+    sizes = [f"{pivot.sizes[each]:,} ({pivot.printed('dataset', each)})" for each in order if each in pivot.sizes]
+    policies = sorted({grid.value("policy", score) for score in grid.shown()})
+    whose = f" of {pivot.printed('policy', policies[0])}" if "policy" not in grid.axes and len(policies) == 1 else ""
+    unit = f"{',' if whose else ''} in percent" if pivot.is_percent else ""
+    notes = [f"{pivot.subject}{whose}{unit}" + (f"; n = {', '.join(sizes)}." if sizes else ".")]
+    if pivot.metrics:
+        listed = (f"{pivot.printed('dataset', each)}: {pivot.metrics[each]}" for each in order if each in pivot.metrics)
+        notes.append(f"The score of {'; of '.join(listed)}.")
+    if grid.mean:
+        notes.append("A mean weights the datasets equally.")
+    if any(score.faults["unparsed"] or score.faults["refused"] for score in grid.shown()):
+        notes.append("A reply that gives no answer counts as wrong.")
+    return notes + _unseen_differences(pivot) + pivot.grading
+
+
+def _unseen_differences(pivot: Pivot) -> list[str]:
+    """Or a reader would take a row's cells for one model's, or one method's."""
+    grid, notes = pivot.grid, []
+    if "run" in grid.axes:
+        return []
+    for name in ("model", "dataset", "method"):
+        values = sorted({grid.value(name, score) for score in grid.shown()}, key=natural_key)
+        if name not in grid.axes and len(values) > 1 and not _follows_from_a_field(pivot, name):
+            notes.append(f"The cells differ in {name}: {first_few((pivot.printed(name, each) for each in values), 4)}.")
+    return notes
+
+
+def _follows_from_a_field(pivot: Pivot, name: str) -> bool:
+    """A display name, a tag or a policy can stand for it."""
+    grid = pivot.grid
+    for axis in (axis for axis in grid.axes if axis not in ("model", "dataset", "method")):
+        pairs = {(grid.value(axis, score), grid.value(name, score)) for score in grid.shown()}
+        if len(pairs) == len(dict(pairs)):
+            return True
+    return False
+
+
+def _about_tests(pivot: Pivot) -> list[str]:
+    if not pivot.baseline:
+        return []
+    field, cells = pivot.baseline.field, pivot.grid.cells.values()
+    against = pivot.printed(field, pivot.baseline.value)
+    against = f"{pivot.heading(field)} {against}" if "." in field and against == pivot.baseline.value else against
+    tests = sum(cell.p_holm is not None for cell in cells)
+    if not tests:
+        return [f"No cell could be tested against {against}."]
+    comparisons = "1 comparison" if tests == 1 else f"{tests} comparisons"
+    how = f"paired test, clustered by image, p < {ALPHA} after Holm's correction for {comparisons}"
+    if pivot.grid.mean:
+        how += "; means are not tested"
+    return [f"{BETTER}/{WORSE}: better/worse than {against} ({how})."]
+
+
+def _about_looks(cells: list[Cell]) -> list[str]:
+    notes = ["Bold: best on its dataset."] if any(cell.is_best for cell in cells) else []
+    if any(cell.status == "missing" for cell in cells):
+        is_mixed = any(cell.reason.startswith("its cells differ") for cell in cells)
+        notes.append(f"A dash: no result{', or a mean that would mix methods or policies' if is_mixed else ''}.")
+    return notes

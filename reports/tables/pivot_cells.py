@@ -3,45 +3,30 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass
 
 from seerdb.core.errors import InputError, first_few, unknown
+from seerdb.core.tags import assigned
 from seerdb.reports.context import Context
 from seerdb.reports.statistics import ALPHA, holm_adjusted
-from seerdb.reports.tables.benchmarks import BUILT_IN, grader_notes, wording_notes
-from seerdb.reports.tables.pivot_layout import Caveat, Cell, Fields, Grid, Key, PivotSpec, bare
-from seerdb.reports.tables.scores import TIE, Score, ScoreSource, chosen_metric, outsiders
+from seerdb.reports.tables.benchmarks import BUILT_IN, described_metric, grader_notes, wording_notes
+from seerdb.reports.tables.pivot_layout import Caveat, Cell, Grid, Key, bare
+from seerdb.reports.tables.scores import TIE, Compared, Score, ScoreSource, chosen_metric, outsiders
 from seerdb.store.plugin_sql import oracle_note
 
 # What the runs behind a table's cells oblige it to say.
 
-# Short enough for a caption. Any other mark speaks for itself.
-_MEANINGS = {
-    "incomplete": "over its answered samples, and not ranked",
-    "oracle": "the boxes are the dataset's annotations",
-    "detector": "it found the boxes, and not the model",
-    "leak": "they are also in the data that its settings were chosen on",
-    "no valid pair": "every policy kept the Full answer",
-    "bad scores": "some are no log-probabilities",
-    "low option mass": "the model would mostly have said none of the options",
-}
 _REASONS = "SELECT run, reasons FROM _benchmark_caveats WHERE {chosen}"
 _REPEATS = "SELECT run, repeats FROM _run_settings WHERE {chosen} AND repeats > 1"
 _VOTE = "majority"
 
 
-def add_caveats(grid: Grid, source: ScoreSource) -> None:
+def _add_caveats(grid: Grid, source: ScoreSource) -> None:
     context = source.context
-    of_run = defaultdict(list)
-    for run, marks in context.marks.items():
-        for kind, text in sorted(marks):
-            meaning = f": {_MEANINGS[kind]}" if kind in _MEANINGS else ""
-            of_run[run].append(Caveat(text, f"{text[0].upper()}{text[1:]}{meaning}."))
-    of_benchmarks = source.rows(_REASONS.format(chosen=context.chosen())) if source.benchmarks else []
+    of_benchmarks = context.rows(_REASONS.format(chosen=context.chosen())) if source.benchmarks else []
     reasons = {row["run"]: row["reasons"] for row in of_benchmarks}
     outside = outsiders({score: grid.value("dataset", score) for score in grid.shown()}, context, "policy" in grid.axes)
-    repeats = {row["run"]: row["repeats"] for row in source.rows(_REPEATS.format(chosen=context.chosen()))}
+    repeats = {row["run"]: row["repeats"] for row in context.rows(_REPEATS.format(chosen=context.chosen()))}
     of_policy = {
         plugin.name: Caveat("may be an oracle", reads)
         for plugin in context.plugins
@@ -49,7 +34,7 @@ def add_caveats(grid: Grid, source: ScoreSource) -> None:
     }
     for cell in grid.cells.values():
         if (score := cell.score) and cell.value is not None:
-            cell.caveats += of_run[score.run]
+            cell.caveats += [Caveat(mark.text, mark.short_note) for mark in sorted(context.marks_of(score.run))]
             if score.run in reasons and (why := _why_not_official(score, source, reasons[score.run])):
                 title = source.benchmarks[score.run]["benchmark"]
                 cell.caveats.append(Caveat("not official", f"Not the official score of {title}: {why}."))
@@ -58,8 +43,8 @@ def add_caveats(grid: Grid, source: ScoreSource) -> None:
             if score.policy in of_policy:
                 cell.caveats.append(of_policy[score.policy])
             if score.run in repeats:
-                mark = f"{'vote' if score.policy == _VOTE else 'first'} of {repeats[score.run]} repeats"
-                cell.caveats.append(Caveat(mark, f"The {mark}, not their mean."))
+                text = f"{'vote' if score.policy == _VOTE else 'first'} of {repeats[score.run]} repeats"
+                cell.caveats.append(Caveat(text, f"The {text}, not their mean."))
 
 
 def _why_not_official(score: Score, source: ScoreSource, reasons: str) -> str:
@@ -89,14 +74,14 @@ class Baseline:
     value: str
 
 
-def find_baseline(given: str, grid: Grid) -> Baseline:
+def _find_baseline(given: str, grid: Grid) -> Baseline:
     """A policy need not be in the table, since each run has its own."""
     shown = grid.shown()
     runs = {score.run for score in shown}
     offered = dict.fromkeys(grid.axes, shown) | {"policy": [score for score in grid.scores if score.run in runs]}
     found = [Baseline(name, value) for name, own in offered.items() for value in grid.called(given, name, own)]
     if not found and "=" in given:
-        typed, _, value = given.partition("=")
+        [(typed, value)] = assigned("--baseline", [given], "FIELD=VALUE").items()
         if (name := grid.fields.find(typed)) not in offered:
             raise InputError(f"The baseline's field, {name}, is not in the table. Add it to the rows or columns.")
         if not (found := [Baseline(name, each) for each in grid.called(value.strip(), name, offered[name])]):
@@ -109,7 +94,7 @@ def find_baseline(given: str, grid: Grid) -> Baseline:
     return found[0]
 
 
-def compare(grid: Grid, baseline: Baseline, source: ScoreSource) -> None:
+def _compare(grid: Grid, baseline: Baseline, source: ScoreSource) -> None:
     """Gives the cells their gains and tests. All of the table's tests are one family for Holm's correction."""
     cells = [
         (cell, _partner(grid, key, cell.score, baseline), cell.score)
@@ -121,15 +106,12 @@ def compare(grid: Grid, baseline: Baseline, source: ScoreSource) -> None:
     for cell, other, score in cells:
         if not other or other.value is None:
             cell.caveats.append(_ALONE)
-        elif other.run != score.run and _way(other, grid) != _way(score, grid):
+        elif other.run != score.run and not score.is_scored_like(other, by_policy="policy" in grid.axes):
             cell.caveats.append(_UNLIKE)
         else:
             paired.append((cell, other, score))
-    plain = [(other, score) for _, other, score in paired if not score.measure]
-    changes = dict(zip(plain, source.changes(plain), strict=True))
     partly = []
-    for cell, other, score in paired:
-        found = score.measure.against(other.measure) if score.measure and other.measure else changes[other, score]
+    for (cell, other, score), found in zip(paired, source.compared([pair[1:] for pair in paired]), strict=True):
         if not found:
             cell.caveats.append(_UNPAIRED if not score.measure or not score.measure.function else _UNTESTABLE)
             continue
@@ -142,15 +124,15 @@ def compare(grid: Grid, baseline: Baseline, source: ScoreSource) -> None:
     for (cell, _), adjusted in zip(tested, holm_adjusted([p for _, p in tested]), strict=True):
         cell.p_holm = adjusted
     for cell, found in partly:
-        # Its sign stands here, beside the two scores that it is about: the cells show others.
-        decimals, sign, cell.sign_is_in_note = 3 if source.context.metrics else 1, arrow(cell), True
-        scores = f"{found.value:.{decimals}f}{sign} against {found.baseline_value:.{decimals}f}"
-        note = f"Tested on the {found.n:,} samples that it and its baseline both answered: {scores}."
-        cell.caveats.append(Caveat(f"tested on {found.n:,} common samples", note, is_of_its_test=True))
+        _note_common_samples(cell, found, decimals=3 if source.context.metrics else 1)
 
 
-def _way(score: Score, grid: Grid) -> tuple[str, bool, bool]:
-    return score.metric, score.measure is None, score.lacks_control and "policy" not in grid.axes
+def _note_common_samples(cell: Cell, found: Compared, decimals: int) -> None:
+    """Its sign stands in the note, beside the two scores that it is about: the cells show others."""
+    cell.sign_is_in_note = True
+    scores = f"{found.value:.{decimals}f}{arrow(cell)} against {found.baseline_value:.{decimals}f}"
+    note = f"Tested on the {found.n:,} samples that it and its baseline both answered: {scores}."
+    cell.caveats.append(Caveat(f"tested on {found.n:,} common samples", note, is_of_its_test=True))
 
 
 def is_significant(cell: Cell) -> bool | None:
@@ -182,12 +164,12 @@ def _note_other_samples(grid: Grid) -> dict[str, int]:
         usual[dataset] = common[0]
         for cell in cells:
             if cell.score and (cell.score.n, cell.score.samples) != common:
-                mark = f"other samples (n = {cell.score.n:,})"
-                cell.caveats.append(Caveat(mark, f"On {mark}, so not ranked.", is_unranked=True))
+                text = f"other samples (n = {cell.score.n:,})"
+                cell.caveats.append(Caveat(text, f"On {text}, so not ranked.", is_unranked=True))
     return usual
 
 
-def add_means(grid: Grid) -> None:
+def _add_means(grid: Grid) -> None:
     """One for each combination of the other fields, always over all of the table's datasets."""
     if "dataset" not in grid.axes or len(datasets := grid.values("dataset")) < 2:
         return
@@ -250,12 +232,13 @@ def _by_dataset(grid: Grid) -> dict[str, list[Cell]]:
 
 @dataclass(frozen=True)
 class Pivot:
+    """All that the main table shows, in either of its forms."""
+
     grid: Grid
     baseline: Baseline | None
     sizes: dict[str, int]  # the usual n of each dataset
     names: Mapping[str, str]
     grading: list[str]  # notes on how its runs were asked and graded
-    sql: str
     metrics: dict[str, str]  # by dataset, what its cells are. Empty where all are plain accuracy
     is_percent: bool
 
@@ -274,32 +257,33 @@ class Pivot:
         return self.names.get(field) or self.names.get(bare(field)) or bare(field)
 
 
-def build_pivot(context: Context, spec: PivotSpec) -> Pivot:
-    if not context.runs:
-        raise InputError("There are no runs to report yet. Start one with `seerdb run`.")
-    source = ScoreSource(context, chosen_metric(context, spec.metric))
-    grid = Grid(spec, Fields(context.runs), source)
-    baseline = find_baseline(spec.baseline, grid) if spec.baseline else None
-    add_caveats(grid, source)
+def build_pivot(context: Context) -> Pivot:
+    choices, source = context.choices, ScoreSource(context, chosen_metric(context))
+    grid = Grid(source)
+    baseline = _find_baseline(given, grid) if (given := choices.read("baseline")) else None
+    _add_caveats(grid, source)
     sizes = _note_other_samples(grid)
     if baseline:
-        compare(grid, baseline, source)
-    if spec.mean:
-        add_means(grid)
+        _compare(grid, baseline, source)
+    if choices.read("mean", True):
+        _add_means(grid)
     _find_best(grid)
-    narrow, shown = copy(context), {score.run for score in grid.shown()}
-    narrow.runs = [run for run in context.runs if run.run in shown]
-    is_told = {"setting.answer", "setting.grader"} & set(grid.axes)
-    grading = (wording_notes(narrow) if source.benchmarks else []) + ([] if is_told else grader_notes(narrow))
-    metrics = {grid.value("dataset", score): _described(score, source) for score in grid.shown()}
-    metrics = {} if set(metrics.values()) == {"accuracy"} and not context.metrics else metrics
-    return Pivot(grid, baseline, sizes, spec.names, grading, source.sql, metrics, not context.metrics)
+    names = choices.read("names", {})
+    return Pivot(grid, baseline, sizes, names, _grading(grid, source), _metrics(grid, source), not context.metrics)
 
 
-def _described(score: Score, source: ScoreSource) -> str:
-    metric = score.metric if source.context.metrics else BUILT_IN[score.metric]
-    if source.metric or not (benchmark := source.benchmarks.get(score.run)):
-        return metric
-    rules = [f"the mean over {field} of" for field in benchmark["mean_over"]]
-    left_out = [f"without {field} {', '.join(values)}" for field, values in benchmark["leave_out"]]
-    return " ".join(filter(None, [*rules, benchmark["control"], metric, *left_out]))
+def _grading(grid: Grid, source: ScoreSource) -> list[str]:
+    runs = {score.run for score in grid.shown()}
+    shown = source.context.with_runs(run for run in source.context.runs if run.run in runs)
+    notes = wording_notes(shown) if source.benchmarks else []
+    return notes if {"setting.answer", "setting.grader"} & set(grid.axes) else notes + grader_notes(shown)
+
+
+def _metrics(grid: Grid, source: ScoreSource) -> dict[str, str]:
+    is_users, metrics = bool(source.context.metrics), {}
+    for score in grid.shown():
+        metric = score.metric if is_users else BUILT_IN[score.metric]
+        if not source.metric and score.run in source.benchmarks:
+            metric = described_metric(source.benchmarks[score.run], metric)
+        metrics[grid.value("dataset", score)] = metric
+    return {} if set(metrics.values()) == {"accuracy"} and not is_users else metrics

@@ -5,37 +5,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import Field
-
 from seerdb.core.errors import InputError, first_few, unknown
 from seerdb.core.paths import is_local_path, short_names
-from seerdb.core.settings import Settings
+from seerdb.core.tags import assigned
 from seerdb.methods.registry import METHODS, settings_as_run
-from seerdb.reports.context import RunFacts
+from seerdb.reports.context import Choices, RunFacts
 from seerdb.reports.names import NONE, as_number, model_labels, natural_key, value_text
 from seerdb.reports.statistics import Estimate
 from seerdb.reports.tables.scores import Score, ScoreSource
 
-# What a user asks of the main table.
-
-
-class PivotSpec(Settings):
-    """Fields are model, dataset, method, policy, run, name, tag.KEY and setting.NAME."""
-
-    rows: list[str] = Field(default_factory=list)  # model, unless the columns have it
-    columns: list[str] = Field(default_factory=list)  # dataset, unless the rows have it
-    baseline: str | None = None  # FIELD=VALUE, or a value that only one field has
-    metric: str | None = None  # by default, each benchmark's own
-    where: list[str] = Field(default_factory=list)  # each FIELD=A,B keeps those values, in that order
-    mean: bool = True  # over the datasets, where there are several
-    names: dict[str, str] = Field(default_factory=dict)  # what to print for a value or a field
-    cells: bool = False  # one row a cell, with all its figures
-
-
-# What a main table can be split by, and each run's value of it.
-
 OWN_FIELDS = ("model", "dataset", "method", "policy", "run", "name")
 _KINDS = ("tag.", "setting.")
+
+Key = tuple[str, ...]  # a value of each field: those of the rows, then those of the columns
 
 
 def bare(field: str) -> str:
@@ -124,11 +106,6 @@ def _flat(settings: Mapping[str, Any], prefix: str) -> dict[str, str]:
     return flat
 
 
-# Which score stands in which cell.
-
-Key = tuple[str, ...]  # a value of each field: those of the rows, then those of the columns
-
-
 @dataclass(frozen=True)
 class Caveat:
     """What a reader of a cell must know: in a few words, and as a note."""
@@ -174,13 +151,17 @@ class Cell:
 
 
 class Grid:
-    def __init__(self, spec: PivotSpec, fields: Fields, source: ScoreSource) -> None:
-        self.fields, self.scores = fields, source.scores()
-        self.rows, self.columns = _axes(spec, fields)
+    """The scores that the options `rows`, `columns` and `where` choose, each in its cell."""
+
+    def __init__(self, source: ScoreSource) -> None:
+        choices = source.context.choices
+        self.fields, self.scores = Fields(source.context.runs), source.scores()
+        self.rows, self.columns = _axes(choices, self.fields)
         self.axes = [*self.rows, *self.columns]
         self._orders: dict[str, list[str]] = {}
-        source.measure(kept := self._kept(spec.where))
-        self.cells = self._placed(kept)
+        wanted = self._wanted(choices.read("where", ()))
+        source.measure(wanted)
+        self.cells = self._placed(wanted)
         for name in self.axes:
             self._orders.setdefault(name, self._usual_order(name))
         self.mean: str | None = None  # what stands for the dataset in the means' keys
@@ -228,26 +209,28 @@ class Grid:
         values = list(dict.fromkeys(self.value(name, score) for score in self.shown()))
         return values if name == "policy" else sorted(values, key=natural_key)
 
-    def _kept(self, where: Sequence[str]) -> list[Score]:
-        wanted = _conditions(where, self.fields)
-        kept = [score for score in self.scores if score.is_final or "policy" in (*self.axes, *wanted)]
-        every = kept
-        for name in (name for name in wanted if name != "model"):
-            kept = self._keep(name, wanted[name], kept, every)
-        if kept:
+    def _wanted(self, where: Sequence[str]) -> list[Score]:
+        conditions = _conditions(where, self.fields)
+        scores = offered = [score for score in self.scores if score.is_final or "policy" in (*self.axes, *conditions)]
+        for name in (name for name in conditions if name != "model"):
+            scores = self._having(name, conditions[name], scores, offered)
+        if scores:
             # Only now is it known which checkpoints the table must tell apart.
-            self.fields.label_models({score.run for score in kept}, self.axes)
-            kept = self._keep("model", wanted["model"], kept, kept) if "model" in wanted else kept
-        if not kept:
+            self.fields.label_models({score.run for score in scores}, self.axes)
+            if "model" in conditions:
+                scores = self._having("model", conditions["model"], scores, scores)
+        if not scores:
             raise InputError(f"No run has all of {' and '.join(where)}. Keep more values.")
-        return kept
+        return scores
 
-    def _keep(self, name: str, given: str, scores: list[Score], known: list[Score]) -> list[Score]:
+    def _having(self, name: str, given: str, scores: list[Score], known: list[Score]) -> list[Score]:
+        """Those with one of the given values of a field, whose order the table then has."""
         order = self.called(given, name, known)  # a value may itself hold a comma
-        for word in [] if order else [part.strip() for part in given.split(",")]:
-            if not (found := self.called(word, name, known)):
-                raise unknown(bare(name), word, {self.value(name, score) for score in known})
-            order += found
+        if not order:
+            for word in map(str.strip, given.split(",")):
+                if not (found := self.called(word, name, known)):
+                    raise unknown(bare(name), word, {self.value(name, score) for score in known})
+                order += found
         self._orders[name] = list(dict.fromkeys(order))
         return [score for score in scores if self.value(name, score) in order]
 
@@ -279,8 +262,8 @@ class Grid:
         )
 
 
-def _axes(spec: PivotSpec, fields: Fields) -> tuple[list[str], list[str]]:
-    rows, columns = ([fields.find(name) for name in given] for given in (spec.rows, spec.columns))
+def _axes(choices: Choices, fields: Fields) -> tuple[list[str], list[str]]:
+    rows, columns = ([fields.find(name) for name in choices.read(axis, ())] for axis in ("rows", "columns"))
     named = [*rows, *columns]
     for name in named:
         if named.count(name) > 1:
@@ -294,9 +277,7 @@ def _axes(spec: PivotSpec, fields: Fields) -> tuple[list[str], list[str]]:
 def _conditions(where: Sequence[str], fields: Fields) -> dict[str, str]:
     wanted: dict[str, str] = {}
     for text in where:
-        given, _, values = text.partition("=")
-        if not values.strip():
-            raise InputError(f"'{text}' names no values to keep. Write FIELD=A,B, such as dataset=coco,gqa.")
+        [(given, values)] = assigned("--where", [text], "FIELD=A,B, such as dataset=coco,gqa").items()
         name = fields.find(given)
         wanted[name] = f"{wanted[name]},{values}" if name in wanted else values.strip()
     return wanted

@@ -12,6 +12,7 @@ from seerdb.core.settings import Settings, parse_settings
 from seerdb.core.tags import tag_filters
 from seerdb.reports.context import Choices, Context, Metrics
 from seerdb.reports.names import label_runs
+from seerdb.reports.render.formats import FORMATS
 from seerdb.reports.render.table import Layout, Table, Width
 from seerdb.reports.tables import catalog
 from seerdb.reports.tables.benchmarks import is_built_in, own_metrics
@@ -22,20 +23,28 @@ from seerdb.store.database import Database
 MOST_SAMPLES = 48  # in a figure
 INDEX = "index"  # a folder's page, as a format
 _NAMED = ("model", "dataset", "policy")
-_OF_PIVOT = ("rows", "baseline", "where", "mean", "cells", "metric")
-_READ = ("caption", "decimals")
-_LAYOUT_OF = {"table": _READ, "md": _READ, "html": _READ, "latex": (*_READ, "label", "width")}  # by format
+_OF_PIVOT = ("rows", "baseline", "where", "mean", "cells")
+
+
+def _formats_with(option: str) -> str:
+    *others, last = (name for name, format in FORMATS.items() if option in format.options)
+    return f"the formats {', '.join(others)} and {last}" if others else f"the format {last}"
+
+
 _USES = {  # what each option is for, if a table may pass it over
     "by": "--by splits a method's main table, `policies` and `qa_by`, and no other",
-    "own metric": f"A metric of your own is for a method's main table, `policies`, `leaderboard` and `{PIVOT}`",
+    "metric": f"A metric of your own is for a method's main table, `policies`, `leaderboard` and `{PIVOT}`",
     "risks": "--risk is for RECAP's tables of risks",
     "coverage": "--coverage is for RECAP's tables of selective accuracy",
     "draws": "--draws is for a bootstrap, and these figures have none",
     "seed": "--seed is for a bootstrap, and these figures have none",
-    "caption": "--caption is for the formats table, md, latex and html",
-    "decimals": "--decimals is for the formats table, md, latex and html",
-    "label": "--label is for the format latex",
-    "width": "--width is for figures and the format latex",
+    **{
+        option: f"`{option}` is for the table {PIVOT}, as in: seerdb report {PIVOT} --rows model"
+        for option in _OF_PIVOT
+    },
+    "cell_metric": f"A metric of seerdb's is for the table {PIVOT}, as in: seerdb report {PIVOT} --metric f1",
+    **{option: f"--{option} is for {_formats_with(option)}" for option in ("caption", "decimals", "label")},
+    "width": f"--width is for figures and {_formats_with('width')}",
     "names": f"Nothing here prints the name '{{}}'. Names are for {PIVOT}, figures, and the runs of a LaTeX table",
     "runs": "Run '{}' {}",
 }
@@ -70,7 +79,10 @@ class Request(Settings):
     def given(self) -> list[str]:
         options = []
         for name, value in self.model_dump(include=set(_USES), exclude_defaults=True).items():
-            options += [f"{name}.{each}" for each in value] if name in ("names", "runs") else [name]
+            if name in ("names", "runs"):
+                options += [f"{name}.{each}" for each in value]
+            else:
+                options.append("cell_metric" if name == "metric" else name)  # "metric" stands for a user's own
         return options
 
     def share(self, options: Iterable[str]) -> None:
@@ -128,13 +140,15 @@ class Selection(Request):
         metrics = {**own_metrics(self._own_metrics), **(metrics or {})}
         with catalog.reporting(database, self.runs, self.by, self.risks, metrics, self.tags) as context:
             context.used = self._used
-            context.choices = Choices(self._used, draws=self.draws, seed=self.seed, coverage=self.coverage)
+            context.choices = Choices(self._used, **dict(self))  # with `names` itself, which notes its use
             yield context
-            _refuse(["own metric"] if metrics and "metric" not in self._used else [])
+            _refuse(["metric"] if metrics and "metric" not in self._used else [])
             self.refuse_unused((f"runs.{glob}" for glob in self.runs if glob not in context.every_run), context)
 
 
 class TableRequest(Selection):
+    """One table or a whole report, and its looks."""
+
     table: str | None = None
     rows: list[str] = Field(default_factory=list)
     columns: list[str] = Field(default_factory=list)  # the main table's fields; of any other, those to show
@@ -172,56 +186,40 @@ class TableRequest(Selection):
     def tables(
         self, context: Context, formats: Collection[str] = ("latex",), function: Callable[..., Any] | None = None
     ) -> list[Table]:
-        """To be written in these formats. A user's function may stand in for the table's name."""
-        if self.table == PIVOT:
-            return [self._laid_out(self._pivot(context), formats)]
-        self._refuse_what_only_pivot_takes()
-        is_one = bool(self.caption or self.label or self.columns)
-        if is_one and self.table == "main" and context.of_method(method := catalog.TABLES["main"].method or ""):
-            tables = catalog.main_tables(context.narrowed([method]))[:1]  # by itself, the name is each method's
+        """From the context that it `opened`, for these formats. A user's function may stand in for the table's name."""
+        if function:
+            tables = [context.build(function_table(function))]
+        elif self.caption or self.label or self.columns:
+            tables = [catalog.one_table(context, self.table)]
         else:
-            tables = (
-                [context.build(function_table(function))] if function else catalog.named_tables(context, self.table)
-            )
-        if len(tables) > 1 and is_one:
-            listed = ", ".join(table.name for table in tables)
-            raise InputError(
-                f"A caption, a label and columns are for one table, and these runs give {listed}. "
-                "Name one, or choose one method's runs with --run."
-            )
-        return [self._laid_out(_with_columns(table, self.columns, self.names), formats, context) for table in tables]
+            tables = catalog.named_tables(context, self.table)
+        return [self._laid_out(context, table, formats) for table in tables]
+
+    def in_full(self, context: Context) -> Table:
+        """One table with every column, and with a row for each cell if it has that form."""
+        context.choices = context.choices.including(cells=True)
+        table = catalog.one_table(context, self.table)
+        return self.model_copy(update={"columns": []})._laid_out(context, table, ["latex"])
 
     def every_table(self, context: Context, formats: Collection[str]) -> list[Table]:
-        self._refuse_what_only_pivot_takes()
         if self.caption or self.label or self.columns:
             raise InputError("A caption, a label and columns are for one table. Name it, or use `seerdb paper`.")
-        return [self._laid_out(table, formats, context) for table in catalog.every_table(context)]
+        return [self._laid_out(context, table, formats) for table in catalog.every_table(context)]
 
     def refuse_what_no_figure_takes(self) -> None:
-        for name in self.model_dump(exclude={*Selection.model_fields, "table"}, exclude_defaults=True):
-            raise InputError(f"`{name}` is for a table, and this is a figure. Leave it out.")
+        if given := list(self.model_dump(exclude={*Selection.model_fields, "table"}, exclude_defaults=True)):
+            raise InputError(f"`{given[0]}` is for a table, and this is a figure. Leave it out.")
 
-    def _refuse_what_only_pivot_takes(self) -> None:
-        for name in self.model_dump(include=set(_OF_PIVOT), exclude_defaults=True):
-            name = f"metric={self.metric}" if name == "metric" else name  # a user's own is for other tables too
-            raise InputError(f"`{name}` is for the table {PIVOT}, as in: seerdb report {PIVOT} --rows model.")
-
-    def _pivot(self, context: Context) -> Table:
-        from seerdb.reports.tables.pivot import pivot_table
-        from seerdb.reports.tables.pivot_layout import PivotSpec
-
-        spec = PivotSpec(**self.model_dump(include={*_OF_PIVOT, "columns"}, exclude_defaults=True))
-        spec.names = self.names  # and not a copy, so that their use is noted
-        self._used.update(f"runs.{run.run}" for run in context.runs)
-        return pivot_table(context, spec)
-
-    def _laid_out(self, table: Table, formats: Collection[str], context: Context | None = None) -> Table:
-        """With a context its runs get their printed names, which the main table has made itself."""
-        self._used.update(option for format in formats for option in _LAYOUT_OF.get(format, ()))
+    def _laid_out(self, context: Context, table: Table, formats: Collection[str]) -> Table:
+        options = {option for format in formats if format != INDEX for option in FORMATS[format].options}
+        self._used.update(options)
+        if table.is_laid_out:
+            table.layout = Layout(self.caption, self.label, self.decimals, self.width)
+            return table
+        table = _with_columns(table, self.columns, self.names)
         for each in filter(None, [table, table.summary]):
-            each.layout = Layout(self.caption, self.label, self.decimals, self.width, bool(context and self.columns))
-            if context:
-                label_runs(context, each, self.names if {"latex", INDEX} & {*formats} else {})
+            each.layout = Layout(self.caption, self.label, self.decimals, self.width, bool(self.columns))
+            label_runs(context, each, self.names if "names" in options or INDEX in formats else {})
         return table
 
 
@@ -280,10 +278,9 @@ def _with_columns(table: Table, wanted: list[str], names: dict[str, str]) -> Tab
     if "run" not in (*telling, *wanted):  # a run's heading would have the printed names
         given_as = {last_part(old): old for old in names} | {old: old for old in names}
         records = [r | {c: names[given_as[str(r[c])]] for c in _NAMED if str(r.get(c)) in given_as} for r in records]
-    kept = list(
-        dict.fromkeys([*telling, *wanted, *table.apart, *["marks"] * any(record.get("marks") for record in records)])
-    )
-    table.columns, table.rows = kept, [[record[name] for name in kept] for record in records]
+    marks = ["marks"] if any(record.get("marks") for record in records) else []
+    table.columns = list(dict.fromkeys([*telling, *wanted, *table.apart, *marks]))
+    table.rows = [[record[name] for name in table.columns] for record in records]
     if summary := table.summary:
         is_in_summary = set(wanted) <= set(summary.columns)
         table.summary = _with_columns(summary, wanted, names) if is_in_summary else None

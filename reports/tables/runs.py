@@ -10,7 +10,7 @@ from seerdb.reports.base import Report, report_of
 from seerdb.reports.context import Context, NotApplicable, RunFacts, TableSpec
 from seerdb.reports.names import label_runs, natural_key
 from seerdb.reports.render.table import Table
-from seerdb.reports.statistics import GAIN_NOTE, add_interval, drop_if_zero, drop_repeated_baseline, image_counts
+from seerdb.reports.statistics import GAIN, GAIN_NOTE, add_bounds, add_interval, drop_repeated_baseline, image_counts
 from seerdb.reports.tables import benchmarks
 from seerdb.reports.tables.benchmarks import (
     add_own_metrics,
@@ -20,21 +20,20 @@ from seerdb.reports.tables.benchmarks import (
     name_the_slices,
     reply_notes,
 )
-from seerdb.reports.tables.scores import FAULTS, TIE, Compared, Score, ScoreSource, add_scores, outsiders
+from seerdb.reports.tables.scores import FAULTS, TIE, Score, ScoreSource, add_scores, outsiders
 from seerdb.store.plugin_sql import oracle_note
 from seerdb.store.sql import literal
 
-# Runs of any method, ranked by their benchmark's own score or else by accuracy.
-
 _OF_QA = ("f1", "yes_rate", "tokens", "cost")
-_NOTE = (
+_LEADERBOARD_NOTE = (
     "In percent; cost in US dollars. The 95% interval allows for samples that share an image. "
     "An unparsed or refused reply is wrong. Failed and pending count the samples with any such request, even of a probe or a control."
 )
 
 
-def _build(context: Context) -> Table:
-    source = ScoreSource(context, None)
+def _leaderboard(context: Context) -> Table:
+    """Runs ranked by their benchmark's own score, or else by accuracy."""
+    source = ScoreSource(context)
     source.measure(scores := [score for score in source.scores() if score.is_final])
     dataset = {score: context.facts(score.run).dataset for score in scores}
     outside = outsiders(dataset, context)
@@ -49,12 +48,9 @@ def _build(context: Context) -> Table:
     ranks = {score: rank(score) for score in scores}
     scores.sort(key=lambda s: (dataset[s], -s.n, ranks[s] or len(ranks) + 1, natural_key(s.run)))
     of_qa = {row["run"]: row for row in context.rows(f"FROM qa_main WHERE {context.chosen('qa')}")}
-    are_finished = all(score.is_finished for score in scores)
-    left = (
-        {}
-        if are_finished
-        else {r["run"]: r for r in context.rows(f"FROM _unfinished_samples WHERE {context.chosen()}")}
-    )
+    left = {}
+    if not all(score.is_finished for score in scores):
+        left = {row["run"]: row for row in context.rows(f"FROM _unfinished_samples WHERE {context.chosen()}")}
     records: list[dict[str, Any]] = [
         {"dataset": dataset[s], "rank": ranks[s], "run": s.run, "model": context.facts(s.run).model}
         | {"policy": s.policy, "n": s.n, "answered": s.answered}
@@ -62,30 +58,16 @@ def _build(context: Context) -> Table:
         | {name: of_qa.get(s.run, {}).get(name) for name in _OF_QA if of_qa}
         for s in scores
     ]
-    table = Table("", "", list(records[0]), [list(record.values()) for record in records], apart=("dataset", "n"))
+    table = Table.of_records(records)
+    table.apart = ("dataset", "n")
     add_scores(table, scores, after="answered")
     add_own_metrics(context, table, lambda row: answers_of("_counted_decisions", row, "run", "policy"))
-    drop_if_zero(table, "refused")
+    table.drop_if_zero("refused")
     if len({(dataset[score], score.n) for score in scores}) > len(set(dataset.values())):
         table.notes.append("Runs of different n have different samples, so each n has a ranking of its own.")
     table.notes += [f"{score.run} is not ranked against {rivals}." for score, rivals in outside.items()]
     table.notes += reply_notes(context) + grader_notes(context)
     return table
-
-
-LEADERBOARD = TableSpec(
-    "leaderboard",
-    "Leaderboard",
-    None,
-    _build,
-    r"score.*|accuracy.*|f1|yes_rate",
-    (_NOTE,),
-    finish=label_runs,
-    across_runs=True,
-)
-
-
-# Tables that hold for runs of any method.
 
 
 def _pairs(context: Context) -> list[tuple[RunFacts, RunFacts]]:
@@ -109,9 +91,9 @@ def _compare(context: Context) -> Table:
                 f"Runs '{baseline.run}' and '{run.run}' have no samples in common, so there is no paired test. "
                 "Compare runs on one dataset, or on a dataset and its splits."
             )
-    counts = image_counts(context, f"_paired({listed})", "policy", "correct::INTEGER - baseline_correct::INTEGER")
-    drop_if_zero(table, "baseline_unparsed", "unparsed")
-    drop_if_zero(table, "baseline_refused", "refused")
+    counts = image_counts(context, f"_paired({listed})", "policy", GAIN)
+    table.drop_if_zero("baseline_unparsed", "unparsed")
+    table.drop_if_zero("baseline_refused", "refused")
     table.notes += grader_notes(context)
     _lead_with_scores(context, table)
     return add_interval(table, counts, ("run", "policy"))
@@ -119,7 +101,7 @@ def _compare(context: Context) -> Table:
 
 def _lead_with_scores(context: Context, table: Table) -> None:
     """Where a benchmark's own score is no plain accuracy. Two runs have it only if they are scored in one way."""
-    source = ScoreSource(context, None)
+    source = ScoreSource(context)
     if all(each["is_plain"] and not each["control"] for each in source.benchmarks.values()):
         return
     source.measure(scores := source.scores())
@@ -131,21 +113,19 @@ def _lead_with_scores(context: Context, table: Table) -> None:
         (own[row["baseline"], row["policy"].split(" / ")[0]], own[row["run"], row["policy"].split(" / ")[-1]])
         for row in table.records()
     ]
-    found: list[Compared | None] = []
-    for (theirs, ours), plain in zip(pairs, source.changes(pairs), strict=True):
-        is_alike = len({(each.metric, not each.measure, each.lacks_control) for each in (theirs, ours)}) == 1
-        compared = ours.measure.against(theirs.measure) if ours.measure and theirs.measure else plain
-        found.append(compared if is_alike else None)
+    found = [
+        compared if ours.is_scored_like(theirs) else None
+        for (theirs, ours), compared in zip(pairs, source.compared(pairs), strict=True)
+    ]
     columns: dict[str, list[Any]] = {
         "metric": [ours.metric if ours.policy != "circular" else f"circular {ours.metric}" for _, ours in pairs],
-        "baseline_score": [each and each.baseline_value for each in found],
-        "score": [each and each.value for each in found],
-        "score_gain": [each and each.gain for each in found],
-        "score_gain_low": [each and 100 * each.test.low for each in found],
-        "score_gain_high": [each and 100 * each.test.high for each in found],
+        "baseline_score": [each.baseline_value if each else None for each in found],
+        "score": [each.value if each else None for each in found],
+        "score_gain": [each.gain if each else None for each in found],
     }
     for name, values in reversed(columns.items()):
         table.add_column(name, values, after="answered")
+    add_bounds(table, "score_gain", [each.test if each else None for each in found])
     table.notes.append(
         "score is the benchmark's own, as in the leaderboard; runs that are scored in different ways have none. "
         "gain and p are the paired test of per-sample accuracy."
@@ -174,8 +154,8 @@ def _policies(context: Context, field: str | None = None) -> Table:
                 f"{record['policy']} gives no prediction for {record['undecided']:,} samples of {record['run']}; they count as wrong."
             )
     table.drop_columns("is_baseline", "undecided")
-    drop_if_zero(table, "unparsed")
-    drop_if_zero(table, "refused")
+    table.drop_if_zero("unparsed")
+    table.drop_if_zero("refused")
     drop_repeated_baseline(table)
     return table
 
@@ -189,9 +169,9 @@ def _counted(field: str | None) -> str:
 
 
 def _add_interval(context: Context, table: Table, field: str | None, column: str) -> None:
-    value = "correct::INTEGER - baseline_correct::INTEGER" if column == "gain" else "correct::INTEGER"
-    kept = "WHERE NOT is_baseline" if column == "gain" else ""
-    rows = f"(FROM {_counted(field)} {kept})"
+    value = GAIN if column == "gain" else "correct::INTEGER"
+    where = "WHERE NOT is_baseline" if column == "gain" else ""
+    rows = f"(FROM {_counted(field)} {where})"
     slices, keys = ("[policy, slice]", ("run", "policy", "slice")) if field else ("policy", ("run", "policy"))
     add_interval(table, image_counts(context, rows, slices, value), keys, column)
 
@@ -297,7 +277,16 @@ TABLES = [
         (GAIN_NOTE,),
         across_runs=True,
     ),
-    LEADERBOARD,
+    TableSpec(
+        "leaderboard",
+        "Leaderboard",
+        None,
+        _leaderboard,
+        r"score.*|accuracy.*|f1|yes_rate",
+        (_LEADERBOARD_NOTE,),
+        finish=label_runs,
+        across_runs=True,
+    ),
     benchmarks.TABLE,
     TableSpec("integrity", "Integrity", None, _integrity),
 ]

@@ -18,6 +18,7 @@ from seerdb.reports.statistics import (
     Estimate,
     Images,
     accuracy_estimate,
+    add_bounds,
     gain_estimate,
     jackknife_estimate,
     note_few_images,
@@ -26,8 +27,7 @@ from seerdb.reports.statistics import (
 from seerdb.reports.tables.benchmarks import BUILT_IN, PREDICTION_AND_ANSWER, as_ratios, measured, score_estimate
 from seerdb.store.sql import literal
 
-# A cell's value, interval and paired test where its metric is no plain accuracy: a benchmark's, a chosen one or a
-# user's.
+# Scores under a metric that is no plain accuracy: a benchmark's, a chosen one or a user's.
 
 Sample = dict[str, Any]
 _JACKKNIFE_GROUPS = 100  # a user's function is called once for each
@@ -109,43 +109,43 @@ class Measure:
     def _of(self, samples: Sequence[Sample]) -> float | None:
         if self.function:
             return value if math.isfinite(value := measured(self.metric, self.function, samples)) else None
-        ratios = [
-            (ratio.weight, *map(sum, zip(*ratio.totals.values(), strict=True)))
-            for ratio in as_ratios(_by_image(samples)).values()
-        ]
-        return (
-            math.fsum(weight * points / out_of for weight, points, out_of in ratios)
-            if ratios and all(r[2] for r in ratios)
-            else None
-        )
+        terms = []
+        for ratio in as_ratios(_by_image(samples)).values():
+            points, out_of = map(sum, zip(*ratio.totals.values(), strict=True))
+            if not out_of:
+                return None
+            terms.append(ratio.weight * points / out_of)
+        return math.fsum(terms) if terms else None
 
 
-def chosen_metric(context: Context, given: str | None) -> str | None:
-    """None for each benchmark's own."""
+def chosen_metric(context: Context) -> str | None:
+    """One of seerdb's or a user's. None for each benchmark's own."""
+    given = context.choices.read("metric")
     if len(names := [*context.metrics, *filter(None, [given])]) > 1:
         raise InputError(f"A cell has one metric, and {' and '.join(names)} are given. Leave all but one out.")
     if given and given not in BUILT_IN:
         raise unknown("metric", given, BUILT_IN)
-    context.used.add("metric")
+    context.used.add("cell_metric")
     return None if names in ([], ["official"]) else names[0]
 
 
-def measures(
-    context: Context, rows: Callable[[str], list[Sample]], scores: Sequence[tuple[str, str]], metric: str | None
+def _samples_to_measure(
+    context: Context, scores: Sequence[tuple[str, str]], metric: str | None
 ) -> dict[tuple[str, str], list[Sample]]:
-    """The samples of each run and policy, as a `Measure` needs them. `rows` runs a query."""
+    """By run and policy."""
     listed = ", ".join(f"({literal(run)}, {literal(policy)})" for run, policy in scores)
     if metric in _UNSUITED and metric not in context.metrics:
         condition, kind = _UNSUITED[metric]
         runs = ", ".join(literal(run) for run, _ in scores)
-        for row in rows(_MISFIT.format(runs=runs, condition=condition)):
+        if misfits := context.rows(_MISFIT.format(runs=runs, condition=condition)):
+            [row] = misfits
             raise InputError(
                 f"The metric {metric} is for {kind}, and sample '{row['sample_id']}' of '{row['dataset']}' is none. "
                 "Choose other runs, or another metric."
             )
     query = _PREDICTIONS if metric in context.metrics else _POINTS
     found = defaultdict(list)
-    for row in rows(query.format(scores=listed, metric=literal(metric) if metric else "NULL::VARCHAR")):
+    for row in context.rows(query.format(scores=listed, metric=literal(metric) if metric else "NULL::VARCHAR")):
         found[row["run"], row["policy"]].append(row)
     return found
 
@@ -183,14 +183,12 @@ def _jackknifed(samples: Sequence[Sample], score_of: Callable[[Sequence[Sample]]
         return None
     rests = [[s for s in samples if group_of[s["image"]] != group] for group in sorted(set(group_of.values()))]
     whole, *without = (value for each in (samples, *rests) if (value := score_of(each)) is not None)
-    return (
-        jackknife_estimate(whole, [len(samples) - len(rest) for rest in rests], without)
-        if len(without) == len(rests)
-        else None
-    )
+    if len(without) < len(rests):
+        return None
+    return jackknife_estimate(whole, [len(samples) - len(rest) for rest in rests], without)
 
 
-# The counts behind a main table, from the decisions as every table counts them.
+# The counts behind a score, from the decisions as every table counts them.
 
 TIE = 1e-9  # in points: equal scores may differ by a rounding error
 FAULTS = ("unparsed", "refused", "failed", "pending")
@@ -274,24 +272,25 @@ class Score:
             return self.measure.interval
         return accuracy_estimate(self.images)
 
+    def is_scored_like(self, other: "Score", by_policy: bool = False) -> bool:
+        """In a table `by_policy`, a control has cells of its own."""
+        has_same_control = by_policy or self.lacks_control == other.lacks_control
+        return has_same_control and (self.metric, self.measure is None) == (other.metric, other.measure is None)
+
 
 class ScoreSource:
-    """Runs a table's queries, and keeps them to be shown."""
+    """The chosen runs' scores under one metric."""
 
-    def __init__(self, context: Context, metric: str | None) -> None:
+    def __init__(self, context: Context, metric: str | None = None) -> None:
         """With no `metric`, a run has its benchmark's own."""
-        self.context, self.metric, self.sql = context, metric, ""
+        self.context, self.metric = context, metric
         query = f"FROM _benchmark_runs WHERE {context.chosen()} AND benchmark IS NOT NULL"
         self.benchmarks = {row["run"]: row for row in context.rows(query)}  # by run
-
-    def rows(self, query: str) -> list[dict[str, Any]]:
-        self.sql += f"{query.strip()};\n"
-        return self.context.rows(query)
 
     def scores(self) -> list[Score]:
         """Of every chosen run, by method, and each method's policies in its own order."""
         found: dict[tuple[str, str], Score] = {}
-        for row in self.rows(_SCORES.format(chosen=self.context.chosen())):
+        for row in self.context.rows(_SCORES.format(chosen=self.context.chosen())):
             score = found.setdefault((row["run"], row["policy"]), Score(row["run"], row["policy"]))
             if row["size"]:
                 score.images.append(Images(row["size"], row["ups"], 0, row["images"]))
@@ -300,9 +299,7 @@ class ScoreSource:
             score.faults.update({name: row[name] for name in FAULTS})
             score.samples ^= row["samples"]
         for score in found.values():
-            score.is_finished = score.answered == score.n and "incomplete" not in dict(
-                self.context.marks.get(score.run, [])
-            )
+            score.is_finished = score.answered == score.n and not self.context.has_mark(score.run, "incomplete")
             if not self.metric and (control := self.benchmarks.get(score.run, {}).get("control")):
                 score.lacks_control = (score.run, control) not in found
                 score.is_final = score.is_final if score.lacks_control else score.policy == control
@@ -324,14 +321,25 @@ class ScoreSource:
         for score in (score for score in scores if score.n and not score.measure):
             benchmark = self.benchmarks.get(score.run, {"metric": "accuracy", "is_plain": True})
             score.metric = self.metric or benchmark["metric"]
-            is_plain = self.metric == "accuracy" and not function if self.metric else benchmark["is_plain"]
-            measured += [] if is_plain or not score.answered else [score]
-        found = measures(context, self.rows, [(s.run, s.policy) for s in measured], self.metric) if measured else {}
+            is_plain = (self.metric == "accuracy" and not function) if self.metric else benchmark["is_plain"]
+            if score.answered and not is_plain:
+                measured.append(score)
+        if not measured:
+            return
+        found = _samples_to_measure(context, [(score.run, score.policy) for score in measured], self.metric)
         for score in measured:
             score.measure = Measure(found[score.run, score.policy], score.metric, context.choices, function)
 
-    def changes(self, pairs: Sequence[tuple[Score, Score]]) -> list[Compared | None]:
-        """For each baseline and score, their accuracies on the samples that both answered."""
+    def compared(self, pairs: Sequence[tuple[Score, Score]]) -> list[Compared | None]:
+        """For each baseline and score: the two on the samples that both answered, and the test of their difference."""
+        plain = [(baseline, score) for baseline, score in pairs if not (baseline.measure and score.measure)]
+        changes = dict(zip(plain, self._compared_accuracies(plain), strict=True))
+        return [
+            score.measure.against(baseline.measure) if baseline.measure and score.measure else changes[baseline, score]
+            for baseline, score in pairs
+        ]
+
+    def _compared_accuracies(self, pairs: Sequence[tuple[Score, Score]]) -> list[Compared | None]:
         if not pairs:
             return []
         listed = (
@@ -345,7 +353,7 @@ class ScoreSource:
             policies=", ".join(map(literal, sorted({score.policy for score in scores}))),
         )
         found = defaultdict(list)
-        for row in self.rows(query):
+        for row in self.context.rows(query):
             found[row["pair"]].append(row)
         return [_compared(found[place]) for place in range(len(pairs))]
 
@@ -366,7 +374,7 @@ def outsiders(datasets: Mapping[Score, str], context: Context, by_policy: bool =
     """
     advantages = {
         "scores with its benchmark's control": {score for score in datasets if score.lacks_control and not by_policy},
-        "scores that use no oracle": {s for s in datasets if "oracle" in dict(context.marks.get(s.run, []))},
+        "scores that use no oracle": {s for s in datasets if context.has_mark(s.run, "oracle")},
     }
     return {
         score: rivals
@@ -382,9 +390,8 @@ def add_scores(table: Table, scores: Sequence[Score], after: str) -> None:
     if any(score.measure for score in scores):
         figures["score"] = [(score.value, score.interval) for score in scores]
     for name, found in figures.items():
-        table.add_column(f"{name}_high", [interval and 100 * interval.high for _, interval in found], after)
-        table.add_column(f"{name}_low", [interval and 100 * interval.low for _, interval in found], after)
         table.add_column(name, [value for value, _ in found], after)
+        add_bounds(table, name, [interval for _, interval in found])
     if "score" in figures:
         table.add_column("metric", [score.metric for score in scores], after)
         table.notes.append("score is the benchmark's own overall score, as in benchmark_scores.")

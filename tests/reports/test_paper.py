@@ -10,7 +10,7 @@ import pytest
 import seerdb
 from seerdb.reports.render.table import Layout, Table, shown
 from seerdb.reports.tables.request import table_request
-from tests.support.project import ROOT, SCORER
+from tests.support.project import SCORER
 from tests.support.tables import relation_rows, write_jsonl
 
 GRID = f"""
@@ -18,6 +18,27 @@ datasets: [{{name: coco, format: table, path: coco.jsonl}}, {{name: gqa, format:
 models: [{{model: "{SCORER}"}}]
 runs: [{{method: seer, grounder: annotated, tags: {{paper: cvpr}}}}]
 """
+PAPER = """
+out: generated
+tags: {paper: cvpr}
+names: {"MODEL": SmolVLM-256M, coco: COCO}
+tables:
+  results:
+    table: pivot
+    rows: model
+    columns: [dataset, policy]
+    where: {policy: [full, seer]}
+    baseline: policy=full
+    caption: Accuracy in percent, from the full image and with SEER.
+  ablation:
+    runs: seer-coco-*
+    columns: [model, policy, accuracy, gain, p]
+figures:
+  sweep: {width: page}
+numbers:
+  CocoGain: {table: results, where: {model: SmolVLM-256M, dataset: COCO, policy: seer}, column: gain}
+  CocoSamples: {table: results, where: {model: SmolVLM-256M, dataset: COCO, policy: seer}, column: n}
+""".replace("MODEL", SCORER)
 ARTICLE = r"""\documentclass[10pt,twocolumn]{article}
 \usepackage[textwidth=6.875in,textheight=8.875in,columnsep=0.3125in]{geometry}
 \usepackage{booktabs,graphicx}
@@ -45,9 +66,8 @@ def paper_file(study, text):
     return path
 
 
-def test_the_manuals_paper_compiles_and_quotes_the_stored_figures(study):
-    example = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/paper.md").read_text(), re.DOTALL)[1]
-    path = paper_file(study, example.replace("HuggingFaceTB/SmolVLM-256M-Instruct", f'"{SCORER}"'))
+def test_a_paper_compiles_and_quotes_the_stored_figures(study):
+    path = paper_file(study, PAPER)
     assert "Changed: results.tex, ablation.tex, sweep.pdf, numbers.tex." in study.cli("paper", path).stderr
 
     rows = study.tuples("SELECT policy, correct FROM decisions WHERE run LIKE '%coco%'")
@@ -111,8 +131,7 @@ def test_a_wrong_entry_gets_one_message_and_nothing_is_written(study, text, said
     assert not (study.folder / "unwritten").exists()
 
 
-def test_a_report_goes_to_a_folder_whose_name_has_a_dot_and_keeps_its_overall_table(project, monkeypatch):
-    monkeypatch.setattr("seerdb.cli.results.SUFFIXES", {"csv": ".csv"})
+def test_a_report_goes_to_a_folder_whose_name_has_a_dot_and_keeps_its_overall_table(project):
     project.add(images=2)
     project.run("--set", "answer=likelihood", method="qa")
     project.cli("report", "--by", "answer", "--out", project.folder / "qwen2.5")

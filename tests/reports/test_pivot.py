@@ -15,9 +15,7 @@ from seerdb.reports.explorer.app import create_app
 from seerdb.reports.names import model_labels, natural_key
 from seerdb.reports.render.formats import render
 from seerdb.reports.statistics import holm_adjusted
-from seerdb.reports.tables.catalog import reporting
-from seerdb.reports.tables.pivot import pivot_table
-from seerdb.reports.tables.pivot_layout import PivotSpec
+from seerdb.reports.tables.request import table_request
 from tests.support.project import TALKER
 from tests.support.tables import question_rows
 
@@ -70,8 +68,9 @@ def study(new_project):
 
 
 def pivot(study, runs=(), tags=(), **spec):
-    with reporting(study.db, runs, tags=tags) as context:
-        return pivot_table(context, PivotSpec(**spec))
+    request = table_request({"table": "pivot", "runs": list(runs), "tags": list(tags), **spec})
+    with request.opened(study.db) as context:
+        return request.tables(context)[0]
 
 
 def further(*case):

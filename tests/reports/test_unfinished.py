@@ -100,11 +100,12 @@ def every_table(study, *runs):
     """By name."""
     with table_request({"runs": list(runs), "draws": 10}).opened(study.db) as context:
         tables = {table.name: table for table in catalog.every_table(context)}
-        for name, cells in (("pivot", False), ("cells", True)):
-            given = {"table": "pivot", "rows": "run,policy", "baseline": "policy=full", "cells": cells}
-            [tables[name]] = table_request(given).tables(context)
-        given = {"table": "pivot", "rows": "run", "baseline": "run=qa-whole", "cells": True}
-        [tables["cells by run"]] = table_request(given).tables(context)
+    by_policy = {"rows": "run,policy", "baseline": "policy=full"}
+    by_run = {"rows": "run", "baseline": "run=qa-whole", "cells": True}
+    for name, options in {"pivot": by_policy, "cells": by_policy | {"cells": True}, "cells by run": by_run}.items():
+        request = table_request({"table": "pivot", "runs": list(runs), **options})
+        with request.opened(study.db) as context:
+            [tables[name]] = request.tables(context)
     return tables
 
 

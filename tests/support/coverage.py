@@ -1,13 +1,12 @@
 """Simulated studies with a known truth, for the coverage and width of intervals. Run it for the whole grid."""
 
 import itertools
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
 from seerdb.core.hashing import seeded
-from seerdb.reports.statistics import Images, accuracy_estimate, gain_estimate
+from seerdb.reports.statistics import accuracy_estimate, gain_estimate, tallied
 
 SIZES = {
     "1": lambda chance, shape: np.full(shape, 1),
@@ -20,9 +19,8 @@ SIZES = {
 class Study(NamedTuple):
     images: int
     sizes: str
-    correlation: (
-        float | None
-    )  # within an image. None: each pair is asked both ways, and a changed image changes by half
+    # Within an image. None: each pair is asked both ways, and a changed image changes by half.
+    correlation: float | None
     up: float  # the accuracy, or the share of fixed samples
     down: float | None = None  # the share of broken samples; None for an accuracy
 
@@ -49,16 +47,12 @@ def draw(study, chance, repeats):
     return sizes, counts[..., 0], counts[..., 1]
 
 
-def grouped(*columns):
-    return [Images(*kind, count) for kind, count in Counter(zip(*(c.tolist() for c in columns), strict=True)).items()]
-
-
 def simulate(study, repeats):
     """Also asserts that no interval has zero width, and that each agrees with its p-value."""
     chance = np.random.default_rng(seeded(study))
     sizes, ups, downs = draw(study, chance, repeats)
     estimate = accuracy_estimate if study.down is None else gain_estimate
-    found = [estimate(grouped(*one)) for one in zip(sizes, ups, downs, strict=True)]
+    found = [estimate(tallied(map(tuple, images))) for images in np.stack([sizes, ups, downs], axis=2).tolist()]
     assert all(low < high and (p is None or (p < 0.05) == (low > 0 or high < 0)) for low, high, p in found)
     ours = np.array([each[:2] for each in found]).T
     # The percentile bootstrap over images, which is the usual interval.
