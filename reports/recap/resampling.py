@@ -1,4 +1,4 @@
-"""RECAP's tables that resample or re-rank: intervals, the confidence veto, and transfer."""
+"""RECAP's tables that resample or re-rank (intervals, the confidence veto, transfer), and the options of all its tables."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,6 +11,7 @@ import numpy as np
 from seerdb.core.errors import InputError
 from seerdb.core.hashing import seeded
 from seerdb.reports.context import Choices, Context, NotApplicable, RunFacts
+from seerdb.reports.names import natural_key
 from seerdb.reports.recap.selective import (
     COVERAGE,
     DRAWS,
@@ -53,10 +54,6 @@ class Chosen:
         return self._choices.coverage or COVERAGE
 
 
-def chosen(context: Context) -> Chosen:
-    return Chosen(context.choices)
-
-
 def chosen_risks(context: Context, joins_caches: bool = False) -> Sequence[str]:
     """Each run that has answers must have them; or, in a table that joins one model's caches, one of those."""
     query = (
@@ -90,9 +87,9 @@ def with_choices(text: str, context: Context | None = None) -> str:
     return text.format(coverage=coverage, coverages=coverages, draws=f"{how.draws:,} draws, seed {how.seed}")
 
 
-# RECAP's tables that resample or re-rank: intervals, the confidence veto, and transfer.
+# The tables that resample or re-rank.
 
-VETO_SPLITS = 20
+_VETO_SPLITS = 20
 _CORE = ("confidence", "recap_evidence", "recap_selector")
 _CONSTRAINED = ("constraint_bidirectional", "constraint_combined")
 _COMPARED = ("confidence", "prompt_sc", "vcd_selector", *_CONSTRAINED, "recap_evidence", "recap_selector")
@@ -126,10 +123,10 @@ def _samples(context: Context) -> dict[str, dict[str, _Sample]]:
 
 def _having(samples: Sequence[_Sample], names: Sequence[str]) -> tuple[Answers, dict[str, np.ndarray]]:
     """The samples that have all of these risks."""
-    kept = [sample for sample in samples if all(name in sample.risks for name in names)]
-    flags = (np.array([getattr(sample, flag) for sample in kept], bool) for flag in ("said_yes", "negative"))
-    answers = Answers(np.array([sample.image for sample in kept]), *flags)
-    return answers, {name: np.array([sample.risks[name] for sample in kept]) for name in names}
+    having = [sample for sample in samples if all(name in sample.risks for name in names)]
+    flags = (np.array([getattr(sample, flag) for sample in having], bool) for flag in ("said_yes", "negative"))
+    answers = Answers(np.array([sample.image for sample in having]), *flags)
+    return answers, {name: np.array([sample.risks[name] for sample in having]) for name in names}
 
 
 def _selectors(context: Context) -> dict[str, str]:
@@ -144,7 +141,7 @@ def _head(run: RunFacts) -> Record:
 def _table(records: list[Record], needs: str) -> Table:
     if not records:
         raise NotApplicable(f"This table needs {needs}.")
-    return Table("", "", list(records[0]), [list(record.values()) for record in records])
+    return Table.of_records(sorted(records, key=lambda record: natural_key(record["run"])))
 
 
 def _with_intervals(records: list[Record]) -> Table:
@@ -157,7 +154,7 @@ def _with_intervals(records: list[Record]) -> Table:
 
 
 def intervals(context: Context) -> Table:
-    records, samples, how = [], _samples(context), chosen(context)
+    records, samples, how = [], _samples(context), Chosen(context.choices)
     for run in context.of_method("recap"):
         for name in chosen_risks(context) or (*_COMPARED, *context.added("risk")):
             answers, risks = _having(list(samples[run.run].values()), [name])
@@ -178,7 +175,7 @@ def paired(context: Context) -> Table:
         f"SELECT run, variant, likelihood_calls_per_sample FROM recap_cost WHERE {context.chosen('recap')}"
     )
     calls = {(row["run"], row["variant"]): row["likelihood_calls_per_sample"] for row in costs}
-    how = chosen(context)
+    how = Chosen(context.choices)
     with_recap = [run for run in runs if any("recap_selector" in sample.risks for sample in samples[run.run].values())]
     baselines = [name for name in chosen_risks(context, joins_caches=True) if name != "recap_selector"]
     if context.risks and not baselines:
@@ -193,27 +190,28 @@ def paired(context: Context) -> Table:
             )
             if not len(answers):
                 continue
-            points, draws = (
-                {name: point_metrics(answers, risk, how.coverage) for name, risk in risks.items()},
-                bootstrap(answers, risks, how.draws, how.seed, how.coverage),
-            )
-            for metric in METRICS:
-                ours, theirs = points["recap_selector"][metric], points[against][metric]
-                low, high = interval(draws["recap_selector"][metric] - draws[against][metric], answers, metric)
-                difference = None if ours is None or theirs is None else ours - theirs
-                records.append(
-                    _head(run)
-                    | {"baseline": baseline.run, "against": against, "metric": metric, "n": len(answers)}
-                    | {"recap_selector": ours, "other": theirs, "difference": difference, "low": low, "high": high}
-                    | {
-                        "recap_calls": calls[run.run, "recap"],
-                        "other_calls": calls.get((baseline.run, _CALLS_OF.get(against, against))),
-                    }
-                )
+            head = _head(run) | {"baseline": baseline.run, "against": against}
+            cost = {
+                "recap_calls": calls[run.run, "recap"],
+                "other_calls": calls.get((baseline.run, _CALLS_OF.get(against, against))),
+            }
+            records += [head | each | cost for each in _differences(answers, risks, against, how)]
     table = _with_intervals(records)
     if all(record["baseline"] == record["run"] for record in records):
         table.drop_columns("baseline")
     return table
+
+
+def _differences(answers: Answers, risks: dict[str, np.ndarray], against: str, how: Chosen) -> Iterator[Record]:
+    """The selector minus another risk, in each metric."""
+    points = {name: point_metrics(answers, risk, how.coverage) for name, risk in risks.items()}
+    draws = bootstrap(answers, risks, how.draws, how.seed, how.coverage)
+    for metric in METRICS:
+        ours, theirs = points["recap_selector"][metric], points[against][metric]
+        low, high = interval(draws["recap_selector"][metric] - draws[against][metric], answers, metric)
+        difference = None if ours is None or theirs is None else ours - theirs
+        values = {"recap_selector": ours, "other": theirs, "difference": difference, "low": low, "high": high}
+        yield {"metric": metric, "n": len(answers)} | values
 
 
 def _aligned(ours: dict[str, _Sample], theirs: dict[str, _Sample], against: str) -> list[_Sample]:
@@ -240,7 +238,9 @@ def calibration_images(images: np.ndarray, seed: int) -> list[str]:
 
 def _veto_splits(samples: Sequence[_Sample], evidence: str, selector: str, how: Chosen) -> Iterator[Record]:
     answers, risks = _having(samples, ["confidence", evidence])
-    for seed in range(VETO_SPLITS if len(set(answers.images)) >= 4 else 0):
+    if len(set(answers.images)) < 4:
+        return
+    for seed in range(_VETO_SPLITS):
         calibrating = np.isin(answers.images, calibration_images(answers.images, seed))
         known, tested = ({name: risk[half] for name, risk in risks.items()} for half in (calibrating, ~calibrating))
         # At full coverage, the hallucination FPR is the direct one. Each bound is one-sided at 97.5%.
@@ -276,7 +276,10 @@ def veto(context: Context) -> Table:
         _head(run) | split
         for run, evidence in product(context.of_method("recap"), evidences)
         for split in _veto_splits(
-            list(samples[run.run].values()), evidence, names.get(evidence, f"selector_{evidence}"), chosen(context)
+            list(samples[run.run].values()),
+            evidence,
+            names.get(evidence, f"selector_{evidence}"),
+            Chosen(context.choices),
         )
     ]
     table = _table(records, "a RECAP run on at least four images")
@@ -307,12 +310,8 @@ def transfer(context: Context) -> Table:
         name: ["confidence", selectors[name]] if name in selectors else [name]
         for name in chosen_risks(context) or _CORE
     }
-    for target in targets if sources else []:
-        primary = ", ".join(literal(source.dataset) for source in sources)
-        rows = context.rows(
-            f"SELECT DISTINCT image_id FROM _shared_images WHERE dataset = {literal(target.dataset)} AND other_dataset IN ({primary})"
-        )
-        shared = {row["image_id"] for row in rows}
+    for target in targets:
+        shared = _shared_images(context, target, sources)
         removed = sum(sample.image in shared for sample in samples[target.run].values())
         for source in sources:
             held = [{name for s in samples[run.run].values() for name in s.risks} for run in (source, target)]
@@ -322,7 +321,7 @@ def transfer(context: Context) -> Table:
             reference, known = _having(list(samples[source.run].values()), needed)
             if source.has_model_of(target) and common and len(reference):
                 head = _head(target) | {"source_run": source.run, "n": len(answers), "removed": removed}
-                found = _transferred(answers, risks, known, common, chosen(context).coverage)
+                found = _transferred(answers, risks, known, common, Chosen(context.choices).coverage)
                 records += [head | each for each in found]
                 labels = {source.recomputed or "", target.recomputed or ""}
                 if len(labels) > 1 and not any(label.startswith(OWN) for label in labels):
@@ -336,6 +335,16 @@ def transfer(context: Context) -> Table:
     )
     table.notes += doubts
     return table
+
+
+def _shared_images(context: Context, target: RunFacts, sources: Sequence[RunFacts]) -> set[str]:
+    if not sources:
+        return set()
+    datasets = ", ".join(literal(source.dataset) for source in sources)
+    rows = context.rows(
+        f"SELECT DISTINCT image_id FROM _shared_images WHERE dataset = {literal(target.dataset)} AND other_dataset IN ({datasets})"
+    )
+    return {row["image_id"] for row in rows}
 
 
 def _transferred(

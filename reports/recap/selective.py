@@ -47,7 +47,7 @@ def weighted_metrics(answers: Answers, risk: np.ndarray, weights: np.ndarray, co
     through = weights.cumsum(axis=1)
     before, n = through - weights, through[:, -1]
 
-    kept = np.clip(accepted_count(n, coverage)[:, None] - before, 0, weights).astype(float)
+    accepted = np.clip(accepted_count(n, coverage)[:, None] - before, 0, weights).astype(float)
     first_tied, last_tied = np.searchsorted(risk, risk, "left"), np.searchsorted(risk, risk, "right") - 1
     rank_weights = weights * (before[:, first_tied] + through[:, last_tied] + 1) / 2
 
@@ -60,8 +60,8 @@ def weighted_metrics(answers: Answers, risk: np.ndarray, weights: np.ndarray, co
     harmonic = np.concatenate([[0], np.cumsum(1 / np.arange(1, n.max() + 1))])
     running = errors + (errors.cumsum(axis=1) - errors - wrong * before) * (harmonic[through] - harmonic[before])
     return {
-        "selective_accuracy": _ratio(kept[:, ~wrong].sum(axis=1), kept.sum(axis=1)),
-        "hallucination_fpr": _ratio(kept[:, hallucinated].sum(axis=1), kept[:, answers.negative].sum(axis=1)),
+        "selective_accuracy": _ratio(accepted[:, ~wrong].sum(axis=1), accepted.sum(axis=1)),
+        "hallucination_fpr": _ratio(accepted[:, hallucinated].sum(axis=1), accepted[:, answers.negative].sum(axis=1)),
         "error_auroc": auroc(wrong),
         "hallucination_auroc": auroc(hallucinated),
         "aurc": running.sum(axis=1) / n,

@@ -6,9 +6,9 @@ from itertools import product
 from statistics import fmean, pstdev
 
 from seerdb.reports.context import Context, TableSpec
-from seerdb.reports.names import label_runs
+from seerdb.reports.names import label_runs, natural_key
 from seerdb.reports.recap import resampling
-from seerdb.reports.recap.resampling import at_coverage, chosen, chosen_risks, with_choices
+from seerdb.reports.recap.resampling import Chosen, at_coverage, chosen_risks, with_choices
 from seerdb.reports.recap.selective import COVERAGE
 from seerdb.reports.render.printed import LONG, Values, grouped, subset, summary
 from seerdb.reports.render.table import Table
@@ -199,11 +199,11 @@ def _scale(context: Context) -> Table:
         headings[f"{label}_{metric}"] = (group, label.replace("_", " ").capitalize())
     table = context.table(
         f"SELECT run, model, dataset, n, direct_accuracy, direct_fpr, {', '.join(cells)} "
-        f"FROM _metrics_together([{', '.join(map(literal, risks))}], share := {chosen(context).coverage!r}) "
+        f"FROM _metrics_together([{', '.join(map(literal, risks))}], share := {Chosen(context.choices).coverage!r}) "
         f"WHERE {context.chosen('recap')} GROUP BY ALL"
     )
     table.page_headings |= headings
-    table.rows.sort(key=lambda row: (row[2], _billions(row[1]), row[0]))
+    table.rows.sort(key=lambda row: (row[2], _billions(row[1]), natural_key(row[0])))
     return table
 
 

@@ -10,9 +10,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seerdb.core.errors import InputError, first_few, unknown
+from seerdb.core.tags import assigned
 from seerdb.reports.context import Context
+from seerdb.reports.names import natural_key
 from seerdb.reports.render.table import Table
-from seerdb.reports.statistics import Estimate, Images, accuracy_estimate, gain_estimate, mean_estimate, note_few_images
+from seerdb.reports.statistics import (
+    Estimate,
+    accuracy_estimate,
+    gain_estimate,
+    mean_estimate,
+    note_few_images,
+    tallied,
+)
 from seerdb.store.sql import identifier, literal, query_tables
 
 _KEYS = ("run", "sample_id")
@@ -24,6 +33,9 @@ _PAIRED = ("paired", "paired_mean", "baseline_mean", "gain", "gain_low", "gain_h
 _SAMPLES = """
 SELECT a.run, a.sample_id, a.image_id, hash(asked) AS asked, _is_answered(state) AS is_finished
 FROM _asked_samples a JOIN _sample_states USING (run_id, position) WHERE a.run IN ({})"""
+
+
+_ByGroup = dict[tuple[Any, ...], dict[str, Any]]  # as `_by_image` gives it
 
 
 @dataclass(frozen=True)
@@ -47,40 +59,47 @@ def summarised(
     tables = {"given": _checked(context, rows, question)}
     groups = "".join(f", g{place}" for place in range(len(question.groups)))
     own = _by_image("SELECT *, value AS x, NULL::DOUBLE AS theirs FROM given", groups, tables)
-    paired = _by_image(_pairs(question), groups, tables) if question.beside or question.baseline else None
-    if paired is not None and not paired:
-        raise InputError(
-            "No row has a partner to be paired with. Rows pair when they are of the same sample and group."
-        )
+    paired: _ByGroup = {}
+    if question.beside or question.baseline:
+        paired = _by_image(_pairs(question), groups, tables)
+        if not paired:
+            raise InputError(
+                "No row has a partner to be paired with. Rows pair when they are of the same sample and group."
+            )
+    table = _table(context, question, own, paired)
+    table.notes += _notes(question)
+    if paired:
+        baseline = question.baseline[1] if question.baseline else None
+        if alone := sorted({key[0] for key in own} - {key[0] for key in paired} - {baseline}):
+            table.notes.append(f"No row of {first_few(alone)} has a partner.")
+    note_few_images(table, (len(images["sizes"]) for images in (*own.values(), *paired.values())))
+    return table
 
+
+def _table(context: Context, question: _Question, own: _ByGroup, paired: _ByGroup) -> Table:
     scale, columns = 100 if question.is_share else 1, ["run", "model", "dataset", *question.groups]
     table = Table("", "", [*columns, *_OWN], [], percent=r".*mean.*|gain.*" if question.is_share else "")
     if paired:
         table.columns += [name for name in _PAIRED if question.is_share or name not in ("fixed", "broken")]
-    for key, images in own.items():
-        facts = context.facts(key[0])
+    for key in sorted(own, key=lambda key: natural_key(key[0])):
+        facts, images = context.facts(key[0]), own[key]
         row = [facts.run, facts.model, facts.dataset, *key[1:], images["n"], sum(images["sizes"])]
         row += _cells(images, _estimate(images, question, False), scale)
-        if paired and (pairs := paired.get(key)):
-            count, estimate = sum(pairs["sizes"]), _estimate(pairs, question, True)
-            row += [count, *(pairs[side] and scale * pairs[side] for side in ("paired_mean", "baseline_mean"))]
-            row += [*_cells(pairs, estimate, scale), estimate and estimate.p, sum(pairs["ups"]), sum(pairs["downs"])]
+        if pairs := paired.get(key):
+            estimate = _estimate(pairs, question, True)
+            means = [None if pairs[side] is None else scale * pairs[side] for side in ("paired_mean", "baseline_mean")]
+            row += [sum(pairs["sizes"]), *means, *_cells(pairs, estimate, scale)]
+            row += [estimate.p if estimate else None, sum(pairs["ups"]), sum(pairs["downs"])]
         table.rows.append([*row, *[None] * len(_PAIRED)][: len(table.columns)])
     if question.baseline and question.baseline[0] == "run":
         table.add_column("baseline", [question.baseline[1]] * len(table.rows), after="dataset")
-    table.notes += _notes(question)
-    if paired and (
-        alone := sorted({key[0] for key in own} - {key[0] for key in paired} - {(question.baseline or ("", ""))[1]})
-    ):
-        table.notes.append(f"No row of {first_few(alone)} has a partner.")
-    note_few_images(table, (len(images["sizes"]) for images in (*own.values(), *(paired or {}).values())))
     return table
 
 
 def _question(rows: pa.Table, value: str | None, by: Sequence[str], against: str | None) -> _Question:
     names = rows.column_names
-    for name in (name for name, count in Counter(names).items() if count > 1):
-        raise InputError(f"The query gives the column `{name}` twice. Give each a name of its own.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"The query gives the column `{repeated[0]}` twice. Give each a name of its own.")
     if absent := [name for name in _KEYS if name not in names]:
         raise InputError(
             f"The query gives no `{absent[0]}`. It must give run, sample_id and a value, as `run_samples` does."
@@ -88,8 +107,10 @@ def _question(rows: pa.Table, value: str | None, by: Sequence[str], against: str
     value = value or next((name for name in _USUAL_VALUES if name in names), names[-1])
     if against is None and value == "correct" and "baseline_correct" in names:
         against = "baseline_correct"
-    column, equals, wanted = (against or "").partition("=")
-    beside, baseline = (None, (column, wanted)) if equals else (against, None)
+    column, beside, baseline = against, against, None
+    if against and "=" in against:
+        [baseline] = assigned("--against", [against], "COLUMN=VALUE").items()
+        column, beside = baseline[0], None
     if beside and beside not in names:
         raise InputError(
             f"{unknown('column', beside, names)} To pair with other rows, give COLUMN=VALUE, such as run={beside}."
@@ -106,7 +127,9 @@ def _question(rows: pa.Table, value: str | None, by: Sequence[str], against: str
         raise InputError(
             f"Rows cannot be paired across `{column}`. Give --against run=NAME, or a column that they are grouped by."
         )
-    groups = list(dict.fromkeys([*groups, *[column] * bool(baseline and column != "run")]))
+    if baseline and baseline[0] != "run":
+        groups.append(baseline[0])
+    groups = list(dict.fromkeys(groups))
     for name in groups:
         if name in (*_OWN, *_PAIRED, "baseline", "marks") or name.startswith(("mean", "gain")):
             raise InputError(f"The table has a column `{name}` of its own. Give the query's another name.")
@@ -132,47 +155,55 @@ def _checked(context: Context, rows: pa.Table, question: _Question) -> pa.Table:
     groups = "".join(f", r.{identifier(name)} AS g{place}" for place, name in enumerate(question.groups))
     numbers = {"value": question.value, "beside": question.beside or question.value}
     values = "".join(f", r.{identifier(name)}::DOUBLE AS {alias}" for alias, name in numbers.items())
-    is_narrowed = len(context.runs) < len(context.every_run)
+    where = f"WHERE r.run::VARCHAR IN ({names})" if len(context.runs) < len(context.every_run) else ""
     given = query_tables(
         f"SELECT r.run::VARCHAR AS run, r.sample_id::VARCHAR AS sample_id, s.run IS NOT NULL AS is_known, "
         f"s.image_id, s.asked, s.is_finished{groups}{values} "
-        "FROM own r LEFT JOIN samples s ON s.run = r.run::VARCHAR AND s.sample_id = r.sample_id::VARCHAR "
-        + f"WHERE r.run::VARCHAR IN ({names})"
-        * is_narrowed,
+        f"FROM own r LEFT JOIN samples s ON s.run = r.run::VARCHAR AND s.sample_id = r.sample_id::VARCHAR {where}",
         [],
         {"own": rows, "samples": context.arrow(_SAMPLES.format(names))},
     )
     if not given.num_rows:
-        raise InputError("The query gives no rows" + " of the chosen runs" * is_narrowed + ".")
-    keys = ", ".join([*_KEYS, *(f"g{place}" for place in range(len(question.groups)))])
-    faults = {
-        "FROM given WHERE NOT is_known": "rows of no sample of their run",
-        # Of an unfinished sample, NULL is an answer that is still to come.
-        "FROM given WHERE NOT coalesce(isfinite(value) AND isfinite(beside), NOT is_finished)": (
-            f"rows whose `{'` or `'.join(dict.fromkeys(numbers.values()))}` is NULL or not finite. Leave them out with "
-            "WHERE, or select `correct`, by which an unparsed reply is wrong"
-        ),
-        f"FROM given QUALIFY count(*) OVER (PARTITION BY {keys}) > 1": (
-            "rows that repeat a sample within a group. Select the column that tells them apart, such as `policy`, or mend the join"
-        ),
-    }
-    for source, fault in faults.items():
-        if found := query_tables(f"SELECT run, sample_id {source} ORDER BY ALL", [], {"given": given}).to_pylist():
-            cause, _, advice = fault.partition(". ")
-            first = f"sample '{found[0]['sample_id']}' of run '{found[0]['run']}'"
-            raise InputError(
-                f"The query gives {len(found):,} {cause}, such as {first}. {advice}".rstrip() + "." * bool(advice)
-            )
+        raise InputError(f"The query gives no rows{' of the chosen runs' if where else ''}.")
+    _refuse_faulty_rows(given, question)
     if question.baseline:
-        column, wanted = question.baseline
-        present = query_tables(f"SELECT DISTINCT {_alias(question, column)}::VARCHAR FROM given", [], {"given": given})
-        if wanted not in (choices := present.column(0).drop_null().to_pylist()):
-            if column != "run" or wanted not in context.every_run:
-                raise unknown(column, wanted, choices)
-            if context.facts(wanted) in context.runs:
-                raise InputError(f"The query gives no rows of run '{wanted}', so there is nothing to test against.")
-            raise InputError(f"Run '{wanted}' is not among those that --run and --tag choose. Choose it too.")
+        _refuse_absent_baseline(context, given, question, *question.baseline)
     return given
+
+
+def _refuse_faulty_rows(given: pa.Table, question: _Question) -> None:
+    keys = ", ".join([*_KEYS, *(f"g{place}" for place in range(len(question.groups)))])
+    values = "` or `".join(dict.fromkeys([question.value, question.beside or question.value]))
+    faults = [
+        ("WHERE NOT is_known", "of no sample of their run", ""),
+        (
+            # Of an unfinished sample, NULL is an answer that is still to come.
+            "WHERE NOT coalesce(isfinite(value) AND isfinite(beside), NOT is_finished)",
+            f"whose `{values}` is NULL or not finite",
+            " Leave them out with WHERE, or select `correct`, by which an unparsed reply is wrong.",
+        ),
+        (
+            f"QUALIFY count(*) OVER (PARTITION BY {keys}) > 1",
+            "that repeat a sample within a group",
+            " Select the column that tells them apart, such as `policy`, or mend the join.",
+        ),
+    ]
+    for clause, cause, advice in faults:
+        query = f"SELECT run, sample_id FROM given {clause} ORDER BY ALL"
+        if found := query_tables(query, [], {"given": given}).to_pylist():
+            first = f"sample '{found[0]['sample_id']}' of run '{found[0]['run']}'"
+            raise InputError(f"The query gives {len(found):,} rows {cause}, such as {first}.{advice}")
+
+
+def _refuse_absent_baseline(context: Context, given: pa.Table, question: _Question, column: str, wanted: str) -> None:
+    present = query_tables(f"SELECT DISTINCT {_alias(question, column)}::VARCHAR FROM given", [], {"given": given})
+    if wanted in (choices := present.column(0).drop_null().to_pylist()):
+        return
+    if column != "run" or wanted not in context.every_run:
+        raise unknown(column, wanted, choices)
+    if context.facts(wanted) in context.runs:
+        raise InputError(f"The query gives no rows of run '{wanted}', so there is nothing to test against.")
+    raise InputError(f"Run '{wanted}' is not among those that --run and --tag choose. Choose it too.")
 
 
 def _alias(question: _Question, column: str) -> str:
@@ -192,7 +223,7 @@ def _pairs(question: _Question) -> str:
     )
 
 
-def _by_image(source: str, groups: str, tables: dict[str, pa.Table]) -> dict[Any, dict[str, list[Any]]]:
+def _by_image(source: str, groups: str, tables: dict[str, pa.Table]) -> _ByGroup:
     """For each run and group: each image's size, total, and how often x is 1 and -1. A NULL x counts only in `n`."""
     found = query_tables(
         f"""
@@ -224,16 +255,16 @@ def _hashable(value: Any) -> Any:
 def _estimate(images: dict[str, list[Any]], question: _Question, is_gain: bool) -> Estimate | None:
     if not question.is_share:
         return mean_estimate(images["sizes"], images["totals"]) if images["sizes"] else None
-    alike = Counter(zip(images["sizes"], images["ups"], images["downs"], strict=True))
-    return (gain_estimate if is_gain else accuracy_estimate)([Images(*kind, count) for kind, count in alike.items()])
+    alike = tallied(zip(images["sizes"], images["ups"], images["downs"], strict=True))
+    return gain_estimate(alike) if is_gain else accuracy_estimate(alike)
 
 
 def _cells(images: dict[str, list[Any]], estimate: Estimate | None, scale: int) -> list[Any]:
     n = sum(images["sizes"])
     return [
         scale * math.fsum(images["totals"]) / n if n else None,
-        estimate and scale * estimate.low,
-        estimate and scale * estimate.high,
+        scale * estimate.low if estimate else None,
+        scale * estimate.high if estimate else None,
     ]
 
 

@@ -10,7 +10,9 @@ from scipy import stats
 
 import seerdb
 from seerdb.reports.statistics import mean_estimate
+from tests.queries.test_recap import load
 from tests.support.project import TALKER
+from tests.support.recap_reference import seeded_samples
 from tests.support.tables import relation_rows
 
 DECISIONS = "SELECT run, sample_id, policy, correct FROM decisions"
@@ -116,3 +118,11 @@ def test_the_wide_view_needs_no_join_and_the_loose_one_is_warned_of(study):
     having = "SELECT table_name FROM duckdb_columns() WHERE column_name = 'full' AND table_name[1] <> '_'"
     for (view,) in study.tuples(having):
         assert study.rows(f'FROM {view} WHERE full_accuracy IS DISTINCT FROM "full"') == []
+
+
+def test_runs_are_listed_with_their_numbers_by_size(project):
+    for name in ("step-10", "step-9"):
+        load(project, seeded_samples(12), name)
+    intervals = project.report("recap_intervals", "--draws", 10)
+    for rows in (table(project, "SELECT run, sample_id, correct FROM run_samples"), intervals):
+        assert list(dict.fromkeys(row["run"] for row in rows)) == ["step-9", "step-10"]
