@@ -1,4 +1,4 @@
-"""All that a run knows of one sample, and why it was decided so."""
+"""All that a run knows of one sample: its trace, that as text, and the same sample in another run."""
 
 import json
 import math
@@ -22,13 +22,13 @@ from seerdb.evidence import recipes
 from seerdb.reports.base import Report, report_of
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table, printable
-from seerdb.store.database import Database, run_query
+from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info
 from seerdb.store.runs import get_run
 from seerdb.store.sql import query_tables
+from seerdb.store.tags import stored_annotations
 
 _SUGGESTIONS = 5000  # sample ids searched for a near match
-_SAMPLE = "FROM _run_samples WHERE run = ? AND sample_id = ?"
 _OVERLAPS = "SELECT iou, swapped_iou FROM boxes WHERE run = ? AND sample_id = ? ORDER BY entity = 'object'"
 # `shown` may be at other parameters than the run's `own`.
 _COUNTED = """
@@ -37,6 +37,12 @@ _COUNTED = """
         FROM shown s LEFT JOIN own o USING (policy)
     )
     SELECT policy, source, prediction, correct, status FROM _counted('decided') ORDER BY policy
+"""
+_STEPS = """
+    WITH own AS (FROM _steps WHERE run_id = ? AND position = ?)
+    SELECT role, recipe, width, height, prompt, options, continuations, nll, logprobs, option_lengths, reply, error, rule, cut_off, reading,
+        refusal
+    FROM own LEFT JOIN (FROM _results SEMI JOIN own USING (request)) USING (request) LEFT JOIN _failures USING (request)
 """
 _UNFINISHED = ("failed", "pending")
 
@@ -55,7 +61,13 @@ class Answer(NamedTuple):
 
 @dataclass
 class SampleTrace:
-    """All that a run knows of one sample. `rows(VIEW)` gives its rows of any view that has `run` and `sample_id`.
+    """All that a run knows of one sample, as `Report.explain` is given it.
+
+    Attributes:
+        sample: By column, its `run`, `sample_id`, `subject`, `object`, `question`, `options`, `answer` and so on.
+        picture: Its first image, if it has one.
+        steps: For each of its steps: the `role`, the `prompt`, and the `reply` or the options' `nll`.
+        rows: `rows(VIEW)` gives its rows of any view that has `run` and `sample_id`, as an Arrow table.
 
     Example:
         return f"{trace.sample['subject']} was asked about {len(trace.steps)} times."
@@ -72,6 +84,7 @@ class SampleTrace:
     report: Report
     reason: str = ""
     pictures: tuple[Picture, ...] = ()  # all, of which `picture` is the first
+    model_name: str | None = None  # its experiment file's
 
     def fold_of(self, role: str) -> str | None:
         """The title under which a role is folded away, if it is."""
@@ -95,7 +108,7 @@ class SampleTrace:
         return [f"{letter}. {option}" for letter, option in self.lettered_options() if option in right] or right
 
     def title(self) -> str:
-        return f"{self.sample['run']} ({self.sample['model']})" + _whose_boxes(self.sample)
+        return f"{self.sample['run']} ({self.model_name or self.sample['model']})" + _whose_boxes(self.sample)
 
     def policies(self) -> list[str]:
         return [row["policy"] for row in self.decisions.records()]
@@ -139,21 +152,14 @@ class SampleTrace:
                 | {"share": w / sum(weights), "best": option is best, "letter": _letter_in(option["continuation"])}
                 for option, w in zip(options, weights, strict=True)
             ]
-            roles += [(role, shares)] if self.fold_of(role) == fold else []
+            if self.fold_of(role) == fold:
+                roles.append((role, shares))
         return roles
 
 
 def _letter_in(continuation: str | None) -> str:
     """Where an option was scored by its letter, after any lead-in."""
     return "".join(re.findall(r"(?:^|[\s(*`>])([A-Z])$", continuation or ""))
-
-
-_STEPS = """
-    WITH own AS (FROM _steps WHERE run_id = ? AND position = ?)
-    SELECT role, recipe, width, height, prompt, options, continuations, nll, logprobs, option_lengths, reply, error, rule, cut_off, reading,
-        refusal
-    FROM own LEFT JOIN (FROM _results SEMI JOIN own USING (request)) USING (request) LEFT JOIN _failures USING (request)
-"""
 
 
 def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf | None = None) -> SampleTrace:
@@ -167,51 +173,65 @@ def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf |
         return (rows_of or query)(view, run, sample_id)
 
     with database.open_to_read() as connection:
-        found = run_query(connection, _SAMPLE, [run, sample_id]).to_pylist()
-        if found:
-            [sample] = found
-            place = [sample["run_id"], sample["position"]]
-            steps = run_query(connection, _STEPS, place).to_pylist()
-            plans = run_query(
-                connection, "FROM _plans WHERE run_id = ? AND position = ? AND valid IS NOT NULL", place
-            ).to_pylist()
-            is_annotated = plans and (sample["subject_box"] or sample["object_box"])
-            overlaps = run_query(connection, _OVERLAPS, [run, sample_id]).to_pydict() if is_annotated else {}
-    if not found:
-        get_run(database, run)
-        ids = database.query("SELECT sample_id FROM _run_samples WHERE run = ? LIMIT ?", [run, _SUGGESTIONS])
-        raise unknown("sample", sample_id, ids["sample_id"].to_pylist())
-
-    report = report_of(sample["reference"])
-    steps = [step | _outcome_of(step) | {"remarks": _remarks_on(step)} for step in steps]
-    steps.sort(key=lambda step: _place_of(step["role"], report))
-    boxes = Table("boxes", "", ["entity", "name", *Box._fields, "valid", "problem"], [], percent=r"[xy][12]")
-    for plan, entity in product(plans, ("subject", "object")):
-        edges = plan[f"{entity}_box"] or dict.fromkeys(Box._fields)
-        boxes.rows.append([entity, sample[entity], *edges.values(), plan["valid"], plan["problem"]])
-    for column, values in overlaps.items():
-        boxes.add_column(column, values)
-    scores = Table("scores", "", ["role", "option", "continuation", "nll", "n_tokens", "probability"], [])
-    for step in steps:
-        for index, nll in enumerate(step["nll"] or []):
-            scored = step["logprobs"] and (step["continuations"][index], len(step["logprobs"][index]))
-            text, tokens = scored or (None, None)  # a loaded cache has neither
-            tokens = step["option_lengths"][index] if step["option_lengths"] else tokens
-            scores.rows.append(
-                [step["role"], step["options"][index], text, nll, tokens, tokens and math.exp(-max(nll, 0) * tokens)]
-            )
+        sample = _sample(database, run, sample_id)
+        report = report_of(sample["reference"])
+        steps, boxes = _steps(database, sample, report), _boxes(database, sample)
+        model_name = stored_annotations(connection)[sample["run_id"]].model_name
     counted = query_tables(_COUNTED, [], {"shown": rows("decisions"), "own": rows("_decisions")})
     decisions, risks = Table.of("decisions", "", counted), Table("risks", "", [], [])
     if report.risks:
         risks = Table.of("risks", "", rows("risks").select(["risk", "value"]).sort_by("risk"))
     pictures = pictures_of(sample, dataset_info(database, sample["dataset"]).image_root)
     first = pictures[0] if pictures else None
-    trace = SampleTrace(sample, first, steps, boxes, scores, decisions, risks, rows, report, pictures=pictures)
+    trace = SampleTrace(
+        sample, first, steps, boxes, _scores(steps), decisions, risks, rows, report, "", pictures, model_name
+    )
     with in_users_code(f"Method '{sample['reference']}'", f"while explaining sample '{sample_id}'"):
         trace.reason = str(report.explain(trace))
     if any(row["prediction"] is not None and row["status"] in _UNFINISHED for row in decisions.records()):
         trace.reason += " An answer counts as failed or pending until those that it is compared with are in."
     return trace
+
+
+def _sample(database: Database, run: str, sample_id: str) -> dict[str, Any]:
+    if found := database.rows("FROM _run_samples WHERE run = ? AND sample_id = ?", [run, sample_id]):
+        return found[0]
+    get_run(database, run)
+    ids = database.query("SELECT sample_id FROM _run_samples WHERE run = ? LIMIT ?", [run, _SUGGESTIONS])
+    raise unknown("sample", sample_id, ids["sample_id"].to_pylist())
+
+
+def _steps(database: Database, sample: dict[str, Any], report: Report) -> list[dict[str, Any]]:
+    steps = database.rows(_STEPS, [sample["run_id"], sample["position"]])
+    steps.sort(key=lambda step: _place_of(step["role"], report))
+    return [step | _outcome_of(step) | {"remarks": _remarks_on(step)} for step in steps]
+
+
+def _boxes(database: Database, sample: dict[str, Any]) -> Table:
+    query = "FROM _plans WHERE run_id = ? AND position = ? AND valid IS NOT NULL"
+    plans = database.rows(query, [sample["run_id"], sample["position"]])
+    boxes = Table("boxes", "", ["entity", "name", *Box._fields, "valid", "problem"], [], percent=r"[xy][12]")
+    for plan, entity in product(plans, ("subject", "object")):
+        edges = plan[f"{entity}_box"] or dict.fromkeys(Box._fields)
+        boxes.rows.append([entity, sample[entity], *edges.values(), plan["valid"], plan["problem"]])
+    if plans and (sample["subject_box"] or sample["object_box"]):
+        for column, values in database.query(_OVERLAPS, [sample["run"], sample["sample_id"]]).to_pydict().items():
+            boxes.add_column(column, values)
+    return boxes
+
+
+def _scores(steps: list[dict[str, Any]]) -> Table:
+    scores = Table("scores", "", ["role", "option", "continuation", "nll", "n_tokens", "probability"], [])
+    for step in steps:
+        for index, nll in enumerate(step["nll"] or []):
+            text, tokens = None, None  # a loaded cache has neither
+            if step["logprobs"]:
+                text, tokens = step["continuations"][index], len(step["logprobs"][index])
+            if step["option_lengths"]:
+                tokens = step["option_lengths"][index]
+            probability = math.exp(-max(nll, 0) * tokens) if tokens else tokens
+            scores.rows.append([step["role"], step["options"][index], text, nll, tokens, probability])
+    return scores
 
 
 def pictures_of(sample: Mapping[str, Any], root: Path) -> tuple[Picture, ...]:
@@ -236,31 +256,35 @@ def _outcome_of(step: dict[str, Any]) -> dict[str, str | None]:
 
 def _remarks_on(step: dict[str, Any]) -> str:
     """Whether the reply was cut off, and how it was read."""
-    remarks = ["cut off"] * bool(step["cut_off"])
-    remarks += [f"read as {step['reading']}"] * (step["reading"] is not None)
+    remarks = ["cut off"] if step["cut_off"] else []
+    if step["reading"] is not None:
+        remarks.append(f"read as {step['reading']}")
     return f" ({', '.join(remarks)})" if remarks else ""
+
+
+# A trace as text, and its views as files.
 
 
 def as_text(trace: SampleTrace, marks: str = "") -> str:
     marked = f"{'marks':9}{printable(marks)}\n" if marks else ""
-    return f"{'run':9}{printable(trace.title())}\n{marked}{what_was_asked(trace)}\n{what_it_did(trace)}"
+    return f"{'run':9}{printable(trace.title())}\n{marked}{_what_was_asked(trace)}\n{_what_it_did(trace)}"
 
 
-def what_was_asked(trace: SampleTrace) -> str:
+def _what_was_asked(trace: SampleTrace) -> str:
     sample, is_several = trace.sample, len(trace.pictures) > 1
     facts = {
         "sample": sample["sample_id"],
         **{f"image {number}" if is_several else "image": each.path for number, each in enumerate(trace.pictures, 1)},
         **{name: sample[name] for name in ("subject", "object", "question")},
         "claim": sample["relation"] if sample["kind"] == "statement" else None,
-        "options": not sample["lettered"] and ", ".join(sample["options"] or ()),
+        "options": None if sample["lettered"] else ", ".join(sample["options"] or ()),
         **{f"option {letter}": option for letter, option in trace.lettered_options()},
         "answer": " or ".join(trace.right_answers()),
     }
     return "".join(f"{name:9}{printable(value)}\n" for name, value in facts.items() if value)
 
 
-def what_it_did(trace: SampleTrace) -> str:
+def _what_it_did(trace: SampleTrace) -> str:
     prompts: dict[str, list[str]] = {}
     for step in trace.steps:
         if step["prompt"] is not None:
@@ -353,5 +377,5 @@ def both_as_text(trace: SampleTrace, other: SampleTrace, marks: Mapping[str, str
     width = max(len(each.sample["run"]) for each in traces)
     answers = "".join(f"  {each.sample['run']:{width}}  {each.answer(beside=trace).with_sign}\n" for each in traces)
     titles = ["; ".join(filter(None, [each.title(), marks.get(each.sample["run"])])) for each in traces]
-    parts = [f"== {printable(title)}\n\n{what_it_did(each)}" for title, each in zip(titles, traces, strict=True)]
-    return "\n".join([what_was_asked(trace), f"Answers\n{printable(answers)}", *parts])
+    parts = [f"== {printable(title)}\n\n{_what_it_did(each)}" for title, each in zip(titles, traces, strict=True)]
+    return "\n".join([_what_was_asked(trace), f"Answers\n{printable(answers)}", *parts])

@@ -140,3 +140,11 @@ def test_a_report_goes_to_a_folder_whose_name_has_a_dot_and_keeps_its_overall_ta
     )
     assert len(overall) == 2 < len(split)
     assert "no known suffix" in project.refused("report", "--out", project.folder / "table.xlsx")
+
+
+def test_show_calls_a_model_what_its_experiment_file_does(project):
+    project.add(images=1)
+    grid = f"datasets: [d]\nmodels: [{{model: '{SCORER}', name: Ours}}]\nruns: [{{method: qa, name: r, settings: {{answer: likelihood}}}}]"
+    (project.folder / "grid.yaml").write_text(grid)
+    project.cli("run", project.folder / "grid.yaml")
+    assert "r (Ours)" in project.cli("show", "r", "s0").stdout
