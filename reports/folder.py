@@ -1,7 +1,7 @@
-"""Writing a whole report: every table in every format, and the plots."""
+"""A whole report as a folder: every table in every format, the plots, and an index page."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from html import escape
@@ -10,96 +10,10 @@ from typing import Any
 from urllib.parse import quote
 
 from seerdb.core.hashing import file_sha256
-from seerdb.reports.plots.figures import Plot, write_plots
+from seerdb.reports.plots.figures import Plot, plot_files
 from seerdb.reports.render.formats import SUFFIXES, document, html_notes, html_table, render
 from seerdb.reports.render.printed import condensed, printed
 from seerdb.reports.render.table import Table
-
-# A report's index page: contents, a section a method, and each table with its plots and files.
-
-_ANY_METHOD = "All methods"
-_MOST_OPEN_ROWS = 12
-_STYLE = """
-nav{background:#f6f7f9;padding:.2rem 1rem .6rem;font-size:13px}
-nav>div{display:grid;grid-template-columns:7rem 1fr;margin-top:.5rem}
-nav ul{list-style:none;padding:0;margin:0;columns:18rem}
-.top{position:fixed;right:1rem;bottom:.6rem;z-index:3;background:#f6f7f9;padding:.2rem .6rem;border:1px solid #ccc}
-nav,h3,summary{overflow-wrap:anywhere}
-a{color:#0b5cad;text-decoration:none}
-a:hover{text-decoration:underline}
-h2{border-bottom:2px solid #1a1a1a;margin:2rem 0 .5rem}
-h3{display:inline;font-size:16px}
-article{border-bottom:1px solid #e4e4e4;padding:.5rem 0}
-summary{cursor:pointer}
-small{color:#555;font-weight:400;margin-left:.5rem}
-small a{margin-left:.3rem}
-.beside{display:flex;flex-wrap:wrap;gap:1rem 1.5rem;align-items:flex-start;margin:.6rem 0}
-.beside>div{flex:0 1 auto;min-width:0;max-width:100%}
-.plots{flex:1 1 24rem;max-width:46rem;max-height:80vh;overflow:auto}
-figure{margin:0 0 .8rem}
-img{max-width:100%}
-"""
-
-
-@dataclass(frozen=True)
-class Entry:
-    table: Table
-    method: str | None
-    files: Sequence[str]
-    plots: Mapping[str, Sequence[str]]  # by name, its files
-
-
-def index_page(entries: Sequence[Entry]) -> str:
-    methods = sorted(dict.fromkeys(entry.method for entry in entries), key=lambda method: method is None)
-    contents, sections = [], []
-    for number, method in enumerate(methods):
-        own, name = [entry for entry in entries if entry.method == method], escape(method or _ANY_METHOD)
-        items = "".join(f'<li><a href="#{quote(e.table.name)}">{escape(_title(e.table))}</a></li>' for e in own)
-        contents.append(f'<div><a href="#method-{number}"><b>{name}</b></a><ul>{items}</ul></div>')
-        articles = (line for place, entry in enumerate(own) for line in _article(entry, is_main=not place))
-        sections += [f'<section id="method-{number}"><h2>{name}</h2>', *articles, "</section>"]
-    body = ["<h1>Report</h1>", '<nav id="contents-list" aria-label="Contents">', *contents, "</nav>"]
-    body += ['<a class="top" href="#contents-list">Contents</a>', "<main>", *sections, "</main>"]
-    return document("Report", "\n".join(body), _STYLE)
-
-
-def _title(table: Table) -> str:
-    return table.title or table.name
-
-
-def _links(files: Sequence[str]) -> str:
-    return " ".join(f'<a href="{quote(file)}">{escape(PurePath(file).suffix[1:])}</a>' for file in files)
-
-
-def _rows(table: Table) -> str:
-    return f"{len(table.rows):,} row{'s' * (len(table.rows) != 1)}"
-
-
-def _article(entry: Entry, is_main: bool) -> Iterator[str]:
-    """A section's first table is open, as are those with a plot and short ones that are no diagnostic's summary."""
-    table, grid = entry.table, condensed(shown := printed(entry.table))
-    is_open = is_main or bool(entry.plots) or (shown is table and len(table.rows) <= _MOST_OPEN_ROWS)
-    yield f'<article id="{escape(table.name)}"><details{" open" * is_open}>'
-    yield f"<summary><h3>{escape(_title(table))}</h3><small>{escape(table.name)}, {_rows(table)}"
-    yield f"{_links(entry.files)}</small></summary>"
-    yield f'<div class="beside"><div>{html_table(grid)}</div>'
-    if entry.plots:
-        yield f'<aside class="plots">{"".join(_figure(*plot) for plot in entry.plots.items())}</aside>'
-    yield f"</div>{html_notes(grid.notes)}"
-    if shown is not table:
-        full = condensed(table)
-        yield f"<details><summary>All {_rows(table)}</summary>{html_table(full)}"
-        yield html_notes([note for note in full.notes if note not in grid.notes]) + "</details>"
-    yield "</details></article>"
-
-
-def _figure(name: str, files: Sequence[str]) -> str:
-    images = (quote(file) for file in files if file.endswith(".png"))
-    shown = "".join(f'<a href="{image}"><img src="{image}" alt="Plot: {escape(name)}"></a>' for image in images)
-    return f"<figure>{shown}<figcaption><small>{escape(name)} {_links(files)}</small></figcaption></figure>"
-
-
-# Writing a whole report: every table in every format, and the plots.
 
 _RECORD = ".seerdb-report"
 
@@ -116,14 +30,20 @@ def write_folder(
     formats: Sequence[str],
     plots: Mapping[str, Plot],
     methods: Mapping[str, str | None] | None = None,
+    once_drawn: Callable[[], None] = lambda: None,
 ) -> list[Path]:
     """Also records which runs each file shows, so that a later report can take away those of deleted runs.
 
-    `methods` gives, by a table's name, the method in whose section of the index page it stands.
+    `methods` gives, by a table's name, the method in whose section of the index page it stands. Only the drawn plots
+    tell which printed names are used, so `once_drawn` may still refuse the report, with nothing written.
     """
+    drawn = {folder / name: content for name, content in plot_files(tables, plots)}
+    once_drawn()
     folder.mkdir(parents=True, exist_ok=True)
+    for file, content in drawn.items():
+        file.write_bytes(content)
     runs_of: dict[Path, list[str]] = {}
-    drawn, entries = list(write_plots(tables, plots, folder)), []
+    entries = []
     for table in tables:
         files = [
             write_text(folder / f"{table.name}{SUFFIXES[format]}", render([table], format, fit_window=False))
@@ -132,9 +52,9 @@ def write_folder(
         own = [file for file in drawn if plots[file.stem][0] == table.name]
         runs_of |= dict.fromkeys([*files, *own], table.runs)
         by_plot = {plot.stem: [file.name for file in own if file.stem == plot.stem] for plot in own}
-        entries.append(Entry(table, (methods or {}).get(table.name), [file.name for file in files], by_plot))
+        entries.append(_Entry(table, (methods or {}).get(table.name), [file.name for file in files], by_plot))
     if "html" in formats and len(tables) > 1:
-        runs_of[write_text(folder / "index.html", index_page(entries))] = sorted({r for t in tables for r in t.runs})
+        runs_of[write_text(folder / "index.html", _index_page(entries))] = sorted({r for t in tables for r in t.runs})
     written = {file.name: {"sha256": file_sha256(file), "runs": runs} for file, runs in runs_of.items()}
     _save_record(folder, _record(folder) | written)
     return list(runs_of)
@@ -169,3 +89,88 @@ def _record(folder: Path) -> dict[str, Any]:
 
 def _save_record(folder: Path, record: dict[str, Any]) -> None:
     write_text(folder / _RECORD, json.dumps(record, sort_keys=True) + "\n")
+
+
+# The index page: contents, a section a method, and each table with its plots and files.
+
+_ANY_METHOD = "All methods"
+_MOST_OPEN_ROWS = 12
+_STYLE = """
+nav{background:#f6f7f9;padding:.2rem 1rem .6rem;font-size:13px}
+nav>div{display:grid;grid-template-columns:7rem 1fr;margin-top:.5rem}
+nav ul{list-style:none;padding:0;margin:0;columns:18rem}
+.top{position:fixed;right:1rem;bottom:.6rem;z-index:3;background:#f6f7f9;padding:.2rem .6rem;border:1px solid #ccc}
+nav,h3,summary{overflow-wrap:anywhere}
+a{color:#0b5cad;text-decoration:none}
+a:hover{text-decoration:underline}
+h2{border-bottom:2px solid #1a1a1a;margin:2rem 0 .5rem}
+h3{display:inline;font-size:16px}
+article{border-bottom:1px solid #e4e4e4;padding:.5rem 0}
+summary{cursor:pointer}
+small{color:#555;font-weight:400;margin-left:.5rem}
+small a{margin-left:.3rem}
+.beside{display:flex;flex-wrap:wrap;gap:1rem 1.5rem;align-items:flex-start;margin:.6rem 0}
+.beside>div{flex:0 1 auto;min-width:0;max-width:100%}
+.plots{flex:1 1 24rem;max-width:46rem;max-height:80vh;overflow:auto}
+figure{margin:0 0 .8rem}
+img{max-width:100%}
+"""
+
+
+@dataclass(frozen=True)
+class _Entry:
+    table: Table
+    method: str | None
+    files: Sequence[str]
+    plots: Mapping[str, Sequence[str]]  # by name, its files
+
+
+def _index_page(entries: Sequence[_Entry]) -> str:
+    methods = sorted(dict.fromkeys(entry.method for entry in entries), key=lambda method: method is None)
+    contents, sections = [], []
+    for number, method in enumerate(methods):
+        own, name = [entry for entry in entries if entry.method == method], escape(method or _ANY_METHOD)
+        items = "".join(f'<li><a href="#{quote(e.table.name)}">{escape(_title(e.table))}</a></li>' for e in own)
+        contents.append(f'<div><a href="#method-{number}"><b>{name}</b></a><ul>{items}</ul></div>')
+        articles = (line for place, entry in enumerate(own) for line in _article(entry, is_main=not place))
+        sections += [f'<section id="method-{number}"><h2>{name}</h2>', *articles, "</section>"]
+    body = ["<h1>Report</h1>", '<nav id="contents-list" aria-label="Contents">', *contents, "</nav>"]
+    body += ['<a class="top" href="#contents-list">Contents</a>', "<main>", *sections, "</main>"]
+    return document("Report", "\n".join(body), _STYLE)
+
+
+def _title(table: Table) -> str:
+    return table.title or table.name
+
+
+def _links(files: Sequence[str]) -> str:
+    return " ".join(f'<a href="{quote(file)}">{escape(PurePath(file).suffix[1:])}</a>' for file in files)
+
+
+def _rows(table: Table) -> str:
+    return "1 row" if len(table.rows) == 1 else f"{len(table.rows):,} rows"
+
+
+def _article(entry: _Entry, is_main: bool) -> Iterator[str]:
+    """A section's first table is open, as are those with a plot and short ones that are no diagnostic's summary."""
+    table, shown = entry.table, printed(entry.table)
+    grid = condensed(shown)
+    is_open = is_main or bool(entry.plots) or (shown is table and len(table.rows) <= _MOST_OPEN_ROWS)
+    yield f'<article id="{escape(table.name)}"><details{" open" if is_open else ""}>'
+    yield f"<summary><h3>{escape(_title(table))}</h3><small>{escape(table.name)}, {_rows(table)}"
+    yield f"{_links(entry.files)}</small></summary>"
+    yield f'<div class="beside"><div>{html_table(grid)}</div>'
+    if entry.plots:
+        yield f'<aside class="plots">{"".join(_figure(*plot) for plot in entry.plots.items())}</aside>'
+    yield f"</div>{html_notes(grid.notes)}"
+    if shown is not table:
+        full = condensed(table)
+        yield f"<details><summary>All {_rows(table)}</summary>{html_table(full)}"
+        yield html_notes([note for note in full.notes if note not in grid.notes]) + "</details>"
+    yield "</details></article>"
+
+
+def _figure(name: str, files: Sequence[str]) -> str:
+    images = (quote(file) for file in files if file.endswith(".png"))
+    shown = "".join(f'<a href="{image}"><img src="{image}" alt="Plot: {escape(name)}"></a>' for image in images)
+    return f"<figure>{shown}<figcaption><small>{escape(name)} {_links(files)}</small></figcaption></figure>"

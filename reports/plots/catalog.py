@@ -11,15 +11,13 @@ from seerdb.core.errors import InputError, unknown
 from seerdb.core.extensions import in_users_code
 from seerdb.reports.base import built_in_reports
 from seerdb.reports.context import Context, NotApplicable, TableSpec
-from seerdb.reports.plots.figures import NO_DATES, Drawing, Plot, Sheet, drawn, saved
+from seerdb.reports.plots.figures import PRINT_DPI, Drawing, Plot, Sheet, check_figure_format, drawn, saved
 from seerdb.reports.plots.panels import PAGE_HEIGHT, WIDTHS
 from seerdb.reports.plots.runs import PLOTS
 from seerdb.reports.render.table import Width
 from seerdb.reports.tables import catalog
 
 log = logging.getLogger("seerdb")
-
-_PRINT_DPI = 400  # at which both widths are whole pixels
 
 
 def figure_names(context: Context) -> list[str]:
@@ -29,7 +27,7 @@ def figure_names(context: Context) -> list[str]:
 def report_plots(
     context: Context, width: Width | None = None, names: Mapping[str, str] | None = None
 ) -> dict[str, Plot]:
-    """For `write_plots`: every plot with all that it needs of the database, which may then be closed."""
+    """For `write_folder`: every plot with all that it needs of the database, which may then be closed."""
     sheet, specs = _sheet(context, width, names), catalog.known_tables(context)
     return {name: _prepared(context, plot, sheet, specs) for name, plot in _plots(context).items()}
 
@@ -37,9 +35,8 @@ def report_plots(
 def figure_file(
     context: Context, name: str, suffix: str, width: Width | None = None, names: Mapping[str, str] | None = None
 ) -> bytes:
-    if suffix not in NO_DATES:
-        raise unknown("figure format", suffix, NO_DATES)
-    return saved(figure(context, name, width, names), suffix, _PRINT_DPI)
+    check_figure_format(suffix)
+    return saved(figure(context, name, width, names), suffix, PRINT_DPI)
 
 
 def figure(context: Context, name: str, width: Width | None = None, names: Mapping[str, str] | None = None) -> Figure:
@@ -54,9 +51,10 @@ def figure(context: Context, name: str, width: Width | None = None, names: Mappi
     if not context.of_method(method := specs[source].method):
         raise NotApplicable(f"Figure '{name}' is about {f'{method} runs' if method else 'runs'}, and none is chosen.")
     tables = {source: context.build(specs[source])}
-    for other in draw.beside if isinstance(draw, Drawing) else ():
-        with suppress(NotApplicable):
-            tables[other] = context.build(specs[other])
+    if isinstance(draw, Drawing):
+        for other in draw.beside:
+            with suppress(NotApplicable):
+                tables[other] = context.build(specs[other])
     if not tables[source].rows:
         raise NotApplicable(f"Figure '{name}' has nothing to show yet: table '{source}' has no rows for these runs.")
     if isinstance(draw, Drawing):

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import matplotlib.style
@@ -21,11 +20,13 @@ from matplotlib.lines import Line2D
 from matplotlib.text import Text
 from matplotlib.textpath import text_to_path
 
-from seerdb.core.errors import first_few
+from seerdb.core.errors import first_few, unknown
 from seerdb.core.paths import last_part
 from seerdb.reports.context import Choices, Context, RunFacts
 from seerdb.reports.names import checkpoint_of, folder_names, variants
 from seerdb.reports.render.table import Table, Width
+
+log = logging.getLogger("seerdb")
 
 # What a figure needs beyond its table's rows: its width, printed names, and each model's colour.
 
@@ -161,8 +162,6 @@ def _shared_marks(records: Iterable[dict[str, Any]]) -> str:
 
 # Text in figures: its width, its wrapping, and fonts for the scripts that the default one lacks.
 
-log = logging.getLogger("seerdb")
-
 FONT = "DejaVu Sans"  # which comes with matplotlib, so that every machine draws the same
 SMALL, LARGE = 7, 8  # points
 LINE = 1.25 * LARGE / 72  # inches
@@ -200,9 +199,10 @@ def wrapped(text: str, width: float, size: float = SMALL, separators: str = " -_
     return "\n".join([*lines, line])
 
 
-def add_fallback_fonts(figure: Figure) -> None:
+def _add_fallback_fonts(figure: Figure) -> None:
     for axes in figure.axes:
-        axes.get_xticklabels(), axes.get_yticklabels()  # which are empty until they are asked for
+        axes.get_xticklabels()  # labels are empty until they are asked for
+        axes.get_yticklabels()
     texts = [text for text in figure.findobj(Text) if _lacking(text.get_text())]
     families = _families_for(_lacking("".join(text.get_text() for text in texts)))
     for text in texts:
@@ -283,12 +283,13 @@ _STYLE = {
     **{f"{axis}tick.labelsize": SMALL for axis in "xy"},
     **{f"{axis}tick.major.{key}": value for axis in "xy" for key, value in (("size", 2), ("width", 0.6), ("pad", 2))},
 }
-NO_DATES: dict[str, dict[str, None]] = {
+_NO_DATES: dict[str, dict[str, None]] = {
     "pdf": {"CreationDate": None, "Producer": None, "Creator": None},
     "png": {"Software": None},
     "svg": {"Date": None, "Creator": None},
 }
 _SCREEN_DPI = 160
+PRINT_DPI = 400  # at which both of a paper's widths are whole pixels
 _ONE_AT_A_TIME = threading.RLock()  # matplotlib has one style for all of the explorer's threads
 
 
@@ -309,14 +310,6 @@ class Drawing:
         return replace(self, sheet=replace(self.sheet, tables={**self.sheet.tables, **shown}))
 
 
-def by_run(records: Records) -> dict[str, Records]:
-    """Rows under each run's label, which carries its marks."""
-    groups = defaultdict(list)
-    for record in records:
-        groups[record["run"] + (f" ({record['marks']})" if record["marks"] else "")].append(record)
-    return groups
-
-
 def series(records: Records, column: str) -> np.ndarray:
     return np.array([record[column] for record in records], dtype=float)
 
@@ -329,26 +322,29 @@ def drawn(plot: Plot, tables: Mapping[str, Table]) -> Figure:
 def styled(make: Callable[[], Figure]) -> Figure:
     with _ONE_AT_A_TIME, matplotlib.style.context(["default", _STYLE]):
         figure = make()
-        add_fallback_fonts(figure)
+        _add_fallback_fonts(figure)
     return figure
+
+
+def check_figure_format(suffix: str) -> None:
+    if suffix not in _NO_DATES:
+        raise unknown("figure format", suffix, _NO_DATES)
 
 
 def saved(figure: Figure, suffix: str, dpi: int = _SCREEN_DPI) -> bytes:
     buffer = io.BytesIO()
     with _ONE_AT_A_TIME, matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")  # said once already
-        figure.savefig(buffer, format=suffix, dpi=dpi, metadata=NO_DATES[suffix])
+        figure.savefig(buffer, format=suffix, dpi=dpi, metadata=_NO_DATES[suffix])
     figure.set_layout_engine("none")  # the first save has placed everything
     return buffer.getvalue()
 
 
-def write_plots(
-    tables: Sequence[Table], plots: Mapping[str, Plot], folder: Path, formats: Sequence[str] = ("pdf", "png")
-) -> Iterator[Path]:
+def plot_files(tables: Sequence[Table], plots: Mapping[str, Plot]) -> Iterator[tuple[str, bytes]]:
+    """The name and content of each, as PDF and PNG, for the plots whose tables have rows."""
     by_name = {table.name: table for table in tables if table.rows}
     for name, plot in plots.items():
         if plot[0] in by_name:
             figure = drawn(plot, by_name)
-            for suffix in formats:
-                (path := folder / f"{name}.{suffix}").write_bytes(saved(figure, suffix))
-                yield path
+            for suffix in ("pdf", "png"):
+                yield f"{name}.{suffix}", saved(figure, suffix)

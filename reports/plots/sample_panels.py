@@ -12,10 +12,9 @@ from matplotlib.patheffects import withStroke
 from PIL import Image
 
 from seerdb.core.boxes import Box
-from seerdb.reports.plots.figures import SMALL, inches, wrapped
+from seerdb.reports.plots.figures import PRINT_DPI, SMALL, inches, wrapped
 from seerdb.reports.plots.panels import GREY, PAGE_HEIGHT
 
-PRINT_DPI = 400
 SUBJECT, OBJECT, RIGHT, WRONG, INK = "#D40000", "#0033CC", "#00694B", "#A84300", "black"
 SOLID, DASHED, DOTTED = "-", (0, (3, 1.5)), (0, (1, 1.5))
 

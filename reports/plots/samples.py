@@ -19,7 +19,7 @@ from seerdb.evidence.images import with_white_level
 from seerdb.reports.base import report_of
 from seerdb.reports.context import Context
 from seerdb.reports.plots import sample_panels as panels
-from seerdb.reports.plots.figures import NO_DATES, Sheet, saved, styled
+from seerdb.reports.plots.figures import PRINT_DPI, Sheet, check_figure_format, saved, styled
 from seerdb.reports.plots.panels import GREY, PAGE_HEIGHT, WIDTHS
 from seerdb.reports.plots.sample_panels import Outline, Panel, Paragraph, Tile
 from seerdb.reports.sample import RowsOf, SampleTrace, policy_beside, trace_beside, trace_sample
@@ -41,9 +41,8 @@ _LARGEST = 2000  # pixels a side that are kept of an image
 
 
 def sample_figure_file(database: Database, request: SamplesRequest, suffix: str) -> bytes:
-    if suffix not in NO_DATES:
-        raise unknown("figure format", suffix, NO_DATES)
-    return saved(sample_figure(database, request), suffix, panels.PRINT_DPI)
+    check_figure_format(suffix)
+    return saved(sample_figure(database, request), suffix, PRINT_DPI)
 
 
 def sample_figure(database: Database, request: SamplesRequest) -> Figure:

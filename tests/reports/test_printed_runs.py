@@ -8,11 +8,13 @@ import pytest
 from bs4 import BeautifulSoup
 from scipy import stats
 
+from seerdb.core.errors import InputError
 from seerdb.reports.context import Choices
 from seerdb.reports.folder import write_folder
 from seerdb.reports.plots.catalog import report_plots
 from seerdb.reports.render.formats import render
 from seerdb.reports.tables import catalog
+from seerdb.reports.tables.request import table_request
 from tests.support.project import TALKER
 from tests.support.tables import relation_rows
 
@@ -113,6 +115,11 @@ def test_the_page_has_contents_plots_files_and_folds(study, tmp_path):
     tables = [built(study, name) for name in ("sweep", "integrity", "leaderboard")]
     with catalog.reporting(study) as context:
         plots = {"sweep": report_plots(context)["sweep"]}
+    with pytest.raises(InputError, match="prints the name 'dd'"):
+        request = table_request({"names": {"dd": "D"}})
+        request.share(request.given())
+        write_folder(tables, tmp_path, ["csv"], {}, once_drawn=request.refuse_unused_by_all)
+    assert not list(tmp_path.iterdir())
     write_folder(tables, tmp_path, ["csv", "html"], plots, {"sweep": "seer", "leaderboard": "qa"})
     page = BeautifulSoup((tmp_path / "index.html").read_text(), "html.parser")
     assert [heading.text for heading in page.select("section > h2")] == ["seer", "qa", "All methods"]
