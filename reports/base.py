@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from seerdb.reports.sample import SampleTrace
 
 
-# How a method's runs are shown. Every part has a default that suits any method.
+log = logging.getLogger("seerdb")
 
-_REASONS = {
+REASONS = {  # for a sample with no prediction, by its status
     "refused": "The service refused to reply, which counts as wrong.",
     "failed": "There is no answer, because a request failed.",
     "pending": "There is no answer yet.",
@@ -38,9 +38,9 @@ class Report:
         main_table: The one that `seerdb report` prints.
         filters: By name, conditions on `run_samples`. The explorer offers each as an outcome.
         policies: The order of its policies. No user's policy may take one of these names.
-        risks: Likewise, its risks.
+        risks: The order of its risks. No user's risk may take one of these names.
         options: Those of `by` and `metric` that its tables heed.
-        leading_roles: Those that a sample's page shows first.
+        leading_roles: The roles that a sample's page shows first.
         folded_roles: By title, the prefix of roles that it folds away.
         scores_title: What it calls the scores.
         sample_views: Views whose rows for a sample rest on its own steps alone. Its page computes no more of them.
@@ -80,6 +80,9 @@ class Report:
     def explain(self, trace: "SampleTrace") -> str:
         """Why a sample was decided so. The default is the `reason` that the method's SQL gives, or its source.
 
+        Args:
+            trace: All that the run knows of the sample.
+
         Example:
             return f"The margins were {trace.rows('step_answers')['margin'].to_pylist()}."
         """
@@ -88,12 +91,15 @@ class Report:
             return "The sample has no decision, because the method's SQL is set aside."
         [row] = final
         source = f" follows '{row['source']}', and" if row["source"] not in (None, row["policy"]) else ""
-        return row["reason"] or _REASONS.get(
+        return row["reason"] or REASONS.get(
             row["status"], f"Policy '{row['policy']}'{source} answers {row['prediction']}."
         )
 
     def policy_notes(self, runs: Sequence[RunFacts]) -> Iterable[str]:
         """Notes for a table of the policies of these runs of its method.
+
+        Args:
+            runs: Those that the table shows, each with its `run`, `model`, `dataset` and `settings`.
 
         Example:
             return ["mirrored is the answer on the mirror image, with left and right exchanged."]
@@ -101,7 +107,10 @@ class Report:
         return ()
 
     def plots(self) -> Mapping[str, "Plot"]:
-        """By name: a table, and the function that draws its rows as a matplotlib Figure.
+        """Its figures.
+
+        Returns:
+            By name: a table's name, and the function that draws that table's rows as a matplotlib Figure.
 
         Example:
             return {"flips": ("flips", draw_flips)}
@@ -109,7 +118,16 @@ class Report:
         return {}
 
     def behind(self, table: str, record: Mapping[str, Any], column: str, row: dict[str, Any]) -> dict[str, Any] | None:
-        """For a cell that `counted` does not cover: the gallery filters that open it, or None. `row` has the row's.
+        """Which samples the explorer opens for a cell that `counted` does not cover.
+
+        Args:
+            table: The table's name.
+            record: The cell's row, by column.
+            column: The cell's column.
+            row: The gallery filters that the row's own values give.
+
+        Returns:
+            The gallery filters that open the cell, or None for no link.
 
         Example:
             return row | {"outcome": "disagree"} if column == "flips" else None
@@ -117,7 +135,13 @@ class Report:
         return None
 
     def decisions_query(self, number: Callable[[str], float | None]) -> tuple[str, dict[str, Any]] | None:
-        """A query for `$run` to stand in for `decisions` in a gallery, and its parameters. `number` reads one of the URL.
+        """What stands in for `decisions` in a gallery whose URL gives some of `parameters`.
+
+        Args:
+            number: Gives a parameter's value by its name, or None if the URL lacks it.
+
+        Returns:
+            A query for `$run` and its other parameters, or None for the stored decisions.
 
         Example:
             return (AT_TAU, {"tau": tau}) if (tau := number("tau")) is not None else None
@@ -125,7 +149,13 @@ class Report:
         return None
 
     def views_at(self, number: Callable[[str], float | None]) -> Mapping[str, tuple[str, dict[str, Any]]]:
-        """Likewise for a sample's page: by the name of a view, a query for `$run` to stand in for it, and its parameters.
+        """What stands in for views on a sample's page, as `decisions_query` does in a gallery.
+
+        Args:
+            number: Gives a parameter's value by its name, or None if the URL lacks it.
+
+        Returns:
+            By the name of a view, a query for `$run` and its other parameters.
 
         Example:
             return {} if (tau := number("tau")) is None else {"decisions": (ALL_AT_TAU, {"tau": tau})}
@@ -143,6 +173,11 @@ class Report:
     def result_file(self, database: Database, run: str, with_samples: bool) -> str:
         """The JSON that `seerdb run --output` writes. Without this method, that option is refused.
 
+        Args:
+            database: Its `rows(QUERY, PARAMETERS)` gives a query's rows as dictionaries.
+            run: The run's name.
+            with_samples: Whether the file is to list each sample's result.
+
         Example:
             return json.dumps(database.rows("FROM policy_accuracy WHERE run = ?", [run]))
         """
@@ -151,11 +186,6 @@ class Report:
 
 def writes_result_files(report: Report) -> bool:
     return type(report).result_file is not Report.result_file
-
-
-# Finding the Report of a run's method.
-
-log = logging.getLogger("seerdb")
 
 
 def report_of(reference: str) -> Report:

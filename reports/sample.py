@@ -22,13 +22,14 @@ from seerdb.evidence import recipes
 from seerdb.reports.base import Report, report_of
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table, printable
-from seerdb.store.database import Database
+from seerdb.store.database import Database, run_query
 from seerdb.store.datasets import dataset_info
 from seerdb.store.runs import get_run
-from seerdb.store.sql import query_tables
+from seerdb.store.sql import Connection, query_tables
 from seerdb.store.tags import stored_annotations
 
 _SUGGESTIONS = 5000  # sample ids searched for a near match
+_SAMPLE = "FROM _run_samples WHERE run = ? AND sample_id = ?"
 _OVERLAPS = "SELECT iou, swapped_iou FROM boxes WHERE run = ? AND sample_id = ? ORDER BY entity = 'object'"
 # `shown` may be at other parameters than the run's `own`.
 _COUNTED = """
@@ -173,10 +174,14 @@ def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf |
         return (rows_of or query)(view, run, sample_id)
 
     with database.open_to_read() as connection:
-        sample = _sample(database, run, sample_id)
-        report = report_of(sample["reference"])
-        steps, boxes = _steps(database, sample, report), _boxes(database, sample)
-        model_name = stored_annotations(connection)[sample["run_id"]].model_name
+        found = run_query(connection, _SAMPLE, [run, sample_id]).to_pylist()
+        if found:
+            [sample] = found
+            report = report_of(sample["reference"])
+            steps, boxes = _steps(connection, sample, report), _boxes(connection, sample)
+            model_name = stored_annotations(connection)[sample["run_id"]].model_name
+    if not found:
+        raise _unknown_sample(database, run, sample_id)
     counted = query_tables(_COUNTED, [], {"shown": rows("decisions"), "own": rows("_decisions")})
     decisions, risks = Table.of("decisions", "", counted), Table("risks", "", [], [])
     if report.risks:
@@ -193,29 +198,28 @@ def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf |
     return trace
 
 
-def _sample(database: Database, run: str, sample_id: str) -> dict[str, Any]:
-    if found := database.rows("FROM _run_samples WHERE run = ? AND sample_id = ?", [run, sample_id]):
-        return found[0]
+def _unknown_sample(database: Database, run: str, sample_id: str) -> InputError:
     get_run(database, run)
     ids = database.query("SELECT sample_id FROM _run_samples WHERE run = ? LIMIT ?", [run, _SUGGESTIONS])
-    raise unknown("sample", sample_id, ids["sample_id"].to_pylist())
+    return unknown("sample", sample_id, ids["sample_id"].to_pylist())
 
 
-def _steps(database: Database, sample: dict[str, Any], report: Report) -> list[dict[str, Any]]:
-    steps = database.rows(_STEPS, [sample["run_id"], sample["position"]])
+def _steps(connection: Connection, sample: dict[str, Any], report: Report) -> list[dict[str, Any]]:
+    steps = run_query(connection, _STEPS, [sample["run_id"], sample["position"]]).to_pylist()
     steps.sort(key=lambda step: _place_of(step["role"], report))
     return [step | _outcome_of(step) | {"remarks": _remarks_on(step)} for step in steps]
 
 
-def _boxes(database: Database, sample: dict[str, Any]) -> Table:
+def _boxes(connection: Connection, sample: dict[str, Any]) -> Table:
     query = "FROM _plans WHERE run_id = ? AND position = ? AND valid IS NOT NULL"
-    plans = database.rows(query, [sample["run_id"], sample["position"]])
+    plans = run_query(connection, query, [sample["run_id"], sample["position"]]).to_pylist()
     boxes = Table("boxes", "", ["entity", "name", *Box._fields, "valid", "problem"], [], percent=r"[xy][12]")
     for plan, entity in product(plans, ("subject", "object")):
         edges = plan[f"{entity}_box"] or dict.fromkeys(Box._fields)
         boxes.rows.append([entity, sample[entity], *edges.values(), plan["valid"], plan["problem"]])
     if plans and (sample["subject_box"] or sample["object_box"]):
-        for column, values in database.query(_OVERLAPS, [sample["run"], sample["sample_id"]]).to_pydict().items():
+        overlaps = run_query(connection, _OVERLAPS, [sample["run"], sample["sample_id"]])
+        for column, values in overlaps.to_pydict().items():
             boxes.add_column(column, values)
     return boxes
 

@@ -95,7 +95,8 @@ def _figures(root: Path, names: list[str]) -> set[str]:
 
 def _findings(file: Path, name: str, keys: list[str]) -> Iterator[str]:
     if file.is_symlink():
-        yield from ["a link to a local path"] if os.path.isabs(os.readlink(file)) else []
+        if os.path.isabs(os.readlink(file)):
+            yield "a link to a local path"
         return
     with file.open("rb") as stream:
         start = stream.read(200)
@@ -127,7 +128,8 @@ def _in_parquet(file: Path, keys: list[str]) -> Iterator[str]:
                 for leaf in leaves(column):
                     data = leaf.drop_null().unique().cast(pa.large_binary()).to_pylist()
                     yield from _in_text(b"\n".join(data), keys)
-                    yield from [_IMAGE] if any(map(_BY_START[_IMAGE].match, data)) else []
+                    if any(map(_BY_START[_IMAGE].match, data)):
+                        yield _IMAGE
                 if is_of_bundle:
                     yield from _in_records(name, column, keys)
     except (pa.ArrowException, OSError, ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""Reading annotators' sheets back, as a spreadsheet saves them."""
+"""Loading annotators' sheets, as a spreadsheet saves them, and what a cell may hold."""
 
 import re
 import unicodedata
@@ -19,64 +19,10 @@ from seerdb.reports.audits.cards import COLUMNS, GROUNDING_LABELS, as_listed
 from seerdb.store.database import Database
 from seerdb.store.loading import save_labels
 
-CANNOT_TELL = "cannot_tell"
+_CANNOT_TELL = "cannot_tell"
 _UNSURE = {"cannot tell", "can't tell", "can’t tell", "cant tell", "can not tell", "unjudgeable", "unjudgable"}
 _LONG_NAMES = {"intended instance": "intended", "same class duplicate": "duplicate"}
 _NUMBER = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?) ?(%?)")
-
-
-def meaning(written: str) -> str | Decimal:
-    """The same for the forms that a spreadsheet gives one entry: TRUE and WAHR; 3.50, 3.5 and 3,5; 50% and 0.5."""
-    if number := _NUMBER.fullmatch(re.sub(r",(?!\d{3}$)", ".", _folded(written))):
-        return Decimal(number[1]) / (100 if number[2] else 1)
-    return cells.maybe_yes_no(written) or _words(written)
-
-
-def label_meaning(written: str) -> str | Decimal:
-    """Also the same for a label's several spellings."""
-    words = _words(written)
-    return CANNOT_TELL if words in _UNSURE else _LONG_NAMES.get(words) or meaning(written)
-
-
-def read_label(written: str, column: str, options: Sequence[str], grounding_labels: Sequence[str]) -> str:
-    words = _words(written)
-    if column == "supported_answer":
-        label = _own_option(written, options) or ("none" if words == "none" else None)
-        allowed = [*map(as_listed, options), "none"]
-    elif column == "grounding":
-        allowed = [label for label in grounding_labels if label != "unjudgeable"]
-        label = next((label for label in allowed if _words(label) == _LONG_NAMES.get(words, words)), None)
-    else:
-        label, allowed = cells.maybe_yes_no(written), ["yes", "no"]
-    if label:
-        return label
-    if words in _UNSURE:
-        return "unjudgeable" if column == "grounding" else CANNOT_TELL
-    cause = f"'{shortened(written)}' is not a label for {column}" if written else f"{column} is blank"
-    raise BadRow(f"{cause}. Write one of: {', '.join(allowed)}, cannot tell.")
-
-
-def _own_option(written: str, options: Sequence[str]) -> str | None:
-    """A synonym is not taken: whoever writes `on top of` may mean `on` as well as `above`."""
-    exact = [option for option in options if _folded(written) in map(_folded, (as_listed(option), f"[{option}]"))]
-    if same := exact or [option for option in options if meaning(option) == meaning(written)]:
-        return same[0] if len(same) == 1 else None  # a bare 7 may have been typed as 007
-    if set(options) == {"yes", "no"}:
-        return cells.maybe_yes_no(written)
-    words = _words(written)
-    relation = relations.canonical(words)
-    is_spelt_out = relation and set(relation.split("_")) - {"in", "of"} <= set(words.split())  # as in `to the left`
-    return relation if is_spelt_out and relation in options else None
-
-
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", cells.name(text)).lower()
-
-
-def _words(text: str) -> str:
-    return re.sub(r"[\s_]+|(?<=[a-z])-(?=[a-z])", " ", _folded(text).rstrip("."))
-
-
 _OF_PROGRAMS = (".", "~$")  # how the names of lock files and of a system's notes begin
 
 Labels = dict[str, dict[str, str]]  # by card and column
@@ -161,7 +107,7 @@ def _written(path: Path) -> set[tuple[str, str, str | Decimal]]:
     columns = {column for asked in COLUMNS.values() for column in asked}
     rows = read_rows(path, lambda names: "card" in names and bool(names & columns), "card and its labels")
     return {
-        (cells.text(row.get("card")).lower(), column, label_meaning(cells.text(row[column])))
+        (cells.text(row.get("card")).lower(), column, _label_meaning(cells.text(row[column])))
         for _, row in rows
         for column in columns & row.keys()
     }
@@ -192,9 +138,64 @@ def _read_sheet(path: Path, cards: dict[str, Any], asked: Sequence[str], problem
         for column in asked:
             try:
                 written = cells.text(row.get(column))
-                labels[card][column] = read_label(written, column, cards[card]["options"], GROUNDING_LABELS)
+                labels[card][column] = read_label(written, column, cards[card]["options"])
             except BadRow as error:
                 problems.append(f"{path}, {place}: {error}")
     if absent := [card for card in cards if card not in labels]:
         problems.append(f"{path}: no row for {first_few(absent)}. Put the rows back.")
     return labels
+
+
+# What a cell may hold.
+
+
+def _meaning(written: str) -> str | Decimal:
+    """The same for the forms that a spreadsheet gives one entry: TRUE and WAHR; 3.50, 3.5 and 3,5; 50% and 0.5."""
+    if number := _NUMBER.fullmatch(re.sub(r",(?!\d{3}$)", ".", _folded(written))):
+        return Decimal(number[1]) / (100 if number[2] else 1)
+    return cells.maybe_yes_no(written) or _words(written)
+
+
+def _label_meaning(written: str) -> str | Decimal:
+    """Also the same for a label's several spellings."""
+    words = _words(written)
+    return _CANNOT_TELL if words in _UNSURE else _LONG_NAMES.get(words) or _meaning(written)
+
+
+def read_label(written: str, column: str, options: Sequence[str]) -> str:
+    words = _words(written)
+    if column == "supported_answer":
+        label = _own_option(written, options) or ("none" if words == "none" else None)
+        allowed = [*map(as_listed, options), "none"]
+    elif column == "grounding":
+        allowed = [label for label in GROUNDING_LABELS if label != "unjudgeable"]
+        label = next((label for label in allowed if _words(label) == _LONG_NAMES.get(words, words)), None)
+    else:
+        label, allowed = cells.maybe_yes_no(written), ["yes", "no"]
+    if label:
+        return label
+    if words in _UNSURE:
+        return "unjudgeable" if column == "grounding" else _CANNOT_TELL
+    cause = f"'{shortened(written)}' is not a label for {column}" if written else f"{column} is blank"
+    raise BadRow(f"{cause}. Write one of: {', '.join(allowed)}, cannot tell.")
+
+
+def _own_option(written: str, options: Sequence[str]) -> str | None:
+    """A synonym is not taken: whoever writes `on top of` may mean `on` as well as `above`."""
+    exact = [option for option in options if _folded(written) in map(_folded, (as_listed(option), f"[{option}]"))]
+    if same := exact or [option for option in options if _meaning(option) == _meaning(written)]:
+        return same[0] if len(same) == 1 else None  # a bare 7 may have been typed as 007
+    if set(options) == {"yes", "no"}:
+        return cells.maybe_yes_no(written)
+    words = _words(written)
+    relation = relations.canonical(words)
+    is_spelt_out = relation and set(relation.split("_")) - {"in", "of"} <= set(words.split())  # as in `to the left`
+    return relation if is_spelt_out and relation in options else None
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", cells.name(text)).lower()
+
+
+def _words(text: str) -> str:
+    return re.sub(r"[\s_]+|(?<=[a-z])-(?=[a-z])", " ", _folded(text).rstrip("."))

@@ -93,6 +93,7 @@ def run() -> str:
         table = data.table(chosen["run"], name)
     except (NotApplicable, BrokenTable) as error:
         absent = str(error)
+    plots = [plot for plot, (source, _) in (PLOTS | dict(report.plots())).items() if source == name]
     return render_template(
         "run.html",
         run=data.run(chosen["run"]),
@@ -102,11 +103,7 @@ def run() -> str:
         name=name,
         table=table,
         absent=absent,
-        plots=[
-            plot
-            for plot, (source, _) in (PLOTS | dict(report.plots())).items()
-            if source == name and table and table.rows
-        ],
+        plots=plots if table and table.rows else [],
     )
 
 

@@ -1,7 +1,6 @@
 """Choosing samples, by the filters in a URL or by the table's cell that counts them."""
 
 import json
-import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,16 +15,64 @@ from seerdb.core.errors import InputError, unknown
 from seerdb.reports.base import Report
 from seerdb.reports.context import Counted, Record
 from seerdb.reports.explorer.data import Data, chosen_run, current_data
+from seerdb.reports.names import as_number
 from seerdb.reports.sample import RowsOf
 from seerdb.reports.tables import benchmarks
 from seerdb.store.sql import identifier, query_tables
 
-EQUAL = ("relation", "family", "subset", "source", "answer", "prediction", "n_options", "answer_position")
+_EQUAL = ("relation", "family", "subset", "source", "answer", "prediction", "n_options", "answer_position")
 _POLICIES = Counted(
     "FROM _flagged('_decisions')",
     ["policy"],
     ["answered", "accuracy", "baseline_accuracy", "fixed", "broken", "unparsed", "refused", "failed", "pending"],
 )
+
+
+# Conditions on the flags that tables of policies count.
+_OUTCOMES = {
+    "right": "accuracy",
+    "wrong": "NOT accuracy",
+    "fixed": "fixed",
+    "broken": "broken",
+    "invalid": "NOT valid",
+    "valid": "valid",
+    "answered": "answered",
+    "unfinished": "NOT answered",
+    "failed": "failed",
+    "pending": "pending",
+    "unparsed": "unparsed",
+    "refused": "refused",
+    "undecided": "undecided",
+    "unanswered": "prediction IS NULL",
+}
+# With no policy chosen, these are about all of a sample's steps.
+_OF_ANY_STEP = {"unfinished": "state <> 'done'", "failed": "state = 'failed'", "pending": "state = 'pending'"}
+_AGAINST = {"fixed": "accuracy AND NOT against_accuracy", "broken": "against_accuracy AND NOT accuracy"}
+OTHER_RUNS = ("differs", "against")
+# An answer that tables cannot count yet is not shown.
+_COUNTED = """
+    SELECT * EXCLUDE (reason) REPLACE (_if_answered(status, prediction) AS prediction, _if_answered(status, source) AS source)
+    FROM _flagged('decided')
+"""
+_STOOD_IN = """
+    SELECT d.* REPLACE (s.source AS source, s.prediction AS prediction, s.correct AS correct, coalesce(s.status, 'done') AS status)
+    FROM decided d JOIN stand_in s USING (sample_id)
+"""
+_COMMON = "SELECT DISTINCT sample_id FROM _paired([[$other, $run]])"
+_THEIRS = """
+    SELECT
+        sample_id, prediction AS {name}_prediction, coalesce(prediction, status) AS {name}_says,
+        accuracy AS {name}_accuracy, answered AS {name}_answered
+    FROM theirs SEMI JOIN common USING (sample_id)
+"""
+_ACCEPTED = "QUALIFY row_number() OVER (ORDER BY risk, position) <= accepted_count(count(*) OVER (), ?)"
+_SHOWN = """
+    position, sample_id, subject, object, question, relation, answer, source, prediction, correct, status, valid,
+    image_sha256, images
+"""
+
+
+# The samples behind a table's cell.
 
 
 @dataclass(frozen=True)
@@ -50,7 +97,7 @@ def behind(report: Report, table: str, record: Record, column: str) -> dict[str,
         row = {"row": json.dumps({key: record[key] for key in counted.keys}, default=str)} if counted.keys else {}
         return {"cell": f"{table}:{column}", **row, **counted.shown_as(record, column)}
     if any(table == getattr(each, "name", getattr(each, "__name__", None)) for each in report.tables):
-        filters = {name: record[name] for name in (*EQUAL, "policy", "risk") if record.get(name) not in (None, "all")}
+        filters = {name: record[name] for name in (*_EQUAL, "policy", "risk") if record.get(name) not in (None, "all")}
         return report.behind(table, record, column, filters)
     return None
 
@@ -98,59 +145,18 @@ def rows_in(data: Data, run: str, counted: Counted, row: Record) -> pa.Table:
     return rows
 
 
-# Conditions on the flags that tables of policies count.
-OUTCOMES = {
-    "right": "accuracy",
-    "wrong": "NOT accuracy",
-    "fixed": "fixed",
-    "broken": "broken",
-    "invalid": "NOT valid",
-    "valid": "valid",
-    "answered": "answered",
-    "unfinished": "NOT answered",
-    "failed": "failed",
-    "pending": "pending",
-    "unparsed": "unparsed",
-    "refused": "refused",
-    "undecided": "undecided",
-    "unanswered": "prediction IS NULL",
-}
-# With no policy chosen, these are about all of a sample's steps.
-_OF_ANY_STEP = {"unfinished": "state <> 'done'", "failed": "state = 'failed'", "pending": "state = 'pending'"}
-_AGAINST = {"fixed": "accuracy AND NOT against_accuracy", "broken": "against_accuracy AND NOT accuracy"}
-OTHER_RUNS = ("differs", "against")
-# An answer that tables cannot count yet is not shown.
-_COUNTED = """
-    SELECT * EXCLUDE (reason) REPLACE (_if_answered(status, prediction) AS prediction, _if_answered(status, source) AS source)
-    FROM _flagged('decided')
-"""
-_STOOD_IN = """
-    SELECT d.* REPLACE (s.source AS source, s.prediction AS prediction, s.correct AS correct, coalesce(s.status, 'done') AS status)
-    FROM decided d JOIN stand_in s USING (sample_id)
-"""
-_COMMON = "SELECT DISTINCT sample_id FROM _paired([[$other, $run]])"
-_THEIRS = """
-    SELECT
-        sample_id, prediction AS {name}_prediction, coalesce(prediction, status) AS {name}_says,
-        accuracy AS {name}_accuracy, answered AS {name}_answered
-    FROM theirs SEMI JOIN common USING (sample_id)
-"""
-_ACCEPTED = "QUALIFY row_number() OVER (ORDER BY risk, position) <= accepted_count(count(*) OVER (), ?)"
-_SHOWN = """
-    position, sample_id, subject, object, question, relation, answer, source, prediction, correct, status, valid,
-    image_sha256, images
-"""
+# The samples that a URL's filters choose.
 
 
-def filters_in(arguments: Mapping[str, str], report: Report) -> dict[str, str]:
+def _filters_in(arguments: Mapping[str, str], report: Report) -> dict[str, str]:
     cell = ("cell", "row") if arguments.get("cell") else ()
     own = (*_ranges(report), *report.choices, *report.parameters)
-    names = (*cell, *EQUAL, "outcome", "policy", *own, "risk", "coverage", *OTHER_RUNS)
+    names = (*cell, *_EQUAL, "outcome", "policy", *own, "risk", "coverage", *OTHER_RUNS)
     return {name: arguments[name] for name in names if arguments.get(name)}
 
 
 def chosen_filters() -> dict[str, str]:
-    return filters_in(flask.request.args, current_data().report(chosen_run()["run"]))
+    return _filters_in(flask.request.args, current_data().report(chosen_run()["run"]))
 
 
 def _ranges(report: Report) -> dict[str, str]:
@@ -162,15 +168,11 @@ def _ranges(report: Report) -> dict[str, str]:
 
 
 def outcomes(report: Report) -> list[str]:
-    return [*OUTCOMES, *report.outcomes, *report.filters]
+    return [*_OUTCOMES, *report.outcomes, *report.filters]
 
 
 def number(filters: Mapping[str, str], name: str) -> float:
-    try:
-        value = float(filters.get(name, ""))
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value):
+    if (value := as_number(filters.get(name, ""))) is None:
         raise InputError(f"{name} must be a number.")
     return value
 
@@ -287,22 +289,10 @@ def _theirs(data: Data, run: str, other: str, policy: str | None, name: str) -> 
 
 
 def _matching(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
-    report, outcome, against = data.report(run), filters.get("outcome"), _baseline_run(data, run, filters)
-    joined, ranges = {"decisions": _decisions(data, run, filters)}, _ranges(report)
-    samples, shown, order = data.samples(run), _SHOWN, "position"
-    if report.sample_columns and ({*ranges, *report.choices} & filters.keys() or outcome in report.outcomes):
-        tables = {"samples": samples, "further": data.query(report.sample_columns, run=run)}
-        samples = query_tables("FROM samples JOIN further USING (position)", [], tables)
-
-    # What a sample is comes first: a coverage is cut among those, whatever their outcome.
-    slices, parameters, cut = ["true"], list[Any](), ""
-    for name in filters:
-        if name in (*EQUAL, *report.choices):
-            slices.append(f"{name}::VARCHAR = ?")
-            parameters.append(filters[name])
-        elif name in ranges:
-            slices.append(f"{ranges[name]} ?")
-            parameters.append(number(filters, name))
+    """What a sample is comes first: a coverage is cut among those, whatever their outcome."""
+    joined = {"decisions": _decisions(data, run, filters)}
+    slices, parameters = _slices(data.report(run), filters)
+    shown, order, cut = _SHOWN, "position", ""
     if risk := filters.get("risk"):
         risks = data.risk_values(run).filter(pc.field("risk") == risk)
         joined["risks"] = risks.select(["sample_id", "value"]).rename_columns(["sample_id", "risk"])
@@ -311,27 +301,56 @@ def _matching(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
             cut = _ACCEPTED
             parameters.append(number(filters, "coverage"))
     sliced = f"FROM samples {_joins(joined)} WHERE {' AND '.join(slices)} {cut}"
+    later, conditions = _by_outcome(data, run, filters)
+    if other := next((name for name in OTHER_RUNS if name in later), None):
+        shown += f", {other}_says AS other"
+    query = f"SELECT {shown} FROM ({sliced}) {_joins(later)} WHERE {' AND '.join(conditions)} ORDER BY {order}"
+    return query_tables(query, parameters, {"samples": _samples(data, run, filters), **joined, **later})
 
-    later, conditions = {}, ["true"]
+
+def _samples(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
+    """With the method's further columns, if a filter needs one."""
+    report, samples = data.report(run), data.samples(run)
+    is_needed = {*_ranges(report), *report.choices} & filters.keys() or filters.get("outcome") in report.outcomes
+    if not (report.sample_columns and is_needed):
+        return samples
+    tables = {"samples": samples, "further": data.query(report.sample_columns, run=run)}
+    return query_tables("FROM samples JOIN further USING (position)", [], tables)
+
+
+def _slices(report: Report, filters: Mapping[str, str]) -> tuple[list[str], list[Any]]:
+    """The conditions on what a sample is, and their parameters."""
+    slices, parameters, ranges = ["true"], list[Any](), _ranges(report)
+    for name in filters:
+        if name in (*_EQUAL, *report.choices):
+            slices.append(f"{name}::VARCHAR = ?")
+            parameters.append(filters[name])
+        elif name in ranges:
+            slices.append(f"{ranges[name]} ?")
+            parameters.append(number(filters, name))
+    return slices, parameters
+
+
+def _by_outcome(data: Data, run: str, filters: Mapping[str, str]) -> tuple[dict[str, pa.Table], list[str]]:
+    """The tables to join and the conditions, for the outcome and for other runs' answers."""
+    report, outcome, against = data.report(run), filters.get("outcome"), _baseline_run(data, run, filters)
+    tables, conditions = {}, ["true"]
     for name, other in zip(OTHER_RUNS, (filters.get("differs"), against), strict=True):
         if other:
-            later[name] = _theirs(data, run, other, filters.get("policy"), name)
-    if later:
-        shown += f", {next(iter(later))}_says AS other"
-    if "differs" in later:
+            tables[name] = _theirs(data, run, other, filters.get("policy"), name)
+    if "differs" in tables:
         conditions.append("answered AND differs_answered AND prediction IS DISTINCT FROM differs_prediction")
     if outcome and outcome in report.filters:
-        later["wanted"] = _wanted(data, run, outcome)
+        tables["wanted"] = _wanted(data, run, outcome)
     elif outcome in _OF_ANY_STEP and "policy" not in filters:
         query = f"SELECT sample_id FROM _sample_states WHERE run = $run AND {_OF_ANY_STEP[outcome]}"
-        later["wanted"] = data.query(query, run=run)
+        tables["wanted"] = data.query(query, run=run)
     elif outcome:
-        known = {**OUTCOMES, **(_AGAINST if against else {}), **report.outcomes}
+        known = {**_OUTCOMES, **(_AGAINST if against else {}), **report.outcomes}
         if outcome not in known:
             raise unknown("outcome", outcome, outcomes(report))
         conditions.append(f"({known[outcome]})")
-    query = f"SELECT {shown} FROM ({sliced}) {_joins(later)} WHERE {' AND '.join(conditions)} ORDER BY {order}"
-    return query_tables(query, parameters, {"samples": samples, **joined, **later})
+    return tables, conditions
 
 
 def _joins(tables: Mapping[str, pa.Table]) -> str:

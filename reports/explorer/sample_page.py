@@ -99,8 +99,10 @@ def _outlines(sample: Mapping[str, Any], found: Mapping[str, Sequence[float]]) -
 
 def card_overlays(run: str, cards: Sequence[Mapping[str, Any]]) -> dict[int, dict[str, Any]]:
     """By position, for the cards that have boxes: those, and the size of their image."""
+    if not cards:
+        return {}
     positions, overlays = tuple(card["position"] for card in cards), {}
-    for row in current_data().query(_OUTLINES, run=run, positions=positions).to_pylist() if cards else []:
+    for row in current_data().query(_OUTLINES, run=run, positions=positions).to_pylist():
         found = {entity: list(box.values()) for entity in _ENTITIES if (box := row[f"{entity}_found"])}
         if boxes := _outlines(row, found):
             overlays[row["position"]] = {"width": row["width"], "height": row["height"], "boxes": boxes}

@@ -51,7 +51,7 @@ def panel_width(width: float, columns: int, frame: Frame) -> float:
 
 
 def _left(frame: Frame) -> float:
-    return _EDGE + frame.tick_width + (LINE + 0.03) * bool(frame.y_label)
+    return _EDGE + frame.tick_width + (LINE + 0.03 if frame.y_label else 0)
 
 
 def _gap(frame: Frame) -> float:
@@ -67,7 +67,7 @@ def lay_out(
 ) -> tuple[Figure, list[Axes]]:
     """A panel for each title, row by row; None leaves a place empty. `height` is a panel's, if the page has room."""
     figure, rows, each = Figure(), -(-len(titles) // columns), panel_width(width, columns, frame)
-    texts = [title and wrapped(title, each + 0.08, LARGE) for title in titles]
+    texts = [wrapped(title, each + 0.08, LARGE) if title else title for title in titles]
     heads = [
         0.07 + LINE * max((text or "").count("\n") + 1 for text in texts[row * columns : (row + 1) * columns])
         for row in range(rows)
@@ -124,10 +124,13 @@ def run_panels(records: Records, sheet: Sheet, most: int) -> tuple[list[str | No
     panels = []
     for title, own in present.items():
         for model in own:
-            panels.append((model, rows := model.own(datasets[title])))
-            marks = rows[0]["marks"]
-            titles.append(f"{title}: {model.name}" + f" ({marks})" * bool(marks and not title.endswith(f"({marks})")))
+            rows = model.own(datasets[title])
+            panels.append((model, rows))
+            text, marks = f"{title}: {model.name}", rows[0]["marks"]
+            if marks and not title.endswith(f"({marks})"):
+                text += f" ({marks})"
             if progress := rows[0].get("run_answered"):
-                titles[-1] = f"{titles[-1]}, {progress} answered"
+                text += f", {progress} answered"
+            titles.append(text)
         titles += [None] * (-len(own) % columns)
     return titles, panels, columns

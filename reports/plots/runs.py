@@ -38,7 +38,7 @@ def gain_plot(records: Records, sheet: Sheet, column: str, order: Sequence[str],
     labels = [wrapped(sheet.name(value), 1.1) for value in order]
     label_height = LINE * max(label.count("\n") + 1 for label in labels)
     has_counts = any(row.get("answered", row["n"]) < row["n"] for row in records)  # each over its dot
-    pitch = max((_DOT_PITCH + LINE * has_counts) * (len(models) + 1), 1.2 * label_height)
+    pitch = max((_DOT_PITCH + LINE if has_counts else _DOT_PITCH) * (len(models) + 1), 1.2 * label_height)
     lowest = (pitch if has_counts else label_height) * len(order)
     frame = Frame(x_label, "", max(map(inches, labels)) + 0.08, shares_ticks=True, lowest=lowest)
     columns = across(width - frame.tick_width, len(panels), 0.75)
@@ -87,7 +87,8 @@ def _curve_names(records: Records, sheet: Sheet) -> dict[str, str]:
     names, seen = {}, Counter[tuple[str, str, int]]()
     for run, row in {record["run"]: record for record in records}.items():
         name = ", ".join(filter(None, [sheet.name(row["training"]), row.get("variant")]))
-        seen[place := (name, row["dataset"], row["step"])] += 1
+        place = (name, row["dataset"], row["step"])
+        seen[place] += 1
         names[run] = name if seen[place] == 1 else f"{name}, run {seen[place]}"
     return names
 

@@ -46,6 +46,10 @@ class Paragraph(NamedTuple):
     most_lines: int = 3
     key: Any = None  # the dashes of a box that is drawn before it
 
+    @property
+    def indent(self) -> float:
+        return 0 if self.key is None else _KEY
+
 
 @dataclass(frozen=True)
 class Panel:
@@ -75,7 +79,7 @@ def draw_panels(panels: Sequence[Panel], legend: Sequence[Paragraph], width: flo
 
 
 def _lines(paragraph: Paragraph, width: float) -> list[str]:
-    room = 0.97 * (width - _KEY * (paragraph.key is not None))  # kerning can widen a line a little
+    room = 0.97 * (width - paragraph.indent)  # kerning can widen a line a little
     text = " ".join(paragraph.text.split())
     ends = text if len(text) <= 2 * _MOST_READ else text[:_MOST_READ] + text[-_MOST_READ:]
     lines = wrapped(ends, room, separators=" -_/:=").split("\n")
@@ -117,7 +121,7 @@ class _Page:
         for start in range(0, len(tiles), across):
             row = tiles[start:][:across]
             sizes = [(min(side, tallest / tile.shape), min(side * tile.shape, tallest)) for tile in row]
-            captions = [[Paragraph(tile.caption, GREY, 6)] * bool(tile.caption) for tile in row]
+            captions = [[Paragraph(tile.caption, GREY, 6)] if tile.caption else [] for tile in row]
             caption_heights = [_Page(self.width)._paragraphs(each, 0, 0, side) for each in captions]
             ground = top + max(size[1] + above for size, above in zip(sizes, caption_heights, strict=True))
             for place, (tile, (wide, high)) in enumerate(zip(row, sizes, strict=True)):
@@ -152,13 +156,15 @@ class _Page:
 
     def _paragraphs(self, paragraphs: Sequence[Paragraph], left: float, top: float, width: float) -> float:
         for paragraph in paragraphs:
-            if has_key := paragraph.key is not None:
+            if paragraph.key is not None:
                 self._outline(
                     Box.from_corner(left + 0.01, top + 0.03, _KEY - 0.06, 0.07), paragraph.colour, paragraph.key
                 )
             for line in _lines(paragraph, width):
                 if self.axes:
-                    self.axes.text(left + _KEY * has_key, top + 0.75 * _LINE, line, size=SMALL, color=paragraph.colour)
+                    self.axes.text(
+                        left + paragraph.indent, top + 0.75 * _LINE, line, size=SMALL, color=paragraph.colour
+                    )
                 top += _LINE
         return top
 
@@ -167,7 +173,7 @@ class _Page:
         whole = self.width - 2 * _EDGE
         left, bottom = 0.0, top
         for entry in entries:
-            width = min(whole, inches(entry.text) / 0.96 + _KEY * (entry.key is not None) + 0.01)
+            width = min(whole, inches(entry.text) / 0.96 + entry.indent + 0.01)
             if left + width > whole:
                 left, top = 0.0, bottom
             bottom = max(bottom, self._paragraphs([entry], _EDGE + left, top, width))

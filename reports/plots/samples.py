@@ -47,7 +47,8 @@ def sample_figure_file(database: Database, request: SamplesRequest, suffix: str)
 
 def sample_figure(database: Database, request: SamplesRequest) -> Figure:
     width_name = request.width or ("column" if len(request.samples) <= 2 else "page")
-    if (request.across or 1) > (most := panels.most_across(width := WIDTHS[width_name])):
+    width = WIDTHS[width_name]
+    if (request.across or 1) > (most := panels.most_across(width)):
         raise InputError(f"At most {most} samples can be read across a {width_name}. Give a smaller `across`.")
     runs = [choose_one(database, name) for name in (request.run, request.beside) if name is not None]
     if len(set(runs)) < len(runs):
@@ -61,25 +62,31 @@ def sample_figure(database: Database, request: SamplesRequest) -> Figure:
         traces = [[trace_sample(database, runs[0], sample_id, rows_of)] for sample_id in request.samples]
         for each in traces:
             each += [trace_beside(database, each[0], other, rows_of) for other in runs[1:]]
-    for policy in request.policies:
-        if policy not in (known := {name for each in traces for name in each[0].policies()}):
-            if policy in traces[0][0].rows("_decisions")["policy"].to_pylist():
-                raise InputError(
-                    f"Policy '{policy}' is known only at the run's own {', '.join(request.at)}. Leave one out."
-                )
-            raise unknown("policy", policy, known)
+    _check_policies(request, [each[0] for each in traces])
     labels = _labels(names)
     made = [_panel(each, labels, request) for each in traces]
     legend = list(_keys(made))
     for name, label, mark in zip(names, labels, marks, strict=True):
         if mark or label != name or len(runs) == 1:
-            text = f"{label}: " * (label not in name) + name + f" ({mark})" * bool(mark)
-            legend.append(Paragraph(text, most_lines=6))
+            text = name if label in name else f"{label}: {name}"
+            legend.append(Paragraph(f"{text} ({mark})" if mark else text, most_lines=6))
     request.refuse_unused(used=["width"])
     figure = styled(lambda: panels.draw_panels(made, legend, width, request.across))
     if figure.get_figheight() > PAGE_HEIGHT + 0.01:
         log.warning(f"The figure is {figure.get_figheight():.1f} inches tall. Choose fewer samples to fit a page.")
     return figure
+
+
+def _check_policies(request: SamplesRequest, traces: Sequence[SampleTrace]) -> None:
+    known = {name for trace in traces for name in trace.policies()}
+    for policy in request.policies:
+        if policy in known:
+            continue
+        if policy in traces[0].rows("_decisions")["policy"].to_pylist():
+            raise InputError(
+                f"Policy '{policy}' is known only at the run's own {', '.join(request.at)}. Leave one out."
+            )
+        raise unknown("policy", policy, known)
 
 
 def _run_names(context: Context, request: SamplesRequest) -> list[str]:
@@ -126,7 +133,7 @@ def _panel(traces: Sequence[SampleTrace], labels: Sequence[str], request: Sample
         return request.names.get(text, text if sample["kind"] == "question" else text.replace("_", " "))
 
     sample, tiles = traces[0].sample, _tiles(traces, labels)
-    above = [Paragraph(f"and {len(tiles) - _MOST_TILES} more images", GREY)] * (len(tiles) > _MOST_TILES)
+    above = [Paragraph(f"and {len(tiles) - _MOST_TILES} more images", GREY)] if len(tiles) > _MOST_TILES else []
     if any(outline.dashes != panels.DOTTED for tile in tiles for outline in tile.outlines):
         above += [Paragraph(sample[entity] or entity, colour, 1, panels.SOLID) for entity, colour in _COLOURS.items()]
     paragraphs = [*above, *_question(traces[0], printed), *_answers(traces, labels, request, printed)]
@@ -159,8 +166,10 @@ def _answers(
     for trace, label in zip(traces, labels, strict=True):
         own = [policy if trace is first else policy_beside(first, trace, policy) for policy in policies]
         for policy, sign, text in dict.fromkeys(trace.answer(policy, first) for policy in own):
-            who = ", ".join([label] * is_pair + [request.names.get(policy, policy)] * names_policies) or "Model"
-            yield Paragraph(f"{sign} {who}: {printed(text)}", _SIGN_COLOURS.get(sign, GREY), 4)
+            who, printed_policy = [label] if is_pair else [], request.names.get(policy, policy)
+            if names_policies:
+                who.append(printed_policy)
+            yield Paragraph(f"{sign} {', '.join(who) or 'Model'}: {printed(text)}", _SIGN_COLOURS.get(sign, GREY), 4)
         if not all(box["valid"] for box in trace.boxes.records()):
             yield Paragraph("(no valid pair of boxes)", GREY)
 
@@ -186,11 +195,12 @@ def _tiles(traces: Sequence[SampleTrace], labels: Sequence[str]) -> list[Tile]:
     tiles = []
     for number, picture in enumerate(pictures, 1):
         image = _image(sample["sample_id"], [trace.pictures[number - 1] for trace in traces])
-        for label, own in (found if number == 1 else []) or [("", [])]:
-            whose = label if len(found) > 1 else f"boxes of {label}"
-            caption = ", ".join([f"image {number}"] * (len(pictures) > 1) + [whose] * bool(label and traces[1:]))
+        for label, own in found if found and number == 1 else [("", [])]:
+            caption = [f"image {number}"] if len(pictures) > 1 else []
+            if label and len(traces) > 1:
+                caption.append(label if len(found) > 1 else f"boxes of {label}")
             outlines = [*given, *own] if number == 1 and image else []
-            tiles.append(Tile(image, picture.height / picture.width if image else 0.6, outlines, caption))
+            tiles.append(Tile(image, picture.height / picture.width if image else 0.6, outlines, ", ".join(caption)))
     return tiles
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from seerdb.reports.base import Report
+from seerdb.reports.base import REASONS, Report
 from seerdb.reports.context import Context, Counted, NotApplicable, Record, TableSpec
 from seerdb.reports.names import label_runs
 from seerdb.reports.render.table import Table
@@ -135,7 +135,7 @@ _REPEATS = TableSpec(
 )
 
 
-# The rows that each question-answering table is counted from.
+# The rows that each table is counted from.
 
 _STATES = ("answered", "unparsed", "refused", "failed", "pending")
 # With one repeat, that is the vote. The table's other cells count replies, and a gallery shows samples.
@@ -159,12 +159,10 @@ _COUNTED = {
 }
 
 
-_REASONS = {
+_REASONS = REASONS | {
     "done": "The prediction is the model's own answer to the question.",
     "unparsed": "The reply cannot be read as an answer, so it counts as wrong.",
-    "refused": "The service refused to reply, which counts as wrong.",
     "failed": "There is no answer, because the request failed.",
-    "pending": "There is no answer yet.",
 }
 _MIRROR = "The mirror's prediction has left and right exchanged back, so it answers the original question."
 

@@ -26,7 +26,7 @@ def _risk_coverage(records: Records, sheet: Sheet) -> Figure:
     titles, panels, columns = run_panels(records, sheet, int(width / 1.5))
     frame = Frame("Coverage", "Selective error", tick_width=0.3, shares_ticks=True)
     keys = [grey_key(sheet.name(risk), **style) for risk, style in styles.items()]
-    coverage = sheet.choices and (sheet.choices.coverage or COVERAGE)
+    coverage = (sheet.choices.coverage or COVERAGE) if sheet.choices else None
     bounds = [
         row
         for row in sheet.tables.get("recap_intervals", [])

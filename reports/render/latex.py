@@ -14,14 +14,14 @@ from seerdb.reports.render.table import Table
 
 # Fitting a grid to a width in points: the type's size, wrapped text, and parts where it is still too wide.
 
-BOLD = 1.16  # how much wider bold type is
+_BOLD = 1.16  # how much wider bold type is
 _SIGN = 0.55  # ems
 _LONGEST_HEADING_WORD = 8  # ems
 _LABELS_SHARE = 0.55  # of the width, at most, in a table that is split
 
 
 @dataclass(frozen=True)
-class Style:
+class _Style:
     size: int  # of the type, in points
     gap: int  # on either side of a column, in points
     heading: float  # the ems beyond which a heading wraps, if its column is narrower
@@ -32,24 +32,24 @@ class Style:
         return {8: 8.0, 7: 7.5}[self.size]  # the smaller design is wider for its size
 
 
-_STYLES = (Style(8, 5, 8, 40), Style(8, 4, 0, 22), Style(8, 3, 0, 16), Style(7, 3, 0, 16), Style(7, 2, 0, 11))
+_STYLES = (_Style(8, 5, 8, 40), _Style(8, 4, 0, 22), _Style(8, 3, 0, 16), _Style(7, 3, 0, 16), _Style(7, 2, 0, 11))
 
 
-def with_marks(cell: Cell) -> str:
+def _with_marks(cell: Cell) -> str:
     return f"{cell.text} ({cell.marks})" if cell.marks else cell.text
 
 
 @dataclass(frozen=True)
-class Fit:
+class _Fit:
     """A grid in a style. Widths are in ems."""
 
     grid: Grid
-    style: Style
+    style: _Style
 
     def lines(self, cell: Cell, place: int) -> list[str]:
         if self.grid.columns[place].is_numeric:
             return wrapped(cell.text, max(self.style.text, 14))
-        whole = with_marks(cell)
+        whole = _with_marks(cell)
         if cell.marks and width(whole) > self.style.text:
             return wrapped(cell.text, self.style.text) + wrapped(f"({cell.marks})", self.style.text)
         return wrapped(whole, self.style.text)
@@ -67,7 +67,10 @@ class Fit:
     @cached_property
     def _bodies(self) -> list[float]:
         return [
-            max((width(line) * BOLD**cell.is_bold for cell in cells for line in self.lines(cell, place)), default=0)
+            max(
+                (width(line) * (_BOLD if cell.is_bold else 1) for cell in cells for line in self.lines(cell, place)),
+                default=0,
+            )
             for place, cells in enumerate(self._cells)
         ]
 
@@ -105,21 +108,21 @@ class Fit:
         return self.ems * self.style.em
 
 
-def whole(grid: Grid, room: float, squeezed: bool = True) -> Fit | None:
+def _unsplit(grid: Grid, room: float, squeezed: bool = True) -> _Fit | None:
     """In the roomiest style that fits. The tightest is only for a table that would otherwise be split."""
-    fits = (Fit(grid, style) for style in (_STYLES if squeezed else _STYLES[:-1]))
+    fits = (_Fit(grid, style) for style in (_STYLES if squeezed else _STYLES[:-1]))
     return next((fit for fit in fits if fit.points <= room), None)
 
 
-def parts(grid: Grid, room: float) -> list[Fit]:
+def _parts(grid: Grid, room: float) -> list[_Fit]:
     """As few as fit, each with the row labels. A group of columns is parted only if it is too wide alone."""
-    if fit := whole(grid, room):
+    if fit := _unsplit(grid, room):
         return [fit]
     labels = list(range(grid.labels))
-    style = Style(7, 3, 0, min(16, max(_LABELS_SHARE * room / 7.5 / max(grid.labels, 1) - 1, 3), room / 7.5 * 0.4))
+    style = _Style(7, 3, 0, min(16, max(_LABELS_SHARE * room / 7.5 / max(grid.labels, 1) - 1, 3), room / 7.5 * 0.4))
 
-    def part(places: list[int]) -> Fit:
-        return Fit(grid.only(labels + places), style)
+    def part(places: list[int]) -> _Fit:
+        return _Fit(grid.only(labels + places), style)
 
     def packed(limit: float) -> list[list[int]]:
         found: list[list[int]] = [[]]
@@ -139,7 +142,7 @@ def parts(grid: Grid, room: float) -> list[Fit]:
     return [part(places) for places in even]
 
 
-# Tables as LaTeX floats that fit a column or a page, in type of 7 or 8 points.
+# Writing the floats.
 
 LATEX_OPENING = r"% Needs \usepackage{booktabs}."
 # In points, of the standard article, whose text is a little smaller than CVPR's in every direction.
@@ -163,16 +166,16 @@ class _Piece:
 
 def latex(table: Table) -> str:
     grid, label = condensed(printed(table)), _label(table)
-    is_wide = table.layout.width == "page" if table.layout.width else not whole(grid, _COLUMN, squeezed=False)
+    is_wide = table.layout.width == "page" if table.layout.width else not _unsplit(grid, _COLUMN, squeezed=False)
     room = _PAGE if is_wide else _COLUMN
-    snug = whole(grid, min(room, _ONE_COLUMN_PAGE))  # one form for every page, unless that needs the smaller type
-    fits = [snug] if snug and snug.style.size == 8 else parts(grid, room)
+    snug = _unsplit(grid, min(room, _ONE_COLUMN_PAGE))  # one form for every page, unless that needs the smaller type
+    fits = [snug] if snug and snug.style.size == 8 else _parts(grid, room)
     lines = _floats(grid, fits, label, room)
     if (needed := max(fit.points for fit in fits)) > _ONE_COLUMN_PAGE:
-        narrow = _floats(grid, parts(grid, _ONE_COLUMN_PAGE), label, _ONE_COLUMN_PAGE)
+        narrow = _floats(grid, _parts(grid, _ONE_COLUMN_PAGE), label, _ONE_COLUMN_PAGE)
         opening = rf"\ifdim\textwidth>{needed - 1:.0f}pt"
         lines = [opening, *lines, r"\else % the same table, for a narrower page", *narrow, r"\fi"]
-    macros = [OTHER_SCRIPTS] * any(r"\seerdbtext" in line for line in lines)
+    macros = [OTHER_SCRIPTS] if any(r"\seerdbtext" in line for line in lines) else []
     return "\n".join([f"{LATEX_OPENING} With graphicx too, a table never passes the margin.", *macros, *lines]) + "\n"
 
 
@@ -185,14 +188,15 @@ def _label(table: Table) -> str:
     return label or "tab:" + re.sub(_NOT_IN_A_LABEL, lambda match: f"-{ord(match[0]):x}", table.name)
 
 
-def _floats(grid: Grid, fits: Sequence[Fit], label: str, room: float) -> list[str]:
+def _floats(grid: Grid, fits: Sequence[_Fit], label: str, room: float) -> list[str]:
     """A float cannot break across pages, so a tall table goes on in further ones, under the same number."""
     title = grid.title if grid.title.endswith((".", "?", "!")) or not grid.title else f"{grid.title}."
     height = max(_HEIGHT - _CAPTION_LINE * (2 + ceil(width(title) * 10 / min(room, _ONE_COLUMN_PAGE))), _HEIGHT / 3)
     notes = list(_notes(grid, fits, room))
     # The notes stay with the last rows, unless they are a page by themselves.
     reserved = sum(note.height for note in notes)
-    pieces = [piece for fit in fits for piece in _tabulars(fit, height - reserved * (reserved < height / 2))]
+    for_rows = height - reserved if reserved < height / 2 else height
+    pieces = [piece for fit in fits for piece in _tabulars(fit, for_rows)]
     pages: list[list[_Piece]] = [[]]
     for piece in [*pieces, *notes]:
         if pages[-1] and sum(each.height for each in pages[-1]) + piece.height > height:
@@ -202,7 +206,8 @@ def _floats(grid: Grid, fits: Sequence[Fit], label: str, room: float) -> list[st
     kind, places = ("table", "htbp") if room == _COLUMN else ("table*", "tp")
     style, lines = fits[0].style, []
     for count, page in enumerate(pages):
-        lines += [r"\clearpage"] * (count > 0 and count % _FLOATS_AT_ONCE == 0)
+        if count and count % _FLOATS_AT_ONCE == 0:
+            lines.append(r"\clearpage")
         lines += [rf"\begin{{{kind}}}[{places}]", r"\centering"]
         if count:
             lines.append(r"\addtocounter{table}{-1}" + _caption(f"{title.removesuffix('.')} (continued)."))
@@ -221,7 +226,7 @@ def _caption(title: str) -> str:
     return rf"\caption{listed}{{{paragraph(title)}}}"
 
 
-def _notes(grid: Grid, fits: Sequence[Fit], room: float) -> Iterator[_Piece]:
+def _notes(grid: Grid, fits: Sequence[_Fit], room: float) -> Iterator[_Piece]:
     """As wide as the table, but no narrower than a column."""
     points = round(min(room, max(_COLUMN, *(fit.points for fit in fits))))
     box = r"\linewidth" if room == _COLUMN else f"{points}pt"
@@ -237,38 +242,42 @@ def _row(texts: Sequence[str]) -> str:
     return " & ".join(texts) + r" \\"
 
 
-def _header(fit: Fit) -> _Piece:
+def _header(fit: _Fit) -> _Piece:
     lines, height = [], 3 * _RULE
     for spans in group_rows(fit.grid.columns):
         for texts in reversed(list(zip_longest(*(fit.group(span)[::-1] for span in spans), fillvalue=""))):
             cells = zip(spans, texts, strict=True)
             lines.append(_row([rf"\multicolumn{{{span.count}}}{{c}}{{{escaped(text)}}}" for span, text in cells]))
             height += _LINE
-        ends = [(span.start + 1, span.start + span.count) for span in spans if span.text]
-        trims = {(first, last): "l" * (first > 1) + "r" * (last < len(fit.grid.columns)) for first, last in ends}
-        lines.append(" ".join(rf"\cmidrule({trim}){{{first}-{last}}}" for (first, last), trim in trims.items()))
+        lines.append(" ".join(_rule_under(span, len(fit.grid.columns)) for span in spans if span.text))
         height += _RULE
     rows = list(zip_longest(*(heading[::-1] for heading in fit.headings), fillvalue=""))
     return _Piece([*lines, *(_row(list(map(escaped, row))) for row in reversed(rows))], height + _LINE * len(rows))
 
 
-def _cell(fit: Fit, cell: Cell, place: int) -> list[str]:
+def _rule_under(span: Span, columns: int) -> str:
+    first, last = span.start + 1, span.start + span.count
+    trim = ("l" if first > 1 else "") + ("r" if last < columns else "")
+    return rf"\cmidrule({trim}){{{first}-{last}}}"
+
+
+def _cell(fit: _Fit, cell: Cell, place: int) -> list[str]:
     lines = list(map(number if fit.grid.columns[place].is_numeric else escaped, fit.lines(cell, place)))
     lines = [rf"\textbf{{{line}}}" for line in lines] if cell.is_bold else lines
     return [*lines[:-1], lines[-1] + (rf"\rlap{{{raised(cell.signs)}}}" if cell.signs else "")]
 
 
-def _body(fit: Fit, row: list[Cell]) -> list[str]:
+def _body(fit: _Fit, row: list[Cell]) -> list[str]:
     cells = [_cell(fit, cell, place) for place, cell in enumerate(row)]
     return [_row(texts) for texts in zip_longest(*cells, fillvalue="")]
 
 
-def _title(fit: Fit, title: Cell | None) -> list[str]:
-    lines = wrapped(with_marks(title), max(fit.ems, _COLUMN / 8) / BOLD) if title else []
+def _title(fit: _Fit, title: Cell | None) -> list[str]:
+    lines = wrapped(_with_marks(title), max(fit.ems, _COLUMN / 8) / _BOLD) if title else []
     return [rf"\multicolumn{{{len(fit.grid.columns)}}}{{@{{}}l@{{}}}}{{\textbf{{{escaped(t)}}}}} \\" for t in lines]
 
 
-def _tabulars(fit: Fit, height: float) -> Iterator[_Piece]:
+def _tabulars(fit: _Fit, height: float) -> Iterator[_Piece]:
     """A block stays whole where it can; one that goes on says again what it is."""
     header, bodies = _header(fit), list[list[str]]([[]])
     most = max(int((height - header.height) / _LINE), 5)
@@ -281,14 +290,15 @@ def _tabulars(fit: Fit, height: float) -> Iterator[_Piece]:
         needed = 1 + len(title) + sum(len(_body(fit, row)) for row in block.rows)
         if bodies[-1] and used(bodies[-1]) + (needed if needed <= most / 2 else len(title) + 3) > most:
             bodies.append([])
-        bodies[-1] += [r"\midrule"] * bool(bodies[-1]) + title
+        bodies[-1] += [r"\midrule", *title] if bodies[-1] else title
         for count, row in enumerate(block.rows):
             lines = _body(fit, [Cell(""), *row[1:]] if count and fit.grid.names_blocks else row)
             if count and used(bodies[-1]) + len(lines) > most:
                 bodies.append(list(title))
                 lines = _body(fit, row)
             for line in lines:  # one row may be taller than a page
-                bodies += [[]] * (used(bodies[-1]) >= most)
+                if used(bodies[-1]) >= most:
+                    bodies.append([])
                 bodies[-1].append(line)
     for body in bodies:
         lines = [rf"\sbox0{{\begin{{tabular}}{{{_alignment(fit)}}}", r"\toprule", *header.lines, r"\midrule", *body]
@@ -296,11 +306,15 @@ def _tabulars(fit: Fit, height: float) -> Iterator[_Piece]:
         yield _Piece(lines, header.height + _LINE * used(body) + 3)
 
 
-def _alignment(fit: Fit) -> str:
+def _alignment(fit: _Fit) -> str:
     """Signs hang into room of their own, so that digits stay in line."""
     specs = ["@{}"]
     for place, (column, signs) in enumerate(zip(fit.grid.columns, fit.signs, strict=True), start=1):
         is_last = place == len(fit.grid.columns)
         room = signs * fit.style.em + (0 if is_last else 2 * fit.style.gap)
-        specs += ["r" if column.is_numeric else "l", rf"@{{\hspace{{{room:.0f}pt}}}}" if signs else "@{}" * is_last]
+        specs.append("r" if column.is_numeric else "l")
+        if signs:
+            specs.append(rf"@{{\hspace{{{room:.0f}pt}}}}")
+        elif is_last:
+            specs.append("@{}")
     return "".join(specs)

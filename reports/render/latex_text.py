@@ -1,4 +1,7 @@
-"""Any text as LaTeX that every engine compiles, and an estimate of its width."""
+"""Any text as LaTeX that every engine compiles, and an estimate of its width.
+
+pylatexenc's commands, such as those for Cyrillic, need font encodings that a venue's template may not load.
+"""
 
 import re
 import unicodedata

@@ -101,12 +101,12 @@ def group_rows(columns: Sequence[Column]) -> Iterator[list[Span]]:
         paths = [column.heading[: level + 1] if len(column.heading) > level + 1 else () for column in columns]
         spans, start = [], 0
         for path, alike in groupby(paths):
-            spans.append(Span(path[-1] if path else "", start, count := len(list(alike))))
-            start += count
+            spans.append(Span(path[-1] if path else "", start, len(list(alike))))
+            start += spans[-1].count
         yield spans
 
 
-# A table as a printed page has it: short names, headings in words, an interval in one cell, and nothing said twice.
+# For LaTeX and the report page: short names, headings in words, an interval in one cell, and nothing said twice.
 
 _ONLY_IF_ANY = ("failed", "pending", "unanswered", "unparsed", "refused", "missing", "no_probes", "tokens")
 _SETTINGS = ("tau", "coverage", "direct_answer", "grounder", "grounding", "grader")
@@ -138,7 +138,7 @@ def condensed(table: Table) -> Grid:
     return _with_labels(_by_run(table, grid if table.layout.keeps_columns else _without_idle_columns(table, grid)))
 
 
-def short_model(model: str) -> str:
+def _short_model(model: str) -> str:
     """Without its service, organisation or folder."""
     return re.sub(r"^[\w.-]+:", "", last_part(model)).rpartition("/")[2] or model
 
@@ -177,7 +177,7 @@ def _with_intervals_joined(grid: Grid) -> Grid:
 
 def _without_idle_columns(table: Table, grid: Grid) -> Grid:
     """Those that are empty or count no fault go. A setting that all rows share goes to the notes."""
-    kept, shared = [], []
+    places, shared = [], []
     for place, column in enumerate(grid.columns):
         texts = {row[place].text for row in grid.rows}
         is_setting = column.name in _SETTINGS and len(column.heading) == 1
@@ -186,9 +186,9 @@ def _without_idle_columns(table: Table, grid: Grid) -> Grid:
         if is_setting and len(texts) == 1 and texts != {DASH}:
             shared.append(f"{column.heading[-1].lower()} = {min(texts)}")
         elif not (texts == {DASH} or (column.name in _ONLY_IF_ANY and texts <= {"0", DASH})):
-            kept.append(place)
-    notes = [f"In every row, {'; '.join(shared)}."] * bool(shared)
-    return replace(grid, notes=[*notes, *grid.notes]).only(kept)
+            places.append(place)
+    notes = [f"In every row, {'; '.join(shared)}."] if shared else []
+    return replace(grid, notes=[*notes, *grid.notes]).only(places)
 
 
 def _run_names(table: Table, with_dataset: bool) -> dict[str, str]:
@@ -201,19 +201,21 @@ def _run_names(table: Table, with_dataset: bool) -> dict[str, str]:
     names: dict[str, str] = {}
     for with_model, with_variant in ((False, False), (True, False), (False, True), (True, True)):
         tried = {
-            run: (_called(label, with_model), label.dataset, label.variant * with_variant)
+            run: (_called(label, with_model), label.dataset, label.variant if with_variant else "")
             for run, label in labels.items()
         }
         counts = Counter(tried.values())
         for run, (name, dataset, variant) in tried.items():
             if counts[name, dataset, variant] == 1:
-                names.setdefault(run, printable(", ".join(filter(None, [name, dataset * with_dataset, variant]))))
+                names.setdefault(
+                    run, printable(", ".join(filter(None, [name, dataset if with_dataset else "", variant])))
+                )
     return names
 
 
 def _called(label: RunLabel, with_model: bool) -> str:
     """Runs of several models may share a display name."""
-    model = label.model_name or short_model(label.model)
+    model = label.model_name or _short_model(label.model)
     return f"{label.display_name}, {model}" if label.display_name and with_model else label.display_name or model
 
 
@@ -230,8 +232,9 @@ def _by_run(table: Table, grid: Grid) -> Grid:
     has_several = len({row[run] for row in rows}) < len(rows) and not table.apart and len(said) < len(place)
     by_dataset = "dataset" in said and not has_several and bool(table.apart or _are_together(rows, place["dataset"]))
     names, in_full = _run_names(table, with_dataset=not by_dataset), _run_names(table, with_dataset=True)
+    in_brackets = ("model",) if by_dataset else ("model", "dataset")
     for row in rows:
-        about = [row[place[name]].text for name in ("model", "dataset")[: 2 - by_dataset] if name in said]
+        about = [row[place[name]].text for name in in_brackets if name in said]
         name = names.get(row[run].text) or row[run].text + (f" ({', '.join(about)})" if about else "")
         if by_dataset and (label := table.run_labels.get(row[run].text)):
             row[place["dataset"]] = Cell(printable(label.dataset))
@@ -287,6 +290,6 @@ def summary(table: Table, records: Sequence[Values], note: str, **changes: Any) 
     return replace(table, columns=columns, rows=rows, notes=notes, summary=None, **changes)
 
 
-def subset(table: Table, is_kept: Callable[[Values], bool], note: str) -> Table | None:
-    records = list(filter(is_kept, table.records()))
+def subset(table: Table, is_shown: Callable[[Values], bool], note: str) -> Table | None:
+    records = list(filter(is_shown, table.records()))
     return summary(table, records, note) if len(records) < len(table.rows) else None

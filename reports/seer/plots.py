@@ -28,13 +28,20 @@ from seerdb.reports.plots.runs import DOTTED, add_band, add_counts, gain_plot
 from seerdb.reports.render.table import Table
 from seerdb.reports.statistics import add_interval, image_counts
 
-# SEER's confusion matrices.
-
 _UNANSWERED = "no answer"
 _SHADES = "Blues"
+_GAIN = "SEER minus Full (points, 95% interval)"
+_TAU = "Threshold τ"
+_SWEPT = """(
+    SELECT
+        run, image_id, step / 100 AS threshold,
+        seer_source(valid, geometry_eligible(geometry_prediction, confidence, threshold), full_margin, marker_margin) AS chosen,
+        _if_answered(status, source_prediction(chosen, geometry_prediction, full_prediction, marker_prediction) = answer) AS is_right
+    FROM _seer_outcomes, range(101) grid(step)
+)"""
 
 
-def inverses_together(answers: Iterable[str]) -> list[str]:
+def _inverses_together(answers: Iterable[str]) -> list[str]:
     """In the order of the families, where each relation stands beside its inverse. Other answers follow."""
     known = [*FAMILY_OF, "yes", "no"]
 
@@ -45,7 +52,7 @@ def inverses_together(answers: Iterable[str]) -> list[str]:
     return sorted(set(answers), key=place)
 
 
-def confusion(records: Records, sheet: Sheet) -> Figure:
+def _confusion(records: Records, sheet: Sheet) -> Figure:
     records = [record for record in records if record["policy"] == "seer"]
     width = paper_width(sheet.width, len({record["run"] for record in records}))
     labels = {answer: wrapped(sheet.name(answer), 0.9) for answer in _answers(records)} | {None: _UNANSWERED}
@@ -81,7 +88,9 @@ def confusion(records: Records, sheet: Sheet) -> Figure:
 
 
 def _answers(records: Records) -> list[str]:
-    return inverses_together(row[side] for row in records for side in ("answer", "prediction") if row[side] is not None)
+    return _inverses_together(
+        row[side] for row in records for side in ("answer", "prediction") if row[side] is not None
+    )
 
 
 def _add_matrix(axes: Axes, counts: np.ndarray, n_answers: int, width: float, height: float) -> None:
@@ -97,19 +106,6 @@ def _add_matrix(axes: Axes, counts: np.ndarray, n_answers: int, width: float, he
         for y, x in zip(*counts.nonzero(), strict=True):
             colour = "white" if shares[y, x] > 0.55 else "black"
             axes.text(x, y, str(counts[y, x]), ha="center", va="center_baseline", size=SMALL, color=colour)
-
-
-# SEER's plots.
-
-_GAIN = "SEER minus Full (points, 95% interval)"
-_TAU = "Threshold τ"
-_SWEPT = """(
-    SELECT
-        run, image_id, step / 100 AS threshold,
-        seer_source(valid, geometry_eligible(geometry_prediction, confidence, threshold), full_margin, marker_margin) AS chosen,
-        _if_answered(status, source_prediction(chosen, geometry_prediction, full_prediction, marker_prediction) = answer) AS is_right
-    FROM _seer_outcomes, range(101) grid(step)
-)"""
 
 
 def _sweep_bands(context: Context) -> Records:
@@ -176,7 +172,7 @@ def _gains(records: Records, sheet: Sheet) -> Figure:
 
 def _relation(records: Records, sheet: Sheet) -> Figure:
     rows = [record | {"relation": record["relation"] or "none"} for record in records]
-    return gain_plot(rows, sheet, "relation", inverses_together(row["relation"] for row in rows), _GAIN)
+    return gain_plot(rows, sheet, "relation", _inverses_together(row["relation"] for row in rows), _GAIN)
 
 
 PLOTS: dict[str, Plot] = {
@@ -184,5 +180,5 @@ PLOTS: dict[str, Plot] = {
     "geometry": ("sweep", Drawing(_geometry)),
     "gains": ("main", Drawing(_gains)),
     "relation": ("relation", Drawing(_relation)),
-    "confusion": ("confusion", Drawing(confusion)),
+    "confusion": ("confusion", Drawing(_confusion)),
 }

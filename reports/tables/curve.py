@@ -52,7 +52,8 @@ def _curve(context: Context) -> Table:
         for name, variant in variants(own, _naming_the_step(own), as_one_model=True).items()
     }
     source, datasets = ScoreSource(context.with_runs(runs)), {run.run: run.dataset for run in runs}
-    source.measure(scores := [score for score in source.scores() if score.is_final or score.is_baseline])
+    scores = [score for score in source.scores() if score.is_final or score.is_baseline]
+    source.measure(scores)
     scores.sort(
         key=lambda s: (*map(natural_key, places[s.run][:2]), datasets[s.run], places[s.run][2], s.run, not s.is_final)
     )

@@ -24,8 +24,6 @@ from seerdb.store.plugin_sql import Plugin, check
 from seerdb.store.querying import warn_of_loose_join
 from seerdb.store.sql import runs_hidden
 
-# A user's own SQL file as a table, with the marks of the runs that it uses.
-
 log = logging.getLogger("seerdb")
 
 
@@ -35,12 +33,12 @@ def own_query(path: Path) -> TableSpec:
         path.stem,
         path.stem,
         None,
-        partial(query_rows, str(path), sql),
-        marks_of=partial(marks_by_hiding_runs, str(path), sql),
+        partial(_query_rows, str(path), sql),
+        marks_of=partial(_marks_by_hiding_runs, str(path), sql),
     )
 
 
-def query_rows(label: str, sql: str, context: Context) -> Table:
+def _query_rows(label: str, sql: str, context: Context) -> Table:
     warn_of_loose_join(context.connection, sql)
     try:
         table = context.table(sql)
@@ -48,17 +46,17 @@ def query_rows(label: str, sql: str, context: Context) -> Table:
         raise InputError(f"{label}: {error}") from None
     if context.named and "run" not in table.columns:
         raise InputError(f"{label} gives no `run` column, so --run cannot filter it. Select one, or drop --run.")
-    return of_chosen_runs(context, table) if context.named else table
+    return _of_chosen_runs(context, table) if context.named else table
 
 
-def of_chosen_runs(context: Context, table: Table) -> Table:
+def _of_chosen_runs(context: Context, table: Table) -> Table:
     if "run" in table.columns:
         names = {run.run for run in context.runs}
         table.rows = [row for row in table.rows if row[table.columns.index("run")] in names]
     return table
 
 
-def marks_by_hiding_runs(label: str, sql: str, context: Context, table: Table) -> list[list[Mark]]:
+def _marks_by_hiding_runs(label: str, sql: str, context: Context, table: Table) -> list[list[Mark]]:
     """A row has a mark if the query no longer gives it once the runs with that mark are hidden."""
 
     def given() -> set[str]:
@@ -77,7 +75,8 @@ def marks_by_hiding_runs(label: str, sql: str, context: Context, table: Table) -
         with runs_hidden(context.connection, runs):
             unchanged = given()
         for row, own in zip(rows, found, strict=True):
-            own += [mark] * (row not in unchanged)
+            if row not in unchanged:
+                own.append(mark)
     return found
 
 
@@ -92,9 +91,6 @@ def _comparable(table: Table) -> list[str]:
     return [repr(list(map(settled, row))) for row in table.rows]
 
 
-# Users' tables: a query that the file holds, or a function.
-
-
 class BrokenTable(InputError):
     """A user's table fails. A whole report says so, and leaves it out."""
 
@@ -105,11 +101,9 @@ def stored_table(plugin: Plugin) -> TableSpec:
         return plugin.sql[0]
 
     def marks(context: Context, table: Table) -> list[list[Mark]]:
-        return (
-            [[] for _ in table.rows]
-            if "run" in table.columns
-            else marks_by_hiding_runs(plugin.label, plugin.sql[0], context, table)
-        )
+        if "run" in table.columns:
+            return [[] for _ in table.rows]
+        return _marks_by_hiding_runs(plugin.label, plugin.sql[0], context, table)
 
     return TableSpec(
         plugin.name,
@@ -132,12 +126,8 @@ def function_table(function: Callable[[Context], Any], name: str | None = None, 
 
     def marks(context: Context, table: Table) -> list[list[Mark]]:
         """A row that names no run may rest on any."""
-        every = (
-            []
-            if "run" in table.columns
-            else [mark for run in context.of_method(method) for mark in context.marks_of(run.run)]
-        )
-        return [every for _ in table.rows]
+        every = [mark for run in context.of_method(method) for mark in context.marks_of(run.run)]
+        return [[] if "run" in table.columns else every for _ in table.rows]
 
     def build(context: Context) -> Table:
         return _built(name, function, context.with_runs(context.of_method(method)))
@@ -160,7 +150,7 @@ def _built(name: str, function: Callable[[Context], Any], context: Context, is_s
             return summarised(context, rows)
         if is_stored and context.named and "run" not in rows.column_names:
             raise InputError("it gives no `run` column, so --run cannot filter it. Select one, or drop --run.")
-        return of_chosen_runs(context, Table.of("", "", rows))
+        return _of_chosen_runs(context, Table.of("", "", rows))
     except InputError as error:
         raise BrokenTable(f"Table '{name}': {str(error).removeprefix(f'Table {name!r}: ')}") from None
     except USER_CODE_FAULTS as error:

@@ -34,7 +34,8 @@ _LEADERBOARD_NOTE = (
 def _leaderboard(context: Context) -> Table:
     """Runs ranked by their benchmark's own score, or else by accuracy."""
     source = ScoreSource(context)
-    source.measure(scores := [score for score in source.scores() if score.is_final])
+    scores = [score for score in source.scores() if score.is_final]
+    source.measure(scores)
     dataset = {score: context.facts(score.run).dataset for score in scores}
     outside = outsiders(dataset, context)
     ranked = {s: s.value for s in scores if s.value is not None and s.is_finished and s not in outside}
@@ -104,7 +105,8 @@ def _lead_with_scores(context: Context, table: Table) -> None:
     source = ScoreSource(context)
     if all(each["is_plain"] and not each["control"] for each in source.benchmarks.values()):
         return
-    source.measure(scores := source.scores())
+    scores = source.scores()
+    source.measure(scores)
     own = {(score.run, score.policy): score for score in scores}
     finals = {score.run: score for score in scores if score.is_final}  # a required control, if the run has it
     for row in context.rows(f"SELECT DISTINCT run, policy FROM _decisions WHERE is_final AND {context.chosen()}"):

@@ -65,7 +65,7 @@ def test_the_page_has_the_instructions_the_names_and_answers_that_load(built):
         assert [name.text for name in section.h2("bdi")] == [subject, "dog"]
         assert [(folder / image["src"]).is_file() for image in section("img")] == [True] * 4
         own = ["left_of", "right_of"] if "left" in options else options
-        listed = [read_label(code.text, "supported_answer", own, ()) for code in section("p")[1]("code")]
+        listed = [read_label(code.text, "supported_answer", own) for code in section("p")[1]("code")]
         assert sorted(listed) == sorted([*own, "none", "cannot_tell"])
 
 
@@ -95,7 +95,7 @@ def test_the_page_has_the_instructions_the_names_and_answers_that_load(built):
 )
 def test_only_a_cards_own_options_are_taken(written, options, label):
     if label:
-        assert read_label(written, "supported_answer", options.split("|"), ()) == label
+        assert read_label(written, "supported_answer", options.split("|")) == label
     else:
         with pytest.raises(BadRow, match="Write one of"):
-            read_label(written, "supported_answer", options.split("|"), ())
+            read_label(written, "supported_answer", options.split("|"))
