@@ -12,7 +12,6 @@ from seerdb.reports.sample import SampleTrace
 from seerdb.reports.statistics import GAIN, GAIN_NOTE, add_interval, drop_repeated_baseline, image_counts
 from seerdb.reports.tables.benchmarks import (
     add_own_metrics,
-    answers_of,
     field_to_split_by,
     grader_notes,
     name_the_slices,
@@ -36,9 +35,7 @@ def _with_interval(context: Context, table: Table, field: str = "NULL::VARCHAR")
         table.add_column("slice", ["all"] * len(table.rows))
     add_interval(table, counts, ("run", "slice"), "accuracy")
     columns = "coalesce(prediction, '') AS prediction, graded_answer AS answer"
-    add_own_metrics(
-        context, table, lambda row: answers_of(f"_qa_slices({field})", row, "run", "slice", columns=columns)
-    )
+    add_own_metrics(context, table, f"_qa_slices({field})", ["slice"], columns)
     table.drop_if_zero("refused")
     table.notes += reply_notes(context) + grader_notes(context) + official_score_notes(context)
     if whole:

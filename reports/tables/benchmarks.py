@@ -20,7 +20,6 @@ from seerdb.reports.statistics import (
     ratios_estimate,
     tallied,
 )
-from seerdb.store.sql import literal
 
 # Splitting a table by a field of the samples, and users' own metrics, for runs of any method.
 
@@ -65,17 +64,19 @@ def name_the_slices(table: Table, field: str) -> None:
     table.columns[table.columns.index("slice")] = f"{field} (field)" if taken else field
 
 
-def answers_of(source: str, row: dict[str, Any], *keys: str, columns: str = PREDICTION_AND_ANSWER) -> str:
-    """A query for the answered samples of a table's row, which those of the `keys` that it has pick."""
-    same = "".join(f" AND {key} = {literal(row[key])}" for key in keys if key in row)
-    return f"SELECT {columns} FROM {source} WHERE correct IS NOT NULL{same} ORDER BY position"
-
-
-def add_own_metrics(context: Context, table: Table, query_of: Callable[[dict[str, Any]], str]) -> None:
-    """`query_of` gives a row's samples, each with its `prediction` and `answer`."""
+def add_own_metrics(
+    context: Context, table: Table, source: str, keys: Sequence[str], columns: str = PREDICTION_AND_ANSWER
+) -> None:
+    """A column for each. `source` has the samples, which stand in the row that has their `run` and `keys`."""
     context.used.add("metric")
+    if not context.metrics:
+        return
+    keys, by_row = ["run", *(key for key in keys if key in table.columns)], defaultdict(list)
+    answered = f"FROM {source} WHERE correct IS NOT NULL AND {context.chosen()} ORDER BY position"
+    for sample in context.rows(f"SELECT {', '.join(keys)}, {columns} {answered}"):
+        by_row[tuple(sample[key] for key in keys)].append(sample)
+    samples = [by_row[tuple(record[key] for key in keys)] for record in table.records()]
     for name, metric in context.metrics.items():
-        samples = (context.remembered(query_of(row)) for row in table.records())
         table.add_column(name, [measured(name, metric, own) if own else None for own in samples])
 
 

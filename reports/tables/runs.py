@@ -14,7 +14,6 @@ from seerdb.reports.statistics import GAIN, GAIN_NOTE, add_bounds, add_interval,
 from seerdb.reports.tables import benchmarks
 from seerdb.reports.tables.benchmarks import (
     add_own_metrics,
-    answers_of,
     field_to_split_by,
     grader_notes,
     name_the_slices,
@@ -62,7 +61,7 @@ def _leaderboard(context: Context) -> Table:
     table = Table.of_records(records)
     table.apart = ("dataset", "n")
     add_scores(table, scores, after="answered")
-    add_own_metrics(context, table, lambda row: answers_of("_counted_decisions", row, "run", "policy"))
+    add_own_metrics(context, table, "_counted_decisions", ["policy"])
     table.drop_if_zero("refused")
     if len({(dataset[score], score.n) for score in scores}) > len(set(dataset.values())):
         table.notes.append("Runs of different n have different samples, so each n has a ranking of its own.")
@@ -197,7 +196,7 @@ def _with_accuracy_intervals(context: Context) -> Table:
     field = field_to_split_by(context) if context.by else None
     table = _policies(context, field)
     _add_interval(context, table, field, "accuracy")
-    add_own_metrics(context, table, lambda row: answers_of(_counted(field), row, "run", "policy", "slice"))
+    add_own_metrics(context, table, _counted(field), ["policy", "slice"])
     table.notes += benchmarks.official_score_notes(context)
     if field:
         name_the_slices(table, field)
