@@ -32,11 +32,7 @@ def test_a_policy_gets_a_row_in_the_ablation_and_travels_in_a_bundle(project, us
     (elsewhere := new_project()).cli("load-bundle", "bundle")
     assert elsewhere.report("ablation") == ablation
     [table], [main, *_] = elsewhere.report("by_shape"), project.report()
-    assert (table["shape"], table["mean"], table["p"]) == (
-        "wide",
-        pytest.approx(main["seer"]),
-        pytest.approx(main["p"]),
-    )
+    assert table["shape"] == "wide" and (table["mean"], table["p"]) == pytest.approx((main["seer"], main["p"]))
     assert r"Accuracy on wide and tall images" in elsewhere.cli("report", "by_shape", "--format", "latex").stdout
     with duckdb.connect() as connection:
         connection.execute(f"ATTACH '{elsewhere.db.path}' AS other (READ_ONLY); USE other")
@@ -72,10 +68,7 @@ def test_a_risk_gets_its_intervals_in_recaps_tables(project, user):
     project.run(method="recap")
     calls = project.calls()
     project.cli("add", "risk", "blind_agreement.sql")
-    margins = {
-        (sample, probe): margin
-        for sample, probe, margin in project.tuples("SELECT sample_id, probe, margin FROM probes")
-    }
+    margins = {row[:2]: row[2] for row in project.tuples("SELECT sample_id, probe, margin FROM probes")}
     seeing, blind = ([margins[row["id"], probe] for row in rows] for probe in ("orig", "text_only"))
     risks = [(b - s) * (1 if s > 0 else -1) for s, b in zip(seeing, blind, strict=True)]
     wrong = [(s >= 0) != (row["answer"] == "yes") for s, row in zip(seeing, rows, strict=True)]
@@ -85,7 +78,7 @@ def test_a_risk_gets_its_intervals_in_recaps_tables(project, user):
     }
     [found] = [row for row in own["intervals"] if row["metric"] == "error_auroc"]
     assert (
-        found["low"] < found["value"] == pytest.approx(roc_auc_score(wrong, risks)) and found["value"] < found["high"]
+        found["value"] == pytest.approx(roc_auc_score(wrong, risks)) and found["low"] < found["value"] < found["high"]
     )
     assert own["main"][0]["error_auroc"] == pytest.approx(found["value"]) and own["paired"] and project.calls() == calls
 

@@ -68,17 +68,9 @@ def test_each_error_goes_to_the_first_stage_that_failed(project):
     assert project.value("SELECT seer FROM seer_main WHERE family = 'all'") == pytest.approx(100 * 2 / 13)
 
     assert project.cli("show", "r", "swapped").stdout.endswith("The error is put down to swapped roles.\n")
-    ious = {
-        each[0]: each[1:]
-        for each in project.tuples("SELECT sample_id, iou, swapped_iou FROM boxes WHERE entity = 'subject'")
-    }
-    assert [ious[name] for name in ("stacked", "swapped", "outside", "unseen", "boxless")] == [
-        (0.5, 0),
-        (0, 1),
-        (1, 0),
-        (None, None),
-        (None, None),
-    ]
+    ious = dict(project.tuples("SELECT sample_id, [iou, swapped_iou] FROM boxes WHERE entity = 'subject'"))
+    assert [ious[name] for name in ("stacked", "swapped", "outside")] == [[0.5, 0], [0, 1], [1, 0]]
+    assert ious["unseen"] == ious["boxless"] == [None, None]
 
 
 def test_a_scan_is_held_only_to_the_place(project):

@@ -11,6 +11,7 @@ from seerdb.reports.recap import selective
 from seerdb.reports.recap.resampling import calibration_images
 from seerdb.reports.recap.tables import RISKS
 from tests.support import recap_reference as reference
+from tests.support.reports import forget
 from tests.support.tables import write_jsonl
 
 PREFIXES = {"canonical": "", "image": "image.", "careful": "careful.", "visible_only": "visible_only."}
@@ -30,9 +31,8 @@ def stored_risks(project, run="r"):
 
 
 def assert_metrics(row, expected):
-    assert {name: row[name] for name in expected if name in row} == pytest.approx(
-        {k: v for k, v in expected.items() if k in row}, abs=1e-9
-    )
+    shown = {name: value for name, value in expected.items() if name in row}
+    assert {name: row[name] for name in shown} == pytest.approx(shown, abs=1e-9)
 
 
 def test_the_authors_own_figures(project, data):
@@ -46,9 +46,8 @@ def test_the_authors_own_figures(project, data):
     for name, own in expected["metrics"].items():
         assert {metric: metrics[name][metric] for metric in own} == pytest.approx(own, abs=1e-9)
     direct = (expected["samples"], expected["direct_accuracy"], expected["direct_hallucination_fpr"])
-    assert project.tuples("SELECT n, direct_accuracy, direct_fpr FROM recap_direct") == [
-        pytest.approx(direct, abs=1e-9)
-    ]
+    [stored] = project.tuples("SELECT n, direct_accuracy, direct_fpr FROM recap_direct")
+    assert stored == pytest.approx(direct, abs=1e-9)
     assert "prompt_sc" not in risks and "vcd_selector" not in metrics
     assert project.report("recap_low_cost")[0]["verified"]
 
@@ -58,15 +57,15 @@ def test_the_authors_own_figures(project, data):
         for file in (folder / "probe_scores.jsonl", project.folder / "out.jsonl")
     )
     assert ours.keys() == theirs.keys() and all(ours[key].items() <= theirs[key].items() for key in ours)
-    assert (
-        project.cli("import", "table", folder / "samples.jsonl", "--name", "canonical").stdout.count("51 samples") == 1
-    )
+    assert "51 samples" in project.cli("import", "table", folder / "samples.jsonl", "--name", "canonical").stdout
 
 
 @pytest.fixture(scope="module")
 def gappy(new_project):
     project = new_project()
-    return project, load(project, reference.seeded_samples(missing=0.04), beta=0.25)
+    samples = load(project, reference.seeded_samples(missing=0.04), beta=0.25)
+    with project.db.open_to_read():
+        yield project, samples
 
 
 def test_every_risk_with_ties_and_missing_probes(gappy):
@@ -91,9 +90,8 @@ def test_metrics_at_any_coverage_and_in_every_slice(gappy):
     for row in ablation:
         members = [s for s in samples if row["direct_answer"] in ("all", "yes" if s["m"]["orig"] >= 0 else "no")]
         assert_metrics(row, reference.metrics(members, risks[row["risk"]]))
-    assert len(ablation) == 3 * len(RISKS) and {
-        row["hallucination_auroc"] for row in ablation if row["direct_answer"] == "no"
-    } == {None}
+    assert len(ablation) == 3 * len(RISKS)
+    assert {row["hallucination_auroc"] for row in ablation if row["direct_answer"] == "no"} == {None}
     assert {row["risk"] for row in project.report("recap_main", "--risk", "rice_recap_selector")} == {"recap_selector"}
 
 
@@ -125,28 +123,19 @@ def test_intervals_paired_differences_flips_and_cost(project):
     samples = load(project, reference.seeded_samples())
     risks = reference.run_risks(samples)
     for row in project.report("recap_intervals"):
-        assert (
-            row["low"] < row["value"] == pytest.approx(reference.metrics(samples, risks[row["risk"]])[row["metric"]])
-            and row["value"] < row["high"]
-        )
+        assert row["value"] == pytest.approx(reference.metrics(samples, risks[row["risk"]])[row["metric"]])
+        assert row["low"] < row["value"] < row["high"]
     paired = project.report("recap_paired")
     for row in paired:
         ours, theirs = (
             reference.metrics(samples, risks[name])[row["metric"]] for name in ("recap_selector", row["against"])
         )
         assert row["difference"] == pytest.approx(ours - theirs) and row["low"] <= row["difference"] <= row["high"]
-    assert {row["against"]: row["other_calls"] for row in paired} == {
-        "confidence": 2,
-        "prompt_sc": 10,
-        "vcd_selector": 10,
-        "constraint_bidirectional": 4,
-        "constraint_combined": 4,
-    }
+    calls = {"confidence": 2, "prompt_sc": 10, "vcd_selector": 10, "constraint_bidirectional": 4}
+    assert {row["against"]: row["other_calls"] for row in paired} == calls | {"constraint_combined": 4}
     [row] = project.report("recap_paired", "--risk", "recap_selector", "--risk", "recap_pair_delta", "--draws", 10)[::5]
-    assert (row["against"], row["other"]) == (
-        "recap_pair_delta",
-        pytest.approx(reference.metrics(samples, risks["recap_pair_delta"])[row["metric"]]),
-    )
+    other = reference.metrics(samples, risks["recap_pair_delta"])[row["metric"]]
+    assert (row["against"], row["other"]) == ("recap_pair_delta", pytest.approx(other))
     assert "Name one" in project.cli("report", "recap_paired", "--risk", "recap_selector", code=2).stderr
     assert paired[0]["recap_calls"] == pytest.approx(np.mean([4 + 4 * len(s["parts"]) for s in samples]))
     for row in project.report("recap_flips"):
@@ -154,9 +143,7 @@ def test_intervals_paired_differences_flips_and_cost(project):
             np.mean([s["m"][row["variant"]] < 0 for s in samples if s["m"]["orig"] >= 0])
         )
     [low_cost] = project.report("recap_low_cost")
-    assert (
-        not low_cost["verified"] and low_cost["low_cost_calls_per_sample"] is None
-    )  # here `orig` and the claim differ
+    assert not low_cost["verified"] and low_cost["low_cost_calls_per_sample"] is None  # `orig` and the claim differ
 
 
 def test_an_interval_that_would_be_too_narrow_is_not_given():
@@ -172,9 +159,7 @@ def test_an_interval_that_would_be_too_narrow_is_not_given():
 
 def test_an_unfinished_run_has_the_figures_of_its_answered_samples(project):
     samples = load(project, reference.seeded_samples(30))
-    with project.db.open_to_write() as connection:
-        lost = "position < 4 AND role = 'orig' OR position < 9 AND starts_with(role, 'recap_text')"
-        connection.execute(f"DELETE FROM _results WHERE request IN (SELECT request FROM _steps WHERE {lost})")
+    forget(project, "r", "position < 4 AND role = 'orig' OR position < 9 AND starts_with(role, 'recap_text')")
     risks = reference.run_risks(samples[9:])
     for row in project.report("recap_main"):
         assert (row["n"], row["missing"]) == (21, 9)
@@ -186,14 +171,10 @@ def test_an_unfinished_run_has_the_figures_of_its_answered_samples(project):
 def test_a_separate_constraint_cache_is_paired_and_vcd_rows_need_every_run(project):
     samples = reference.seeded_samples(30)
     for name, kept in (("constraint", ("orig", "constraint")), ("r", ("orig", "text_only", "recap"))):
-        load(
-            project,
-            [s | {"m": {probe: m for probe, m in s["m"].items() if probe.startswith(kept)}} for s in samples],
-            name,
-        )
-    assert ("constraint", "constraint_combined", 30) in {
-        (row["baseline"], row["against"], row["n"]) for row in project.report("recap_paired")
-    }
+        margins = [{probe: m for probe, m in s["m"].items() if probe.startswith(kept)} for s in samples]
+        load(project, [s | {"m": own} for s, own in zip(samples, margins, strict=True)], name)
+    paired = {(row["baseline"], row["against"], row["n"]) for row in project.report("recap_paired", "--draws", 10)}
+    assert ("constraint", "constraint_combined", 30) in paired
     assert "vcd_selector" in {row["risk"] for row in project.report("--run", "r")}
     assert "vcd_selector" not in {row["risk"] for row in project.report()}
 
@@ -212,24 +193,17 @@ def frozen(known, risks, evidence="recap_evidence"):
 @pytest.mark.parametrize(("skill", "chosen"), [(1.25, "recap_selector"), (-1, "recap_evidence")])
 def test_the_confidence_veto(project, skill, chosen):
     samples = load(project, reference.seeded_samples(360, skill=skill))
-    rows = project.report("recap_veto")
+    rows = project.report("recap_veto", "--draws", 200)
     assert [row["seed"] for row in rows] == list(range(20)) and {row["risk"] for row in rows} == {chosen}
     halves = [set(calibration_images(np.array([s["image"] for s in samples]), seed)) for seed in range(20)]
     assert len(set(map(frozenset, halves))) == 20 and {len(half) for half in halves} == {60}
     for row, half in list(zip(rows, halves, strict=True))[:3]:
         calibration, test = ([s for s in samples if (s["image"] in half) == side] for side in (True, False))
         risks = reference.run_risks(test)
-        assert_metrics(
-            row,
-            reference.metrics(
-                test, frozen(reference.run_risks(calibration), risks) if chosen == "recap_selector" else risks[chosen]
-            ),
-        )
-        assert (
-            0
-            < row["direct_fpr_high"] - np.mean([s["m"]["orig"] >= 0 for s in calibration if s["truth"] == "no"])
-            < 0.15
-        )
+        risk = frozen(reference.run_risks(calibration), risks) if chosen == "recap_selector" else risks[chosen]
+        assert_metrics(row, reference.metrics(test, risk))
+        direct_fpr = np.mean([s["m"]["orig"] >= 0 for s in calibration if s["truth"] == "no"])
+        assert 0 < row["direct_fpr_high"] - direct_fpr < 0.15
     other = project.report("recap_veto", "--risk", "selector_pair_delta", "--draws", 50)[2]  # the last split above
     alone = frozen(reference.run_risks(calibration), risks, "recap_pair_delta") if skill > 0 else None
     assert other["risk"] == ("selector_pair_delta" if alone else "recap_pair_delta")
@@ -250,11 +224,8 @@ def test_prompt_robustness(project):
     agreement = project.report("recap_prompt_agreement", "--risk", "recap_selector")
     assert [(row["template"], row["other_template"]) for row in agreement] == list(combinations(sorted(PREFIXES), 2))
     for row in agreement:
-        assert row["spearman"] == pytest.approx(
-            spearmanr(*(list(risks[row[side]]["recap_selector"].values()) for side in ("template", "other_template")))[
-                0
-            ]
-        )
+        ours, theirs = (list(risks[row[side]]["recap_selector"].values()) for side in ("template", "other_template"))
+        assert row["spearman"] == pytest.approx(spearmanr(ours, theirs)[0])
 
 
 def test_image_disjoint_transfer_and_model_scale(project):

@@ -17,6 +17,9 @@ from tests.support.project import SCORER, TALKER
 from tests.support.tables import OPTION_SETS, relation_rows
 
 TAU = 0.5
+FAILING = (
+    "Find the cat and the dog|S is the cup. The blue box labelled O is the lamp|Where is the kite relative to the v"
+)
 POLICIES = ("full", "marker", "margin", "geometry_full", "seer", "seer_reciprocal", *CONTROLS)
 
 
@@ -26,14 +29,12 @@ def seeded(new_project):
     rows = relation_rows(project.folder, images=40, per_image=4, statements=0.3)
     project.add(rows=[row | {"hard": index % 3 == 0} for index, row in enumerate(rows)])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv(
-            "FAKE_FAIL",
-            "Find the cat and the dog|S is the cup. The blue box labelled O is the lamp|Where is the kite relative to the v",
-        )
+        patch.setenv("FAKE_FAIL", FAILING)
         settings = ("--set", "controls=all", "--set", "reciprocal=true", "--set", "params.ties=true")
         project.run(*settings, model=TALKER, code=1)
     project.run("--limit", "60", model=SCORER, name="scan")
-    return project, reference.load(project, "r")
+    with project.db.open_to_read():
+        yield project, reference.load(project, "r")
 
 
 def percent(values):
@@ -59,11 +60,9 @@ def test_every_policy(seeded):
         for policy in POLICIES:
             row, source = stored[sample.sample_id, policy], reference.source(sample, policy, TAU)
             assert (row["source"], row["prediction"]) == (source, sample.says[source])
-            assert (row["status"], row["correct"]) == (
-                ("done", sample.says[source] == sample.answer)
-                if reference.answered(sample, TAU, policy)
-                else ("failed", None)
-            )
+            judged = ("done", sample.says[source] == sample.answer)
+            is_answered = reference.answered(sample, TAU, policy)
+            assert (row["status"], row["correct"]) == (judged if is_answered else ("failed", None))
 
 
 def test_the_reciprocal_is_scored_only_where_triggered_with_roles_and_boxes_swapped(seeded):
@@ -109,12 +108,8 @@ def test_scan_boxes_are_the_softmax_of_the_strips(seeded):
     for s in reference.load(project, "scan"):
         for entity in ("subject", "object"):
             for offset, axis, side in ((0, "x", 64), (1, "y", 48)):
-                weights = softmax(
-                    [
-                        s.nll[f"scan_{entity}_{axis}{i}"]["no"] - s.nll[f"scan_{entity}_{axis}{i}"]["yes"]
-                        for i in range(4)
-                    ]
-                )
+                strips = [s.nll[f"scan_{entity}_{axis}{i}"] for i in range(4)]
+                weights = softmax([nll["no"] - nll["yes"] for nll in strips])
                 start = side * weights @ [0, 0.2, 0.4, 0.6]
                 assert s.boxes[entity][offset::2] == pytest.approx([start, start + 0.4 * side])
         assert sources[s.sample_id] == reference.source(s, "seer", 0.25)
@@ -148,20 +143,11 @@ def test_accuracy_tables(seeded, table, column, slices):
         members = [s for s in samples if row[column] in slices(s)]
         right = {policy: reference.counted(members, policy, TAU) for policy in ("full", "marker", "seer")}
         moves = Counter(zip(right["full"], right["seer"], strict=True))
-        assert {policy: row[policy] for policy in right} == {
-            policy: percent(values) for policy, values in right.items()
-        }
-        assert (row["n"], row["answered"], row["fixed"], row["broken"], row["tau"]) == (
-            len(members),
-            moves.total(),
-            moves[False, True],
-            moves[True, False],
-            TAU,
-        )
-        assert (
-            row["gain"] == pytest.approx(row["seer"] - row["full"])
-            and row["gain_low"] <= row["gain"] <= row["gain_high"]
-        )
+        assert [row[policy] for policy in right] == [percent(values) for values in right.values()]
+        assert (row["n"], row["answered"], row["tau"]) == (len(members), moves.total(), TAU)
+        assert (row["fixed"], row["broken"]) == (moves[False, True], moves[True, False])
+        assert row["gain_low"] <= row["gain"] <= row["gain_high"]
+        assert row["gain"] == pytest.approx(row["seer"] - row["full"])
         assert row["failed"] == sum(
             any(s.says[reference.source(s, policy, TAU)] is None for policy in right) for s in members
         )
@@ -187,17 +173,12 @@ def test_ablation_sweep_and_reciprocal(seeded):
         for s in samples
         if reference.answered(s, TAU, "seer_reciprocal")
     ]
-    assert (row["answered"], row["seer"], row["reciprocal"]) == (
-        len(pairs),
-        percent(old == gold for old, _, gold in pairs),
-        percent(new == gold for _, new, gold in pairs),
-    )
+    assert (row["answered"], row["seer"]) == (len(pairs), percent(old == gold for old, _, gold in pairs))
+    assert row["reciprocal"] == percent(new == gold for _, new, gold in pairs)
     assert row["triggered"] == sum(reference.triggered(s, TAU) for s in samples)
     assert row["changed"] == sum(bool(new) and old != new for old, new, _ in pairs) > 0
-    assert (row["fixed"], row["broken"]) == (
-        sum(old != new == gold for old, new, gold in pairs),
-        sum(new != old == gold for old, new, gold in pairs),
-    )
+    assert row["fixed"] == sum(old != new == gold for old, new, gold in pairs)
+    assert row["broken"] == sum(new != old == gold for old, new, gold in pairs)
 
 
 def test_reliability_confusion_and_position(seeded):
@@ -219,32 +200,20 @@ def test_reliability_confusion_and_position(seeded):
             reference.correct(s, "seer", TAU) for s in answered if reference.source(s, "seer", TAU) == row["source"]
         )
     for row in project.report("confidence", "--run", "r"):
-        members = [
-            s
-            for s in answered
-            if s.says["geometry"] and row["confidence_from"] <= s.confidence < (row["confidence_below"] or 9)
-        ]
-        assert (row["n"], row["geometry_precision"]) == (
-            len(members),
-            percent(s.says["geometry"] == s.answer for s in members),
-        )
+        low, high = row["confidence_from"], row["confidence_below"] or 9
+        right = [s.says["geometry"] == s.answer for s in answered if s.says["geometry"] and low <= s.confidence < high]
+        assert (row["n"], row["geometry_precision"]) == (len(right), percent(right))
     for row in project.report("margin", "--run", "r"):
         members = [
             s for s in samples if row["margin_from"] <= s.margin.get(row["role"], -1) < (row["margin_below"] or 99)
         ]
         assert (row["n"], row["accuracy"]) == (len(members), percent(s.says[row["role"]] == s.answer for s in members))
     for row in project.report("position", "--run", "r"):
-        members = [
-            s
-            for s in samples
-            if (len(s.options), s.options.index(s.answer) + 1) == (row["n_options"], row["answer_position"])
-        ]
+        place = (row["n_options"], row["answer_position"])
+        members = [s for s in samples if (len(s.options), s.options.index(s.answer) + 1) == place]
         assert row["full"] == percent(reference.counted(members, "full", TAU))
-    confusion = {
-        (row["answer"], row["prediction"]): row["n"]
-        for row in project.report("confusion", "--run", "r")
-        if row["policy"] == "seer"
-    }
+    cells = project.report("confusion", "--run", "r")
+    confusion = {(row["answer"], row["prediction"]): row["n"] for row in cells if row["policy"] == "seer"}
     assert confusion == Counter(
         (s.answer, s.says[reference.source(s, "seer", TAU)] if s in answered else None) for s in samples
     )
@@ -276,12 +245,8 @@ def test_efficiency_comparison_and_integrity(seeded):
         for a, b in zip(samples, scanned, strict=False)
         if reference.answered(a, TAU)
     )
-    assert (row["policy"], row["n"], row["fixed"], row["broken"]) == (
-        "seer",
-        60,
-        moves[False, True],
-        moves[True, False],
-    )
+    assert (row["policy"], row["n"]) == ("seer", 60)
+    assert (row["fixed"], row["broken"]) == (moves[False, True], moves[True, False])
 
     found = {row["finding"]: row["count"] for row in project.report("integrity", "--run", "r")}
     assert found["invalid pairs"] == sum(s.valid is False for s in samples)
@@ -307,23 +272,13 @@ BOXES = st.tuples(EDGES, EDGES).map(lambda axes: (axes[0][0], axes[1][0], axes[0
 )
 def test_geometry_macros(subject, object, options, as_statement, sized):
     claim = options[-1] if as_statement else None
-    answer, confidence = (
-        _connection()
-        .execute(
-            """
+    query = """
         SELECT geometry_answer(geometry_relation($1, lean), $5::VARCHAR, $6), geometry_confidence(lean)
         FROM (SELECT geometry_lean($1, $2, $3, $4) AS lean)
-        """,
-            [
-                family_of([claim] if claim else options),
-                *(dict(zip(("x1", "y1", "x2", "y2"), map(float, box), strict=True)) for box in (subject, object)),
-                sized,
-                claim,
-                options,
-            ],
-        )
-        .fetchone()
-    )
+    """
+    boxes = [dict(zip(("x1", "y1", "x2", "y2"), map(float, box), strict=True)) for box in (subject, object)]
+    family = family_of([claim] if claim else options)
+    answer, confidence = _connection().execute(query, [family, *boxes, sized, claim, options]).fetchone()
     assert (answer, confidence if answer else 0) == reference.geometry(subject, object, options, claim, sized)
 
 

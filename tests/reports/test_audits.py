@@ -15,6 +15,13 @@ from tests.support.project import TALKER
 from tests.support.tables import relation_rows
 
 
+@pytest.fixture(autouse=True)
+def small_cards(monkeypatch):
+    """Their pictures are most of an audit's time, and test_audits_drawing.py is about those."""
+    monkeypatch.setattr("seerdb.reports.audits.cards.WHOLE", 64)
+    monkeypatch.setattr("seerdb.reports.audits.cards.DETAIL", 32)
+
+
 def build(project, kind, name="synthetic", n=30, run="r"):
     folder = project.folder / name
     project.cli("audit", "build", kind, "--run", run, "--out", folder, "--n", n)
@@ -35,14 +42,11 @@ def save_sheet(folder, annotator, rows, encoding="utf-8", **options):
 def synthetic_rows(folder, annotator, likely):
     """`likely(card)` gives each column's usual label and its others."""
     chance = random.Random(annotator)
-    return [
-        row
-        | {
-            column: usual if chance.random() < 0.8 else chance.choice(others)
-            for column, (usual, others) in likely(row["card"]).items()
-        }
-        for row in read_sheet(folder, annotator)
-    ]
+    rows = read_sheet(folder, annotator)
+    for row in rows:
+        for column, (usual, others) in likely(row["card"]).items():
+            row[column] = usual if chance.random() < 0.8 else chance.choice(others)
+    return rows
 
 
 @pytest.fixture
@@ -67,11 +71,8 @@ def test_a_semantic_round_trip(audited):
     typed = [row | {c: f" {row[c].replace('_', ' ').upper()}" for c in COLUMNS["semantic"]} for row in first[::-1]]
     save_sheet(folder, "A", typed, "utf-16", delimiter=";")
     book = openpyxl.Workbook()
-    for line in (
-        ["Second annotator"],
-        list(second[0]),
-        *([{"yes": True, "no": False}.get(v, v) for v in row.values()] for row in second),
-    ):
+    lines = [[{"yes": True, "no": False}.get(value, value) for value in row.values()] for row in second]
+    for line in (["Second annotator"], list(second[0]), *lines):
         book.active.append(line)
     book.save(folder / "sheet_B.xlsx")
     for _ in range(2):
@@ -89,9 +90,8 @@ def test_a_semantic_round_trip(audited):
     ]
     gain = sum(reference.correct(s, "seer", 0.5) - reference.correct(s, "full", 0.5) for s in strict) / len(strict)
     everyone, agreed = project.report("audit_semantic")
-    assert (everyone["n"], agreed["n"], agreed["gain"]) == (30, len(strict), pytest.approx(100 * gain)) and agreed[
-        "gain_low"
-    ] is not None
+    assert (everyone["n"], agreed["n"], agreed["gain"]) == (30, len(strict), pytest.approx(100 * gain))
+    assert agreed["gain_low"] is not None
 
 
 def test_a_grounding_round_trip_serves_only_runs_with_those_boxes(audited):
@@ -100,10 +100,8 @@ def test_a_grounding_round_trip_serves_only_runs_with_those_boxes(audited):
     project.run(name="other boxes")
     folder, cards = build(project, "grounding", n=100)
     assert len(cards) == sum(sample.valid for sample in samples.values())
-    sheets = [
-        synthetic_rows(folder, annotator, lambda card: {"grounding": ("intended", GROUNDING_LABELS)})
-        for annotator in "AB"
-    ]
+    likely = {"grounding": ("intended", GROUNDING_LABELS)}
+    sheets = [synthetic_rows(folder, annotator, lambda _: likely) for annotator in "AB"]
     for annotator, rows in zip("AB", sheets, strict=True):
         save_sheet(folder, annotator, rows)
     project.cli("audit", "load", folder)
@@ -112,11 +110,8 @@ def test_a_grounding_round_trip_serves_only_runs_with_those_boxes(audited):
     assert project.value("SELECT cannot_tell FROM audit_agreement") == unsure > 0
     agreed = {a["card"]: a["grounding"] if a == b else "no consensus" for a, b in zip(*sheets, strict=True)}
     for row in project.report("audit_grounding", "--run", "r"):
-        right = [
-            reference.correct(samples[cards[card]["sample_id"]], "seer", 0.5)
-            for card in cards
-            if agreed[card] == row["consensus"]
-        ]
+        own = [samples[cards[card]["sample_id"]] for card in cards if agreed[card] == row["consensus"]]
+        right = [reference.correct(sample, "seer", 0.5) for sample in own]
         assert (row["n"], row["seer"]) == (len(right), pytest.approx(100 * sum(right) / len(right)))
 
 
@@ -156,20 +151,12 @@ def test_faulty_sheets_name_their_rows_and_stored_labels_stay_unless_asked(proje
     assert "sheet_B.csv has no labels yet" in project.refused("audit", "load", folder)
     assert "all 5 cards have valid labels" in project.cli("audit", "load", folder, "--check", "a").stdout
     assert "Unknown sheet" in project.refused("audit", "load", folder, "--check", "AB")
-    save_sheet(
-        folder,
-        "B",
-        [rows[0] | {"card": "nope"}, rows[1] | {"grounding": "fine"}, rows[2] | {"grounding": ""}, rows[3], rows[3]],
-    )
-    message, alone = (project.refused("audit", "load", folder, *check) for check in ((), ("--check", "B")))
-    for expected in (
-        "row 2: card 'nope' is not",
-        "row 3: 'fine' is not a label",
-        "row 4: grounding is blank",
-        "row 6: card",
-        "no row for",
-    ):
-        assert expected in message and expected in alone
+    faulty = [rows[0] | {"card": "nope"}, rows[1] | {"grounding": "fine"}, rows[2] | {"grounding": ""}]
+    save_sheet(folder, "B", [*faulty, rows[3], rows[3]])
+    faults = ("row 2: card 'nope' is not", "row 3: 'fine' is not a label", "row 4: grounding is blank", "row 6: card")
+    for check in ((), ("--check", "B")):
+        message = project.refused("audit", "load", folder, *check)
+        assert all(fault in message for fault in (*faults, "no row for"))
     assert not project.rows("FROM audit_labels")
     save_sheet(folder, "B", rows)
     project.cli("audit", "load", folder, "--allow-identical")
@@ -199,10 +186,8 @@ def contents(folder):
 
 def test_the_annotators_folder_leaks_nothing(project):
     """It is the same, byte for byte, whatever the gold answers, the model's answers, the model and the options' order."""
-    rows = [
-        row | {"id": f"secret-{row['id']}", "subject": "=<b>" + row["subject"]}
-        for row in relation_rows(project.folder, images=4)
-    ]
+    rows = relation_rows(project.folder, images=3)
+    rows = [row | {"id": f"secret-{row['id']}", "subject": "=<b>" + row["subject"]} for row in rows]
     other = [
         row | {"answer": next(o for o in row["options"] if o != row["answer"]), "options": row["options"][::-1]}
         for row in rows
@@ -211,13 +196,10 @@ def test_the_annotators_folder_leaks_nothing(project):
         project.add(name, table)
         project.run("--grounder", TALKER, "--set", f"params.seed={seed}", dataset=name, name=name)
     for kind in COLUMNS:
-        first, second = (
-            contents(build(project, kind, f"{kind}-{run}", 100, run)[0]) for run in ("hidden-one", "hidden-two")
-        )
+        folders = [build(project, kind, f"{kind}-{run}", 100, run)[0] for run in ("hidden-one", "hidden-two")]
+        first, second = map(contents, folders)
         assert first == second and len(first) > 10
-        text = (
-            b"".join(data for name, data in first.items() if not name.startswith("cards/")) + " ".join(first).encode()
-        )
+        text = b"".join(name.encode() + (b"" if name.startswith("cards/") else data) for name, data in first.items())
         assert not [word for word in (b"secret", b"hidden", b"Talker", b"Scorer") if word in text]
         assert b"=<b>" not in first["cards.html"] and b",=" not in first["sheet_A.csv"]
 

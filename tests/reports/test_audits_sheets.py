@@ -25,14 +25,8 @@ def test_sheets_that_libreoffice_saved_load_and_two_files_must_agree(built):
     ]
     shutil.copy(keep.FOLDER / "document.ods", folder / "sheet_A.ods")  # beside the blank CSV
     for name in keep.FILTERS:
-        load = [
-            "audit",
-            "load",
-            folder,
-            "--sheet-b",
-            keep.FOLDER / name,
-            *(["--encoding", "cp1252"] if "1252" in name else []),
-        ]
+        encoding = ["--encoding", "cp1252"] if "1252" in name else []
+        load = ["audit", "load", folder, "--sheet-b", keep.FOLDER / name, *encoding]
         assert "as a copy would" in project.refused(*load)
         told = project.cli(*load, "--allow-identical").stderr
         assert f"Sheet A: {folder / 'sheet_A.ods'}\nSheet B: {keep.FOLDER / name}\n" in told
@@ -50,9 +44,8 @@ def test_sheets_that_libreoffice_saved_load_and_two_files_must_agree(built):
     project.cli("audit", "load", folder, "--check", "B")
     (folder / "sheet_B.csv").write_bytes(saved.replace(b",Left of,", b",right of,"))
     [card] = [card for card, (*_, label) in cards.items() if label == "left_of"]
-    assert f"{copy} and {folder / 'sheet_B.csv'} hold different labels, for {card}." in project.refused(
-        "audit", "load", folder
-    )
+    message = project.refused("audit", "load", folder)
+    assert f"{copy} and {folder / 'sheet_B.csv'} hold different labels, for {card}." in message
     (folder / "sheet_A.ods").write_bytes((keep.FOLDER / "document.ods").read_bytes()[:900])
     assert "not an OpenDocument sheet" in project.refused("audit", "load", folder, "--check", "A")
 

@@ -25,15 +25,8 @@ class Replier:
 
 
 def sample(number, answer, reply, options=None, **metadata):
-    return Sample(
-        str(number),
-        "question",
-        answer,
-        f"i{number // 2}",
-        question=f"{number}|{reply}|",
-        options=options,
-        metadata=metadata or None,
-    )
+    asked = {"question": f"{number}|{reply}|", "options": options, "metadata": metadata or None}
+    return Sample(str(number), "question", answer, f"i{number // 2}", **asked)
 
 
 def entry(categories, **official):
@@ -48,24 +41,18 @@ def vsi_bench_mra(said, gold):
 def study(new_project):
     project, draw = new_project(), random.Random(0)
     measured = [sample(n, str(gold), said, task="size") for n, (gold, said) in enumerate(NUMBERS)]
-    measured += [
-        sample(100, "0", 0, task="zero"),
-        sample(101, "0", 0.1, task="zero"),
-        sample(102, "4", "many", task="zero"),
-    ]
+    measured += [sample(100 + n, *case, task="zero") for n, case in enumerate([("0", 0), ("0", 0.1), ("4", "many")])]
     measured += [sample(200 + n, "4", reply, ("4", "5"), task="choice") for n, reply in enumerate("455")]
     groups = [ODD] * 30 + ["overall"] * 9 + ["apart"] * 5
     plain = [
         sample(n, "yes", draw.choice(["yes", "yes", "no", "hm"]), YES_NO, category=g) for n, g in enumerate(groups)
     ]
+    short = [*plain[:3], sample(9, "no", "fail", YES_NO)]
     datasets = {
         "measured": (measured, entry(["task"], metric="mra", mean_over=["task"])),
         "plain": (plain, {}),
         "whole": (plain, entry(["category"], mean_over=["category"], leave_out={"category": ["apart"]}, samples=[44])),
-        "short": (
-            [*plain[:3], sample(9, "no", "fail", YES_NO)],
-            entry(["category"], samples=[1901], policy="circular"),
-        ),
+        "short": (short, entry(["category"], samples=[1901], policy="circular")),
     }
     db = seerdb.connect(project.db.path)
     for name, (samples, summary) in datasets.items():
@@ -79,7 +66,8 @@ def study(new_project):
     project.accuracy = {
         group: 100 * fmean("|yes|" in s.question for s in plain if s.metadata["category"] == group) for group in groups
     }
-    return project
+    with project.db.open_to_read():
+        yield project
 
 
 def test_numbers_get_mean_relative_accuracy_and_choices_accuracy(study):
@@ -112,10 +100,7 @@ def test_the_plain_report_says_why_a_score_is_not_official(study):
     text = study.cli("report").stdout
     assert "limited does not give Mine's official score: it has 10 samples, and the benchmark 44." in text
     assert "Mine's official score is not this accuracy: see benchmark_scores." in text
-    assert (
-        "benchmark 1,901; some samples have no answer; it lacks the circular control, which `--set controls=circular`"
-        in text
-    )
+    assert "1,901; some samples have no answer; it lacks the circular control, which `--set controls=circular`" in text
 
 
 def test_the_plain_report_of_a_dataset_without_entry_or_letters_is_one_table(study):

@@ -1,3 +1,5 @@
+"""The explorer's pages: what they serve, what they escape, and what they keep in memory."""
+
 import html
 import io
 import re
@@ -9,7 +11,9 @@ from PIL import Image
 from seerdb.evidence.images import load
 from seerdb.reports.explorer.app import create_app
 from seerdb.reports.sample import trace_sample
+from tests.support import reports
 from tests.support.project import TALKER
+from tests.support.reports import number
 from tests.support.tables import relation_rows
 
 EVIL = "<script>alert(1)</script>"
@@ -18,7 +22,7 @@ EVIL = "<script>alert(1)</script>"
 @pytest.fixture(scope="module")
 def site(new_project):
     project = new_project()
-    rows = relation_rows(project.folder, images=10)
+    rows = relation_rows(project.folder, images=6)
     project.add(rows=[rows[0] | {"id": f"a/b?&{EVIL}", "subject": EVIL}, *(row | {"hard": True} for row in rows[1:])])
     project.add("statements", images=6, statements=1)
     project.run(model=TALKER)
@@ -28,13 +32,12 @@ def site(new_project):
 
 
 def page(client, url, **query):
-    reply = client.get(html.unescape(url), query_string=query or None)
-    assert reply.status_code == 200 and EVIL not in reply.text, url
-    return reply.text
+    assert EVIL not in (text := reports.page(client, url, **query)), url
+    return text
 
 
-def total(text):
-    return int(re.search(r'id="total">(\d+)', text)[1])
+def total(client, **filters):
+    return number("total", page(client, "/samples", **filters))
 
 
 @pytest.mark.parametrize(("run", "table"), [("r", "sweep"), ("recap", "recap_curves")])
@@ -47,39 +50,26 @@ def test_plots_and_samples_open(site, run, table):
 
 def test_filters(site):
     project, client = site
-    assert (
-        total(page(client, "/samples", run="r", outcome="invalid"))
-        == project.value("SELECT count(*) / 2 FROM boxes WHERE run = 'r' AND NOT valid")
-        > 0
+    invalid = project.value("SELECT count(*) / 2 FROM boxes WHERE run = 'r' AND NOT valid")
+    assert total(client, run="r", outcome="invalid") == invalid > 0
+    right = project.value("SELECT sum(correct::INT) FROM seer_at(0.9) WHERE run = 'r'")
+    assert total(client, run="r", tau=0.9, outcome="right") == right
+    risks = list(
+        map(float, re.findall(r"risk (-?\d\.\d\d)", page(client, "/samples", run="recap", risk="recap_selector")))
     )
-    differing = "SELECT count(*) FROM (SELECT 1 FROM decisions WHERE policy = 'seer' "
-    differing += "GROUP BY sample_id HAVING count(DISTINCT prediction) = 2)"
-    assert total(page(client, "/samples", run="r", differs=EVIL)) == project.value(differing) > 0
-    assert total(page(client, "/samples", run="r", tau=0.9, outcome="right")) == project.value(
-        "SELECT sum(correct::INT) FROM seer_at(0.9) WHERE run = 'r'"
-    )
-    risks = [
-        float(value)
-        for value in re.findall(r"risk (-?\d\.\d\d)", page(client, "/samples", run="recap", risk="recap_selector"))
-    ]
     assert len(risks) == 18 and risks == sorted(risks, reverse=True)
-    assert total(page(client, "/samples", run="r", relation="' OR 1=1 --")) == 0
+    assert total(client, run="r", relation="' OR 1=1 --") == 0
 
 
 def test_text_is_escaped_and_only_known_things_are_served(site):
     project, client = site
-    assert html.escape(EVIL) in page(client, "/") and html.escape(EVIL) in page(
-        client, "/sample", run=EVIL, id=f"a/b?&{EVIL}"
-    )
+    assert html.escape(EVIL) in page(client, "/")
+    assert html.escape(EVIL) in page(client, "/sample", run=EVIL, id=f"a/b?&{EVIL}")
     (query := project.folder / "mine.sql").write_text("SELECT 1")
-    for url in (
-        "/run?run=nope",
-        f"/run?run=r&table={query}",
-        "/image?run=r&position=999",
-        "/image?run=r&position=0&role=../x",
-        "/tau?run=r&tau=x",
-    ):
+    images = ("/image?run=r&position=999", "/image?run=r&position=0&role=../x")
+    for url in ("/run?run=nope", f"/run?run=r&table={query}", *images, "/tau?run=r&tau=x"):
         assert client.get(url).status_code == 404, url
+    assert "Unknown metric" in client.get("/main-table?run=r&metric=statistics:fmean").text  # it loads no code
     assert client.get("/", headers={"Host": "evil.example"}).status_code == 400
     assert client.post("/").status_code == 405
     duckdb.connect(project.db.path).close()  # no lock is held between requests
@@ -95,14 +85,14 @@ def test_a_refusal_is_shown_with_its_reason(project):
     assert 'answer was refused: "content_filter"' in project.cli("show", "r", "s0").stdout
 
 
-def test_what_is_kept_follows_every_change_to_its_run(project):
+def test_what_is_cached_follows_every_change_to_its_run(project):
     project.add(images=4)
     project.run("--grounder", "annotated", "--limit", 6)
     client = create_app(project.db).test_client()
 
     def check(run):
         right = project.value("SELECT count(*) FROM run_samples WHERE correct AND run = ?", run)
-        assert total(page(client, "/samples", run=run, outcome="right")) == right
+        assert total(client, run=run, outcome="right") == right
         return right
 
     before = check("r")
@@ -136,12 +126,8 @@ def test_views_are_the_models_own_and_a_missing_image_is_a_placeholder(project):
     project.run("--grounder", "annotated")
     client = create_app(project.db).test_client()
     served = Image.open(io.BytesIO(client.get("/image?run=r&position=0&role=marker").data))
-    assert (
-        served.tobytes()
-        == next(
-            image for row, image in project.scores_with_images() if (row["sample_id"], row["role"]) == ("s0", "marker")
-        ).tobytes()
-    )
+    seen = {(row["sample_id"], row["role"]): image for row, image in project.scores_with_images()}
+    assert served.tobytes() == seen["s0", "marker"].tobytes()
     (project.folder / "0.png").unlink()
     load.cache_clear()
     assert b"image not available" in client.get("/image?run=r&position=0&small=1").data

@@ -1,12 +1,11 @@
 """The explorer in a real browser: Back, reload, and pages that stay open while runs start, die and finish."""
 
-import os
-
 import pytest
 from selenium.webdriver import Keys
 
-from tests.support.browser import chromium, chromium_paths, explorer
+from tests.support.browser import chromium, explorer
 from tests.support.project import TALKER, wait_until
+from tests.support.reports import further
 from tests.support.tables import relation_rows, write_image
 
 RUN = ("run", "seer", "--dataset", "d", "--model", TALKER, "--set", "tau=0.625")
@@ -30,21 +29,19 @@ class Tab:
     def shows(self, selector, text):
         wait_until(lambda: self.read(selector) == str(text), 60)
 
-    def mark(self):
+    def flag(self):
         self.browser.execute_script("document.body.title = 'never reloaded'")
 
-    def is_marked(self):
+    def is_flagged(self):
         return bool(self.read("body", "title"))
 
 
 @pytest.fixture(scope="module")
 def site(new_project):
-    if not all(chromium_paths()):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium and its driver are not installed")
     project = new_project()
     project.add(images=20, per_image=3)
     project.run("--set", "tau=0.625", model=TALKER)
-    with explorer(project) as address, chromium() as browser:
+    with chromium() as browser, explorer(project) as address:
         yield project, Tab(browser, address)
 
 
@@ -58,12 +55,12 @@ def test_back_reload_and_arrow_keys_keep_the_controls_and_the_gallery_together(s
             assert (f"{name}=" in tab.browser.current_url) == (name in controls)
 
     tab.open("/samples?run=r")
-    tab.mark()
+    tab.flag()
     tab.find("[name=outcome]").send_keys(Keys.ARROW_DOWN)
     agrees("correct", outcome="right")
     tab.browser.switch_to.active_element.send_keys(Keys.ARROW_DOWN)
     agrees("NOT correct", outcome="wrong")
-    assert tab.is_marked()
+    assert tab.is_flagged()
     tab.find("[name=source] [value=geometry]").click()
     agrees("NOT correct AND source = 'geometry'", outcome="wrong", source="geometry")
     tab.browser.back()
@@ -134,9 +131,7 @@ def test_on_an_unfinished_run_the_slider_shows_what_seer_at_gives(site, monkeypa
     assert f"of the {answered} answered samples" in tab.read("#at-slider") and 0 < answered < 30
 
 
-@pytest.mark.parametrize(
-    "address", ["/samples?run=again", pytest.param("/sample?run=again&id=s0", marks=pytest.mark.soak)]
-)
+@pytest.mark.parametrize("address", ["/samples?run=again", further("/sample?run=again&id=s0")])
 def test_an_open_page_gets_the_images_of_a_run_that_is_made_again(site, address):
     project, tab = site
 
@@ -159,13 +154,13 @@ def test_an_open_page_gets_the_images_of_a_run_that_is_made_again(site, address)
 def test_an_open_page_follows_a_run_that_starts_is_killed_and_finishes(site):
     project, tab = site
     tab.open("/")
-    tab.mark()
+    tab.flag()
     run = project.spawn(*RUN, "--set", "params.seed=1", "--name", "late", env={"FAKE_LATENCY": "1"})
     try:
         tab.shows("[data-run=late] .state", "running")
-        assert tab.is_marked() and not tab.read("[data-run=r] .state")
+        assert tab.is_flagged() and not tab.read("[data-run=r] .state")
         tab.open("/run?run=late")
-        tab.mark()
+        tab.flag()
     finally:
         run.kill()
         run.communicate()
@@ -177,4 +172,4 @@ def test_an_open_page_follows_a_run_that_starts_is_killed_and_finishes(site):
     [final] = project.rows("FROM seer_main WHERE run = 'late' AND family = 'all'")
     assert [tab.read(f"td[data-column={column}]") for column in ("seer", "pending")] == [f"{final['seer']:.1f}", "0"]
     tab.shows("[data-sweep=accuracy]", f"{final['seer']:.1f}")
-    assert tab.is_marked()
+    assert tab.is_flagged()

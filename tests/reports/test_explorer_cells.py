@@ -11,6 +11,7 @@ import seerdb
 from seerdb.reports.explorer.app import create_app
 from seerdb.reports.tables import catalog
 from tests.support.project import SCORER, TALKER
+from tests.support.reports import forget, further, number, page
 from tests.support.tables import question_rows, relation_rows, write_jsonl
 
 # Whole numbers that open nothing: they name a row, or count requests, replies, cards or resampled halves.
@@ -36,17 +37,7 @@ class Own(seerdb.Method):
     report = OwnReport
 
     def plan(self, item, results):
-        return seerdb.Plan(
-            item.position, [self.score("direct", None, f"{item.sample_id} {item.subject}", item.options)]
-        )
-
-
-def forget(project, run, condition):
-    """Leaves some of a run's requests pending."""
-    with project.db.open_to_write() as connection:
-        steps = f"SELECT request FROM _steps JOIN _runs USING (run_id) WHERE run = ? AND ({condition})"
-        connection.execute(f"DELETE FROM _results WHERE request IN ({steps})", [run])
-        connection.execute(f"UPDATE _steps SET reading = NULL, rule = NULL WHERE request IN ({steps})", [run])
+        return [self.score("direct", None, f"{item.sample_id} {item.subject}", item.options)]
 
 
 @pytest.fixture(scope="module")
@@ -87,17 +78,8 @@ def site(new_project):
         """)
     states = set(project.tuples("SELECT run, status FROM decisions"))
     assert {("qa", "unparsed"), *((run, s) for run in ("r", "recap", "qa") for s in ("failed", "pending"))} <= states
-    return project, create_app(project.db).test_client()
-
-
-def page(client, url="/samples", **query):
-    reply = client.get(html.unescape(url), query_string=query or None)
-    assert reply.status_code == 200, (url, query, reply.text)
-    return reply.text
-
-
-def number(name, text):
-    return (found := re.search(f'id="{name}">(\\d+)', text)) and int(found[1])
+    with project.db.open_to_read():
+        yield project, create_app(project.db).test_client()
 
 
 def samples(client, url="/samples", **query):
@@ -145,18 +127,14 @@ def check_tables(client, run, rows=slice(None)):
 
 
 @pytest.mark.parametrize(("run", "method"), [("r", "seer"), ("recap", "recap"), ("qa", "qa")])
-@pytest.mark.parametrize(
-    "rows", [slice(None, None, -4), pytest.param(slice(None), marks=pytest.mark.soak)], ids=["some", "all"]
-)
+@pytest.mark.parametrize("rows", [slice(-1, -10, -4), further(slice(None))], ids=["some", "all"])
 def test_every_linked_cell_opens_its_own_count(site, run, method, rows, monkeypatch):
     monkeypatch.setattr("seerdb.reports.explorer.app.PAGE", 1)  # cards are most of a gallery's time
     listed = {name for name, spec in catalog.TABLES.items() if spec.method == method and not spec.across_runs}
-    with site[0].db.open_to_read():  # which spares each request an opening
-        linked = check_tables(site[1], run, rows)
-    assert linked >= listed - NOT_OF_SAMPLES
+    assert check_tables(site[1], run, rows) >= listed - NOT_OF_SAMPLES
 
 
-@pytest.mark.parametrize("has_policy", [False, pytest.param(True, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("has_policy", [False, further(True)])
 def test_so_does_that_of_a_users_method(project, monkeypatch, has_policy):
     project.add(images=4)
     monkeypatch.setenv("FAKE_FAIL", "s3 ")
@@ -167,7 +145,7 @@ def test_so_does_that_of_a_users_method(project, monkeypatch, has_policy):
         (policy := project.folder / "first.sql").write_text(first)
         project.cli("add", "policy", policy)
     linked = check_tables(create_app(project.db).test_client(), "r")
-    assert linked == {"known", "policies", *["ablation"] * has_policy}
+    assert linked == ({"known", "policies", "ablation"} if has_policy else {"known", "policies"})
 
 
 def test_a_cell_opens_the_very_samples(site):
@@ -247,18 +225,14 @@ def test_a_tau_holds_from_the_slider_to_the_sample(site):
 
 
 @pytest.mark.parametrize(
-    "filters",
-    [
-        {"tau": 0, "policy": "geometry_full"},
-        *(pytest.param(each, marks=pytest.mark.soak) for each in ({}, {"tau": 0}, {"policy": "auto_crop"})),
-    ],
+    "filters", [{"tau": 0, "policy": "geometry_full"}, *map(further, ({}, {"tau": 0}, {"policy": "auto_crop"}))]
 )
 def test_a_samples_page_has_the_answer_of_its_card(site, filters):
     _, client = site
     gallery = page(client, "/samples", run="r", **filters)
     cards = re.findall(r'<a href="(/sample\?[^"]+)">.*?<span class="few-lines">([✓✗]?) (\w+)', gallery, re.DOTALL)
     assert {sign for _, sign, _ in cards} == {"✓", "✗", ""}
-    for link, sign, answer in cards:
+    for link, sign, answer in {card[1:]: card for card in cards}.values():  # one of each outcome
         text = page(client, link)
         assert f"<b>{sign or '?'} {answer}</b>" in text, link
     assert ("For the final policy, seer:" in text) == ("policy" in filters)

@@ -13,16 +13,15 @@ from matplotlib.text import Text
 from seerdb.core.errors import InputError
 from seerdb.core.relations import INVERSE
 from seerdb.reports.names import variants
-from seerdb.reports.plots import catalog as plotting
 from seerdb.reports.plots import figures
 from seerdb.reports.plots.figures import Sheet, drawn, saved
 from seerdb.reports.render.table import Table
 from seerdb.reports.seer.report import SeerReport
 from seerdb.reports.statistics import Images, accuracy_estimate
-from seerdb.reports.tables import catalog
 from seerdb.reports.tables.catalog import reporting
 from tests.support import seer_reference
 from tests.support.project import SCORER, TALKER
+from tests.support.reports import figure, further
 
 
 @pytest.fixture(scope="module")
@@ -32,12 +31,8 @@ def study(new_project):
     project.add(images=6)
     project.run("--set", "tau=0.333", model=TALKER, name="talk")
     project.run("--grounder", "annotated", model=SCORER, name="score")
-    return project
-
-
-def figure(project, name, runs=(), **options):
-    with catalog.reporting(project.db, runs) as context:
-        return plotting.figure(context, name, **options)
+    with project.db.open_to_read():
+        yield project
 
 
 def legend(made):
@@ -66,9 +61,7 @@ def test_the_sweep_shows_the_reference_accuracy_its_band_full_and_the_chosen_tau
         assert (min(band), max(band)) == pytest.approx((100 * expected.low, 100 * expected.high))
 
 
-@pytest.mark.parametrize(
-    ("name", "column"), [pytest.param("relation", "relation", marks=pytest.mark.soak), ("ablation", "policy")]
-)
+@pytest.mark.parametrize(("name", "column"), [further("relation", "relation"), ("ablation", "policy")])
 def test_dots_and_bars_are_the_tables_gains_and_intervals(study, name, column):
     rows = {row[column]: row for row in study.report(name, "--run", "talk")}
     [axes] = figure(study, name, ["talk"]).axes
@@ -77,11 +70,8 @@ def test_dots_and_bars_are_the_tables_gains_and_intervals(study, name, column):
         label: row["gain"] for label, row in rows.items() if label != "full"
     }
     bars = {labels[round(bar[0][1])]: list(bar[:, 0]) for bar in axes.collections[0].get_segments() if len(bar)}
-    assert bars == {
-        label: [rows[label]["gain_low"], rows[label]["gain_high"]]
-        for label in labels
-        if rows[label]["gain_low"] is not None
-    }
+    bounds = {label: [rows[label]["gain_low"], rows[label]["gain_high"]] for label in labels}
+    assert bars == {label: ends for label, ends in bounds.items() if None not in ends}
 
 
 def test_the_confusion_matrix_keeps_inverses_together_and_has_the_counts(study):
@@ -164,10 +154,7 @@ def test_a_pdf_has_a_columns_width_embedded_truetype_and_the_same_bytes_each_tim
     assert ElementTree.fromstring(svg).get("width") == "495pt" and svg == written("b.svg", "--width", "page")
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["gains", *(pytest.param(n, marks=pytest.mark.soak) for n in ("sweep", "geometry", "relation", "confusion"))],
-)
+@pytest.mark.parametrize("name", ["gains", *map(further, ("sweep", "geometry", "relation", "confusion"))])
 def test_four_models_on_three_datasets_fit_a_page_with_long_names(study, name):
     source, draw = SeerReport().plots()[name]
     models = ["a-very-long-model-name-" * 4, "b", "c", "d"]
@@ -177,8 +164,7 @@ def test_four_models_on_three_datasets_fit_a_page_with_long_names(study, name):
         for model in models
         for dataset in "xyz"
     ]
-    table = Table(source, "", list(rows[0]), [list(row.values()) for row in rows])
-    made = drawn((source, draw), {source: table})
+    made = drawn((source, draw), {source: Table.of_records(rows)})
     assert made.get_figwidth() == 6.875 and made.get_figheight() <= 8.26
     drawn_box = made.get_tightbbox()
     assert min(drawn_box.min) >= 0 and all(drawn_box.max <= made.get_size_inches())

@@ -1,15 +1,15 @@
+"""A whole report: its files in every format, and users' text in them."""
+
 import csv
 import io
 import json
-import os
-import shutil
-import subprocess
 from html.parser import HTMLParser
 
 import pytest
 
 from seerdb.reports.render.formats import SUFFIXES
 from tests.support.project import TALKER
+from tests.support.reports import latex_log
 from tests.support.tables import relation_rows
 
 NAME = r"=1+1_a%b&<i>|#$^~{x}\y--z"
@@ -26,7 +26,8 @@ def reported(new_project):
     project.run("--set", "reciprocal=true", dataset=NAME, model=TALKER, name="it's clean")
     project.run(dataset="elsewhere", name="apart")
     project.cli("report", "--out", project.folder / "report")
-    return project
+    with project.db.open_to_read():
+        yield project
 
 
 @pytest.mark.parametrize("format", SUFFIXES)
@@ -51,17 +52,9 @@ def test_names_stay_text(reported):
 
 
 def test_the_latex_compiles_and_shows_the_name(reported, tmp_path):
-    if not shutil.which("pdflatex"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("pdflatex is not installed")
     tables = "\\clearpage\n".join(file.read_text() for file in (reported.folder / "report").glob("*.tex"))
     assert r"=1+1\_a\%b\&\textless{}i\textgreater{}\textbar{}\#\$" in tables
-    (tmp_path / "all.tex").write_text(
-        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{tables}\end{{document}}"
-    )
-    done = subprocess.run(
-        ["pdflatex", "-halt-on-error", "-interaction=batchmode", "all.tex"], cwd=tmp_path, capture_output=True
-    )
-    assert done.returncode == 0, (tmp_path / "all.log").read_text(errors="replace")[-1500:]
+    latex_log(tmp_path, rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{tables}\end{{document}}")
 
 
 def test_a_report_repeats_byte_for_byte(reported, tmp_path):
@@ -79,9 +72,8 @@ def test_an_empty_group_is_a_dash(reported):
 
 
 def test_the_shown_sql_gives_the_table_and_a_users_file_renders_alike(reported, tmp_path):
-    (query := tmp_path / "mine.sql").write_text(
-        reported.cli("report", "sweep", "--show-sql").stdout, encoding="utf-8-sig"
-    )
+    query = tmp_path / "mine.sql"
+    query.write_text(reported.cli("report", "sweep", "--show-sql").stdout, encoding="utf-8-sig")
     assert reported.report(query) == reported.report("sweep")
     assert {row["run"] for row in reported.report(query, "--run", "apart")} == {"apart"}
     reported.cli("report", query, "--out", tmp_path / "mine.tex")
@@ -93,3 +85,17 @@ def test_refusals(reported):
     assert "Known: =1+1" in reported.refused("report", "--run", "nope")
     assert "no samples in common" in reported.refused("report", "compare", "--run", "apart", "--run", NAME)
     assert "needs two runs" in reported.refused("report", "compare", "--run", "apart")
+
+
+def test_a_report_takes_away_its_own_tables_of_deleted_runs(project, tmp_path):
+    project.add(statements=1)
+    project.run(method="recap", name="gone")
+    project.run(method="qa", model=TALKER)
+    project.cli("report", "--out", tmp_path, "--format", "md", "--draws", 10)
+    for name in ("recap_cost.md", "main.tex", "notes.md"):
+        (tmp_path / name).write_text("mine")
+    project.cli("delete", "run", "gone")
+    errors = project.cli("report", "--out", tmp_path, "--format", "md").stderr
+    tables = {"qa_main.md", "qa_rules.md", "leaderboard.md", "integrity.md"}
+    assert {file.name for file in tmp_path.glob("[a-z]*")} == tables | {"recap_cost.md", "main.tex", "notes.md"}
+    assert "may be outdated: main.tex, recap_cost.md" in errors

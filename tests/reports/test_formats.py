@@ -1,9 +1,6 @@
 """Headings, accents and layout in each format for reading, and LaTeX's fit as TeX itself measures it."""
 
-import os
 import re
-import shutil
-import subprocess
 from dataclasses import replace
 
 import pytest
@@ -12,6 +9,7 @@ from bs4 import BeautifulSoup
 from seerdb.core.errors import InputError
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Accent, Layout, RunLabel, Table
+from tests.support.reports import latex_log
 
 NAMES = [
     "Ünï-ą-ő",
@@ -79,8 +77,8 @@ def test_signs_stand_for_the_marks_but_in_csv_and_json():
 
 
 def test_decimals_leave_p_and_tau():
-    table = Table("t", "", ["share", "p", "tau"], [[0.12345, 0.0312, 0.25]], layout=Layout(decimals=1))
-    assert "| 0.1 | 0.031 | 0.25 |" in render([table], "md")
+    table = Table("t", "", ["share", "p", "p_holm", "tau"], [[0.12345, 0.0312, 8e-7, 0.25]], layout=Layout(decimals=1))
+    assert "| 0.1 | 0.031 | &lt;0.001 | 0.25 |" in render([table], "md")
 
 
 def test_latex_has_groups_a_caption_and_a_label():
@@ -127,8 +125,6 @@ def test_no_name_is_dropped_where_its_script_cannot_print():
 @pytest.mark.parametrize("options", ["twocolumn", "onecolumn"])
 def test_awkward_tables_fit_the_page_without_being_scaled(options, tmp_path):
     """Without graphicx nothing can be scaled, so a table too wide for its type would be an overfull box."""
-    if not shutil.which("pdflatex"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("pdflatex is not installed")
     many = [f"dataset-{number}" for number in range(14)]
     tables = [
         *(main_table(many, NAMES, width=width, caption=" ".join(NAMES)) for width in ("column", "page")),
@@ -139,11 +135,7 @@ def test_awkward_tables_fit_the_page_without_being_scaled(options, tmp_path):
         Table("empty", "Empty", ["run", "marks"], []),
     ]
     body = "\\clearpage\n".join(render([table], "latex") for table in tables)
-    (tmp_path / "all.tex").write_text(
-        rf"\documentclass[{options}]{{article}}\usepackage{{booktabs}}\begin{{document}}\listoftables{body}\end{{document}}"
-    )
-    for _ in range(2):  # the second reads the list of tables
-        done = subprocess.run(["pdflatex", "-interaction=batchmode", "all.tex"], cwd=tmp_path, capture_output=True)
-    log = (tmp_path / "all.log").read_text(errors="replace")
+    opening = rf"\documentclass[{options}]{{article}}\usepackage{{booktabs}}\begin{{document}}\listoftables"
+    log = latex_log(tmp_path, rf"{opening}{body}\end{{document}}", times=2)  # the second reads the list of tables
     assert re.findall(r"^!.*|Overfull.*|Float too large.*|Missing character.*", log, re.MULTILINE) == []
-    assert done.returncode == 0 and set(re.findall(r"\\fontsize\{(\d+)", body)) == {"7", "8"}
+    assert set(re.findall(r"\\fontsize\{(\d+)", body)) == {"7", "8"}

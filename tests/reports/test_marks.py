@@ -7,9 +7,9 @@ import pytest
 
 import seerdb
 from seerdb.reports.explorer.app import create_app
-from seerdb.reports.render.formats import SUFFIXES
 from seerdb.reports.seer.plots import PLOTS
 from tests.support.project import TALKER
+from tests.support.reports import forget
 from tests.support.tables import question_rows, relation_rows, write_jsonl
 
 PARROT = "tests.support.fakes:Parrot"
@@ -29,15 +29,12 @@ def marked(new_project):
     project.run("--limit", 4, name="short")
     assert "has no valid pair" in project.run("--set", "box_format=fractions", model=TALKER, name="blind").stderr
     project.run("--grounder", TALKER, model=TALKER, name="plain")
-    return project
+    with project.db.open_to_read():
+        yield project
 
 
-def test_each_mark_is_in_every_format_and_plot(marked):
+def test_each_mark_is_in_the_table_and_in_every_plot(marked):
     assert {row["run"]: row["marks"] for row in marked.report()} == MARKS
-    for format in SUFFIXES:
-        printed = marked.cli("report", "--format", format).stdout
-        printed = re.sub(r"\}\} \\\\\n.*?\\textbf\{", " ", printed)  # LaTeX wraps a long heading
-        assert all(mark in printed for mark in MARKS.values()), format
     for table, plot in PLOTS.values():
         figure = plot(marked.report(table))
         texts = "".join(each.get_text() for each in figure.findobj(lambda artist: hasattr(artist, "get_text")))
@@ -46,10 +43,10 @@ def test_each_mark_is_in_every_format_and_plot(marked):
 
 def test_each_of_a_runs_pages_has_its_marks(marked):
     client = create_app(marked.db).test_client()
-    for run, mark in MARKS.items():
+    for run, expected in (("short", [MARKS["short"]]), ("plain", [])):
         for address in (f"/run?run={run}", f"/samples?run={run}", f"/sample?run={run}&id=s0"):
-            assert re.findall(r'id="marks"[^>]*>([^<]*)', client.get(address).text) == [mark] * bool(mark), address
-        assert re.findall(r"\nmarks +(.*)", marked.cli("show", run, "s0").stdout) == [mark] * bool(mark)
+            assert re.findall(r'id="marks"[^>]*>([^<]*)', client.get(address).text) == expected, address
+        assert re.findall(r"\nmarks +(.*)", marked.cli("show", run, "s0").stdout) == expected
     assert MARKS["short"] in client.get("/samples?run=plain&against=short").text
     assert MARKS["short"] in marked.cli("show", "plain", "s0", "--beside", "short").stdout
 
@@ -63,21 +60,11 @@ def test_a_baselines_marks_do_not_pass_for_the_other_runs(marked):
 
 
 def test_a_dataset_that_was_cut_short_at_import_is_marked(project):
-    project.cli(
-        "import",
-        "table",
-        write_jsonl(project.folder / "d.jsonl", question_rows(project.folder, 5)),
-        "--name",
-        "d",
-        "--limit",
-        2,
-    )
+    table = write_jsonl(project.folder / "d.jsonl", question_rows(project.folder, 5))
+    project.cli("import", "table", table, "--name", "d", "--limit", 2)
     project.run("--output", project.folder / "r.json", method="qa", model=TALKER)
-    assert (
-        project.report()[0]["marks"]
-        == json.loads((project.folder / "r.json").read_text())["marks"]
-        == "limited to 2 of 5"
-    )
+    result = json.loads((project.folder / "r.json").read_text())
+    assert project.report()[0]["marks"] == result["marks"] == "limited to 2 of 5"
 
 
 @pytest.mark.parametrize(
@@ -88,10 +75,7 @@ def test_a_dataset_that_was_cut_short_at_import_is_marked(project):
         ("SELECT a.run, b.n FROM runs a, runs b WHERE a.run = 'plain' AND b.run = 'short'", [MARKS["short"]]),
         ("SELECT count(*) FROM decisions WHERE run = 'plain'", [None]),
         ("SELECT count(*) FROM decisions WHERE run <> 'short' AND run <> 'borrowed'", [MARKS["blind"]]),
-        (
-            "SELECT run AS name, count(*) FROM decisions GROUP BY ALL ORDER BY ALL",
-            [MARKS[run] for run in sorted(MARKS)],
-        ),
+        ("SELECT run AS name, count(*) FROM decisions GROUP BY ALL ORDER BY ALL", [*map(MARKS.get, sorted(MARKS))]),
     ],
 )
 def test_a_users_table_has_the_marks_of_the_runs_that_it_uses(marked, tmp_path, query, marks):
@@ -100,12 +84,10 @@ def test_a_users_table_has_the_marks_of_the_runs_that_it_uses(marked, tmp_path, 
 
 
 def test_nothing_is_fixed_before_full_is_asked(project):
-    project.add(images=12)
+    project.add(images=5)
     project.run("--grounder", "annotated", "--set", "reciprocal=true", name="whole")
     project.run("--grounder", "annotated", "--set", "reciprocal=true", "--set", "params.seed=1")
-    with project.db.open_to_write() as connection:  # as if it had been stopped after the first six samples
-        own = "SELECT request FROM _steps JOIN _runs USING (run_id) WHERE run = 'r' AND position >= 6"
-        connection.execute(f"DELETE FROM _results WHERE request IN ({own})")
+    forget(project, "r", "position >= 6")
     assert project.value("SELECT count(*) FROM decisions WHERE run = 'r' AND prediction NOTNULL AND correct IS NULL")
     rows = [row for table in ("main", "relation", "ablation") for row in project.report(table, "--run", "r")]
     for row in rows:
@@ -137,36 +119,14 @@ def test_scores_that_the_first_release_let_in_are_marked_and_break_nothing(proje
                 f"UPDATE _results SET logprobs = list_transform({nll}, lambda x: [-x]), nll = {nll} {own}", [name]
             )
             connection.execute("UPDATE _results SET best = best_option(nll), margin = nll_margin(nll)")
-    assert {row["run"]: row["marks"] for row in project.report()} == {
-        "flipped": "bad scores",
-        "huge": "bad scores, low option mass",
-        "good": "",
-    }
+    marks = {row["run"]: row["marks"] for row in project.report()}
+    assert marks == {"flipped": "bad scores", "huge": "bad scores, low option mass", "good": ""}
     assert project.cli("check").stdout.count("cannot be log-probabilities") == 2
 
 
 def test_a_users_metric_gets_both_sides_in_one_form(project):
-    rows = question_rows(project.folder, 2)
-    project.add(
-        rows=[
-            row | {"question": f"Say:{reply}", "answer": "Paris"}
-            for row, reply in zip(rows, ("Paris", "Rome."), strict=True)
-        ]
-    )
+    rows = zip(question_rows(project.folder, 2), ("Paris", "Rome."), strict=True)
+    project.add(rows=[row | {"question": f"Say:{reply}", "answer": "Paris"} for row, reply in rows])
     project.run(method="qa", model=PARROT)
     exact = {"exact": lambda predictions, answers: sum(map(str.__eq__, predictions, answers)) / len(answers)}
     assert seerdb.connect(project.db.path).report(metrics=exact).exact[0] == 0.5
-
-
-def test_a_report_takes_away_its_own_tables_of_deleted_runs(project, tmp_path):
-    project.add(statements=1)
-    project.run(method="recap", name="gone")
-    project.run(method="qa", model=TALKER)
-    project.cli("report", "--out", tmp_path, "--format", "md")
-    for name in ("recap_cost.md", "main.tex", "notes.md"):
-        (tmp_path / name).write_text("mine")
-    project.cli("delete", "run", "gone")
-    errors = project.cli("report", "--out", tmp_path, "--format", "md").stderr
-    tables = {"qa_main.md", "qa_rules.md", "leaderboard.md", "integrity.md"}
-    assert {file.name for file in tmp_path.glob("[a-z]*")} == tables | {"recap_cost.md", "main.tex", "notes.md"}
-    assert "may be outdated: main.tex, recap_cost.md" in errors

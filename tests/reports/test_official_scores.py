@@ -11,12 +11,11 @@ from sklearn.metrics import f1_score
 import seerdb
 from seerdb.datasets.catalogue.entries import BUILT_IN
 from seerdb.reports.context import Choices
-from seerdb.reports.plots import catalog as plotting
 from seerdb.reports.statistics import Images, gain_estimate
-from seerdb.reports.tables import catalog
 from seerdb.reports.tables.scores import Measure
 from tests.datasets.test_rotations import rotations
 from tests.support import published
+from tests.support.reports import figure, further
 from tests.support.tables import write_image
 
 SIZES = {"ADE20K": 6, "COCO": 30, "Omni3D": 14}
@@ -104,15 +103,15 @@ def study(new_project):
         db.run("qa", name, Replay(0.5), name=f"weak-{name}", quiet=True)
     db.run(ByLetter, "3dsrbench", Replay(0.9), name="own-3dsrbench", quiet=True)
     db.run("qa", "3dsrbench", Replay(0.9), name="once-3dsrbench", controls=[], quiet=True)
-    return project
+    for step, run in enumerate(("weak-pope", "qa-pope")):
+        db.tag(run, {"step": step})
+    with project.db.open_to_read():
+        yield project
 
 
 def cells(study, *options):
-    return {
-        cell["run"]: cell
-        for cell in study.report("pivot", "--rows", "run", "--cells", *options)
-        if cell["run"] and cell["n"]
-    }
+    found = study.report("pivot", "--rows", "run", "--cells", *options)
+    return {cell["run"]: cell for cell in found if cell["run"] and cell["n"]}
 
 
 def test_a_cell_is_the_official_score_for_qa_and_for_a_plug_in(study):
@@ -132,12 +131,8 @@ def test_a_cell_is_the_official_score_for_qa_and_for_a_plug_in(study):
 def test_a_plug_in_is_rotated_for_and_a_run_without_the_control_is_not_ranked(study):
     found = cells(study, "--run", "*-3dsrbench", "--baseline", "run=qa-3dsrbench")
     own, once = found["own-3dsrbench"], found["once-3dsrbench"]
-    assert (own["accuracy"], own["policy"], own["marks"], own["gain"]) == (
-        pytest.approx(100 / 3),
-        "circular",
-        "not official",
-        0,
-    )
+    assert own["accuracy"] == pytest.approx(100 / 3)
+    assert (own["policy"], own["marks"], own["gain"]) == ("circular", "not official", 0)
     assert (once["accuracy"], once["best"], once["p"]) == (pytest.approx(200 / 3), False, None)
     decided = "SELECT sample_id, policy, correct FROM decisions WHERE run = ? ORDER BY ALL"
     assert study.tuples(decided, "own-3dsrbench") == study.tuples(decided, "qa-3dsrbench")
@@ -177,14 +172,10 @@ def test_the_leaderboard_and_the_curve_use_the_benchmarks_metric(study):
     assert (board["qa-pope"]["score"], board["weak-cvbench"]["score"]) == pytest.approx(
         (pope_score(0.9), cvbench_score(0.5))
     )
-    for step, run in enumerate(("weak-pope", "qa-pope")):
-        study.cli("tag", run, f"step={step}")
-    with catalog.reporting(study.db) as context:
-        [axes] = plotting.figure(context, "curve").axes
+    [axes] = figure(study, "curve").axes
     drawn = sorted(y for line in axes.lines for y in line.get_ydata())
-    assert drawn == pytest.approx([pope_score(0.5), pope_score(0.9)]) and axes.figure.findobj(
-        lambda each: "Score (%)" in str(each)
-    )
+    assert drawn == pytest.approx([pope_score(0.5), pope_score(0.9)])
+    assert axes.figure.findobj(lambda each: "Score (%)" in str(each))
 
 
 def test_a_circular_table_that_lacks_a_rotation_is_not_official(project):
@@ -207,14 +198,14 @@ def test_a_chosen_metric_is_used_or_refused(study):
         assert (cell["accuracy"], cell["gain"]) == pytest.approx((expected(0.9), expected(0.9) - expected(0.5)))
         assert cell["accuracy_low"] < cell["accuracy"] < cell["accuracy_high"] and "not official" in cell["marks"]
         assert cell["gain_low"] < cell["gain"] < cell["gain_high"]
-    assert "is for yes/no questions" in study.refused("report", "pivot", "--rows", "run", "--metric", "f1")
+    assert "is for yes/no questions" in study.refused("report", "pivot", "--run", "qa-cvbench", "--metric", "f1")
     for run in ("qa-pope", "qa-cvbench"):
         assert "is for numbers" in study.refused("report", "pivot", "--run", run, "--metric", "mra")
     assert "Did you mean 'accuracy'" in study.refused("report", "pivot", "--metric", "acuracy")
     assert "one metric" in study.refused("report", "pivot", *own, "--metric", "f1")
-    assert "is for the table pivot" in study.refused("report", "qa_main", "--metric", "f1")
-    for table in (["benchmark_scores"], ["compare", *pope]):
-        assert "Leave it out" in study.refused("report", *table, *own)
+    assert "is for the table pivot" in study.refused("report", "qa_main", *pope, "--metric", "f1")
+    for table in ("benchmark_scores", "compare"):
+        assert "Leave it out" in study.refused("report", table, *pope, *own)
 
 
 def test_a_plug_in_is_split_by_a_field_and_given_a_metric_as_qa_is(study):
@@ -231,11 +222,8 @@ def test_a_plug_in_is_split_by_a_field_and_given_a_metric_as_qa_is(study):
 def measure(metric, groups, images, points, out_of):
     rows = zip(groups, images, points, out_of, strict=True)
     names = ("major", "image", "points", "out_of")
-    return Measure(
-        [dict(zip(names, row, strict=True)) | {"asked": n, "minor": ""} for n, row in enumerate(rows)],
-        metric,
-        Choices(),
-    )
+    samples = [dict(zip(names, row, strict=True)) | {"asked": n, "minor": ""} for n, row in enumerate(rows)]
+    return Measure(samples, metric, Choices())
 
 
 def test_for_a_plain_accuracy_the_weighted_test_is_tangos():
@@ -243,12 +231,10 @@ def test_for_a_plain_accuracy_the_weighted_test_is_tangos():
     first, second = (measure("accuracy", [""] * 8, images, right, [1] * 8) for right in (before, after))
     kinds = [Images(2, 2, 0, 1), Images(3, 1, 1, 1), Images(1, 1, 0, 1), Images(1, 0, 0, 2)]
     assert second.against(first).test == pytest.approx(gain_estimate(kinds))
-    assert first.against(first).test == pytest.approx(
-        gain_estimate([Images(*kind[:1], 0, 0, kind.count) for kind in kinds])
-    )
+    assert first.against(first).test == pytest.approx(gain_estimate([kind._replace(ups=0, downs=0) for kind in kinds]))
 
 
-@pytest.mark.parametrize("repeats", [100, pytest.param(2000, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("repeats", [100, further(2000)])
 @pytest.mark.parametrize("metric", ["accuracy", "f1"])
 @pytest.mark.parametrize(("fixes", "breaks"), [(0.1, 0.0), (0.5, 0.1)])
 def test_the_weighted_interval_covers_the_true_gain(metric, fixes, breaks, repeats):
@@ -268,5 +254,4 @@ def test_the_weighted_interval_covers_the_true_gain(metric, fixes, breaks, repea
         low, high, p = measured(np.where(was_right, luck > breaks, luck < fixes)).against(measured(was_right)).test
         assert (p < 0.05) == (low > 0 or high < 0)
         covered.append(low <= shares[1] - shares[0] <= high)  # with balanced answers, F1 is the accuracy
-    print(metric, fixes, breaks, fmean(covered))
     assert fmean(covered) >= 0.92

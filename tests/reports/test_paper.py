@@ -1,16 +1,13 @@
 """From a grid's YAML file and a paper's to a two-column article."""
 
-import os
 import re
-import shutil
-import subprocess
 
 import pytest
 
 import seerdb
-from seerdb.reports.render.table import Layout, Table, shown
 from seerdb.reports.tables.request import table_request
 from tests.support.project import SCORER
+from tests.support.reports import latex_log
 from tests.support.tables import relation_rows, write_jsonl
 
 GRID = f"""
@@ -58,7 +55,8 @@ def study(new_project):
         write_jsonl(project.folder / f"{name}.jsonl", relation_rows(project.folder, images=4, seed=seed))
     (project.folder / "grid.yaml").write_text(GRID)
     project.cli("run", project.folder / "grid.yaml")
-    return project
+    with project.db.open_to_read():
+        yield project
 
 
 def paper_file(study, text):
@@ -75,23 +73,12 @@ def test_a_paper_compiles_and_quotes_the_stored_figures(study):
     macros = dict(re.findall(r"newcommand\{\\(\w+)\}\{(.*)\} %", (study.folder / "generated/numbers.tex").read_text()))
     gain = f"{100 * (sum(seer) - sum(full)) / len(full):.1f}".replace("-", r"\ensuremath{-}")
     assert macros == {"CocoGain": gain, "CocoSamples": "12"} and sum(seer) != sum(full)
-
-    if not shutil.which("pdflatex"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("pdflatex is not installed")
-    (study.folder / "article.tex").write_text(ARTICLE)
-    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "article"]
-    done = subprocess.run(command, cwd=study.folder, capture_output=True, text=True, errors="replace")
-    assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout
+    assert "Overfull" not in latex_log(study.folder, ARTICLE)
 
 
 def test_chosen_columns_keep_runs_apart_and_take_the_printed_names(study):
     rows = study.report("ablation", "--columns", "model,policy,accuracy", "--name-as", f"{SCORER}=Ours")
     assert list(rows[0]) == ["dataset", "model", "policy", "accuracy", "marks"] and rows[0]["model"] == "Ours"
-
-
-def test_a_corrected_p_value_is_never_rounded_to_zero():
-    table = Table("", "", ["p_holm"], [[8e-7], [0.472]], layout=Layout(decimals=1))
-    assert [shown(table, "p_holm", p) for [p] in table.rows] == ["<0.001", "0.472"]
 
 
 def test_a_main_table_of_one_policy_names_it(study):

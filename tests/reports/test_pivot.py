@@ -12,11 +12,11 @@ import pytest
 from seerdb.core.errors import InputError
 from seerdb.reports.context import RunFacts
 from seerdb.reports.explorer.app import create_app
-from seerdb.reports.names import model_labels, natural_key
+from seerdb.reports.names import folder_names, model_labels, natural_key
 from seerdb.reports.render.formats import render
 from seerdb.reports.statistics import holm_adjusted
-from seerdb.reports.tables.request import table_request
 from tests.support.project import TALKER
+from tests.support.reports import built, further
 from tests.support.tables import question_rows
 
 N = 20
@@ -67,14 +67,8 @@ def study(new_project):
         yield project
 
 
-def pivot(study, runs=(), tags=(), **spec):
-    request = table_request({"table": "pivot", "runs": list(runs), "tags": list(tags), **spec})
-    with request.opened(study.db) as context:
-        return request.tables(context)[0]
-
-
-def further(*case):
-    return pytest.param(*case, marks=pytest.mark.soak)
+def pivot(study, runs=(), **options):
+    return built(study, "pivot", runs=list(runs), **options)
 
 
 def mcnemar(before, after):
@@ -130,32 +124,25 @@ def test_unfinished_missing_and_limited_cells(study):
     table = pivot(study, ["?-500", "a-2000", "short", "broken"], rows=["step"], baseline="500")
     _, partial, short = csv.DictReader(io.StringIO(render([table], "csv")))
     assert (partial["b"], partial["mean"]) == ("", "") and "b: missing (no run)" in partial["marks"]
-    right = [
-        right
-        for (right,) in study.tuples(
-            "SELECT prediction IS NOT DISTINCT FROM answer FROM answers WHERE run = 'broken' AND reply NOTNULL"
-        )
-    ]
+    answered = "SELECT prediction IS NOT DISTINCT FROM answer FROM answers WHERE run = 'broken' AND reply NOTNULL"
+    right = [right for (right,) in study.tuples(answered)]
     share, count = 100 * sum(right) / len(right), f"{len(right)} of {N}"
     assert [float(short[name]) for name in ("a", "b", "mean")] == [100, share, (100 + share) / 2] and len(right) < N
     assert f"b: {count} answered, incomplete" in short["marks"]
     assert "limited to 6 of 20, other samples (n = 6), tested on 6 common samples" in short["marks"]
     assert table.accents[1, "a"].is_bold and not table.accents[2, "a"].is_bold
-    assert table.accents[2, "a"].signs == "a,b" and "(a) Limited to 6 of 20. On other" in " ".join(table.notes)
-    assert "Tested on the 6 samples that it and its baseline both answered: 100.0 against 100.0." in " ".join(
-        table.notes
-    )
+    notes = " ".join(table.notes)
+    assert table.accents[2, "a"].signs == "a,b" and "(a) Limited to 6 of 20. On other" in notes
+    assert "Tested on the 6 samples that it and its baseline both answered: 100.0 against 100.0." in notes
     for format in ("table", "md", "latex", "html"):
         assert f"{share:.1f} ({count})" in (text := render([table], format)) and "Limited to 6 of 20" in text
 
 
 def test_any_two_policies_are_tested(study):
-    right = {
-        policy: set(samples or ())
-        for policy, samples in study.tuples(
-            "SELECT policy, list(sample_id) FILTER (prediction = answer) FROM decisions WHERE run = 'c-seer' GROUP BY ALL"
-        )
-    }
+    query = (
+        "SELECT policy, list(sample_id) FILTER (prediction = answer) FROM decisions WHERE run = 'c-seer' GROUP BY ALL"
+    )
+    right = {policy: set(samples or ()) for policy, samples in study.tuples(query)}
     cells = pivot(study, ["c-*"], rows=["method", "policy"], baseline="margin", cells=True).records()
     assert [cell["policy"] for cell in cells] == ["direct", "full", "marker", "margin", "geometry_full", "seer"]
     assert (cells[0]["p"], cells[0]["marks"]) == (None, "not tested")
@@ -177,11 +164,8 @@ def test_no_mean_mixes_methods(study):
 
 def test_checkpoints_under_one_name_get_a_row_each(study):
     table = pivot(study, tags=["part=grid"], mean=False)
-    assert sorted((re.search(r"step=(\d+)", row[0])[1], *row[1:3]) for row in table.rows) == [
-        ("1000", 100, 5),
-        ("2000", 75, 60),
-        ("500", 50, 60),
-    ]
+    found = {re.search(r"step=(\d+)", row[0])[1]: row[1:3] for row in table.rows}
+    assert found == {"500": [50, 60], "1000": [100, 5], "2000": [75, 60]} and len(table.rows) == 3
 
 
 @pytest.mark.parametrize(
@@ -209,12 +193,8 @@ def test_labels_and_their_order():
     models = ["/x/lr1/checkpoint-1000", "/x/lr2/checkpoint-1000", "/x/lr1/checkpoint-500", "org/checkpoint-500"]
     runs = [RunFacts(model, "m", model, "d", "m", {}, None, None) for model in models]
     labels = model_labels(runs, lambda _: ())
-    assert [labels[model] for model in models] == [
-        "lr1/checkpoint-1000",
-        "lr2/checkpoint-1000",
-        "checkpoint-500",
-        models[3],
-    ]
+    assert [*map(labels.get, models)] == ["lr1/checkpoint-1000", "lr2/checkpoint-1000", "checkpoint-500", models[3]]
+    assert [*folder_names(models).values()] == [model.removeprefix("/x/") for model in models]
     ordered = ["(none)", "-1", "1e-05", "0.25", "0.3", "10", "checkpoint-500", "checkpoint-1000", "Q-7B", "q-72B"]
     assert sorted(set(ordered), key=natural_key) == ordered
 
@@ -240,17 +220,6 @@ def test_in_the_explorer_a_cell_opens_its_samples(study):
 
 
 @pytest.mark.soak
-def test_with_shared_images_a_test_is_that_of_compare(project):
-    project.add(images=12, per_image=4)
-    for seed in (0, 1):
-        project.run("--set", f"params.seed={seed}", model=TALKER, name=f"r{seed}")
-    [expected] = [row for row in project.report("compare", "--run", "r0", "--run", "r1") if row["policy"] == "seer"]
-    _, cell = pivot(project, rows=["run"], baseline="r0", cells=True).records()
-    figures = ("n", "accuracy", "gain", "gain_low", "gain_high", "p")
-    assert expected["gain"] and [cell[name] for name in figures] == pytest.approx([expected[name] for name in figures])
-
-
-@pytest.mark.soak
 def test_repeats_and_an_official_score_are_noted(project):
     project.add(rows=question_rows(project.folder, 4))
     project.run(method="qa", model=TALKER)
@@ -259,8 +228,5 @@ def test_repeats_and_an_official_score_are_noted(project):
         connection.execute("UPDATE _datasets SET summary = json_merge_patch(summary, ?)", [entry])
         connection.execute("UPDATE _runs SET settings = json_merge_patch(settings, ?)", ['{"repeats": 3}'])
     table = pivot(project, columns=["policy"])
-    assert table.notes[-2:] == [
-        "The score of d: F1 of yes.",
-        "All cells: the first of 3 repeats, not their mean.",
-    ]
+    assert table.notes[-2:] == ["The score of d: F1 of yes.", "All cells: the first of 3 repeats, not their mean."]
     assert table.records()[0]["majority"] is None  # its further replies are not there

@@ -23,14 +23,13 @@ def study(new_project):
     """Two datasets whose ids clash. In `single`, each sample has an image of its own."""
     project = new_project()
     project.add(images=10)
-    project.add(
-        "single",
-        [row | {"image": f"single/{row['image']}"} for row in relation_rows(project.folder / "single", 40, 1, 1)],
-    )
+    rows = relation_rows(project.folder / "single", 40, 1, 1)
+    project.add("single", [row | {"image": f"single/{row['image']}"} for row in rows])
     project.run(model=TALKER)
     project.run("--set", "params.seed=1", model=TALKER, name="other")
     project.run(dataset="single", name="s")
-    return project
+    with project.db.open_to_read():
+        yield project
 
 
 def table(study, *args):
@@ -59,10 +58,8 @@ def test_it_gives_the_numbers_of_the_usual_tables(study):
         theirs = sorted(theirs, key=lambda row: (row["run"], row["policy"]))
         assert np.array([[row[c] for c in ("mean", *gain)] for row in ours]) == picked(theirs, "accuracy", *gain)
 
-    same(
-        table(study, DECISIONS, "--against", "policy=full"),
-        [r for r in study.report("ablation") if r["policy"] != "full"],
-    )
+    ablation = [row for row in study.report("ablation") if row["policy"] != "full"]
+    same(table(study, DECISIONS, "--against", "policy=full"), ablation)
     across = table(study, f"{DECISIONS} WHERE policy IN ('full', 'marker', 'seer')", "--against", "run=r")
     same(across, study.report("compare", "--run", "r", "--run", "other"))  # so `s` is not paired by its ids
 
@@ -106,11 +103,8 @@ def test_rows_that_would_give_a_wrong_table_are_refused(study):
 
 
 def test_the_wide_view_needs_no_join_and_the_loose_one_is_warned_of(study):
-    assert study.tuples("SELECT run, count(*) FROM run_samples GROUP BY ALL ORDER BY ALL") == [
-        ("other", 30),
-        ("r", 30),
-        ("s", 40),
-    ]
+    sizes = dict(study.tuples("SELECT run, count(*) FROM run_samples GROUP BY ALL"))
+    assert sizes == {"other": 30, "r": 30, "s": 40}
     loose = "SELECT count(*) FROM decisions JOIN samples USING (sample_id)"
     right = "SELECT count(dataset) FROM decisions JOIN runs USING (run) JOIN samples USING (dataset, sample_id)"
     assert "repeats rows" in study.cli("sql", loose).stderr and not study.cli("sql", right).stderr

@@ -1,3 +1,5 @@
+"""One sample's page and text, beside another run's, and figures of samples."""
+
 import html
 import re
 import threading
@@ -15,34 +17,20 @@ from seerdb.reports.explorer.app import create_app, create_server
 from seerdb.reports.plots.samples import sample_figure
 from seerdb.reports.sample import runs_asking
 from seerdb.reports.tables.request import SamplesRequest
-from tests.support.browser import chromium, chromium_paths
+from tests.support.browser import chromium
 from tests.support.project import TALKER, wait_until
+from tests.support.reports import further
 from tests.support.tables import relation_rows, write_image
 
 LONG = "Think of the room, " * 300 + "and is it tidy?"
+MARKUP = "Is it $5, or $\\frac{1}{$ <b>?"
+SCRIPTS = "杯子在左边吗？" * 9 + " هل الكوب هنا؟ क्या कप है?"
+FIVE = [f"{number % 3}.png" for number in range(5)]
 ODD = [
     {"id": "long", "image": "0.png", "question": LONG, "answer": "yes"},
-    {
-        "id": "007",
-        "image": "tall.png",
-        "question": "Is it $5, or $\\frac{1}{$ <b>?",
-        "options": ["$5", "W" * 300],
-        "answer": "$5",
-    },
-    {
-        "id": "scripts",
-        "image": "gone.png",
-        "question": "杯子在左边吗？" * 9 + " هل الكوب هنا؟ क्या कप है?",
-        "answer": "no",
-    },
-    {
-        "id": "five",
-        "images": [f"{n % 3}.png" for n in range(5)],
-        "question": "Which?",
-        "A": "x",
-        "B": "y",
-        "answer": "B",
-    },
+    {"id": "007", "image": "tall.png", "question": MARKUP, "options": ["$5", "W" * 300], "answer": "$5"},
+    {"id": "scripts", "image": "gone.png", "question": SCRIPTS, "answer": "no"},
+    {"id": "five", "images": FIVE, "question": "Which?", "A": "x", "B": "y", "answer": "B"},
 ]
 
 
@@ -130,16 +118,13 @@ def test_a_figure_has_each_runs_answer_and_boxes(study):
     for image, run in zip(axes.images, ("r", "oracle"), strict=True):
         left, right, _, top = image.get_extent()
         scale = 64 / (right - left)
-        drawn = [
-            [*((box.get_bbox().get_points() - (left, top)) * scale).flat]
-            for box in axes.patches
-            if box.get_linestyle() in ("-", "solid")
-        ]
+        solid = [box for box in axes.patches if box.get_linestyle() in ("-", "solid")]
+        drawn = [[*((box.get_bbox().get_points() - (left, top)) * scale).flat] for box in solid]
         for edges in project.tuples("SELECT x1, y1, x2, y2 FROM boxes WHERE run = ? AND sample_id = 's4'", run):
             assert pytest.approx(list(edges)) in drawn
 
 
-@pytest.mark.parametrize(("width", "across"), [("column", 3), pytest.param("page", None, marks=pytest.mark.soak)])
+@pytest.mark.parametrize(("width", "across"), [("column", 3), further("page", None)])
 def test_any_text_keeps_to_its_panel(study, width, across):
     axes, lines = laid_out(study[0], run="qa", samples=[row["id"] for row in ODD], width=width, across=across)
     text = " ".join(lines)
@@ -181,7 +166,6 @@ def address(study):
     server.shutdown()
 
 
-@pytest.mark.skipif(not all(chromium_paths()), reason="needs Chromium and its driver")
 def test_ticking_enlarging_and_comparing_in_a_browser(study, address, tmp_path):
     project, rows = study
     with chromium() as browser:

@@ -9,13 +9,13 @@ from bs4 import BeautifulSoup
 from scipy import stats
 
 from seerdb.core.errors import InputError
-from seerdb.reports.context import Choices
 from seerdb.reports.folder import write_folder
 from seerdb.reports.plots.catalog import report_plots
 from seerdb.reports.render.formats import render
 from seerdb.reports.tables import catalog
 from seerdb.reports.tables.request import table_request
 from tests.support.project import TALKER
+from tests.support.reports import built
 from tests.support.tables import relation_rows
 
 
@@ -24,18 +24,11 @@ def study(new_project):
     project = new_project()
     project.add("d", relation_rows(project.folder, images=10, statements=1.0, seed=2))
     project.run(model=TALKER, name="s")
-    project.cli("run", "recap", "--dataset", "d", "--model", TALKER, "--name", "c")
+    project.run(method="recap", model=TALKER, name="c")
     for name, more in (("whole", ()), ("few", ("--limit", "5"))):
-        project.cli(
-            "run", "qa", "--dataset", "d", "--model", TALKER, "--name", name, "--set", "answer=likelihood", *more
-        )
-    return project.db
-
-
-def built(study, name, **choices):
-    with catalog.reporting(study) as context:
-        context.choices = Choices(**choices)
-        return catalog.named_tables(context, name)[0]
+        project.run("--set", "answer=likelihood", *more, method="qa", model=TALKER, name=name)
+    with project.db.open_to_read():
+        yield project
 
 
 def answers(study):
@@ -99,11 +92,7 @@ def test_long_diagnostics_print_as_a_row_a_run(study):
 
 def test_the_leaderboard_sets_apart_runs_of_different_n(study):
     table = built(study, "leaderboard")
-    right = dict(
-        study.query("SELECT run, count_if(correct)::INT FROM run_samples WHERE run <> 'few' GROUP BY run")
-        .to_pandas()
-        .values
-    )
+    right = dict(study.tuples("SELECT run, count_if(correct)::INT FROM run_samples WHERE run <> 'few' GROUP BY run"))
     ranks = {run: 1 + sum(other > own for other in right.values()) for run, own in right.items()}
     assert {row["run"]: row["rank"] for row in table.records()} == ranks | {"few": 1} and len(ranks) == 3
     for format in ("md", "latex", "html"):
@@ -113,7 +102,7 @@ def test_the_leaderboard_sets_apart_runs_of_different_n(study):
 
 def test_the_page_has_contents_plots_files_and_folds(study, tmp_path):
     tables = [built(study, name) for name in ("sweep", "integrity", "leaderboard")]
-    with catalog.reporting(study) as context:
+    with catalog.reporting(study.db) as context:
         plots = {"sweep": report_plots(context)["sweep"]}
     with pytest.raises(InputError, match="prints the name 'dd'"):
         request = table_request({"names": {"dd": "D"}})

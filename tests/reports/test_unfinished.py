@@ -12,7 +12,6 @@ from seerdb.reports.explorer import gallery
 from seerdb.reports.explorer.app import create_app
 from seerdb.reports.explorer.data import current_data, let_go
 from seerdb.reports.paper import NumberRequest, macro
-from seerdb.reports.plots import catalog as plotting
 from seerdb.reports.plots.figures import drawn
 from seerdb.reports.plots.runs import PLOTS
 from seerdb.reports.qa.report import QaReport
@@ -22,6 +21,7 @@ from seerdb.reports.tables.request import table_request
 from tests.support.chat_server import ChatServer
 from tests.support.fakes import Scorer
 from tests.support.hosted_services import ask, quick_retries_and_a_key, said  # noqa: F401
+from tests.support.reports import built, figure, forget, further
 from tests.support.servers import serving
 from tests.support.tables import question_rows, relation_rows
 
@@ -67,7 +67,7 @@ METHODS = {
 RUNS = [*product(METHODS, ("whole", "failed")), *product(("qa", "own", "seer"), ["limited"])]
 
 
-@pytest.fixture(scope="module", params=[0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 4))])
+@pytest.fixture(scope="module", params=[0, *map(further, range(1, 4))])
 def study(request, new_project):
     """Of each method, a finished run and one with failed and pending samples; and limited runs."""
     project, draw = new_project(), random.Random(request.param)
@@ -76,22 +76,12 @@ def study(request, new_project):
     for step, (name, kind) in enumerate(RUNS):
         method, *options = METHODS[name]
         fails = 0 if kind != "failed" else 0.05 if name == "recap" else 0.2
-        options += [
-            "--set",
-            f"params.seed={draw.randrange(10**6)}",
-            "--set",
-            f"params.fails={fails}",
-            "--tag",
-            f"step={step}",
-        ]
+        options += ["--set", f"params.seed={draw.randrange(10**6)}", "--set", f"params.fails={fails}"]
+        options += ["--tag", f"step={step}"]
         options += ["--limit", 3] if kind == "limited" else []
         project.run(*options, method=method, model=f"{__name__}:Flaky", name=f"{name}-{kind}", code=int(fails > 0))
-    with project.db.open_to_write() as connection:  # as if they had been stopped
-        connection.execute(
-            "DELETE FROM _results WHERE request IN (SELECT request FROM _steps JOIN _runs USING (run_id) "
-            "WHERE run LIKE '%failed' AND hash(position, role, ?) % (CASE method WHEN 'recap' THEN 40 ELSE 8 END) = 0)",
-            [request.param],
-        )
+    one_in = "CASE method WHEN 'recap' THEN 40 ELSE 8 END"
+    forget(project, "%failed", f"hash(position, role, {request.param}) % ({one_in}) = 0")
     with project.db.open_to_read():
         yield project
 
@@ -103,9 +93,7 @@ def every_table(study, *runs):
     by_policy = {"rows": "run,policy", "baseline": "policy=full"}
     by_run = {"rows": "run", "baseline": "run=qa-whole", "cells": True}
     for name, options in {"pivot": by_policy, "cells": by_policy | {"cells": True}, "cells by run": by_run}.items():
-        request = table_request({"table": "pivot", "runs": list(runs), **options})
-        with request.opened(study.db) as context:
-            [tables[name]] = request.tables(context)
+        tables[name] = built(study, "pivot", runs=list(runs), **options)
     return tables
 
 
@@ -177,16 +165,10 @@ def test_a_score_is_over_the_answered_samples(study, tables):
                 assert row.get("score", row.get("accuracy")) == pytest.approx(100 * fmean(own)), table
                 seen.add(table)
         assert len(seen) >= 5
-    own = (
-        right["seer-failed", "seer"].keys()
-        & right["seer-failed", "full"].keys()
-        & right["seer-failed", "marker"].keys()
-    )
+    own = set.intersection(*(set(right["seer-failed", policy]) for policy in ("seer", "full", "marker")))
     [row] = [row for row in tables["main"].records() if (row["run"], row["family"]) == ("seer-failed", "all")]
-    assert (row["answered"], row["seer"]) == (
-        len(own),
-        pytest.approx(100 * fmean(map(right["seer-failed", "seer"].get, own))),
-    )
+    assert row["answered"] == len(own)
+    assert row["seer"] == pytest.approx(100 * fmean(map(right["seer-failed", "seer"].get, own)))
     own, result = (
         right["qa-failed", "direct"].values(),
         json.loads(QaReport().result_file(study.db, "qa-failed", False))["metrics"],
@@ -237,16 +219,15 @@ def test_recaps_numbers_and_figure_say_how_many_samples_are_answered(study, tabl
     where = {"run": "recap-failed", "risk": "confidence", "coverage": "0.8"}
     request = NumberRequest(table="t", column="selective_accuracy", where=where)
     assert f"({count})" in macro("Mine", request, tables["recap_main"], {})
-    with table_request({"runs": "recap-failed", "draws": 10}).opened(study.db) as context:
-        assert count in plotting.figure(context, "risk_coverage").axes[0].get_title().replace("\n", " ")
+    assert count in figure(study, "risk_coverage", ["recap-failed"]).axes[0].get_title().replace("\n", " ")
 
 
 def test_no_count_in_the_ablation_figure_covers_another(tables):
     rows = [row for row in tables["ablation"].records() if row["run"] == "seer-failed"]
     rows = [row | {"run": name, "model": name} for name in "abc" for row in rows]
-    figure = drawn(PLOTS["ablation"], {"ablation": Table("", "", list(rows[0]), [[*row.values()] for row in rows])})
-    figure.draw_without_rendering()
-    boxes = [text.get_window_extent() for text in figure.axes[0].texts]
+    made = drawn(PLOTS["ablation"], {"ablation": Table.of_records(rows)})
+    made.draw_without_rendering()
+    boxes = [text.get_window_extent() for text in made.axes[0].texts]
     assert len(boxes) > 6 and not any(one.overlaps(other) for one, other in combinations(boxes, 2))
 
 
@@ -256,9 +237,7 @@ def test_an_unfinished_run_is_not_exported_as_scores(study):
 
 
 def test_smoke_tests_take_no_bold_from_the_fewer_full_runs(study):
-    cells = study.report(
-        "pivot", "--rows", "run", "--cells", "--run", "*-limited", "--run", "qa-whole", "--run", "own-whole"
-    )
+    cells = built(study, "pivot", rows="run", cells=True, runs=["*-limited", "qa-whole", "own-whole"]).records()
     assert {cell["n"] for cell in cells if cell["best"]} == {18} and sum(cell["n"] == 3 for cell in cells) == 3
 
 

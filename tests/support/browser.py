@@ -6,32 +6,20 @@ from contextlib import contextmanager
 
 from selenium import webdriver
 
-_OFFLINE = (
-    "disable-gpu",
-    "disable-quic",
-    "no-first-run",
-    "disable-background-networking",
-    "disable-component-update",
-    "disable-sync",
-)
+from tests.support.reports import require
 
-
-def chromium_paths():
-    return shutil.which("chromium") or shutil.which("chromium-browser"), shutil.which("chromedriver")
+_OFFLINE = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+_ONLY_LOOPBACK = "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
 
 @contextmanager
-def chromium(size=(1300, 900)):
+def chromium():
+    binary, driver = shutil.which("chromium") or shutil.which("chromium-browser"), shutil.which("chromedriver")
+    require(binary and driver, "Chromium or its driver")
     options = webdriver.ChromeOptions()
-    options.binary_location, driver = chromium_paths()
+    options.binary_location = binary
     as_root = ["no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    for flag in (
-        "headless",
-        *_OFFLINE,
-        *as_root,
-        f"window-size={size[0]},{size[1]}",
-        "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    ):
+    for flag in ("headless", *_OFFLINE.split(), *as_root, "window-size=1300,900", _ONLY_LOOPBACK):
         options.add_argument(f"--{flag}")
     options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
