@@ -32,7 +32,8 @@ def site(new_project):
 
 
 def page(client, url, **query):
-    assert EVIL not in (text := reports.page(client, url, **query)), url
+    text = reports.page(client, url, **query)
+    assert EVIL not in text, url
     return text
 
 

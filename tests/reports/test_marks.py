@@ -121,7 +121,7 @@ def test_scores_that_the_first_release_let_in_are_marked_and_break_nothing(proje
             connection.execute("UPDATE _results SET best = best_option(nll), margin = nll_margin(nll)")
     marks = {row["run"]: row["marks"] for row in project.report()}
     assert marks == {"flipped": "bad scores", "huge": "bad scores, low option mass", "good": ""}
-    assert project.cli("check").stdout.count("cannot be log-probabilities") == 2
+    assert project.cli("check").stdout.count("is marked 'bad scores'") == 2
 
 
 def test_a_users_metric_gets_both_sides_in_one_form(project):
