@@ -117,7 +117,7 @@ def test_later_runs_move_no_colour_and_are_named_by_display_name_or_settings(pro
 
 @pytest.mark.soak
 def test_recaps_curves_and_bars_are_its_tables(project):
-    project.add(images=8, statements=1)
+    project.add(images=12, statements=1)
     project.run(method="recap")
     [axes] = figure(project, "risk_coverage").axes
     curve = [row["selective_error"] for row in project.report("recap_curves") if row["risk"] == "recap_selector"]
