@@ -11,7 +11,7 @@ from seerdb.core.errors import InputError, first_few, first_line, unknown
 from seerdb.store.sql import Connection, defined_in, literal, queries, runs_hidden
 
 # By kind, the private view that holds the rows of all such plug-ins.
-PLUGIN_VIEWS = {"method": "_plugin_method_decisions", "policy": "_plugin_policy_decisions", "risk": "_risk_slot"}
+_VIEWS = {"method": "_plugin_method_decisions", "policy": "_plugin_policy_decisions", "risk": "_risk_slot"}
 _DECISIONS_OF = {"method": "_decisions_of_methods", "policy": "_decisions_of_policies"}
 _COLUMNS = {
     "method": ("run", "sample_id", "policy", "prediction"),
@@ -170,7 +170,7 @@ def _check_reads(connection: Connection, plugin: Plugin, sql: str) -> None:
 def _readable(kind: str) -> set[str]:
     names: set[str] = set()
     for script in queries().values():
-        if PLUGIN_VIEWS.get(kind) in defined_in([script]):
+        if _VIEWS.get(kind) in defined_in([script]):
             break
         names |= defined_in([script])
     return {name for name in names if not name.startswith("_")} | (set() if kind == "method" else _WITHOUT_ADDITIONS)
@@ -209,7 +209,7 @@ def follow_runs(connection: Connection) -> None:
 
 def rebuild_plugin_views(connection: Connection) -> None:
     """From the SQL that the file holds, and never from a plug-in's code. What cannot be bound is set aside, and breaks no view."""
-    for kind, view in PLUGIN_VIEWS.items():
+    for kind, view in _VIEWS.items():
         working = []
         for plugin in stored_plugins(connection):
             if plugin.kind == kind and not plugin.problem:
@@ -247,7 +247,7 @@ def problem_of(connection: Connection, plugin: Plugin) -> str | None:
     """
     try:
         check(connection, plugin)
-        if plugin.kind in PLUGIN_VIEWS:
+        if plugin.kind in _VIEWS:
             connection.execute(
                 f"SELECT count(COLUMNS(*)) FROM ({_view_query(connection, plugin.kind, [plugin])})"
             ).fetchall()
