@@ -72,11 +72,11 @@ def import_dataset(
     ] = False,
 ) -> None:
     """Check a dataset and its images, and store it."""
+    from seerdb.api.datasets import read_dataset
     from seerdb.datasets.collector import Source
     from seerdb.datasets.formats.table_columns import parse_columns
     from seerdb.datasets.importing import default_name
     from seerdb.runs.spec import take_params
-    from seerdb.workflows.importing import read_dataset
 
     if mirror and not download:
         raise InputError("--mirror is where --download fetches from. Give both, or neither.")
@@ -124,6 +124,6 @@ def relocate(
     db: DbOption = None,
 ) -> None:
     """Point a dataset at the new place of its images. No score is computed again."""
-    from seerdb.workflows.relocating import relocate as move
+    from seerdb.api.datasets import relocate as move
 
     print(f"Now in {images.resolve()}: {', '.join(move(Database(db), dataset, images))}")

@@ -33,8 +33,8 @@ def load_scores(
     db: DbOption = None,
 ) -> None:
     """Load RECAP scores that were computed elsewhere. No model and no images are needed."""
+    from seerdb.api.probe_scores import load_scores as load
     from seerdb.datasets.files.encodings import reading_as
-    from seerdb.workflows.probe_scores.loading import load_scores as load
 
     database = Database(db)
     with reading_as(encoding):
@@ -52,8 +52,8 @@ def export_scores(
     db: DbOption = None,
 ) -> None:
     """Write RECAP runs as probe_scores.jsonl."""
+    from seerdb.api.probe_scores import probe_score_lines
     from seerdb.reports.folder import write_text
-    from seerdb.workflows.probe_scores.writing import probe_score_lines
 
     database = caught_up(db)
     runs = chosen_runs(database, names, tag)

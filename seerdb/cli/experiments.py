@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from seerdb.api.experiments import prepare, run_all
 from seerdb.cli.common import say
 from seerdb.core.errors import InputError, SeerdbError
 from seerdb.core.paths import file_name
 from seerdb.engine.models import ModelLoader
 from seerdb.experiments.experiment import Experiment
-from seerdb.experiments.running import prepare, run_all
 from seerdb.reports.base import report_of, writes_result_files
 from seerdb.reports.folder import write_text
 from seerdb.reports.render.formats import render

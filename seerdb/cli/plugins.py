@@ -21,7 +21,7 @@ def _adding(kind: str) -> Callable[..., None]:
         name: Annotated[str | None, typer.Option(help="Default: the file's name.")] = None,
         db: DbOption = None,
     ) -> None:
-        from seerdb.workflows.adding import add_sql
+        from seerdb.api.plugins import add_sql
 
         print(add_sql(caught_up(db), kind, source, name)[1])
 

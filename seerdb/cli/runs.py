@@ -68,9 +68,9 @@ def run(
     db: DbOption = None,
 ) -> None:
     """Run a method, or an experiment file. The same command again resumes."""
+    from seerdb.api.experiments import prepare
     from seerdb.cli import experiments
     from seerdb.experiments.reading import read_experiment
-    from seerdb.experiments.running import prepare
     from seerdb.methods.registry import find_method
     from seerdb.reports.base import report_of, writes_result_files
     from seerdb.runs.reuse import ask_afresh
@@ -151,9 +151,9 @@ def regrade(
     db: DbOption = None,
 ) -> None:
     """Grade stored replies again, with no model."""
+    from seerdb.api import regrading
     from seerdb.engine.loop import resume_command
     from seerdb.reports.tables.catalog import main_tables, reporting
-    from seerdb.workflows import regrading
 
     database = Database(db)
     names = chosen_runs(database, names, tag)

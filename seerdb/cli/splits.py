@@ -34,7 +34,7 @@ def _protocol(protocol: str, description: str) -> Callable[..., None]:
         manifest: Manifest = None,
         db: DbOption = None,
     ) -> None:
-        from seerdb.workflows.splitting import make_split
+        from seerdb.api.splits import make_split
 
         database = Database(db)
         split = make_split(database, protocol, dataset, name, seed, per_relation, exclude or [], allow_short)
@@ -46,7 +46,7 @@ def _protocol(protocol: str, description: str) -> Callable[..., None]:
 
 def _conversion(protocol: str, description: str) -> Callable[..., None]:
     def command(dataset: Source, name: Name, manifest: Manifest = None, db: DbOption = None) -> None:
-        from seerdb.workflows.splitting import make_split
+        from seerdb.api.splits import make_split
 
         database = Database(db)
         _store(database, make_split(database, protocol, dataset, name), manifest)
@@ -67,7 +67,7 @@ def partition(
     db: DbOption = None,
 ) -> None:
     """Divide a dataset into dev and test by image, keeping every sample."""
-    from seerdb.workflows.partitioning import make_partition
+    from seerdb.api.splits import make_partition
 
     database = Database(db)
     halves = make_partition(database, dataset, name or dataset, dev_share, seed, allow_short).values()
@@ -97,7 +97,7 @@ def rebuild(
     db: DbOption = None,
 ) -> None:
     """Rebuild a split exactly from its manifest and its source."""
-    from seerdb.workflows.splitting import rebuild_split
+    from seerdb.api.splits import rebuild_split
 
     database = Database(db)
     _store(database, rebuild_split(database, manifest, name, source))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import seerdb
-from seerdb.workflows import regrading
+from seerdb.api import regrading
 from tests.support.tables import write_image
 
 REPLAY = "tests.grading.test_runs:Replay"

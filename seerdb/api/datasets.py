@@ -1,10 +1,19 @@
-"""Finding a dataset's images after they have moved."""
+"""Importing datasets, and following their images when they move."""
 
+from functools import partial
 from pathlib import Path
 
+from seerdb.core.datasets import Dataset
 from seerdb.core.errors import InputError, first_few
+from seerdb.datasets.collector import Source
+from seerdb.datasets.importing import build_dataset
 from seerdb.store.database import Database
-from seerdb.store.datasets import dataset_info, missing_images, move_images
+from seerdb.store.datasets import check_fits, dataset_info, missing_images, move_images
+
+
+def read_dataset(database: Database, name: str, source: Source) -> Dataset:
+    """If the name holds other samples, it is refused before any of the source's images is stored."""
+    return build_dataset(name, source, database.beside("images"), partial(check_fits, database))
 
 
 def relocate(database: Database, name: str, folder: Path) -> list[str]:

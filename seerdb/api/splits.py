@@ -1,4 +1,4 @@
-"""Making a split from a stored dataset, with a manifest from which it can be rebuilt."""
+"""Making splits of a stored dataset, each with a manifest from which it can be rebuilt."""
 
 import json
 from collections import Counter
@@ -12,6 +12,7 @@ from seerdb.datasets import splits
 from seerdb.datasets.files.encodings import read_text
 from seerdb.datasets.files.json_files import parse_json
 from seerdb.datasets.relation_rows import PROTOCOLS, converted
+from seerdb.datasets.splits import DEV_SHARE, SIDES, image_groups, in_seeded_order, partition
 from seerdb.runs.qualifying import as_dataset, checksums, contents, qualifying_rows
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, image_identities, load_samples
@@ -117,3 +118,40 @@ def rebuild_split(database: Database, manifest_file: Path, name: str, source: st
         )
     left_out = Counter({"not in the manifest": info.n - manifest.get("qualified", len(samples))})
     return as_dataset(database, name, info, samples, manifest, left_out)
+
+
+_LEAST_FILL = 0.8  # of a half's share; whole images seldom meet it exactly
+
+
+def make_partition(
+    database: Database, source: str, prefix: str, dev_share: float = DEV_SHARE, seed: int = 0, allow_short: bool = False
+) -> dict[str, Dataset]:
+    """By side, named PREFIX-dev and PREFIX-test."""
+    if not 0 < dev_share < 1:
+        raise InputError(f"The dev share must lie between 0 and 1, such as 0.3, and not be {dev_share:g}.")
+    info, groups = dataset_info(database, source), image_groups(load_samples(database, source))
+    if len(groups) < 2:
+        raise InputError(
+            f"Dataset '{source}' cannot be divided by image: all its samples share one, or are linked through shared ones."
+        )
+    halves = {}
+    for side, members in partition(groups, dev_share, seed).items():
+        due = info.n * (dev_share if side == "dev" else 1 - dev_share)
+        if len(members) < min(_LEAST_FILL * due, due - 1) and not allow_short:
+            raise InputError(
+                f"The {side} half of '{source}' would have {len(members):,} samples in place of {due:,.0f}, since up to "
+                f"{max(map(len, groups)):,} share images and stay together. Try another share or seed. {ALLOW_SHORT}"
+            )
+        samples, [other] = in_seeded_order(members, seed), set(SIDES) - {side}
+        manifest = {
+            "protocol": side,
+            "seed": seed,
+            "dev_share": dev_share,
+            "target_complete": False,
+            "source": checksums(info),
+            "excluded": [],
+            **contents(samples),
+        }
+        left_out = Counter({f"in the {other} half": info.n - len(samples)})
+        halves[side] = as_dataset(database, f"{prefix}-{side}", info, samples, manifest, left_out)
+    return halves

@@ -7,6 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
+from seerdb.api.datasets import read_dataset
+from seerdb.api.plugins import KINDS, add_sql
+from seerdb.api.regrading import refuse_if_ungraded, regrade
 from seerdb.core.errors import SeerdbError, unknown
 from seerdb.core.extensions import loadable_reference, reference_to
 from seerdb.core.relations import parse_families
@@ -34,9 +37,6 @@ from seerdb.store.plugins import delete_plugin
 from seerdb.store.querying import warn_of_loose_join
 from seerdb.store.runs import choose_one, choose_runs, get_run
 from seerdb.store.upkeep import label_runs, rename_run
-from seerdb.workflows.adding import KINDS, add_sql
-from seerdb.workflows.importing import read_dataset
-from seerdb.workflows.regrading import refuse_if_ungraded, regrade
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,14 +1,20 @@
-"""Reading `probe_scores.jsonl`, the cache that RECAP's authors' code writes."""
+"""`probe_scores.jsonl`, the cache that RECAP's authors' code writes and reads."""
 
+import json
 import math
 import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from seerdb.core.datasets import Dataset, content_sha256
 from seerdb.core.errors import InputError, one_per_line
+from seerdb.core.hashing import digest, file_sha256
 from seerdb.core.paths import is_absolute_path
-from seerdb.core.relations import family_of
+from seerdb.core.plans import Run
+from seerdb.core.relations import FAMILY_OF, family_of
 from seerdb.core.requests import HIGHEST_LOGPROB, LOWEST_LOGPROB
 from seerdb.core.samples import YES_NO, Sample
 from seerdb.datasets.collector import BadRow
@@ -16,7 +22,42 @@ from seerdb.datasets.files import cells
 from seerdb.datasets.files.encodings import read_lines
 from seerdb.datasets.files.json_files import parse_json
 from seerdb.datasets.formats.table import relation_name
-from seerdb.store.loading import LoadedProbe
+from seerdb.datasets.importing import sample_counts
+from seerdb.store.database import Database
+from seerdb.store.loading import LoadedProbe, save_loaded_scores
+from seerdb.store.runs import all_runs, get_run, known_runs
+
+
+def load_scores(database: Database, path: Path, name: str, model: str) -> tuple[Run, bool]:
+    """The run, and whether it is new. Loading the same scores again changes nothing."""
+    if not name.strip() or not model.strip():
+        raise InputError("Give --name and --model a value.")
+    entries = read_probe_scores(path)
+    samples, probes = [sample for sample, _ in entries], [own for _, own in entries]
+    if not any(sample.relation in FAMILY_OF for sample in samples):
+        raise InputError(f"{path} has no sample whose base_relation RECAP has probes for: {', '.join(FAMILY_OF)}.")
+    content = content_sha256(samples)
+    # Named by content, so that several models' caches of the same samples share a dataset.
+    label = (samples[0].metadata or {}).get("dataset") or "scores"
+    summary = {"source": path.name, "source_sha256": None, "content_sha256": content, **sample_counts(samples)}
+    dataset = Dataset(f"{label}-{content[:6]}", "probe_scores", samples, None, summary)
+    origin = {
+        "file": path.name,
+        "sha256": file_sha256(path),
+        "scores": digest([content, probes]),
+        "probes": sum(map(len, probes)),
+    }
+    run = Run(name, "recap", dataset.name, model, len(samples), {}, {"loaded": origin})
+    runs = all_runs(database) if database.exists() else {}
+    renamed = [own for own, said in (known_runs(database) if runs else {}).items() if name in said.former_names]
+    for stored in (runs[own] for own in ([name] if name in runs else renamed)):
+        if stored.model == model and stored.provenance.get("loaded", {}).get("scores") == origin["scores"]:
+            return stored, False
+    if name in runs:
+        raise InputError(f"Run '{name}' already exists with other scores or another model. Choose another --name.")
+    save_loaded_scores(database, run, dataset, probes)
+    return run, True
+
 
 _DEFAULT_BETA = 0.5
 _KEPT_FIELDS = ("dataset", "source_dataset", "image", "source_caption")
@@ -122,3 +163,63 @@ def _image_keys(image_id: str, image: str) -> tuple[str, ...]:
         if found := re.search(r"(vg_images|VG_100K(_2)?|gqa[^/]*(/images)?)/(?P<id>\d+)\.jpg$", text, re.IGNORECASE):
             return (f"vg:{int(found['id'])}",)
     return (f"named:{image_id}",)
+
+
+_PROBES = """
+    SELECT p.*, sample_id, dataset, relation, subject, object, answer, image_id, image_path, metadata
+    FROM _probes p JOIN _run_samples USING (run_id, position)
+    WHERE run = ? AND margin IS NOT NULL
+    QUALIFY bool_or(role = 'orig') OVER (PARTITION BY position)
+    ORDER BY position, role <> 'orig', role
+"""
+_VIEWS = {"text_only": "text_only", "recap_text": "text_only", "recap_vcd": "vcd_perturbed"}
+
+
+def probe_score_lines(database: Database, name: str) -> Iterator[str]:
+    if (method := get_run(database, name).method) != "recap":
+        raise InputError(
+            f"Run '{name}' is a {method} run, and this format holds RECAP's probes. Use `seerdb export bundle`."
+        )
+    rows = database.rows(_PROBES, [name])
+    counts = Counter(row["position"] for row in rows)
+    claims = {row["position"]: row["asked"] for row in rows if row["part"] == "claim"}
+    for row in rows:
+        yield json.dumps(_record(row, counts[row["position"]], claims.get(row["position"]))) + "\n"
+
+
+def _record(row: dict[str, Any], probe_count: int, claim: str | None) -> dict[str, Any]:
+    metadata = json.loads(row["metadata"] or "{}")
+    # In this format an evidence probe's target is always yes: only `orig`'s is the gold answer.
+    target, answer = "yes" if row["part"] else row["answer"], "yes" if row["margin"] >= 0 else "no"
+    record = {
+        "sample_id": row["sample_id"],
+        "probe": row["role"],
+        "rice_view": _VIEWS.get(row["shown"], "original"),
+        "dataset": metadata.get("dataset", row["dataset"]),
+        "relation": row["asked"] or row["relation"],
+        "base_relation": row["relation"],
+        "question": row["prompt"],
+        "target_answer": target,
+        "pred_answer": answer,
+        "correct": answer == target,
+        "margin": row["margin"],
+        "support_pred": abs(row["margin"]),
+        "yes_loss": row["yes_loss"],
+        "no_loss": row["no_loss"],
+        "probe_count": probe_count,
+        "image": row["image_path"] or metadata.get("image"),
+        "image_id": row["image_id"],
+        **{key: value for key in ("subject", "object") if (value := row[key])},
+        **{key: metadata[key] for key in ("source_dataset", "source_caption") if key in metadata},
+    }
+    if row["part"] and row["template"] == "canonical":
+        record |= {
+            "recap_candidate_relation": row["asked"],
+            "recap_candidate_kind": row["shown"].removeprefix("recap_"),
+            "recap_candidate_role": row["part"],
+            "recap_candidate_family": FAMILY_OF.get(row["asked"], ""),
+            "recap_canonical_relation": claim,
+        }
+    if row["part"]:
+        record["recap_support_beta"] = row["beta"] if row["part"] == "support" else 0.0
+    return record

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
+from seerdb.api.datasets import read_dataset
+from seerdb.api.splits import make_partition, make_split
 from seerdb.core.datasets import content_sha256
 from seerdb.core.errors import InputError
 from seerdb.datasets.importing import build_dataset
@@ -17,9 +19,6 @@ from seerdb.runs.setup import set_up
 from seerdb.runs.spec import RunSpec, WorkersDtype, development_of, other_models
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, save_dataset
-from seerdb.workflows.importing import read_dataset
-from seerdb.workflows.partitioning import make_partition
-from seerdb.workflows.splitting import make_split
 
 log = logging.getLogger("seerdb")
 

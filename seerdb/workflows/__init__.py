@@ -1,1 +1,0 @@
-"""Work on a stored study that needs no model: splitting, audits, loading scores and relocating."""

@@ -1,1 +1,0 @@
-"""`probe_scores.jsonl`, the cache that RECAP's authors' code writes and reads."""
