@@ -27,6 +27,9 @@ _BRIEF = ("run", "display_name", "created_at", "state", "finished", "n", "method
 _COLUMNS = (*_BRIEF, "last_computed_at", "note", "git_commit", "git_dirty", "command")
 _STATES = ("running", "complete", "failed", "incomplete")
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_PARTS = ("run", "setting", "model", "versions", "provenance", "git", "tag")  # of a diff
+_SHOWN_ELSEWHERE = ("watched", "versions", "model")  # provenance that is under another part
+_WIDEST, _LEAD = 48, 12  # characters of a value for reading, and of those, before the place where the runs part
 
 
 @dataclass(frozen=True)
@@ -68,12 +71,13 @@ def list_for_terminal(table: Table, is_long: bool) -> Table:
     """Shorter values, and no column that is empty."""
     records = table.records()
     for record in records:
-        commit = record["git_commit"]
-        record["git_commit"] = commit and commit[:10] + " (dirty)" * record["git_dirty"]
+        if commit := record["git_commit"]:
+            record["git_commit"] = f"{commit[:10]} (dirty)" if record["git_dirty"] else commit[:10]
         record["tags"] = ", ".join(f"{key}={value}" for key, value in record["tags"].items()) or None
         record["model"], record["samples"] = last_part(record["model"]), f"{record['finished']}/{record['n']}"
         for column in ("created_at", "last_computed_at"):
-            record[column] = record[column] and f"{record[column]:%Y-%m-%d %H:%M}"
+            if record[column]:
+                record[column] = f"{record[column]:%Y-%m-%d %H:%M}"
     columns = ["samples" if column == "n" else column for column in (_COLUMNS if is_long else _BRIEF)]
     columns = [column for column in columns if column not in ("finished", "git_dirty")]
     columns = [column for column in columns if not records or any(record[column] for record in records)]
@@ -89,24 +93,24 @@ def _rows(database: Database, filters: Filters) -> list[Row]:
         runs, known = all_runs(database), known_runs(database)
         progress = {row["run"]: row for row in database.rows(query)}
     chosen, live, rows = set(choose(known, filters.names, filters.tags)), live_names(database), []
-    for name, said in known.items():
+    for name, annotations in known.items():
         run, counts = runs[name], progress.get(name, {})  # a run that is only spooled has none
-        first = next(iter(said.launches), {})
+        first = next(iter(annotations.launches), {})
         rows.append(
             {
                 "run": name,
-                "display_name": said.display_name,
+                "display_name": annotations.display_name,
                 "created_at": run.created_at,
                 "state": "running" if name in live else _state(counts),
                 "finished": counts.get("finished", 0),
                 "n": run.n_samples,
                 "method": run.method,
-                "model": said.model_name or run.model,
+                "model": annotations.model_name or run.model,
                 "stored_model": run.model,
                 "dataset": run.dataset,
-                "tags": said.tags,
+                "tags": annotations.tags,
                 "last_computed_at": counts.get("last_computed_at"),
-                "note": said.note,
+                "note": annotations.note,
                 **{key: first.get(key) for key in ("git_commit", "git_dirty", "command")},
                 "is_chosen": name in chosen,
             }
@@ -157,11 +161,6 @@ def _moment(flag: str, given: Moment, is_end: bool = False) -> datetime:
     return moment.astimezone(timezone.utc).replace(tzinfo=None) if moment.tzinfo else moment
 
 
-_PARTS = ("run", "setting", "model", "versions", "provenance", "git", "tag")
-_OF_THE_COMMAND = ("watched", "versions", "model")  # provenance that is shown under another part
-_WIDEST, _LEAD = 48, 12  # characters of a value for reading, and of those, before the place where the runs part
-
-
 def differences(database: Database, names: Sequence[str], tags: Sequence[str] = (), with_equal: bool = False) -> Table:
     """One row for each thing that differs, and one column for each run."""
     with database.open_to_read():
@@ -193,24 +192,25 @@ def _excerpts(values: list[Any]) -> list[Any]:
     shared = list(takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False)))
     start = max(0, len(shared) - _LEAD) if len(texts) > 1 else 0
     end = start + _WIDEST
-    return [
-        "..." * (start > 0) + value[start:end] + "..." * (len(value) > end) if isinstance(value, str) else value
-        for value in values
-    ]
+
+    def cut(text: str) -> str:
+        return ("..." if start else "") + text[start:end] + ("..." if len(text) > end else "")
+
+    return [cut(value) if isinstance(value, str) else value for value in values]
 
 
-def _facts(database: Database, run: Run, said: Annotations) -> dict[tuple[str, str], Any]:
+def _facts(database: Database, run: Run, annotations: Annotations) -> dict[tuple[str, str], Any]:
     content = dataset_info(database, run.dataset).summary.get("content_sha256")
-    launch = next(iter(said.launches), {})
+    launch = next(iter(annotations.launches), {})
     parts = {
         "run": {"method": run.method, "model": run.model, "n": run.n_samples}
-        | {"dataset": run.dataset, "dataset_sha256": content and content[:12]},
+        | {"dataset": run.dataset, "dataset_sha256": content[:12] if content else None},
         "setting": settings_as_run(run.method_reference, run.model, run.settings),
         "model": run.identity("model"),
         "versions": run.provenance.get("versions", {}),
-        "provenance": {key: value for key, value in run.provenance.items() if key not in _OF_THE_COMMAND},
+        "provenance": {key: value for key, value in run.provenance.items() if key not in _SHOWN_ELSEWHERE},
         "git": {"commit": launch.get("git_commit"), "dirty": launch.get("git_dirty")},
-        "tag": said.tags,
+        "tag": annotations.tags,
     }
     return {(part, name): value for part, values in parts.items() for name, value in _flat(values) if value is not None}
 

@@ -64,7 +64,13 @@ def __getattr__(name: str) -> Any:
 
 
 def connect(path: str | os.PathLike[str] | None = None) -> "SeerDB":
-    """The database at `path`, else at $SEERDB_DB, else ./seerdb.duckdb.
+    """Open a study. Nothing is read or made until a method is called.
+
+    Args:
+        path: The database file. Default: $SEERDB_DB, else ./seerdb.duckdb.
+
+    Returns:
+        A `SeerDB`, which has a method for each command.
 
     Example:
         db = seerdb.connect("study.duckdb")

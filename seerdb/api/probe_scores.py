@@ -4,7 +4,6 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -27,12 +26,23 @@ from seerdb.store.database import Database
 from seerdb.store.loading import LoadedProbe, save_loaded_scores
 from seerdb.store.runs import all_runs, get_run, known_runs
 
+_DEFAULT_BETA = 0.5
+_METADATA = ("dataset", "source_dataset", "image", "source_caption")
+_PROBES = """
+    SELECT p.*, sample_id, dataset, relation, subject, object, answer, image_id, image_path, metadata
+    FROM _probes p JOIN _run_samples USING (run_id, position)
+    WHERE run = ? AND margin IS NOT NULL
+    QUALIFY bool_or(role = 'orig') OVER (PARTITION BY position)
+    ORDER BY position, role <> 'orig', role
+"""
+_VIEWS = {"text_only": "text_only", "recap_text": "text_only", "recap_vcd": "vcd_perturbed"}
+
 
 def load_scores(database: Database, path: Path, name: str, model: str) -> tuple[Run, bool]:
     """The run, and whether it is new. Loading the same scores again changes nothing."""
     if not name.strip() or not model.strip():
         raise InputError("Give --name and --model a value.")
-    entries = read_probe_scores(path)
+    entries = _read(path)
     samples, probes = [sample for sample, _ in entries], [own for _, own in entries]
     if not any(sample.relation in FAMILY_OF for sample in samples):
         raise InputError(f"{path} has no sample whose base_relation RECAP has probes for: {', '.join(FAMILY_OF)}.")
@@ -49,8 +59,7 @@ def load_scores(database: Database, path: Path, name: str, model: str) -> tuple[
     }
     run = Run(name, "recap", dataset.name, model, len(samples), {}, {"loaded": origin})
     runs = all_runs(database) if database.exists() else {}
-    renamed = [own for own, said in (known_runs(database) if runs else {}).items() if name in said.former_names]
-    for stored in (runs[own] for own in ([name] if name in runs else renamed)):
+    for stored in _runs_named(database, runs, name):
         if stored.model == model and stored.provenance.get("loaded", {}).get("scores") == origin["scores"]:
             return stored, False
     if name in runs:
@@ -59,8 +68,12 @@ def load_scores(database: Database, path: Path, name: str, model: str) -> tuple[
     return run, True
 
 
-_DEFAULT_BETA = 0.5
-_KEPT_FIELDS = ("dataset", "source_dataset", "image", "source_caption")
+def _runs_named(database: Database, runs: dict[str, Run], name: str) -> list[Run]:
+    """The run of this name, or else those that had it once."""
+    if name in runs:
+        return [runs[name]]
+    known = known_runs(database) if runs else {}
+    return [runs[own] for own, annotations in known.items() if name in annotations.former_names]
 
 
 @dataclass
@@ -71,7 +84,7 @@ class _Entry:
     had_orig: bool = False
 
 
-def read_probe_scores(path: Path) -> list[tuple[Sample, list[LoadedProbe]]]:
+def _read(path: Path) -> list[tuple[Sample, list[LoadedProbe]]]:
     """Each sample and its probes, in file order. A file with any fault is refused, with all of them listed."""
     entries: dict[str, _Entry] = {}
     problems = []
@@ -101,7 +114,7 @@ def _add(entries: dict[str, _Entry], number: int, row: Any) -> None:
     entry = entries.setdefault(sample_id, _Entry(number))
     entry.had_orig |= name == "orig"
     if not re.fullmatch(r"[\w .+-]+", name):
-        raise BadRow(f"the probe's name '{name}' has other marks than letters, digits and _ . + -. Rename it.")
+        raise BadRow(f"the probe's name '{name}' has other characters than letters, digits and _ . + -. Rename it.")
     beta = _number({"recap_support_beta": _DEFAULT_BETA} | row, "recap_support_beta") if "__support__" in name else None
     probe = LoadedProbe(
         name, _loss(row, "yes_loss"), _loss(row, "no_loss"), beta, cells.text(row.get("question")) or None
@@ -115,13 +128,17 @@ def _add(entries: dict[str, _Entry], number: int, row: Any) -> None:
 
 def _text(row: dict[str, Any], key: str) -> str:
     if not (value := cells.text(row.get(key))):
-        raise BadRow(f"it has no '{key}'. Check that this is a probe_scores.jsonl.")
+        raise _lacking(key)
     return value
+
+
+def _lacking(key: str) -> BadRow:
+    return BadRow(f"it has no '{key}'. Check that this is a probe_scores.jsonl.")
 
 
 def _number(row: dict[str, Any], key: str) -> float:
     if key not in row:
-        _text(row, key)
+        raise _lacking(key)
     try:
         value = math.nan if isinstance(row[key], bool) else float(row[key])
     except (TypeError, ValueError, OverflowError):
@@ -149,7 +166,7 @@ def _sample(sample_id: str, row: dict[str, Any]) -> Sample:
         sample.image_id = "/".join(cells.path(sample.image_id).split("/")[-2:]).lstrip("/")
     sample.image_keys = _image_keys(sample.image_id, image)
     sample.subject, sample.object = (cells.name(row.get(key)) or None for key in ("subject", "object"))
-    sample.metadata = {key: row[key] for key in _KEPT_FIELDS if key in row} or None
+    sample.metadata = {key: row[key] for key in _METADATA if key in row} or None
     return sample
 
 
@@ -165,17 +182,7 @@ def _image_keys(image_id: str, image: str) -> tuple[str, ...]:
     return (f"named:{image_id}",)
 
 
-_PROBES = """
-    SELECT p.*, sample_id, dataset, relation, subject, object, answer, image_id, image_path, metadata
-    FROM _probes p JOIN _run_samples USING (run_id, position)
-    WHERE run = ? AND margin IS NOT NULL
-    QUALIFY bool_or(role = 'orig') OVER (PARTITION BY position)
-    ORDER BY position, role <> 'orig', role
-"""
-_VIEWS = {"text_only": "text_only", "recap_text": "text_only", "recap_vcd": "vcd_perturbed"}
-
-
-def probe_score_lines(database: Database, name: str) -> Iterator[str]:
+def scores_text(database: Database, name: str) -> str:
     if (method := get_run(database, name).method) != "recap":
         raise InputError(
             f"Run '{name}' is a {method} run, and this format holds RECAP's probes. Use `seerdb export bundle`."
@@ -183,8 +190,8 @@ def probe_score_lines(database: Database, name: str) -> Iterator[str]:
     rows = database.rows(_PROBES, [name])
     counts = Counter(row["position"] for row in rows)
     claims = {row["position"]: row["asked"] for row in rows if row["part"] == "claim"}
-    for row in rows:
-        yield json.dumps(_record(row, counts[row["position"]], claims.get(row["position"]))) + "\n"
+    records = (_record(row, counts[row["position"]], claims.get(row["position"])) for row in rows)
+    return "".join(json.dumps(record) + "\n" for record in records)
 
 
 def _record(row: dict[str, Any], probe_count: int, claim: str | None) -> dict[str, Any]:

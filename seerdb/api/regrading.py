@@ -1,5 +1,6 @@
 """Reading a run's stored replies again. It needs neither the model nor the images."""
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -7,20 +8,22 @@ import threading
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from multiprocessing.process import BaseProcess
+from typing import Any
 
 import pyarrow as pa
 
+from seerdb.api.base import Names, Subject, Tags, chosen_runs
 from seerdb.core.datasets import without_collection
 from seerdb.core.errors import InputError
+from seerdb.core.extensions import loadable_reference
 from seerdb.core.plans import Run
 from seerdb.core.requests import Result
 from seerdb.core.settings import parse_settings
 from seerdb.grading.graders import STANDARD, has_failed
 from seerdb.methods.base import Regrades
 from seerdb.methods.registry import METHODS
-from seerdb.runs.samples import every_item
 from seerdb.store.claims import claimed
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_profile
@@ -28,19 +31,41 @@ from seerdb.store.flush import flush
 from seerdb.store.results import reading_table, replace_readings, stored_replies
 from seerdb.store.runs import get_run, unfinished_samples
 
+log = logging.getLogger("seerdb")
+
 _WORTH_A_PROCESS = 20_000  # replies
 
 
-@dataclass(frozen=True)
-class Regrading:
-    grader: str
-    replies: int
-    open_samples: int  # that still wait for a request
+class Regrading(Subject):
+    def regrade(self, run: Names = (), grader: Any = None, *, tags: Tags = (), processes: int = 1) -> list[str]:
+        """Grade stored replies again with no model, as `seerdb regrade` does.
+
+        Args:
+            run: Question-answering runs, by name or glob.
+            grader: "standard", "exact", "module:function", or a function that can be imported. Default: the run's
+                own, but "standard" for "exact".
+            tags: Only runs with these tags.
+            processes: The most processes for a large run. With more than one, a script needs
+                `if __name__ == "__main__":` around its work.
+
+        Returns:
+            The names of the runs.
+
+        Example:
+            db.regrade("first", "standard")
+        """
+        names = chosen_runs(self._database, run, tags)
+        for name in names:
+            _refuse_if_ungraded(get_run(self._database, name))  # before any other is changed
+        reference = loadable_reference("grader", grader) if callable(grader) else grader
+        for name in names:
+            _regrade(self._database, name, reference, processes)
+        return names
 
 
-def regrade(database: Database, name: str, grader: str | None = None, processes: int = 1) -> Regrading:
-    """More than one process needs a main module that is safe to import, which a user's script may not be."""
-    get_run(database, name)  # before a lock makes a folder beside a database that is not there
+def _regrade(database: Database, name: str, grader: str | None, processes: int) -> None:
+    from seerdb.engine.loop import resume_command
+
     with claimed(database, name):
         flush(database)
         with database.open_to_read():
@@ -50,7 +75,10 @@ def regrade(database: Database, name: str, grader: str | None = None, processes:
         shares = max(1, min(processes, stored.num_rows // _WORTH_A_PROCESS)) if is_ours else 1
         rows = _read_in_shares(method, samples, stored, shares)
         open_samples = replace_readings(database, run, rows)
-    return Regrading(run.settings["grader"], stored.num_rows, open_samples)
+    log.info(f"Run '{name}': graded {stored.num_rows:,} replies with '{run.settings['grader']}'.")
+    if open_samples:
+        command = resume_command(database, name)
+        log.info(f"{open_samples:,} samples wait for a model or for its cached replies. To go on: {command}")
 
 
 def _read_in_shares(method: Regrades, samples: pa.Table, stored: pa.Table, shares: int) -> pa.Table:
@@ -77,6 +105,8 @@ def _end_with_parent() -> None:
 
 @without_collection()
 def _read(method: Regrades, samples: pa.Table, stored: pa.Table) -> pa.Table:
+    from seerdb.runs.samples import every_item
+
     replies: dict[int, dict[str, Result]] = defaultdict(dict)
     for position, role, reply, cut_off in zip(*stored.to_pydict().values(), strict=True):
         replies[position][role] = Result("", reply=reply, cut_off=cut_off)
@@ -91,14 +121,13 @@ def _read(method: Regrades, samples: pa.Table, stored: pa.Table) -> pa.Table:
     return reading_table(rows)
 
 
-def refuse_if_ungraded(run: Run) -> None:
+def _refuse_if_ungraded(run: Run) -> None:
     entry = METHODS.get(run.method_reference)
     if not entry or not issubclass(entry.kind, Regrades):
         raise InputError(f"Run '{run.name}' is of method '{run.method}', which has no grader to change.")
 
 
 def _with_grader(database: Database, run: Run, grader: str | None) -> tuple[Regrades, Run]:
-    refuse_if_ungraded(run)
     entry = METHODS[run.method_reference]
     assert issubclass(entry.kind, Regrades)
     stored = {key: value for key, value in run.settings.items() if key in entry.settings.model_fields}
@@ -110,5 +139,6 @@ def _with_grader(database: Database, run: Run, grader: str | None) -> tuple[Regr
     except InputError as error:
         raise InputError(f"Run '{run.name}' cannot be regraded: {error}") from None
     provenance = {key: value for key, value in run.provenance.items() if key != "code"}
-    provenance |= {"code": dict(code)} if (code := method.code()) else {}
+    if code := method.code():
+        provenance["code"] = dict(code)
     return method, replace(run, settings=settings, provenance=provenance)

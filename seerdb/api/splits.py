@@ -4,77 +4,224 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from seerdb.api.base import (
+    FailedWithResult,
+    FrameOrText,
+    Names,
+    PathLike,
+    Subject,
+    check_positive,
+    frame_or_text,
+    listed,
+    write_file,
+)
+from seerdb.api.datasets import DatasetSummary
 from seerdb.core.datasets import Dataset, content_sha256
-from seerdb.core.errors import InputError, first_few
+from seerdb.core.errors import InputError, first_few, unknown
+from seerdb.core.paths import file_name
 from seerdb.core.samples import Sample
 from seerdb.datasets import splits
 from seerdb.datasets.files.encodings import read_text
 from seerdb.datasets.files.json_files import parse_json
 from seerdb.datasets.relation_rows import PROTOCOLS, converted
-from seerdb.datasets.splits import DEV_SHARE, SIDES, image_groups, in_seeded_order, partition
+from seerdb.datasets.splits import DEV_SHARE, SIDES
+from seerdb.experiments.experiment import SPLIT_OPTIONS
+from seerdb.reports.render.table import Table
 from seerdb.runs.qualifying import as_dataset, checksums, contents, qualifying_rows
 from seerdb.store.database import Database
-from seerdb.store.datasets import dataset_info, image_identities, load_samples
+from seerdb.store.datasets import check_fits, dataset_info, image_identities, load_samples, save_dataset
 
-ALLOW_SHORT = "To keep it as it is, give --allow-short, or in an experiment file `allow_short: true`."
+_ALLOW_SHORT = "To keep it as it is, give --allow-short, or in an experiment file `allow_short: true`."
+_LEAST_FILL = 0.8  # of a half's share; whole images seldom meet it exactly
+_INVARIANTS = """
+    SELECT invariant, required, violations, passed FROM split_audit WHERE dataset = $1
+    UNION ALL
+    SELECT 'no image of ' || other_dataset, true, coalesce(shared_images, 0), shared_images IS NULL
+    FROM (SELECT unnest($2::VARCHAR[]) AS other_dataset)
+    LEFT JOIN (FROM dataset_overlap WHERE dataset = $1) USING (other_dataset)
+    ORDER BY ALL
+"""
 
 
-def make_split(
+class Splits(Subject):
+    def split(
+        self,
+        protocol: str,
+        source: str,
+        *,
+        name: str | None = None,
+        seed: int = 0,
+        per_relation: int | None = None,
+        exclude: Names = (),
+        dev_share: float | None = None,
+        allow_short: bool = False,
+        manifest: PathLike | None = None,
+        manifests: PathLike | None = None,
+    ) -> Any:
+        """Store a split of a dataset, as `seerdb split PROTOCOL` does.
+
+        Args:
+            protocol: "complete", "balance" or "freeze"; "relations" or "statements", which convert questions;
+                "partition" for a dev and a test half, or "dev" or "test" for that half alone.
+            source: The dataset to draw from.
+            name: The split's name. A partition's halves are NAME-dev and NAME-test, by default after the source.
+            seed: Seeds every choice of samples.
+            per_relation: Keep this many samples of each target.
+            exclude: Datasets whose images must not appear.
+            dev_share: The share of the samples that dev gets, as near as may be. Default: 0.5.
+            allow_short: Keep a split that its source cannot fill.
+            manifest: Also write the manifest to this file.
+            manifests: Also write a partition's two manifests into this folder.
+
+        Returns:
+            The split's summary, as `import_dataset` gives one. For a partition, both under "dev" and "test".
+
+        Example:
+            db.split("balance", "gqa", name="gqa-even", per_relation=100, manifest="gqa-even.json")
+            db.split("partition", "vsr", dev_share=0.3)
+        """
+        database = self._database
+        given = {"seed": seed, "per_relation": per_relation, "exclude": exclude, "dev_share": dev_share}
+        _check_options(protocol, given | {"allow_short": allow_short, "manifest": manifest, "manifests": manifests})
+        share = DEV_SHARE if dev_share is None else dev_share
+        if protocol == "partition":
+            halves = _halves(database, source, name or source, share, seed, allow_short)
+            for half in halves.values():
+                check_fits(database, half, may_extend=False)  # so that both are stored, or neither
+            return {side: _store(database, half, _manifest_in(manifests, half)) for side, half in halves.items()}
+        if name is None:
+            raise InputError(f"The split `{protocol}` needs a `name`.")
+        if protocol in SIDES:
+            split = _halves(database, source, name, share, seed, allow_short)[protocol]
+            split.name = name
+        elif protocol in PROTOCOLS:
+            split = qualifying_rows(database, protocol, source, name)
+        else:
+            split = _drawn(database, protocol, source, name, seed, per_relation, listed(exclude), allow_short)
+        return _store(database, split, manifest)
+
+    def rebuild_split(self, manifest: PathLike, name: str, *, source: str | None = None) -> DatasetSummary:
+        """Rebuild a split exactly from its manifest and its source, as `seerdb split rebuild` does.
+
+        Args:
+            manifest: A file that `split` wrote. The datasets that it excluded are not needed.
+            name: The new dataset's name.
+            source: The source dataset, if it has another name here.
+
+        Returns:
+            The split's summary.
+
+        Example:
+            db.rebuild_split("gqa-even.json", name="gqa-even")
+        """
+        return _store(self._database, _rebuilt(self._database, Path(manifest), name, source))
+
+    def audit_split(self, dataset: str, *, exclude: Names = (), format: str | None = None) -> FrameOrText:
+        """Check a split's invariants, as `seerdb split audit` does.
+
+        Args:
+            dataset: The split to check.
+            exclude: Datasets whose images must not appear in it.
+            format: Return text in this format, such as "table", and not a DataFrame.
+
+        Returns:
+            A row for each invariant, with its violations.
+
+        Raises:
+            SeerdbError: If one that the split promises is broken. The error's `result` has the rows.
+
+        Example:
+            db.audit_split("gqa-test", exclude="gqa-dev")
+        """
+        for name in (dataset, *listed(exclude)):
+            dataset_info(self._database, name)
+        checks = self._database.query(_INVARIANTS, [dataset, listed(exclude)])
+        result = frame_or_text([Table.of("audit", f"Invariants of '{dataset}'", checks)], format)
+        if broken := [row["invariant"] for row in checks.to_pylist() if not row["passed"]]:
+            raise FailedWithResult(f"Dataset '{dataset}' breaks: {', '.join(broken)}.", result)
+        return result
+
+
+def _check_options(protocol: str, options: dict[str, Any]) -> None:
+    if protocol not in SPLIT_OPTIONS:
+        raise unknown("protocol", protocol, SPLIT_OPTIONS)
+    check_positive(per_relation=options["per_relation"])
+    if idle := [key for key, value in options.items() if value and key not in SPLIT_OPTIONS[protocol]]:
+        raise InputError(f"`{idle[0]}` has no effect on the split {protocol}. Leave it out.")
+
+
+def _manifest_in(folder: PathLike | None, split: Dataset) -> Path | None:
+    return Path(folder, f"{file_name(split.name)}.json") if folder else None
+
+
+def _store(database: Database, split: Dataset, manifest: PathLike | None = None) -> DatasetSummary:
+    summary = DatasetSummary(split, save_dataset(database, split, may_extend=False))
+    if manifest:
+        write_file(Path(manifest), json.dumps(dataset_info(database, split.name).manifest, indent=1) + "\n")
+    return summary
+
+
+class _Selection:
+    """The samples that are still in a split, and why the others are not."""
+
+    def __init__(self, samples: list[Sample]) -> None:
+        self.samples = samples
+        self.left_out: Counter[str] = Counter()
+
+    def keep(self, samples: list[Sample], else_because: str) -> None:
+        self.left_out[else_because] += len(self.samples) - len(samples)
+        self.samples = samples
+
+
+def _drawn(
     database: Database,
     protocol: str,
     source: str,
     name: str,
-    seed: int = 0,
-    per_relation: int | None = None,
-    exclude: Sequence[str] = (),
-    allow_short: bool = False,
+    seed: int,
+    per_relation: int | None,
+    exclude: Sequence[str],
+    allow_short: bool,
 ) -> Dataset:
-    if protocol in PROTOCOLS:
-        if per_relation or exclude:
-            raise InputError(f"The split `{protocol}` keeps every row that qualifies. Narrow it with a second split.")
-        return qualifying_rows(database, protocol, source, name)
+    """A split by one of SEER's protocols: complete, balance or freeze."""
     info, excluded = dataset_info(database, source), [dataset_info(database, other) for other in sorted(set(exclude))]
-    samples = load_samples(database, source)
-    left_out: Counter[str] = Counter()
-    targets = splits.due_targets(samples, protocol == "complete", bool(per_relation))
-
-    def narrow(kept: list[Sample], reason: str) -> None:
-        nonlocal samples
-        left_out[reason] += len(samples) - len(kept)
-        samples = kept
+    chosen = _Selection(load_samples(database, source))
+    targets = splits.due_targets(chosen.samples, protocol == "complete", bool(per_relation))
+    is_complete = protocol == "complete" or bool(info.manifest and info.manifest["target_complete"])
 
     taken = image_identities(database, [other.name for other in excluded])
-    overlap = {sample.image_id for sample in samples if not taken.isdisjoint(splits.identities(sample))}
-    narrow([sample for sample in samples if sample.image_id not in overlap], "its image is in an excluded dataset")
-    narrow(splits.distinct_tuples(samples), "repeats another sample")
-    is_complete = protocol == "complete" or bool(info.manifest and info.manifest["target_complete"])
+    overlap = _images_among(chosen.samples, taken)
+    chosen.keep(
+        [each for each in chosen.samples if each.image_id not in overlap], "its image is in an excluded dataset"
+    )
+    chosen.keep(splits.distinct_tuples(chosen.samples), "repeats another sample")
     if protocol == "complete":
-        if not any(sample.kind == "choice" for sample in samples):
+        if not any(sample.kind == "choice" for sample in chosen.samples):
             raise InputError(f"`split complete` needs choices between relations, and dataset '{source}' has none.")
-        narrow(splits.target_complete(samples, seed), "not needed for balanced targets")
+        chosen.keep(splits.target_complete(chosen.samples, seed), "not needed for balanced targets")
+    if protocol == "balance" and not per_relation:
+        per_relation = min(map(len, splits.by_target(chosen.samples).values()), default=1)
     if protocol == "freeze":
-        narrow(splits.one_per_image(samples, per_relation, seed), "its image or its relation's places are taken")
-    elif per_relation or protocol == "balance":
-        per_relation = per_relation or min(map(len, splits.by_target(samples).values()), default=1)
-        narrow(splits.at_most_per_relation(samples, per_relation, seed), "over --per-relation")
+        frozen = splits.one_per_image(chosen.samples, per_relation, seed)
+        chosen.keep(frozen, "its image or its relation's places are taken")
+    elif per_relation:
+        chosen.keep(splits.at_most_per_relation(chosen.samples, per_relation, seed), "over --per-relation")
     if is_complete:
-        narrow(splits.evened(samples, seed), "not needed for balanced targets")
-    if not samples:
-        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in (+left_out).items())
+        chosen.keep(splits.evened(chosen.samples, seed), "not needed for balanced targets")
+
+    if not chosen.samples:
+        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in (+chosen.left_out).items())
         raise InputError(
             f"No sample of '{source}' is left for the split ({reasons}). Use a larger source, or exclude less."
         )
-    counts, least = splits.by_target(samples), per_relation or 1
-    targets = sorted({*targets, *counts}) if per_relation else targets
-    if (short := [name for name in targets if len(counts[name]) < least]) and not allow_short:
-        found = first_few((f"{name} has {len(counts[name]):,}" for name in short), 12)
-        raise InputError(
-            f"'{source}' cannot fill the split with {least:,} of each target: {found}. Use a larger source"
-            f"{' or a smaller --per-relation' if least > 1 else ''}. {ALLOW_SHORT}"
-        )
+    if per_relation:
+        targets = sorted({*targets, *splits.by_target(chosen.samples)})
+    if not allow_short:
+        _refuse_if_short(source, chosen.samples, targets, per_relation or 1)
 
-    samples = splits.in_seeded_order(samples, seed)
+    samples = splits.in_seeded_order(chosen.samples, seed)
     manifest = {
         "protocol": protocol,
         "seed": seed,
@@ -84,14 +231,61 @@ def make_split(
         "source": checksums(info),
         "excluded": [checksums(other) for other in excluded],
         "overlap_images_removed": len(overlap),
-        "overlap_images_left": len({s.image_id for s in samples if not taken.isdisjoint(splits.identities(s))}),
+        "overlap_images_left": len(_images_among(samples, taken)),
         **contents(samples),
     }
-    return as_dataset(database, name, info, samples, manifest, left_out)
+    return as_dataset(database, name, info, samples, manifest, chosen.left_out)
 
 
-def rebuild_split(database: Database, manifest_file: Path, name: str, source: str | None = None) -> Dataset:
-    """The split that a manifest describes, checked against its SHA-256. The excluded datasets are not needed."""
+def _images_among(samples: Sequence[Sample], identities: set[str]) -> set[str | None]:
+    return {sample.image_id for sample in samples if not identities.isdisjoint(splits.identities(sample))}
+
+
+def _refuse_if_short(source: str, samples: Sequence[Sample], targets: Sequence[str], least: int) -> None:
+    by_target = splits.by_target(samples)
+    if short := [f"{name} has {len(by_target[name]):,}" for name in targets if len(by_target[name]) < least]:
+        raise InputError(
+            f"'{source}' cannot fill the split with {least:,} of each target: {first_few(short, 12)}. "
+            f"Use a larger source{' or a smaller --per-relation' if least > 1 else ''}. {_ALLOW_SHORT}"
+        )
+
+
+def _halves(
+    database: Database, source: str, prefix: str, dev_share: float, seed: int, allow_short: bool
+) -> dict[str, Dataset]:
+    """By side, named PREFIX-dev and PREFIX-test."""
+    if not 0 < dev_share < 1:
+        raise InputError(f"The dev share must lie between 0 and 1, such as 0.3, and not be {dev_share:g}.")
+    info, groups = dataset_info(database, source), splits.image_groups(load_samples(database, source))
+    if len(groups) < 2:
+        raise InputError(
+            f"Dataset '{source}' cannot be divided by image: all its samples share one, or are linked through shared ones."
+        )
+    halves = {}
+    for side, members in splits.partition(groups, dev_share, seed).items():
+        due = info.n * (dev_share if side == "dev" else 1 - dev_share)
+        if len(members) < min(_LEAST_FILL * due, due - 1) and not allow_short:
+            raise InputError(
+                f"The {side} half of '{source}' would have {len(members):,} samples in place of {due:,.0f}, since up to "
+                f"{max(map(len, groups)):,} share images and stay together. Try another share or seed. {_ALLOW_SHORT}"
+            )
+        samples, other = splits.in_seeded_order(members, seed), "test" if side == "dev" else "dev"
+        manifest = {
+            "protocol": side,
+            "seed": seed,
+            "dev_share": dev_share,
+            "target_complete": False,
+            "source": checksums(info),
+            "excluded": [],
+            **contents(samples),
+        }
+        left_out = Counter({f"in the {other} half": info.n - len(samples)})
+        halves[side] = as_dataset(database, f"{prefix}-{side}", info, samples, manifest, left_out)
+    return halves
+
+
+def _rebuilt(database: Database, manifest_file: Path, name: str, source: str | None) -> Dataset:
+    """The split that a manifest describes, checked against its SHA-256."""
     manifest = parse_json(manifest_file, read_text(manifest_file))
     try:
         info = dataset_info(database, source or manifest["source"]["dataset"])
@@ -118,40 +312,3 @@ def rebuild_split(database: Database, manifest_file: Path, name: str, source: st
         )
     left_out = Counter({"not in the manifest": info.n - manifest.get("qualified", len(samples))})
     return as_dataset(database, name, info, samples, manifest, left_out)
-
-
-_LEAST_FILL = 0.8  # of a half's share; whole images seldom meet it exactly
-
-
-def make_partition(
-    database: Database, source: str, prefix: str, dev_share: float = DEV_SHARE, seed: int = 0, allow_short: bool = False
-) -> dict[str, Dataset]:
-    """By side, named PREFIX-dev and PREFIX-test."""
-    if not 0 < dev_share < 1:
-        raise InputError(f"The dev share must lie between 0 and 1, such as 0.3, and not be {dev_share:g}.")
-    info, groups = dataset_info(database, source), image_groups(load_samples(database, source))
-    if len(groups) < 2:
-        raise InputError(
-            f"Dataset '{source}' cannot be divided by image: all its samples share one, or are linked through shared ones."
-        )
-    halves = {}
-    for side, members in partition(groups, dev_share, seed).items():
-        due = info.n * (dev_share if side == "dev" else 1 - dev_share)
-        if len(members) < min(_LEAST_FILL * due, due - 1) and not allow_short:
-            raise InputError(
-                f"The {side} half of '{source}' would have {len(members):,} samples in place of {due:,.0f}, since up to "
-                f"{max(map(len, groups)):,} share images and stay together. Try another share or seed. {ALLOW_SHORT}"
-            )
-        samples, [other] = in_seeded_order(members, seed), set(SIDES) - {side}
-        manifest = {
-            "protocol": side,
-            "seed": seed,
-            "dev_share": dev_share,
-            "target_complete": False,
-            "source": checksums(info),
-            "excluded": [],
-            **contents(samples),
-        }
-        left_out = Counter({f"in the {other} half": info.n - len(samples)})
-        halves[side] = as_dataset(database, f"{prefix}-{side}", info, samples, manifest, left_out)
-    return halves

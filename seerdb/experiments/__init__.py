@@ -1,1 +1,1 @@
-"""Experiment files, and running their grids."""
+"""Reading experiment files and training folders, and expanding them into runs. `seerdb.api` runs those."""

@@ -13,7 +13,7 @@ from seerdb.datasets.files.yaml_files import validated
 from seerdb.experiments.experiment import DatasetEntry, Experiment, beside, check_grid_size
 from seerdb.runs.spec import RunSpec
 
-DEFAULT_LLAVA = "llava-hf/llava-1.5-7b-hf"
+_DEFAULT_LLAVA = "llava-hf/llava-1.5-7b-hf"
 _SPLIT_ALIASES = {"val": "validation", "dev": "validation", "training": "train"}
 
 
@@ -112,8 +112,8 @@ def _dataset(dataset: _Dataset, folder: Path) -> tuple[str, Source]:
         dataset.name, path, seed=params.shuffle_seed or 0, limit=params.limit, shuffle=params.shuffle_samples
     )
     if dataset.name == "pathfinder":
-        for key in params.model_dump(exclude={"limit", "shuffle_samples", "shuffle_seed"}, exclude_defaults=True):
-            raise InputError(f"dataset.params.{key} is for vpt, and has no effect on pathfinder. Leave it out.")
+        if idle := [*params.model_dump(exclude={"limit", "shuffle_samples", "shuffle_seed"}, exclude_defaults=True)]:
+            raise InputError(f"dataset.params.{idle[0]} is for vpt, and has no effect on pathfinder. Leave it out.")
         return "pathfinder", source
     split = _SPLIT_ALIASES.get(params.split.lower(), params.split.lower())
     source.path = _found(params.hf_dataset, folder)
@@ -143,13 +143,9 @@ def _run(model: _Model, dataset: str, evaluation: _Evaluation, folder: Path) -> 
             settings.pop("temperature", None)  # so that its run keeps its name
         if "max_output_tokens" in settings:
             settings["max_tokens"] = settings.pop("max_output_tokens")
-        checkpoint = _found(model.model_path or DEFAULT_LLAVA, folder)
-        return RunSpec(
-            "qa",
-            dataset,
-            str(checkpoint) if checkpoint.is_dir() else model.model_path or DEFAULT_LLAVA,
-            settings=settings,
-        )
+        written = model.model_path or _DEFAULT_LLAVA
+        checkpoint = _found(written, folder)
+        return RunSpec("qa", dataset, str(checkpoint) if checkpoint.is_dir() else written, settings=settings)
     if not is_extension("model", model.name):
         raise InputError(f"name: {unknown('model', model.name, ('llava', 'openrouter'))}")
     grading = {key: settings.pop(key) for key in ("force_binary",) if key in settings}

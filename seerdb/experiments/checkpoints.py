@@ -27,19 +27,19 @@ _LONGEST_SAVE = 600  # seconds
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class _Checkpoint:
     step: int
     folder: Path
 
 
-def find_checkpoints(training: Path) -> list[Checkpoint]:
+def _find_checkpoints(training: Path) -> list[_Checkpoint]:
     """In step order, less any that the trainer is still writing."""
     if not training.is_dir():
         raise InputError(f"{training} is no folder. Give the one in which the trainer writes checkpoint-N.")
     matches = (
         (re.fullmatch(r"checkpoint-([0-9]{1,18})", folder.name), folder) for folder in sorted(training.iterdir())
     )
-    found = [Checkpoint(int(match[1]), folder) for match, folder in matches if match and folder.is_dir()]
+    found = [_Checkpoint(int(match[1]), folder) for match, folder in matches if match and folder.is_dir()]
     if not found:
         remedy = "Give its parent" if training.name.startswith("checkpoint-") else "Give the trainer's output folder"
         raise InputError(f"{training} holds no folder named checkpoint-N. {remedy}, or use `seerdb run` for one model.")
@@ -62,7 +62,7 @@ def checkpoint_runs(database: Database, training: Path, command: RunSpec, datase
     if "step" in command.tags:
         raise InputError("Each run is tagged with its checkpoint's step. Leave --tag step= out.")
     find_method(command.method)
-    checkpoints, specs = find_checkpoints(training), []
+    checkpoints, specs = _find_checkpoints(training), []
     with database.open_to_read():
         for dataset in datasets:
             dataset_info(database, dataset)
@@ -99,9 +99,9 @@ def _training_names(database: Database, training: Path, runs: Sequence[Run]) -> 
 
     name = file_name(training.name)
     stems = [name, f"{file_name(training.parent.name)}-{name}", f"{name}-{digest(str(training))[:6]}"]
-    kept = [stem for stem in stems if is_used(stem, own) or stem in tags(own)]
+    in_use = [stem for stem in stems if is_used(stem, own) or stem in tags(own)]
     free = [stem for stem in stems if not is_used(stem, others) and stem not in tags(others)]
-    stem = [*kept, *free, stems[-1]][0]
+    stem = [*in_use, *free, stems[-1]][0]
     return stem, [stem, *tags(own)][-1]
 
 

@@ -12,9 +12,23 @@ from seerdb.datasets.collector import Source
 from seerdb.runs.spec import RunSpec
 
 MOST_RUNS = 10_000
+_OF_DRAWS = {"seed", "per_relation", "exclude", "allow_short", "manifest"}
+_OF_HALVES = {"seed", "dev_share", "allow_short"}
+SPLIT_OPTIONS = {  # by protocol, in a file and in `SeerDB.split`
+    "complete": _OF_DRAWS,
+    "balance": _OF_DRAWS,
+    "freeze": _OF_DRAWS,
+    "partition": _OF_HALVES | {"manifests"},  # a file names each half in an entry of its own
+    "dev": _OF_HALVES | {"manifest"},
+    "test": _OF_HALVES | {"manifest"},
+    "relations": {"manifest"},
+    "statements": {"manifest"},
+}
 
 
 class DatasetEntry(Settings):
+    """An import, a split, or the name of a stored dataset."""
+
     name: str
     format: str | None = None
     path: str | None = None
@@ -23,16 +37,19 @@ class DatasetEntry(Settings):
     max_per_relation: int | None = Field(None, ge=1)
     limit: int | None = Field(None, ge=1)
     skip_missing: bool = False
+    shuffle_options: bool = False
     download: bool = False
+    mirror: str | None = None
     encoding: str | None = None
     columns: dict[str, str | list[str]] = Field(default_factory=dict)
     settings: dict[str, Any] = Field(default_factory=dict)
-    split: Literal["complete", "balance", "freeze", "dev", "test"] | None = None
+    split: Literal["complete", "balance", "freeze", "dev", "test", "relations", "statements", "rebuild"] | None = None
     dev_share: float | None = Field(None, gt=0, lt=1)
     source: str | None = None
     per_relation: int | None = Field(None, ge=1)
     exclude: list[str] = Field(default_factory=list)
     allow_short: bool = False
+    manifest: str | None = None  # which a split writes, and `rebuild` reads
     seed: int = 0
 
 

@@ -11,8 +11,9 @@ from seerdb.experiments.experiment import Experiment
 from seerdb.experiments.grid_file import from_grid_file
 from seerdb.runs.spec import sort_settings
 
+_BENCH_KEYS = ("dataset", "model", "evaluation", "output")
 _VERSIONS = ("version", "grounder.version")
-_AS_WRITTEN = [
+_AS_WRITTEN = [  # places where 1.10 or `no` is text
     *((part, "settings", key) for part in ("models", "runs") for key in _VERSIONS),
     *(("runs", "sweep", key) for key in _VERSIONS),
     *((*part, "tags", "*") for part in ((), ("models",), ("runs",))),
@@ -28,12 +29,7 @@ def read_experiment(path: Path) -> Experiment:
     try:
         if not isinstance(content, dict):
             raise InputError("it must be a mapping with the keys datasets, models and runs.")
-        is_bench = not content.keys() & {"datasets", "runs"} and content.keys() & {
-            "dataset",
-            "model",
-            "evaluation",
-            "output",
-        }
+        is_bench = content.keys().isdisjoint({"datasets", "runs"}) and not content.keys().isdisjoint(_BENCH_KEYS)
         experiment = (from_bench_file if is_bench else from_grid_file)(content, path)
         for _, source in experiment.datasets:
             if source:
