@@ -1,20 +1,18 @@
-"""What the commands share: the --db option, and printing."""
+"""What the commands share: their options, and printing."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from seerdb.core.errors import InputError
-from seerdb.store import flush
-from seerdb.store.database import Database
-from seerdb.store.runs import choose_runs
-
-FIGURE_SUFFIXES = (".pdf", ".png", ".svg")
+from seerdb.api.base import FailedWithResult
 
 Commands = dict[str, Callable[..., None]]
+Texts = list[str] | None
+RunsArgument = Annotated[Texts, typer.Argument(metavar="[RUN]...", help="Names or globs.", show_default=False)]
 DbOption = Annotated[
     Path | None,
     typer.Option("--db", help="The database file. Default: $SEERDB_DB, else ./seerdb.duckdb.", show_default=False),
@@ -23,12 +21,12 @@ BesideOption = Annotated[str | None, typer.Option(metavar="RUN", help="A second 
 EncodingOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="Of a table that is not Unicode, such as cp1252 or cp1251.")
 ]
-SetOption = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting; may be repeated.")]
+SetOption = Annotated[Texts, typer.Option("--set", metavar="KEY=VALUE", help="A setting; may be repeated.")]
 TagOption = Annotated[
-    list[str] | None, typer.Option("--tag", metavar="KEY=VALUE", help="Only runs with this tag; may be repeated.")
+    Texts, typer.Option("--tag", metavar="KEY=VALUE", help="Only runs with this tag; may be repeated.")
 ]
 NewTagOption = Annotated[
-    list[str] | None, typer.Option("--tag", metavar="KEY=VALUE", help="Give the run this tag; may be repeated.")
+    Texts, typer.Option("--tag", metavar="KEY=VALUE", help="Give the run this tag; may be repeated.")
 ]
 NoteOption = Annotated[str | None, typer.Option(metavar="TEXT", help="The run's note. Empty text removes it.")]
 DisplayNameOption = Annotated[
@@ -41,18 +39,16 @@ def say(message: str) -> None:
     print(message, file=sys.stderr)
 
 
-def write_file(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)
-    say(f"Wrote {path}")
+def print_text(text: object) -> None:
+    """Of a result that ends its own last line."""
+    print(text, end="")
 
 
-def caught_up(path: Path | None) -> Database:
-    return flush.caught_up(Database(path))
-
-
-def chosen_runs(database: Database, names: list[str] | None, tags: list[str] | None) -> list[str]:
-    """For a command that must not take every run unasked."""
-    if not names and not tags:
-        raise InputError("No run is chosen. Give a name, a glob such as 'seer-*', or --tag KEY=VALUE.")
-    return choose_runs(database, names or (), tags or ())
+@contextmanager
+def printing_on_failure(printer: Callable[[Any], None] = print_text) -> Iterator[None]:
+    """A failure's result, such as the table of a check, is printed before its message."""
+    try:
+        yield
+    except FailedWithResult as error:
+        printer(error.result)
+        raise

@@ -1,33 +1,48 @@
-"""`seerdb import` and `relocate`."""
+"""`seerdb import`, `relocate` and `split`."""
 
-import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from seerdb.cli.common import DbOption, EncodingOption, SetOption, say
-from seerdb.core.datasets import Dataset
-from seerdb.core.errors import InputError
-from seerdb.core.relations import parse_families
+from seerdb.api import SeerDB
+from seerdb.api.datasets import DatasetSummary
+from seerdb.cli.common import (
+    Commands,
+    DbOption,
+    EncodingOption,
+    SetOption,
+    Texts,
+    print_text,
+    printing_on_failure,
+    say,
+)
 from seerdb.core.tags import assigned
-from seerdb.store.database import Database
-from seerdb.store.datasets import Saved, save_dataset
 
 Name = Annotated[str, typer.Option(help="The new dataset's name.")]
 Seed = Annotated[int, typer.Option(help="Seeds option orders and every choice of samples.")]
+Source = Annotated[str, typer.Argument(help="The dataset to draw from.")]
+Manifest = Annotated[Path | None, typer.Option(help="Also write the manifest to this file.")]
+Exclude = Annotated[Texts, typer.Option(help="A dataset whose images must not appear; may be repeated.")]
+AllowShort = Annotated[bool, typer.Option("--allow-short", help="Keep a split that its source cannot fill.")]
+
+_STATES = {
+    "new": "stored",
+    "extended": "extended",
+    "unchanged": "already stored; nothing changed",
+    "moved": "already stored; its images are now read from their new place",
+}
 
 
-def _list_catalogue(wanted: bool) -> None:
+def _list_benchmarks(wanted: bool) -> None:
     if not wanted:
         return
-    from seerdb.datasets.catalogue.entries import BUILT_IN, read_entry
-
-    for name, file in BUILT_IN.items():
-        entry = read_entry(file)
-        print(f"{name:<12} {entry.title}: {entry.official.samples[0]:,} samples from {entry.source.hub}")
-        print(f"{'':<12} Licence: {entry.licence}")
-    print(f"Their entries, to copy for your own: {file.parent}")
+    benchmarks = SeerDB().benchmarks()
+    for each in benchmarks.itertuples():
+        print(f"{each.name:<12} {each.title}: {each.samples:,} samples from {each.source}")
+        print(f"{'':<12} Licence: {each.licence}")
+    print(f"Their entries, to copy for your own: {benchmarks.entry[0].parent}")
     raise typer.Exit
 
 
@@ -61,46 +76,39 @@ def import_dataset(
         str | None, typer.Option(help="Download from MIRROR/HOST/PATH instead. Default: $SEERDB_MIRROR.")
     ] = None,
     columns: Annotated[
-        list[str] | None,
+        Texts,
         typer.Option("--column", metavar="OURS=THEIRS", help="Read a table's column under our name; may be repeated."),
     ] = None,
     encoding: EncodingOption = None,
-    assignments: SetOption = None,
+    settings: SetOption = None,
     db: DbOption = None,
-    list_catalogue: Annotated[
-        bool, typer.Option("--list", is_eager=True, callback=_list_catalogue, help="List the benchmarks, and exit.")
+    list_benchmarks: Annotated[
+        bool, typer.Option("--list", is_eager=True, callback=_list_benchmarks, help="List the benchmarks, and exit.")
     ] = False,
 ) -> None:
     """Check a dataset and its images, and store it."""
-    from seerdb.api.datasets import read_dataset
-    from seerdb.datasets.collector import Source
-    from seerdb.datasets.formats.table_columns import parse_columns
-    from seerdb.datasets.importing import default_name
-    from seerdb.runs.spec import take_params
-
-    if mirror and not download:
-        raise InputError("--mirror is where --download fetches from. Give both, or neither.")
-    database, mirror = Database(db), mirror or os.environ.get("SEERDB_MIRROR")
-    chosen = None if families is None else parse_families(families)
-    source = Source(
-        format, path or Path(), images, chosen, seed, max_per_relation, limit, skip_missing, shuffle_options
+    summary = SeerDB(db).import_dataset(
+        format,
+        path or "",
+        name=name,
+        images=images,
+        families=families,
+        seed=seed,
+        max_per_relation=max_per_relation,
+        limit=limit,
+        skip_missing=skip_missing,
+        shuffle_options=shuffle_options,
+        download=download,
+        mirror=mirror,
+        encoding=encoding,
+        columns=columns,
+        settings=assigned("--set", settings),
     )
-    settings = assigned("--set", assignments)
-    source.params, source.download, source.mirror = take_params(settings) | settings, download, mirror
-    source.encoding, source.columns, source.has_path = encoding, parse_columns(columns or []), path is not None
-    dataset = read_dataset(database, default_name(source) if name is None else name, source)
-    print_summary(dataset, save_dataset(database, dataset))
+    _print_summary(summary)
 
 
-def print_summary(dataset: Dataset, saved: Saved) -> None:
-    summary = dataset.summary
-    state = {
-        "new": "stored",
-        "extended": "extended",
-        "unchanged": "already stored; nothing changed",
-        "moved": "already stored; its images are now read from their new place",
-    }[saved]
-    print(f"Dataset '{dataset.name}': {state}")
+def _print_summary(summary: DatasetSummary) -> None:
+    print(f"Dataset '{summary.name}': {_STATES[summary.state]}")
     print(f"  read      {summary['read']:,} {summary['unit']} of {summary['source']}")
     hard = f", {summary['hard']:,} of them hard" if summary["hard"] else ""
     print(f"  kept      {summary['kept']:,} samples on {summary['images']:,} images{hard}")
@@ -114,6 +122,11 @@ def print_summary(dataset: Dataset, saved: Saved) -> None:
     for about in ("licence", "citation"):
         if text := summary.get("benchmark", {}).get(about):
             print(f"  {about:<9} {text}")
+    manifest = summary.manifest or {}
+    if manifest.get("excluded"):
+        print(f"  overlap   {manifest['overlap_images_removed']:,} images removed")
+    if "qualified" in manifest:
+        print(f"  qualified {manifest['qualified']:,} of {manifest['rows']:,} rows")
     for note in summary["notes"]:
         say(f"Note: {note}")
 
@@ -124,6 +137,90 @@ def relocate(
     db: DbOption = None,
 ) -> None:
     """Point a dataset at the new place of its images. No score is computed again."""
-    from seerdb.api.datasets import relocate as move
+    print(f"Now in {images.resolve()}: {', '.join(SeerDB(db).relocate(dataset, images))}")
 
-    print(f"Now in {images.resolve()}: {', '.join(move(Database(db), dataset, images))}")
+
+def _drawing(protocol: str, description: str) -> Callable[..., None]:
+    def command(
+        dataset: Source,
+        name: Name,
+        seed: Seed = 0,
+        per_relation: Annotated[int | None, typer.Option(min=1, help="This many samples of each target.")] = None,
+        exclude: Exclude = None,
+        allow_short: AllowShort = False,
+        manifest: Manifest = None,
+        db: DbOption = None,
+    ) -> None:
+        summary = SeerDB(db).split(
+            protocol,
+            dataset,
+            name=name,
+            seed=seed,
+            per_relation=per_relation,
+            exclude=exclude or (),
+            allow_short=allow_short,
+            manifest=manifest,
+        )
+        _print_summary(summary)
+
+    command.__doc__ = description
+    return command
+
+
+def _converting(protocol: str, description: str) -> Callable[..., None]:
+    def command(dataset: Source, name: Name, manifest: Manifest = None, db: DbOption = None) -> None:
+        _print_summary(SeerDB(db).split(protocol, dataset, name=name, manifest=manifest))
+
+    command.__doc__ = description
+    return command
+
+
+def partition(
+    dataset: Annotated[str, typer.Argument(help="The dataset to divide.")],
+    name: Annotated[
+        str | None, typer.Option(help="The halves are NAME-dev and NAME-test. Default: the dataset's name.")
+    ] = None,
+    dev_share: Annotated[float, typer.Option(help="The share of the samples that dev gets, as near as may be.")] = 0.5,
+    seed: Seed = 0,
+    allow_short: AllowShort = False,
+    manifests: Annotated[Path | None, typer.Option(help="Also write both manifests into this folder.")] = None,
+    db: DbOption = None,
+) -> None:
+    """Divide a dataset into dev and test by image, keeping every sample."""
+    halves = SeerDB(db).split(
+        "partition", dataset, name=name, dev_share=dev_share, seed=seed, allow_short=allow_short, manifests=manifests
+    )
+    for half in halves.values():
+        _print_summary(half)
+
+
+def rebuild(
+    manifest: Annotated[Path, typer.Argument(help="A file that --manifest wrote.")],
+    name: Name,
+    source: Annotated[str | None, typer.Option(help="The source dataset, if it has another name here.")] = None,
+    db: DbOption = None,
+) -> None:
+    """Rebuild a split exactly from its manifest and its source."""
+    _print_summary(SeerDB(db).rebuild_split(manifest, name, source=source))
+
+
+def audit(
+    dataset: Annotated[str, typer.Argument(help="The split to check.")], exclude: Exclude = None, db: DbOption = None
+) -> None:
+    """Check a split's invariants. Exits 1 if one that it promises is broken."""
+    with printing_on_failure():
+        print_text(SeerDB(db).audit_split(dataset, exclude=exclude or (), format="table"))
+
+
+SPLIT_COMMANDS: Commands = {
+    "complete": _drawing("complete", "Make every option a target, equally often within its family."),
+    "balance": _drawing(
+        "balance", "Keep --per-relation samples of each target; by default, as many as the rarest has."
+    ),
+    "freeze": _drawing("freeze", "Keep one sample per image, on no image of the excluded datasets."),
+    "partition": partition,
+    "relations": _converting("relations", "Keep the questions that are a relation between two named things."),
+    "statements": _converting("statements", "Turn those questions into yes/no statements."),
+    "rebuild": rebuild,
+    "audit": audit,
+}

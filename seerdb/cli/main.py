@@ -14,27 +14,52 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 import seerdb
-from seerdb.cli import (
-    audits,
-    checkpoints,
-    datasets,
-    demo,
-    exchange,
-    housekeeping,
-    paper,
-    plugins,
-    results,
-    runs,
-    splits,
-    tracking,
-    view,
-)
+from seerdb.cli import audits, datasets, exchange, results, runs, tracking, upkeep
 from seerdb.cli.common import Commands, say
 from seerdb.core.errors import SeerdbError
 from seerdb.engine.signals import StopSignals
 from seerdb.runs.launches import typed_as
 from seerdb.store.connections import lingering
 
+COMMANDS: Commands = {
+    "demo": runs.demo,
+    "import": datasets.import_dataset,
+    "relocate": datasets.relocate,
+    "run": runs.run,
+    "resume": runs.resume,
+    "checkpoints": runs.checkpoints,
+    "regrade": runs.regrade,
+    "status": runs.status,
+    "list": tracking.list_runs,
+    "tag": tracking.tag,
+    "diff": tracking.diff,
+    "show": results.show,
+    "sql": results.sql,
+    "stats": results.stats,
+    "report": results.report,
+    "paper": results.paper,
+    "view": results.view,
+    "load-scores": exchange.load_scores,
+    "load-bundle": exchange.load_bundle,
+    "snapshot": upkeep.snapshot,
+    "check": upkeep.check,
+}
+GROUPS: dict[str, tuple[str, Commands]] = {
+    "split": ("Make and check SEER's splits.", datasets.SPLIT_COMMANDS),
+    "export": ("Write runs to files that others can load.", exchange.EXPORT_COMMANDS),
+    "audit": ("Blinded human audits, and the check before a release.", audits.AUDIT_COMMANDS),
+    "add": ("Store a policy, a risk or a table of your own.", upkeep.ADD_COMMANDS),
+    "rename": ("Give a run another name.", tracking.RENAME_COMMANDS),
+    "delete": ("Delete a run, a dataset, or what was added.", upkeep.DELETE_COMMANDS),
+}
+TASKS = {  # the sections of --help
+    "Data": ("import", "split", "relocate"),
+    "Running": ("demo", "run", "resume", "status", "checkpoints", "regrade"),
+    "Results": ("report", "paper", "view", "show", "sql", "stats", "add"),
+    "Tracking": ("list", "tag", "diff", "rename"),
+    "Sharing": ("export", "load-bundle", "load-scores", "audit"),
+    "Upkeep": ("check", "snapshot", "delete"),
+}
 _IDLE_BESIDE = {  # None is every other
     "--list": None,
     "--dry-run": ("--out", "--output"),
@@ -43,12 +68,21 @@ _IDLE_BESIDE = {  # None is every other
 }
 
 
-class _Recorded(TyperGroup):
-    """Tells runs the command line that started them."""
+class _Program(TyperGroup):
+    """Tells runs the command line that started them, and lists the commands by task."""
 
     def main(self, args: Sequence[str] | None = None, *rest: Any, **options: Any) -> Any:
         with typed_as(["seerdb", *(sys.argv[1:] if args is None else args)]):
             return super().main(args, *rest, **options)
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        widest = max(map(len, self.commands))
+        room = formatter.width - widest - 6  # less the margins
+        for task, names in TASKS.items():
+            with formatter.section(task):
+                formatter.write_dl(
+                    [(name.ljust(widest), self.commands[name].get_short_help_str(room)) for name in names]
+                )
 
 
 class _Strict(TyperCommand):
@@ -63,13 +97,15 @@ class _Strict(TyperCommand):
             if (count > 1 or is_before_command) and not each.multiple:
                 ctx.fail(f"{each.opts[0]} is given twice, and takes one value. Keep one.")
         for option in sorted(names & _IDLE_BESIDE.keys()):
-            for idle in sorted(names.intersection(_IDLE_BESIDE[option] or names) - {option, "--db", "--help"}):
-                ctx.fail(f"{idle} has no effect with {option}. Leave one of them out.")
+            if idle := names.intersection(_IDLE_BESIDE[option] or names) - {option, "--db", "--help"}:
+                ctx.fail(f"{min(idle)} has no effect with {option}. Leave one of them out.")
+        if ctx.find_root().params.get("db") and all(each.name != "db" for each in self.params):
+            ctx.fail("This command reads no database. Leave --db out.")
         return super().parse_args(ctx, args)
 
 
 app = typer.Typer(
-    cls=_Recorded, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    cls=_Program, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 
 
@@ -118,39 +154,6 @@ def _before(
     log = logging.getLogger("seerdb")
     log.handlers, log.propagate = [_ToStandardError()], False
     log.setLevel(logging.INFO)
-
-
-COMMANDS: Commands = {
-    "demo": demo.demo,
-    "import": datasets.import_dataset,
-    "relocate": datasets.relocate,
-    "run": runs.run,
-    "resume": runs.resume,
-    "checkpoints": checkpoints.checkpoints,
-    "regrade": runs.regrade,
-    "status": runs.status,
-    "list": tracking.list_runs,
-    "tag": tracking.tag,
-    "diff": tracking.diff,
-    "show": results.show,
-    "sql": results.sql,
-    "stats": results.stats,
-    "report": results.report,
-    "paper": paper.paper,
-    "load-scores": exchange.load_scores,
-    "load-bundle": exchange.load_bundle,
-    "view": view.view,
-    "snapshot": housekeeping.snapshot,
-    "check": housekeeping.check,
-}
-GROUPS: dict[str, tuple[str, Commands]] = {
-    "split": ("Make and check SEER's splits.", splits.COMMANDS),
-    "export": ("Write runs to files that others can load.", exchange.EXPORT_COMMANDS),
-    "audit": ("Blinded human audits, and the check before a release.", audits.COMMANDS),
-    "add": ("Store a policy, a risk or a table of your own.", plugins.ADD_COMMANDS),
-    "rename": ("Give a run another name.", tracking.RENAME_COMMANDS),
-    "delete": ("Delete a run, a dataset, or what was added.", housekeeping.DELETE_COMMANDS | plugins.DELETE_COMMANDS),
-}
 
 
 def _register(parent: typer.Typer, commands: Commands) -> typer.Typer:

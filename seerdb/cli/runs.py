@@ -1,10 +1,14 @@
-"""`seerdb run`, `resume`, `regrade` and `status`."""
+"""`seerdb run`, `resume`, `checkpoints`, `regrade`, `status` and `demo`."""
 
+import shlex
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
+from seerdb.api import SeerDB
+from seerdb.api.experiments import DEMO_MODEL
 from seerdb.cli.common import (
     DbOption,
     DisplayNameOption,
@@ -12,22 +16,13 @@ from seerdb.cli.common import (
     NoteOption,
     SetOption,
     TagOption,
-    caught_up,
-    chosen_runs,
-    say,
+    Texts,
+    print_text,
+    printing_on_failure,
 )
-from seerdb.core.errors import InputError, SeerdbError
+from seerdb.core.errors import InputError
 from seerdb.core.machine import usable_cores
 from seerdb.core.tags import assigned, parse_tags
-from seerdb.engine.models import ModelLoader, model_loader
-from seerdb.reports.render.formats import render
-from seerdb.reports.render.table import Table, printable
-from seerdb.store import runs
-from seerdb.store.database import Database
-from seerdb.store.runs import choose_one, choose_runs
-
-if TYPE_CHECKING:
-    from seerdb.runs.spec import RunSpec
 
 Limit = Annotated[int | None, typer.Option(min=1, help="Use the dataset's first samples. It can be raised later.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Count what is cached and what would be computed.")]
@@ -37,6 +32,8 @@ AllowUpgrade = Annotated[
 ]
 Workers = Annotated[int | None, typer.Option(min=1, help="Start this many local workers, one per GPU.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Use the workers of this Dask scheduler.")]
+
+_DEMO_QUERY = "SELECT sample_id, source, prediction, correct FROM decisions WHERE policy = 'seer' ORDER BY ALL"
 
 
 def run(
@@ -52,14 +49,14 @@ def run(
     grounder: Annotated[
         str | None, typer.Option(help="Who finds SEER's boxes: self, annotated, a model or an object detector.")
     ] = None,
-    assignments: SetOption = None,
+    settings: SetOption = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     output: Annotated[Path | None, typer.Option(help="A folder or .json file for the results of qa runs.")] = None,
     recompute: Recompute = False,
     allow_upgrade: AllowUpgrade = False,
     dry_run: DryRun = False,
-    tag: NewTagOption = None,
+    tags: NewTagOption = None,
     note: NoteOption = None,
     display_name: DisplayNameOption = None,
     verbose: Annotated[
@@ -68,52 +65,27 @@ def run(
     db: DbOption = None,
 ) -> None:
     """Run a method, or an experiment file. The same command again resumes."""
-    from seerdb.api.experiments import prepare
-    from seerdb.cli import experiments
-    from seerdb.experiments.reading import read_experiment
-    from seerdb.methods.registry import find_method
-    from seerdb.reports.base import report_of, writes_result_files
-    from seerdb.runs.reuse import ask_afresh
-    from seerdb.runs.spec import RunSpec
-
-    database, tags = Database(db), parse_tags(tag or [])
+    study = SeerDB(db)
+    options: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "recompute": recompute, "output": output}
+    options |= {"allow_upgrade": allow_upgrade, "dry_run": dry_run, "tags": parse_tags(tags or ()), "note": note}
     if method.lower().endswith((".yaml", ".yml")):
-        if dataset or model or name or limit or grounder or assignments:
+        if dataset or model or name or limit or grounder or settings:
             raise InputError("An experiment takes its datasets, models and settings from its file. Put them there.")
         if display_name is not None:
             raise InputError("An experiment's runs take their display names from its file. Put `display_name` there.")
-        experiment = read_experiment(Path(method))
-        experiment.quiet &= not verbose
-        for spec in experiment.runs:
-            spec.tags, spec.note = tags, note
-        with model_loader(workers, scheduler, experiment.runs) as loader:
-            if dry_run:
-                for spec in prepare(database, experiment, recompute, allow_upgrade, loader.workers_dtype):
-                    _print_forecast(database, spec, loader)
-            else:
-                experiments.run_experiment(database, experiment, Path(method), loader, output, recompute, allow_upgrade)
+        with printing_on_failure(partial(_print_runs, study, dry_run)):
+            _print_runs(study, dry_run, study.run_experiment(method, quiet=False if verbose else None, **options))
         return
-    find_method(method)
-    if dataset is None or model is None:
-        raise InputError(f"`seerdb run {method}` needs --dataset and --model.")
-    if output and not writes_result_files(report_of(method)):
-        raise InputError("--output writes the results of qa runs. For the others, use `seerdb report --out`.")
-    settings = assigned("--set", [*(assignments or []), *([f"grounder={grounder}"] if grounder else [])])
-    spec = RunSpec(method, dataset, model, name, limit, settings, allow_upgrade=allow_upgrade)
-    spec.tags, spec.note, spec.display_name = tags, note, display_name
-    if recompute:
-        ask_afresh(database, [spec])
-    if dry_run:
-        with model_loader(workers, scheduler, [spec]) as loader:
-            _print_forecast(database, spec, loader)
-    else:
-        carry_out(database, spec, workers, scheduler, output)
+    if grounder:
+        settings = [*(settings or ()), f"grounder={grounder}"]
+    options |= {"name": name, "limit": limit, "display_name": display_name, "settings": assigned("--set", settings)}
+    _print_runs(study, dry_run, [study.run(method, dataset or "", model or "", **options)])
 
 
 def resume(
     run: Annotated[str, typer.Argument(help="The run's name, or a glob that matches one run.")],
     limit: Limit = None,
-    assignments: SetOption = None,
+    settings: SetOption = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     recompute: Recompute = False,
@@ -122,28 +94,81 @@ def resume(
     db: DbOption = None,
 ) -> None:
     """Go on with a run, and retry its failed requests."""
-    from seerdb.runs.reuse import ask_afresh
-    from seerdb.runs.setup import resume_spec
+    study = SeerDB(db)
+    result = study.resume(
+        run,
+        limit=limit,
+        workers=workers,
+        scheduler=scheduler,
+        recompute=recompute,
+        allow_upgrade=allow_upgrade,
+        dry_run=dry_run,
+        settings=assigned("--set", settings),
+    )
+    _print_runs(study, dry_run, [result])
 
-    database = Database(db)
-    with database.open_to_read():  # opening the file costs more than these queries
-        stored = runs.get_run(database, choose_one(database, run))
-    spec = resume_spec(stored, assigned("--set", assignments), limit)
-    spec.allow_upgrade = allow_upgrade
-    if recompute:
-        ask_afresh(database, [spec])
-    if dry_run:
-        with model_loader(workers, scheduler, [spec]) as loader:
-            _print_forecast(database, spec, loader)
-    else:
-        carry_out(database, spec, workers, scheduler)
+
+def _print_runs(study: SeerDB, dry_run: bool, results: list[Any]) -> None:
+    """From the runs' names, or a dry run's counts."""
+    if not dry_run:
+        print_text(study.summary(results))
+        return
+    for counts in results:
+        print(f"Run '{counts['run']}' on {counts['samples']:,} samples (dry run)")
+        print(f"  cached           {counts['cached']:,} requests")
+        print(f"  to compute       {counts['to_compute']:,} requests")
+        print(f"  image encodings  {counts['image_encodings']:,}")
+        if undecided := counts["undecided_samples"]:
+            print(f"  {undecided:,} samples may need more, depending on these results")
+
+
+def checkpoints(
+    method: Annotated[str, typer.Argument(help="seer, recap, qa, or your own module:Class.")],
+    folder: Annotated[Path, typer.Argument(help="The training's folder, which holds checkpoint-N.")],
+    dataset: Annotated[list[str], typer.Option(help="An imported dataset; may be repeated.")],
+    settings: SetOption = None,
+    limit: Limit = None,
+    tags: NewTagOption = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    allow_upgrade: AllowUpgrade = False,
+    dry_run: DryRun = False,
+    out: Annotated[Path | None, typer.Option(help="A .pdf, .png or .svg file for the curve.")] = None,
+    db: DbOption = None,
+) -> None:
+    """Evaluate every checkpoint of a training. The same command again takes up new ones."""
+    with printing_on_failure(partial(_print_checkpoints, dry_run)):
+        result = SeerDB(db).checkpoints(
+            method,
+            folder,
+            dataset,
+            limit=limit,
+            tags=tags or (),
+            workers=workers,
+            scheduler=scheduler,
+            allow_upgrade=allow_upgrade,
+            dry_run=dry_run,
+            out=out,
+            format="table",
+            settings=assigned("--set", settings),
+        )
+    _print_checkpoints(dry_run, result)
+
+
+def _print_checkpoints(dry_run: bool, result: Any) -> None:
+    if not dry_run:
+        print_text(result or "")
+        return
+    for counts in result:
+        line = f"Run '{counts['run']}' (dry run): {counts['cached']:,} requests cached, {counts['to_compute']:,} to compute"
+        if undecided := counts["undecided_samples"]:
+            line += f", and maybe more for {undecided:,} samples"
+        print(line)
 
 
 def regrade(
-    names: Annotated[
-        list[str] | None, typer.Argument(metavar="[RUN]...", help="Question-answering runs, or globs.")
-    ] = None,
-    tag: TagOption = None,
+    runs: Annotated[Texts, typer.Argument(metavar="[RUN]...", help="Question-answering runs, or globs.")] = None,
+    tags: TagOption = None,
     grader: Annotated[
         str | None,
         typer.Option(help="standard, exact or module:function. Default: the run's own, but standard for exact."),
@@ -151,76 +176,26 @@ def regrade(
     db: DbOption = None,
 ) -> None:
     """Grade stored replies again, with no model."""
-    from seerdb.api import regrading
-    from seerdb.engine.loop import resume_command
-    from seerdb.reports.tables.catalog import main_tables, reporting
-
-    database = Database(db)
-    names = chosen_runs(database, names, tag)
-    for name in names:
-        regrading.refuse_if_ungraded(runs.get_run(database, name))  # before any other is changed
-    for name in names:
-        done = regrading.regrade(database, name, grader, processes=min(8, usable_cores()))
-        say(f"Run '{name}': graded {done.replies:,} replies with '{done.grader}'.")
-        if done.open_samples:
-            say(
-                f"{done.open_samples:,} samples wait for a model or for its cached replies. To go on: {resume_command(database, name)}"
-            )
-    with reporting(database, names) as context:
-        tables = main_tables(context)
-    print(render(tables, "table"), end="")
-
-
-def _print_forecast(database: Database, spec: "RunSpec", loader: ModelLoader) -> None:
-    from seerdb.engine.dry_run import forecast
-
-    counts = forecast(database, spec, loader.workers_dtype)
-    print(f"Run '{counts.run}' on {counts.samples:,} samples (dry run)")
-    print(f"  cached           {counts.cached:,} requests")
-    print(f"  to compute       {counts.to_compute:,} requests")
-    print(f"  image encodings  {counts.image_encodings:,}")
-    if counts.undecided_samples:
-        print(f"  {counts.undecided_samples:,} samples may need more, depending on these results")
-
-
-def carry_out(
-    database: Database,
-    spec: "RunSpec",
-    workers: int | None = None,
-    scheduler: str | None = None,
-    output: Path | None = None,
-) -> str:
-    """Run it and print its main table. Returns the run's name."""
-    from seerdb.cli.experiments import write_result
-    from seerdb.engine.loop import execute
-    from seerdb.reports.tables.catalog import main_tables, reporting
-
-    with model_loader(workers, scheduler, [spec]) as loader:
-        outcome = execute(database, spec, loader)
-    say(f"Run '{outcome.run}': computed {outcome.computed:,} requests.")
-    if output and outcome.is_stored:
-        write_result(database, spec, outcome.run, output)
-    if outcome.problems:
-        raise SeerdbError("\n".join(outcome.problems))
-    with reporting(database, [outcome.run]) as context:
-        tables = main_tables(context)
-    print(render(tables, "table"), end="")
-    return outcome.run
+    study = SeerDB(db)
+    print_text(study.summary(study.regrade(runs or (), grader, tags=tags or (), processes=min(8, usable_cores()))))
 
 
 def status(
-    names: Annotated[
-        list[str] | None, typer.Argument(metavar="[RUN]...", help="Only these, with their errors.")
-    ] = None,
-    tag: TagOption = None,
+    runs: Annotated[Texts, typer.Argument(metavar="[RUN]...", help="Only these, with their errors.")] = None,
+    tags: TagOption = None,
     db: DbOption = None,
 ) -> None:
     """Show how far each run is."""
-    database = caught_up(db)
-    chosen = choose_runs(database, names or (), tag or ())
-    progress = runs.progress(database, chosen)
-    print(render([Table.of("status", "Requests of each run", progress)], "table"), end="")
-    for run in chosen if names or tag else []:
-        for failure in runs.failures(database, run):
-            whose = f" in {printable(run)}" * (len(chosen) > 1)
-            print(f"{failure.requests:,} failed{whose}: {printable(failure.error)}")
+    print_text(SeerDB(db).status(runs or (), tags=tags or (), format="table"))
+
+
+def demo(model: Annotated[str, typer.Option(help="The model to try.")] = DEMO_MODEL, db: DbOption = None) -> None:
+    """Run SEER on a few drawn shapes with a small real model."""
+    study = SeerDB(db)
+    run = study.demo(model)
+    print_text(study.summary(run))
+    where = f"--db {shlex.quote(str(study.path))}"
+    print(f"\nDatabase: {study.path}\nTry:")
+    print(f'  seerdb sql "{_DEMO_QUERY}" {where}')
+    print(f"  seerdb show {shlex.quote(run)} shapes-0 {where}")
+    print(f"  seerdb view {where}")

@@ -37,7 +37,8 @@ class Project:
         self.log = folder / "calls.log"
 
     def cli(self, *args, code=0):
-        result = CliRunner().invoke(app, [*map(str, args), "--db", str(self.db.path)], catch_exceptions=False)
+        where = [] if args[:2] == ("audit", "release") else ["--db", str(self.db.path)]
+        result = CliRunner().invoke(app, [*map(str, args), *where], catch_exceptions=False)
         assert result.exit_code == code, result.output
         return result
 
