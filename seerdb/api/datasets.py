@@ -78,8 +78,9 @@ class Datasets(Subject):
             db.import_dataset("cvbench")
             db.import_dataset("table", "questions.csv", name="mine", columns={"question": "text"})
         """
+        from seerdb.datasets.formats import FORMATS
         from seerdb.datasets.formats.table_columns import parse_columns
-        from seerdb.datasets.importing import FORMATS, default_name, is_from_catalogue
+        from seerdb.datasets.importing import default_name, is_from_catalogue
 
         given = dict(settings or {})
         source = Source(

@@ -4,6 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import seerdb
 from seerdb.experiments.reading import read_experiment
 from tests.support.chat_server import KEY, ChatServer
 from tests.support.project import ROOT, SCORER, TALKER
@@ -54,6 +55,28 @@ def test_a_grid_loads_each_model_once_and_resumes_as_a_whole(project, monkeypatc
     project.cli("run", saved(project, GRID))
     assert project.tuples("SELECT count(*), bool_and(complete) FROM run_progress") == [(7, True)]
     assert project.cli("run", saved(project, GRID)).stderr.count("computed 0 requests") == 7
+
+
+def test_a_files_splits_write_manifests_from_which_another_file_rebuilds_them(project):
+    write_jsonl(project.folder / "d.jsonl", relation_rows(project.folder, images=2, per_image=2))
+    datasets = """
+      - {name: d, format: table, path: d.jsonl, shuffle_options: true, seed: 1}
+      - {name: half, split: dev, source: d, manifest: manifests/half.json}
+      - {name: claims, split: statements, source: d}
+      - {name: again, split: rebuild, manifest: manifests/half.json}
+    """
+    file = saved(project, f"datasets: {datasets}\nmodels: ['{TALKER}']\nruns: [{{method: qa, datasets: [again]}}]")
+    db = seerdb.connect(project.db.path)
+    assert [(counts["run"], counts["to_compute"]) for counts in db.run_experiment(file, dry_run=True)] == [
+        ("qa-again-Talker", 2)
+    ]
+    assert db.run_experiment(file, tags={"by": "me"}) == list(db.runs(tags="by").run) == ["qa-again-Talker"]
+    assert json.loads((project.folder / "manifests/half.json").read_text())["protocol"] == "dev"
+
+
+def test_a_benchmark_in_a_file_needs_no_name(project):
+    file = saved(project, f"datasets: [{{format: cvbench}}]\nmodels: ['{TALKER}']\nruns: [qa]")
+    assert [spec.dataset for spec in read_experiment(file).runs] == ["cvbench"]
 
 
 def test_a_visual_reasoning_bench_file_writes_one_result_per_model(project, tiny, monkeypatch):

@@ -1,57 +1,11 @@
-"""The Python API and extensions, mostly by running the manual's examples."""
-
-import os
-import re
-import shlex
-import subprocess
-import sys
+"""Runs from Python, and on a user's own datasets, models and metrics."""
 
 import duckdb
 import pytest
 
 import seerdb
-from tests.support.project import ROOT, SCORER
+from tests.support.project import SCORER, TALKER
 from tests.support.tables import question_rows, write_image
-
-PAGE = (ROOT / "docs/python.md").read_text()
-
-
-def command(folder, line, **env):
-    arguments = [sys.executable, "-m", *shlex.split(line, comments=True)]
-    environment = {name: value for name, value in os.environ.items() if name != "SEERDB_DB"} | env
-    done = subprocess.run(arguments, cwd=folder, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-def test_the_manuals_examples(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write_image(tmp_path / "kitchen.jpg")
-    write_image(tmp_path / "photos/kitchen.jpg")
-    *examples, module = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
-    names = {"__name__": "notebook"}
-    for example in examples * 2:  # the second time, everything is already stored
-        exec(example, names)
-    assert len(names["db"].sql("FROM runs")) == 1
-    duckdb.connect("study.duckdb").close()  # nothing holds the file
-
-    (tmp_path / "mine.py").write_text(module)
-    *_, report = (command(tmp_path, line) for line in re.search(r"```sh\n(.*?)```", PAGE, re.DOTALL)[1].splitlines())
-    assert "answered" in report and "100.0" in report
-
-    (metadata := tmp_path / "site/mine-1.dist-info").mkdir(parents=True)
-    (metadata / "METADATA").write_text("Name: mine\nVersion: 1\n")
-    points = {
-        "datasets": "photos = mine:Photos",
-        "models": "guesser = mine:Guesser",
-        "metrics": "given = mine:answered",
-    }
-    (metadata / "entry_points.txt").write_text(
-        "".join(f"[seerdb.{group}]\n{point}\n" for group, point in points.items())
-    )
-    lines = ("import photos photos --name again", "run qa --dataset again --model guesser", "report --metric given")
-    *_, report = (command(tmp_path, f"seerdb {line}", PYTHONPATH=str(metadata.parent)) for line in lines)
-    assert "given" in report and "qa-again-guesser" in report
 
 
 class Fixed:
@@ -66,6 +20,45 @@ class Fixed:
 class Opaque(Fixed):
     def __init__(self, client):
         super().__init__("yes")
+
+
+class Photos:
+    def __init__(self, folder, seed=0, mirror=False):
+        self.rows = [{"id": f"{seed}-{mirror}", "image_path": f"{folder}/a.png", "question": "What?", "answer": "a"}]
+
+    def __iter__(self):
+        return iter(self.rows)
+
+
+def answered(predictions, answers):
+    return sum(map(bool, predictions)) / len(answers)
+
+
+def test_a_dataset_a_model_and_a_metric_are_found_by_their_entry_points(project, monkeypatch):
+    write_image(project.folder / "a.png")
+    (about := project.folder / "site/mine-1.dist-info").mkdir(parents=True)
+    (about / "METADATA").write_text("Name: mine\nVersion: 1\n")
+    (about / "entry_points.txt").write_text(
+        f"[seerdb.datasets]\nphotos = {__name__}:Photos\n[seerdb.models]\ntalker = {TALKER}\n"
+        f"[seerdb.metrics]\ngiven = {__name__}:answered\n"
+    )
+    site = {"PYTHONPATH": str(about.parent)}
+    for command in (
+        ("import", "photos", project.folder, "--name", "d"),
+        ("run", "qa", "--dataset", "d", "--model", "talker"),
+        ("report", "--metric", "given"),
+    ):
+        printed, told = (process := project.spawn(*command, env=site)).communicate()
+        assert process.returncode == 0, told
+    assert "given" in printed and "qa-d-talker" in printed
+
+
+def test_a_datasets_own_arguments_may_have_the_names_of_options(project):
+    write_image(project.folder / "a.png")
+    db = seerdb.connect(project.db.path)
+    db.import_dataset(f"{__name__}:Photos", project.folder, name="a", mirror=True)
+    project.cli("import", f"{__name__}:Photos", project.folder, "--name", "b", "--set", "params.seed=3")
+    assert project.tuples("SELECT sample_id FROM samples ORDER BY dataset") == [("0-True",), ("3-False",)]
 
 
 def test_objects_with_other_arguments_never_share_answers(project):
@@ -86,3 +79,4 @@ def test_settings_are_keywords_and_sums_are_numbers(project):
     db.resume(run, limit=5)
     assert db.report(runs=run)[["n", "tau", "marks"]].values.tolist()[0] == [5, 0.1, "oracle, limited to 5 of 9"]
     assert db.sql("SELECT sum(n) AS total FROM runs").total.dtype.kind in "if"
+    duckdb.connect(project.db.path).close()  # nothing holds the file

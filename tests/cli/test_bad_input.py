@@ -1,6 +1,6 @@
+"""Bad input gets one message, and stores nothing."""
+
 import sqlite3
-import subprocess
-import sys
 
 import duckdb
 import pytest
@@ -9,6 +9,12 @@ from seerdb.store.database import Database
 from tests.support.project import SCORER
 
 RUN = ("run", "seer", "--dataset", "d", "--model", SCORER)
+
+
+@pytest.fixture(scope="module")
+def imported(new_project):
+    (project := new_project()).add(images=1)
+    return project
 
 
 @pytest.mark.parametrize(
@@ -41,10 +47,9 @@ RUN = ("run", "seer", "--dataset", "d", "--model", SCORER)
         (("import", "table", "x", "--name", "n", "--families", "up"), "Unknown family 'up'"),
     ],
 )
-def test_one_clear_message(project, args, expected):
-    project.add(images=1)
-    assert expected in project.refused(*args)
-    assert not project.rows("FROM runs")
+def test_one_clear_message(imported, args, expected):
+    assert expected in imported.refused(*args)
+    assert not imported.rows("FROM runs")
 
 
 @pytest.mark.parametrize("kind", ["csv", "sqlite", "duckdb"])
@@ -63,21 +68,9 @@ def test_a_file_that_is_not_a_seerdb_database_is_left_alone(project, kind):
     assert project.db.path.read_bytes() == before
 
 
-def test_sql_does_not_import_torch(project):
-    command = [
-        sys.executable,
-        "-X",
-        "importtime",
-        "-m",
-        "seerdb",
-        "sql",
-        "SELECT 1 AS x",
-        "--format",
-        "json",
-        "--db",
-        project.db.path,
-    ]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert done.stdout == '[{"x": 1}]\n'
-    assert "duckdb" in imported and not imported & {"torch", "transformers", "matplotlib"}
+def test_sql_imports_no_slow_library(project):
+    process = project.spawn("sql", "SELECT 1 AS x", "--format", "json", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    printed, times = process.communicate()
+    imported = {line.rpartition("|")[2].strip() for line in times.splitlines()}
+    assert printed == '[{"x": 1}]\n'
+    assert "duckdb" in imported and not imported & {"torch", "transformers", "matplotlib", "scipy", "pandas", "flask"}

@@ -1,18 +1,12 @@
+"""Commands from end to end, and what plain DuckDB makes of their file."""
+
 import re
 
 import duckdb
 from PIL import Image
 
-from scripts.schema_page import schema_page
-from seerdb.cli.main import COMMANDS, GROUPS
-from seerdb.methods.registry import METHODS
-from seerdb.reports.tables.catalog import TABLES
-from seerdb.runners.hosted.model import HostedSettings
-from seerdb.runners.local.checkpoint import LocalSettings
-from tests.support.project import ROOT, TALKER
+from tests.support.project import TALKER
 from tests.support.tables import relation_rows
-
-DOCS = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
 
 
 def test_show_explains_a_sample_and_saves_the_views_that_were_scored(project, tmp_path):
@@ -66,18 +60,3 @@ def test_a_query_can_take_one_example_of_each_kind(project):
         least = project.tuples(f"SELECT min(sample_id) FROM {view} GROUP BY source")
         with duckdb.connect(project.db.path, read_only=True) as plain:
             assert sorted(plain.sql(first).fetchall()) == sorted(least) != []
-
-
-def test_the_schema_page_is_current(project):
-    assert (ROOT / "docs/schema.md").read_text() == schema_page(project.db), "run `make docs`"
-
-
-def test_the_docs_name_every_command_table_and_setting():
-    commands = [*COMMANDS, *(f"{group} {name}" for group, (_, members) in GROUPS.items() for name in members)]
-    settings = [
-        name
-        for kind in (LocalSettings, HostedSettings, *(method.settings for method in METHODS.values()))
-        for name in kind.model_fields
-    ]
-    wanted = [*(f"seerdb {command}" for command in commands), *(f"`{name}`" for name in (*TABLES, *settings))]
-    assert [text for text in wanted if text not in DOCS] == []

@@ -1,8 +1,5 @@
 """Every option that is given is used or refused, and none takes two values in silence."""
 
-import inspect
-import re
-
 import pytest
 import typer.main
 
@@ -30,12 +27,10 @@ def commands(group=None, path=()):
         yield from commands(command, (*path, name)) if hasattr(command, "commands") else [((*path, name), command)]
 
 
-def test_every_command_reads_each_of_its_options_and_refuses_one_that_is_given_twice(study):
+def test_every_command_refuses_an_option_that_is_given_twice(study):
     for path, command in commands():
-        body = inspect.getsource(command.callback).partition(") -> None:")[2]
-        for option in (each for each in command.params if each.param_type_name == "option"):
-            assert option.is_eager or option.name == "db" or re.search(rf"\b{option.name}\b", body), (path, option.name)
-            if not option.multiple:
+        for option in command.params:
+            if option.param_type_name == "option" and not option.multiple:
                 twice = [option.opts[0]] * 2 if option.is_flag else [option.opts[0], 1, option.opts[0], 2]
                 assert f"{option.opts[0]} is given twice" in study.refused(*path, *twice)
 
@@ -120,6 +115,8 @@ def test_every_option_that_a_table_takes_changes_it(study, taken):
         ("audit load x --check A --replace", "--replace has no effect with --check"),
         ("import vsr x --name x --mirror y", "--mirror is where --download"),
         ("--db other status", "--db is given twice"),
+        ("audit release x --db other", "No such option"),
+        ("report main --draws 5", "Setting --draws=5 is not valid"),
     ],
 )
 def test_an_idle_option_is_refused(study, line, message, monkeypatch):

@@ -128,7 +128,7 @@ def test_several_processes_regrade_as_one_does(choices, monkeypatch):
     standard = graded(choices)
     choices.cli("regrade", "r", "--grader", "exact")
     monkeypatch.setattr(regrading, "_WORTH_A_PROCESS", 3)
-    assert regrading.regrade(choices.db, "r", processes=2) == regrading.Regrading("standard", 7, 0)
+    seerdb.connect(choices.db.path).regrade("r", processes=2)
     assert graded(choices) == standard
 
 

@@ -125,6 +125,10 @@ def test_a_methods_own_setting_called_note_stays_its_own(study):
     run = db.run(Noting, "d", TALKER, note="Look closely.", tags={"lr": 0.5}, quiet=True)
     assert study.tuples("SELECT DISTINCT prompt FROM steps WHERE run = ?", run) == [("Look closely.",)]
     assert study.tuples("SELECT note, tags FROM run_labels WHERE run = ?", run) == [(None, '{"lr":"0.5"}')]
+    study.run("--note", "Mine.", "--set", "note=Look closely.", method=f"{__name__}:Noting", model=TALKER)
+    assert study.tuples("SELECT note, settings ->> 'note' FROM run_labels JOIN runs USING (run) WHERE run = 'r'") == [
+        ("Mine.", "Look closely.")
+    ]
 
 
 class Noting(seerdb.Method):
