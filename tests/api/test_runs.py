@@ -42,15 +42,10 @@ def test_a_dataset_a_model_and_a_metric_are_found_by_their_entry_points(project,
         f"[seerdb.datasets]\nphotos = {__name__}:Photos\n[seerdb.models]\ntalker = {TALKER}\n"
         f"[seerdb.metrics]\ngiven = {__name__}:answered\n"
     )
-    site = {"PYTHONPATH": str(about.parent)}
-    for command in (
-        ("import", "photos", project.folder, "--name", "d"),
-        ("run", "qa", "--dataset", "d", "--model", "talker"),
-        ("report", "--metric", "given"),
-    ):
-        printed, told = (process := project.spawn(*command, env=site)).communicate()
-        assert process.returncode == 0, told
-    assert "given" in printed and "qa-d-talker" in printed
+    monkeypatch.syspath_prepend(about.parent)
+    project.cli("import", "photos", project.folder, "--name", "d")
+    project.run(method="qa", model="talker", name=None)
+    assert [(row["run"], row["given"]) for row in project.report("--metric", "given")] == [("qa-d-talker", 1)]
 
 
 def test_a_datasets_own_arguments_may_have_the_names_of_options(project):
