@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from seerdb.reports.context import Counted as Counted
     from seerdb.reports.sample import SampleTrace as SampleTrace
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 # Each is imported on first use, so that importing seerdb stays instant.
 _NAMES_BY_MODULE = {
     "api": ("SeerDB",),
