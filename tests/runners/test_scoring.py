@@ -34,7 +34,8 @@ def assert_equal_to_plain(name, jobs, results):
             assert result.nll() == pytest.approx(plain.nlls(image, request.prompt, request.continuations), abs=1e-4)
 
 
-def test_the_real_model_is_scored_on_what_it_says_as_by_the_plain_loop(data):
+@pytest.mark.parametrize("also_by_plain_loop", [False, pytest.param(True, marks=pytest.mark.soak)])
+def test_the_real_model_is_scored_on_what_it_says(data, also_by_plain_loop, no_fallback):
     path = data / "coco/val2017/000000000802.jpg"
     view = recipes.full(Picture(str(path), file_sha256(path), *Image.open(path).size))
     asks = {
@@ -43,17 +44,17 @@ def test_the_real_model_is_scored_on_what_it_says_as_by_the_plain_loop(data):
     }
     requests = [Score("m", view, *ask) for ask in asks.items()]
     replies = [Generate("m", view, prompt, 8) for prompt in asks]
-    runner, plain = open_runner(SMOLVLM), PlainLoop(SMOLVLM)
-    for model in (runner._model, plain.model):  # each plain pass would spend seconds there
-        remember_images(model.model.vision_model)
+    runner = open_runner(SMOLVLM)
+    remember_images(runner._model.model.vision_model)  # the checks of the fast paths would spend seconds there
     results = answer_all(runner, [Job(view, requests), Job(view, replies)])
     scores = [results[request.key] for request in requests]
     assert [results[reply.key].reply.rstrip(".") for reply in replies] == [" Yes", " Answer: B"]
     assert [each.continuations[each.nll().index(min(each.nll()))] for each in scores] == [" Yes", " Answer: B"]
     assert all(sum(map(math.exp, each.option_logprobs)) > 0.9 for each in scores)
     assert sum(result.encoder_passes for result in results.values()) == 1
-    expected = plain.nlls(draw(view), requests[1].prompt, ("A", "B"))
-    assert scores[1].nll() == pytest.approx(expected, abs=1e-4)
+    if also_by_plain_loop:
+        expected = PlainLoop(SMOLVLM).nlls(draw(view), requests[1].prompt, ("A", "B"))
+        assert scores[1].nll() == pytest.approx(expected, abs=1e-4)
 
 
 def test_the_real_model_gives_the_reference_scores(data):

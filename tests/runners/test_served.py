@@ -13,7 +13,7 @@ from tests.support.served import ROUTES, open_served, stand_in
 from tests.support.tiny_models import BUILDERS, quick_and_soak
 
 OPTIONS = ("to the left of", "no", "yes", "a", "左 é")
-FAMILIES = quick_and_soak(BUILDERS, {"qwen2.5-vl", "qwen3-vl-thinking", "llava-onevision", "internvl"})
+FAMILIES = quick_and_soak(BUILDERS, {"qwen2.5-vl", "qwen3-vl-thinking", "llava-onevision"})
 ANY_ROUTE, CHAT_FIRST = quick_and_soak(ROUTES, {"sglang"}), quick_and_soak(ROUTES, {"vllm-chat"})
 
 

@@ -32,7 +32,7 @@ def molmo2():
         images, tf.Molmo2VideoProcessor(), tokenizer, chat_template=_TEMPLATE, use_single_crop_col_tokens=False
     )
     heads = {"num_key_value_heads": 2, "head_dim": 8}
-    marks = {
+    image_tokens = {
         "image_start_token_id": "<im_start>",
         "low_res_image_start_token_id": "<low_res_im_start>",
         "image_end_token_id": "<im_end>",
@@ -46,6 +46,6 @@ def molmo2():
         vision_config={**parts.VISION, **heads, "image_size": [32, 32], "patch_size": 8},
         adapter_config={**adapter, **heads, **parts.SPREAD, "vision_feature_layer": [1, 0]},
         **parts.SPREAD,
-        **{name: tokenizer.convert_tokens_to_ids(token) for name, token in marks.items()},
+        **{name: tokenizer.convert_tokens_to_ids(token) for name, token in image_tokens.items()},
     )
     return config, processor
