@@ -107,12 +107,12 @@ def _may_end_in_verb(name: str, is_one_thing: bool) -> bool:
 
 # The shapes of question that are read, and the reasons for which others are not.
 
-NO_RELATION = "not read as one relation between two named things"
-OTHER_FRAME = "asked in 3D, or from a viewpoint that may not be the camera's"
-COMPARISON = "compares distances, heights or sizes"
-SAME_NAMES = "the two things have the same name"
-SAME_OPTIONS = "two options mean the same"
-NO_INVERSE = "its options swap the roles of a relation that has no inverse"
+_NO_RELATION = "not read as one relation between two named things"
+_IN_OTHER_FRAME = "asked in 3D, or from a viewpoint that may not be the camera's"
+_COMPARES = "compares distances, heights or sizes"
+_SAME_NAMES = "the two things have the same name"
+_SAME_OPTIONS = "two options mean the same"
+_NO_INVERSE = "its options swap the roles of a relation that has no inverse"
 
 
 class NoRelation(ValueError):
@@ -219,7 +219,7 @@ def read_choice(question: str, options: Sequence[str]) -> Choice:
 def check_prompt(own_prompt: str) -> None:
     """A benchmark's prompt can set a viewpoint that its bare question leaves out."""
     if _OTHER_FRAME.search(re.sub(_CAMERA, "", own_prompt, flags=re.IGNORECASE)):
-        raise NoRelation(OTHER_FRAME)
+        raise NoRelation(_IN_OTHER_FRAME)
 
 
 def _asked(question: str, options: Sequence[str]) -> str:
@@ -228,17 +228,17 @@ def _asked(question: str, options: Sequence[str]) -> str:
     for option in sorted(options, key=len, reverse=True):
         rest = re.sub(rf"(?:\([A-Z]\)|\b[A-Z][.:)]) (?i:{re.escape(' '.join(option.split()))})", "", rest)
     if len(asked) > _LONGEST:
-        raise NoRelation(NO_RELATION)
+        raise NoRelation(_NO_RELATION)
     asked = _SETTING.sub("", asked.strip("'\" "))
     if _OTHER_FRAME.search(f"{asked} {rest}"):
-        raise NoRelation(COMPARISON if _COMPARISON.search(asked) else OTHER_FRAME)
+        raise NoRelation(_COMPARES if _COMPARISON.search(asked) else _IN_OTHER_FRAME)
     if len(rest) > _LONGEST or not _INSTRUCTIONS.fullmatch(" ".join(rest.split())):
         raise _refusal(asked)
     return asked
 
 
 def _refusal(asked: str) -> NoRelation:
-    return NoRelation(COMPARISON if _COMPARISON.search(asked) else NO_RELATION)
+    return NoRelation(_COMPARES if _COMPARISON.search(asked) else _NO_RELATION)
 
 
 def _names(found: re.Match[str], is_good: Callable[[str], bool], asked: str) -> tuple[str, str]:
@@ -246,14 +246,14 @@ def _names(found: re.Match[str], is_good: Callable[[str], bool], asked: str) -> 
     if not (is_good(subject) and is_good(object)):
         raise _refusal(asked)
     if subject.lower() == object.lower():
-        raise NoRelation(SAME_NAMES)
+        raise NoRelation(_SAME_NAMES)
     return subject, object
 
 
 def _option_words(option: str) -> str:
     words = "above" if option.lower() == "on/above" else option.lower()
     if not canonical(words) and not re.fullmatch(_RELATION, words):
-        raise NoRelation(NO_RELATION)
+        raise NoRelation(_NO_RELATION)
     return words
 
 
@@ -263,23 +263,23 @@ def _sentence(option: str, first: str, second: str) -> Claim:
         shape = rf"the {re.escape(subject)} (?:(?:is|are) (.+)|(contains)) the {re.escape(object)}"
         if found := re.fullmatch(shape, option, re.IGNORECASE):
             return Claim(subject, _option_words(found[1] or found[2]), object)
-    raise NoRelation(NO_RELATION)
+    raise NoRelation(_NO_RELATION)
 
 
 def _captions(options: Sequence[str]) -> list[Claim]:
     claims, postures = [], set()
     for option in options:
         if not (found := _CAPTION.fullmatch(option.lower())):
-            raise NoRelation(NO_RELATION)
+            raise NoRelation(_NO_RELATION)
         subject, object = _names(found, _is_plain_name, "")
         if not found["verb"] and (
             _may_end_in_verb(subject, bool(found["one_subject"])) or _may_end_in_verb(object, bool(found["one_object"]))
         ):
-            raise NoRelation(NO_RELATION)
+            raise NoRelation(_NO_RELATION)
         claims.append(Claim(subject, found["words"], object))
         postures.add((found["posture"] or "")[:2])  # sit, sits and sitting are one
     if len(postures) > 1:
-        raise NoRelation(NO_RELATION)  # the posture may be what is false
+        raise NoRelation(_NO_RELATION)  # the posture may be what is false
     return claims
 
 
@@ -293,12 +293,12 @@ def _choice(claims: Sequence[Claim]) -> Choice:
         if (claim.subject, claim.object) == (object, subject):
             # A wall is not below the picture that is on it.
             if not (inverse := "below" if claim.words == "on top of" else INVERSE.get(name)):
-                raise NoRelation(NO_INVERSE)
+                raise NoRelation(_NO_INVERSE)
             name = inverse
         elif (claim.subject, claim.object) != (subject, object):
-            raise NoRelation(NO_RELATION)
+            raise NoRelation(_NO_RELATION)
         # What is on a table is near it too, but not next to it.
         relations.append(claim.words if name == "near" and not is_about_distance else name)
     if len({canonical(relation) or relation for relation in relations}) < len(relations):
-        raise NoRelation(SAME_OPTIONS)
+        raise NoRelation(_SAME_OPTIONS)
     return Choice(subject, object, tuple(relations))

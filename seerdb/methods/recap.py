@@ -22,11 +22,11 @@ from seerdb.queries import QUERIES
 log = logging.getLogger("seerdb")
 
 BASELINES = ("prompt_sc", "vcd", "constraint", "templates")
-TEMPLATES = ("canonical", "image", "careful", "visible_only")
+_TEMPLATES = ("canonical", "image", "careful", "visible_only")
 _ALIASES = (
     {"recap_vcd": "vcd", "prompt_robustness": "templates", "recap": "none"}
     | dict.fromkeys(("constraint_aware", "constraint_bidirectional", "constraint_combined"), "constraint")
-    | dict.fromkeys(TEMPLATES, "templates")
+    | dict.fromkeys(_TEMPLATES, "templates")
 )
 
 _SWAPPED = ("right_of", "below", "contains", "behind")  # asked as their inverses, with the roles swapped
@@ -124,7 +124,7 @@ class Recap(Method):
         yield from self._baseline_prompts()
 
     def _templates(self) -> Sequence[str]:
-        return TEMPLATES if "templates" in self.settings.probes else TEMPLATES[:1]
+        return _TEMPLATES if "templates" in self.settings.probes else _TEMPLATES[:1]
 
     def _baseline_prompts(self) -> list[str]:
         """Those of prompt_sc_N and constraint_* that the run asks for."""

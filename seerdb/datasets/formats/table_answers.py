@@ -38,7 +38,7 @@ def without_letter(option: str) -> str:
     return match[3] if (match := _PREFIXED.fullmatch(option)) else option
 
 
-def unprefixed(options: Sequence[str]) -> Sequence[str]:
+def _unprefixed(options: Sequence[str]) -> Sequence[str]:
     """Without their letters, if each starts with its own."""
     texts = []
     for place, option in enumerate(options):
@@ -53,7 +53,7 @@ def by_letter(answer: str, options: Sequence[str]) -> str | None:
     """The option that `B`, `(B)` or `B. right` names."""
     prefixed = _PREFIXED.fullmatch(answer)
     place = _place_of(prefixed or _LETTER.fullmatch(answer))
-    if place is None or place >= len(options) or (prefixed and prefixed[3] != unprefixed(options)[place]):
+    if place is None or place >= len(options) or (prefixed and prefixed[3] != _unprefixed(options)[place]):
         return None
     return options[place] or None
 
@@ -148,7 +148,7 @@ def _by_text(answer: str, options: Sequence[str]) -> str | None:
     if _is_yes_no(given := [option for option in options if option]):
         return next((option for option in given if cells.maybe_yes_no(option) == cells.maybe_yes_no(answer)), None)
     loose = cells.whole(answer).casefold()
-    for texts in (options, unprefixed(options)):
+    for texts in (options, _unprefixed(options)):
         found = {option for option, text in zip(options, texts, strict=True) if cells.whole(text).casefold() == loose}
         if len(found) == 1:
             return found.pop()
@@ -308,7 +308,7 @@ class Answers:
             raise self._refusal(
                 sample, f"{len(options)} options are more than there are letters. Add --set lettered=false."
             )
-        if (texts := unprefixed(options)) is not options:
+        if (texts := _unprefixed(options)) is not options:
             _accept(sample, [texts[options.index(answer)] for answer in sample.accepted or [sample.answer]])
         sample.options, sample.lettered = tuple(texts), True
         # Options that are only their letters refer to the question's own list.
