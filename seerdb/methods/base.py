@@ -72,7 +72,7 @@ class Method(ABC):
         takes_detectors: Those of them that may be an object detector. It replies to a name with its boxes, as JSON.
         tuned_from: A setting that names a development run, or its dataset. Where it is given, `tune` chooses those of `tuned`.
         tuned: Settings that default to None, and can be chosen on a development run.
-        reads_annotations: Whether items carry the dataset's boxes. Tables then mark the run as an oracle.
+        reads_annotations: Whether items carry the dataset's boxes. The run then has the mark `oracle`.
         takes_several_images: Whether it shows `item.pictures`. If not, a dataset that needs that is refused.
         has_replies_read: Whether each reply is given to `read`.
         needs: `relations` or `statements`. On a dataset with other samples, it then runs on the rows that qualify.

@@ -15,6 +15,7 @@ from seerdb.core.errors import InputError
 from seerdb.datasets.formats import FORMATS
 from seerdb.datasets.formats.statements import parse_caption
 from tests.datasets.building import build
+from tests.support.published import write_bytes
 from tests.support.tables import write_image
 
 SCENE_WORDS = {
@@ -33,8 +34,10 @@ def imported(format, path, **options):
 
 
 def stand_ins(folder, paths):
+    """One image at every path."""
+    data = write_image(folder / "stand-in.png", (16, 12)).read_bytes()
     for path in set(paths):
-        write_image(folder / path, (16, 12), path)
+        write_bytes(folder / path, data)
     return folder
 
 
@@ -104,9 +107,8 @@ def test_coco(data):
             for axis, side, answers in ((0, "width", ("left_of", "right_of")), (1, "height", ("above", "below"))):
                 apart = (a["bbox"][axis] + a["bbox"][axis + 2] / 2) - (b["bbox"][axis] + b["bbox"][axis + 2] / 2)
                 if abs(apart) >= image[side] / 5:
-                    expected.append(
-                        (f"coco:{image['id']}", names[a["category_id"]], names[b["category_id"]], answers[apart > 0])
-                    )
+                    pair = names[a["category_id"]], names[b["category_id"]]
+                    expected.append((f"coco:{image['id']}", *pair, answers[apart > 0]))
     summary, samples = imported("coco", file)
     assert summary["read"] == 472 and tuples(samples) == sorted(expected)
 

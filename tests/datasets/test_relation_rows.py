@@ -34,9 +34,10 @@ def row(question, options=YES_NO, answer=0, sample_id="q", **fields):
 def read(*args, **fields):
     """Subject, object, options or claim, and answer; or the reason."""
     samples, left_out = converted([row(*args, **fields)], "relations")
-    return next(
-        ((s.subject, s.object, s.options if s.kind == "choice" else s.relation, s.answer) for s in samples), None
-    ) or next(iter(left_out))
+    if not samples:
+        return next(iter(left_out))
+    [s] = samples
+    return s.subject, s.object, s.options if s.kind == "choice" else s.relation, s.answer
 
 
 @pytest.mark.parametrize(

@@ -14,22 +14,24 @@ from seerdb.datasets.splits import image_groups, partition
 from tests.support.project import TALKER
 from tests.support.tables import OPTION_SETS, question_rows, relation_rows, write_jsonl
 
+STEPS = (
+    ("complete", "gqa"),
+    ("balance", "complete", "--per-relation", 15),
+    ("freeze", "balance", "--per-relation", 2, "--exclude", "development"),
+)
 
-def chain(project, graphs, images, seed=7):
-    """import, complete, balance and freeze; returns the three manifests."""
+
+def split(project, *step, name, seed=7):
+    """Returns its manifest."""
+    project.cli("split", *step, "--name", name, "--seed", seed, "--manifest", file := project.folder / f"{name}.json")
+    return json.loads(file.read_text())
+
+
+def chain(project, graphs, images):
     for name, own in {"gqa": graphs, "development": {key: graphs[key] for key in sorted(graphs)[:15]}}.items():
-        project.cli(
-            "import", "gqa", write_jsonl(project.folder / "graphs.json", [own]), "--images", images, "--name", name
-        )
-    steps = (
-        ("complete", "gqa"),
-        ("balance", "complete", "--per-relation", 15),
-        ("freeze", "balance", "--per-relation", 2, "--exclude", "development"),
-    )
-    for protocol, *arguments in steps:
-        manifest = project.folder / f"{protocol}.json"
-        project.cli("split", protocol, *arguments, "--name", protocol, "--seed", seed, "--manifest", manifest)
-    return [json.loads((project.folder / f"{step[0]}.json").read_text()) for step in steps]
+        file = write_jsonl(project.folder / "graphs.json", [own])
+        project.cli("import", "gqa", file, "--images", images, "--name", name)
+    return [split(project, *step, name=step[0]) for step in STEPS]
 
 
 def shuffled(mapping, chance):
@@ -65,7 +67,8 @@ def test_the_protocol_on_gqa(project, new_project, data, tmp_path):
     }
     sums = [manifest["sha256"] for manifest in manifests]
     assert [manifest["sha256"] for manifest in chain(new_project(), mixed, images)] == sums
-    assert not {manifest["sha256"] for manifest in chain(new_project(), graphs, images, seed=8)} & set(sums)
+    for manifest, step in zip(manifests, STEPS, strict=True):
+        assert split(project, *step, name=f"{step[0]} reseeded", seed=8)["sha256"] != manifest["sha256"]
 
     # One frozen image, planted in another dataset under another name.
     shutil.copy(images / f"{frozen[0]}.jpg", tmp_path / "renamed.jpg")

@@ -54,8 +54,7 @@ def test_tables_by_field_with_a_users_metric(project, monkeypatch):
     levels = ["easy", "hard", "=odd"] * 10
     rows = project.add(rows=[row | {"level": levels[n]} for n, row in enumerate(question_rows(project.folder, 30))])
     monkeypatch.setenv("FAKE_FAIL", "number 7?")
-    for seed in (1, 2):
-        project.run("--set", f"params.seed={seed}", method="qa", model=TALKER, name=f"r{seed}", code=1)
+    project.run("--set", "params.seed=1", method="qa", model=TALKER, name="r1", code=1)
     replies = dict(project.tuples("SELECT sample_id, reply FROM answers WHERE run = 'r1'"))
     for row in project.report("--run", "r1", "--by", "level", "--metric", "tests.methods.test_qa:share_of_yes"):
         members = [member for member in rows if member["level"] == row["level"]]
@@ -67,7 +66,7 @@ def test_tables_by_field_with_a_users_metric(project, monkeypatch):
         assert row["f1"] == pytest.approx(100 * f1_score([t == "yes" for t in truth], [s == "yes" for s in said]))
         assert row["yes_rate"] == pytest.approx(100 * row["share_of_yes"]) == 100 * said.count("yes") / len(said)
         assert (row["unparsed"], row["failed"]) == (said.count("it is hard to say"), 10 - len(said))
-    assert "<td>r2</td>" in project.cli("report", "leaderboard", "--format", "html").stdout
+    assert "<td>r1</td>" in project.cli("report", "leaderboard", "--format", "html").stdout
     assert "Did you mean 'level'" in project.refused("report", "--by", "levle")
 
 

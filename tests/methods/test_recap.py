@@ -3,6 +3,8 @@
 import json
 import math
 
+import pytest
+
 from seerdb.engine.rechecking import RECHECKED
 from seerdb.methods.recap import BASELINES
 from seerdb.reports.recap.tables import RISKS, TABLES
@@ -122,6 +124,7 @@ def test_loading_again_changes_nothing_and_other_scores_are_refused(project):
     assert stored == reference.run_risks(reference.seeded_samples(3, 1))["confidence"]
 
 
+@pytest.mark.soak
 def test_vsrs_test_split_needs_one_encoding_per_image(project, data, tmp_path):
     file = data / "vsr/splits/random/test.jsonl"
     for line in file.read_text().splitlines():

@@ -267,7 +267,7 @@ def test_a_bad_method_gets_one_message_and_leaves_nothing(project, user):
 
 def test_sql_that_fails_on_its_rows_is_set_aside_until_it_is_mended(project, user):
     project.add(rows=sides(project.folder))
-    project.run(name="seer")
+    project.run("--grounder", "annotated", name="seer")
     main = project.report("--run", "seer")
     faults = {
         "THEN inverse_relation(prediction)": ("THEN 'left'", "its prediction left for sample"),
