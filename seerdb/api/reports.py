@@ -76,9 +76,9 @@ class Reports(Subject):
         if show_sql and format:
             raise InputError("`format` has no effect with `show_sql`. Leave one of them out.")
         request, metrics = _request(table, runs, metrics, {"by": by, "risks": risks} | options)
-        formats = [format] if checked_format(format) else []
+        format = checked_format(format)
         with request.opened(caught_up(self._database), metrics) as context:
-            tables = request.tables(context, formats, table if callable(table) else None)
+            tables = request.tables(context, [format] if format else [], table if callable(table) else None)
         if show_sql:
             return "\n".join(f"-- {each.name}\n{each.sql}" for each in tables)
         return frame_or_text(tables, format)
@@ -137,10 +137,7 @@ class Reports(Subject):
         from seerdb.reports.tables import catalog
 
         with catalog.reporting(self._database) if self._database.exists() else nullcontext() as context:
-            known = catalog.known_tables(context)
-        rows = [(spec.name, spec.method or "any", spec.title) for spec in known.values()]
-        if catalog.PIVOT not in known:
-            rows.append((catalog.PIVOT, "any", "The main table, with rows and columns of your choice"))
+            rows = [(spec.name, spec.method or "any", spec.title) for spec in catalog.all_tables(context).values()]
         return pd.DataFrame(rows, columns=["name", "method", "title"])
 
     def summary(self, runs: Names = ()) -> str:

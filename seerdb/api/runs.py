@@ -97,8 +97,8 @@ class Runs(Subject):
             run = db.run("seer", "mine", "HuggingFaceTB/SmolVLM-256M-Instruct", tau=0.4)
         """
         method = method if isinstance(method, str) else loadable_reference("method", method)
-        options = {"dry_run": dry_run, "output": output, "tags": tags, "note": note, "display_name": display_name}
-        options, settings = _options_and_settings(method, options, settings, more_settings)
+        given = {"dry_run": dry_run, "output": output, "tags": tags, "note": note, "display_name": display_name}
+        options, settings = _options_and_settings(method, given, settings, more_settings)
         reference, instance = _reference_and_instance(model)
         if not dataset or not reference:
             raise InputError(f"`seerdb run {method}` needs --dataset and --model.")
