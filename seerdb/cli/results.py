@@ -116,7 +116,7 @@ def stats(
     out: Annotated[Path | None, typer.Option(help="A file.")] = None,
     db: DbOption = None,
 ) -> None:
-    """Turn a row per run and sample into means, with intervals and paired tests."""
+    """Give means, intervals and paired tests from a query. It needs a row per run and sample."""
     options: dict[str, Any] = {"value": value, "by": by or (), "against": against, "tags": tags or ()}
     if out:
         SeerDB(db).stats(query, runs or (), format=format or None, out=out, **options)
@@ -140,7 +140,7 @@ def show(
     db: DbOption = None,
     beside: BesideOption = None,
 ) -> None:
-    """Show one sample's boxes and scores, and why it was decided so."""
+    """Explain one sample. It shows the boxes and scores, and why the sample was decided so."""
     with printing_on_failure():
         print_text(SeerDB(db).show(run, sample, beside=beside, out=out))
 
@@ -148,7 +148,7 @@ def show(
 def view(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8642, db: DbOption = None
 ) -> None:
-    """Explore runs, tables and samples in a browser, on this machine only."""
+    """Explore runs, tables and samples in a browser. It serves this machine only."""
     explorer = SeerDB(db).view(port)
     print(explorer.url, flush=True)
     say("Ctrl-C stops the explorer.")

@@ -88,7 +88,7 @@ def diff(
     format: Format = "table",
     db: DbOption = None,
 ) -> None:
-    """Show the settings, models, versions and datasets that differ between runs."""
+    """Compare runs' settings, models, versions and datasets."""
     print_text(SeerDB(db).diff(runs or (), tags=tags or (), all=all, format=format))
 
 

@@ -67,12 +67,12 @@ def snapshot(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace whatever is there.")] = False,
     db: DbOption = None,
 ) -> None:
-    """Make a consistent copy, which a notebook can hold open without locking a run out."""
+    """Make a consistent copy of the file. A notebook can hold it open without locking a run out."""
     SeerDB(db).snapshot(out, overwrite=overwrite)
 
 
 def check(db: DbOption = None) -> None:
-    """Verify that the stored rows are consistent, and exit 1 if not. Also name what an earlier seerdb misread."""
+    """Verify that the stored rows are consistent. Exit 1 if not. Also name what an earlier seerdb misread."""
     with printing_on_failure():
         print_text(SeerDB(db).check(format="table"))
 
