@@ -1,3 +1,5 @@
+"""Experiment files of both shapes."""
+
 import json
 
 import pyarrow as pa
@@ -46,15 +48,15 @@ def saved(project, text):
 
 
 def test_a_grid_loads_each_model_once_and_resumes_as_a_whole(project, monkeypatch):
-    write_jsonl(project.folder / "choices.jsonl", relation_rows(project.folder))
-    write_jsonl(project.folder / "claims.jsonl", relation_rows(project.folder, statements=1))
+    write_jsonl(project.folder / "choices.jsonl", relation_rows(project.folder, images=2))
+    write_jsonl(project.folder / "claims.jsonl", relation_rows(project.folder, images=2, per_image=2, statements=1))
     with monkeypatch.context() as failing:
         failing.setenv("FAKE_FAIL", "true that the dog|true that the cup|true that the lamp")
-        project.cli("run", saved(project, GRID), code=1)
+        assert "incomplete" in project.cli("run", saved(project, GRID), code=1).stdout
     assert project.log.read_text().splitlines().count("load") == 2
-    project.cli("run", saved(project, GRID))
+    assert len(seerdb.connect(project.db.path).run_experiment(saved(project, GRID))) == 7
     assert project.tuples("SELECT count(*), bool_and(complete) FROM run_progress") == [(7, True)]
-    assert project.cli("run", saved(project, GRID)).stderr.count("computed 0 requests") == 7
+    assert project.cli("run", saved(project, GRID), "--dry-run").stdout.count("to compute       0 requests") == 7
 
 
 def test_a_files_splits_write_manifests_from_which_another_file_rebuilds_them(project):
@@ -105,12 +107,8 @@ def test_a_visual_reasoning_bench_file_writes_one_result_per_model(project, tiny
     )
     hosted = results["openrouter:lab/one"]
     samples = hosted["sample_results"]
-    assert hosted["dataset_size"] == len(samples) == 4 and {sample["id"] for sample in samples} != {
-        "i0",
-        "i1",
-        "i2",
-        "i3",
-    }
+    assert hosted["dataset_size"] == len(samples) == 4
+    assert {sample["id"] for sample in samples} != {f"i{n}" for n in range(4)}
     assert hosted["metrics"]["accuracy"] == sum(sample["ground_truth"] == "yes" for sample in samples) / 4
 
 

@@ -37,7 +37,7 @@ def test_demo_runs_end_to_end(project, tiny):
 
 
 def test_plain_duckdb_reads_every_view_and_each_has_comments(project):
-    project.add()
+    project.add(images=1)
     project.run()
     with duckdb.connect() as connection:
         connection.execute(f"ATTACH '{project.db.path}' AS other (READ_ONLY); USE other")
@@ -45,7 +45,7 @@ def test_plain_duckdb_reads_every_view_and_each_has_comments(project):
         assert [name for name, comment in views if not comment] == []
         for name, _ in views:
             connection.sql(f"FROM {name}").fetchall()
-        assert len(connection.sql("FROM seer_at(0.3)").fetchall()) == 9
+        assert len(connection.sql("FROM seer_at(0.3)").fetchall()) == 3
         bare = "SELECT table_name, column_name FROM duckdb_columns() WHERE NOT internal AND table_name[1] <> '_' AND comment IS NULL"
         assert connection.sql(bare).fetchall() == []
 

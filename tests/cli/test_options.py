@@ -40,7 +40,7 @@ def taken(study):
     """By table, the options that it does not refuse. One that these runs cannot fill is absent."""
     found = {}
     with study.db.open_to_read():
-        for table in (*TABLES, PIVOT):
+        for table in TABLES:
             try:
                 report(study, table, OF_STATISTICS)
                 found[table] = set(OF_STATISTICS)

@@ -1,4 +1,4 @@
-"""Graders, the judge and regrading, through the command line."""
+"""Graders, the judge and regrading."""
 
 import json
 import os
@@ -57,13 +57,18 @@ def add(project, rows, name="d"):
     project.add(name, rows)
 
 
+def choice_rows(answer):
+    return [{"id": n, "reply": reply, "answer": answer, "options": ["cup", "lamp"]} for n, reply in enumerate(CHOICES)]
+
+
 @pytest.fixture
 def choices(project):
-    add(
-        project,
-        [{"id": n, "reply": reply, "answer": "B", "options": ["cup", "lamp"]} for n, reply in enumerate(CHOICES)],
-    )
+    add(project, choice_rows("B"))
     return project
+
+
+def regrade(project, *grader, **options):
+    seerdb.connect(project.db.path).regrade("r", *grader, **options)
 
 
 def graded(project, run="r"):
@@ -119,16 +124,16 @@ def test_a_stored_run_keeps_its_grader_until_it_is_regraded_with_no_model_or_ima
     shutil.move(choices.folder / "a.png", choices.folder / "b.png")
     assert "graded 7 replies with 'standard'" in choices.cli("regrade", "r").stderr
     assert graded(choices) == standard and choices.value("SELECT bool_and(complete) FROM run_progress")
-    choices.cli("regrade", "r", "--grader", "exact")
+    regrade(choices, "exact")
     assert graded(choices) == exact
 
 
 def test_several_processes_regrade_as_one_does(choices, monkeypatch):
     choices.run(method="qa", model=REPLAY)
     standard = graded(choices)
-    choices.cli("regrade", "r", "--grader", "exact")
+    regrade(choices, "exact")
     monkeypatch.setattr(regrading, "_WORTH_A_PROCESS", 3)
-    seerdb.connect(choices.db.path).regrade("r", processes=2)
+    regrade(choices, processes=2)
     assert graded(choices) == standard
 
 
@@ -142,10 +147,9 @@ def test_a_users_grader_recomputes_nothing_and_a_faulty_one_changes_nothing(choi
     expected = [(["cup", "lamp"][len(reply) % 2], "done", f"{__name__}:by_length") for reply in CHOICES]
     assert "computed 0 requests" in choices.cli("resume", "r", "--set", f"grader={__name__}:by_length").stderr
     assert graded(choices) == expected
-    db = seerdb.connect(choices.db.path)
-    db.regrade("r", "standard")
+    regrade(choices, "standard")
     assert graded(choices) == before
-    db.regrade("r", by_length)
+    regrade(choices, by_length)
     assert graded(choices) == expected
 
 
@@ -165,7 +169,7 @@ class Fussy(seerdb.Method):
 
 @pytest.mark.parametrize("options", [["qa", "--set", f"grader={__name__}:fussy"], [f"{__name__}:Fussy"]])
 def test_a_graders_failure_fails_one_sample_until_it_is_mended(choices, monkeypatch, options):
-    monkeypatch.setenv("FAKE_UNREADABLE", list(CHOICES)[1])
+    monkeypatch.setenv("FAKE_UNREADABLE", CHOICES[1])
     told = choices.run(*options[1:], method=options[0], model=REPLAY, code=1).stderr
     assert "The grader failed on some samples" in told and "TypeError: made to fail" in told
     states = "SELECT count(*) FILTER (status = 'failed'), count(*) FILTER (status = 'pending') FROM decisions"
@@ -184,17 +188,13 @@ def test_the_judge_sees_only_unparsed_replies_and_is_cached(choices, monkeypatch
     judged = graded(choices)
     assert judged[3:5] == [("lamp", "done", "judge"), (None, "unparsed", "judge")] and len(Judge.prompts) == 2
 
-    add(
-        choices,
-        [{"id": n, "reply": reply, "answer": "A", "options": ["cup", "lamp"]} for n, reply in enumerate(CHOICES)],
-        "other",
-    )
+    add(choices, choice_rows("A"), "other")
     again = choices.run("--set", f"judge={JUDGE}", method="qa", model=REPLAY, dataset="other", name="other")
     assert "computed 0 requests" in again.stderr  # so the right answer is no part of what the judge is asked
 
-    choices.cli("regrade", "r")
+    regrade(choices)
     assert graded(choices) == judged
-    choices.cli("regrade", "r", "--grader", f"{__name__}:by_length")
+    regrade(choices, by_length)
     assert not choices.rows("FROM steps WHERE run = 'r' AND role = 'answer_judge'")
     assert "2 samples wait" in choices.cli("regrade", "r", "--grader", "standard").stderr
     assert choices.tuples("SELECT pending, unparsed FROM qa_main WHERE run = 'r'") == [(2, 2)]

@@ -72,24 +72,25 @@ def test_a_sweep_names_and_tags_its_runs_and_finds_one_that_was_renamed(study):
 
 
 def test_running_a_file_again_keeps_what_was_set_by_hand(study):
-    def run(word, *options):
+    def run(word, typed):
         labels = f"tags: {{kept: {word}, gone: {word}, own: {word}}}, note: {word}, display_name: {word}"
-        study.cli("run", written(study.folder, f"{{method: qa, name: t, {labels}}}"), *options)
+        path = written(study.folder, f"{{method: qa, name: t, {labels}}}")
+        seerdb.connect(study.db.path).run_experiment(path, tags={"typed": typed})
         [(note, name, tags)] = study.tuples("SELECT note, display_name, tags FROM run_labels WHERE run = 't'")
         return note, name, json.loads(tags)
 
-    run("a", "--tag", "typed=1")
+    run("a", 1)
     study.cli("tag", "t", "kept=mine", "typed=mine", "--remove", "gone", "--note", "Mine.")
     by_hand = {"kept": "mine", "typed": "mine", "paper": "1.10"}
-    assert run("a", "--tag", "typed=1") == ("Mine.", "a", by_hand | {"own": "a"})
-    assert run("b", "--tag", "typed=2") == ("Mine.", "b", by_hand | {"own": "b", "typed": "2"})
+    assert run("a", 1) == ("Mine.", "a", by_hand | {"own": "a"})
+    assert run("b", 2) == ("Mine.", "b", by_hand | {"own": "b", "typed": "2"})
 
 
 def test_tables_and_figures_call_a_model_by_its_name_in_the_file(study):
     models = [{"model": TALKER, "name": name, "settings": {"version": name[0]}} for name in ("alpha", "beta")]
     path = study.folder / "grid.yaml"
     path.write_text(json.dumps({"datasets": ["d"], "models": models, "runs": ["qa"], "tags": {"named": "yes"}}))
-    study.cli("run", path)
+    seerdb.connect(study.db.path).run_experiment(path)
     for table in ("qa_main", "leaderboard", "pivot"):
         assert sorted(row["model"] for row in study.report(table, "--tag", "named")) == ["alpha", "beta"]
     latex = study.cli("report", "qa_main", "--tag", "named", "--format", "latex", "--name-as", "alpha=Ours").stdout
