@@ -17,7 +17,7 @@ from seerdb.reports.base import Report, built_in_reports, report_of
 from seerdb.reports.context import Context, Metrics, NotApplicable, TableSpec
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table
-from seerdb.reports.tables import benchmarks, curve, pivot
+from seerdb.reports.tables import benchmarks, curve
 from seerdb.reports.tables import runs as run_tables
 from seerdb.reports.tables.own import BrokenTable, function_table, installed_table, own_query, stored_table
 from seerdb.store.database import Database
@@ -25,13 +25,23 @@ from seerdb.store.plugins import set_aside_message
 
 log = logging.getLogger("seerdb")
 
-PIVOT = pivot.TABLE.name
+
+def _pivot(context: Context) -> Table:
+    from seerdb.reports.tables.pivot import pivot_table  # which most commands never need
+
+    return pivot_table(context)
+
+
+PIVOT = "pivot"
+_PIVOT_TABLE = TableSpec(
+    PIVOT, "The main table, with rows and columns of your choice", None, _pivot, across_runs=True, only_by_name=True
+)
 TABLES: dict[str, TableSpec] = {
     spec.name: spec
     for own in (
         *(report.tables for report in built_in_reports().values()),
         run_tables.TABLES,
-        [curve.TABLE, pivot.TABLE],
+        [curve.TABLE, _PIVOT_TABLE],
     )
     for spec in own
 }

@@ -7,7 +7,7 @@ from string import ascii_lowercase
 from typing import Any
 
 from seerdb.core.errors import InputError, first_few
-from seerdb.reports.context import Context, TableSpec
+from seerdb.reports.context import Context
 from seerdb.reports.names import natural_key
 from seerdb.reports.render.table import Accent, Origin, Table
 from seerdb.reports.statistics import ALPHA
@@ -21,14 +21,9 @@ _FIGURES = (
 )
 
 
-def _build(context: Context) -> Table:
+def pivot_table(context: Context) -> Table:
     pivot = build_pivot(context)
     return _cell_table(pivot) if context.choices.read("cells") else _wide_table(pivot)
-
-
-TABLE = TableSpec(
-    "pivot", "The main table, with rows and columns of your choice", None, _build, across_runs=True, only_by_name=True
-)
 
 
 def _wide_table(pivot: Pivot) -> Table:
@@ -173,7 +168,7 @@ def _unique(names: Sequence[str], taken: Sequence[str]) -> list[str]:
     return used[len(taken) :]
 
 
-# _Signs, and the notes that explain them.
+# Signs, and the notes that explain them.
 
 
 class _Signs:
