@@ -138,7 +138,7 @@ def test_a_plug_in_is_rotated_for_and_a_run_without_the_control_is_not_ranked(st
     assert study.tuples(decided, "own-3dsrbench") == study.tuples(decided, "qa-3dsrbench")
 
 
-@pytest.mark.parametrize(("name", "score"), [("cvbench", cvbench_score), ("pope", pope_score)])
+@pytest.mark.parametrize(("name", "score"), [further("cvbench", cvbench_score), ("pope", pope_score)])
 def test_the_gain_and_its_test_are_on_the_cells_metric(study, name, score):
     found = cells(study, "--run", f"*-{name}", "--baseline", f"run=weak-{name}")
     cell = found[f"qa-{name}"]

@@ -34,11 +34,8 @@ def seeded_samples(n=120, seed=0, missing=0.0, templates=("",), skill=1.0, first
         relation, truth = draw.choice(sorted(CANONICAL)), draw.choice(["yes", "no"])
         claim = CANONICAL[relation]
         parts = {"claim": claim, "anti": ANTI[claim], **({"support": "above"} if claim == "on" else {})}
-        core = [
-            "orig",
-            "text_only",
-            *(f"recap_{shown}__{part}__{asked}" for part, asked in parts.items() for shown in ("img", "text")),
-        ]
+        probes = [f"recap_{shown}__{part}__{asked}" for part, asked in parts.items() for shown in ("img", "text")]
+        core = ["orig", "text_only", *probes]
         extra = [f"recap_vcd__{part}__{parts[part]}" for part in ("claim", "anti")]
         extra += [*(f"prompt_sc_{k}" for k in range(1, 5)), "constraint_bidirectional", "constraint_combined"]
         names = [prefix + name for prefix in templates for name in core] + extra
@@ -52,23 +49,17 @@ def seeded_samples(n=120, seed=0, missing=0.0, templates=("",), skill=1.0, first
 
 
 def as_lines(samples, dataset="seeded", beta=0.5):
-    return [
-        {
-            "sample_id": s["id"],
-            "probe": probe,
-            "yes_loss": 5.0,
-            "no_loss": 5.0 + margin,
-            "dataset": dataset,
-            "image_id": s["image"],
-        }
-        | {
-            "target_answer": s["truth"] if probe == "orig" else "yes",
-            "base_relation": s["relation"],
-            "recap_support_beta": beta,
-        }
-        for s in samples
-        for probe, margin in s["m"].items()
-    ]
+    lines = []
+    for s in samples:
+        about = {"dataset": dataset, "image_id": s["image"], "base_relation": s["relation"], "recap_support_beta": beta}
+        for probe, margin in s["m"].items():
+            scored = {
+                "yes_loss": 5.0,
+                "no_loss": 5.0 + margin,
+                "target_answer": s["truth"] if probe == "orig" else "yes",
+            }
+            lines.append({"sample_id": s["id"], "probe": probe} | scored | about)
+    return lines
 
 
 def sample_risks(sample, prefix="", beta=0.5):
@@ -130,10 +121,8 @@ def metrics(samples, risk, coverage="0.8", prefix=""):
     """Of the samples that have the risk. A sample may be given twice, as a bootstrap draws it."""
     samples = sorted((s for s in samples if s["id"] in risk), key=lambda s: risk[s["id"]])
     values = [risk[s["id"]] for s in samples]
-    yes, negative = (
-        np.array([s["m"][prefix + "orig"] >= 0 for s in samples]),
-        np.array([s["truth"] == "no" for s in samples]),
-    )
+    yes = np.array([s["m"][prefix + "orig"] >= 0 for s in samples])
+    negative = np.array([s["truth"] == "no" for s in samples])
     wrong, kept = yes == negative, math.ceil(len(samples) * Fraction(coverage))
     return {
         "selective_accuracy": 1 - wrong[:kept].mean(),

@@ -37,37 +37,19 @@ def load(project, run):
     for row in project.rows("FROM option_scores WHERE run = ?", run):
         scores[row["sample_id"]][row["role"]][row["option"]] = -sum(row["token_logprobs"]) / len(row["token_logprobs"])
     for row in project.rows("FROM boxes WHERE run = ?", run):
-        boxes[row["sample_id"]] |= {
-            row["entity"]: [row[edge] for edge in ("x1", "y1", "x2", "y2")],
-            "valid": row["valid"],
-        }
-    samples = []
-    for row in project.rows(
-        "SELECT s.*, grounding FROM samples s JOIN runs USING (dataset) WHERE run = ? AND position < n ORDER BY position",
-        run,
-    ):
+        edges = [row[edge] for edge in ("x1", "y1", "x2", "y2")]
+        boxes[row["sample_id"]] |= {row["entity"]: edges, "valid": row["valid"]}
+    samples, query = [], "SELECT s.*, grounding FROM samples s JOIN runs USING (dataset) WHERE run = ? AND position < n"
+    for row in project.rows(f"{query} ORDER BY position", run):
         sample = SimpleNamespace(**row, nll=scores[row["sample_id"]], boxes=boxes[row["sample_id"]])
         sample.valid, sample.claim = sample.boxes.get("valid"), sample.relation if sample.kind == "statement" else None
-        sample.says = defaultdict(
-            lambda: None,
-            {
-                role: min(sample.options, key=nll.get)
-                for role, nll in sample.nll.items()
-                if set(nll) == set(sample.options)
-            },
-        )
+        asked = {role: nll for role, nll in sample.nll.items() if set(nll) == set(sample.options)}
+        sample.says = defaultdict(lambda: None, {role: min(sample.options, key=nll.get) for role, nll in asked.items()})
         sample.margin = {role: sorted(nll.values())[1] - min(nll.values()) for role, nll in sample.nll.items()}
-        sample.says["geometry"], sample.confidence = (
-            geometry(
-                sample.boxes["subject"],
-                sample.boxes["object"],
-                sample.options,
-                sample.claim,
-                sample.grounding != "scan",
-            )
-            if sample.valid
-            else (None, 0)
-        )
+        sample.confidence = 0
+        if sample.valid:
+            pair, sized = (sample.boxes["subject"], sample.boxes["object"]), sample.grounding != "scan"
+            sample.says["geometry"], sample.confidence = geometry(*pair, sample.options, sample.claim, sized)
         samples.append(sample)
     return samples
 
@@ -77,11 +59,8 @@ def eligible(sample, tau):
 
 
 def triggered(sample, tau):
-    closed = (
-        sample.claim in OPPOSITE
-        if sample.claim
-        else all(OPPOSITE.get(option) in sample.options for option in sample.options)
-    )
+    has_inverses = all(OPPOSITE.get(option) in sample.options for option in sample.options)
+    closed = sample.claim in OPPOSITE if sample.claim else has_inverses
     full, marker = sample.says["full"], sample.says["marker"]
     return bool(sample.valid and closed and not eligible(sample, tau) and full and marker and full != marker)
 
