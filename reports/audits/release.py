@@ -18,7 +18,7 @@ from seerdb.reports.render.latex import LATEX_OPENING
 from seerdb.store.bundles import IMAGES, MANIFEST, SHA256
 from seerdb.store.portable import JSON_COLUMNS, column_text, leaves, private_in, without_secrets
 
-ALLOW_FILE = ".release-allow"
+_ALLOW_FILE = ".release-allow"
 _BLOCK, _OVERLAP = 1 << 22, 512  # bytes
 
 _IMAGE = "a raw image"
@@ -48,10 +48,10 @@ def audit_release(root: Path, allowed: Sequence[str] = ()) -> tuple[int, list[tu
         file.relative_to(root).as_posix() for file in root.rglob("*") if is_bundle or not (root / ".git").exists()
     ]
     names = sorted(name for name in names if (root / name).is_file() or (root / name).is_symlink())
-    if not is_bundle and (root / ALLOW_FILE).is_file():
+    if not is_bundle and (root / _ALLOW_FILE).is_file():
         allowed = [
             *allowed,
-            *(line.strip() for line in (root / ALLOW_FILE).read_text(encoding="utf-8-sig").splitlines()),
+            *(line.strip() for line in (root / _ALLOW_FILE).read_text(encoding="utf-8-sig").splitlines()),
         ]
     figures, keys = _figures(root, names), keys_of_environment()
     findings = [

@@ -162,21 +162,21 @@ def _shared_marks(records: Iterable[dict[str, Any]]) -> str:
 
 # Text in figures: its width, its wrapping, and fonts for the scripts that the default one lacks.
 
-FONT = "DejaVu Sans"  # which comes with matplotlib, so that every machine draws the same
+_FONT = "DejaVu Sans"  # which comes with matplotlib, so that every machine draws the same
 SMALL, LARGE = 7, 8  # points
 LINE = 1.25 * LARGE / 72  # inches
 
 
 @cache
 def _default_characters() -> frozenset[str]:
-    return frozenset(map(chr, FT2Font(font_manager.findfont(FONT)).get_charmap()))
+    return frozenset(map(chr, FT2Font(font_manager.findfont(_FONT)).get_charmap()))
 
 
 @cache
 def _ems(character: str) -> float:
     if character not in _default_characters():
         return 1.15  # the box that stands for a character in no font, which is wider than an ideograph
-    font = font_manager.FontProperties(family=[FONT], size=1)
+    font = font_manager.FontProperties(family=[_FONT], size=1)
     between, bars = (text_to_path.get_text_width_height_descent(t, font, False)[0] for t in (f"|{character}|", "||"))
     return between - bars
 
@@ -265,7 +265,7 @@ _STYLE = {
     "text.parse_math": False,
     "pdf.fonttype": 42,
     "svg.hashsalt": "seerdb",
-    "font.family": FONT,
+    "font.family": _FONT,
     "font.size": LARGE,
     "axes.titlesize": LARGE,
     "axes.spines.top": False,

@@ -19,7 +19,7 @@ SUBJECT, OBJECT, RIGHT, WRONG, INK = "#D40000", "#0033CC", "#00694B", "#A84300",
 SOLID, DASHED, DOTTED = "-", (0, (3, 1.5)), (0, (1, 1.5))
 
 # All lengths are in inches.
-NARROWEST = 1.0  # of a panel
+_NARROWEST = 1.0  # of a panel
 _LINE = 1.35 * SMALL / 72  # scripts with accents above and below need more than Latin does
 _EDGE, _GAP, _TILE_GAP, _KEY = 0.03, 0.12, 0.04, 0.2
 _USUAL_TILE, _SMALLEST_TILE = 1.45, 0.7
@@ -58,7 +58,7 @@ class Panel:
 
 
 def most_across(width: float) -> int:
-    return int((width + _GAP) / (NARROWEST + _GAP))
+    return int((width + _GAP) / (_NARROWEST + _GAP))
 
 
 def draw_panels(panels: Sequence[Panel], legend: Sequence[Paragraph], width: float, across: int | None) -> Figure:

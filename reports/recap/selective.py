@@ -39,7 +39,7 @@ def accepted_count(n: np.ndarray | int, coverage: float) -> np.ndarray:
     return np.ceil(np.round(n * coverage, 9)).astype(int)
 
 
-def weighted_metrics(answers: Answers, risk: np.ndarray, weights: np.ndarray, coverage: float = COVERAGE) -> Metrics:
+def _weighted_metrics(answers: Answers, risk: np.ndarray, weights: np.ndarray, coverage: float = COVERAGE) -> Metrics:
     """`weights` is [draws, samples]: how many times each draw has each sample."""
     order = np.argsort(risk, kind="stable")
     risk, weights, answers = risk[order], weights[:, order], answers[order]
@@ -71,7 +71,7 @@ def weighted_metrics(answers: Answers, risk: np.ndarray, weights: np.ndarray, co
 def point_metrics(answers: Answers, risk: np.ndarray, coverage: float = COVERAGE) -> dict[str, float | None]:
     if not len(answers):
         return dict.fromkeys(METRICS)
-    metrics = weighted_metrics(answers, risk, np.ones((1, len(answers)), int), coverage)
+    metrics = _weighted_metrics(answers, risk, np.ones((1, len(answers)), int), coverage)
     return {name: None if np.isnan(values[0]) else float(values[0]) for name, values in metrics.items()}
 
 
@@ -91,7 +91,7 @@ def bootstrap(
 ) -> dict[str, Metrics]:
     """Each risk's metrics on the same draws, so that their differences are paired."""
     blocks = [
-        {name: weighted_metrics(answers, risk, weights, coverage) for name, risk in risks.items()}
+        {name: _weighted_metrics(answers, risk, weights, coverage) for name, risk in risks.items()}
         for weights in image_weights(answers.images, draws, seed)
     ]
     return {
@@ -123,7 +123,7 @@ def interval(values: np.ndarray, answers: Answers, metric: str) -> Bounds:
     return found if found[0] != found[1] else (None, None)
 
 
-def frozen_ranks(reference: np.ndarray, values: np.ndarray) -> np.ndarray:
+def _frozen_ranks(reference: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Where values fall in another sample's distribution, ties halved. Against a constant one, all rank 0."""
     ordered = np.sort(reference)
     if ordered[0] == ordered[-1]:
@@ -133,4 +133,4 @@ def frozen_ranks(reference: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 def frozen_selector(reference: Mapping[str, np.ndarray], risks: Mapping[str, np.ndarray]) -> np.ndarray:
     """The largest rank of these risks, each taken in `reference`. On the reference itself it orders as a selector does."""
-    return np.max([frozen_ranks(reference[name], risks[name]) for name in risks], axis=0)
+    return np.max([_frozen_ranks(reference[name], risks[name]) for name in risks], axis=0)

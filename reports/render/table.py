@@ -82,9 +82,9 @@ class Table:
     run_labels: dict[str, RunLabel] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, name: str, title: str, data: pa.Table, sql: str = "", rounds: bool = True) -> "Table":
+    def of(cls, name: str, title: str, data: pa.Table, rounds: bool = True) -> "Table":
         columns = [column.to_pylist() for column in data.columns]
-        return cls(name, title, data.column_names, [list(row) for row in zip(*columns, strict=True)], [], sql, rounds)
+        return cls(name, title, data.column_names, [list(row) for row in zip(*columns, strict=True)], rounds=rounds)
 
     @classmethod
     def of_records(cls, records: Sequence[dict[str, Any]]) -> "Table":
