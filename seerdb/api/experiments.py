@@ -26,7 +26,6 @@ from seerdb.core.datasets import content_sha256
 from seerdb.core.errors import InputError, SeerdbError, first_few
 from seerdb.core.tags import checked_tags
 from seerdb.datasets.collector import Source
-from seerdb.engine.models import ModelLoader, model_loader
 from seerdb.experiments.experiment import SPLIT_OPTIONS, DatasetEntry, Experiment
 from seerdb.runs.spec import RunSpec, development_of, other_models
 from seerdb.store.database import Database
@@ -34,6 +33,7 @@ from seerdb.store.datasets import dataset_info, save_dataset
 
 if TYPE_CHECKING:
     from seerdb.engine.loop import Outcome
+    from seerdb.engine.models import ModelLoader
 
 log = logging.getLogger("seerdb")
 
@@ -78,6 +78,7 @@ class Experiments(Datasets, Splits, Runs):
         Example:
             runs = db.run_experiment("study.yaml", tags={"phase": "pilot"})
         """
+        from seerdb.engine.models import model_loader
         from seerdb.experiments.reading import read_experiment
 
         if dry_run and output:
@@ -146,6 +147,7 @@ class Experiments(Datasets, Splits, Runs):
         Example:
             db.checkpoints("qa", "outputs/my-training", "cvbench", out="curve.pdf")
         """
+        from seerdb.engine.models import model_loader
         from seerdb.experiments.checkpoints import checkpoint_runs
 
         figure = Path(out) if out else None
@@ -218,7 +220,9 @@ def _import_by_content(database: Database, name: str, source: Source) -> Dataset
     return DatasetSummary(dataset, save_dataset(database, dataset))
 
 
-def _named_and_checked(database: Database, specs: list[RunSpec], loader: ModelLoader, recompute: bool) -> list[RunSpec]:
+def _named_and_checked(
+    database: Database, specs: list[RunSpec], loader: "ModelLoader", recompute: bool
+) -> list[RunSpec]:
     """Before any is run, each is checked against its dataset, its model and any stored run of its name."""
     from seerdb.runs.naming import run_name
     from seerdb.runs.reuse import ask_afresh
@@ -241,7 +245,7 @@ def _named_and_checked(database: Database, specs: list[RunSpec], loader: ModelLo
     return list(by_name.values())
 
 
-def _run_grid(database: Database, experiment: Experiment, specs: list[RunSpec], loader: ModelLoader) -> list[str]:
+def _run_grid(database: Database, experiment: Experiment, specs: list[RunSpec], loader: "ModelLoader") -> list[str]:
     output, has_several_results = experiment.results_dir, sum(map(has_result_file, specs)) > 1
     untuned = [spec for spec in specs if not spec.awaits_development]
     tuned = [replace(spec, awaits_development=False) for spec in specs if spec.awaits_development]
@@ -264,7 +268,7 @@ def _run_grid(database: Database, experiment: Experiment, specs: list[RunSpec], 
 
 
 def _run_by_model(
-    database: Database, specs: list[RunSpec], loader: ModelLoader, quiet: bool
+    database: Database, specs: list[RunSpec], loader: "ModelLoader", quiet: bool
 ) -> Iterator[tuple[RunSpec, "Outcome"]]:
     """Each model loads once. One that others' runs begin with, as a borrowed grounder, does that before its own runs."""
     from seerdb.engine.loop import execute
@@ -288,7 +292,7 @@ def _write_leaderboard(database: Database, runs: Sequence[str], folder: Path) ->
 
 
 def _run_checkpoints(
-    database: Database, specs: Sequence[RunSpec], loader: ModelLoader, quiet: bool, dry_run: bool
+    database: Database, specs: Sequence[RunSpec], loader: "ModelLoader", quiet: bool, dry_run: bool
 ) -> tuple[list[Any], list[str]]:
     """The stored runs, or a dry run's counts; and the problems. One checkpoint's fault does not stop the others."""
     from seerdb.engine.loop import execute

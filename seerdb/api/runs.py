@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from seerdb.api.base import FrameOrText, Names, PathLike, Subject, Tags, frame_or_text, listed, write_file
 from seerdb.core.errors import InputError, SeerdbError
 from seerdb.core.extensions import loadable_reference, reference_to
 from seerdb.core.paths import file_name
 from seerdb.core.tags import checked_tags, tag_filters
-from seerdb.engine.models import ModelLoader, model_loader
 from seerdb.methods.base import Method
 from seerdb.methods.registry import find_method
 from seerdb.reports.render.table import Table, printable
@@ -21,6 +20,9 @@ from seerdb.runs.spec import RunSpec
 from seerdb.store.database import Database
 from seerdb.store.flush import caught_up
 from seerdb.store.runs import choose_one, choose_runs, failures, get_run, progress
+
+if TYPE_CHECKING:
+    from seerdb.engine.models import ModelLoader
 
 log = logging.getLogger("seerdb")
 
@@ -192,6 +194,7 @@ class Runs(Subject):
 
     def _carry_out(self, spec: RunSpec, launch: _Launch) -> Any:
         from seerdb.engine.loop import execute
+        from seerdb.engine.models import model_loader
         from seerdb.runs.reuse import ask_afresh
 
         if launch.dry_run and launch.output:
@@ -235,7 +238,7 @@ def _reference_and_instance(model: Any) -> tuple[str, Any]:
     return reference_to(model), model() if isinstance(model, type) else model
 
 
-def counted(database: Database, spec: RunSpec, loader: ModelLoader) -> dict[str, Any]:
+def counted(database: Database, spec: RunSpec, loader: "ModelLoader") -> dict[str, Any]:
     """What a dry run returns."""
     from seerdb.engine.dry_run import forecast
 
