@@ -1,7 +1,7 @@
 """Every operation, once: a method of `SeerDB`, in the file of its subject. Each command calls one of them.
 
-Every command imports this package, so its methods import what is slow to load: the engine, the importers, the
-tables (scipy), the plots (matplotlib) and pandas.
+Every command imports this package, so its methods import what is slow to load: the methods, the engine, the
+importers, the tables (scipy), the plots (matplotlib) and pandas.
 """
 
 from weakref import WeakValueDictionary

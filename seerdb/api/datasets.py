@@ -12,7 +12,6 @@ from seerdb.core.errors import InputError, first_few
 from seerdb.core.extensions import reference_to
 from seerdb.core.relations import parse_families
 from seerdb.datasets.collector import Source
-from seerdb.runs.spec import take_params
 from seerdb.store.database import Database
 from seerdb.store.datasets import Saved, check_fits, dataset_info, missing_images, move_images, save_dataset
 
@@ -81,6 +80,7 @@ class Datasets(Subject):
         from seerdb.datasets.formats import FORMATS
         from seerdb.datasets.formats.table_columns import parse_columns
         from seerdb.datasets.importing import default_name, is_from_catalogue
+        from seerdb.runs.spec import take_params
 
         given = dict(settings or {})
         source = Source(

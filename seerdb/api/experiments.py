@@ -27,13 +27,13 @@ from seerdb.core.errors import InputError, SeerdbError, first_few
 from seerdb.core.tags import checked_tags
 from seerdb.datasets.collector import Source
 from seerdb.experiments.experiment import SPLIT_OPTIONS, DatasetEntry, Experiment
-from seerdb.runs.spec import RunSpec, development_of, other_models
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, save_dataset
 
 if TYPE_CHECKING:
     from seerdb.engine.loop import Outcome
     from seerdb.engine.models import ModelLoader
+    from seerdb.runs.spec import RunSpec
 
 log = logging.getLogger("seerdb")
 
@@ -149,6 +149,7 @@ class Experiments(Datasets, Splits, Runs):
         """
         from seerdb.engine.models import model_loader
         from seerdb.experiments.checkpoints import checkpoint_runs
+        from seerdb.runs.spec import RunSpec
 
         figure = Path(out) if out else None
         if figure and (figure.suffix.lower() not in FIGURE_SUFFIXES or figure.is_dir()):
@@ -221,12 +222,13 @@ def _import_by_content(database: Database, name: str, source: Source) -> Dataset
 
 
 def _named_and_checked(
-    database: Database, specs: list[RunSpec], loader: "ModelLoader", recompute: bool
-) -> list[RunSpec]:
+    database: Database, specs: list["RunSpec"], loader: "ModelLoader", recompute: bool
+) -> list["RunSpec"]:
     """Before any is run, each is checked against its dataset, its model and any stored run of its name."""
     from seerdb.runs.naming import run_name
     from seerdb.runs.reuse import ask_afresh
     from seerdb.runs.setup import set_up
+    from seerdb.runs.spec import development_of
 
     by_name: dict[str, RunSpec] = {}
     for spec in specs:
@@ -245,7 +247,7 @@ def _named_and_checked(
     return list(by_name.values())
 
 
-def _run_grid(database: Database, experiment: Experiment, specs: list[RunSpec], loader: "ModelLoader") -> list[str]:
+def _run_grid(database: Database, experiment: Experiment, specs: list["RunSpec"], loader: "ModelLoader") -> list[str]:
     output, has_several_results = experiment.results_dir, sum(map(has_result_file, specs)) > 1
     untuned = [spec for spec in specs if not spec.awaits_development]
     tuned = [replace(spec, awaits_development=False) for spec in specs if spec.awaits_development]
@@ -268,10 +270,11 @@ def _run_grid(database: Database, experiment: Experiment, specs: list[RunSpec], 
 
 
 def _run_by_model(
-    database: Database, specs: list[RunSpec], loader: "ModelLoader", quiet: bool
-) -> Iterator[tuple[RunSpec, "Outcome"]]:
+    database: Database, specs: list["RunSpec"], loader: "ModelLoader", quiet: bool
+) -> Iterator[tuple["RunSpec", "Outcome"]]:
     """Each model loads once. One that others' runs begin with, as a borrowed grounder, does that before its own runs."""
     from seerdb.engine.loop import execute
+    from seerdb.runs.spec import other_models
 
     first_models = [next(iter(other_models(spec).values()), None) for spec in specs]
     for model in dict.fromkeys([*filter(None, first_models), *(spec.model for spec in specs)]):
@@ -292,7 +295,7 @@ def _write_leaderboard(database: Database, runs: Sequence[str], folder: Path) ->
 
 
 def _run_checkpoints(
-    database: Database, specs: Sequence[RunSpec], loader: "ModelLoader", quiet: bool, dry_run: bool
+    database: Database, specs: Sequence["RunSpec"], loader: "ModelLoader", quiet: bool, dry_run: bool
 ) -> tuple[list[Any], list[str]]:
     """The stored runs, or a dry run's counts; and the problems. One checkpoint's fault does not stop the others."""
     from seerdb.engine.loop import execute

@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from copy import copy
 from dataclasses import replace
 from multiprocessing.process import BaseProcess
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -21,15 +21,15 @@ from seerdb.core.extensions import loadable_reference
 from seerdb.core.plans import Run
 from seerdb.core.requests import Result
 from seerdb.core.settings import parse_settings
-from seerdb.grading.graders import STANDARD, has_failed
-from seerdb.methods.base import Regrades
-from seerdb.methods.registry import METHODS
 from seerdb.store.claims import claimed
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_profile
 from seerdb.store.flush import flush
 from seerdb.store.results import reading_table, replace_readings, stored_replies
 from seerdb.store.runs import get_run, unfinished_samples
+
+if TYPE_CHECKING:
+    from seerdb.methods.base import Regrades
 
 log = logging.getLogger("seerdb")
 
@@ -65,6 +65,7 @@ class Regrading(Subject):
 
 def _regrade(database: Database, name: str, grader: str | None, processes: int) -> None:
     from seerdb.engine.loop import resume_command
+    from seerdb.grading.graders import STANDARD
 
     with claimed(database, name):
         flush(database)
@@ -81,7 +82,7 @@ def _regrade(database: Database, name: str, grader: str | None, processes: int) 
         log.info(f"{open_samples:,} samples wait for a model or for its cached replies. To go on: {command}")
 
 
-def _read_in_shares(method: Regrades, samples: pa.Table, stored: pa.Table, shares: int) -> pa.Table:
+def _read_in_shares(method: "Regrades", samples: pa.Table, stored: pa.Table, shares: int) -> pa.Table:
     if shares == 1:
         return _read(method, samples, stored)
 
@@ -104,7 +105,8 @@ def _end_with_parent() -> None:
 
 
 @without_collection()
-def _read(method: Regrades, samples: pa.Table, stored: pa.Table) -> pa.Table:
+def _read(method: "Regrades", samples: pa.Table, stored: pa.Table) -> pa.Table:
+    from seerdb.grading.graders import has_failed
     from seerdb.runs.samples import every_item
 
     replies: dict[int, dict[str, Result]] = defaultdict(dict)
@@ -122,12 +124,18 @@ def _read(method: Regrades, samples: pa.Table, stored: pa.Table) -> pa.Table:
 
 
 def _refuse_if_ungraded(run: Run) -> None:
+    from seerdb.methods.base import Regrades
+    from seerdb.methods.registry import METHODS
+
     entry = METHODS.get(run.method_reference)
     if not entry or not issubclass(entry.kind, Regrades):
         raise InputError(f"Run '{run.name}' is of method '{run.method}', which has no grader to change.")
 
 
-def _with_grader(database: Database, run: Run, grader: str | None) -> tuple[Regrades, Run]:
+def _with_grader(database: Database, run: Run, grader: str | None) -> tuple["Regrades", Run]:
+    from seerdb.methods.base import Regrades
+    from seerdb.methods.registry import METHODS
+
     entry = METHODS[run.method_reference]
     assert issubclass(entry.kind, Regrades)
     stored = {key: value for key, value in run.settings.items() if key in entry.settings.model_fields}

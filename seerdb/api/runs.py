@@ -13,16 +13,15 @@ from seerdb.core.errors import InputError, SeerdbError
 from seerdb.core.extensions import loadable_reference, reference_to
 from seerdb.core.paths import file_name
 from seerdb.core.tags import checked_tags, tag_filters
-from seerdb.methods.base import Method
-from seerdb.methods.registry import find_method
 from seerdb.reports.render.table import Table, printable
-from seerdb.runs.spec import RunSpec
 from seerdb.store.database import Database
 from seerdb.store.flush import caught_up
 from seerdb.store.runs import choose_one, choose_runs, failures, get_run, progress
 
 if TYPE_CHECKING:
     from seerdb.engine.models import ModelLoader
+    from seerdb.methods.base import Method
+    from seerdb.runs.spec import RunSpec
 
 log = logging.getLogger("seerdb")
 
@@ -44,7 +43,7 @@ class _Launch:
 class Runs(Subject):
     def run(
         self,
-        method: str | type[Method],
+        method: str | type["Method"],
         dataset: str,
         model: PathLike | Any,
         *,
@@ -98,6 +97,8 @@ class Runs(Subject):
         Example:
             run = db.run("seer", "mine", "HuggingFaceTB/SmolVLM-256M-Instruct", tau=0.4)
         """
+        from seerdb.runs.spec import RunSpec
+
         method = method if isinstance(method, str) else loadable_reference("method", method)
         given = {"dry_run": dry_run, "output": output, "tags": tags, "note": note, "display_name": display_name}
         options, settings = _options_and_settings(method, given, settings, more_settings)
@@ -192,7 +193,7 @@ class Runs(Subject):
                     text += f"{failure.requests:,} failed{whose}: {printable(failure.error)}\n"
         return text
 
-    def _carry_out(self, spec: RunSpec, launch: _Launch) -> Any:
+    def _carry_out(self, spec: "RunSpec", launch: _Launch) -> Any:
         from seerdb.engine.loop import execute
         from seerdb.engine.models import model_loader
         from seerdb.runs.reuse import ask_afresh
@@ -225,6 +226,8 @@ def _options_and_settings(
     method: str, options: dict[str, Any], settings: Mapping[str, Any] | None, keywords: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Unless the caller keeps the `settings` apart, an option with the name of one of the method's own is that one."""
+    from seerdb.methods.registry import find_method
+
     given = {key: value for key, value in options.items() if value is not _NOT_GIVEN}
     own = find_method(method).settings.model_fields
     if settings is None:
@@ -238,7 +241,7 @@ def _reference_and_instance(model: Any) -> tuple[str, Any]:
     return reference_to(model), model() if isinstance(model, type) else model
 
 
-def counted(database: Database, spec: RunSpec, loader: "ModelLoader") -> dict[str, Any]:
+def counted(database: Database, spec: "RunSpec", loader: "ModelLoader") -> dict[str, Any]:
     """What a dry run returns."""
     from seerdb.engine.dry_run import forecast
 
@@ -249,14 +252,14 @@ def tell_computed(run: str, requests: int) -> None:
     log.info(f"Run '{run}': computed {requests:,} requests.")
 
 
-def has_result_file(spec: RunSpec) -> bool:
+def has_result_file(spec: "RunSpec") -> bool:
     from seerdb.reports.base import report_of, writes_result_files
 
     return writes_result_files(report_of(spec.method))
 
 
 def write_result(
-    database: Database, spec: RunSpec, run: str, output: Path, one_of_several: bool = False, with_samples: bool = True
+    database: Database, spec: "RunSpec", run: str, output: Path, one_of_several: bool = False, with_samples: bool = True
 ) -> None:
     from seerdb.reports.base import report_of
 

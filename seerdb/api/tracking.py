@@ -1,11 +1,10 @@
 """Keeping track of runs: listing, tagging, renaming and comparing them."""
 
 import json
+from datetime import date
 
 from seerdb.api.base import FrameOrText, Names, Subject, Tags, checked_format, frame_or_text, listed
 from seerdb.core.tags import checked_tags, tag_filters
-from seerdb.reports import tracking
-from seerdb.reports.tracking import Moment
 from seerdb.store.flush import caught_up
 from seerdb.store.upkeep import label_runs, rename_run
 
@@ -22,8 +21,8 @@ class Tracking(Subject):
         model: Names = (),
         dataset: Names = (),
         state: Names = (),
-        since: Moment = None,
-        until: Moment = None,
+        since: str | date | None = None,
+        until: str | date | None = None,
         sort: str = "created_at",
         reverse: bool = False,
         format: str | None = None,
@@ -51,6 +50,8 @@ class Tracking(Subject):
         Example:
             db.runs("seer-*", tags={"phase": "final"}, since="7d")
         """
+        from seerdb.reports import tracking
+
         checked_format(format)
         methods, models, datasets, states = map(listed, (method, model, dataset, state))
         filters = tracking.Filters(listed(runs), tag_filters(tags), methods, models, datasets, states, since, until)
@@ -121,6 +122,8 @@ class Tracking(Subject):
         Example:
             db.diff("first", "second")
         """
+        from seerdb.reports import tracking
+
         checked_format(format)
         names = [name for each in runs for name in listed(each)]
         table = tracking.differences(caught_up(self._database), names, tag_filters(tags), all)

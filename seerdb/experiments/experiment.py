@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
 from seerdb.core.errors import InputError
 from seerdb.core.settings import Settings
 from seerdb.datasets.collector import Source
-from seerdb.runs.spec import RunSpec
+
+if TYPE_CHECKING:
+    from seerdb.runs.spec import RunSpec
 
 MOST_RUNS = 10_000
 _OF_DRAWS = {"seed", "per_relation", "exclude", "allow_short", "manifest"}
@@ -56,7 +58,7 @@ class DatasetEntry(Settings):
 @dataclass
 class Experiment:
     datasets: list[tuple[DatasetEntry, Source | None]]
-    runs: list[RunSpec]
+    runs: list["RunSpec"]
     names_by_content: bool = False  # whether a dataset's name gets its digest, since the file gives it none
     results_dir: Path | None = None
     save_predictions: bool = True

@@ -73,5 +73,5 @@ def test_sql_imports_no_slow_library(project):
     printed, times = process.communicate()
     imported = {line.rpartition("|")[2].strip() for line in times.splitlines()}
     assert printed == '[{"x": 1}]\n'
-    slow = {"torch", "transformers", "matplotlib", "scipy", "pandas", "flask", "seerdb.runs.setup"}
+    slow = {"torch", "transformers", "matplotlib", "scipy", "pandas", "flask", "seerdb.methods.registry"}
     assert "duckdb" in imported and not imported & slow
