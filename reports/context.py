@@ -18,7 +18,7 @@ from seerdb.store.database import as_frame, id_of, run_query
 from seerdb.store.plugin_sql import Plugin, stored_plugins
 from seerdb.store.runs import choose
 from seerdb.store.sql import Connection, literal
-from seerdb.store.tags import stored_annotations
+from seerdb.store.tags import stored_labels
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -127,7 +127,7 @@ class Context:
                 provenance -> 'model', provenance -> 'answers' ->> 'model'
             FROM _run_settings s JOIN _runs USING (run_id) ORDER BY s.run
         """
-        rows, annotations = connection.execute(query).fetchall(), stored_annotations(connection)
+        rows, annotations = connection.execute(query).fetchall(), stored_labels(connection)
         said = {run: annotations[id_of(run)] for run, *_ in rows}
         self._known: dict[str, RunFacts] = {}
         for run, method, model, dataset, reference, settings, identity, recomputed in rows:

@@ -26,7 +26,7 @@ from seerdb.store.database import Database, run_query
 from seerdb.store.datasets import dataset_info
 from seerdb.store.runs import get_run
 from seerdb.store.sql import Connection, query_tables
-from seerdb.store.tags import stored_annotations
+from seerdb.store.tags import stored_labels
 
 _SUGGESTIONS = 5000  # sample ids searched for a near match
 _SAMPLE = "FROM _run_samples WHERE run = ? AND sample_id = ?"
@@ -179,7 +179,7 @@ def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf |
             [sample] = found
             report = report_of(sample["reference"])
             steps, boxes = _steps(connection, sample, report), _boxes(connection, sample)
-            model_name = stored_annotations(connection)[sample["run_id"]].model_name
+            model_name = stored_labels(connection)[sample["run_id"]].model_name
     if not found:
         raise _unknown_sample(database, run, sample_id)
     counted = query_tables(_COUNTED, [], {"shown": rows("decisions"), "own": rows("_decisions")})

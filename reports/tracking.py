@@ -18,7 +18,7 @@ from seerdb.store.claims import live_names
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info
 from seerdb.store.runs import all_runs, choose, known_runs, matching, no_match
-from seerdb.store.tags import Annotations
+from seerdb.store.tags import RunLabels
 
 Row = dict[str, Any]
 Moment = str | date | None
@@ -199,7 +199,7 @@ def _excerpts(values: list[Any]) -> list[Any]:
     return [cut(value) if isinstance(value, str) else value for value in values]
 
 
-def _facts(database: Database, run: Run, annotations: Annotations) -> dict[tuple[str, str], Any]:
+def _facts(database: Database, run: Run, annotations: RunLabels) -> dict[tuple[str, str], Any]:
     content = dataset_info(database, run.dataset).summary.get("content_sha256")
     launch = next(iter(annotations.launches), {})
     parts = {

@@ -26,6 +26,6 @@ WHERE CASE
     ELSE value IS NOT NULL AND state = 'done'
 END;
 
-CREATE OR REPLACE VIEW _risk_slot AS
+CREATE OR REPLACE VIEW _plugin_risks AS
 SELECT NULL::BIGINT AS run_id, NULL::INTEGER AS position, NULL::VARCHAR AS risk, NULL::DOUBLE AS value WHERE false;
-COMMENT ON VIEW _risk_slot IS 'Private. The values of users'' risks.';
+COMMENT ON VIEW _plugin_risks IS 'Private. The values of users'' risks.';

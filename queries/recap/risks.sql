@@ -6,7 +6,7 @@ UNION ALL BY NAME
 SELECT
     run_id, position, run, model, dataset, sample_id, image_id, family, relation, 'canonical' AS template,
     prediction = 'yes' AS said_yes, answer = 'no' AS negative, risk, value
-FROM _risk_slot JOIN _recap_direct USING (run_id, position) ANTI JOIN _waiting USING (run_id, position)
+FROM _plugin_risks JOIN _recap_direct USING (run_id, position) ANTI JOIN _waiting USING (run_id, position)
 WHERE prediction IS NOT NULL;
 COMMENT ON VIEW _risks IS 'Private. One row per sample, prompt template and risk, with the direct answer and the truth.';
 

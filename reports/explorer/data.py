@@ -22,7 +22,7 @@ from seerdb.reports.tables import catalog
 from seerdb.reports.tables.marks import Mark, as_text, stored_marks
 from seerdb.store.database import Database, id_of, run_query
 from seerdb.store.datasets import dataset_info
-from seerdb.store.querying import Narrowed
+from seerdb.store.querying import RunsOnly
 
 T = TypeVar("T")
 _MOST_CACHED = 64
@@ -109,8 +109,8 @@ class Data:
         self._hold()
         return self._only(runs) if self._stand_alone(runs) else self.database
 
-    def _only(self, runs: Sequence[str], position: int | None = None) -> Narrowed:
-        return Narrowed(self.database, runs, any(self._version(run).get("borrowed results") for run in runs), position)
+    def _only(self, runs: Sequence[str], position: int | None = None) -> RunsOnly:
+        return RunsOnly(self.database, runs, any(self._version(run).get("borrowed results") for run in runs), position)
 
     def _hold(self) -> None:
         """Opening the file is much of a page's time, and while it stays open the page shows one moment."""

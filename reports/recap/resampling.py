@@ -10,6 +10,7 @@ import numpy as np
 
 from seerdb.core.errors import InputError
 from seerdb.core.hashing import seeded
+from seerdb.core.models import OWN
 from seerdb.reports.context import Choices, Context, NotApplicable, RunFacts
 from seerdb.reports.names import natural_key
 from seerdb.reports.recap.selective import (
@@ -27,7 +28,6 @@ from seerdb.reports.recap.selective import (
 )
 from seerdb.reports.render.printed import grouped
 from seerdb.reports.render.table import Table
-from seerdb.runs.reuse import OWN
 from seerdb.store.sql import literal
 
 # The risks, draws, seed and coverage of RECAP's tables: the user's, or else the authors'.

@@ -69,7 +69,7 @@ class Upkeep(Subject):
             if kind == "dataset":
                 upkeep.delete_dataset(self._database, name)
             elif kind == "audit":
-                loading.delete_labels(self._database, name)
+                loading.delete_audit_labels(self._database, name)
             else:
                 delete_plugin(caught_up(self._database), kind, name)
         return dict.fromkeys(listed(names), 0)

@@ -19,7 +19,7 @@ from seerdb.cli.common import Commands, say
 from seerdb.core.errors import SeerdbError
 from seerdb.engine.signals import StopSignals
 from seerdb.runs.launches import typed_as
-from seerdb.store.connections import lingering
+from seerdb.store.connections import shared_openings
 
 COMMANDS: Commands = {
     "demo": runs.demo,
@@ -120,7 +120,7 @@ def _explained(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def wrapped(*args: Any, **options: Any) -> None:
         try:
-            with StopSignals().caught(), lingering():
+            with StopSignals().caught(), shared_openings():
                 command(*args, **options)
         except SeerdbError as error:
             say(f"Error: {error}")

@@ -9,7 +9,7 @@ from seerdb.core.requests import Result
 from seerdb.engine.signals import StopSignals
 from seerdb.store.database import PATIENCE, Database, DatabaseBusy
 from seerdb.store.flush import flush
-from seerdb.store.results import ResultCache, ResultTags
+from seerdb.store.results import ResultCache, ResultIndex
 from seerdb.store.spool import Spool
 from seerdb.store.tags import LabelChanges
 
@@ -29,7 +29,7 @@ class Journal:
         self._changes = aside if tentative else self._spool
         self._plans: dict[int, Plan] = {}  # these can be made again, so they wait for the next flush
         self._last_flush = time.monotonic()
-        self._index: ResultTags | None = None  # first read outside a flush, which would keep readers out meanwhile
+        self._index: ResultIndex | None = None  # first read outside a flush, which would keep readers out meanwhile
         self._misses = 0
         self._told = False
         self.computed = 0
@@ -37,7 +37,7 @@ class Journal:
         self.last_error: str | None = None
 
     def results_so_far(self) -> ResultCache:
-        self._index = self._index or ResultTags()
+        self._index = self._index or ResultIndex()
         return ResultCache(self._database, self._index)
 
     def add_run(self) -> None:

@@ -30,11 +30,11 @@ from seerdb.runs.setup import Setup, set_up
 from seerdb.runs.spec import RunSpec
 from seerdb.runs.tuning import tell_of_tuning
 from seerdb.store import runs
-from seerdb.store.connections import let_go, lingering
+from seerdb.store.connections import let_go, shared_openings
 from seerdb.store.database import Database, DatabaseBusy, id_of
 from seerdb.store.flush import flush
 from seerdb.store.plugins import set_aside_message, settle
-from seerdb.store.tags import GivenLabels, all_annotations
+from seerdb.store.tags import GivenLabels, labels_by_run
 from seerdb.store.upkeep import delete_run
 
 log = logging.getLogger("seerdb")
@@ -55,7 +55,7 @@ def resume_command(database: Database, name: str) -> str:
     return shlex.join(["seerdb", "resume", name, "--db", str(database.path)])
 
 
-@lingering()
+@shared_openings()
 def execute(
     database: Database, spec: RunSpec, loader: ModelLoader, quiet: bool = False, first_pass_only: bool = False
 ) -> Outcome:
@@ -155,7 +155,7 @@ class _Execution:
         if run != stored:
             self._journal.add_run()
         with database.open_to_read():  # opening the file costs more than these queries
-            samples, said = self._open_samples(), all_annotations(database)[id_of(run.name)]
+            samples, said = self._open_samples(), labels_by_run(database)[id_of(run.name)]
             if stored and samples.num_rows:
                 self._failed_before = runs.failed_requests(database, run.name)
         changes = said.relabelled(run.name, labels)

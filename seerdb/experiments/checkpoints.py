@@ -18,7 +18,7 @@ from seerdb.runs.spec import RunSpec
 from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import dataset_info
 from seerdb.store.runs import all_runs
-from seerdb.store.tags import all_annotations
+from seerdb.store.tags import labels_by_run
 
 log = logging.getLogger("seerdb")
 
@@ -86,7 +86,7 @@ def _name(spec: RunSpec, stem: str) -> str:
 
 def _training_names(database: Database, training: Path, runs: Sequence[Run]) -> tuple[str, str]:
     """Its part of runs' names, and its tag. It keeps those that it has, and takes none of another folder."""
-    annotations = all_annotations(database)
+    annotations = labels_by_run(database)
     own = [run for run in runs if _is_of(run, training)]
     others = [run for run in runs if not _is_of(run, training)]
 

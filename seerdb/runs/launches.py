@@ -14,7 +14,7 @@ from typing import Any
 
 from seerdb.core.plans import now
 from seerdb.core.secrets import HIDDEN, is_secret, redacted
-from seerdb.store.tags import Annotations, LabelChanges
+from seerdb.store.tags import LabelChanges, RunLabels
 
 _GIT_PATIENCE = 10  # seconds
 _typed = ContextVar[Sequence[str] | None]("typed", default=None)
@@ -30,7 +30,7 @@ def typed_as(words: Sequence[str]) -> Iterator[None]:
         _typed.reset(token)
 
 
-def launch_change(earlier: Annotations) -> LabelChanges:
+def launch_change(earlier: RunLabels) -> LabelChanges:
     """Nothing if the run's last launch was the same."""
     launch = {"command": shlex.join(without_secrets(_typed.get() or _python_command())), **_git_state()}
     if earlier.launches[-1:] == [launch]:

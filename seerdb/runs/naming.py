@@ -22,7 +22,7 @@ from seerdb.store.claims import RunInUse, claimed
 from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import dataset_info
 from seerdb.store.runs import all_runs
-from seerdb.store.tags import all_annotations
+from seerdb.store.tags import labels_by_run
 
 log = logging.getLogger("seerdb")
 
@@ -79,7 +79,7 @@ def following_rename(database: Database, spec: RunSpec, workers_dtype: WorkersDt
     if spec.recompute or not database.exists():
         return spec
     with database.open_to_read():  # opening the file costs more than these queries
-        labels = all_annotations(database)
+        labels = labels_by_run(database)
         if not any(own.former_names for own in labels.values()):
             return spec
         runs = all_runs(database)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import product
 
-from seerdb.core.models import OWN as OWN
 from seerdb.core.models import UNSTORED_LIMITS, request_keys
 from seerdb.core.plans import Run, now
 from seerdb.core.requests import Generate, Result

@@ -37,7 +37,7 @@ class _Hold(threading.Thread):
 
 
 @contextmanager
-def lingering() -> Iterator[None]:
+def shared_openings() -> Iterator[None]:
     """Within it, this thread's reads share an opening if they come close together. Nothing stays open after it.
 
     Opening the file costs more than most queries do.

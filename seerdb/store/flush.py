@@ -10,22 +10,22 @@ from seerdb.core.errors import SeerdbError
 from seerdb.store import tallies
 from seerdb.store.database import PATIENCE, Database, private_copy
 from seerdb.store.plugin_sql import follow_runs
-from seerdb.store.results import ResultTags, stored_results
+from seerdb.store.results import ResultIndex, stored_results
 from seerdb.store.spool import Spool
 from seerdb.store.sql import Connection
 
 _MOST_BYTES = 8 << 20  # of spool files in one transaction, which bounds memory after a long lock-out
 
 
-def flush(database: Database, patience: float = PATIENCE, tags: ResultTags | None = None) -> None:
+def flush(database: Database, patience: float = PATIENCE, index: ResultIndex | None = None) -> None:
     """Store all that any process has spooled. Raises DatabaseBusy while another connection holds the file.
 
-    With `tags`, new work is stored without reading the results that are there.
+    With `index`, new work is stored without reading the results that are there.
     """
     spool = Spool(database)
     more = bool(spool.files())
     while more:
-        with database.open_to_write(patience, recount=False, is_small=tags is not None) as connection:
+        with database.open_to_write(patience, recount=False, is_small=index is not None) as connection:
             waiting = spool.files()
             files = _first_batch(waiting)
             runs, plans, results, labels = (
@@ -34,7 +34,7 @@ def flush(database: Database, patience: float = PATIENCE, tags: ResultTags | Non
             if runs:
                 _store_runs(connection, runs)
             if plans or results:
-                _store_work(connection, plans, results, tags)
+                _store_work(connection, plans, results, index)
             if labels:
                 _store_labels(connection, labels)
             # Delete under the lock and oldest first, so that no process can replay an old plan over a newer one.
@@ -117,7 +117,7 @@ def _store_runs(connection: Connection, runs: pa.Table) -> None:
     follow_runs(connection)
 
 
-def _store_work(connection: Connection, plans: pa.Table, results: pa.Table, tags: ResultTags | None) -> None:
+def _store_work(connection: Connection, plans: pa.Table, results: pa.Table, index: ResultIndex | None) -> None:
     connection.execute("""
         CREATE TEMP TABLE moved (run_id BIGINT, position INTEGER, role VARCHAR, request UUID, change INTEGER);
         CREATE TEMP TABLE answered (request UUID, paid_by BIGINT, nll DOUBLE[], mass DOUBLE);
@@ -128,7 +128,7 @@ def _store_work(connection: Connection, plans: pa.Table, results: pa.Table, tags
         _store_plans(connection, plans)
         moved = connection.execute("SELECT replace(request::VARCHAR, '-', '') FROM moved").fetchall()
         keys.update(key for (key,) in moved)
-    has_answered = _find_answered(connection, keys, tags)
+    has_answered = _find_answered(connection, keys, index)
     if results:
         _store_results(connection, results, has_answered)
     if keys:
@@ -166,12 +166,12 @@ def _store_plans(connection: Connection, plans: pa.Table) -> None:
     """)
 
 
-def _find_answered(connection: Connection, keys: Collection[str], tags: ResultTags | None) -> bool:
+def _find_answered(connection: Connection, keys: Collection[str], index: ResultIndex | None) -> bool:
     """Note those that have a result already, and say whether any has."""
     blocks: dict[str, int] = {}
-    if tags:
-        tags.catch_up(connection)
-        keys = blocks = tags.likely(keys)
+    if index:
+        index.catch_up(connection)
+        keys = blocks = index.likely(keys)
     columns = "key, paid_by, nll, _option_mass(logprobs, option_logprobs)"
     if not keys or not (found := stored_results(connection, columns, keys, blocks.values())):
         return False

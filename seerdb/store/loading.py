@@ -14,7 +14,9 @@ from seerdb.store.datasets import dataset_info, insert_dataset
 from seerdb.store.spool import as_table, run_row
 
 
-def save_labels(database: Database, audit: str, kind: str, rows: list[dict[str, Any]], replace: bool = False) -> None:
+def save_audit_labels(
+    database: Database, audit: str, kind: str, rows: list[dict[str, Any]], replace: bool = False
+) -> None:
     """Labels that are stored under this name stay, unless `replace` is set."""
     datasets = sorted({row["dataset"] for row in rows})
     for dataset in datasets:
@@ -44,7 +46,7 @@ def save_labels(database: Database, audit: str, kind: str, rows: list[dict[str, 
         connection.execute(f"INSERT INTO _audit_labels {placed}", parameters)
 
 
-def delete_labels(database: Database, audit: str) -> None:
+def delete_audit_labels(database: Database, audit: str) -> None:
     known = [row["audit"] for row in database.rows("SELECT DISTINCT audit FROM _audit_labels")]
     if audit not in known:
         raise unknown("audit", audit, known)

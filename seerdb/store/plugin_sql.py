@@ -11,7 +11,7 @@ from seerdb.core.errors import InputError, first_few, first_line, unknown
 from seerdb.store.sql import Connection, defined_in, literal, queries, runs_hidden
 
 # By kind, the private view that holds the rows of all such plug-ins.
-_VIEWS = {"method": "_plugin_method_decisions", "policy": "_plugin_policy_decisions", "risk": "_risk_slot"}
+_VIEWS = {"method": "_plugin_method_decisions", "policy": "_plugin_policy_decisions", "risk": "_plugin_risks"}
 _DECISIONS_OF = {"method": "_decisions_of_methods", "policy": "_decisions_of_policies"}
 _COLUMNS = {
     "method": ("run", "sample_id", "policy", "prediction"),

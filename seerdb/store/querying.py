@@ -31,7 +31,7 @@ def warn_of_loose_join(connection: Connection, sql: str) -> None:
         )
 
 
-class Narrowed(Database):
+class RunsOnly(Database):
     """A few runs, as if no other had done any work, so that a query's cost follows them and not the file.
 
     A condition on `run` does not reach the tables under a view's joins, but a temporary view of their name does.

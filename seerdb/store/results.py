@@ -32,7 +32,7 @@ _READING = pa.struct(dict.fromkeys(Reading._fields, pa.string()))
 _ROW = pa.struct({"position": pa.int32(), "role": pa.string(), "reading": _READING, "is_settled": pa.bool_()})
 
 
-class ResultTags:
+class ResultIndex:
     """A short entry in memory for every stored result, which tells new work from old without reading the file.
 
     It is for a process that has claimed a run: no result is deleted meanwhile.
@@ -92,20 +92,20 @@ class ResultCache:
     It keeps an index of them in memory, so new work never needs the file, and goes on while a notebook holds it.
     """
 
-    def __init__(self, database: Database, tags: ResultTags | None = None) -> None:
-        self._database, tags = database, tags or ResultTags()
+    def __init__(self, database: Database, index: ResultIndex | None = None) -> None:
+        self._database, index = database, index or ResultIndex()
         spool = Spool(database)
         with database.open_to_read() as connection:  # no flush can move a file while this is open
             spooled = spool.read(spool.files(), "results")
-            tags.catch_up(connection)
-        self._tags = copy.copy(tags)  # which later flushes leave as it is
+            index.catch_up(connection)
+        self._index = copy.copy(index)  # which later flushes leave as it is
         self._spooled = spooled.filter(pc.is_null(spooled["error"])).select(["request", *_COLUMNS])
 
     def find(self, keys: Collection[str]) -> dict[str, Result]:
         rows = []
         if keys and self._spooled.num_rows:
             rows += self._spooled.filter(pc.is_in(self._spooled["request"], pa.array(keys))).to_pylist()[::-1]
-        if likely := self._tags.likely(keys):
+        if likely := self._index.likely(keys):
             rows += self._stored(likely)
         return {row["request"]: _result(row) for row in rows}
 

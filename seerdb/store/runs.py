@@ -17,7 +17,7 @@ from seerdb.core.requests import Generate, Score
 from seerdb.store.database import Database, id_of
 from seerdb.store.spool import Spool
 from seerdb.store.sql import literal
-from seerdb.store.tags import Annotations, all_annotations
+from seerdb.store.tags import RunLabels, labels_by_run
 
 _MOST_LISTED = 12
 
@@ -52,7 +52,7 @@ def get_run(database: Database, name: str) -> Run:
     return runs[name]
 
 
-def _unknown_run(name: str, known: Mapping[str, Annotations]) -> InputError:
+def _unknown_run(name: str, known: Mapping[str, RunLabels]) -> InputError:
     if renamed := [(own.former_names[name], run) for run, own in known.items() if name in own.former_names]:
         return InputError(f"Unknown run '{name}'. It was renamed to '{max(renamed)[1]}'; use that name.")
     return unknown("run", name, known, "Start one with `seerdb run`.")
@@ -190,7 +190,7 @@ def money_spent(database: Database, name: str) -> float:
         return connection.execute(f"{paid} WHERE paid_by = ?", [id_of(name)]).fetchall()[0][0]
 
 
-def choose(known: Mapping[str, Annotations], names: Sequence[str] = (), tags: Sequence[str] = ()) -> list[str]:
+def choose(known: Mapping[str, RunLabels], names: Sequence[str] = (), tags: Sequence[str] = ()) -> list[str]:
     """The runs that any of `names` matches, in the order given, and that have the tags. No names means every run.
 
     A tag is KEY=VALUE, where the value may be a glob, or KEY alone. Different keys must all hold; of one key's values, any.
@@ -215,9 +215,9 @@ def choose(known: Mapping[str, Annotations], names: Sequence[str] = (), tags: Se
     return tagged_runs
 
 
-def known_runs(database: Database) -> dict[str, Annotations]:
+def known_runs(database: Database) -> dict[str, RunLabels]:
     with database.open_to_read():
-        runs, labels = all_runs(database), all_annotations(database)
+        runs, labels = all_runs(database), labels_by_run(database)
     return {name: labels[id_of(name)] for name in runs}
 
 
@@ -255,7 +255,7 @@ def _is_glob(text: str) -> bool:
     return any(sign in text for sign in "*?[")
 
 
-def _tagged(known: Mapping[str, Annotations], tag: str) -> tuple[str, set[str]]:
+def _tagged(known: Mapping[str, RunLabels], tag: str) -> tuple[str, set[str]]:
     """The filter's key, and the runs that it chooses. Unlike an assignment, it may be a key alone."""
     key, equals, pattern = (part.strip() for part in tag.partition("="))
     values = {name: own.tags[key] for name, own in known.items() if key in own.tags}

@@ -25,7 +25,7 @@ GivenLabels = dict[
 
 
 @dataclass
-class Annotations:
+class RunLabels:
     """Of one run."""
 
     values: LabelChanges = field(default_factory=dict)
@@ -92,19 +92,19 @@ def label_changes(tags: Mapping[str, Any] | None, note: str | None, display_name
     return changes
 
 
-def stored_annotations(connection: Connection) -> defaultdict[int, Annotations]:
+def stored_labels(connection: Connection) -> defaultdict[int, RunLabels]:
     """By run id."""
-    found = defaultdict[int, Annotations](Annotations)
+    found = defaultdict[int, RunLabels](RunLabels)
     for run_id, kind, key, value in connection.execute("SELECT run_id, kind, key, value FROM _annotations").fetchall():
         found[run_id].values[kind, key] = value
     return found
 
 
-def all_annotations(database: Database) -> defaultdict[int, Annotations]:
+def labels_by_run(database: Database) -> defaultdict[int, RunLabels]:
     """By run id, with the changes that are only spooled so far."""
     spool = Spool(database)
     with database.open_to_read() as connection:
-        found = stored_annotations(connection)
+        found = stored_labels(connection)
         for row in spool.read(spool.files(), "annotations").to_pylist():
             found[row["run_id"]].values[row["kind"], row["key"]] = row["value"]
     return found

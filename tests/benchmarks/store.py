@@ -9,7 +9,7 @@ from dataclasses import replace
 from seerdb.core.plans import Plan, Step
 from seerdb.core.requests import Result, Score
 from seerdb.store.flush import flush
-from seerdb.store.results import ResultCache, ResultTags
+from seerdb.store.results import ResultCache, ResultIndex
 from seerdb.store.runs import get_run
 from seerdb.store.spool import Spool
 from tests.benchmarks.common import SCORES_PER_SAMPLE, command_cost, fill, scratch_project, timed
@@ -18,7 +18,7 @@ from tests.support.project import wait_until
 OPTIONS, RUNS = ("a", "b"), ("new", "reusing")
 
 
-def flush_seconds(project, name, tags):
+def flush_seconds(project, name, index):
     """Nine flushes of a further run, each with 200 new steps and the results of the 200 before."""
     run, spool, steps = replace(get_run(project.db, "r"), name=name), Spool(project.db), []
     spool.add_run(run)
@@ -27,15 +27,15 @@ def flush_seconds(project, name, tags):
         spool.add_results(run, [Result(key, continuations=OPTIONS, logprobs=[[-1.0], [-2.0]]) for key in keys])
         steps = [Step(str(i), Score("m", None, f"{batch} {i}", OPTIONS), OPTIONS) for i in range(200)]
         spool.add_plans(run, [Plan(10 * batch + i, steps[i::10], final=True) for i in range(10)])
-        seconds = timed(lambda: flush(project.db, tags=tags))[0]
+        seconds = timed(lambda: flush(project.db, index=index))[0]
         if batch:
             yield seconds
 
 
 def flush_costs(project):
     """The second run asks what the first did."""
-    ResultCache(project.db, tags := ResultTags())  # as a run does before its first request
-    return [list(flush_seconds(project, name, tags)) for name in RUNS]
+    ResultCache(project.db, index := ResultIndex())  # as a run does before its first request
+    return [list(flush_seconds(project, name, index)) for name in RUNS]
 
 
 def bench(scores):

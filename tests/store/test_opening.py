@@ -22,7 +22,7 @@ def test_the_file_is_let_go_for_a_write_at_the_end_and_after_a_moment(project, m
         project.db.when_free(lambda: duckdb.connect(project.db.path), patience).close()
 
     monkeypatch.setattr(connections, "HOLD_SECONDS", 600)
-    with connections.lingering():
+    with connections.shared_openings():
         assert project.value(COUNT) == 0
         with pytest.raises(DatabaseBusy):
             open_as_a_notebook(0)
@@ -35,7 +35,7 @@ def test_the_file_is_let_go_for_a_write_at_the_end_and_after_a_moment(project, m
     open_as_a_notebook(0)
 
     monkeypatch.setattr(connections, "HOLD_SECONDS", 0.01)
-    with connections.lingering():
+    with connections.shared_openings():
         assert project.value(COUNT) == 1
         open_as_a_notebook(60)
 

@@ -13,7 +13,7 @@ from seerdb.core.requests import Result, Score
 from seerdb.store import tallies
 from seerdb.store.bundles import load_bundle, write_bundle
 from seerdb.store.flush import flush
-from seerdb.store.results import ResultTags, reading_table, replace_readings, stored_results
+from seerdb.store.results import ResultIndex, reading_table, replace_readings, stored_results
 from seerdb.store.runs import all_runs
 from seerdb.store.spool import Spool
 from seerdb.store.upkeep import delete_run, rename_run
@@ -53,7 +53,7 @@ class Study:
         project.add(images=2, per_image=2)
         project.run("--grounder", "annotated", name="r0")
         self.first, self.spool = all_runs(self.db)["r0"], Spool(self.db)
-        self.runs, self.made, self.tags = {"r0": self.first}, 0, ResultTags()
+        self.runs, self.made, self.index = {"r0": self.first}, 0, ResultIndex()
         self.start()
 
     def new_name(self):
@@ -92,11 +92,11 @@ class Study:
         for _ in range(self.random.randint(1, 4)):
             self.random.choice([self.plan, self.answer])()
         spooled = {file: file.read_bytes() for file in self.spool.files()}
-        flush(self.db, tags=self.random.choice([self.tags, self.tags, None]))
+        flush(self.db, index=self.random.choice([self.index, self.index, None]))
         if self.random.random() < 0.15:  # as after a kill between the commit and the deletion of the files
             for file, content in spooled.items():
                 file.write_bytes(content)
-            flush(self.db, tags=self.tags)
+            flush(self.db, index=self.index)
 
     def rename(self):
         rename_run(self.db, self.some_run().name, self.new_name())
@@ -107,7 +107,7 @@ class Study:
 
     def delete(self):
         delete_run(self.db, self.runs.pop(self.some_run().name).name, purge=self.random.random() < 0.5)
-        self.tags = ResultTags()  # no run is live during a purge
+        self.index = ResultIndex()  # no run is live during a purge
         self.start()
 
     def travel(self):
@@ -115,7 +115,7 @@ class Study:
         with self.db.open_to_read() as connection:
             write_bundle(connection, [name], folder, [])
         delete_run(self.db, name, purge=True)
-        self.tags = ResultTags()
+        self.index = ResultIndex()
         self.runs[name] = replace(self.first, name=self.new_name())  # which fails or answers some of them meanwhile
         self.answer()
         flush(self.db)
@@ -157,20 +157,20 @@ def test_check_notices_rows_that_were_changed_by_hand_and_counts_again(project, 
     project.cli("check")
 
 
-def test_tags_miss_no_result_after_rows_have_moved():
+def test_the_index_misses_no_result_after_rows_have_moved():
     def store(*numbers):
         connection.execute("INSERT INTO _results SELECT printf('%032x', unnest(?))::UUID", [numbers])
-        tags.catch_up(connection)
+        index.catch_up(connection)
 
     def found():
-        blocks = tags.likely(keys)
+        blocks = index.likely(keys)
         return sorted(stored_results(connection, "key", blocks.keys(), blocks.values())["key"].to_pylist())
 
-    connection, tags = duckdb.connect().execute("CREATE TABLE _results (request UUID)"), ResultTags()
+    connection, index = duckdb.connect().execute("CREATE TABLE _results (request UUID)"), ResultIndex()
     keys = [f"{number:032x}" for number in (0, 1, 2, 3, 16**12 - 1, 16**12 + 1)]  # the last has the tag of the second
     connection.execute("INSERT INTO _results SELECT uuid() FROM range(70000); DELETE FROM _results")
     store(1, 2)
-    assert tags.likely(keys[:5]) == dict.fromkeys(keys[1:3], 1) and found() == keys[1:3]
+    assert index.likely(keys[:5]) == dict.fromkeys(keys[1:3], 1) and found() == keys[1:3]
     connection.execute("CREATE OR REPLACE TABLE _results AS FROM _results")  # as a checkpoint may close the gap
     assert found() == keys[1:3]
     store(3, 16**12 - 1)

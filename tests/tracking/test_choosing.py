@@ -12,12 +12,12 @@ from seerdb.reports.render.table import Table
 from seerdb.reports.tracking import differences_for_terminal
 from seerdb.store.claims import claimed
 from seerdb.store.runs import choose
-from seerdb.store.tags import Annotations
+from seerdb.store.tags import RunLabels
 from tests.support.project import TALKER
 
 RECAP = "recap-d-Scorer"
 KNOWN = {
-    name: Annotations({("tag", key): value for key, value in tags.items()})
+    name: RunLabels({("tag", key): value for key, value in tags.items()})
     for name, tags in {"b2": {"k": "y"}, "b1": {"k": "x", "n": "1"}, "b*": {}, "a[1]x": {"k": "x"}, "a1x": {}}.items()
 }
 
