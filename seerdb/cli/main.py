@@ -19,7 +19,7 @@ from seerdb.cli.common import Commands, say
 from seerdb.core.errors import SeerdbError
 from seerdb.engine.signals import StopSignals
 from seerdb.runs.launches import typed_as
-from seerdb.store.connections import shared_openings
+from seerdb.store.database import shared_openings
 
 COMMANDS: Commands = {
     "demo": runs.demo,

@@ -30,8 +30,7 @@ from seerdb.runs.setup import Setup, set_up
 from seerdb.runs.spec import RunSpec
 from seerdb.runs.tuning import tell_of_tuning
 from seerdb.store import runs
-from seerdb.store.connections import let_go, shared_openings
-from seerdb.store.database import Database, DatabaseBusy, id_of
+from seerdb.store.database import Database, DatabaseBusy, id_of, let_go, shared_openings
 from seerdb.store.flush import flush
 from seerdb.store.plugins import set_aside_message, settle
 from seerdb.store.tags import GivenLabels, labels_by_run

@@ -13,6 +13,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,11 +23,11 @@ import pyarrow as pa
 from seerdb.core.errors import InputError, SeerdbError, first_line
 from seerdb.core.hashing import seeded
 from seerdb.store import schema, tallies
-from seerdb.store.connections import attached, being_written, hold_open, let_go, seerdb_command
 from seerdb.store.plugin_sql import failing_plugin
-from seerdb.store.sql import SAFE_SETTINGS, Connection
+from seerdb.store.sql import SAFE_SETTINGS, Connection, identifier, literal
 
 log = logging.getLogger("seerdb")
+
 
 # DuckDB 2.0's advice is for relations, which cannot run every statement that `execute` can.
 warnings.filterwarnings("ignore", "Arrow output on a DB-API result")
@@ -39,6 +40,14 @@ _PATIENCE_WITH_SEERDB = 600.0  # a large import or report, or a queue of sibling
 _STORAGE_VERSION = "v1.4.0"
 _HELD_HERE = "Unique file handle conflict"  # DuckDB's words for a writer in the same process
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.sshfs", "fuse.glusterfs")
+
+# By original and by whether they have its spool, each with what it was made from.
+_copies: dict[tuple[Path, bool], tuple[object, tempfile.TemporaryDirectory[str]]] = {}
+_copying = threading.Lock()
+HOLD_SECONDS = 0.3  # from the opening, however many reads follow, so that a writer's turn comes
+_held: ContextVar[dict[Path, "_Hold"] | None] = ContextVar("held", default=None)
+_idle: dict[int, tuple[Path, Connection]] = {}  # by process, since a forked one must leave its parent's alone
+_being_written: list[Path] = []  # by this process's threads
 
 
 class DatabaseBusy(SeerdbError):
@@ -170,21 +179,21 @@ class Database:
     @contextmanager
     def _to_read(self, patience: float) -> Iterator[Connection]:
         def connect() -> Connection:
-            was_ours = self.path in being_written
+            was_ours = self.path in _being_written
             try:
                 return connect_to_read(self.path)
             except duckdb.Error as error:
-                if was_ours or self.path in being_written or _HELD_HERE not in str(error):
+                if was_ours or self.path in _being_written or _HELD_HERE not in str(error):
                     raise
                 raise _OpenHere from None
 
         with self.when_free(connect, patience) as connection:
-            hold_open(self.path, connect)
+            _hold_open(self.path, connect)
             yield connection
 
     def _to_write(self, patience: float) -> AbstractContextManager[Connection]:
         let_go()
-        return attached(self.path, lambda attach: self.when_free(attach, patience))
+        return _attached(self.path, lambda attach: self.when_free(attach, patience))
 
     def when_free(self, connect: Callable[[], Opened], patience: float = PATIENCE) -> Opened:
         """Connect as soon as no other connection holds the file."""
@@ -206,7 +215,7 @@ class Database:
 
     def _busy(self, error: duckdb.Error) -> DatabaseBusy:
         holder = re.search(r"held in (.*?\(PID (\d+)\))", str(error))
-        if holder and (command := seerdb_command(int(holder[2]), self.beside("spool"))):
+        if holder and (command := _seerdb_command(int(holder[2]), self.beside("spool"))):
             advice = "It lets go by itself; if it does not, it may be suspended."
             return DatabaseBusy(f"{self.path} is in use by `{command}` (PID {holder[2]}). {advice}", passing=True)
         return DatabaseBusy(
@@ -267,11 +276,6 @@ def write_empty(path: Path) -> None:
         schema.upgrade(connection, 0)
 
 
-# By original and by whether they have its spool, each with what it was made from.
-_copies: dict[tuple[Path, bool], tuple[object, tempfile.TemporaryDirectory[str]]] = {}
-_copying = threading.Lock()
-
-
 def private_copy(original: Database, spooled: Sequence[Path] = ()) -> Database:
     """An upgraded copy for this process, made again when the original changes. The process holds the original open."""
     with _copying:
@@ -327,3 +331,96 @@ def run_query(connection: Connection, sql: str, parameters: Sequence[Any] | dict
 def as_frame(connection: Connection, table: pa.Table) -> Any:
     """A pandas DataFrame, through DuckDB, which makes sums plain numbers where Arrow would make Decimals."""
     return connection.from_arrow(table).df().set_axis(table.column_names, axis=1)
+
+
+class _Hold(threading.Thread):
+    """DuckDB shares an open file among a process's connections, so one idle connection makes the next ones quick."""
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(daemon=True)
+        self._connection, self._is_over = connection, threading.Event()
+        self.start()
+
+    def run(self) -> None:
+        self._is_over.wait(HOLD_SECONDS)
+        self._connection.close()
+
+    def end(self) -> None:
+        self._is_over.set()
+        self.join()
+
+
+@contextmanager
+def shared_openings() -> Iterator[None]:
+    """Within it, this thread's reads share an opening if they come close together. Nothing stays open after it.
+
+    Opening the file costs more than most queries do.
+    """
+    if _held.get() is not None:
+        yield
+        return
+    token = _held.set({})
+    try:
+        yield
+    finally:
+        let_go()
+        _held.reset(token)
+
+
+def _hold_open(path: Path, connect: Callable[[], Connection]) -> None:
+    held = _held.get()
+    if held is not None and not (path in held and held[path].is_alive()):
+        held[path] = _Hold(connect())
+
+
+def let_go() -> None:
+    held = _held.get()
+    while held:
+        held.popitem()[1].end()
+
+
+@contextmanager
+def _attached(path: Path, when_free: Callable[[Callable[[], Connection]], Connection]) -> Iterator[Connection]:
+    """Write through a DuckDB that outlives the write, since starting one takes a fifth of a flush.
+
+    The file is locked just while it is attached. After any error, the next write starts a new DuckDB.
+    """
+    last_path, engine = _idle.pop(os.getpid(), (None, None))
+    if engine is None or last_path != path:
+        engine = duckdb.connect(config={"temp_directory": f"{path}.tmp"})
+        # A file may be named `memory`.
+        engine.execute("""ATTACH ':memory:' AS "seerdb.idle"; USE "seerdb.idle"; DETACH memory""")
+    _being_written.append(path)
+    try:
+        when_free(lambda: engine.execute(f"ATTACH {literal(f'duckdb:{path}')}"))
+        [(name,)] = engine.execute("SELECT database_name FROM duckdb_databases() WHERE path IS NOT NULL").fetchall()
+        with engine.cursor() as connection:
+            yield connection.execute(f"USE {identifier(name)}.main")
+        engine.execute(f"DETACH {identifier(name)}")
+    except BaseException:
+        engine.close()
+        raise
+    finally:
+        _being_written.remove(path)
+    _idle[os.getpid()] = (path, engine)
+
+
+def _seerdb_command(pid: int, spool: Path) -> str | None:
+    """The command that a process is running, if it is one of seerdb's, or a run made through the Python API.
+
+    Those hold the database briefly, where a notebook keeps it.
+    """
+    import psutil
+
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        words = process.cmdline()
+        for place, word in enumerate(words[:4]):
+            if Path(word).name in ("seerdb", "seerdb.exe"):
+                return " ".join(["seerdb", *(word for word in words[place + 1 :][:1] if word.isalpha())])
+        if any(
+            re.fullmatch(r"\d+\.lock", Path(file.path).name) and Path(file.path).parent == spool
+            for file in process.open_files()
+        ):
+            return "db.run"
+    return None

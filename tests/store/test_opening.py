@@ -9,8 +9,7 @@ import sqlalchemy as sa
 
 import seerdb
 from seerdb.core.errors import InputError
-from seerdb.store import connections
-from seerdb.store.database import Database, DatabaseBusy
+from seerdb.store.database import Database, DatabaseBusy, let_go, shared_openings
 
 COUNT = "SELECT count(*) FROM _failures"
 INSERT = "INSERT INTO _failures VALUES (uuid(), 'no', now())"
@@ -21,21 +20,21 @@ def test_the_file_is_let_go_for_a_write_at_the_end_and_after_a_moment(project, m
     def open_as_a_notebook(patience):
         project.db.when_free(lambda: duckdb.connect(project.db.path), patience).close()
 
-    monkeypatch.setattr(connections, "HOLD_SECONDS", 600)
-    with connections.shared_openings():
+    monkeypatch.setattr("seerdb.store.database.HOLD_SECONDS", 600)
+    with shared_openings():
         assert project.value(COUNT) == 0
         with pytest.raises(DatabaseBusy):
             open_as_a_notebook(0)
         with project.db.open_to_write(patience=0) as connection:
             connection.execute(INSERT)
         with project.db.open_to_read() as connection:
-            connections.let_go()
+            let_go()
             assert connection.execute(COUNT).fetchall() == [(1,)]  # a read outlasts the hold
         assert project.value(COUNT) == 1
     open_as_a_notebook(0)
 
-    monkeypatch.setattr(connections, "HOLD_SECONDS", 0.01)
-    with connections.shared_openings():
+    monkeypatch.setattr("seerdb.store.database.HOLD_SECONDS", 0.01)
+    with shared_openings():
         assert project.value(COUNT) == 1
         open_as_a_notebook(60)
 
