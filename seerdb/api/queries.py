@@ -99,7 +99,7 @@ class Queries(Subject):
         Example:
             pd.read_sql("SELECT * FROM runs", db.engine())
         """
-        from seerdb.store.alchemy import read_only_engine
+        from seerdb.store.querying import read_only_engine
 
         return read_only_engine(self._database)
 
@@ -112,6 +112,6 @@ class Queries(Subject):
         Example:
             sa.select(db.views()["run_samples"].c.prediction)
         """
-        from seerdb.store.alchemy import reflected_views
+        from seerdb.store.querying import reflected_views
 
         return reflected_views(self._database)

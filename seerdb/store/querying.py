@@ -1,17 +1,26 @@
-"""What a user's or the explorer's query needs beyond the views: a check of joins, and reading only a few runs."""
+"""Users' own queries: a check of joins, reading only a few runs, and a read-only SQLAlchemy engine."""
 
 import logging
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from seerdb.store.database import PATIENCE, Database, id_of
-from seerdb.store.sql import Connection, identifier
+from seerdb.store.database import PATIENCE, Database, connect_to_read, id_of
+from seerdb.store.flush import caught_up
+from seerdb.store.sql import SAFE_SETTINGS, Connection, identifier
+
+if TYPE_CHECKING:
+    from sqlalchemy import Engine, Table
 
 log = logging.getLogger("seerdb")
 
+
 _SHARED_ID = "SELECT sample_id FROM _samples GROUP BY sample_id HAVING count(*) > 1 LIMIT 1"
 _BY_RUN = ("_plans", "_steps", "_waiting")
+
+_FILE = "SELECT path FROM duckdb_databases() WHERE database_name = current_database()"
 
 
 def warn_of_loose_join(connection: Connection, sql: str) -> None:
@@ -61,3 +70,27 @@ class RunsOnly(Database):
                     f"CREATE TEMP VIEW {table} AS FROM {identifier(catalog)}.main.{table} WHERE {condition}"
                 )
             yield connection
+
+
+def read_only_engine(database: Database) -> "Engine":
+    """It holds the file only while a connection is open."""
+    import sqlalchemy as sa  # which is slow to import, and few commands need
+    from duckdb_sqlalchemy import ConnectionWrapper
+
+    def connect() -> ConnectionWrapper:
+        """As seerdb's own: the dialect's settings would clash with this process's other connections."""
+        with caught_up(database).open_to_read() as held:
+            [(file,)] = held.execute(_FILE).fetchall()  # which may be a copy
+            return ConnectionWrapper(connect_to_read(Path(file)).execute(SAFE_SETTINGS))
+
+    with database.open_to_read():  # refuses a file that is not ours
+        url = sa.URL.create("duckdb", database=str(database.path))
+    return sa.create_engine(url, creator=connect, poolclass=sa.NullPool)
+
+
+def reflected_views(database: Database) -> dict[str, "Table"]:
+    from sqlalchemy import MetaData
+
+    metadata = MetaData()
+    metadata.reflect(read_only_engine(database), views=True, only=lambda name, _: not name.startswith("_"))
+    return dict(metadata.tables)
