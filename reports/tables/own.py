@@ -20,7 +20,7 @@ from seerdb.reports.render.table import Table
 from seerdb.reports.tables.marks import Mark
 from seerdb.reports.tables.query_statistics import is_per_sample, summarised
 from seerdb.store.database import run_query
-from seerdb.store.plugin_sql import Plugin, check
+from seerdb.store.plugins import Plugin, check
 from seerdb.store.querying import warn_of_loose_join
 from seerdb.store.sql import runs_hidden
 

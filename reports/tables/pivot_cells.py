@@ -12,7 +12,7 @@ from seerdb.reports.statistics import ALPHA, holm_adjusted
 from seerdb.reports.tables.benchmarks import BUILT_IN, described_metric, grader_notes, wording_notes
 from seerdb.reports.tables.pivot_layout import Caveat, Cell, Grid, Key, bare
 from seerdb.reports.tables.scores import TIE, Compared, Score, ScoreSource, chosen_metric, outsiders
-from seerdb.store.plugin_sql import oracle_note
+from seerdb.store.plugins import oracle_note
 
 # What the runs behind a table's cells oblige it to say.
 

@@ -20,7 +20,7 @@ from seerdb.reports.tables.benchmarks import (
     reply_notes,
 )
 from seerdb.reports.tables.scores import FAULTS, TIE, Score, ScoreSource, add_scores, outsiders
-from seerdb.store.plugin_sql import oracle_note
+from seerdb.store.plugins import oracle_note
 from seerdb.store.sql import literal
 
 _OF_QA = ("f1", "yes_rate", "tokens", "cost")

@@ -12,8 +12,7 @@ from seerdb.core.hashing import digest
 from seerdb.datasets.files.encodings import read_text
 from seerdb.store.database import Database
 from seerdb.store.flush import caught_up
-from seerdb.store.plugin_sql import Plugin, oracle_note
-from seerdb.store.plugins import save_plugin
+from seerdb.store.plugins import Plugin, oracle_note, save_plugin
 
 log = logging.getLogger("seerdb")
 

@@ -54,7 +54,7 @@ from seerdb.runs.spec import (
 from seerdb.runs.tuning import tuning_record
 from seerdb.store.database import Database
 from seerdb.store.datasets import DatasetInfo, dataset_info, dataset_profile
-from seerdb.store.plugin_sql import Plugin, check
+from seerdb.store.plugins import Plugin, check
 from seerdb.store.runs import all_runs, kinds_asked, unfinished_samples
 from seerdb.store.sql import literal
 

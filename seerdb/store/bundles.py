@@ -21,8 +21,7 @@ from seerdb.core.secrets import redacted
 from seerdb.store import schema
 from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import dataset_info, image_files, set_image_root
-from seerdb.store.plugin_sql import follow_runs, rebuild_plugin_views
-from seerdb.store.plugins import settle
+from seerdb.store.plugins import follow_runs, rebuild_plugin_views, settle
 from seerdb.store.portable import HOME, Cleaner, Row, column_text, private_in
 from seerdb.store.sql import FETCH_WHOLE, Connection
 from seerdb.store.upkeep import RUN_TABLES

@@ -23,7 +23,7 @@ import pyarrow as pa
 from seerdb.core.errors import InputError, SeerdbError, first_line
 from seerdb.core.hashing import seeded
 from seerdb.store import schema, tallies
-from seerdb.store.plugin_sql import failing_plugin
+from seerdb.store.plugins import failing_plugin
 from seerdb.store.sql import SAFE_SETTINGS, Connection, identifier, literal
 
 log = logging.getLogger("seerdb")

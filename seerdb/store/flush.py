@@ -9,7 +9,7 @@ import pyarrow as pa
 from seerdb.core.errors import SeerdbError
 from seerdb.store import tallies
 from seerdb.store.database import PATIENCE, Database, private_copy
-from seerdb.store.plugin_sql import follow_runs
+from seerdb.store.plugins import follow_runs
 from seerdb.store.results import ResultIndex, stored_results
 from seerdb.store.spool import Spool
 from seerdb.store.sql import Connection

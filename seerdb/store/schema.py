@@ -6,7 +6,7 @@ from importlib import resources
 
 import duckdb
 
-from seerdb.store.plugin_sql import rebuild_plugin_views
+from seerdb.store.plugins import rebuild_plugin_views
 from seerdb.store.sql import Connection, defined_in, identifier, literal, queries
 from seerdb.store.tallies import recount
 

@@ -16,7 +16,7 @@ from seerdb.store.claims import RunInUse, live_runs
 from seerdb.store.database import Database, DatabaseBusy, id_of
 from seerdb.store.datasets import dataset_info, image_files, image_roots
 from seerdb.store.flush import flush
-from seerdb.store.plugin_sql import follow_runs
+from seerdb.store.plugins import follow_runs
 from seerdb.store.runs import all_runs, choose, get_run, known_runs, no_match
 from seerdb.store.spool import Spool
 from seerdb.store.sql import Connection, literal
