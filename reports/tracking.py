@@ -14,10 +14,9 @@ from seerdb.core.plans import Run, now
 from seerdb.methods.registry import settings_as_run
 from seerdb.reports.names import natural_key
 from seerdb.reports.render.table import Table
-from seerdb.store.claims import live_names
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info
-from seerdb.store.runs import all_runs, choose, known_runs, matching, no_match
+from seerdb.store.runs import all_runs, choose, known_runs, live_names, matching, no_match
 from seerdb.store.tags import RunLabels
 
 Row = dict[str, Any]

@@ -20,8 +20,8 @@ from seerdb.reports.render.table import is_numeric, shown
 from seerdb.reports.tables import catalog
 from seerdb.reports.tables.own import BrokenTable
 from seerdb.reports.tables.pivot_layout import OWN_FIELDS
-from seerdb.store.claims import live_names
 from seerdb.store.database import Database
+from seerdb.store.runs import live_names
 
 PAGE = 24
 

@@ -21,12 +21,11 @@ from seerdb.core.extensions import loadable_reference
 from seerdb.core.plans import Run
 from seerdb.core.requests import Result
 from seerdb.core.settings import parse_settings
-from seerdb.store.claims import claimed
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_profile
 from seerdb.store.flush import flush
 from seerdb.store.results import reading_table, replace_readings, stored_replies
-from seerdb.store.runs import get_run, unfinished_samples
+from seerdb.store.runs import claimed, get_run, unfinished_samples
 
 if TYPE_CHECKING:
     from seerdb.methods.base import Regrades

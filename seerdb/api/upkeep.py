@@ -19,11 +19,10 @@ from seerdb.api.plugins import KINDS as ADDED_KINDS
 from seerdb.core.errors import InputError, one_per_line, unknown
 from seerdb.reports.render.table import Table, printable
 from seerdb.store import loading, tallies, upkeep
-from seerdb.store.claims import claimed
 from seerdb.store.database import Database
 from seerdb.store.flush import caught_up
 from seerdb.store.plugins import delete_plugin, set_aside_message, settle
-from seerdb.store.runs import all_runs
+from seerdb.store.runs import all_runs, claimed
 from seerdb.store.spool import Spool
 
 log = logging.getLogger("seerdb")

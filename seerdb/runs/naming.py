@@ -18,10 +18,9 @@ from seerdb.runs.continuing import AnotherRun
 from seerdb.runs.qualifying import dataset_for_run
 from seerdb.runs.setup import set_up
 from seerdb.runs.spec import RunSpec, SortedSettings, WorkersDtype, sort_settings
-from seerdb.store.claims import RunInUse, claimed
 from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import dataset_info
-from seerdb.store.runs import all_runs
+from seerdb.store.runs import RunInUse, all_runs, claimed
 from seerdb.store.tags import labels_by_run
 
 log = logging.getLogger("seerdb")

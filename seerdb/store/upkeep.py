@@ -12,12 +12,11 @@ from typing import Any
 from seerdb.core.errors import InputError, first_few
 from seerdb.core.plans import now
 from seerdb.core.tags import checked_text
-from seerdb.store.claims import RunInUse, live_runs
 from seerdb.store.database import Database, DatabaseBusy, id_of
 from seerdb.store.datasets import dataset_info, image_files, image_roots
 from seerdb.store.flush import flush
 from seerdb.store.plugins import follow_runs
-from seerdb.store.runs import all_runs, choose, get_run, known_runs, no_match
+from seerdb.store.runs import RunInUse, all_runs, choose, get_run, known_runs, live_runs, no_match
 from seerdb.store.spool import Spool
 from seerdb.store.sql import Connection, literal
 from seerdb.store.tags import label_changes

@@ -10,8 +10,7 @@ import seerdb
 from seerdb.core.plans import now
 from seerdb.reports.render.table import Table
 from seerdb.reports.tracking import differences_for_terminal
-from seerdb.store.claims import claimed
-from seerdb.store.runs import choose
+from seerdb.store.runs import choose, claimed
 from seerdb.store.tags import RunLabels
 from tests.support.project import TALKER
 
