@@ -15,10 +15,10 @@ from seerdb.reports.names import natural_key
 from seerdb.reports.render.table import RUN_COLUMNS, Table
 from seerdb.reports.tables.marks import Mark, add_marks, stored_marks
 from seerdb.store.database import as_frame, id_of, run_query
+from seerdb.store.labels import stored_labels
 from seerdb.store.plugins import Plugin, stored_plugins
 from seerdb.store.runs import choose
 from seerdb.store.sql import Connection, literal
-from seerdb.store.tags import stored_labels
 
 if TYPE_CHECKING:
     import pandas as pd

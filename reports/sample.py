@@ -24,9 +24,9 @@ from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table, printable
 from seerdb.store.database import Database, run_query
 from seerdb.store.datasets import dataset_info
+from seerdb.store.labels import stored_labels
 from seerdb.store.runs import get_run
 from seerdb.store.sql import Connection, query_tables
-from seerdb.store.tags import stored_labels
 
 _SUGGESTIONS = 5000  # sample ids searched for a near match
 _SAMPLE = "FROM _run_samples WHERE run = ? AND sample_id = ?"

@@ -16,8 +16,8 @@ from seerdb.reports.names import natural_key
 from seerdb.reports.render.table import Table
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info
+from seerdb.store.labels import RunLabels
 from seerdb.store.runs import all_runs, choose, known_runs, live_names, matching, no_match
-from seerdb.store.tags import RunLabels
 
 Row = dict[str, Any]
 Moment = str | date | None

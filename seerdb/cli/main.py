@@ -18,8 +18,8 @@ from seerdb.cli import audits, datasets, exchange, results, runs, tracking, upke
 from seerdb.cli.common import Commands, say
 from seerdb.core.errors import SeerdbError
 from seerdb.engine.signals import StopSignals
-from seerdb.runs.launches import typed_as
 from seerdb.store.database import shared_openings
+from seerdb.store.labels import typed_as
 
 COMMANDS: Commands = {
     "demo": runs.demo,

@@ -9,9 +9,9 @@ from seerdb.core.requests import Result
 from seerdb.engine.signals import StopSignals
 from seerdb.store.database import PATIENCE, Database, DatabaseBusy
 from seerdb.store.flush import flush
+from seerdb.store.labels import LabelChanges
 from seerdb.store.results import ResultCache, ResultIndex
 from seerdb.store.spool import Spool
-from seerdb.store.tags import LabelChanges
 
 log = logging.getLogger("seerdb")
 

@@ -22,7 +22,6 @@ from seerdb.engine.progress import Progress
 from seerdb.engine.rechecking import RECHECKED, ModelChanged, recheck
 from seerdb.engine.scheduler import Scheduler
 from seerdb.engine.signals import Interrupted, StopSignals
-from seerdb.runs.launches import launch_change
 from seerdb.runs.naming import claimed_name, following_rename
 from seerdb.runs.reuse import OtherLimits, new_label
 from seerdb.runs.samples import check_images, image_groups
@@ -32,8 +31,8 @@ from seerdb.runs.tuning import tell_of_tuning
 from seerdb.store import runs
 from seerdb.store.database import Database, DatabaseBusy, id_of, let_go, shared_openings
 from seerdb.store.flush import flush
+from seerdb.store.labels import GivenLabels, labels_by_run, launch_change
 from seerdb.store.plugins import set_aside_message, settle
-from seerdb.store.tags import GivenLabels, labels_by_run
 from seerdb.store.upkeep import delete_run
 
 log = logging.getLogger("seerdb")

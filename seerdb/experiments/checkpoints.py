@@ -17,8 +17,8 @@ from seerdb.runs.naming import possible_names, run_name
 from seerdb.runs.spec import RunSpec
 from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import dataset_info
+from seerdb.store.labels import labels_by_run
 from seerdb.store.runs import all_runs
-from seerdb.store.tags import labels_by_run
 
 log = logging.getLogger("seerdb")
 

@@ -25,7 +25,7 @@ from seerdb.experiments.experiment import SPLIT_OPTIONS, DatasetEntry, Experimen
 from seerdb.methods.registry import find_method
 from seerdb.runners.registry import is_remote, settings_class
 from seerdb.runs.spec import RunSpec, other_models, take_params
-from seerdb.store.tags import label_changes
+from seerdb.store.labels import label_changes
 
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
 _OF_SPLITS = {protocol: {"split", "source", *options} for protocol, options in SPLIT_OPTIONS.items()}

@@ -20,8 +20,8 @@ from seerdb.runs.setup import set_up
 from seerdb.runs.spec import RunSpec, SortedSettings, WorkersDtype, sort_settings
 from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import dataset_info
+from seerdb.store.labels import labels_by_run
 from seerdb.store.runs import RunInUse, all_runs, claimed
-from seerdb.store.tags import labels_by_run
 
 log = logging.getLogger("seerdb")
 

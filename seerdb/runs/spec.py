@@ -13,7 +13,7 @@ from seerdb.core.settings import DecodingSettings, Settings, parse_settings
 from seerdb.methods.registry import find_method
 from seerdb.runners.hosted.model import is_hosted
 from seerdb.runners.registry import is_remote, settings_class
-from seerdb.store.tags import GivenLabels, LabelChanges, label_changes
+from seerdb.store.labels import GivenLabels, LabelChanges, label_changes
 
 # Another model's answers serve every evaluated model, so these settings of the evaluated one must not reach it.
 _NOT_INHERITED = frozenset(

@@ -19,9 +19,9 @@ from seerdb.core.errors import InputError, SeerdbError, first_few, unknown
 from seerdb.core.plans import Run
 from seerdb.core.requests import Generate, Score
 from seerdb.store.database import Database, id_of
+from seerdb.store.labels import RunLabels, labels_by_run
 from seerdb.store.spool import Spool
 from seerdb.store.sql import literal
-from seerdb.store.tags import RunLabels, labels_by_run
 
 _MOST_LISTED = 12
 

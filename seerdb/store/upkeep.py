@@ -15,11 +15,11 @@ from seerdb.core.tags import checked_text
 from seerdb.store.database import Database, DatabaseBusy, id_of
 from seerdb.store.datasets import dataset_info, image_files, image_roots
 from seerdb.store.flush import flush
+from seerdb.store.labels import label_changes
 from seerdb.store.plugins import follow_runs
 from seerdb.store.runs import RunInUse, all_runs, choose, get_run, known_runs, live_runs, no_match
 from seerdb.store.spool import Spool
 from seerdb.store.sql import Connection, literal
-from seerdb.store.tags import label_changes
 from seerdb.store.tallies import recount
 
 log = logging.getLogger("seerdb")

@@ -10,8 +10,8 @@ import seerdb
 from seerdb.core.plans import now
 from seerdb.reports.render.table import Table
 from seerdb.reports.tracking import differences_for_terminal
+from seerdb.store.labels import RunLabels
 from seerdb.store.runs import choose, claimed
-from seerdb.store.tags import RunLabels
 from tests.support.project import TALKER
 
 RECAP = "recap-d-Scorer"

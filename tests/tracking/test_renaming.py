@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from seerdb.runs.launches import without_secrets
 from seerdb.store import tallies
+from seerdb.store.labels import without_secrets
 from seerdb.store.upkeep import RUN_TABLES
 from tests.support.project import TALKER, Project
 
