@@ -17,7 +17,7 @@ from seerdb.datasets.files.sheets import read_rows
 from seerdb.reports.audits.build import changed_cards
 from seerdb.reports.audits.cards import COLUMNS, GROUNDING_LABELS, as_listed
 from seerdb.store.database import Database
-from seerdb.store.loading import save_audit_labels
+from seerdb.store.upkeep import save_audit_labels
 
 _CANNOT_TELL = "cannot_tell"
 _UNSURE = {"cannot tell", "can't tell", "can’t tell", "cant tell", "can not tell", "unjudgeable", "unjudgable"}

@@ -23,8 +23,8 @@ from seerdb.datasets.files.json_files import parse_json
 from seerdb.datasets.formats.table import relation_name
 from seerdb.datasets.importing import sample_counts
 from seerdb.store.database import Database
-from seerdb.store.loading import LoadedProbe, save_loaded_scores
 from seerdb.store.runs import all_runs, get_run, known_runs
+from seerdb.store.upkeep import LoadedProbe, save_loaded_scores
 
 _DEFAULT_BETA = 0.5
 _METADATA = ("dataset", "source_dataset", "image", "source_caption")

@@ -18,7 +18,7 @@ from seerdb.api.base import (
 from seerdb.api.plugins import KINDS as ADDED_KINDS
 from seerdb.core.errors import InputError, one_per_line, unknown
 from seerdb.reports.render.table import Table, printable
-from seerdb.store import loading, tallies, upkeep
+from seerdb.store import tallies, upkeep
 from seerdb.store.database import Database
 from seerdb.store.flush import caught_up
 from seerdb.store.plugins import delete_plugin, set_aside_message, settle
@@ -68,7 +68,7 @@ class Upkeep(Subject):
             if kind == "dataset":
                 upkeep.delete_dataset(self._database, name)
             elif kind == "audit":
-                loading.delete_audit_labels(self._database, name)
+                upkeep.delete_audit_labels(self._database, name)
             else:
                 delete_plugin(caught_up(self._database), kind, name)
         return dict.fromkeys(listed(names), 0)

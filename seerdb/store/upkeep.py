@@ -1,4 +1,4 @@
-"""Changing what is stored: deleting, tagging, renaming, and taking a snapshot."""
+"""Changes that no run makes: deleting, tagging, renaming, snapshots, and loading audits' labels or scores from elsewhere."""
 
 import logging
 import re
@@ -7,22 +7,27 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from seerdb.core.errors import InputError, first_few
-from seerdb.core.plans import now
+import pyarrow as pa
+
+from seerdb.core.datasets import Dataset
+from seerdb.core.errors import InputError, first_few, unknown
+from seerdb.core.hashing import digest
+from seerdb.core.plans import Run, now
 from seerdb.core.tags import checked_text
 from seerdb.store.database import Database, DatabaseBusy, id_of
-from seerdb.store.datasets import dataset_info, image_files, image_roots
+from seerdb.store.datasets import dataset_info, image_files, image_roots, insert_dataset
 from seerdb.store.flush import flush
 from seerdb.store.labels import label_changes
 from seerdb.store.plugins import follow_runs
 from seerdb.store.runs import RunInUse, all_runs, choose, get_run, known_runs, live_runs, no_match
-from seerdb.store.spool import Spool
+from seerdb.store.spool import Spool, as_table, run_row
 from seerdb.store.sql import Connection, literal
 from seerdb.store.tallies import recount
 
 log = logging.getLogger("seerdb")
+
 
 RUN_TABLES = ("_steps", "_plans", "_support_weights", "_annotations", "_runs")  # with a run_id, and not derived
 _OWN_FOLDER = "[0-9a-f]{2}|.*-[0-9a-f]{8}"  # in DATABASE.images: of images that came as bytes, or in a bundle
@@ -206,3 +211,79 @@ def snapshot(database: Database, out: Path, overwrite: bool = False) -> None:
 def _stamp(database: Database) -> str:
     status = database.path.stat()
     return f"{status.st_size} {status.st_mtime_ns}\n"
+
+
+def save_audit_labels(
+    database: Database, audit: str, kind: str, rows: list[dict[str, Any]], replace: bool = False
+) -> None:
+    """Labels that are stored under this name stay, unless `replace` is set."""
+    datasets = sorted({row["dataset"] for row in rows})
+    for dataset in datasets:
+        dataset_info(database, dataset)
+    with database.open_to_write(recount=False) as connection:
+        connection.register("labels", pa.Table.from_pylist(rows))
+        placed = """
+            SELECT $1, $2, dataset_id, position, card, labels.question, label_a, label_b, boxes::DOUBLE[]
+            FROM labels JOIN _datasets USING (dataset) JOIN _samples USING (dataset_id, sample_id, image_sha256)
+        """
+        parameters = [audit, kind]
+        if len(connection.execute(placed, parameters).fetchall()) != len(rows):
+            raise InputError(
+                f"Dataset {first_few(map(repr, datasets))} here lacks samples of this audit. "
+                "Load it into the database that it was built from."
+            )
+        lost = f"SELECT DISTINCT card FROM (FROM _audit_labels WHERE audit = $1 EXCEPT {placed}) ORDER BY card"
+        changed = [card for (card,) in connection.execute(lost, parameters).fetchall()]
+        if set(changed) - {row["card"] for row in rows}:
+            raise InputError(f"Another audit named '{audit}' is already loaded. Give this one another --name.")
+        if changed and not replace:
+            raise InputError(
+                f"Audit '{audit}' is already loaded, with other labels for {first_few(changed)}. Nothing was changed. "
+                "Give --name NAME to keep both, as for a second pair of annotators, or --replace to discard the stored ones."
+            )
+        connection.execute("DELETE FROM _audit_labels WHERE audit = ?", [audit])
+        connection.execute(f"INSERT INTO _audit_labels {placed}", parameters)
+
+
+def delete_audit_labels(database: Database, audit: str) -> None:
+    known = [row["audit"] for row in database.rows("SELECT DISTINCT audit FROM _audit_labels")]
+    if audit not in known:
+        raise unknown("audit", audit, known)
+    with database.open_to_write(recount=False) as connection:
+        connection.execute("DELETE FROM _audit_labels WHERE audit = ?", [audit])
+
+
+class LoadedProbe(NamedTuple):
+    """A RECAP probe that was scored elsewhere."""
+
+    role: str
+    yes_loss: float
+    no_loss: float
+    beta: float | None  # of a support probe
+    prompt: str | None
+
+
+def save_loaded_scores(database: Database, run: Run, dataset: Dataset, probes: Sequence[Sequence[LoadedProbe]]) -> None:
+    """They become ordinary steps and results, under keys that name the run, so that no other run can reuse them."""
+    rows = [
+        {**probe._asdict(), "position": position, "request": digest(["loaded", run.name, position, probe])}
+        for position, own in enumerate(probes)
+        for probe in own
+    ]
+    with database.open_to_write() as connection:
+        if connection.execute("FROM _runs WHERE run = ?", [run.name]).fetchall():
+            raise InputError(f"Run '{run.name}' already exists. Choose another --name.")
+        insert_dataset(connection, dataset)
+        connection.register("new_run", as_table("runs", [run_row(run)]))
+        connection.register("loaded", pa.Table.from_pylist(rows))
+        connection.execute(f"""
+            INSERT INTO _runs BY NAME FROM new_run;
+            CREATE TEMP VIEW probes_here AS
+            SELECT {id_of(run.name)} AS run_id, * REPLACE (request::UUID AS request), [yes_loss, no_loss] AS nll FROM loaded;
+
+            INSERT INTO _plans BY NAME SELECT DISTINCT run_id, position, 1 AS plan_version, true AS final FROM probes_here;
+            INSERT INTO _steps BY NAME SELECT run_id, position, role, request, prompt, ['yes', 'no'] AS options FROM probes_here;
+            INSERT INTO _support_weights SELECT run_id, position, role, beta FROM probes_here WHERE beta IS NOT NULL;
+            INSERT INTO _results BY NAME
+            SELECT request, nll, best_option(nll) AS best, nll_margin(nll) AS margin FROM probes_here ANTI JOIN _results USING (request);
+        """)
