@@ -18,8 +18,7 @@ from typing import Any
 from pydantic import Field
 
 from seerdb.core.errors import USER_CODE_FAULTS, InputError, RequestError, SeerdbError, described
-from seerdb.core.extensions import load_extension, reference_to
-from seerdb.core.fingerprints import compiled
+from seerdb.core.extensions import compiled, load_extension, reference_to
 from seerdb.core.hashing import digest
 from seerdb.core.models import ModelInfo, Runner
 from seerdb.core.requests import Generate, Job, Request, Result, Score, View, layout_of, shown_images

@@ -9,8 +9,7 @@ from PIL import Image
 
 from seerdb.core.boxes import Box
 from seerdb.core.errors import InputError, RequestError
-from seerdb.core.extensions import load_extension, loadable_reference
-from seerdb.core.fingerprints import fingerprint
+from seerdb.core.extensions import fingerprint, load_extension, loadable_reference
 from seerdb.core.hashing import canonical_json
 from seerdb.core.requests import View
 from seerdb.core.samples import Picture

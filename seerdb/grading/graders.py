@@ -3,8 +3,7 @@
 from collections.abc import Callable
 
 from seerdb.core.errors import USER_CODE_FAULTS, InputError, described, unknown
-from seerdb.core.extensions import installed, is_extension, load_extension, place_of
-from seerdb.core.fingerprints import fingerprint
+from seerdb.core.extensions import fingerprint, installed, is_extension, load_extension, place_of
 from seerdb.core.plans import Reading
 from seerdb.grading.replies import Reply
 from seerdb.grading.standard import read_reply

@@ -8,8 +8,7 @@ from typing import Any
 
 from seerdb.core.datasets import DatasetProfile
 from seerdb.core.errors import InputError, first_few
-from seerdb.core.extensions import in_users_code, reference_to
-from seerdb.core.fingerprints import fingerprint
+from seerdb.core.extensions import fingerprint, in_users_code, reference_to
 from seerdb.core.hashing import digest
 from seerdb.core.models import Model
 from seerdb.core.plans import Run

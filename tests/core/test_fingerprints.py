@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from seerdb.core.fingerprints import fingerprint
+from seerdb.core.extensions import fingerprint
 
 CODE = """
 import functools, logging, re
@@ -121,7 +121,7 @@ def test_comments_layout_and_other_functions_are_not(load):
 
 def test_it_is_the_same_in_another_process(load):
     module = load()
-    script = "import mine; from seerdb.core.fingerprints import fingerprint; print(fingerprint(mine.view))"
+    script = "import mine; from seerdb.core.extensions import fingerprint; print(fingerprint(mine.view))"
     environment = os.environ | {"PYTHONPATH": os.path.dirname(module.__file__), "PYTHONHASHSEED": "7"}
     printed = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True).stdout
     assert printed.strip() == fingerprint(module.view)
