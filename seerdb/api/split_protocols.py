@@ -12,7 +12,7 @@ from seerdb.datasets import splits
 from seerdb.datasets.files.encodings import read_text
 from seerdb.datasets.files.json_files import parse_json
 from seerdb.datasets.relation_rows import PROTOCOLS, converted
-from seerdb.runs.qualifying import as_dataset, checksums, contents
+from seerdb.runs.samples import as_dataset, checksums, contents
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, image_identities, load_samples
 

@@ -74,7 +74,7 @@ class Splits(Subject):
         """
         from seerdb.api import split_protocols
         from seerdb.datasets.relation_rows import PROTOCOLS
-        from seerdb.runs.qualifying import qualifying_rows
+        from seerdb.runs.samples import qualifying_rows
 
         database = self._database
         given = {"seed": seed, "per_relation": per_relation, "exclude": exclude, "dev_share": dev_share}

@@ -15,7 +15,7 @@ from seerdb.methods.registry import find_method
 from seerdb.runners.custom import likely_settings, unseen_arguments
 from seerdb.runners.registry import find_model, full_name
 from seerdb.runs.continuing import AnotherRun
-from seerdb.runs.qualifying import dataset_for_run
+from seerdb.runs.samples import dataset_for_run
 from seerdb.runs.setup import set_up
 from seerdb.runs.spec import RunSpec, SortedSettings, WorkersDtype, sort_settings
 from seerdb.store.database import Database, id_of

@@ -39,8 +39,7 @@ from seerdb.runs.identities import (
     provenance_of,
     with_watched_identities,
 )
-from seerdb.runs.qualifying import dataset_of_run, remove_unless_run, store_qualifying, tell_how_many
-from seerdb.runs.samples import every_item
+from seerdb.runs.samples import dataset_of_run, every_item, remove_unless_run, store_qualifying, tell_how_many
 from seerdb.runs.spec import (
     RunSpec,
     SortedSettings,
