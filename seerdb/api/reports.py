@@ -243,11 +243,11 @@ def _write_folder(
         methods = {name: spec.method for name, spec in catalog.known_tables(context).items()}
         plots = report_plots(context, request.width, request.names)
 
-    written = write_folder(tables, folder, formats, plots, methods)  # the database is free while the plots are drawn
+    # The database is free while the plots are drawn.
+    written = write_folder(tables, folder, formats, plots, methods, once_drawn=request.refuse_unused_by_all)
     log.info(f"Wrote {len(written)} files to {folder}")
     if removed := remove_outdated(folder, context.every_run):
         log.info(f"Removed {len(removed)} that an earlier report wrote of runs since deleted: {first_few(removed)}")
     if is_whole and (left := left_from_earlier(folder, written, methods, plots)):
         log.warning(f"{len(left)} files in {folder} are not from this report, and may be outdated: {first_few(left)}")
-    request.refuse_unused_by_all()
     return written
