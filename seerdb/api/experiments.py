@@ -26,7 +26,8 @@ from seerdb.core.datasets import content_sha256
 from seerdb.core.errors import InputError, SeerdbError, first_few
 from seerdb.core.tags import checked_tags
 from seerdb.datasets.collector import Source
-from seerdb.experiments.experiment import SPLIT_OPTIONS, DatasetEntry, Experiment
+from seerdb.datasets.splits import SPLIT_OPTIONS
+from seerdb.experiments.experiment import DatasetEntry, Experiment
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, save_dataset
 

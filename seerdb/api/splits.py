@@ -19,8 +19,7 @@ from seerdb.api.datasets import DatasetSummary
 from seerdb.core.datasets import Dataset
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.paths import file_name
-from seerdb.datasets.splits import DEV_SHARE, SIDES
-from seerdb.experiments.experiment import SPLIT_OPTIONS
+from seerdb.datasets.splits import DEV_SHARE, SIDES, SPLIT_OPTIONS
 from seerdb.reports.render.table import Table
 from seerdb.store.database import Database
 from seerdb.store.datasets import check_fits, dataset_info, save_dataset

@@ -1,4 +1,4 @@
-"""The tags in prompts and replies: images' places, grounding tokens and thoughts."""
+"""The tags in prompts and replies: images' places, box tokens and thoughts."""
 
 import re
 from collections.abc import Sequence

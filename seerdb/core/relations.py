@@ -32,6 +32,7 @@ _CANONICAL = {relation.replace("_", " "): relation for relation in FAMILY_OF} | 
     spelling: relation for relation, spellings in _SPELLINGS.items() for spelling in spellings
 }
 _SIDE = re.compile(r"(?:(?:at|to|on) )?(?:the )?(left|right)(?: side)?(?: of)?")
+OPPOSITE = INVERSE | {"on": "below", "near": "far", "far": "near"}
 
 
 @lru_cache(maxsize=1 << 16)

@@ -5,11 +5,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from seerdb.core.hashing import shuffled
-from seerdb.core.relations import FAMILY_OF, INVERSE, canonical, family_of
+from seerdb.core.relations import FAMILY_OF, OPPOSITE, canonical, family_of
 from seerdb.core.samples import YES_NO, Sample, ask_in_own_words
 from seerdb.datasets.relation_questions import NoRelation, check_prompt, read_choice, read_claim
-
-OPPOSITE = INVERSE | {"on": "below", "near": "far", "far": "near"}
 
 
 def _as_relation(sample: Sample) -> list[Sample]:

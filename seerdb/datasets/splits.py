@@ -8,6 +8,18 @@ from seerdb.core.hashing import seeded
 from seerdb.core.samples import Sample
 
 # SEER's split protocols. Each ranks samples by a seeded hash of their ids, so row order plays no part.
+_OF_DRAWS = {"seed", "per_relation", "exclude", "allow_short", "manifest"}
+_OF_HALVES = {"seed", "dev_share", "allow_short"}
+SPLIT_OPTIONS = {  # by protocol, in a file and in `SeerDB.split`
+    "complete": _OF_DRAWS,
+    "balance": _OF_DRAWS,
+    "freeze": _OF_DRAWS,
+    "partition": _OF_HALVES | {"manifests"},  # a file names each half in an entry of its own
+    "dev": _OF_HALVES | {"manifest"},
+    "test": _OF_HALVES | {"manifest"},
+    "relations": {"manifest"},
+    "statements": {"manifest"},
+}
 
 
 def ranked(samples: Iterable[Sample], seed: int, purpose: str) -> list[Sample]:

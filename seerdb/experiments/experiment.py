@@ -14,18 +14,6 @@ if TYPE_CHECKING:
     from seerdb.runs.spec import RunSpec
 
 MOST_RUNS = 10_000
-_OF_DRAWS = {"seed", "per_relation", "exclude", "allow_short", "manifest"}
-_OF_HALVES = {"seed", "dev_share", "allow_short"}
-SPLIT_OPTIONS = {  # by protocol, in a file and in `SeerDB.split`
-    "complete": _OF_DRAWS,
-    "balance": _OF_DRAWS,
-    "freeze": _OF_DRAWS,
-    "partition": _OF_HALVES | {"manifests"},  # a file names each half in an entry of its own
-    "dev": _OF_HALVES | {"manifest"},
-    "test": _OF_HALVES | {"manifest"},
-    "relations": {"manifest"},
-    "statements": {"manifest"},
-}
 
 
 class DatasetEntry(Settings):

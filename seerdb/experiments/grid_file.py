@@ -20,8 +20,8 @@ from seerdb.datasets.collector import Source
 from seerdb.datasets.files.sources import is_hub_id
 from seerdb.datasets.files.yaml_files import validated
 from seerdb.datasets.formats.table_columns import parse_columns
-from seerdb.datasets.splits import DEV_SHARE, SIDES
-from seerdb.experiments.experiment import SPLIT_OPTIONS, DatasetEntry, Experiment, beside, check_grid_size
+from seerdb.datasets.splits import DEV_SHARE, SIDES, SPLIT_OPTIONS
+from seerdb.experiments.experiment import DatasetEntry, Experiment, beside, check_grid_size
 from seerdb.methods.registry import find_method
 from seerdb.runners.registry import is_remote, settings_class
 from seerdb.runs.spec import RunSpec, other_models, take_params

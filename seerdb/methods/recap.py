@@ -9,11 +9,10 @@ from pydantic import Field, field_validator
 from seerdb.core.datasets import DatasetProfile
 from seerdb.core.errors import InputError, first_few
 from seerdb.core.plans import Step
-from seerdb.core.relations import FAMILY_OF, INVERSE
+from seerdb.core.relations import FAMILY_OF, INVERSE, OPPOSITE
 from seerdb.core.requests import View
 from seerdb.core.samples import YES_NO, Item, own_statement
 from seerdb.core.settings import parse_names
-from seerdb.datasets.relation_rows import OPPOSITE
 from seerdb.evidence import recipes
 from seerdb.methods.base import Method, Results
 from seerdb.methods.prompts import PromptedSettings, Template, statement

@@ -9,7 +9,8 @@ import pytest
 
 from seerdb import SeerDB
 from seerdb.cli.main import COMMANDS, GROUPS, TASKS
-from seerdb.experiments.experiment import SPLIT_OPTIONS, DatasetEntry
+from seerdb.datasets.splits import SPLIT_OPTIONS
+from seerdb.experiments.experiment import DatasetEntry
 from seerdb.experiments.grid_file import _RunEntry
 from seerdb.reports.tables.request import SamplesRequest, TableRequest
 
