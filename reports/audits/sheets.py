@@ -11,9 +11,8 @@ from seerdb.core import relations
 from seerdb.core.errors import InputError, first_few, one_per_line
 from seerdb.datasets.collector import BadRow, shortened
 from seerdb.datasets.files import cells
-from seerdb.datasets.files.encodings import read_text
-from seerdb.datasets.files.json_files import parse_json
 from seerdb.datasets.files.sheets import read_rows
+from seerdb.datasets.files.text import parse_json, read_text
 from seerdb.reports.audits.build import changed_cards
 from seerdb.reports.audits.cards import COLUMNS, GROUNDING_LABELS, as_listed
 from seerdb.store.database import Database

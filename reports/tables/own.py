@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from seerdb.core.errors import USER_CODE_FAULTS, InputError
 from seerdb.core.extensions import failure, load_extension
-from seerdb.datasets.files.encodings import read_text
+from seerdb.datasets.files.text import read_text
 from seerdb.reports.context import Context, TableSpec
 from seerdb.reports.render.table import Table
 from seerdb.reports.tables.marks import Mark

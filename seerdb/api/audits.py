@@ -16,7 +16,7 @@ from seerdb.api.base import (
     listed,
 )
 from seerdb.core.errors import InputError, SeerdbError, unknown
-from seerdb.datasets.files.encodings import reading_as
+from seerdb.datasets.files.text import reading_as
 from seerdb.reports.render.table import Table, printable
 from seerdb.store.flush import caught_up
 

@@ -7,7 +7,7 @@ from typing import Any
 from seerdb.api.base import Names, PathLike, Subject, Tags, chosen_runs, write_file
 from seerdb.core.errors import InputError, SeerdbError, first_few
 from seerdb.core.paths import file_name
-from seerdb.datasets.files.encodings import reading_as
+from seerdb.datasets.files.text import reading_as
 from seerdb.store.flush import caught_up
 from seerdb.store.runs import get_run, known_runs
 

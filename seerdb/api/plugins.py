@@ -9,7 +9,7 @@ from seerdb.api.base import PathLike, Subject
 from seerdb.core.errors import InputError, first_few, unknown
 from seerdb.core.extensions import is_extension, load_extension
 from seerdb.core.hashing import digest
-from seerdb.datasets.files.encodings import read_text
+from seerdb.datasets.files.text import read_text
 from seerdb.store.database import Database
 from seerdb.store.flush import caught_up
 from seerdb.store.plugins import Plugin, oracle_note, save_plugin

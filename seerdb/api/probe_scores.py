@@ -18,8 +18,7 @@ from seerdb.core.requests import HIGHEST_LOGPROB, LOWEST_LOGPROB
 from seerdb.core.samples import YES_NO, Sample
 from seerdb.datasets.collector import BadRow
 from seerdb.datasets.files import cells
-from seerdb.datasets.files.encodings import read_lines
-from seerdb.datasets.files.json_files import parse_json
+from seerdb.datasets.files.text import parse_json, read_lines
 from seerdb.datasets.formats.table import relation_name
 from seerdb.datasets.importing import sample_counts
 from seerdb.store.database import Database

@@ -9,9 +9,8 @@ from seerdb.core.datasets import Dataset, content_sha256
 from seerdb.core.errors import InputError, first_few
 from seerdb.core.samples import Sample
 from seerdb.datasets import splits
-from seerdb.datasets.files.encodings import read_text
-from seerdb.datasets.files.json_files import parse_json
-from seerdb.datasets.relation_rows import PROTOCOLS, converted
+from seerdb.datasets.files.text import parse_json, read_text
+from seerdb.datasets.splits import PROTOCOLS, converted
 from seerdb.runs.samples import as_dataset, checksums, contents
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_info, image_identities, load_samples

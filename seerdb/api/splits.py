@@ -72,7 +72,7 @@ class Splits(Subject):
             db.split("partition", "vsr", dev_share=0.3)
         """
         from seerdb.api import split_protocols
-        from seerdb.datasets.relation_rows import PROTOCOLS
+        from seerdb.datasets.splits import PROTOCOLS
         from seerdb.runs.samples import qualifying_rows
 
         database = self._database

@@ -18,8 +18,8 @@ from seerdb.core.samples import ImageFile, Sample
 from seerdb.core.settings import parse_settings
 from seerdb.datasets.catalogue.entries import BUILT_IN, entry_file, read_entry
 from seerdb.datasets.collector import SampleCollector, Source, shortened
-from seerdb.datasets.files.encodings import reading_as
 from seerdb.datasets.files.sources import Downloader
+from seerdb.datasets.files.text import reading_as
 from seerdb.datasets.formats import CATALOGUE_ENTRY, CUSTOM, FORMATS, Format
 from seerdb.datasets.splits import at_most_per_relation, ranked
 from seerdb.evidence.images import MAX_BYTES, UnreadableImage, has_doubtful_range, upright_size

@@ -14,7 +14,7 @@ from pydantic import Field
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.extensions import installed, is_extension, load_extension
 from seerdb.core.settings import Added, Settings
-from seerdb.datasets.files.encodings import read_text
+from seerdb.datasets.files.text import read_text
 from seerdb.methods.base import Method
 from seerdb.methods.qa import Qa
 from seerdb.methods.recap import Recap

@@ -23,8 +23,7 @@ from seerdb.core.hashing import digest, file_stamp
 from seerdb.core.plans import Run, now
 from seerdb.core.samples import Item, Picture, Sample
 from seerdb.datasets.importing import sample_counts
-from seerdb.datasets.relation_rows import FOR_THE_REST, KINDS, converted
-from seerdb.datasets.splits import SIDES
+from seerdb.datasets.splits import FOR_THE_REST, KINDS, SIDES, converted
 from seerdb.evidence.images import white_level
 from seerdb.methods.registry import find_method
 from seerdb.runs.spec import RunSpec

@@ -143,7 +143,7 @@ def test_options_are_told_from_letters_that_the_text_speaks_of(text, question, o
 def test_a_large_json_list_is_not_read_as_one_line(tmp_path, monkeypatch):
     file = published.embspatial(tmp_path) / "embspatial_bench.json"
     monkeypatch.setattr("seerdb.datasets.files.sheets._LARGE_JSON", 1000)
-    monkeypatch.setattr("seerdb.datasets.files.encodings.MAX_LINE", 1000)
+    monkeypatch.setattr("seerdb.datasets.files.text.MAX_LINE", 1000)
     file.write_text(file.read_text().replace("YVUC4", "x" * 1_000_000))
     assert [sample.answer for sample in build(file, format="embspatial").samples] == ["door", "table"]
 

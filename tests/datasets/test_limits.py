@@ -126,6 +126,6 @@ def test_limits_hold_in_little_memory(tmp_path, monkeypatch):
 
 
 def test_a_line_has_a_limit(project, monkeypatch):
-    monkeypatch.setattr("seerdb.datasets.files.encodings.MAX_LINE", 100_000)
+    monkeypatch.setattr("seerdb.datasets.files.text.MAX_LINE", 100_000)
     (file := project.folder / "long.jsonl").write_text("{}\n" + "x" * 100_001)
     assert "line 2: longer than the limit of 100,000" in project.refused("import", "table", file, "--name", "d")

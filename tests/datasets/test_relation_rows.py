@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seerdb.core.samples import ImageFile, Sample
-from seerdb.datasets.relation_rows import converted
+from seerdb.datasets.splits import converted
 
 SIDES, YES_NO = ("left", "right"), ("Yes", "No")
 SIX = ("on/above", "below", "in front of", "behind", "left of", "right of")

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import seerdb
 from seerdb.core.errors import InputError
-from seerdb.datasets.files import encodings
+from seerdb.datasets.files import text as encodings
 from tests.datasets.building import build
 from tests.support.tables import write_image
 

@@ -6,7 +6,7 @@ from seerdb.core.errors import InputError
 from seerdb.core.samples import YES_NO
 from seerdb.datasets.collector import Source
 from seerdb.datasets.importing import build_dataset
-from seerdb.datasets.relation_rows import converted
+from seerdb.datasets.splits import converted
 from tests.datasets.building import CASES, build, from_rows
 from tests.support.project import TALKER
 from tests.support.tables import write_jsonl

@@ -22,8 +22,7 @@ import pyarrow.parquet as pq
 from seerdb.core.errors import InputError, first_few, first_line
 from seerdb.datasets.collector import shortened
 from seerdb.datasets.files import cells
-from seerdb.datasets.files.encodings import MAX_LINE, read_lines
-from seerdb.datasets.files.json_files import json_lines, json_list, parse_json
+from seerdb.datasets.files.text import MAX_LINE, json_lines, json_list, parse_json, read_lines
 
 Cells = Iterator[tuple[int, list[str]]]  # each row's number and texts
 Rows = Iterator[tuple[str, dict[str, Any]]]  # each row's place in the file, and its cells by column name

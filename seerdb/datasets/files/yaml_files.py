@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from seerdb.core.errors import InputError, first_line, unknown
 from seerdb.datasets.collector import MAX_DEPTH, TOO_DEEP
-from seerdb.datasets.files.encodings import read_text
+from seerdb.datasets.files.text import read_text
 
 Shape = TypeVar("Shape", bound=BaseModel)
 _MOST_CHARACTERS = 1_000_000  # with every alias written out

@@ -9,7 +9,7 @@ from seerdb.core.relations import family_of
 from seerdb.core.samples import Sample
 from seerdb.datasets.collector import BadRow, SampleCollector
 from seerdb.datasets.files import cells
-from seerdb.datasets.files.json_files import json_list, json_members
+from seerdb.datasets.files.text import json_list, json_members
 from seerdb.datasets.formats.table import relation_name
 
 _QUESTION = "Which caption describes the image?"

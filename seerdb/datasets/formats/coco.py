@@ -9,7 +9,7 @@ from seerdb.core.hashing import shuffled
 from seerdb.core.samples import Sample
 from seerdb.datasets.collector import SampleCollector
 from seerdb.datasets.files import cells
-from seerdb.datasets.files.json_files import json_list
+from seerdb.datasets.files.text import json_list
 
 _MIN_AREA = 0.01  # of the image, by the box: COCO's own `area` is the mask's
 _MIN_DISTANCE = 0.2  # between centres, as a share of the image's side

@@ -12,7 +12,7 @@ from seerdb.core.boxes import Box
 from seerdb.core.hashing import seeded
 from seerdb.core.samples import Sample
 from seerdb.datasets.collector import SampleCollector
-from seerdb.datasets.files.json_files import json_list, json_members
+from seerdb.datasets.files.text import json_list, json_members
 
 _FAMILIES = ("left_right", "vertical", "topology", "depth")
 _ORDERS = {family: list(permutations(relations.FAMILIES[family])) for family in _FAMILIES}

@@ -15,9 +15,9 @@ from seerdb.core.samples import YES_NO, Sample, ask_in_own_words
 from seerdb.core.settings import Settings
 from seerdb.datasets.collector import BadRow, SampleCollector
 from seerdb.datasets.files import cells
-from seerdb.datasets.files.json_files import json_list
 from seerdb.datasets.files.sheets import read_rows
 from seerdb.datasets.files.sources import COCO_IMAGES, Downloader, drive_url
+from seerdb.datasets.files.text import json_list
 from seerdb.datasets.formats.table import relation_name
 
 # Visual Spatial Reasoning: true and false captions on COCO images.

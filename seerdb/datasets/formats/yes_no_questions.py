@@ -15,10 +15,9 @@ from seerdb.core.samples import YES_NO, Sample
 from seerdb.core.settings import Settings
 from seerdb.datasets.collector import BadRow, SampleCollector
 from seerdb.datasets.files import cells
-from seerdb.datasets.files.encodings import read_lines
-from seerdb.datasets.files.json_files import json_list
 from seerdb.datasets.files.sheets import parquet_rows, read_rows
 from seerdb.datasets.files.sources import hub_rows
+from seerdb.datasets.files.text import json_list, read_lines
 from seerdb.datasets.formats.table import CACHE_DIR, Table
 
 # HallusionBench: some of its questions are on edited images, and some on none.
