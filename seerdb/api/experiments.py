@@ -80,7 +80,7 @@ class Experiments(Datasets, Splits, Runs):
             runs = db.run_experiment("study.yaml", tags={"phase": "pilot"})
         """
         from seerdb.engine.models import model_loader
-        from seerdb.experiments.reading import read_experiment
+        from seerdb.experiments.experiment_file import read_experiment
 
         if dry_run and output:
             raise InputError("`output` has no effect with `dry_run`. Leave one of them out.")

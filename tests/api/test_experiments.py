@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import seerdb
-from seerdb.experiments.reading import read_experiment
+from seerdb.experiments.experiment_file import read_experiment
 from tests.support.chat_server import KEY, ChatServer
 from tests.support.project import ROOT, SCORER, TALKER
 from tests.support.servers import serving

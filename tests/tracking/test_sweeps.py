@@ -7,7 +7,7 @@ import pytest
 
 import seerdb
 from seerdb.core.errors import InputError
-from seerdb.experiments.reading import read_experiment
+from seerdb.experiments.experiment_file import read_experiment
 from seerdb.reports.explorer.app import create_app
 from seerdb.reports.names import natural_key
 from seerdb.reports.plots.figures import Sheet
