@@ -16,7 +16,7 @@ from seerdb.api.base import (
     listed,
 )
 from seerdb.core.errors import InputError, SeerdbError, unknown
-from seerdb.datasets.files.text import reading_as
+from seerdb.datasets.files.text import with_encoding
 from seerdb.reports.render.table import Table, printable
 from seerdb.store.flush import caught_up
 
@@ -107,7 +107,7 @@ class Audits(Subject):
                 raise InputError("`check` stores nothing, so leave out `name`, `replace` and `allow_identical`.")
             given = _only_sheet(check, given)
         key_file = Path(key) if key else default_key_path(Path(folder))
-        with reading_as(encoding):
+        with with_encoding(encoding):
             sheets = []
             for annotator, sheet in given.items():
                 sheets.append(Path(sheet) if sheet else find_sheet(Path(folder), annotator))

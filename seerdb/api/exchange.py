@@ -7,7 +7,7 @@ from typing import Any
 from seerdb.api.base import Names, PathLike, Subject, Tags, chosen_runs, write_file
 from seerdb.core.errors import InputError, SeerdbError, first_few
 from seerdb.core.paths import file_name
-from seerdb.datasets.files.text import reading_as
+from seerdb.datasets.files.text import with_encoding
 from seerdb.store.flush import caught_up
 from seerdb.store.runs import get_run, known_runs
 
@@ -127,7 +127,7 @@ class Exchange(Subject):
         """
         from seerdb.api.probe_scores import load_scores
 
-        with reading_as(encoding):
+        with with_encoding(encoding):
             run, is_new = load_scores(self._database, Path(path), name, model)
         [row] = self._database.rows("SELECT no_probes FROM recap_direct WHERE run = ?", [run.name])
         if left_out := row["no_probes"]:

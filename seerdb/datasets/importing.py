@@ -19,7 +19,7 @@ from seerdb.core.settings import parse_settings
 from seerdb.datasets.catalogue.entries import BUILT_IN, entry_file, read_entry
 from seerdb.datasets.collector import SampleCollector, Source, shortened
 from seerdb.datasets.files.sources import Downloader
-from seerdb.datasets.files.text import reading_as
+from seerdb.datasets.files.text import with_encoding
 from seerdb.datasets.formats import CATALOGUE_ENTRY, CUSTOM, FORMATS, Format
 from seerdb.datasets.splits import at_most_per_relation, ranked
 from seerdb.evidence.images import MAX_BYTES, UnreadableImage, has_doubtful_range, upright_size
@@ -87,7 +87,7 @@ def build_dataset(
     """Read, check and summarise a source. Images that come as bytes are saved in `byte_store`, unless `check` raises."""
     format = check_source(source)
     if source.download and format.downloader:
-        with reading_as(source.encoding):
+        with with_encoding(source.encoding):
             format.load(format.downloader)(SampleCollector(source, byte_store), Downloader(source.mirror))
     collector = SampleCollector(source, byte_store)
     try:
@@ -111,7 +111,7 @@ def _collect(format: Format, collector: SampleCollector) -> list[str]:
     """Leaves the checked samples in the collector, and returns the images that --skip-missing passed over."""
     source = collector.source
     encoding = None if format is CUSTOM else source.encoding  # a user's dataset gets it as an argument
-    with without_collection(), reading_as(encoding):
+    with without_collection(), with_encoding(encoding):
         format.load(format.reader)(collector)
         if source.families and any(sample.family not in source.families for sample in collector.samples):
             raise InputError(f"--families has no effect on the {source.format} format. Leave it out.")

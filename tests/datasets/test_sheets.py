@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import seerdb
 from seerdb.core.errors import InputError
-from seerdb.datasets.files import text as encodings
+from seerdb.datasets.files.text import read_lines
 from tests.datasets.building import build
 from tests.support.tables import write_image
 
@@ -230,6 +230,6 @@ def test_a_tsv_cell_may_open_with_a_quoted_word_and_quoting_still_holds(folder, 
 def test_lines_do_not_depend_on_where_blocks_end(folder, text, encoding, block):
     (folder / "lines.txt").write_bytes(text.encode(encoding))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(encodings, "_BLOCK", block)
-        lines = list(encodings.read_lines(folder / "lines.txt"))
+        patch.setattr("seerdb.datasets.files.text._BLOCK", block)
+        lines = list(read_lines(folder / "lines.txt"))
     assert lines == io.StringIO(text, newline=None).read().split("\n")

@@ -27,7 +27,7 @@ codecs.register_error("seerdb_nul", lambda error: ("\0", error.end))
 
 
 @contextmanager
-def reading_as(encoding: str | None) -> Iterator[None]:
+def with_encoding(encoding: str | None) -> Iterator[None]:
     """Within it, data with no BOM is read in the encoding that the user named, if any."""
     try:
         "a".encode(encoding or "utf-8")
