@@ -171,7 +171,8 @@ class Database:
     def _connect(self, read_only: bool, patience: float) -> Iterator[Connection]:
         with (self._to_read if read_only else self._to_write)(patience) as connection:
             try:
-                yield connection.execute(f"SET enable_progress_bar = false; {SAFE_SETTINGS}")
+                # As a SET, this fails in a Jupyter kernel that has no ipywidgets.
+                yield connection.execute(f"PRAGMA disable_progress_bar; {SAFE_SETTINGS}")
             except BaseException:
                 connection.interrupt()  # after Ctrl-C, closing would wait for the statement's other threads
                 raise
