@@ -48,7 +48,7 @@ class LocalSettings(DecodingSettings):
     trust_remote_code: bool = Field(False, description="Whether the checkpoint may run code from its own repository.")
     answer_tokens: AnswerTokens = Field(
         "spellings",
-        description="What is scored for an option: all its spellings, the option as written, or the tokens of SEER's authors.",
+        description="What is scored for an option: all its spellings, the option as written, or the tokens of RECAP's authors.",
     )
     batch_tokens: int | None = Field(
         None,

@@ -125,7 +125,7 @@ def qualifying_rows(database: Database, protocol: str, source: str, name: str) -
     if not samples:
         raise InputError(
             f"No row of dataset '{source}' qualifies for `{protocol}`, which takes one image and a relation between two "
-            f"named things ({_reasons(left_out)}). docs/commands.md lists the questions that do. {FOR_THE_REST}"
+            f"named things ({_reasons(left_out)}). The manual's guide to splits lists the questions that do. {FOR_THE_REST}"
         )
     manifest = {
         "protocol": protocol,

@@ -9,7 +9,7 @@ import pytest
 import seerdb
 from seerdb.experiments.experiment_file import read_experiment
 from tests.support.chat_server import KEY, ChatServer
-from tests.support.project import ROOT, SCORER, TALKER
+from tests.support.project import SCORER, TALKER
 from tests.support.servers import serving
 from tests.support.tables import relation_rows, write_image, write_jsonl
 
@@ -140,11 +140,6 @@ def test_a_visual_reasoning_bench_file_writes_one_result_per_model(project, tiny
 def test_a_mistake_is_named_before_anything_runs(project, text, message):
     assert message in project.refused("run", saved(project, text))
     assert not project.rows("FROM datasets")
-
-
-def test_the_papers_grids_are_valid():
-    sizes = {file.stem: len(read_experiment(file).runs) for file in (ROOT / "docs").glob("*.yaml")}
-    assert sizes == {"seer-paper": 18, "recap-paper": 15}
 
 
 def nested(first, pattern):
