@@ -24,7 +24,7 @@ def build(
     runs: Annotated[Texts, typer.Option("--run", help="A SEER run to audit, or a glob; may be repeated.")] = None,
     tags: TagOption = None,
     n: Annotated[int, typer.Option("--n", min=1, help="The most cards, for all runs together.")] = 100,
-    seed: int = 0,
+    seed: Annotated[int, typer.Option(help="Seeds the choice and the order of the cards.")] = 0,
     key: Key = None,
     db: DbOption = None,
 ) -> None:

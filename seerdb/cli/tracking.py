@@ -62,7 +62,9 @@ def list_runs(
 
 def tag(
     run: Annotated[str, typer.Argument(help="A run's name, or a glob. More may follow.")],
-    tags: Annotated[Texts, typer.Argument(metavar="[KEY=VALUE]...", show_default=False)] = None,
+    tags: Annotated[
+        Texts, typer.Argument(metavar="[KEY=VALUE]...", help="The tags to set.", show_default=False)
+    ] = None,
     remove: Annotated[Texts, typer.Option(metavar="KEY", help="Take this tag off; may be repeated.")] = None,
     note: NoteOption = None,
     display_name: DisplayNameOption = None,
@@ -92,7 +94,11 @@ def diff(
     print_text(SeerDB(db).diff(runs or (), tags=tags or (), all=all, format=format))
 
 
-def rename_run(old: str, new: str, db: DbOption = None) -> None:
+def rename_run(
+    old: Annotated[str, typer.Argument(help="The run's name.")],
+    new: Annotated[str, typer.Argument(help="A name that is free.")],
+    db: DbOption = None,
+) -> None:
     """Rename a run. It keeps its answers, costs and tags, and the command that made it still finds it."""
     SeerDB(db).rename(old, new)
     print(printable(f"Renamed run '{old}' to '{new}'."))

@@ -41,7 +41,7 @@ def _adding(kind: str) -> Callable[..., None]:
 
 
 def _deleting(kind: str) -> Callable[..., None]:
-    def command(name: str, db: DbOption = None) -> None:
+    def command(name: Annotated[str, typer.Argument(help=f"The {kind}'s name.")], db: DbOption = None) -> None:
         SeerDB(db).delete(kind, name)
         print(f"Deleted {kind} '{name}'.")
 
@@ -72,7 +72,7 @@ def snapshot(
 
 
 def check(db: DbOption = None) -> None:
-    """Verify that the stored rows are consistent. Exit 1 if not. Also name what an earlier seerdb misread."""
+    """Verify that the stored rows are consistent. Exit 1 if not. Also name the runs that cannot go on."""
     with printing_on_failure():
         print_text(SeerDB(db).check(format="table"))
 
