@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 LINKS := build/links
 
-.PHONY: demo test test-oldest lint format docs bench bench-scale soak gpu-check
+.PHONY: demo test test-quick test-oldest lint format docs bench bench-scale soak gpu-check
 
 $(VENV)/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -19,6 +19,9 @@ demo: $(VENV)/installed
 ONE_DUCKDB_THREAD := SLURM_CPUS_ON_NODE=1
 test: $(VENV)/installed
 	$(ONE_DUCKDB_THREAD) OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+test-quick:
+	$(MAKE) test ARGS="$(addprefix tests/,core evidence datasets grading methods queries api cli) $(ARGS)"
 
 # The oldest transformers that pyproject.toml accepts, laid over the environment's, so that torch is not installed twice.
 # It needs huggingface-hub 1, which lacks the pytest plug-in that the environment's own declares.
