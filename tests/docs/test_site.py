@@ -37,7 +37,7 @@ def test_the_site_loads_nothing_from_other_hosts(site):
         assert not re.findall(r'<(?:script|link|img)[^>]* (?:src|href)="(?:https?:)?//', page.read_text()), page
 
 
-@pytest.mark.parametrize("page", ["settings", "tables", "marks", "schema"])
+@pytest.mark.parametrize("page", ["commands", "settings", "tables", "marks", "schema"])
 def test_every_row_of_the_reference_says_what_it_means(site, page):
     rows = [row("td") for row in reference(site, page)("tr") if row.td]
     assert rows and [cells[0].text for cells in rows if not cells[-1].text] == []
