@@ -17,7 +17,7 @@ import seerdb
 from seerdb.cli import audits, datasets, exchange, results, runs, tracking, upkeep
 from seerdb.cli.common import Commands, say
 from seerdb.core.errors import SeerdbError
-from seerdb.engine.journal import StopSignals
+from seerdb.engine.signals import StopSignals
 from seerdb.store.database import shared_openings
 from seerdb.store.labels import typed_as
 

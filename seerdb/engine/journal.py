@@ -1,14 +1,12 @@
-"""Committing a run's work to the spool at once and to the database every few seconds, and stopping only between commits."""
+"""Committing a run's work: results to the spool at once, and the spool to the database every few seconds."""
 
 import logging
-import signal
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from seerdb.core.plans import Plan, Run
 from seerdb.core.requests import Result
+from seerdb.engine.signals import StopSignals
 from seerdb.store.database import PATIENCE, Database, DatabaseBusy
 from seerdb.store.flush import flush
 from seerdb.store.labels import LabelChanges
@@ -21,54 +19,6 @@ _FLUSH_EVERY = 5.0  # seconds
 _MOST_UNSPOOLED_PLANS = 5000
 _BRIEF_PATIENCE = 0.15  # a GPU should not wait for a reader
 _LOCKED_OUT_AFTER = 2  # flushes in a row
-
-
-class Interrupted(KeyboardInterrupt):
-    def __init__(self, signal_number: int, message: str = "") -> None:
-        super().__init__(message)
-        self.exit_code = 128 + signal_number
-
-
-class StopSignals:
-    def __init__(self) -> None:
-        self.received: int | None = None
-        self._holds = 0
-
-    @contextmanager
-    def caught(self) -> Iterator[None]:
-        """Turn either signal into Interrupted, whatever a library makes of the exception on its way out."""
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        before = {number: signal.signal(number, self._handle) for number in numbers}
-        try:
-            yield
-        except Exception:
-            if self.received:
-                raise Interrupted(self.received) from None
-            raise
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
-
-    @contextmanager
-    def held_back(self) -> Iterator[None]:
-        earlier = self.received
-        self._holds += 1
-        try:
-            yield
-        finally:
-            self._holds -= 1
-        if self.received and not earlier and not self._holds:
-            raise Interrupted(self.received)
-
-    def check(self) -> None:
-        """Raise for a signal whose exception was swallowed on its way out."""
-        if self.received:
-            raise Interrupted(self.received)
-
-    def _handle(self, number: int, _frame: object) -> None:
-        self.received = number
-        if not self._holds:
-            raise Interrupted(number)
 
 
 class Journal:

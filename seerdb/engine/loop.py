@@ -15,12 +15,13 @@ from seerdb.core.extensions import in_users_code
 from seerdb.core.models import Runner
 from seerdb.core.requests import Generate, Job
 from seerdb.engine.dry_run import check_stored_plans
-from seerdb.engine.journal import Interrupted, Journal, StopSignals
+from seerdb.engine.journal import Journal
 from seerdb.engine.models import Budget, ModelLoader
 from seerdb.engine.planning import Pass, Planner
 from seerdb.engine.progress import Progress
 from seerdb.engine.rechecking import RECHECKED, ModelChanged, recheck
 from seerdb.engine.scheduler import Scheduler
+from seerdb.engine.signals import Interrupted, StopSignals
 from seerdb.runs.naming import claimed_name, following_rename
 from seerdb.runs.reuse import OtherLimits, new_label
 from seerdb.runs.samples import check_images, image_groups

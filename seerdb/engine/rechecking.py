@@ -13,9 +13,9 @@ from seerdb.core.plans import Plan, Step
 from seerdb.core.requests import Generate, Job, Result
 from seerdb.core.samples import Item
 from seerdb.engine.dry_run import plan_dry
-from seerdb.engine.journal import StopSignals
 from seerdb.engine.models import ModelLoader
 from seerdb.engine.planning import Planner
+from seerdb.engine.signals import StopSignals
 from seerdb.methods.base import Method
 from seerdb.runs.samples import ImageFiles, every_item
 from seerdb.runs.setup import Setup

@@ -12,7 +12,7 @@ import pytest
 
 import seerdb
 from seerdb.core.requests import Result
-from seerdb.engine.journal import Interrupted
+from seerdb.engine.signals import Interrupted
 from seerdb.store.database import Database
 from seerdb.store.flush import flush
 from seerdb.store.runs import all_runs, get_run
