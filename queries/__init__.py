@@ -12,7 +12,7 @@ ORDER = (
     "seer/rules",
     "common/records",
     "common/splits",
-    "seer/evidence",
+    "seer/policies",
     "seer/decisions",
     "recap/probes",
     "recap/decisions",
