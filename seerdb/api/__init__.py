@@ -6,8 +6,8 @@ importers, the tables (scipy), the plots (matplotlib) and pandas.
 
 from weakref import WeakValueDictionary
 
+from seerdb.api.arguments import PathLike
 from seerdb.api.audits import Audits
-from seerdb.api.base import PathLike
 from seerdb.api.datasets import Datasets
 from seerdb.api.exchange import Exchange
 from seerdb.api.experiments import Experiments
@@ -41,6 +41,7 @@ class SeerDB(
     """A seerdb file, with a method for each command. The first import creates the file, and no call leaves it open.
 
     Bad input raises `InputError`, and failed or incomplete work `SeerdbError`. Progress goes to the logger "seerdb".
+    Messages name options as the commands do: `--allow-short` is `allow_short=True` here.
 
     Args:
         path: The database file. Default: $SEERDB_DB, else ./seerdb.duckdb.

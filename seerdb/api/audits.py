@@ -4,17 +4,8 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from seerdb.api.base import (
-    Names,
-    PathLike,
-    Subject,
-    Tags,
-    check_positive,
-    checked_format,
-    chosen_runs,
-    frame_or_text,
-    listed,
-)
+from seerdb.api.arguments import Names, PathLike, Tags, listed
+from seerdb.api.base import Subject, check_positive, checked_format, chosen_runs, frame_or_text
 from seerdb.core.errors import InputError, SeerdbError, unknown
 from seerdb.datasets.files.text import with_encoding
 from seerdb.reports.render.table import Table, printable

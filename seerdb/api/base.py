@@ -1,12 +1,12 @@
-"""What the subjects of `SeerDB` share: the database, the kinds of argument, and the ways to hand back a result."""
+"""What the subjects of `SeerDB` share: the database, and the ways to hand back a result."""
 
 import logging
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
+from seerdb.api.arguments import Names, Tags, listed, with_checked_arguments
 from seerdb.core.errors import InputError, SeerdbError
 from seerdb.core.tags import tag_filters
 from seerdb.reports.render.formats import SUFFIXES, check_format, render
@@ -18,9 +18,6 @@ log = logging.getLogger("seerdb")
 
 FIGURE_SUFFIXES = (".pdf", ".png", ".svg")
 
-PathLike = str | os.PathLike[str]
-Names = str | Sequence[str]
-Tags = Mapping[str, Any] | Names  # a mapping, or KEY=VALUE texts
 FrameOrText: TypeAlias = Any  # a DataFrame, or text where a format is asked for
 
 
@@ -30,6 +27,11 @@ class Subject:
     _database: Database
     _model_objects: WeakValueDictionary[str, Any]  # by run, for as long as the caller has them
 
+    def __init_subclass__(cls) -> None:
+        for name, member in vars(cls).copy().items():
+            if callable(member) and not name.startswith("_"):
+                setattr(cls, name, with_checked_arguments(member))
+
 
 class FailedWithResult(SeerdbError):
     """The call failed, but has a `result` that is worth seeing, such as the table of a check."""
@@ -37,10 +39,6 @@ class FailedWithResult(SeerdbError):
     def __init__(self, message: str, result: Any = None) -> None:
         super().__init__(message)
         self.result = result
-
-
-def listed(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
 
 
 def chosen_runs(database: Database, runs: Names, tags: Tags) -> list[str]:

@@ -6,7 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from seerdb.api.base import PathLike, Subject
+from seerdb.api.arguments import PathLike
+from seerdb.api.base import Subject
 from seerdb.core.datasets import Dataset
 from seerdb.core.errors import InputError, first_few
 from seerdb.core.extensions import reference_to
@@ -52,7 +53,7 @@ class Datasets(Subject):
 
         Args:
             format: A format such as "table", a benchmark's name, your own entry's .yaml file, "module:Class",
-                or any object that yields samples.
+                a DataFrame, or any object that yields samples.
             path: The file or folder to import. Without it, a benchmark is downloaded.
             name: The new dataset's name. A benchmark has its own.
             images: The folder that image paths are relative to.
@@ -82,7 +83,7 @@ class Datasets(Subject):
         from seerdb.datasets.importing import default_name, is_from_catalogue
         from seerdb.runs.spec import take_params
 
-        given = dict(settings or {})
+        given, format = dict(settings or {}), os.fspath(format) if isinstance(format, os.PathLike) else format
         source = Source(
             format if isinstance(format, str) else reference_to(format),
             Path(path),

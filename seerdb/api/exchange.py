@@ -4,7 +4,8 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from seerdb.api.base import Names, PathLike, Subject, Tags, chosen_runs, write_file
+from seerdb.api.arguments import Names, PathLike, Tags
+from seerdb.api.base import Subject, chosen_runs, write_file
 from seerdb.core.errors import InputError, SeerdbError, first_few
 from seerdb.core.paths import file_name
 from seerdb.datasets.files.text import with_encoding

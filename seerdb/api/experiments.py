@@ -7,18 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from seerdb.api.base import (
-    FIGURE_SUFFIXES,
-    FailedWithResult,
-    Names,
-    PathLike,
-    Tags,
-    checked_format,
-    frame_or_text,
-    listed,
-    write_file,
-    write_tables,
-)
+from seerdb.api.arguments import Names, PathLike, Tags, listed
+from seerdb.api.base import FIGURE_SUFFIXES, FailedWithResult, checked_format, frame_or_text, write_file, write_tables
 from seerdb.api.datasets import Datasets, DatasetSummary, import_source
 from seerdb.api.runs import Runs, counted, has_result_file, merged_settings, tell_computed, write_result
 from seerdb.api.splits import Splits

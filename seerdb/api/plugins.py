@@ -5,7 +5,8 @@ import os
 import re
 from pathlib import Path
 
-from seerdb.api.base import PathLike, Subject
+from seerdb.api.arguments import PathLike
+from seerdb.api.base import Subject
 from seerdb.core.errors import InputError, first_few, unknown
 from seerdb.core.extensions import is_extension, load_extension
 from seerdb.core.hashing import digest

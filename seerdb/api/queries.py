@@ -5,17 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from seerdb.api.base import (
-    FrameOrText,
-    Names,
-    PathLike,
-    Subject,
-    Tags,
-    checked_format,
-    frame_or_text,
-    listed,
-    write_tables,
-)
+from seerdb.api.arguments import Names, PathLike, Tags, listed
+from seerdb.api.base import FrameOrText, Subject, checked_format, frame_or_text, write_tables
 from seerdb.core.tags import tag_filters
 from seerdb.reports.render.table import Table
 from seerdb.store.database import as_frame, run_query

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from seerdb.api.base import Names, Subject, Tags, chosen_runs
+from seerdb.api.arguments import Names, Tags
+from seerdb.api.base import Subject, chosen_runs
 from seerdb.core.datasets import without_collection
 from seerdb.core.errors import InputError
 from seerdb.core.extensions import loadable_reference

@@ -2,21 +2,19 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from seerdb.api.arguments import Function, Metrics, Names, PathLike, listed
 from seerdb.api.base import (
     FIGURE_SUFFIXES,
     FrameOrText,
-    Names,
-    PathLike,
     Subject,
     checked_format,
     frame_or_text,
-    listed,
     write_file,
     write_tables,
 )
@@ -32,8 +30,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("seerdb")
 
-Function = Callable[..., Any]
-Metrics = Mapping[str, Function]
 
 _OTHER_FILE_SUFFIXES = ".xlsx .xls .docx .tsv .parquet .jsonl .yaml .jpg .eps .zip .duckdb".split()
 

@@ -8,7 +8,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from seerdb.api.base import FrameOrText, Names, PathLike, Subject, Tags, frame_or_text, listed, write_file
+from seerdb.api.arguments import Names, PathLike, Tags, listed
+from seerdb.api.base import FrameOrText, Subject, frame_or_text, write_file
 from seerdb.core.errors import InputError, SeerdbError
 from seerdb.core.extensions import loadable_reference, reference_to
 from seerdb.core.paths import file_name

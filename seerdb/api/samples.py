@@ -9,7 +9,8 @@ from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from seerdb.api.base import FailedWithResult, Names, PathLike, Subject, write_file
+from seerdb.api.arguments import Names, PathLike
+from seerdb.api.base import FailedWithResult, Subject, write_file
 from seerdb.core.errors import InputError, RequestError, SeerdbError
 from seerdb.core.requests import View, shown_images
 from seerdb.store.flush import caught_up

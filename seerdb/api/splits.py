@@ -4,17 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from seerdb.api.base import (
-    FailedWithResult,
-    FrameOrText,
-    Names,
-    PathLike,
-    Subject,
-    check_positive,
-    frame_or_text,
-    listed,
-    write_file,
-)
+from seerdb.api.arguments import Names, PathLike, listed
+from seerdb.api.base import FailedWithResult, FrameOrText, Subject, check_positive, frame_or_text, write_file
 from seerdb.api.datasets import DatasetSummary
 from seerdb.core.datasets import Dataset
 from seerdb.core.errors import InputError, unknown

@@ -3,7 +3,8 @@
 import json
 from datetime import date
 
-from seerdb.api.base import FrameOrText, Names, Subject, Tags, checked_format, frame_or_text, listed
+from seerdb.api.arguments import Names, Tags, listed
+from seerdb.api.base import FrameOrText, Subject, checked_format, frame_or_text
 from seerdb.core.tags import checked_tags, tag_filters
 from seerdb.store.flush import caught_up
 from seerdb.store.upkeep import label_runs, rename_run

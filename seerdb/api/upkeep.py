@@ -3,18 +3,8 @@
 import logging
 from pathlib import Path
 
-from seerdb.api.base import (
-    FailedWithResult,
-    FrameOrText,
-    Names,
-    PathLike,
-    Subject,
-    Tags,
-    checked_format,
-    chosen_runs,
-    frame_or_text,
-    listed,
-)
+from seerdb.api.arguments import Names, PathLike, Tags, listed
+from seerdb.api.base import FailedWithResult, FrameOrText, Subject, checked_format, chosen_runs, frame_or_text
 from seerdb.api.plugins import KINDS as ADDED_KINDS
 from seerdb.core.errors import InputError, one_per_line, unknown
 from seerdb.reports.render.table import Table, printable

@@ -55,7 +55,9 @@ def checked_text(what: str, text: Any) -> str:
 
 
 def tag_filters(tags: Mapping[str, Any] | Iterable[str] | None) -> list[str]:
-    """The KEY=VALUE texts that choose runs."""
+    """The KEY=VALUE texts that choose runs. A list of values chooses the runs with any of them."""
     if isinstance(tags, Mapping):
-        return [f"{key}={value}" for key, value in checked_tags(tags).items()]
+        lists = {key: values if isinstance(values, list | tuple | set) else [values] for key, values in tags.items()}
+        checked = (checked_tags({key: value}) for key, values in lists.items() for value in values or [None])
+        return [f"{key}={value}" for tag in checked for key, value in tag.items()]
     return [tags] if isinstance(tags, str) else list(tags or ())

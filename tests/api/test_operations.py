@@ -4,8 +4,11 @@ import csv
 import json
 import logging
 import shutil
+from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import seerdb
@@ -166,3 +169,27 @@ def test_the_explorer_serves_in_the_background_while_the_study_changes(db):
         assert b"renamed" in fetch(explorer.url).read()
     with pytest.raises(OSError, match="refused"):
         fetch(explorer.url)
+
+
+def test_arguments_mean_what_they_would_on_the_command_line(db):
+    seeds = (1, 1.0, np.int64(1), "1")
+    drawn = {db.split("dev", "d", name=f"s{n}", seed=seed)["content_sha256"] for n, seed in enumerate(seeds)}
+    assert len(drawn) == 1
+    db.resume("recap", limit=np.int64(3))
+    assert list(db.status(None).run) == list(db.status(db.runs().run).run)
+    assert list(db.status(tags={"phase": ["final", "fin*"]}).run) == ["seer"]
+    Path("mine.sql").write_text("SELECT run, n_samples FROM runs WHERE run = 'recap'")
+    assert db.report(Path("mine.sql"), "recap").n_samples[0] == 3
+    rows = pd.DataFrame({"question": ["Day?", "Night?"], "answer": ["yes", "no"], "room": ["hall", None]})
+    assert db.import_dataset(rows, name="frame")["kept"] == 2
+    for call, message in (
+        (lambda: db.split("test", "d", name="t", seed=None), "`seed` cannot be None"),
+        (lambda: db.delete("run", "*", yes="no"), "--yes"),
+        (lambda: db.resume(["seer"]), "`run` cannot be a list"),
+        (lambda: db.report("main", metrics=len), "`metrics` cannot be"),
+        (lambda: db.import_dataset("table", rows, name="x"), "`path` cannot be a DataFrame"),
+        (lambda: db.import_dataset(Path("q.csv"), name="x"), "Unknown format 'q.csv'"),
+        (lambda: db.runs(since=7), "--since 7 is not valid"),
+    ):
+        with pytest.raises(seerdb.InputError, match=message):
+            call()

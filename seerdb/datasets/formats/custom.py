@@ -74,7 +74,7 @@ def _rows(collector: SampleCollector) -> Iterator[Any]:
             rows = rows(*paths, **_arguments(source))
         if not isinstance(rows, Iterable) and hasattr(rows, "samples"):
             rows = rows.samples
-        yield from rows
+        yield from rows.to_dict("records") if hasattr(rows, "iterrows") else rows  # a DataFrame yields its columns
     except SeerdbError:
         raise
     except USER_CODE_FAULTS as error:
