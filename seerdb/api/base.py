@@ -76,6 +76,12 @@ def checked_format(format: str | None, file: Path | None = None) -> str | None:
 
 
 def write_file(path: Path, content: str | bytes) -> Path:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give a file's name.")
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(12)[8:] == b"DUCK":
+                raise InputError(f"{path} is a database, and is left as it is. Write to another file.")
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     log.info(f"Wrote {path}")

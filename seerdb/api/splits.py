@@ -1,6 +1,7 @@
 """Making splits of a stored dataset, each with a manifest from which it can be rebuilt."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -74,6 +75,7 @@ class Splits(Subject):
             halves = split_protocols.halves(database, source, name or source, share, seed, allow_short)
             for half in halves.values():
                 check_fits(database, half, may_extend=False)  # so that both are stored, or neither
+                _check_replaceable(_manifest_in(manifests, half))
             return {side: _store(database, half, _manifest_in(manifests, half)) for side, half in halves.items()}
         if name is None:
             raise InputError(f"The split `{protocol}` needs a `name`.")
@@ -144,7 +146,18 @@ def _manifest_in(folder: PathLike | None, split: Dataset) -> Path | None:
     return Path(folder, f"{file_name(split.name)}.json") if folder else None
 
 
+def _check_replaceable(manifest: PathLike | None) -> None:
+    """It is easily taken for an input, and given the source's own file."""
+    if not manifest or not Path(manifest).exists():
+        return
+    with suppress(OSError, ValueError, AttributeError):
+        if {"protocol", "sample_ids", "sha256"} <= json.loads(Path(manifest).read_text("utf-8")).keys():
+            return
+    raise InputError(f"{manifest} exists and is no split's manifest, so it is left as it is. Give a new file to write.")
+
+
 def _store(database: Database, split: Dataset, manifest: PathLike | None = None) -> DatasetSummary:
+    _check_replaceable(manifest)
     summary = DatasetSummary(split, save_dataset(database, split, may_extend=False))
     if manifest:
         write_file(Path(manifest), json.dumps(dataset_info(database, split.name).manifest, indent=1) + "\n")

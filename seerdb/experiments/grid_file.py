@@ -93,6 +93,9 @@ def from_grid_file(content: dict[str, Any], path: Path) -> Experiment:
         _check_keys(entry)
         if entry.manifest:
             entry.manifest = str(beside(folder, entry.manifest))
+    written = Counter(entry.manifest for entry in grid.datasets if entry.manifest and entry.split != "rebuild")
+    if shared := [file for file, count in written.items() if count > 1]:
+        raise InputError(f"several splits would write the manifest {shared[0]}. Give each a file of its own.")
     return Experiment([(entry, _source(entry, folder)) for entry in grid.datasets], runs)
 
 

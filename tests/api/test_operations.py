@@ -193,3 +193,28 @@ def test_arguments_mean_what_they_would_on_the_command_line(db):
     ):
         with pytest.raises(seerdb.InputError, match=message):
             call()
+
+
+def test_no_output_replaces_a_database_and_no_manifest_another_file(db):
+    Path("source.csv").write_text("id,question\n")
+    Path("folder").mkdir()
+    halves = [{"name": side, "split": side, "source": "d", "manifest": "same.json"} for side in ("dev", "test")]
+    Path("grid.yaml").write_text(json.dumps({"datasets": halves, "models": [SCORER], "runs": [{"method": "recap"}]}))
+    for call, message in (
+        (lambda: db.export_scores("recap", db.path), "is a database"),
+        (lambda: db.write_report(db.path, "main", format="csv"), "is a database"),
+        (
+            lambda: db.stats("SELECT run, sample_id, correct FROM run_samples", out=db.path, format="csv"),
+            "is a database",
+        ),
+        (lambda: db.build_audit("semantic", "seer", "cards", key=db.path), "exists"),
+        (lambda: db.split("dev", "d", name="s", manifest=db.path), "no split's manifest"),
+        (lambda: db.split("dev", "d", name="s", manifest="source.csv"), "no split's manifest"),
+        (lambda: db.split("dev", "d", name="s", manifest="folder"), "no split's manifest"),
+        (lambda: db.run_experiment("grid.yaml"), "several splits would write"),
+    ):
+        with pytest.raises(seerdb.InputError, match=message):
+            call()
+    assert "s" not in set(db.sql("FROM datasets").dataset) and Path("source.csv").read_text() == "id,question\n"
+    for _ in range(2):
+        db.split("dev", "d", name="s", manifest="s.json")
