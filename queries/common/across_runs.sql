@@ -112,6 +112,7 @@ marks AS (
 SELECT run, mark, detail::VARCHAR AS detail FROM marks JOIN _runs USING (run_id);
 COMMENT ON VIEW run_marks IS 'One row per run and mark: what a reader of its numbers must know. Every report shows them.';
 
+-- This, `runs` and `run_marks` speak of SEER's boxes because they were released so.
 CREATE OR REPLACE VIEW integrity AS
 WITH findings AS (
     SELECT run, 'unfinished samples' AS finding, n - finished AS count FROM _completion

@@ -14,6 +14,7 @@ _NOTES = {
         "Incomplete: some of the run's requests are pending or failed, if only a probe's or a control's. "
         "An unanswered sample is neither right nor wrong: scores and gains are over the answered ones, and the run is not ranked."
     ),
+    # A user's method that reads annotations has this mark too.
     "oracle": "Oracle: the boxes are the dataset's own annotations, from which its labels may be derived.",
     "borrowed grounder": "Borrowed grounder: another model found the boxes, so the evidence is not self-grounded.",
     "detector": "Detector: an object detector found the boxes. That is a baseline, and not SEER's self-grounded evidence.",
@@ -28,6 +29,7 @@ _NOTES = {
     "bad scores": "Bad scores: some of the model's scores cannot be log-probabilities, so its answers may be reversed.",
     "earlier boxes": "Earlier boxes: they were read from the replies by rules that misread some, such as those with y first.",
     "dark images": "Dark images: in that many samples the model saw a nearly black image, as its range of values was misread.",
+    # Of most of a run's answers, or most of its scan's scores.
     "low option mass": "Low option mass: the options mostly hold under 0.1 of the model's probability: it would say something else.",
 }
 # Short enough for a caption. Any other mark speaks for itself.

@@ -48,6 +48,7 @@ _QWEN_THINKING = {"temperature": 1.0, "top_p": 0.95, "top_k": 20}
 _QWEN3 = Family(
     "Qwen3-VL", sizing="qwen", three_axis_positions=True, stop_tokens=_CHATML_STOPS, thinking_sampling=_QWEN_THINKING
 )
+# Its sampling is that of the cards of 4B and up.
 _QWEN3_5 = replace(_QWEN3, name="Qwen3.5", thinking_sampling=_QWEN_THINKING | {"presence_penalty": 1.5})
 _QWEN4 = replace(_QWEN3_5, name="Qwen4")
 _GEMMA4 = Family(

@@ -186,7 +186,7 @@ def partition(
     manifests: Annotated[Path | None, typer.Option(help="Also write both manifests into this folder.")] = None,
     db: DbOption = None,
 ) -> None:
-    """Divide a dataset into dev and test by image, keeping every sample."""
+    """Divide a dataset into dev and test by image. Every sample is kept."""
     halves = SeerDB(db).split(
         "partition", dataset, name=name, dev_share=dev_share, seed=seed, allow_short=allow_short, manifests=manifests
     )
@@ -213,13 +213,13 @@ def audit(
 
 
 SPLIT_COMMANDS: Commands = {
-    "complete": _drawing("complete", "Make every option a target, equally often within its family."),
-    "balance": _drawing(
-        "balance", "Keep --per-relation samples of each target; by default, as many as the rarest has."
-    ),
-    "freeze": _drawing("freeze", "Keep one sample per image, on no image of the excluded datasets."),
+    "complete": _drawing("complete", "Make every option a target, equally often. That holds within each family."),
+    "balance": _drawing("balance", "Keep as many samples of each target. By default, as many as the rarest has."),
+    "freeze": _drawing("freeze", "Keep one sample per image. None is on an image of the excluded datasets."),
     "partition": partition,
-    "relations": _converting("relations", "Keep the questions that are a relation between two named things."),
+    "relations": _converting(
+        "relations", "Keep the questions that SEER can ask. Each is a relation between two named things."
+    ),
     "statements": _converting("statements", "Turn those questions into yes/no statements."),
     "rebuild": rebuild,
     "audit": audit,

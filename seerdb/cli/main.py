@@ -45,7 +45,7 @@ COMMANDS: Commands = {
     "check": upkeep.check,
 }
 GROUPS: dict[str, tuple[str, Commands]] = {
-    "split": ("Make and check SEER's splits.", datasets.SPLIT_COMMANDS),
+    "split": ("Make and check splits of a dataset.", datasets.SPLIT_COMMANDS),
     "export": ("Write runs to files that others can load.", exchange.EXPORT_COMMANDS),
     "audit": ("Blinded human audits, and the check before a release.", audits.AUDIT_COMMANDS),
     "add": ("Store a policy, a risk or a table of your own.", upkeep.ADD_COMMANDS),

@@ -22,7 +22,9 @@ from seerdb.reports.render.table import printable
 Only = Annotated[Texts, typer.Option(metavar="GLOB", help="Only runs with this one; may be repeated.")]
 When = Annotated[
     str | None,
-    typer.Option(metavar="WHEN", help="Of a run's start: 2026-03-01, 2026-03-01T14:30 (UTC), or 3d for ago."),
+    typer.Option(
+        metavar="WHEN", help="Of a run's start: 2026-03-01, 2026-03-01T14:30 (UTC), or 3d for ago. A day counts whole."
+    ),
 ]
 Format = Annotated[str, typer.Option(help="table, md, latex, csv, json or html.")]
 

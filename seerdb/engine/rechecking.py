@@ -61,6 +61,11 @@ def recheck(database: Database, setup: Setup, images: ImageFiles, loader: ModelL
             if not (repeats := [each for each in repeats if each.fresh]):
                 if images.problems:
                     break  # which the command reports
+                if not images.root.is_dir():
+                    raise SeerdbError(
+                        f"The images of run '{setup.run.name}' are not in {images.root}. Say where they are with "
+                        "`seerdb relocate`. A bundle has them only if it was exported with --images."
+                    )
                 raise SeerdbError(f"Model '{model.info.name}' fails on requests that it answered before: {error}.")
             if not _has_changed(repeats, setup.method, is_batched=model.info.device == "hosted"):
                 break
