@@ -49,7 +49,7 @@ def _as_local(setting: str) -> str | None:
 class ServedSettings(DecodingSettings, ConnectionSettings):
     base_url: str | None = Field(
         None,
-        description="The address of each server, between commas, with or without /v1. It is required, and may change when a run is resumed.",
+        description="The address of each server, between commas, with or without /v1. It is required, and may change on a resume.",
     )
     checkpoint: str | None = Field(
         None,

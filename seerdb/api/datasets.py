@@ -43,7 +43,7 @@ class Datasets(Subject):
         skip_missing: bool = False,
         shuffle_options: bool = False,
         download: bool = False,
-        mirror: str | None = None,
+        mirror: str | Any = None,  # or an argument of the user's class
         encoding: str | None = None,
         columns: Mapping[str, str | Sequence[str]] | Sequence[str] | None = None,
         settings: Mapping[str, Any] | None = None,

@@ -176,7 +176,7 @@ def test_arguments_mean_what_they_would_on_the_command_line(db):
     drawn = {db.split("dev", "d", name=f"s{n}", seed=seed)["content_sha256"] for n, seed in enumerate(seeds)}
     assert len(drawn) == 1
     db.resume("recap", limit=np.int64(3))
-    assert list(db.status(None).run) == list(db.status(db.runs().run).run)
+    assert set(db.status(None).run) == set(db.status(db.runs().run).run) == {"seer", "recap"}
     assert list(db.status(tags={"phase": ["final", "fin*"]}).run) == ["seer"]
     Path("mine.sql").write_text("SELECT run, n_samples FROM runs WHERE run = 'recap'")
     assert db.report(Path("mine.sql"), "recap").n_samples[0] == 3
