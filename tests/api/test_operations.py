@@ -178,8 +178,8 @@ def test_arguments_mean_what_they_would_on_the_command_line(db):
     db.resume("recap", limit=np.int64(3))
     assert set(db.status(None).run) == set(db.status(db.runs().run).run) == {"seer", "recap"}
     assert list(db.status(tags={"phase": ["final", "fin*"]}).run) == ["seer"]
-    Path("mine.sql").write_text("SELECT run, n_samples FROM runs WHERE run = 'recap'")
-    assert db.report(Path("mine.sql"), "recap").n_samples[0] == 3
+    Path("mine.sql").write_text("SELECT run, n FROM runs WHERE run = 'recap'")
+    assert db.report(Path("mine.sql"), "recap").n[0] == 3
     rows = pd.DataFrame({"question": ["Day?", "Night?"], "answer": ["yes", "no"], "room": ["hall", None]})
     assert db.import_dataset(rows, name="frame")["kept"] == 2
     for call, message in (
