@@ -10,6 +10,8 @@ from seerdb.runners.hosted.model import HostedModel, HostedSettings, is_hosted
 from seerdb.runners.local.checkpoint import Checkpoint, LocalSettings, files_of
 from seerdb.runners.local.checkpoint_files import full_name, is_folder
 from seerdb.runners.local.detector import Detector, is_detector
+from seerdb.runners.local.in_memory import PREFIX as IN_MEMORY
+from seerdb.runners.local.in_memory import InMemoryCheckpoint
 from seerdb.runners.served.model import ServedModel, ServedSettings, is_served
 
 
@@ -19,6 +21,8 @@ def is_remote(name: str) -> bool:
 
 
 def settings_class(name: str, instance: Any = None) -> type[Settings]:
+    if name.startswith(IN_MEMORY):
+        return LocalSettings
     if instance is None and is_hosted(name):
         return HostedSettings
     if instance is None and is_served(name):
@@ -37,12 +41,14 @@ def find_model(name: str, settings: Settings, stored: dict[str, Any] | None = No
     if isinstance(settings, ServedSettings):
         return ServedModel(name, settings, stored)
     assert isinstance(settings, LocalSettings)
-    return find_local_model(name, settings, stored)
+    return find_local_model(name, settings, stored, instance=instance)
 
 
 def find_local_model(
-    name: str, settings: LocalSettings, stored: dict[str, Any] | None, runs_here: bool = True
+    name: str, settings: LocalSettings, stored: dict[str, Any] | None, runs_here: bool = True, instance: Any = None
 ) -> Model:
+    if name.startswith(IN_MEMORY):
+        return InMemoryCheckpoint(name, settings, stored, instance)
     files = files_of(full_name(name), settings, stored)
     if is_detector(files):
         return Detector(files, settings, runs_here)

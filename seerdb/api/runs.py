@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -71,8 +71,8 @@ class Runs(Subject):
         Args:
             method: "seer", "recap", "qa", "module:Class", or a subclass of `Method`.
             dataset: An imported dataset.
-            model: A Hugging Face id, a folder, "openrouter:SLUG", "openai:NAME", "module:Class", or an object
-                with `predict`.
+            model: A Hugging Face id, a folder, "openrouter:SLUG", "openai:NAME", "module:Class", an object
+                with `predict`, or a loaded transformers model, whose processor is then the setting `processor`.
             name: The run's name. Default: made from the arguments.
             limit: Use the dataset's first samples. It can be raised later.
             workers: Start this many local workers, one per GPU.
@@ -103,7 +103,7 @@ class Runs(Subject):
         method = method if isinstance(method, str) else loadable_reference("method", method)
         given = {"dry_run": dry_run, "output": output, "tags": tags, "note": note, "display_name": display_name}
         options, settings = _options_and_settings(method, given, settings, more_settings)
-        reference, instance = _reference_and_instance(model)
+        reference, instance = _reference_and_instance(model, settings)
         if not dataset or not reference:
             raise InputError(f"`seerdb run {method}` needs --dataset and --model.")
         spec = RunSpec(method, dataset, reference, name, limit, settings, instance, allow_upgrade=allow_upgrade)
@@ -136,7 +136,8 @@ class Runs(Subject):
         Args:
             run: The run's name, or a glob that matches one run.
             limit: Raise the number of samples to this.
-            model: The run's model object. Default: it is made again from its stored arguments.
+            model: The run's model object. Default: it is made again from its stored arguments. A transformers
+                model must be given, with its `processor`.
             workers: Start this many local workers, one per GPU.
             scheduler: Use the workers of the Dask scheduler at this address.
             quiet: Show no progress.
@@ -159,7 +160,9 @@ class Runs(Subject):
         known = self._model_objects.get(stored.name)
         if model is None and known is not None and reference_to(known) == stored.model:
             model = known
-        spec = resume_spec(stored, merged_settings(settings, more_settings), limit, model)
+        changes = merged_settings(settings, more_settings)
+        model = _with_processor(model, changes)
+        spec = resume_spec(stored, changes, limit, model)
         spec.allow_upgrade = allow_upgrade
         return self._carry_out(spec, _Launch(workers, scheduler, quiet, recompute, dry_run))
 
@@ -197,13 +200,18 @@ class Runs(Subject):
     def _carry_out(self, spec: "RunSpec", launch: _Launch) -> Any:
         from seerdb.engine.loop import execute
         from seerdb.engine.models import model_loader
+        from seerdb.runners.local.in_memory import LoadedModel
         from seerdb.runs.reuse import ask_afresh
 
+        is_loaded = isinstance(spec.instance, LoadedModel)
+        if is_loaded and (launch.workers or launch.scheduler):
+            raise InputError("A model in memory runs in this process. For workers, save it and give its folder.")
         if launch.dry_run and launch.output:
             raise InputError("`output` has no effect with `dry_run`. Leave one of them out.")
         if launch.recompute:
             ask_afresh(self._database, [spec])
-        with model_loader(launch.workers, launch.scheduler, [spec]) as loader:
+        borrowing = spec.instance.borrowed() if is_loaded else nullcontext()
+        with borrowing, model_loader(launch.workers, launch.scheduler, [spec]) as loader:
             if launch.dry_run:
                 return counted(self._database, spec, loader)
             outcome = execute(self._database, spec, loader, launch.quiet)
@@ -236,10 +244,21 @@ def _options_and_settings(
     return given, merged_settings(settings, keywords)
 
 
-def _reference_and_instance(model: Any) -> tuple[str, Any]:
+def _reference_and_instance(model: Any, settings: dict[str, Any]) -> tuple[str, Any]:
+    from seerdb.runners.local.in_memory import LoadedModel
+
     if isinstance(model, str | os.PathLike):
         return os.fspath(model), None
+    if isinstance(model := _with_processor(model, settings), LoadedModel):
+        return model.name, model
     return reference_to(model), model() if isinstance(model, type) else model
+
+
+def _with_processor(model: Any, settings: dict[str, Any]) -> Any:
+    """A transformers model takes its processor out of the settings. Any other stays as it is."""
+    from seerdb.runners.local.in_memory import LoadedModel, is_transformers_model
+
+    return LoadedModel(model, settings.pop("processor", None)) if is_transformers_model(model) else model
 
 
 def counted(database: Database, spec: "RunSpec", loader: "ModelLoader") -> dict[str, Any]:

@@ -43,7 +43,7 @@ def find_models(
         if not isinstance(settings, LocalSettings):
             return find_model(name, settings, identity, instance)
         settings = _with_workers_dtype(settings, stored, role, workers_dtype)
-        found = find_local_model(name, settings, identity, runs_here=not workers_dtype)
+        found = find_local_model(name, settings, identity, runs_here=not workers_dtype, instance=instance)
         if found.info.detects and role not in detector_roles:
             places = "".join(f" It can be this method's {each}." for each in detector_roles)
             raise InputError(
@@ -85,7 +85,7 @@ def provenance_of(spec: RunSpec, models: Mapping[str, Model], stored_runs: Colle
         provenance["answers"] = labels
     if spec.recompute:
         provenance["recomputed"] = spec.recompute
-    if spec.instance is not None:
+    if spec.instance is not None and isinstance(models["model"], CustomModel):
         provenance["object"] = {"arguments": recipe(spec.instance, models["model"].info.has_version)}
     return provenance
 

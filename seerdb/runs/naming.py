@@ -13,6 +13,7 @@ from seerdb.core.settings import Settings
 from seerdb.core.tags import checked_text
 from seerdb.methods.registry import find_method
 from seerdb.runners.custom import likely_settings, unseen_arguments
+from seerdb.runners.local.in_memory import LoadedModel
 from seerdb.runners.registry import find_model, full_name
 from seerdb.runs.continuing import AnotherRun
 from seerdb.runs.samples import dataset_for_run
@@ -128,7 +129,9 @@ def _short_name(spec: RunSpec, given: SortedSettings) -> str:
     suffix = "-".join(f"{'' if key in method.other_models else key}{value}" for key, value in sorted(chosen.items()))
     if len(suffix) > _LONGEST_SUFFIX or not re.fullmatch(r"[\w.-]*", suffix):
         suffix = digest(chosen)[:6]
-    if spec.instance is not None:
+    if isinstance(spec.instance, LoadedModel):
+        suffix = digest([chosen, spec.instance.revision, spec.instance.own_code])[:6]
+    elif spec.instance is not None:
         model = find_model(spec.model, given.model, instance=spec.instance).info
         telling = [chosen, model.key]
         if not model.has_version and unseen_arguments(spec.instance):

@@ -21,6 +21,7 @@ from seerdb.methods.base import Method, instruction_in
 from seerdb.methods.prompts import UsesPrompts
 from seerdb.methods.registry import MethodEntry, find_method
 from seerdb.runners.custom import make_again
+from seerdb.runners.local.in_memory import LoadedModel
 from seerdb.runs.continuing import (
     continued,
     refuse_fewer_samples,
@@ -295,7 +296,9 @@ def resume_spec(run: Run, overrides: Mapping[str, Any], limit: int | None = None
     )
     spec.resumes, identity = True, run.identity("model")
     had_arguments = identity.get("arguments", {}) != run.settings.get("params", {})
-    if instance is not None:
+    if isinstance(instance, LoadedModel):
+        spec.model = instance.name
+    elif instance is not None:
         spec.model = reference_to(instance)
     elif "object" in run.provenance or had_arguments:
         spec.instance = make_again(run.name, identity, run.provenance.get("object", {}).get("arguments", {}))
