@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from seerdb.reports.context import Context as Context
     from seerdb.reports.context import Counted as Counted
     from seerdb.reports.sample import SampleTrace as SampleTrace
+    from seerdb.trainer_callback import EvaluationCallback as EvaluationCallback
 
 __version__ = "0.2.0"
 # Each is imported on first use, so that importing seerdb stays instant.
@@ -49,6 +50,7 @@ _NAMES_BY_MODULE = {
     "reports.base": ("Report",),
     "reports.context": ("Context", "Counted"),
     "reports.sample": ("SampleTrace",),
+    "trainer_callback": ("EvaluationCallback",),
 }
 __all__ = ["InputError", "SeerdbError", "connect", "views"]
 __all__ += [name for names in _NAMES_BY_MODULE.values() for name in names]
