@@ -213,8 +213,11 @@ def describe(files: CheckpointFiles, trust_remote_code: bool, stored: Mapping[st
         raise InputError(f"Model '{files.name}' cannot be read: {first_line(error)}") from None
     if not hasattr(processor, "image_processor") or not hasattr(processor, "tokenizer"):
         raise InputError(f"Model '{files.name}' has no processor files. Save the processor beside the weights.")
-    if files.processor != files.model or files.own_components:
-        _check_is_its_processor(files, config, processor)
+    if (files.processor != files.model or files.own_components) and is_anothers_processor(config, processor):
+        raise InputError(
+            f"The processor of {files.processor.name} ({type(processor).__name__}) is not for model '{files.model.name}' "
+            f"({config.model_type}). Give the right one with --set processor=, or an adapter's base with base_model=."
+        )
     return Description(config, processor, family)
 
 
@@ -259,15 +262,11 @@ def _read_processor(files: CheckpointFiles, family: Family, trust_remote_code: b
     return processor
 
 
-def _check_is_its_processor(files: CheckpointFiles, config: Any, processor: Any) -> None:
+def is_anothers_processor(config: Any, processor: Any) -> bool:
     """Another family's would give tokens that mean something else, and on a prompt with no image nothing would fail."""
     wanted = getattr(config, "image_token_id", None)
     given = {getattr(each, "image_token_id", None) for each in (processor, processor.tokenizer)} - {None}
-    if given and wanted is not None and wanted not in given:
-        raise InputError(
-            f"The processor of {files.processor.name} ({type(processor).__name__}) is not for model '{files.model.name}' "
-            f"({config.model_type}). Give the right one with --set processor=, or an adapter's base with base_model=."
-        )
+    return bool(given) and wanted is not None and wanted not in given
 
 
 def generation_config(files: CheckpointFiles) -> dict[str, Any] | None:

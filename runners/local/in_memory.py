@@ -14,13 +14,14 @@ from typing import Any
 
 from seerdb.core.errors import InputError
 from seerdb.core.hashing import digest
-from seerdb.runners.local.checkpoint import Checkpoint, LocalSettings
+from seerdb.runners.local.checkpoint import Checkpoint, LocalSettings, is_anothers_processor
 from seerdb.runners.local.checkpoint_files import CheckpointFiles, Location, files_revision
 
 PREFIX = "in-memory:"  # no module has this name
 
-# Their layers and hooks do what the weights and the config say.
-_KNOWN_CODE = ("torch", "transformers", "peft", "accelerate", "bitsandbytes")
+# Of a layer's attributes: those that change no answer, and the private ones that say which adapters act.
+_OF_TRAINING = {"training", "gradient_checkpointing", "rope_deltas", "name_or_path"}
+_OF_ADAPTERS = {"_active_adapter", "_disable_adapters"}
 _HASHING_THREADS = 4  # each holds one tensor's copy in the CPU's memory
 
 
@@ -45,6 +46,8 @@ class LoadedModel:
     def __init__(self, model: Any, processor: Any = None) -> None:
         """`processor` may be a folder or a Hub id. By default it is read from where the model was."""
         self.model = _without_peft_wrapper(_unwrapped(model))
+        if not hasattr(self.model, "generate"):
+            raise InputError(f"A {type(self.model).__name__} writes no text. Give the whole model, with its head.")
         source = self.model.name_or_path
         self.name = PREFIX + (re.split(r"[/\\]", source.rstrip("/\\"))[-1] or type(self.model).__name__)
         if any(_is_elsewhere(tensor) for tensor in self.model.parameters()):
@@ -68,29 +71,21 @@ class LoadedModel:
                 raise InputError(f"Model '{self.name}' has no processor in '{given}'. {remedy}") from None
         if not hasattr(given, "image_processor") or not hasattr(given, "tokenizer"):
             raise InputError(f"A {type(given).__name__} is no processor of both images and text. {remedy}")
+        if is_anothers_processor(self.model.config, given):
+            raise InputError(f"This {type(given).__name__} is not for model '{self.name}'. {remedy}")
         return given
 
     @cached_property
-    def revision(self) -> str:
-        """A digest of its weights, its adapters' state, its config and its processor."""
+    def identity(self) -> dict[str, str]:
         tensors = dict(self.model.named_parameters()) | dict(self.model.named_buffers())
         with ThreadPoolExecutor(_HASHING_THREADS) as threads:
             weights = dict(zip(tensors, threads.map(_tensor_digest, tensors.values()), strict=True))
-        files = files_revision(file for file in Path(self.location.name).rglob("*") if file.is_file())
-        return f"sha256:{digest([weights, _adapter_states(self.model), files])}"
-
-    @cached_property
-    def own_code(self) -> list[str]:
-        """The user's layers, hooks and replaced methods in it, which change answers while no weight changes."""
-        found = set()
-        for module in self.model.modules():
-            replaced = vars(module).get("_original_forward") or vars(module).get("forward")
-            hooks = (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
-            for code in (type(module).forward, *hooks, *([replaced] if replaced else [])):
-                code = getattr(code, "func", code)  # of a partial
-                if (getattr(code, "__module__", None) or "").partition(".")[0] not in _KNOWN_CODE:
-                    found.add(getattr(code, "__qualname__", type(code).__qualname__))
-        return sorted(found)
+        files = (file for file in Path(self.location.name).rglob("*") if file.is_file())
+        return {
+            "weights": f"sha256:{digest(weights)}",
+            "layers": digest(list(map(_layer_state, self.model.modules()))),
+            "config_and_processor": files_revision(files),
+        }
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
@@ -154,11 +149,20 @@ def _tensor_digest(tensor: Any) -> str:
     return f"{tensor.dtype}{list(tensor.shape)}{hashlib.sha256(values).hexdigest()}"
 
 
-def _adapter_states(model: Any) -> list[str]:
-    """Which adapters act, and how strongly, is in no weight."""
-    states = ("_active_adapter", "_disable_adapters", "merged_adapters", "scaling")
-    layers = (vars(module) for module in model.modules() if "_disable_adapters" in vars(module))
-    return [repr([layer.get(state) for state in states]) for layer in layers]
+def _layer_state(layer: Any) -> str:
+    """What it does that is in no weight: its class, a scaling, an epsilon, or which of its adapters act."""
+    own = {
+        name: value
+        for name, value in vars(layer).items()
+        if (name in _OF_ADAPTERS or not name.startswith("_")) and name not in _OF_TRAINING and _is_plain(value)
+    }
+    return f"{type(layer).__qualname__}{sorted(own.items())}"
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, int | float | str)
 
 
 class InMemoryCheckpoint(Checkpoint):
@@ -179,9 +183,10 @@ class InMemoryCheckpoint(Checkpoint):
             if (given := getattr(settings, key)) not in (None, "auto", own.get(key)):
                 has = f"has {own[key]}" if key in own else "is already loaded"
                 raise InputError(f"Setting {key}={given} cannot apply to model '{name}', which {has}.")
-        files = CheckpointFiles(name, loaded.location, loaded.location, {"weights": loaded.revision})
+        files = CheckpointFiles(name, loaded.location, loaded.location, loaded.identity)
         super().__init__(name, settings.model_copy(update=own), stored, files=files)
         self.settings.device = "auto"  # it may be elsewhere when the run goes on
+        self.info.is_callers = True
 
     def _identity(self, stored: Mapping[str, Any]) -> dict[str, Any]:
         import torch
@@ -189,8 +194,6 @@ class InMemoryCheckpoint(Checkpoint):
         identity = super()._identity(stored)
         if type(self._loaded.model.get_output_embeddings()) is not torch.nn.Linear:
             identity.pop("head", None)  # an adapter's or a quantized one cannot be computed again from its weight
-        if self._loaded.own_code:  # with no `weights`, it is a model that may change: its runs ask afresh
-            identity |= {"weights_with_own_code": identity.pop("weights"), "own_code": self._loaded.own_code}
         return identity
 
     def load_model(self) -> Any:

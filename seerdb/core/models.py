@@ -62,6 +62,8 @@ class ModelInfo:
     # Whether `reply_tokens` may be raised or left out, as a hosted model turns out to need.
     adapts_limit: bool = field(default=False, kw_only=True)
     is_public: bool = field(default=False, kw_only=True)  # whether a public service stands behind its name
+    # Whether it is in the caller's memory, where a hook or a patched function changes its answers and no weight.
+    is_callers: bool = field(default=False, kw_only=True)
     has_version: bool = field(init=False)  # whether the user has said which weights it has
     key: str = field(init=False)  # its part of a reply's key
     score_key: str = field(init=False)  # and of a score's
@@ -80,8 +82,8 @@ class ModelInfo:
 
     @property
     def may_change(self) -> bool:
-        """A user's own server or class can become another model with nothing in its identity changing."""
-        return "weights" not in self.identity and not self.is_public
+        """A user's own server, class or loaded model can become another model with nothing in its identity changing."""
+        return self.is_callers or ("weights" not in self.identity and not self.is_public)
 
     @property
     def shares_answers(self) -> bool:

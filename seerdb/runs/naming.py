@@ -130,7 +130,7 @@ def _short_name(spec: RunSpec, given: SortedSettings) -> str:
     if len(suffix) > _LONGEST_SUFFIX or not re.fullmatch(r"[\w.-]*", suffix):
         suffix = digest(chosen)[:6]
     if isinstance(spec.instance, LoadedModel):
-        suffix = digest([chosen, spec.instance.revision, spec.instance.own_code])[:6]
+        suffix = digest([chosen, spec.instance.identity])[:6]
     elif spec.instance is not None:
         model = find_model(spec.model, given.model, instance=spec.instance).info
         telling = [chosen, model.key]

@@ -64,7 +64,11 @@ def test_it_is_known_by_its_weights(db, tiny):
     run = db.run("qa", "d", model, processor=processor, limit=1, **SCORED)
     processor.tokenizer(["a", "b c"], padding=True, truncation=True, max_length=9)
     assert db.resume(run, model=copy.deepcopy(model), processor=processor, limit=2) == run
-    assert to_compute(db, model, name="another") == 0  # with the processor of its source
+    assert to_compute(db, model) == 0  # with the processor of its source
+    db.run("qa", "d", model, name="first", version="1", **SCORED)
+    assert [to_compute(db, model, name="second", version=version) for version in ("1", None)] == [0, 2]
+    model.model.text_model.norm.variance_epsilon = 0.1
+    assert to_compute(db, model) == 2
 
     model.lm_head.weight.data[0, 0] += 1e-3
     assert to_compute(db, model) == 2
@@ -75,16 +79,18 @@ def test_it_is_known_by_its_weights(db, tiny):
     assert db.report("qa_main", run).n[0] == 2
 
 
-def test_a_hook_changes_the_answers_with_no_weight(db, tiny):
-    model, strength = load(tiny("smolvlm"))[0], [1.0]
+def test_a_hook_or_a_patched_function_gets_no_other_runs_answers(db, tiny, monkeypatch):
+    model = load(tiny("smolvlm"))[0]
     plain = db.run("qa", "d", model, **SCORED)
-    model.model.text_model.norm.register_forward_hook(lambda module, inputs, output: output * strength[0])
-    idle = db.run("qa", "d", model, **SCORED)
-    strength[0] = 30.0
-    with pytest.raises(seerdb.SeerdbError, match="has changed since"):
-        db.run("qa", "d", model, **SCORED)
-    steered = db.run("qa", "d", model, name="steered", **SCORED)
-    assert nlls(db, idle) == pytest.approx(nlls(db, plain)) != pytest.approx(nlls(db, steered), abs=1e-2)
+    with model.model.text_model.norm.register_forward_hook(lambda module, inputs, output: output * 30):
+        with pytest.raises(seerdb.SeerdbError, match="has changed since"):
+            db.run("qa", "d", model, **SCORED)
+        steered = db.run("qa", "d", model, name="steered", **SCORED)
+    with monkeypatch.context() as patch:
+        patch.setattr(tf.models.llama.modeling_llama, "apply_rotary_pos_emb", lambda query, key, *_, **__: (query, key))
+        patched = db.run("qa", "d", model, name="patched", **SCORED)
+    assert nlls(db, db.run("qa", "d", model, name="again", **SCORED)) == nlls(db, plain)
+    assert nlls(db, steered) != pytest.approx(nlls(db, plain), abs=1e-2) != nlls(db, patched)
 
 
 def test_an_adapter_counts_as_it_is_set(db, tiny, tmp_path):
@@ -107,9 +113,12 @@ def test_what_cannot_apply_to_it_is_refused(db, tiny):
         ({"revision": "main"}, "already loaded"),
         ({"workers": 2}, "runs in this process"),
         ({"processor": processor.tokenizer}, "no processor of both"),
+        ({"processor": tiny("qwen3-vl")}, "is not for model"),
     ):
         with pytest.raises(seerdb.InputError, match=message):
             db.run("qa", "d", model, **options)
+    with pytest.raises(seerdb.InputError, match="writes no text"):
+        db.run("qa", "d", model.model, processor=processor)
     with pytest.raises(seerdb.InputError, match="sharded or offloaded"):
         db.run("qa", "d", copy.deepcopy(model).to("meta"))
     sizes = {"token_dim": 8, "num_layers": 1, "num_attention_heads": 1}
@@ -143,23 +152,26 @@ def trainer_of(folder, out, lora=False, **arguments):
         with_lora(model, lora_dropout=0.5) if lora else model,
         tf.TrainingArguments(str(out), disable_tqdm=True, report_to=[], **arguments),
         tf.default_data_collator,
-        [{"input_ids": ids, "labels": ids}],
+        *[[{"input_ids": ids, "labels": ids}]] * 2,  # to train and to evaluate on
         processing_class=processor,
         callbacks=[Logger()],
     )
 
 
-@pytest.mark.parametrize("arguments", [{}, {"lora": True, "gradient_checkpointing": True}, {"bf16": True}], ids=str)
+@pytest.mark.parametrize(
+    "arguments",
+    [pytest.param({}, marks=pytest.mark.soak), {"lora": True, "gradient_checkpointing": True}, {"bf16": True}],
+    ids=str,
+)
 def test_two_steps_of_a_trainer_give_two_runs_and_a_curve(db, tiny, tmp_path, arguments):
     trainer = trainer_of(tiny("smolvlm"), tmp_path / "out", **arguments)
     trainer.add_callback(seerdb.EvaluationCallback(trainer, db, "d", every=1, answer="likelihood"))
     trainer.train()
 
     curve = db.report("curve")
-    assert list(curve.step) == [1, 2] and set(curve.training) == {"out"}
+    assert list(curve.step) == [1, 2] and curve.training.nunique() == 1 and curve.training[0].startswith("out-")
     assert nlls(db, curve.run[0]) != pytest.approx(nlls(db, curve.run[1]), abs=1e-2)
     assert db.write_report(tmp_path / "curve.png", "curve")
-    assert not db.sql("FROM runs WHERE provenance LIKE '%own_code%'").shape[0]
     logged = trainer.pop_callback(Logger).logged
     assert [(step, value) for step, key, value in logged if key == "eval_d_qa"] == [
         *zip(curve.step, curve.accuracy, strict=True)
@@ -175,16 +187,38 @@ def test_two_steps_of_a_trainer_give_two_runs_and_a_curve(db, tiny, tmp_path, ar
     assert all(map(torch.equal, trainer.model.parameters(), undisturbed.model.parameters()))
 
 
-def test_a_second_training_has_its_own_curve_and_a_wrong_dataset_stops_the_first_step(db, tiny, tmp_path):
-    def train(dataset, resumed=None, **arguments):
-        trainer = trainer_of(tiny("smolvlm"), tmp_path / "out", **arguments)
-        trainer.add_callback(seerdb.EvaluationCallback(trainer, db, dataset, every=5, answer="likelihood", limit=1))
+def test_each_training_keeps_its_own_curve_also_when_it_is_resumed(db, tiny, tmp_path):
+    def train(folder, resumed=None, every=5, **arguments):
+        trainer = trainer_of(tiny("smolvlm"), tmp_path / folder / "out", **arguments)
+        trainer.add_callback(callback := seerdb.EvaluationCallback(trainer, db, "d", every=every, limit=1, **SCORED))
         trainer.train(resumed)
+        return callback.training
 
-    with pytest.raises(seerdb.InputError, match="Unknown dataset"):
-        train("absent")
-    assert not list((tmp_path / "out").glob("checkpoint-*"))
-    train("d", max_steps=1)
-    train("d", max_steps=1, learning_rate=0.01)
-    train("d", resumed=True, learning_rate=0.01)
-    assert db.report("curve")[["training", "step"]].values.tolist() == [["out", 1], ["out-2", 1], ["out-2", 2]]
+    first, second = train("a"), train("b", max_steps=1, learning_rate=0.01)
+    assert train("a", str(tmp_path / "a/out/checkpoint-1"), max_steps=3) == first != second
+    steps = {training: list(rows.step) for training, rows in db.report("curve").groupby("training")}
+    assert (steps.pop(first), steps.pop(second)) == ([3], [1])
+    [(abandoned, own)] = steps.items()
+    assert abandoned.startswith(f"{first}-abandoned") and own == [2]
+
+
+def test_the_score_can_stop_a_training_and_choose_its_best_model(db, tiny, tmp_path):
+    options = {"eval_strategy": "steps", "metric_for_best_model": "eval_d_qa", "load_best_model_at_end": True}
+    trainer = trainer_of(tiny("smolvlm"), tmp_path / "out", max_steps=9, learning_rate=1e-9, **options)
+    trainer.add_callback(seerdb.EvaluationCallback(trainer, db, "d", every=5, limit=1, **SCORED))
+    trainer.add_callback(seerdb.EvaluationCallback(trainer, db, "d", every=5, name="both", **SCORED))
+    trainer.add_callback(tf.EarlyStoppingCallback(1))
+    trainer.train()
+    logged = [(step, key) for step, key, _ in trainer.pop_callback(Logger).logged if key.startswith("eval_d")]
+    assert logged == [(1, "eval_d_qa"), (2, "eval_d_qa"), (2, "eval_d_both")]
+    assert trainer.state.best_metric == db.report("curve").query("step == 1").accuracy.item()
+
+
+def test_a_wrong_callback_is_refused_before_the_first_step(db, tiny, tmp_path):
+    for datasets, message in ((["absent"], "Unknown dataset"), (["d", "d"], "Two callbacks"), ([[]], "no dataset")):
+        trainer = trainer_of(tiny("smolvlm"), tmp_path / "out")
+        with pytest.raises(seerdb.InputError, match=message):
+            for dataset in datasets:
+                trainer.add_callback(seerdb.EvaluationCallback(trainer, db.path, dataset, every=1))
+            trainer.train()
+        assert trainer.state.global_step == 0
