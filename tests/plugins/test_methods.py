@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 import seerdb
+from seerdb.engine.rechecking import RECHECKED
 from seerdb.reports.explorer.app import create_app
 from tests.support.fakes import Scorer
 from tests.support.plugins import MIRROR, sides
@@ -45,7 +46,8 @@ def test_the_example_is_killed_resumes_on_workers_and_reports_where_it_is_absent
     process.communicate()
     assert "incomplete" in project.report()[0]["marks"]
     project.cli("resume", "r", "--workers", 1)
-    assert len(project.calls()) <= len(set(project.calls())) + 2  # one view's requests may have been in flight
+    # One view's requests may have been in flight, and a resume asks a few stored ones again.
+    assert len(project.calls()) <= len(set(project.calls())) + 2 + RECHECKED
     assert project.tuples(PREDICTIONS, "r") == [(row["id"], mirror_by_hand(project.folder, row)) for row in rows]
 
     tables = {name: project.report(name) for name in ("main", "ablation")}

@@ -116,12 +116,12 @@ def test_a_finished_run_of_a_version_resumes_and_reports_with_no_server(question
     assert questions.report("qa_main", "--run", "r")
 
 
-@pytest.mark.parametrize("route", EITHER)
+@pytest.mark.parametrize("route", ["vllm-tokens", pytest.param("sglang", marks=pytest.mark.soak)])
 def test_a_server_that_dies_loses_nothing_and_the_run_goes_on_at_another_address(questions, tiny, route):
     with stand_in(route, tiny("smolvlm")) as server:
         open_served(server).close()
         checks = len(server.bodies)
-        server.lives = checks + 2 * (1 if route == "vllm-chat" else 2)  # chat cannot score this model's opening too
+        server.lives = checks + 2 * 2  # a reply, and the scores of its opening
         stopped = ask(questions, server, *on(server, concurrency=1), code=1)
     assert f"No server answers at {server.address}" in stopped.stderr and "Finished work is saved" in stopped.stderr
     assert sum(reply is not None for _, reply in replies(questions, "r")) == 2
@@ -134,7 +134,8 @@ def test_a_server_that_dies_loses_nothing_and_the_run_goes_on_at_another_address
                 assert "has changed since" in questions.refused(*command)
             finally:
                 moved.engine.model = own
-    assert questions.value("SELECT count(opening) FROM _results") == (0 if route == "vllm-chat" else 6)
+    # The tiny model's random bytes are no text, so only a server that takes tokens can score them.
+    assert questions.value("SELECT count(opening) FROM _results") == (6 if route == "vllm-tokens" else 0)
 
 
 def test_servers_share_the_views_and_one_takes_over_from_another_that_dies(tiny, tmp_path, warnings):
