@@ -265,7 +265,9 @@ def _read_processor(files: CheckpointFiles, family: Family, trust_remote_code: b
 def is_anothers_processor(config: Any, processor: Any) -> bool:
     """Another family's would give tokens that mean something else, and on a prompt with no image nothing would fail."""
     wanted = getattr(config, "image_token_id", None)
-    given = {getattr(each, "image_token_id", None) for each in (processor, processor.tokenizer)} - {None}
+    given = {getattr(each, "image_token_id", None) for each in (processor, processor.tokenizer)}
+    given.update(getattr(processor, "image_token_ids", None) or ())  # Molmo2's placeholder expands to others
+    given.discard(None)
     return bool(given) and wanted is not None and wanted not in given
 
 
