@@ -179,7 +179,7 @@ def _matrix(metric: str) -> Callable[[Context], Table]:
         )
         return context.table(
             f"SELECT run, model, dataset, n, {cells} FROM _metrics_together([{', '.join(map(literal, risks))}]) "
-            f"WHERE {context.chosen('recap')} GROUP BY ALL ORDER BY {context.run_order()}"
+            f"WHERE {context.chosen('recap')} GROUP BY run, model, dataset, n ORDER BY {context.run_order()}"
         )
 
     return build

@@ -7,6 +7,7 @@ from html.parser import HTMLParser
 
 import pytest
 
+import seerdb
 from seerdb.reports.render.formats import SUFFIXES
 from tests.support.project import TALKER
 from tests.support.reports import latex_log
@@ -99,3 +100,16 @@ def test_a_report_takes_away_its_own_tables_of_deleted_runs(project, tmp_path):
     tables = {"qa_main.md", "qa_rules.md", "leaderboard.md", "integrity.md"}
     assert {file.name for file in tmp_path.glob("[a-z]*")} == tables | {"recap_cost.md", "main.tex", "notes.md"}
     assert "may be outdated: main.tex, recap_cost.md" in errors
+
+
+def test_every_method_reports_and_bundles_runs_that_sort_by_their_numbers(project, tmp_path):
+    project.add(images=2, per_image=1)
+    db = seerdb.connect(project.db.path)
+    for method in ("seer", "recap", "qa"):
+        for number in (10, 9):
+            db.run(method, "d", TALKER, name=f"{method}-{number}", quiet=True)
+    db.write_report(tmp_path / "report", format="csv")
+    db.export_bundle("*", tmp_path / "bundle")
+    for table in ("recap_mechanism", "recap_aurc"):
+        with open(tmp_path / f"report/{table}.csv") as file:
+            assert [row["run"] for row in csv.DictReader(file)] == ["recap-9", "recap-10"]
