@@ -13,7 +13,7 @@ from seerdb.core.samples import Item
 from seerdb.evidence.draw import draw, is_drawn_by_user
 from seerdb.evidence.images import UnreadableImage
 from seerdb.grading.graders import failed_reading, has_failed
-from seerdb.methods.asking import ROTATION, Asking, Wording, whole_view
+from seerdb.methods.asking import ROTATION, Asking, Wording, required_control, whole_view
 from seerdb.methods.base import Method, Results, instruction_in
 from seerdb.runs.identities import EarlierAnswers
 from seerdb.runs.setup import Setup
@@ -74,7 +74,7 @@ class Planner:
         plan.as_published = self._is_as_published(item, plan) if self._wording else None
         if not self._rotates:
             return plan
-        for by, asking in Asking.of(item, Wording()).rotations():
+        for by, asking in Asking.of(item, Wording()).rotations(required_control(self._method.data) == "circular"):
             question = asking.question if item.question else ""
             shown = replace(item, options=asking.options, question=question, own_prompt=asking.own_prompt)
             rotated = self._plan(shown, by_key)

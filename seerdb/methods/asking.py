@@ -28,6 +28,9 @@ PROMPTS = {
 }
 INSTRUCTION = "instruction"  # among the names of templates, for a prompt that has a protocol's form
 ROTATION = "rotation_"  # begins the role of a step whose options are rotated
+# Options that refer to others.
+_BY_PLACE = re.compile("of the above", re.IGNORECASE)
+_BY_LETTER = re.compile(r"\b[A-J]\)?,? (and|or|&|nor) \(?[A-J]\b")
 _MOST_ROTATED = 100  # options; each rotation lists them all, so the cost grows with the square
 _ASKS_FOR_YES_OR_NO = re.compile(r"\byes\W+(or\W+)?no\b", re.IGNORECASE)
 _PLAIN_FORM = Protocol()
@@ -90,9 +93,15 @@ class Asking:
             return "question"
         return "lettered" if self.lettered else "choice"
 
-    def rotations(self) -> Iterator[tuple[int, "Asking"]]:
-        """Each with how far it is rotated. There are none where the prompt has no list of options to rotate."""
+    def rotations(self, as_authors_do: bool = False) -> Iterator[tuple[int, "Asking"]]:
+        """Each with how far it is rotated. There are none where the prompt has no list of options to rotate.
+
+        Nor where that would change what an option means, unless a benchmark's official score rotates every question.
+        """
         if (self.words == YES_NO and not self.lettered) or are_only_letters(self.words):
+            return
+        listed = "\n".join(self.words)
+        if not as_authors_do and (_BY_PLACE.search(listed) or (self.lettered and _BY_LETTER.search(listed))):
             return
         for by in range(1, len(self.words)):
             if rotated := self.showing(self.words[by:] + self.words[:by], self.options[by:] + self.options[:by]):
@@ -157,6 +166,11 @@ class Asking:
 def unrotated(role: str) -> str:
     """The role that a user's method gave a step, which the circular control has put behind `rotation_N/`."""
     return re.sub(rf"^{ROTATION}[0-9]+/", "", role)
+
+
+def required_control(data: DatasetProfile) -> str | None:
+    """The one that its benchmark's official score rests on."""
+    return (data.benchmark.get("official") or {}).get("policy")
 
 
 def check_rotations(data: DatasetProfile) -> None:

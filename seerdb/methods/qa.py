@@ -24,7 +24,15 @@ from seerdb.grading.language import NOT_A_SIDE
 from seerdb.grading.replies import Reply, run_on, spoken
 from seerdb.grading.standard import read_reply, whole_word_yes_no
 from seerdb.methods.asking import PROMPTS as ASKING_PROMPTS
-from seerdb.methods.asking import ROTATION, Asking, Wording, check_rotations, lettered_lines, whole_view
+from seerdb.methods.asking import (
+    ROTATION,
+    Asking,
+    Wording,
+    check_rotations,
+    lettered_lines,
+    required_control,
+    whole_view,
+)
 from seerdb.methods.base import Method, Regraded, Results
 from seerdb.methods.prompts import PromptedSettings, Template
 from seerdb.queries import QUERIES
@@ -35,7 +43,6 @@ log = logging.getLogger("seerdb")
 CONTROLS = ("circular", "blind", "mirror")
 JUDGE = "judge"
 _REPEAT = "repeat_"
-_REFERS_TO_OTHERS = r"(?i:of the above)|\b[A-J]\)?,? (and|or|&|nor) \(?[A-J]\b"
 _JUDGE_PROMPT = (
     "Someone was asked the question below. Say which option their reply gives. Do not answer the question yourself.\n\n"
     "Question: {question}\n{options}\n\nTheir reply: {reply}\n\n"
@@ -229,7 +236,10 @@ class Qa(Method):
         yield from ((f"{_REPEAT}{number}", asking) for number in range(2, self.settings.repeats + 1))
         controls = self.settings.controls
         if "circular" in controls:
-            yield from ((f"{ROTATION}{by}", rotated) for by, rotated in asking.rotations())
+            yield from (
+                (f"{ROTATION}{by}", rotated)
+                for by, rotated in asking.rotations(required_control(self.data) == "circular")
+            )
         if "blind" in controls:
             yield "blind", asking
         if "mirror" in controls:
@@ -268,20 +278,6 @@ class Qa(Method):
             said, rule = word, "force_binary"
         for_judge = _words_to_judge(asking, result) if said is None and settings.judge else None
         return Reading(asking.meant(said), rule), for_judge
-
-    def review(self, database: Database, run: Run) -> Iterable[str]:
-        if "circular" not in self.settings.controls:
-            return
-        [row] = database.rows(
-            "SELECT count(*) AS n, min(sample_id) AS example FROM _run_samples "
-            "WHERE run = ? AND regexp_matches(array_to_string(options, chr(10)), ?)",
-            [run.name, _REFERS_TO_OTHERS],
-        )
-        if row["n"]:
-            yield (
-                f"In {row['n']:,} samples, such as '{row['example']}', an option seems to refer to others by letter or "
-                "place. A rotation can change what it means, so `circular` may count them wrong."
-            )
 
 
 # Asking a second model which option an unparsed reply gives. It sees neither the image nor the right answer.

@@ -16,7 +16,7 @@ from seerdb.core.settings import Settings
 from seerdb.datasets.catalogue.entries import protocol_of
 from seerdb.evidence.recipes import look_again
 from seerdb.grading.graders import EXACT
-from seerdb.methods.asking import INSTRUCTION, check_rotations
+from seerdb.methods.asking import INSTRUCTION, check_rotations, required_control
 from seerdb.methods.base import Method, instruction_in
 from seerdb.methods.prompts import UsesPrompts
 from seerdb.methods.registry import MethodEntry, find_method
@@ -226,7 +226,7 @@ class _SettingUp:
 
 def _with_required_control(entry: MethodEntry, settings: Settings, data: DatasetProfile) -> Settings:
     """A benchmark whose official score needs the circular control gets it by default."""
-    control = (data.benchmark.get("official") or {}).get("policy")
+    control = required_control(data)
     grader = None if entry.is_plugin else getattr(settings, "grader", None) or data.benchmark.get("grader")
     if control and entry.has_circular and grader != EXACT and "controls" not in settings.model_fields_set:
         return settings.model_copy(update={"controls": [control]})

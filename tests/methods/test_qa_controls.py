@@ -132,3 +132,36 @@ def test_a_list_inside_a_benchmarks_own_prompt_is_rotated_with_its_options():
     assert first == "Which, (A) or (B)?\n(A) cup holder\n(B) B. A. Baracus\n(C) cup\nPick."
     assert rotated("哪个？\nＡ．cup\nＢ．cup holder\nＣ．B. A. Baracus")[0].endswith("Ｃ．cup")
     assert rotated("A prompt with no list") == []
+
+
+def test_options_that_refer_to_others_keep_their_places(project):
+    class Reads:
+        def predict(self, image_path, question, image_bytes=None):
+            listed = dict(re.findall(r"^([A-C])\. (.+)$", question, re.MULTILINE))
+            if "Both A and B" in listed.values():
+                return "C" if {listed["A"], listed["B"]} == {"cup", "mug"} else "none"
+            return next(letter for letter, text in listed.items() if text == "cup")
+
+    thirds = {"both": "Both A and B", "none": "None of the above", "plain": "bed"}
+    rows = [
+        {
+            "id": id,
+            "question": "What is there?",
+            "A": "cup",
+            "B": "mug",
+            "C": third,
+            "answer": "C" if id == "both" else "A",
+        }
+        for id, third in thirds.items()
+    ]
+    db = seerdb.connect(project.db.path)
+    db.import_dataset(rows, name="d")
+    db.run("qa", "d", Reads(), controls="circular", quiet=True)
+    assert dict(project.tuples("SELECT sample_id, count(*) FROM steps GROUP BY ALL")) == {
+        "both": 1,
+        "none": 1,
+        "plain": 3,
+    }
+    assert project.value("SELECT count(*) FILTER (correct) FROM decisions WHERE policy = 'circular'") == 3
+    item = seerdb.Item(0, "0", "question", None, question="?", options=("cup", "mug", "Both A and B"), lettered=True)
+    assert len(list(Asking.of(item, Wording()).rotations(as_authors_do=True))) == 2
