@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import Any
 
 from seerdb.core.errors import InputError, unknown
-from seerdb.core.paths import last_part
+from seerdb.core.paths import last_part, last_word
 from seerdb.core.plans import Run, now
 from seerdb.methods.registry import settings_as_run
 from seerdb.reports.names import natural_key
@@ -127,7 +127,7 @@ def _matches(kind: str, patterns: Sequence[str], known: set[str]) -> set[str]:
     """A model may also be given by the last part of its name."""
     found = set()
     for pattern in patterns:
-        own = matching(pattern, known) or [name for name in known if matching(pattern, [re.split(r"[/:\\]", name)[-1]])]
+        own = matching(pattern, known) or [name for name in known if matching(pattern, [last_word(name)])]
         if not own:
             raise no_match(kind, pattern, known)
         found.update(own)

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import re
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from typing import Any
 
 from seerdb.core.errors import InputError
 from seerdb.core.hashing import digest
+from seerdb.core.paths import last_word
 from seerdb.runners.local.checkpoint import Checkpoint, LocalSettings, is_anothers_processor
 from seerdb.runners.local.checkpoint_files import CheckpointFiles, Location, files_revision
 
@@ -49,7 +49,7 @@ class LoadedModel:
         if not hasattr(self.model, "generate"):
             raise InputError(f"A {type(self.model).__name__} writes no text. Give the whole model, with its head.")
         source = self.model.name_or_path
-        self.name = PREFIX + (re.split(r"[/\\]", source.rstrip("/\\"))[-1] or type(self.model).__name__)
+        self.name = PREFIX + (last_word(source.rstrip("/\\")) or type(self.model).__name__)
         if any(_is_elsewhere(tensor) for tensor in self.model.parameters()):
             raise InputError(
                 f"Model '{self.name}' has weights that are sharded or offloaded, so it cannot be identified. "

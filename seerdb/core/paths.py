@@ -52,6 +52,11 @@ def last_part(name: str) -> str:
     return found[1] or found[2] if found else name
 
 
+def last_word(name: str) -> str:
+    """Of a model's or a method's name: what follows its folder, owner, service or module."""
+    return re.split(r"[/\\:]", name)[-1]
+
+
 def short_names(
     names: Iterable[str],
     is_path: Callable[[str], bool] = is_absolute_path,

@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import Field, ValidationError, field_validator
 
 from seerdb.core.errors import InputError, unknown
+from seerdb.core.paths import last_word
 from seerdb.core.relations import parse_families
 from seerdb.core.settings import Settings
 from seerdb.core.tags import checked_text
@@ -297,4 +298,4 @@ def _as_text(value: Any) -> str:
 
 
 def _last_word(model: str) -> str:
-    return re.split(r"[/\\:]", model.rstrip("/\\"))[-1]
+    return last_word(model.rstrip("/\\"))

@@ -9,6 +9,7 @@ from typing import Any
 
 from seerdb.core.errors import InputError
 from seerdb.core.hashing import digest
+from seerdb.core.paths import last_word
 from seerdb.core.settings import Settings
 from seerdb.core.tags import checked_text
 from seerdb.methods.registry import find_method
@@ -137,7 +138,7 @@ def _short_name(spec: RunSpec, given: SortedSettings) -> str:
         if not model.has_version and unseen_arguments(spec.instance):
             telling.append(likely_settings(spec.instance))
         suffix = digest(telling)[:6]
-    return "-".join(filter(None, [method.name, spec.dataset, re.split(r"[/\\:]", full_name(spec.model))[-1], suffix]))
+    return "-".join(filter(None, [method.name, spec.dataset, last_word(full_name(spec.model)), suffix]))
 
 
 def _chosen(settings: Settings) -> dict[str, Any]:
