@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from seerdb.core.requests import Frame
-from seerdb.methods.seer.box_replies import parse_pair
+from seerdb.grading.box_replies import parse_pair
 from seerdb.runners.local.families import FAMILIES, fit
 
 CAT, DOG = (10, 40, 30, 80), (50, 100, 90, 180)  # in an image of 100 by 200

@@ -6,7 +6,7 @@ import pytest
 
 from seerdb.core.requests import Frame, Generate, Result, Sampling, layout_of
 from seerdb.evidence.draw import draw
-from seerdb.methods.seer.box_replies import read_points
+from seerdb.grading.box_replies import read_points
 from seerdb.runners.local.chat import Chat
 from seerdb.runners.local.checkpoint import Checkpoint
 from seerdb.runners.local.families import fit

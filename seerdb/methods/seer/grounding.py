@@ -13,9 +13,9 @@ from seerdb.core.requests import Frame, Result, View
 from seerdb.core.samples import YES_NO, Picture
 from seerdb.datasets.relation_questions import without_box_note
 from seerdb.evidence import recipes
+from seerdb.grading.box_labels import same_name
+from seerdb.grading.box_replies import Found, parse_pair, read_boxes, read_points
 from seerdb.methods.base import Results
-from seerdb.methods.seer.box_labels import same_name
-from seerdb.methods.seer.box_replies import Found, parse_pair, read_boxes, read_points
 
 _REFUSED = "the service refused"
 

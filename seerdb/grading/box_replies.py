@@ -9,7 +9,7 @@ from seerdb.core.boxes import Box, Pair, checked_pair
 from seerdb.core.markup import CLOSES_THOUGHT, OPENS_THOUGHT
 from seerdb.core.models import BoxFormat
 from seerdb.core.requests import Frame
-from seerdb.methods.seer.box_labels import (
+from seerdb.grading.box_labels import (
     OBJECT,
     SUBJECT,
     Names,
