@@ -233,7 +233,7 @@ yes_rate: Percent of the answered yes/no questions whose answer was yes.
 benchmark: The title of the dataset's catalogue entry; NULL if it has none.
 field: The metadata field that the row is a category of; NULL in the overall row.
 category: That field's value, or `overall`.
-benchmark_scores.metric: "`accuracy`, `f1` or `mra`, after `circular` where the score rests on that control."
+benchmark_scores.metric: "`accuracy`, `f1`, `mra` or `caa`, after `circular` where the score rests on that control."
 score: The benchmark's metric, in percent, with its means over groups.
 plain_accuracy: Right answers, in percent of n, with no control and no mean over groups.
 official: Whether the run has the whole benchmark, answered, with its authors' controls, prompt and limit.

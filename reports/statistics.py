@@ -158,8 +158,8 @@ def weighted_gain_estimate(changes: Sequence[Change]) -> Estimate | None:
     )
     if not (found := gain_estimate(kinds)):
         return None
-    scale = unit * len(changes)
-    return Estimate(max(found.low * scale, -1), min(found.high * scale, 1), found.p)
+    scale, most = unit * len(changes), math.fsum(each.weight for each in changes)
+    return Estimate(max(found.low * scale, -most), min(found.high * scale, most), found.p)
 
 
 def jackknife_estimate(score: float, sizes: Sequence[int], without: Sequence[float]) -> Estimate | None:

@@ -6,6 +6,9 @@ CREATE OR REPLACE MACRO _metadata_field(metadata, field) AS coalesce(_metadata_v
 CREATE OR REPLACE MACRO _relative_tenths(number, gold) AS
     len(list_filter(range(10), lambda step: abs(number - gold) / abs(gold) <= 1 - (step * ((0.95::DOUBLE - 0.5) / 9) + 0.5)));
 
+-- A right answer's worth in chance-adjusted accuracy: the least number that 1 to 26 options all divide.
+CREATE OR REPLACE MACRO _caa_unit() AS 26771144400;
+
 CREATE OR REPLACE VIEW _benchmark_runs AS
 WITH entries AS (
     SELECT
@@ -36,6 +39,7 @@ COMMENT ON VIEW _benchmark_runs IS 'Private. One row per run: how its dataset is
 
 -- Each decision with its sample's `points` and what they are `out_of`, by a metric or else by its benchmark's.
 -- Every metric is a ratio of sums of these whole numbers. An unanswered sample has neither.
+-- `chance` is what a guess would earn, and is taken off both.
 CREATE OR REPLACE MACRO _with_points(decision_rows, chosen_metric) AS TABLE
 WITH graded AS (
     SELECT
@@ -44,7 +48,8 @@ WITH graded AS (
         CASE WHEN chosen_metric IS NULL THEN b.mean_over END AS mean_over, CASE WHEN chosen_metric IS NULL THEN b.leave_out END AS leave_out,
         coalesce(lower(s.answer) = 'yes', false) AS is_yes, coalesce(lower(prediction) = 'yes', false) AS said_yes,
         CASE WHEN own_metric = 'mra' AND s.options IS NULL THEN coalesce(TRY_CAST(s.answer AS DOUBLE), _as_number(s.answer)) END AS gold,
-        CASE WHEN gold <> 0 THEN coalesce(TRY_CAST(prediction AS DOUBLE), _as_number(prediction)) END AS number
+        CASE WHEN gold <> 0 THEN coalesce(TRY_CAST(prediction AS DOUBLE), _as_number(prediction)) END AS number,
+        CASE WHEN own_metric = 'caa' THEN coalesce(_caa_unit() // len(s.options), 0) ELSE 0 END AS chance
     FROM query_table(decision_rows) d JOIN _run_samples s USING (run_id, position) JOIN _benchmark_runs b USING (run_id)
 )
 SELECT
@@ -53,9 +58,12 @@ SELECT
     _if_answered(status, CASE own_metric
         WHEN 'f1' THEN 2 * (is_yes AND is_right)::INTEGER
         WHEN 'mra' THEN CASE WHEN is_right THEN 10 ELSE coalesce(_relative_tenths(number, gold), 0) END
+        WHEN 'caa' THEN _caa_unit() * is_right::INTEGER - chance
         ELSE is_right::INTEGER
     END) AS points,
-    _if_answered(status, CASE own_metric WHEN 'f1' THEN is_yes::INTEGER + said_yes::INTEGER WHEN 'mra' THEN 10 ELSE 1 END) AS out_of
+    _if_answered(status, CASE own_metric
+        WHEN 'f1' THEN is_yes::INTEGER + said_yes::INTEGER WHEN 'mra' THEN 10 WHEN 'caa' THEN _caa_unit() - chance ELSE 1
+    END) AS out_of
 FROM graded;
 
 -- The final answer counts, or the control that the benchmark requires where the run has it.

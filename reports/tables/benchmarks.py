@@ -28,6 +28,7 @@ BUILT_IN = {
     "accuracy": "accuracy",
     "f1": "F1 of yes",
     "mra": "mean relative accuracy",
+    "caa": "chance-adjusted accuracy",
 }
 # For a user's metric, of decisions. The two are equal just where the sample is right, whichever accepted answer it gave.
 PREDICTION_AND_ANSWER = (

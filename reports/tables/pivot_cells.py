@@ -284,6 +284,7 @@ def _metrics(grid: Grid, source: ScoreSource) -> dict[str, str]:
     for score in grid.shown():
         metric = score.metric if is_users else BUILT_IN[score.metric]
         if not source.metric and score.run in source.benchmarks:
-            metric = described_metric(source.benchmarks[score.run], metric)
+            benchmark = source.benchmarks[score.run] | ({"control": None} if score.lacks_control else {})
+            metric = described_metric(benchmark, metric)
         metrics[grid.value("dataset", score)] = metric
     return {} if set(metrics.values()) == {"accuracy"} and not is_users else metrics

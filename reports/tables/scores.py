@@ -35,7 +35,7 @@ _CHOSEN = "WITH chosen AS (FROM _counted_decisions WHERE correct IS NOT NULL AND
 _ASKED = "JOIN (SELECT run_id, position, hash(sample_id, asked) AS asked FROM _asked_samples) USING (run_id, position)"
 _POINTS = f"""{_CHOSEN}
 SELECT
-    run, policy, asked, image_id AS image, points, out_of,
+    run, policy, asked, image_id AS image, points, out_of, chance,
     _metadata_field(metadata, mean_over[1]) AS major, _metadata_field(metadata, mean_over[2]) AS minor
 FROM _with_points('chosen', {{metric}}) {_ASKED} WHERE in_overall ORDER BY run, policy, position"""
 _PREDICTIONS = f"""{_CHOSEN}
@@ -171,9 +171,10 @@ def _changes(pairs: Sequence[tuple[Sample, Sample]]) -> Iterable[Change]:
             [sum(pair[side][name] for pair in groups[key]) for side in (0, 1)] for name in ("points", "out_of")
         )
         mean_ratio, mean_out_of = (points[0] / out_of[0] + points[1] / out_of[1]) / 2, sum(out_of) / 2
+        span = 1 + sum(after["chance"] for _, after in groups[key]) / out_of[1]  # from all wrong to all right
         for before, after in groups[key]:
             moved = after["points"] - before["points"] - mean_ratio * (after["out_of"] - before["out_of"])
-            yield Change(after["image"], ratio.weight * moved / mean_out_of, ratio.weight / len(groups[key]))
+            yield Change(after["image"], ratio.weight * moved / mean_out_of, ratio.weight * span / len(groups[key]))
 
 
 def _jackknifed(samples: Sequence[Sample], score_of: Callable[[Sequence[Sample]], float | None]) -> Estimate | None:

@@ -222,7 +222,9 @@ def test_a_plug_in_is_split_by_a_field_and_given_a_metric_as_qa_is(study):
 def measure(metric, groups, images, points, out_of):
     rows = zip(groups, images, points, out_of, strict=True)
     names = ("major", "image", "points", "out_of")
-    samples = [dict(zip(names, row, strict=True)) | {"asked": n, "minor": ""} for n, row in enumerate(rows)]
+    samples = [
+        dict(zip(names, row, strict=True)) | {"asked": n, "minor": "", "chance": 0} for n, row in enumerate(rows)
+    ]
     return Measure(samples, metric, Choices())
 
 
