@@ -52,7 +52,7 @@ class Derived(Settings):
 
 
 class Official(Settings):
-    metric: Literal["accuracy", "f1", "mra"] = "accuracy"
+    metric: Literal["accuracy", "f1", "mra", "caa"] = "accuracy"
     mean_over: Columns = Field(default_factory=list, max_length=2)
     leave_out: dict[Column, Texts] = Field(default_factory=dict)
     policy: Literal["circular"] | None = None
@@ -69,6 +69,9 @@ class Entry(Settings):
     title: str = ""
     source: Location = Location()
     columns: dict[str, Texts] = Field(default_factory=dict)
+    compose: dict[Column, str] = Field(default_factory=dict)  # by column, its text from others in braces
+    remove: dict[Column, re.Pattern[str]] = Field(default_factory=dict)  # from a column's text, or each of its list
+    option_separator: str | None = Field(None, min_length=1)  # where one text holds all options
     answers: AnswersAre = "auto"
     lettered: bool = True
     options_in_question: bool = False

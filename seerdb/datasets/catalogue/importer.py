@@ -1,6 +1,7 @@
 """Importing a benchmark: its rows, as its catalogue entry describes them, become the `table` format's."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from itertools import product
 from pathlib import Path
@@ -23,6 +24,7 @@ from seerdb.datasets.formats.table_images import with_images_at, with_numbered_i
 Row = dict[str, Any]
 
 _USUAL_OPTIONS = 4
+_FIELD = re.compile(r"\{([^{}]+)\}")
 
 
 class BenchmarkSettings(HubSettings):
@@ -87,6 +89,9 @@ class _Benchmark:
         return self._columns.is_header(names | {own[0] for own in self._alternatives if names.intersection(own)})
 
     def _renamed(self, row: Row) -> Row:
+        for column, template in self._entry.compose.items():
+            if is_empty(row.get(column)) and (text := _composed(template, row)):
+                row[column] = text
         for first, *others in self._alternatives:
             if first not in row and (name := next((name for name in others if name in row), None)):
                 row[first] = row[name] if name in COLUMNS else row.pop(name)
@@ -100,6 +105,11 @@ class _Benchmark:
                 self._collector.left_out[f"the entry skips its {column}"] += 1
                 self._skipped += 1
                 return
+        for column, pattern in entry.remove.items():
+            if column in row:
+                row[column] = _without(pattern, row[column])
+        if entry.option_separator and isinstance(options := row.get("options"), str):
+            row["options"] = options.strip().split(entry.option_separator)
         if entry.withheld and row.get("answer") == entry.withheld:
             raise BadRow(
                 f"its answer is '{entry.withheld}': the authors withhold this split's answers, so it cannot be graded. "
@@ -130,11 +140,15 @@ class _Benchmark:
     def _place_images(self, row: Row) -> None:
         if self._entry.image_places and not is_empty(places := row.pop(self._entry.image_places, None)):
             row["question"] = with_images_at(row["question"], [int(place) for place in cells.written_list(places)])
-        for column in ("question", "own_prompt"):
-            if isinstance(text := row.get(column), str) and "<image>" in text:
+        options = cells.written_list(row.get("options"))
+        has_places = isinstance(options, list) and "<image>" in str(options)  # which count on from the question's
+        for column, later in (("question", options if has_places else []), ("own_prompt", [])):
+            if isinstance(text := row.get(column), str) and ("<image>" in text or later):
                 images = cells.written_list(row.get("images") or row.get("image"))
                 number = sum(not is_empty(image) for image in images) if isinstance(images, list) else 1
-                row[column] = with_numbered_images(text, number)
+                row[column], *numbered = with_numbered_images([text, *map(cells.text, later)], number)
+                if numbered:
+                    row["options"] = numbered
 
     def _follow_image_indexes(self) -> None:
         """VLMEvalKit refers to another row's image by that row's index, which need not be its id here."""
@@ -216,6 +230,19 @@ class _Benchmark:
             collector.notes.append(
                 f"The benchmark has {published} samples and this copy {rows:,}, so its scores will not be official."
             )
+
+
+def _composed(template: str, row: Row) -> str | None:
+    """None if the row lacks one of its columns."""
+    if any(is_empty(row.get(column_name(name))) for name in _FIELD.findall(template)):
+        return None
+    return _FIELD.sub(lambda name: cells.text(row[column_name(name[1])]), template)
+
+
+def _without(pattern: re.Pattern[str], value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without(pattern, each) for each in value]
+    return pattern.sub("", value) if isinstance(value, str) else value
 
 
 # Where an entry's rows and images are: on the Hub, beside the entry, or in the user's own copy.

@@ -202,7 +202,7 @@ def with_images_at(text: str, places: Sequence[int]) -> str:
     return "".join(parts) + text[last:]
 
 
-def with_numbered_images(text: str, images: int) -> str:
+def with_numbered_images(texts: Sequence[str], images: int) -> list[str]:
     """Each bare <image> takes the next image, and goes if there is none."""
     numbers = count(1)
-    return re.sub("<image>", lambda _: f"<image {number}>" if (number := next(numbers)) <= images else "", text)
+    return [re.sub("<image>", lambda _: f"<image {n}>" if (n := next(numbers)) <= images else "", t) for t in texts]
