@@ -71,8 +71,12 @@ def _has_frames(data: bytes) -> bool:
     return image.format not in ("MPO", "PSD") and image.size == size
 
 
+def upright(data: bytes) -> Image.Image:
+    return ImageOps.exif_transpose(_open(data)[0])
+
+
 def decode(data: bytes, white: float | None = None) -> Image.Image:
-    return opaque_rgb(ImageOps.exif_transpose(_open(data)[0]), white)
+    return opaque_rgb(upright(data), white)
 
 
 def opaque_rgb(image: Image.Image, white: float | None = None) -> Image.Image:

@@ -171,6 +171,8 @@ _BOX = re.compile(
 _TOKEN = re.compile(
     r"""//[^\n]*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[{}\[\]():,]|["'][^\n]*|[^\s{}\[\]():,"'/][^\n{}\[\]():,"/]*"""
 )
+_A_RANGE = r"\b(?:range|interval|between|normali[sz]ed to)(?: of)? \[0, ?10*\]"
+_LONE_POINT = re.compile(rf"{_A_RANGE}|{_POINT}|<point>{_GAP}{_NUMBER}[ ,]{{1,4}}{_NUMBER}{_GAP}</point>")
 _DEEPEST = 20
 _LABEL_KEYS = ("label", "name", "entity")
 _NAMED_EDGES = (("x1", "y1", "x2", "y2"), ("xmin", "ymin", "xmax", "ymax"), ("left", "top", "right", "bottom"))
@@ -228,6 +230,11 @@ def written_boxes(text: str) -> list[Written]:
                 box.start, box.end = start, place
             boxes, read = boxes + inside, place
     return boxes + _in_prose(text, read, len(text))
+
+
+def written_points(text: str) -> list[tuple[float, float]]:
+    """Each pair of numbers, in the order written."""
+    return [(pair[0], pair[1]) for match in _LONE_POINT.finditer(text) if (pair := _numbers(match))]
 
 
 def _in_prose(text: str, start: int, end: int) -> list[Written]:

@@ -26,7 +26,7 @@ from seerdb.grading.box_labels import (
     written_boxes,
 )
 
-_STILL_THINKING = "the reply ended while the model was still thinking"
+STILL_THINKING = "the reply ended while the model was still thinking"
 _ANSWER_BEGINS = re.compile(rf"{CLOSES_THOUGHT.pattern}|<answer>|<conclusion>|</tool_call>", re.I)
 _FINAL_ANSWER = re.compile(r"\bfinal answer\b", re.I)
 _SECOND_THOUGHTS = re.compile(
@@ -59,7 +59,7 @@ class Found(NamedTuple):
         return self.boxes[place] if place < len(self.boxes) else None
 
 
-def _after_thoughts(reply: str) -> tuple[str | None, bool]:
+def after_thoughts(reply: str) -> tuple[str | None, bool]:
     """The answer, or None if the reply ends within a thought; and whether a thought came before it."""
     *thoughts, answer = _ANSWER_BEGINS.split(reply)
     return None if OPENS_THOUGHT.search(answer) else answer, bool(thoughts)
@@ -77,9 +77,9 @@ def read_boxes(
     reply: str, names: Names, box_format: BoxFormat, frame: Frame, size: tuple[int, int], cut_off: bool = False
 ) -> Found:
     """A box for each name. If the two are one name, its first two."""
-    answer, has_thought = _after_thoughts(reply.replace("\\_", "_"))  # LLaVA escapes underscores, as Markdown does
+    answer, has_thought = after_thoughts(reply.replace("\\_", "_"))  # LLaVA escapes underscores, as Markdown does
     if answer is None:
-        return Found([], _STILL_THINKING)
+        return Found([], STILL_THINKING)
     final = _FINAL_ANSWER.split(answer)[-1]
     if written_boxes(final):
         answer = final
@@ -229,13 +229,17 @@ _POINT_SHARE = 0.2  # of each side of the image, which the box around a point ta
 _POINTS = re.compile(r'<points\b[^<>]*?\bcoords="1((?: \d{1,4} \d{1,4} \d{1,4})+)"')
 
 
+def molmo_points(text: str) -> list[tuple[float, float]]:
+    numbers = [int(number) for tag in _POINTS.findall(text) for number in tag.split()]
+    return list(zip(numbers[1::3], numbers[2::3], strict=True))
+
+
 def read_points(reply: str, frame: Frame, size: tuple[int, int], cut_off: bool = False) -> Found:
     """A box around each point of a reply about one entity, in pixels of the original."""
-    answer, _ = _after_thoughts(reply)
+    answer, _ = after_thoughts(reply)
     if answer is None:
-        return Found([], _STILL_THINKING)
-    numbers = [int(number) for tag in _POINTS.findall(answer) for number in tag.split()]
-    points = list(zip(numbers[1::3], numbers[2::3], strict=True))
+        return Found([], STILL_THINKING)
+    points = molmo_points(answer)
     if any(max(point) > 1000 for point in points):
         return Found([], "the coordinates are not between 0 and 1000; see the box_format setting")
     places = [_to_original([x, y, x, y], "thousandths", frame, size) for x, y in points]
