@@ -129,6 +129,29 @@ class Datasets(Subject):
             rows.append([name, entry.title, entry.official.samples[0], entry.source.hub, entry.licence, file])
         return pd.DataFrame(rows, columns=["name", "title", "samples", "source", "licence", "entry"])
 
+    def fields(self, dataset: str) -> "pd.DataFrame":
+        """A dataset's metadata fields, and which are withheld from methods and why, as `seerdb fields` shows them.
+
+        Args:
+            dataset: The dataset's name.
+
+        Returns:
+            A row for each `field`. Its `state` is "shown", "withheld", or "annotation" if only a method that
+            `reads_annotations` sees it, and `reason` says why.
+
+        Example:
+            db.fields("mine").query("state != 'shown'")
+        """
+        import pandas as pd
+
+        from seerdb.runs.metadata import DatasetMetadata
+
+        rows = [
+            [name, "annotation" if why.is_annotation else "withheld", why.reason] if why else [name, "shown", ""]
+            for name, why in DatasetMetadata(self._database, dataset).fields.items()
+        ]
+        return pd.DataFrame(rows, columns=["field", "state", "reason"])
+
     def relocate(self, dataset: str, images: PathLike) -> list[str]:
         """Point a dataset at the new place of its images, as `seerdb relocate` does. No score is computed again.
 

@@ -131,6 +131,16 @@ def _print_summary(summary: DatasetSummary) -> None:
         say(f"Note: {note}")
 
 
+def fields(dataset: Annotated[str, typer.Argument(help="The dataset's name.")], db: DbOption = None) -> None:
+    """List a dataset's metadata fields. Those that give the answer away are withheld from methods."""
+    from seerdb.reports.render.formats import render
+    from seerdb.reports.render.table import Table
+
+    listed = SeerDB(db).fields(dataset)
+    table = Table("fields", "", list(listed.columns), listed.to_numpy().tolist())
+    print_text(render([table], "table", fit_window=False) if table.rows else f"'{dataset}' has no metadata.\n")
+
+
 def relocate(
     dataset: Annotated[str, typer.Argument(help="The dataset whose images moved.")],
     images: Annotated[Path, typer.Option(help="Their new folder.")],

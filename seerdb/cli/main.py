@@ -24,6 +24,7 @@ from seerdb.store.labels import typed_as
 COMMANDS: Commands = {
     "demo": runs.demo,
     "import": datasets.import_dataset,
+    "fields": datasets.fields,
     "relocate": datasets.relocate,
     "run": runs.run,
     "resume": runs.resume,
@@ -53,7 +54,7 @@ GROUPS: dict[str, tuple[str, Commands]] = {
     "delete": ("Delete a run, a dataset, or what was added.", upkeep.DELETE_COMMANDS),
 }
 TASKS = {  # the sections of --help
-    "Data": ("import", "split", "relocate"),
+    "Data": ("import", "split", "fields", "relocate"),
     "Running": ("demo", "run", "resume", "status", "checkpoints", "regrade"),
     "Results": ("report", "paper", "view", "show", "sql", "stats", "add"),
     "Tracking": ("list", "tag", "diff", "rename"),

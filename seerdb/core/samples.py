@@ -1,6 +1,7 @@
 """A dataset's rows, with their gold answers (Sample) and without (Item)."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -95,6 +96,7 @@ class Item:
         lettered: Whether its options are asked as A, B, C.
         own_prompt: The benchmark's whole prompt, with any list of options.
         numeric: Whether it has no options and asks for a number.
+        metadata: Its row's other fields, less those that give the answer away, which `seerdb fields` lists.
 
     Example:
         f"Where is the {item.subject} relative to the {item.object}?"
@@ -116,6 +118,7 @@ class Item:
     lettered: bool = False
     own_prompt: str = ""
     numeric: bool = False
+    metadata: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False, kw_only=True)
 
 
 def ask_in_own_words(sample: Sample, statement: str) -> None:

@@ -101,7 +101,8 @@ def _missing_jobs(
     cache, other_limits = ResultCache(database), OtherLimits(database, planner.setup)
 
     def jobs(record: Callable[[Plan], None], wanted: Callable[[Step], bool]) -> Iterator[Job]:
-        scheduler = Scheduler(image_groups(samples, images), planner, cache, other_limits, wanted, record)
+        groups = image_groups(samples, images, planner.setup.metadata)
+        scheduler = Scheduler(groups, planner, cache, other_limits, wanted, record)
         while (job := scheduler.next_job()) or not scheduler.exhausted:
             if job:
                 yield job

@@ -240,14 +240,14 @@ class _Execution:
         other_limits = OtherLimits(self._database, setup)
         # The first round of every sample is stored now, so that progress shows the whole job.
         unplanned = samples if setup.afresh else samples.filter(pc.invert(samples["planned"]))
-        for items in image_groups(unplanned, self._images):
+        for items in image_groups(unplanned, self._images, setup.metadata):
             for item in items:
                 self._journal.add_plan(self._planner.plan(item, {}))
             self._journal.flush_if_due()
         for each in self._passes:
             cache = self._journal.results_so_far()
             self._journal.try_flush()
-            groups = image_groups(samples, self._images)
+            groups = image_groups(samples, self._images, setup.metadata)
             wanted = partial(self._planner.is_in, each)
             scheduler = Scheduler(groups, self._planner, cache, other_limits, wanted, self._journal.add_plan)
             stage = each.stages[-1].name

@@ -96,7 +96,7 @@ def _stored_answers(database: Database, setup: Setup, images: ImageFiles) -> dic
         planner = Planner(again)
         samples = every if planner.needs_whole_run else samples
         plan_dry(database, samples, planner, images, plans.append)
-        items = {item.position: item for item in every_item(samples)}
+        items = {item.position: item for item in every_item(samples, setup.metadata)}
         steps = {step.request.key: (items[plan.position], step) for plan in plans for step in plan.steps}
         found.clear()
         for key, result in ResultCache(database).find(steps.keys()).items():

@@ -26,6 +26,7 @@ from seerdb.datasets.importing import sample_counts
 from seerdb.datasets.splits import FOR_THE_REST, KINDS, SIDES, converted
 from seerdb.evidence.images import white_level
 from seerdb.methods.registry import find_method
+from seerdb.runs.metadata import DatasetMetadata, SampleMetadata
 from seerdb.runs.spec import RunSpec
 from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import (
@@ -273,18 +274,20 @@ def mark_dark_images(database: Database, run: Run) -> None:
         add_to_provenance(database, run.name, {"dark_images": len(dark)})
 
 
-def image_groups(samples: pa.Table, images: ImageFiles) -> Iterator[list[Item]]:
+def image_groups(
+    samples: pa.Table, images: ImageFiles, metadata: DatasetMetadata | None = None
+) -> Iterator[list[Item]]:
     rows = (row for batch in samples.to_batches(1000) for row in batch.to_pylist())
     for _, members in groupby(rows, key=lambda row: row["image_group"]):
-        yield [_item(row, images) for row in members]
+        yield [item_of(row, images, metadata) for row in members]
 
 
-def every_item(samples: pa.Table) -> Iterator[Item]:
+def every_item(samples: pa.Table, metadata: DatasetMetadata | None = None) -> Iterator[Item]:
     """For work that opens no image."""
-    return chain.from_iterable(image_groups(samples, ImageFiles(Path(), {}, [])))
+    return chain.from_iterable(image_groups(samples, ImageFiles(Path(), {}, []), metadata))
 
 
-def _item(row: dict[str, Any], files: ImageFiles) -> Item:
+def item_of(row: dict[str, Any], files: ImageFiles, metadata: DatasetMetadata | None = None) -> Item:
     def picture(path: str, sha256: str, width: int, height: int) -> Picture:
         whole = os.path.join(files.root, path)
         return Picture(whole, sha256, width, height, white=files.white_levels.get(sha256))
@@ -294,4 +297,6 @@ def _item(row: dict[str, Any], files: ImageFiles) -> Item:
     given.update((name, Box(*row[name])) for name in ("subject_box", "object_box", "crop") if row[name])
     pictures = tuple(picture(**image) for image in row["images"]) if row["images"] else ()
     options = tuple(row["options"] or ())
+    if metadata:
+        given["metadata"] = SampleMetadata(metadata, row["position"])
     return Item(row["position"], row["sample_id"], row["kind"], first, options=options, pictures=pictures, **given)

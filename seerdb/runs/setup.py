@@ -40,6 +40,7 @@ from seerdb.runs.identities import (
     provenance_of,
     with_watched_identities,
 )
+from seerdb.runs.metadata import DatasetMetadata
 from seerdb.runs.samples import dataset_of_run, every_item, remove_unless_run, store_qualifying, tell_how_many
 from seerdb.runs.spec import (
     RunSpec,
@@ -70,6 +71,7 @@ class Setup:
     models: dict[str, Model]  # under `model` and each of the method's `other_models`, where one may stand twice
     afresh: bool  # whether a stored run gives up its answers
     earlier_answers: EarlierAnswers | None  # from before its libraries changed
+    metadata: DatasetMetadata
 
 
 def set_up(database: Database, spec: RunSpec, name: str, workers_dtype: WorkersDtype | None = None) -> Setup:
@@ -124,9 +126,19 @@ class _SettingUp:
         run = self._checked_against_stored(run, method, data)
 
         earlier = earlier_answers_of(self.database, run, every_role)
-        label = self.entry.label
+        label, metadata = self.entry.label, DatasetMetadata(self.database, self.dataset.name, method.reads_annotations)
         return Setup(
-            run, self.stored, self.runs, self.dataset, label, method, new_method, every_role, self.afresh, earlier
+            run,
+            self.stored,
+            self.runs,
+            self.dataset,
+            label,
+            method,
+            new_method,
+            every_role,
+            self.afresh,
+            earlier,
+            metadata,
         )
 
     def _refuse_if_it_cannot_go_on(self) -> None:
