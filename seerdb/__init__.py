@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from seerdb.core.boxes import Box as Box
     from seerdb.core.boxes import Pair as Pair
     from seerdb.core.datasets import DatasetProfile as DatasetProfile
+    from seerdb.core.messages import Message as Message
     from seerdb.core.plans import Plan as Plan
     from seerdb.core.plans import Reading as Reading
     from seerdb.core.plans import Stage as Stage
@@ -40,6 +41,7 @@ _NAMES_BY_MODULE = {
     "api": ("SeerDB",),
     "core.boxes": ("Box", "Pair"),
     "core.datasets": ("DatasetProfile",),
+    "core.messages": ("Message",),
     "core.plans": ("Plan", "Reading", "Stage", "Step"),
     "core.requests": ("Result",),
     "core.samples": ("Item", "Picture"),

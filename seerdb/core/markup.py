@@ -1,12 +1,22 @@
-"""The tags in prompts and replies: images' places, box tokens and thoughts."""
+"""The tags in prompts and replies: images' places, turns, box tokens and thoughts."""
 
 import re
 from collections.abc import Sequence
+from enum import Enum
 
 # Where a prompt's images go: at `<image 1>`, `<image 2>`, or else before its text.
 PLACEHOLDER = re.compile(r"<image ([0-9]{1,4})>")
 
-Layout = Sequence[str | int]  # a prompt's texts, and its images by their index from 0
+
+class Speaker(Enum):
+    SYSTEM = "system"
+    USER = "user"
+    ASSISTANT = "assistant"
+
+
+Content = Sequence[str | int]  # one message's texts, and its images by their index from 0
+# Contents, each after its speaker. A single prompt names none. If the assistant's is last, it is a begun answer.
+Layout = Sequence[str | int | Speaker]
 
 # seerdb's own prompts that hold a model's control tokens. A runner lets these through, and no other text with one.
 TAGGED_PAIR = "Give one bounding box for <ref>{subject}</ref> and one for <ref>{object}</ref>, each after its name."
@@ -46,7 +56,26 @@ def laid_out(prompt: str, n_images: int) -> list[str | int]:
     return [*(index for index in range(n_images) if index not in parts), *parts]
 
 
-def up_to_last_image(layout: Layout) -> tuple[str | int, ...]:
+def turns(layout: Layout) -> list[tuple[Speaker, list[str | int]]]:
+    found: list[tuple[Speaker, list[str | int]]] = (
+        [] if layout and isinstance(layout[0], Speaker) else [(Speaker.USER, [])]
+    )
+    for part in layout:
+        if isinstance(part, Speaker):
+            found.append((part, []))
+        else:
+            found[-1][1].append(part)
+    return found
+
+
+def split_off_begun(layout: Layout) -> tuple[Layout, str]:
+    """The messages up to the user's last, and the answer that is begun after it."""
+    if len(layout) > 1 and layout[-2] is Speaker.ASSISTANT:
+        return layout[:-2], str(layout[-1])
+    return layout, ""
+
+
+def up_to_last_image(layout: Layout) -> tuple[str | int | Speaker, ...]:
     """Prompts that agree this far can share one encoding of their images."""
     return tuple(layout[: max((place + 1 for place, part in enumerate(layout) if isinstance(part, int)), default=0)])
 

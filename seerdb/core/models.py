@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from seerdb.core.hashing import digest
+from seerdb.core.markup import Layout
 from seerdb.core.requests import GREEDY, RULES, Generate, Job, Result, Sampling, Score, View
 
 if TYPE_CHECKING:
@@ -55,6 +56,9 @@ class ModelInfo:
     scores: bool = True  # whether it can answer a Score
     # By the kind of request that it answers on one image only: what it would need for several.
     needs_for_several: dict[type, str] = field(default_factory=dict, kw_only=True)
+    needs_for_conversation: dict[type, str] = field(default_factory=dict, kw_only=True)  # likewise
+    takes_begun_answers: bool = field(default=True, kw_only=True)
+    takes_video: bool = field(default=False, kw_only=True)  # if not, it gets a video's frames as images
     # Of its replies, and no part of its identity, so that scores serve every temperature. None if seerdb does not choose.
     sampling: Sampling | None = field(default=None, kw_only=True)
     thinks: bool = field(default=False, kw_only=True)  # whether its replies begin with reasoning, as far as is known
@@ -72,13 +76,24 @@ class ModelInfo:
         self.key, self.score_key = request_keys(self.identity)
         self.has_version = "declared_version" in self.identity
 
-    def score(self, view: View | None, prompt: str, continuations: tuple[str, ...]) -> Score:
-        return Score(self.score_key, view, prompt, continuations)
+    def score(self, view: View | None, prompt: str, continuations: tuple[str, ...], conversation: Layout = ()) -> Score:
+        return Score(self.score_key, view, prompt, continuations, conversation)
 
-    def generate(self, view: View | None, prompt: str, max_tokens: int | None = None, repeat: int = 0) -> Generate:
+    def generate(
+        self,
+        view: View | None,
+        prompt: str,
+        max_tokens: int | None = None,
+        repeat: int = 0,
+        conversation: Layout = (),
+        stop: tuple[str, ...] = (),
+    ) -> Generate:
         limit = max_tokens or self.reply_tokens
         is_default = self.adapts_limit and limit == self.reply_tokens
-        return Generate(self.key, view, prompt, limit, self.sampling or GREEDY, repeat, is_default)
+        sampling = self.sampling or GREEDY
+        return Generate(
+            self.key, view, prompt, limit, sampling, repeat, is_default, conversation=conversation, stop=stop
+        )
 
     @property
     def may_change(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from seerdb.core.boxes import Pair
 from seerdb.core.datasets import Protocol
+from seerdb.core.messages import Message, messages_of
 from seerdb.core.requests import Request
 
 
@@ -43,6 +44,19 @@ class Step:
     request: Request
     options: tuple[str, ...] | None = None
     reading: Reading | None = None
+
+    def followed_by(self, reply: str) -> list[Message]:
+        """Its messages and then the model's answer: the `history` of the next turn.
+
+        Args:
+            reply: What the model said. It is joined to any answer that the step had begun.
+
+        Example:
+            self.generate("check", None, "Are you sure?", history=step.followed_by(result.reply))
+        """
+        messages = messages_of(self.request)
+        begun = messages.pop().parts if messages[-1].role == "assistant" else ()
+        return [*messages, Message("assistant", *begun, reply)]
 
 
 @dataclass(slots=True)

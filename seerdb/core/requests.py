@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from seerdb.core.hashing import digest, seeded
-from seerdb.core.markup import Layout, laid_out
+from seerdb.core.markup import Layout, laid_out, turns
 from seerdb.core.samples import Picture
 from seerdb.core.secrets import redacted, without_keys
 
@@ -40,18 +40,31 @@ def _key(kind: str, model: str, view: View | None, *rest: object) -> str:
     return digest([kind, model, *image, *rest])
 
 
+def stored_messages(conversation: Layout) -> list[dict[str, Any]]:
+    """As keys and steps hold it. An image is its number in the request's view, from 1."""
+    return [
+        {"role": speaker.value, "content": [part if isinstance(part, str) else {"image": part + 1} for part in content]}
+        for speaker, content in turns(conversation)
+    ]
+
+
+def _asked(request: "Request") -> object:
+    return stored_messages(request.conversation) if request.conversation else request.prompt
+
+
 @dataclass(slots=True)
 class Score:
     """How likely each continuation is, as an answer to the prompt."""
 
     model: str  # ModelInfo.score_key
-    view: View | None
-    prompt: str
+    view: View | None  # of all the images in its conversation
+    prompt: str  # the user's last text
     continuations: tuple[str, ...]
+    conversation: Layout = ()  # all messages, unless the prompt is the only one
     key: str = field(init=False)
 
     def __post_init__(self) -> None:
-        self.key = _key("score", self.model, self.view, self.prompt, self.continuations)
+        self.key = _key("score", self.model, self.view, _asked(self), self.continuations)
 
 
 class Sampling(NamedTuple):
@@ -84,16 +97,24 @@ class Generate:
     repeat: int = 0  # which of several replies to the same prompt
     has_default_limit: bool = False  # which is for its answer, and not for reasoning that nothing announced
     wants_opening: bool = False  # whether its result should have one, where the model can give it
+    conversation: Layout = ()
+    stop: tuple[str, ...] = ()  # texts that end the reply, and are no part of it
     key: str = field(init=False)
 
     def __post_init__(self) -> None:
         draw = (self.sampling.keyed(), self.repeat) if self.repeat or self.sampling != GREEDY else ()
         leeway = ["default limit"] if self.has_default_limit else []
-        self.key = _key("generate", self.model, self.view, self.prompt, self.max_tokens, *draw, *leeway)
+        stops = [{"stop": self.stop}] if self.stop else []
+        self.key = _key("generate", self.model, self.view, _asked(self), self.max_tokens, *draw, *leeway, *stops)
+
+    def before_stop(self, text: str) -> str | None:
+        """The reply up to its first stop string, or None if it has none. The first is the one that ends first."""
+        found = [(start + len(stop), start) for stop in self.stop if (start := text.find(stop)) >= 0]
+        return text[: min(found)[1]] if found else None
 
     def seed(self, sampling_seed: int) -> int:
         """Of its own random numbers. Neither the model nor the limit enters, so a longer limit goes on with the same reply."""
-        return seeded(_key("seed", "", self.view, self.prompt), sampling_seed, self.repeat)
+        return seeded(_key("seed", "", self.view, _asked(self)), sampling_seed, self.repeat)
 
 
 Request = Score | Generate
@@ -101,6 +122,8 @@ Request = Score | Generate
 
 def layout_of(request: Request) -> Layout:
     """Placeholders count only in a view of several. In any other, `<image 1>` is text, as its stored answers took it."""
+    if request.conversation:
+        return request.conversation
     if request.view and request.view.parts:
         return laid_out(request.prompt, len(request.view.parts))
     return [0, request.prompt] if request.view else [request.prompt]

@@ -6,6 +6,7 @@ from typing import Any
 
 from seerdb.core.errors import USER_CODE_FAULTS, InputError, RequestError, unknown
 from seerdb.core.extensions import failure, in_users_code
+from seerdb.core.markup import split_off_begun
 from seerdb.core.models import Model
 from seerdb.core.plans import Plan, Reading, Stage, Step
 from seerdb.core.requests import Generate, Result, Score, View, shown_images
@@ -90,7 +91,9 @@ class Planner:
         requests = [step.request for step in plan.steps if role in (None, step.role)]
         prompt, view = Asking.of(item, wording).prompt(), whole_view(item)
         return bool(requests) and all(
-            isinstance(each, Generate) and (each.prompt, each.view) == (prompt, view) for each in requests
+            isinstance(each, Generate)
+            and (each.prompt, each.view, each.conversation, each.stop) == (prompt, view, (), ())
+            for each in requests
         )
 
     def _plan(self, item: Item, by_key: Mapping[str, Result]) -> Plan:
@@ -157,11 +160,15 @@ class Planner:
                 return f"must take its options from {list(item.options)}; give other texts to score as `words`"
             if not model.scores:
                 return f"scores options by their log-probabilities, which model '{model.name}' does not give"
+        if request.conversation and (need := model.needs_for_conversation.get(type(request))):
+            return f"is a conversation, for which model '{model.name}' needs {need}"
+        if split_off_begun(request.conversation)[1] and not model.takes_begun_answers:
+            return f"begins the answer, and model '{model.name}' would not go on from it"
         if view is None:
             return None
         if (view.parts or view.picture is not item.picture) and (fault := _fault_in_images(view, item)):
             return fault
-        if len(view.parts) > 1 and (need := model.needs_for_several.get(type(request))):
+        if len(view.parts) > 1 and not request.conversation and (need := model.needs_for_several.get(type(request))):
             return f"shows {len(view.parts)} images, for which model '{model.name}' needs {need}"
         if step.role not in self._tried_roles:
             self._tried_roles.add(step.role)

@@ -8,11 +8,14 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkab
 
 from seerdb.core.datasets import DatasetProfile
 from seerdb.core.errors import InputError
+from seerdb.core.markup import Layout
+from seerdb.core.messages import Message, laid_out_messages
 from seerdb.core.models import ModelInfo
 from seerdb.core.plans import Plan, Reading, Run, Stage, Step
 from seerdb.core.requests import Result, View
 from seerdb.core.samples import Item
 from seerdb.core.settings import Settings as BaseSettings
+from seerdb.evidence import recipes
 from seerdb.grading.replies import Reply
 from seerdb.grading.standard import read_reply
 from seerdb.methods.asking import Asking, Wording, unrotated
@@ -251,7 +254,15 @@ class Method(ABC):
         return Asking.of(item, Wording(self.data.protocol, instruction_in(self.settings))).prompt()
 
     def score(
-        self, role: str, view: View | None, prompt: str, options: Sequence[str], words: Sequence[str] | None = None
+        self,
+        role: str,
+        view: View | None,
+        prompt: str,
+        options: Sequence[str],
+        words: Sequence[str] | None = None,
+        *,
+        history: Sequence[Message] = (),
+        begun: str = "",
     ) -> Step:
         """A step that scores each option as the answer.
 
@@ -261,16 +272,27 @@ class Method(ABC):
             prompt: The text that it is asked.
             options: The possible answers, as predictions are to name them.
             words: The text to score for each option. Default: the option itself, with `left` for `left_of` and the like.
+            history: The messages before this one.
+            begun: The beginning of the answer, which each option goes on from.
 
         Example:
             self.score("full", seerdb.views.full(item.picture), "Is the cup left or right?", item.options)
         """
-        _check_view(view)
+        view, conversation = _conversation(history, view, prompt, begun)
         texts = tuple(map(option_word, options) if words is None else words)
-        return Step(role, self.model_of(role).score(view, prompt, texts), tuple(options))
+        return Step(role, self.model_of(role).score(view, prompt, texts, conversation), tuple(options))
 
     def generate(
-        self, role: str, view: View | None, prompt: str, max_tokens: int | None = None, repeat: int = 0
+        self,
+        role: str,
+        view: View | None,
+        prompt: str,
+        max_tokens: int | None = None,
+        repeat: int = 0,
+        *,
+        history: Sequence[Message] = (),
+        begun: str = "",
+        stop: str | Sequence[str] = (),
     ) -> Step:
         """A step that asks for a reply.
 
@@ -280,12 +302,16 @@ class Method(ABC):
             prompt: The text that it is asked.
             max_tokens: The longest reply. Default: the model's limit.
             repeat: Which of several replies to the same prompt this is, from 0. Each is sampled anew.
+            history: The messages before this one.
+            begun: The beginning of the answer. The reply is what the model adds to it.
+            stop: Texts at which the reply ends. It does not include them.
 
         Example:
             self.generate("caption", seerdb.views.full(item.picture), "Describe the image.", max_tokens=64)
         """
-        _check_view(view)
-        return Step(role, self.model_of(role).generate(view, prompt, max_tokens, repeat))
+        view, conversation = _conversation(history, view, prompt, begun)
+        request = self.model_of(role).generate(view, prompt, max_tokens, repeat, conversation, _stop_strings(stop))
+        return Step(role, request)
 
     def stage_of(self, role: str) -> Stage | None:
         """The stage that computes a role's steps.
@@ -339,11 +365,24 @@ def instruction_in(settings: BaseSettings) -> str | None:
     return text if isinstance(text, str) else None
 
 
-def _check_view(view: Any) -> None:
+def _conversation(history: Sequence[Message], view: Any, prompt: str, begun: str) -> tuple[View | None, Layout]:
+    """The view of all its images, and its layout. A prompt on its own has none, and so keeps its key."""
     if not isinstance(view, View | None):
         raise InputError(
             f"a step takes a view, such as views.full(item.picture), or None; not a {type(view).__name__}."
         )
+    if not history and not begun:
+        return view, ()
+    answer = [Message("assistant", begun)] if begun else []
+    views, layout = laid_out_messages([*history, Message("user", view, prompt), *answer])
+    return recipes.several(views) if views else None, layout
+
+
+def _stop_strings(given: str | Sequence[str]) -> tuple[str, ...]:
+    stops = (given,) if isinstance(given, str) else tuple(given)
+    if not all(isinstance(stop, str) and stop for stop in stops):
+        raise InputError("`stop` takes texts that are not empty.")
+    return tuple(sorted(set(stops)))
 
 
 class Regraded(NamedTuple):
