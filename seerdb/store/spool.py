@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 from seerdb.core.boxes import Box
 from seerdb.core.errors import InputError
 from seerdb.core.plans import Plan, Run, Step, now
-from seerdb.core.requests import Result
+from seerdb.core.requests import Generate, Result, stored_messages
 from seerdb.store.database import Database, id_of
 
 log = logging.getLogger("seerdb")
@@ -37,8 +37,10 @@ _STEP = pa.struct(
         "height": _INT,
         "prompt": _TEXT,
         "options": pa.list_(_TEXT),
-        "reading": _TEXT,  # a file that lacks these two is read with NULL in them
+        "reading": _TEXT,  # a file that lacks these and the next is read with NULL in them
         "rule": _TEXT,
+        "messages": _TEXT,
+        "stop": pa.list_(_TEXT),
     }
 )
 _SCHEMAS = {
@@ -104,7 +106,18 @@ _sequence = itertools.count()
 def _step_row(step: Step) -> tuple[Any, ...]:
     request, view = step.request, step.request.view
     drawn = (view.recipe, view.width, view.height) if view else (None, None, None)
-    return (step.role, request.key, *drawn, request.prompt, step.options, *(step.reading or (None, None)))
+    messages = json.dumps(stored_messages(request.conversation), ensure_ascii=False) if request.conversation else None
+    stop = (request.stop or None) if isinstance(request, Generate) else None
+    return (
+        step.role,
+        request.key,
+        *drawn,
+        request.prompt,
+        step.options,
+        *(step.reading or (None, None)),
+        messages,
+        stop,
+    )
 
 
 def run_row(run: Run) -> tuple[Any, ...]:

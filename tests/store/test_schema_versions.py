@@ -13,7 +13,9 @@ from seerdb.store.sql import defined_in, queries
 from tests.support import soak
 from tests.support.faults import RUN, notebook
 
-RELEASED = sorted(Path(__file__).with_name("released").glob("*.duckdb.gz"))
+RELEASED = sorted(
+    Path(__file__).with_name("released").glob("*.duckdb.gz"), key=lambda path: (len(path.name), path.name)
+)
 FURTHER = [pytest.param(each, marks=pytest.mark.soak) for each in RELEASED[1:]]
 
 
