@@ -10,16 +10,24 @@ from typing import TYPE_CHECKING, Any
 from seerdb.api.arguments import Names, PathLike, Tags, listed
 from seerdb.api.base import FIGURE_SUFFIXES, FailedWithResult, checked_format, frame_or_text, write_file, write_tables
 from seerdb.api.datasets import Datasets, DatasetSummary, import_source
-from seerdb.api.runs import Runs, counted, has_result_file, merged_settings, tell_computed, write_result
+from seerdb.api.runs import (
+    Runs,
+    counted,
+    has_result_file,
+    merged_settings,
+    reference_and_instance,
+    tell_computed,
+    write_result,
+)
 from seerdb.api.splits import Splits
 from seerdb.core.datasets import content_sha256
 from seerdb.core.errors import InputError, SeerdbError, first_few
 from seerdb.core.tags import checked_tags
 from seerdb.datasets.collector import Source
 from seerdb.datasets.splits import SPLIT_OPTIONS
-from seerdb.experiments.experiment import DatasetEntry, Experiment
+from seerdb.experiments.experiment import DatasetEntry, Experiment, Given
 from seerdb.store.database import Database
-from seerdb.store.datasets import dataset_info, save_dataset
+from seerdb.store.datasets import dataset_info, is_stored, save_dataset
 
 if TYPE_CHECKING:
     from seerdb.engine.loop import Outcome
@@ -35,7 +43,10 @@ class Experiments(Datasets, Splits, Runs):
     def run_experiment(
         self,
         file: PathLike,
+        model: PathLike | Any = None,
         *,
+        limit: int | None = None,
+        settings: Mapping[str, Any] | None = None,
         workers: int | None = None,
         scheduler: str | None = None,
         quiet: bool | None = None,
@@ -49,7 +60,10 @@ class Experiments(Datasets, Splits, Runs):
         """Import an experiment's datasets and run its grid, as `seerdb run FILE.yaml` does. The same call again resumes.
 
         Args:
-            file: A YAML file of datasets, models and runs, or one of Visual Reasoning Bench's.
+            file: A YAML file of datasets, models and runs, or one of Visual Reasoning Bench's. "easi.yaml" comes with seerdb.
+            model: For a file that names none: any model that `run` takes.
+            limit: Use each dataset's first samples.
+            settings: Settings for every run, which go before the file's.
             workers: Start this many local workers, one per GPU.
             scheduler: Use the workers of the Dask scheduler at this address.
             quiet: Show no progress. Default: as the file says.
@@ -75,7 +89,9 @@ class Experiments(Datasets, Splits, Runs):
         if dry_run and output:
             raise InputError("`output` has no effect with `dry_run`. Leave one of them out.")
         given_tags = checked_tags(tags)
-        experiment = read_experiment(Path(file))
+        settings = dict(settings or {})
+        reference, instance = (None, None) if model is None else reference_and_instance(model, settings)
+        experiment = read_experiment(Path(file), Given(reference, limit, settings))
         if quiet is not None:
             experiment.quiet = quiet
         if output:
@@ -83,7 +99,7 @@ class Experiments(Datasets, Splits, Runs):
         if experiment.results_dir and not any(map(has_result_file, experiment.runs)):
             raise InputError(f"--output writes the results of qa runs, and {file} has none. Use `seerdb report --out`.")
         for spec in experiment.runs:
-            spec.tags, spec.note, spec.allow_upgrade = given_tags, note, allow_upgrade
+            spec.tags, spec.note, spec.allow_upgrade, spec.instance = given_tags, note, allow_upgrade, instance
         with model_loader(workers, scheduler, experiment.runs) as loader:
             stored_as = self._store_datasets(experiment)
             specs = [replace(spec, dataset=stored_as[spec.dataset]) for spec in experiment.runs]
@@ -181,6 +197,8 @@ class Experiments(Datasets, Splits, Runs):
 
     def _store_datasets(self, experiment: Experiment) -> dict[str, str]:
         """By the file's name for each dataset, the name under which it is stored."""
+        from seerdb.datasets.catalogue.entries import BUILT_IN
+
         names = {}
         for entry, source in experiment.datasets:
             if source and experiment.names_by_content:
@@ -189,6 +207,8 @@ class Experiments(Datasets, Splits, Runs):
                 summary = import_source(self._database, entry.name, source)
             elif entry.split:
                 summary = self._split_of(entry, entry.split)
+            elif entry.name in BUILT_IN and not is_stored(self._database, entry.name):
+                summary = self.import_dataset(entry.name)
             else:
                 names[entry.name] = dataset_info(self._database, entry.name).name
                 continue

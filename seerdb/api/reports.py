@@ -136,11 +136,12 @@ class Reports(Subject):
             rows = [(spec.name, spec.method or "any", spec.title) for spec in catalog.all_tables(context).values()]
         return pd.DataFrame(rows, columns=["name", "method", "title"])
 
-    def summary(self, runs: Names = ()) -> str:
+    def summary(self, runs: Names = (), experiment: PathLike | None = None) -> str:
         """What `seerdb run` prints at its end: the main table of each method among the runs.
 
         Args:
             runs: Names or globs. Default: all runs.
+            experiment: An experiment file, whose `table` is given in their place if it has one.
 
         Returns:
             The tables with their notes, as text for a terminal.
@@ -148,8 +149,11 @@ class Reports(Subject):
         Example:
             print(db.summary("first"))
         """
+        from seerdb.experiments.experiment_file import table_of
         from seerdb.reports.tables import catalog
 
+        if experiment and (options := table_of(Path(experiment))):
+            return self.report(**{"runs": runs} | options, format="table")
         with catalog.reporting(caught_up(self._database), listed(runs)) as context:
             tables = catalog.main_tables(context)
         return frame_or_text(tables, "table")

@@ -103,7 +103,7 @@ class Runs(Subject):
         method = method if isinstance(method, str) else loadable_reference("method", method)
         given = {"dry_run": dry_run, "output": output, "tags": tags, "note": note, "display_name": display_name}
         options, settings = _options_and_settings(method, given, settings, more_settings)
-        reference, instance = _reference_and_instance(model, settings)
+        reference, instance = reference_and_instance(model, settings)
         if not dataset or not reference:
             raise InputError(f"`seerdb run {method}` needs --dataset and --model.")
         spec = RunSpec(method, dataset, reference, name, limit, settings, instance, allow_upgrade=allow_upgrade)
@@ -244,7 +244,7 @@ def _options_and_settings(
     return given, merged_settings(settings, keywords)
 
 
-def _reference_and_instance(model: Any, settings: dict[str, Any]) -> tuple[str, Any]:
+def reference_and_instance(model: Any, settings: dict[str, Any]) -> tuple[str, Any]:
     from seerdb.runners.local.in_memory import LoadedModel
 
     if isinstance(model, str | os.PathLike):

@@ -38,7 +38,7 @@ _DEMO_QUERY = "SELECT sample_id, source, prediction, correct FROM decisions WHER
 
 def run(
     method: Annotated[
-        str, typer.Argument(help="seer, recap, qa, your own module:Class, or an experiment's .yaml file.")
+        str, typer.Argument(help="seer, recap, qa, your own module:Class, or an experiment's file, such as easi.yaml.")
     ],
     dataset: Annotated[str | None, typer.Option(help="An imported dataset.")] = None,
     model: Annotated[
@@ -69,12 +69,13 @@ def run(
     options: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "recompute": recompute, "output": output}
     options |= {"allow_upgrade": allow_upgrade, "dry_run": dry_run, "tags": parse_tags(tags or ()), "note": note}
     if method.lower().endswith((".yaml", ".yml")):
-        if dataset or model or name or limit or grounder or settings:
-            raise InputError("An experiment takes its datasets, models and settings from its file. Put them there.")
+        if dataset or name or grounder:
+            raise InputError("An experiment takes its datasets, names and grounders from its file. Put them there.")
         if display_name is not None:
             raise InputError("An experiment's runs take their display names from its file. Put `display_name` there.")
-        with printing_on_failure(partial(_print_runs, study, dry_run)):
-            _print_runs(study, dry_run, study.run_experiment(method, quiet=False if verbose else None, **options))
+        options |= {"limit": limit, "settings": assigned("--set", settings), "quiet": False if verbose else None}
+        with printing_on_failure(show := partial(_print_runs, study, dry_run, experiment=method)):
+            show(study.run_experiment(method, model, **options))
         return
     if grounder:
         settings = [*(settings or ()), f"grounder={grounder}"]
@@ -108,10 +109,10 @@ def resume(
     _print_runs(study, dry_run, [result])
 
 
-def _print_runs(study: SeerDB, dry_run: bool, results: list[Any]) -> None:
+def _print_runs(study: SeerDB, dry_run: bool, results: list[Any], experiment: str | None = None) -> None:
     """From the runs' names, or a dry run's counts."""
     if not dry_run:
-        print_text(study.summary(results))
+        print_text(study.summary(results, experiment))
         return
     for counts in results:
         print(f"Run '{counts['run']}' on {counts['samples']:,} samples (dry run)")

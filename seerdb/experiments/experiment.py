@@ -1,6 +1,6 @@
 """What an experiment file of either shape comes to, and the checks that both shapes share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -41,6 +41,15 @@ class DatasetEntry(Settings):
     allow_short: bool = False
     manifest: str | None = None  # which a split writes, and `rebuild` reads
     seed: int = 0
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the command adds to a file: the model that it lacks, and a limit and settings for every run."""
+
+    model: str | None = None
+    limit: int | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass

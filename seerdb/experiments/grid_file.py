@@ -1,6 +1,7 @@
 """Experiment files in seerdb's own shape: datasets, models and runs, expanded into a grid with its sweeps."""
 
 import math
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -22,7 +23,7 @@ from seerdb.datasets.files.sources import is_hub_id
 from seerdb.datasets.files.yaml_files import validated
 from seerdb.datasets.formats.table_columns import parse_columns
 from seerdb.datasets.splits import DEV_SHARE, SIDES, SPLIT_OPTIONS
-from seerdb.experiments.experiment import DatasetEntry, Experiment, beside, check_grid_size
+from seerdb.experiments.experiment import DatasetEntry, Experiment, Given, beside, check_grid_size
 from seerdb.methods.registry import find_method
 from seerdb.runners.registry import is_remote, settings_class
 from seerdb.runs.spec import RunSpec, other_models, take_params
@@ -58,9 +59,10 @@ class _RunEntry(Settings):
 
 class _Grid(Settings):
     datasets: list[DatasetEntry] = Field(min_length=1)
-    models: list[_ModelEntry] = Field(min_length=1)
+    models: list[_ModelEntry] = Field(default_factory=list)
     runs: list[_RunEntry] = Field(min_length=1)
     tags: dict[str, str] = Field(default_factory=dict)
+    table: dict[str, Any] | None = None  # the options of a report, to end with
 
     @field_validator("datasets", "models", "runs", mode="before")
     @classmethod
@@ -80,8 +82,13 @@ def _with_default_name(entry: Any) -> Any:
     return entry
 
 
-def from_grid_file(content: dict[str, Any], path: Path) -> Experiment:
+def from_grid_file(content: dict[str, Any], path: Path, given: Given) -> Experiment:
     grid, folder = validated(_Grid, content), path.parent
+    _take_given(grid, given)
+    if grid.table:
+        from seerdb.reports.tables.request import TableRequest
+
+        validated(TableRequest, grid.table, "table")
     _check_halves(grid.datasets)
     runs = _expanded(grid, folder)
     for name, count in Counter(spec.name for spec in runs if spec.name).items():
@@ -98,6 +105,18 @@ def from_grid_file(content: dict[str, Any], path: Path) -> Experiment:
     if shared := [file for file, count in written.items() if count > 1]:
         raise InputError(f"several splits would write the manifest {shared[0]}. Give each a file of its own.")
     return Experiment([(entry, _source(entry, folder)) for entry in grid.datasets], runs)
+
+
+def _take_given(grid: _Grid, given: Given) -> None:
+    if grid.models and given.model:
+        raise InputError("it names its models. Add this one to them, or leave `models` out of the file.")
+    if given.model:
+        # Unlike the file's folders, the command's is found from the current one.
+        grid.models = [_ModelEntry(model=os.path.abspath(given.model) if os.path.isdir(given.model) else given.model)]
+    if not grid.models:
+        raise InputError("it names no model. Give --model, or add `models`.")
+    for entry in grid.runs:
+        entry.limit, entry.settings = given.limit or entry.limit, entry.settings | given.settings
 
 
 # Datasets.

@@ -46,7 +46,9 @@ _ASKED_ORDER = re.compile(r"[\[(<]\s*([xy])_?(?:\d|min)?\s*,\s*(?!\1)[xy]_?(?:\d
 _FINAL_ANSWER = re.compile(r"\bfinal answer\b|^\W*answer\W{0,3}:", re.I | re.M)
 # The first Molmo's points, in percent, and named coordinates in JSON or prose.
 _TAG = re.compile(r"<points?\s[^<>]*")
-_NAMED = re.compile(r"""(?<![a-z])([xy])(\d{0,3})["']?\s{0,9}[:=]\s{0,9}["']?(-?(?:\d{1,9}(?:\.\d+)?|\.\d+))(?=\D)""", re.I)
+_NAMED = re.compile(
+    r"""(?<![a-z])([xy])(\d{0,3})["']?\s{0,9}[:=]\s{0,9}["']?(-?(?:\d{1,9}(?:\.\d+)?|\.\d+))(?=\D)""", re.I
+)
 _BEYOND_FRACTIONS = 2
 
 

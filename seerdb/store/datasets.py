@@ -127,7 +127,7 @@ def save_dataset(database: Database, dataset: Dataset, may_extend: bool = True) 
     From then on their images are read from where they were found now.
     """
     _prepare(database, dataset, may_extend)
-    old = dataset_info(database, dataset.name).image_root if _is_stored(database, dataset.name) else None
+    old = dataset_info(database, dataset.name).image_root if is_stored(database, dataset.name) else None
     with database.open_to_write(recount=False) as connection:
         saved = insert_dataset(connection, dataset, may_extend)
     new = dataset.image_root or database.beside("images")
@@ -136,7 +136,7 @@ def save_dataset(database: Database, dataset: Dataset, may_extend: bool = True) 
     return saved
 
 
-def _is_stored(database: Database, name: str) -> bool:
+def is_stored(database: Database, name: str) -> bool:
     return database.exists() and bool(database.rows(f"SELECT 1 FROM _datasets WHERE dataset_id = {id_of(name)}"))
 
 

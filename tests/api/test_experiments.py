@@ -81,6 +81,19 @@ def test_a_benchmark_in_a_file_needs_no_name(project):
     assert [spec.dataset for spec in read_experiment(file).runs] == ["cvbench"]
 
 
+def test_a_file_without_models_takes_one_from_the_command_and_ends_with_its_table(project):
+    project.add(statements=3)
+    text = "datasets: [d]\nruns: [{method: qa, settings: {max_tokens: 5}}]\ntable: {table: pivot, names: {d: Mine}}"
+    file = saved(project, text)
+    assert "names no model. Give --model" in project.refused("run", file)
+    printed = project.cli("run", file, "--model", TALKER, "--limit", 2, "--set", "max_tokens=7").stdout
+    assert "by model and dataset" in printed and "n = 2 (Mine)" in printed
+    assert project.tuples("SELECT settings ->> 'max_tokens' FROM runs") == [("7",)]
+    assert "it names its models" in project.refused("run", saved(project, f"{text}\nmodels: [x]"), "--model", TALKER)
+    misspelt = saved(project, text.replace("names", "nams"))
+    assert "table.nams: Unknown key" in project.refused("run", misspelt, "--model", TALKER)
+
+
 def test_a_visual_reasoning_bench_file_writes_one_result_per_model(project, tiny, monkeypatch):
     rows = [
         {"image": {"bytes": write_image(project.folder / "x.png", seed=n).read_bytes()}, "label": 1, "img_id": f"i{n}"}

@@ -35,7 +35,7 @@ ARGUMENTS_OF_PYTHON_ALONE = {
     *("sql.parameters", "resume.model", "report.metrics", "write_report.metrics"),
     *("run.quiet", "resume.quiet", "checkpoints.quiet", "demo.quiet"),
     *(f"{method}.format" for method in ("status", "check", "checkpoints", "audit_split", "load_audit")),
-    *("split.protocol", "add.kind", "delete.kind", "regrade.processes", "summary.runs"),
+    *("split.protocol", "add.kind", "delete.kind", "regrade.processes", "summary.runs", "summary.experiment"),
 }
 
 
