@@ -101,7 +101,7 @@ def test_an_experiment_file_takes_the_options_of_imports_splits_and_runs():
     protocols = get_args(get_args(DatasetEntry.model_fields["split"].annotation)[0])
     assert {*protocols, "partition", "audit"} == {*GROUPS["split"][1], "dev", "test"}
 
-    of_the_call = arguments_of("run_experiment") - {"tags", "note"}
+    of_the_call = arguments_of("run_experiment") - {"tags", "note", "limit", "settings"}
     of_an_entry = set(_RunEntry.model_fields) - {"datasets", "models", "sweep", "grounder"}
     assert of_an_entry == arguments_of("run") - of_the_call - {"dataset", "model"}
 
