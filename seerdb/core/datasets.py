@@ -50,6 +50,7 @@ class Protocol(Settings):
     option: str = Field(default="{letter}. {option}", description="How each option is written.")
     separator: str = Field(default="\n", description="What stands between two options.")
     instruction: str = Field(default="", description="The text that says how to answer.")
+    open_instruction: str | None = Field(default=None, description="In its place, for a row with no options.")
     authors_wording: str | None = Field(
         default=None, description="A digest of the authors' own instruction, where `instruction` restates it."
     )
@@ -67,7 +68,13 @@ class Protocol(Settings):
 
     def form(self) -> dict[str, Any]:
         """All that decides a prompt's text."""
-        return self.model_dump(include={*_FIELDS, "separator", "instruction"})
+        return self.model_dump(include={*_FIELDS, "separator", "instruction", "open_instruction"})
+
+    def instruction_for(self, has_options: bool, given: str | None) -> str:
+        """A run's own is for every row, but the authors' takes the place only of the one that restates it."""
+        if not has_options and self.open_instruction is not None and (given is None or self.allows(given)):
+            return self.open_instruction
+        return self.instruction if given is None else given
 
     def allows(self, instruction: str) -> bool:
         return instruction == self.instruction or wording_digest(instruction) == self.authors_wording

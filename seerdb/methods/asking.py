@@ -135,7 +135,7 @@ class Asking:
     def _in_form(self) -> str:
         given, form = self.wording.instruction, self.wording.form
         values = {"prompt": self.own_prompt, "question": self.question, "options": self._listed_as(form)}
-        values[INSTRUCTION] = form.instruction if given is None else given
+        values[INSTRUCTION] = form.instruction_for(bool(self.words), given)
         lines = (line for line in self._lines() if not _fields_in(line) or any(map(values.get, _fields_in(line))))
         return "\n".join(line.format(**values) for line in lines)
 
