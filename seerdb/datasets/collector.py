@@ -66,6 +66,8 @@ class SampleCollector:
         self.file = source.path  # the one being read
         self.files: list[Path] = []
         self.image_root = source.images or (source.path if source.path.is_dir() else source.path.parent)
+        self.archives: str | None = None  # a pattern of zip files in the image folder, which may hold the images
+        self.where_to_get = ""  # a sentence for one who lacks them
         self.unit = "rows"
         self.read = 0
         self.left_out: Counter[str] = Counter()

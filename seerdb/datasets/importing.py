@@ -18,7 +18,7 @@ from seerdb.core.samples import ImageFile, Sample
 from seerdb.core.settings import parse_settings
 from seerdb.datasets.catalogue.entries import BUILT_IN, entry_file, read_entry
 from seerdb.datasets.collector import SampleCollector, Source, shortened
-from seerdb.datasets.files.sources import Downloader
+from seerdb.datasets.files.sources import Downloader, unzip_missing
 from seerdb.datasets.files.text import with_encoding
 from seerdb.datasets.formats import CATALOGUE_ENTRY, CUSTOM, FORMATS, Format
 from seerdb.datasets.splits import at_most_per_relation, ranked
@@ -188,6 +188,8 @@ def _attach_images(collector: SampleCollector) -> list[str]:
     if source.images and not source.images.is_dir():
         raise InputError(f"{source.images} is not a folder. Give --images the folder that holds the images.")
     _make_relative(collector)
+    if collector.archives:
+        unzip_missing(collector.image_root, collector.archives, _paths(collector.samples))
     found = _inspect_all(collector)
     faults = _leave_out_faulty(collector, found)
     if source.images and found and collector.held.paths.issuperset(found):
@@ -218,7 +220,7 @@ def _leave_out_faulty(collector: SampleCollector, found: Mapping[str, _ImageFact
         listed = "".join(f"\n  {_fault_line(collector, path, *faults[path])}" for path in list(faults)[:_MOST_LISTED])
         raise InputError(
             f"{collector.file}: {len(faults):,} of {len(found):,} images are missing or unreadable, such as:{listed}\n"
-            "Point --images at their folder, or add --skip-missing to import the rest."
+            f"{collector.where_to_get}Point --images at their folder, or add --skip-missing to import the rest."
         )
     collector.samples = usable
     return list(faults)

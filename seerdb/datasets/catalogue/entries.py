@@ -30,6 +30,7 @@ class Location(Settings):
     path: str | None = None
     files: Texts = Field(default_factory=list)  # patterns, one for each published layout; the first is the Hub's
     images: str | None = None  # the folder that image paths start from
+    archives: str | None = Field(None, pattern=r"^[^/\\]+$")  # a pattern of the zip files there that hold them
     config: str | None = None
     split: str | None = None
 

@@ -267,6 +267,12 @@ def _entry_rows(
         if Path(pattern).is_absolute() or not Path(pattern).name:
             raise InputError(f"The pattern '{pattern}' must name files within a folder, such as data/test-*.parquet.")
     path = _home(collector, location, beside, patterns, params)
+    collector.archives = location.archives
+    if location.archives and location.hub:
+        collector.where_to_get = (
+            f"They are in the files {location.archives} at https://huggingface.co/datasets/{location.hub}, "
+            "which may stay zipped. "
+        )
     if path.is_file() or patterns:
         files = [path] if path.is_file() else _matching(path, patterns)
         root = _root(files[0], patterns) if path.is_file() or files[0].parent == path else path
@@ -297,7 +303,8 @@ def _home(
     collector.summary["source"] = location.hub
     if not patterns:
         return Path(location.hub)
-    images = [f"{location.images}/*"] if location.images and not source.images else []
+    holders = f"{location.images}/*" if location.images else location.archives
+    images = [holders] if holders and not source.images else []
     folder = _downloaded(location.hub, revision, [patterns[0], *images], params.cache_dir)
     collector.summary["revision"] = folder.name
     return folder

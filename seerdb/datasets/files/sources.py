@@ -3,17 +3,19 @@
 import glob
 import http.client
 import logging
+import os
 import re
 import shutil
 import tarfile
 import time
 import urllib.error
 import urllib.request
+import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import IO, Any
 
 from seerdb.core.errors import InputError, SeerdbError, first_few, first_line, unknown
 from seerdb.core.hashing import digest
@@ -204,12 +206,39 @@ def _unpack(archive: Path, root: Path, paths: Collection[PurePosixPath]) -> None
         for member in members:
             path = PurePosixPath(member.name)
             if path in paths and member.isfile() and member.size <= MAX_BYTES and (data := members.extractfile(member)):
-                target = root / path
-                target.parent.mkdir(parents=True, exist_ok=True)
-                partial = target.with_name(f"{target.name}.partial")
-                with partial.open("wb") as out:
-                    shutil.copyfileobj(data, out)
-                partial.replace(target)
+                _save(data, root / path)
+
+
+def unzip_missing(root: Path, pattern: str, wanted: Iterable[str]) -> None:
+    """Those of the wanted files that a folder has only within its zip archives are unpacked beside them."""
+    inside = (path for path in wanted if not os.path.isabs(path) and ".." not in Path(path).parts)
+    missing = {path for path in inside if not os.path.exists(root / path)}
+    for archive in sorted(root.glob(pattern)):
+        if not missing:
+            return
+        try:
+            with zipfile.ZipFile(archive) as members:
+                if names := [name for name in members.namelist() if name in missing]:
+                    log.info(f"Unpacking {len(names):,} files of {archive.name}")
+                for name in names:
+                    with members.open(name) as data:
+                        _save(data, root / name)
+        except (zipfile.BadZipFile, EOFError, zlib.error) as error:
+            raise InputError(f"{archive} is damaged ({first_line(error)}). Download it again.") from None
+        except OSError as error:
+            raise InputError(
+                f"{archive} cannot be unpacked: {first_line(error)}. Unpack it elsewhere, and give that folder as --images."
+            ) from None
+        missing.difference_update(names)
+
+
+def _save(data: IO[bytes], target: Path) -> None:
+    """Whole or not at all."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f"{target.name}.partial")
+    with partial.open("wb") as out:
+        shutil.copyfileobj(data, out)
+    partial.replace(target)
 
 
 def _validator_file(partial: Path) -> Path:
