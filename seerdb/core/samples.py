@@ -1,7 +1,7 @@
 """A dataset's rows, with their gold answers (Sample) and without (Item)."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -49,6 +49,10 @@ class Sample:
     lettered: bool | None = None  # whether its options are asked as A, B, C
     accepted: tuple[str, ...] | None = None  # every right answer, where there are several; `answer` is the first
     own_prompt: str | None = None  # the benchmark's whole prompt, with any list of options
+    # Where the gold answer is a region, which `answer` then names: a mask as its runs, or a box and the IoU to reach.
+    mask: Sequence[int] | None = None
+    answer_box: Box | None = None
+    min_iou: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +100,7 @@ class Item:
         lettered: Whether its options are asked as A, B, C.
         own_prompt: The benchmark's whole prompt, with any list of options.
         numeric: Whether it has no options and asks for a number.
+        asks_for: `points` or `box`, if its answer is a place in its image.
         metadata: Its row's other fields, less those that give the answer away, which `seerdb fields` lists.
 
     Example:
@@ -118,6 +123,7 @@ class Item:
     lettered: bool = False
     own_prompt: str = ""
     numeric: bool = False
+    asks_for: Literal["points", "box"] | None = field(default=None, kw_only=True)
     metadata: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False, kw_only=True)
 
 

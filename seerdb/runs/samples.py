@@ -44,7 +44,7 @@ from seerdb.store.upkeep import delete_dataset
 
 log = logging.getLogger("seerdb")
 
-_AS_STORED = ("subject", "object", "claim", "question", "own_prompt", "lettered", "numeric")
+_AS_STORED = ("subject", "object", "claim", "question", "own_prompt", "lettered", "numeric", "asks_for")
 _SETTLED_AFTER = 2  # seconds; some file systems keep times no finer, so a newer file could change under its stamp
 _MANY = 5000
 

@@ -21,7 +21,7 @@ from seerdb.core.samples import ImageFile, Sample
 from seerdb.store.database import PATIENCE, Database, id_of
 from seerdb.store.sql import Connection
 
-_BOXES = ("subject_box", "object_box", "crop")
+_BOXES = ("subject_box", "object_box", "crop", "answer_box")
 _LISTS = ("image_keys", "options", "accepted")
 _IMAGE = pa.struct({"path": pa.string(), "sha256": pa.string(), "width": pa.int32(), "height": pa.int32()})
 _TYPES = (
@@ -32,6 +32,8 @@ _TYPES = (
         "hard": pa.bool_(),
         "lettered": pa.bool_(),
         "images": pa.list_(_IMAGE),
+        "mask": pa.list_(pa.int64()),
+        "min_iou": pa.float64(),
     }
     | dict.fromkeys(_LISTS, pa.list_(pa.string()))
     | dict.fromkeys(_BOXES, pa.list_(pa.float64()))
@@ -284,6 +286,7 @@ def dataset_profile(database: Database, name: str, first: int) -> DatasetProfile
             count(*) - count(image_path) AS without_image, count(*) - count(options) AS without_options,
             count(*) FILTER (subject_box IS NOT NULL AND object_box IS NOT NULL) AS with_boxes,
             count(*) FILTER (len(images) > 1) AS with_several_images, coalesce(max(len(options)), 0) AS most_options,
+            count(mask) + count(min_iou) AS with_regions,
             (SELECT summary -> 'benchmark' FROM _datasets WHERE dataset_id = $1) AS benchmark
         FROM _samples WHERE dataset_id = $1 AND position < $2
         """,
