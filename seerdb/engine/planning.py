@@ -120,7 +120,10 @@ class Planner:
         for step in plan.steps:
             if isinstance(step, Step) and isinstance(step.request, Generate) and (result := results.get(step)):
                 try:
-                    step.reading = self._method.read(item, step.role, result)
+                    if item.asks_for:
+                        step.reading = self._method.locate(item, step, result)
+                    else:
+                        step.reading = self._method.read(item, step.role, result)
                 except USER_CODE_FAULTS as error:
                     step.reading = failed_reading(error)
                 if not isinstance(step.reading, Reading) or not isinstance(step.reading.prediction, str | None):

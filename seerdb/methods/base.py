@@ -12,13 +12,14 @@ from seerdb.core.markup import Layout
 from seerdb.core.messages import Message, laid_out_messages
 from seerdb.core.models import ModelInfo
 from seerdb.core.plans import Plan, Reading, Run, Stage, Step
-from seerdb.core.requests import Result, View
+from seerdb.core.requests import Result, View, layout_of
 from seerdb.core.samples import Item
 from seerdb.core.settings import Settings as BaseSettings
 from seerdb.evidence import recipes
 from seerdb.grading.replies import Reply
 from seerdb.grading.standard import read_reply
 from seerdb.methods.asking import Asking, Wording, unrotated
+from seerdb.methods.pointing import located
 from seerdb.methods.prompts import option_word
 from seerdb.store.database import Database
 
@@ -197,6 +198,25 @@ class Method(ABC):
         reply = Reply(result.reply or "", words, item.lettered, item.numeric, bool(result.cut_off), item.question)
         said, rule = read_reply(reply)
         return Reading(item.options[words.index(said)] if said and words else said, rule)
+
+    def locate(self, item: Item, step: Step, result: Result) -> Reading:
+        """In place of `read` where `item.asks_for` points or a box: those of a reply, in pixels of the sample's image.
+
+        By default they are read as `qa` reads them, and mapped back from a crop or a mirror image.
+
+        Args:
+            item: The sample.
+            step: The step that was answered.
+            result: The model's answer.
+
+        Returns:
+            JSON, `[[x, y], ...]` or `[x1, y1, x2, y2]`, or None; with the name of the rule that decided.
+
+        Example:
+            return seerdb.Reading(json.dumps([[item.picture.width // 2, item.picture.height // 2]]), "the centre")
+        """
+        asked = "\n".join(part for part in layout_of(step.request) if isinstance(part, str))
+        return located(item, asked, step.request.view, result, self.model_of(step.role).box_format)
 
     def after(self, stage: Stage) -> None:  # noqa: B027
         """Called when the samples have been through a stage: all of the run's, if it is `whole_run`.
