@@ -20,7 +20,7 @@ from seerdb.core.datasets import without_collection
 from seerdb.core.errors import InputError
 from seerdb.core.extensions import loadable_reference
 from seerdb.core.plans import Run
-from seerdb.core.requests import Result
+from seerdb.core.requests import Frame, Result
 from seerdb.core.settings import parse_settings
 from seerdb.store.database import Database
 from seerdb.store.datasets import dataset_profile
@@ -110,8 +110,8 @@ def _read(method: "Regrades", samples: pa.Table, stored: pa.Table) -> pa.Table:
     from seerdb.runs.samples import every_item
 
     replies: dict[int, dict[str, Result]] = defaultdict(dict)
-    for position, role, reply, cut_off in zip(*stored.to_pydict().values(), strict=True):
-        replies[position][role] = Result("", reply=reply, cut_off=cut_off)
+    for position, role, reply, cut_off, frame in zip(*stored.to_pydict().values(), strict=True):
+        replies[position][role] = Result("", reply=reply, cut_off=cut_off, frame=Frame(*frame) if frame else None)
     rows = []
     for item in every_item(samples):
         for role, reading, is_settled in method.readings(item, replies[item.position]):

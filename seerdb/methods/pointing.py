@@ -2,8 +2,12 @@
 
 import json
 import re
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from seerdb.core.boxes import Box
+from seerdb.core.datasets import DatasetProfile
+from seerdb.core.errors import InputError
 from seerdb.core.models import BoxFormat
 from seerdb.core.plans import Reading
 from seerdb.core.requests import Frame, Result, View, shown_images
@@ -13,12 +17,37 @@ from seerdb.grading.places import as_edges, as_pixels, in_view, read_box, read_p
 _UNDISTORTED = ("full", "crop", "strip", "mirror", "noise")  # kinds of view that show a region and nothing else
 # Words that describe the coordinates, and not the scene.
 ABOUT_COORDINATES = re.compile(
-    r"(?i:left, top, right|top, left, bottom"
+    r"(left, top, right|top, left, bottom"
     r"|(?:\borigin\b|\(0, ?0\)|\b[xy]_?(?:[12]|min|max)\b)[^.?!\n]*?(?:top|upper|bottom|lower)[- ](?:left|right)"
     r"(?:[^.?!\n]*?(?:bottom|lower)[- ]right)?"
     r"|(?:top|upper)[- ]left(?=[^.?!\n]{0,30}(?:\borigin\b|\(0, ?0\)))"
-    r"|(?:top|upper)[- ]left and (?:the )?(?:bottom|lower)[- ]right corners?)"
+    r"|(?:top|upper)[- ]left and (?:the )?(?:bottom|lower)[- ]right corners?)",
+    re.I,
 )
+
+# By setting: the values that cannot work, and why.
+_UNSUITED: dict[str, tuple[Callable[[Any], Any], str]] = {
+    "answer": (lambda value: value == "likelihood", "they have no options to score"),
+    "grader": (lambda value: value == "exact", "no text equals a region"),
+    "judge": (bool, "they have no options to choose from"),
+    "repeats": (lambda value: value > 1, "points have no majority; make a run for each sampling_seed"),
+    "shots": (bool, "a region is no reply to show as an example, and the points would have several images"),
+}
+
+
+def refuse_for_regions(data: DatasetProfile, settings: Mapping[str, Any]) -> None:
+    if not data.with_regions:
+        if settings.get("box_format"):
+            raise InputError(
+                f"Setting box_format would change nothing: '{data.dataset}' has no mask or box. Leave it out."
+            )
+        return
+    for name, (is_unsuited, why) in _UNSUITED.items():
+        if name in settings and is_unsuited(settings[name]):
+            raise InputError(
+                f"{data.with_regions:,} samples of '{data.dataset}' have a mask or a box as their answer, which does not "
+                f"go with {name}={settings[name]}: {why}. Leave the setting out."
+            )
 
 
 def located(item: Item, prompt: str, view: View | None, result: Result, box_format: BoxFormat) -> Reading:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -14,6 +14,7 @@ from seerdb.core.datasets import DatasetProfile
 from seerdb.core.errors import InputError
 from seerdb.core.extensions import loadable_reference
 from seerdb.core.markup import laid_out
+from seerdb.core.models import BoxFormat
 from seerdb.core.plans import Reading, Run, Stage, Step
 from seerdb.core.requests import Result, View
 from seerdb.core.samples import LETTERS, YES_NO, Item
@@ -34,6 +35,7 @@ from seerdb.methods.asking import (
     whole_view,
 )
 from seerdb.methods.base import Method, Regraded, Results
+from seerdb.methods.pointing import ABOUT_COORDINATES, located, refuse_for_regions
 from seerdb.methods.prompts import PromptedSettings, Template
 from seerdb.queries import QUERIES
 from seerdb.store.database import Database
@@ -84,9 +86,14 @@ class QaSettings(PromptedSettings):
     repeats: Annotated[int, Added(1)] = Field(
         1, ge=1, le=1000, description="How many replies to sample for each question."
     )
+    box_format: Annotated[BoxFormat | None, Added(None)] = Field(
+        None,
+        description="How the model writes points and boxes where the prompt asks for no format. Default: as its family does.",
+    )
 
     templates: ClassVar[Mapping[str, Template]] = PROMPTS
     additive: ClassVar[frozenset[str]] = frozenset({"controls", "grader", "repeats"})
+    inferred: ClassVar[frozenset[str]] = frozenset({"box_format"})
     limits: ClassVar[frozenset[str]] = frozenset({"max_tokens"})
 
     @field_validator("grader", mode="before")
@@ -123,6 +130,7 @@ class Qa(Method):
     settings: QaSettings
 
     def check(self, data: DatasetProfile) -> None:
+        refuse_for_regions(data, self.settings.model_dump())
         if "circular" in self.settings.controls:
             check_rotations(data)
         if self.settings.answer == "likelihood" and data.without_options:
@@ -143,6 +151,8 @@ class Qa(Method):
             self.models = {**self.models, "model": copy(self.models["model"])}  # a judge may be the same model
             self.models["model"].reply_tokens = protocol.max_tokens
         settings.max_tokens = settings.max_tokens or self.models["model"].reply_tokens
+        if self.data.with_regions:
+            settings.box_format = settings.box_format or self.models["model"].box_format
         self._choose_grader(settings.grader)
         if settings.answer == "likelihood":
             self.require_scores()
@@ -155,6 +165,7 @@ class Qa(Method):
     def _choose_grader(self, given: str | None) -> str:
         name = given or self.data.benchmark.get("grader") or STANDARD
         check_grader(name)
+        refuse_for_regions(self.data, {"grader": name})
         settings = self.settings
         if name == EXACT and settings.answer == "generate" and (settings.controls or settings.judge):
             raise InputError(
@@ -196,7 +207,7 @@ class Qa(Method):
         """Give the step its reading, once it has a reply. Returns the judge's step, if it needs one."""
         if not (self._grader and (result := results.get(step))):
             return []
-        step.reading, words = self._read(self._grader, item, asking, result)
+        step.reading, words = self._read(self._grader, item, step.role, asking, result)
         if not words:
             return []
         question = _judge_prompt(self.settings.prompts[JUDGE], asking, words)
@@ -222,7 +233,7 @@ class Qa(Method):
             if not (self._grader and (result := replies.get(role))):
                 yield Regraded(role, None, is_settled=not self._grader)
                 continue
-            reading, words = self._read(self._grader, item, asking, result)
+            reading, words = self._read(self._grader, item, role, asking, result)
             if not words:
                 yield Regraded(role, reading)
                 continue
@@ -243,7 +254,10 @@ class Qa(Method):
         if "blind" in controls:
             yield "blind", asking
         if "mirror" in controls:
-            yield "mirror", _mirrored(asking) if item.picture else asking
+            yield (
+                "mirror",
+                _mirrored(asking, _scene_exchanged if item.asks_for else exchanged) if item.picture else asking,
+            )
 
     def _view(self, item: Item, role: str) -> View | None:
         if role == "blind" or item.picture is None:
@@ -264,20 +278,29 @@ class Qa(Method):
     def _grader(self) -> Grader | None:
         return None if self.settings.grader == EXACT else find_grader(self.settings.grader or STANDARD)
 
-    def _read(self, grader: Grader, item: Item, asking: Asking, result: Result) -> tuple[Reading, str | None]:
+    def _read(
+        self, grader: Grader, item: Item, role: str, asking: Asking, result: Result
+    ) -> tuple[Reading, str | None]:
         """The reading, and the reply's words if a judge is to see them."""
         settings = self.settings
         reply = Reply(
             result.reply or "", asking.words, asking.lettered, item.numeric, bool(result.cut_off), asking.question
         )
+        if item.asks_for and settings.grader == STANDARD:
+            return self._located(item, role, asking, result), None
         said, rule = reading = grader(reply)
         if has_failed(reading):
             return reading, None
+        if item.asks_for:  # a user's grader gives the part of the reply that is its answer
+            return self._located(item, role, asking, replace(result, reply=said)) if said else reading, None
         is_forced = settings.force_binary and asking.words == YES_NO and settings.grader == STANDARD
         if said is None and is_forced and (word := whole_word_yes_no(reply)):
             said, rule = word, "force_binary"
         for_judge = _words_to_judge(asking, result) if said is None and settings.judge else None
         return Reading(asking.meant(said), rule), for_judge
+
+    def _located(self, item: Item, role: str, asking: Asking, result: Result) -> Reading:
+        return located(item, asking.prompt(), self._view(item, role), result, self.settings.box_format or "thousandths")
 
 
 # Asking a second model which option an unparsed reply gives. It sees neither the image nor the right answer.
@@ -318,9 +341,9 @@ _HOUR = re.compile(r"(?<![\w:.])(?:1[01]|[1-9])(?=[ -]?o['’]clock)", re.I)
 _POINT = re.compile(r"\b[NS][EW]\b")
 
 
-def _mirrored(asking: Asking) -> Asking:
+def _mirrored(asking: Asking, exchange: Callable[[str], str]) -> Asking:
     """Options that only change places keep theirs, so that a model cannot stay right by repeating a letter."""
-    question, own_prompt = exchanged(asking.question), exchanged(asking.own_prompt)
+    question, own_prompt = exchange(asking.question), exchange(asking.own_prompt)
     words = tuple(map(exchanged, asking.words))
     seen = replace(asking, question=question, own_prompt=own_prompt, words=words, unmirrored=exchanged)
     if words == asking.words or set(words) != set(asking.words):
@@ -332,6 +355,11 @@ def exchanged(text: str) -> str:
     """With left and right, east and west, the two senses of turning, and the two halves of a dial exchanged."""
     text = _HOUR.sub(lambda hour: str(12 - int(hour[0])), _SIDED.sub(_opposite, text))
     return _POINT.sub(lambda point: point[0].translate(str.maketrans("EW", "WE")), text)
+
+
+def _scene_exchanged(text: str) -> str:
+    """The mirror image's origin is still at its top left."""
+    return "".join(part if place % 2 else exchanged(part) for place, part in enumerate(ABOUT_COORDINATES.split(text)))
 
 
 def _opposite(found: re.Match[str]) -> str:

@@ -133,7 +133,7 @@ def _result(row: dict[str, Any]) -> Result:
 
 def stored_replies(database: Database, run: Run) -> pa.Table:
     return database.query(
-        "SELECT position, role, reply, cut_off FROM _steps JOIN _results USING (request) WHERE run_id = ?",
+        "SELECT position, role, reply, cut_off, frame FROM _steps JOIN _results USING (request) WHERE run_id = ?",
         [id_of(run.name)],
     )
 
