@@ -38,6 +38,11 @@ images: Every image of a sample that has several, or whose text places one. The 
 lettered: Whether the options are asked as A, B, C.
 accepted: Every right answer, where there are several.
 own_prompt: The benchmark's own prompt, which is sent as it is.
+n_frames: How many frames the sample's video has. NULL for an image.
+video_as: "`video` if the model got videos as such, and `images` if it got their frames as images."
+frames: The most frames that any video was shown by.
+frame_width: The width in pixels of the largest frame that the model received.
+frame_height: That frame's height.
 imported_at: When the dataset was stored (UTC).
 input_tokens: Prompt tokens, the image's included, before any sharing. NULL if unknown.
 kind: "`choice`, `statement` or `question`."

@@ -4,6 +4,6 @@ Example:
     seerdb.views.full(item.picture)
 """
 
-from seerdb.evidence.recipes import crop, drawn, full, marker, mirrored, noise, several
+from seerdb.evidence.recipes import crop, drawn, frame, full, marker, mirrored, noise, several, video
 
-__all__ = ["crop", "drawn", "full", "marker", "mirrored", "noise", "several"]
+__all__ = ["crop", "drawn", "frame", "full", "marker", "mirrored", "noise", "several", "video"]

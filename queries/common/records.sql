@@ -12,7 +12,7 @@ CREATE OR REPLACE VIEW samples AS
 SELECT
     dataset, sample_id, position, kind, coalesce(cluster, image_id) AS image_id, subject, object, relation, family, question,
     options, answer, hard, subject_box AS subject_bbox, object_box AS object_bbox, image_path, image_sha256, image_keys, width,
-    height, metadata, images, coalesce(lettered, false) AS lettered, accepted, own_prompt
+    height, metadata, images, coalesce(lettered, false) AS lettered, accepted, own_prompt, n_frames
 FROM _samples JOIN _datasets USING (dataset_id);
 COMMENT ON VIEW samples IS 'One row per sample of a dataset.';
 

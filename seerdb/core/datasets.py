@@ -103,6 +103,7 @@ class DatasetProfile:
         without_options: How many have no options.
         with_boxes: How many have annotated boxes for both subject and object.
         with_several_images: How many have more than one image.
+        with_video: How many have a video.
         most_options: The most options that any one sample has.
         with_regions: How many have a mask or a box as their answer.
         benchmark: What its catalogue entry says of grading, if it has one.
@@ -121,6 +122,7 @@ class DatasetProfile:
     without_options: int
     with_boxes: int
     with_several_images: int = 0
+    with_video: int = field(default=0, kw_only=True)
     most_options: int = field(default=0, kw_only=True)
     with_regions: int = field(default=0, kw_only=True)
     benchmark: Mapping[str, Any] = field(default_factory=dict)

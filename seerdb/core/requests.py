@@ -28,6 +28,7 @@ class View:
     height: int | None
     png: bytes | None = field(default=None, compare=False, repr=False)  # on a worker, which may not have that function
     parts: tuple["View", ...] = field(default=(), compare=False, repr=False)  # the images that its recipe names
+    frames: int | None = None  # how many it shows, if it is of a video
 
 
 def shown_images(view: View | None) -> tuple[View, ...]:

@@ -53,11 +53,12 @@ class Sample:
     mask: Sequence[int] | None = None
     answer_box: Box | None = None
     min_iou: float | None = None
+    n_frames: int | None = None  # where its image is a video; 0 until the import has counted them
 
 
 @dataclass(frozen=True, slots=True)
 class Picture:
-    """An image file, as it was at import.
+    """An image or a video, as it was at import.
 
     Attributes:
         path: Where the file is.
@@ -66,6 +67,7 @@ class Picture:
         height: Its upright height.
         data: Its bytes, on a worker that may not have the file.
         white: The value to show as white, for integer pixels that use only their low bits.
+        n_frames: How many frames it has, if it is a video. None for an image.
 
     Example:
         is_wide = item.picture.width > item.picture.height
@@ -77,6 +79,7 @@ class Picture:
     height: int
     data: bytes | None = field(default=None, compare=False, repr=False)
     white: int | None = None
+    n_frames: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +90,7 @@ class Item:
         position: Its place in the dataset, from 0.
         sample_id: Its id in the dataset.
         kind: `choice`, `statement` or `question`.
-        picture: Its first image, or None.
+        picture: Its first image or its video, or None. A video has `n_frames`.
         subject: The thing whose place is asked about.
         object: The thing that it is placed against.
         claim: A statement's relation. It is empty for a choice, whose relation is its answer.

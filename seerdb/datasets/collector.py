@@ -14,8 +14,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from seerdb.core.errors import InputError
+from seerdb.core.hashing import file_sha256
 from seerdb.core.samples import Sample
 from seerdb.core.settings import S, parse_settings
+from seerdb.evidence.images import copy_picture
 
 MAX_DEPTH = 100  # of JSON, YAML and a row's cells
 TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels. Check the file."
@@ -182,14 +184,17 @@ class HeldImages:
         self._lock = FileLock(self._waiting.with_suffix(".lock"))
         self._made_store = False
 
-    def add(self, data: bytes) -> str:
+    def add(self, data: bytes | Path) -> str:
         """Returns its content-addressed path."""
-        sha256 = hashlib.sha256(data).hexdigest()
+        sha256 = file_sha256(data) if isinstance(data, Path) else hashlib.sha256(data).hexdigest()
         path = f"{sha256[:2]}/{sha256}"
         if not self.paths:
             self._begin()
         if path not in self.paths:
-            self.file(path).write_bytes(data)
+            if isinstance(data, Path):
+                copy_picture(data, self.file(path))
+            else:
+                self.file(path).write_bytes(data)
             self.paths.add(path)
         return path
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -173,13 +174,15 @@ def sample_counts(samples: list[Sample]) -> dict[str, Any]:
 
 _MOST_LISTED = 3
 _CHUNK = 64
+_VIDEO_ENDING = re.compile(r"\.(mp4|m4v|mov|avi|mkv|webm|mpe?g|wmv|flv|ogv|ts)$", re.IGNORECASE)
 _MOST_THREADS_FOR_BYTES = 4  # each has a decoded image in memory, and such files can be very large
 
 
 class _ImageFacts(NamedTuple):
     sha256: str
     size: tuple[int, int]
-    has_doubtful_range: bool
+    has_doubtful_range: bool = False
+    n_frames: int | None = None
 
 
 def _attach_images(collector: SampleCollector) -> list[str]:
@@ -218,8 +221,9 @@ def _leave_out_faulty(collector: SampleCollector, found: Mapping[str, _ImageFact
             usable.append(sample)
     if faults and (not collector.source.skip_missing or not usable):
         listed = "".join(f"\n  {_fault_line(collector, path, *faults[path])}" for path in list(faults)[:_MOST_LISTED])
+        what = "videos" if all(sample.n_frames is not None for sample in collector.samples) else "images"
         raise InputError(
-            f"{collector.file}: {len(faults):,} of {len(found):,} images are missing or unreadable, such as:{listed}\n"
+            f"{collector.file}: {len(faults):,} of {len(found):,} {what} are missing or unreadable, such as:{listed}\n"
             f"{collector.where_to_get}Point --images at their folder, or add --skip-missing to import the rest."
         )
     collector.samples = usable
@@ -254,6 +258,7 @@ def _describe_images(collector: SampleCollector, images: Mapping[str, _ImageFact
             resized.add(sample.image_path)
             _rescale(sample, image.size)
         sample.image_sha256, (sample.width, sample.height) = image.sha256, image.size
+        sample.n_frames = image.n_frames
         sample.image_id = sample.image_id or first_paths[image.sha256]
         if sample.images:
             paths = list(_paths([sample]))
@@ -282,18 +287,27 @@ def _move(sample: Sample, paths: Mapping[str, str]) -> None:
 
 def _inspect_all(collector: SampleCollector) -> dict[str, _ImageFacts | str]:
     paths = list(dict.fromkeys(_paths(collector.samples)))
-    chunks = [paths[start : start + _CHUNK] for start in range(0, len(paths), _CHUNK)]
+    videos = {sample.image_path for sample in collector.samples if sample.n_frames is not None}
+    size = 1 if videos else _CHUNK
+    chunks = [paths[start : start + size] for start in range(0, len(paths), size)]
     with ThreadPoolExecutor(min(_MOST_THREADS_FOR_BYTES if collector.held.paths else 16, usable_cores())) as pool:
-        inspected = pool.map(lambda chunk: [_inspect(collector, path) for path in chunk], chunks)
+        inspected = pool.map(lambda chunk: [_inspect(collector, path, path in videos) for path in chunk], chunks)
         return dict(zip(paths, chain.from_iterable(inspected), strict=True))
 
 
-def _inspect(collector: SampleCollector, path: str) -> _ImageFacts | str:
+def _inspect(collector: SampleCollector, path: str, is_video: bool) -> _ImageFacts | str:
     """The image's hash and size, or what is wrong with it."""
     try:
         file = collector.held.file(path) if path in collector.held.paths else collector.image_root / path
-        if not file.is_file():
+        if not file.is_file() and not file.is_dir():
             return "is missing"
+        if is_video:
+            from seerdb.evidence.video_files import inspect_video
+
+            size, n_frames = inspect_video(file)
+            return _ImageFacts(file_sha256(file), size, n_frames=n_frames)
+        if file.is_dir() or _VIDEO_ENDING.search(path):
+            return "is not an image: a video or a folder of frames goes in the column `video`"
         if file.stat().st_size > MAX_BYTES:
             return f"is larger than the limit of {MAX_BYTES:,} bytes"
         data = file.read_bytes()
@@ -328,7 +342,7 @@ def _make_relative(collector: SampleCollector) -> None:
 def _hold_all_images(collector: SampleCollector) -> set[str]:
     """A dataset has one image folder, so where it mixes files and bytes, its files go to the byte store too."""
     files = set(_paths(collector.samples)) - collector.held.paths
-    copies = {path: collector.held.add((collector.image_root / path).read_bytes()) for path in files}
+    copies = {path: collector.held.add(collector.image_root / path) for path in files}
     for sample in collector.samples:
         _move(sample, copies)
     return set(_paths(collector.samples))

@@ -197,6 +197,8 @@ def _as_relation(sample: Sample) -> list[Sample]:
     """A choice between relations, or a yes/no statement of one, under the row's own id."""
     if not sample.image_path:
         raise NoRelation("has no image")
+    if sample.n_frames:
+        raise NoRelation("has a video")
     if len(sample.images or ()) > 1:
         raise NoRelation("has several images")
     if sample.accepted and sample.accepted[-2:] in (("1", "yes"), ("0", "no")):

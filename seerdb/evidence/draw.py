@@ -17,6 +17,7 @@ from seerdb.core.requests import View
 from seerdb.core.samples import Picture
 from seerdb.evidence import recipes
 from seerdb.evidence.images import decode, load, opaque_rgb, plain_media_type, read_bytes
+from seerdb.evidence.video import clip, contact_sheet, still
 
 RED, BLUE, YELLOW = (255, 0, 0), (0, 0, 255), (255, 200, 0)
 
@@ -40,10 +41,17 @@ def draw(view: View) -> Image.Image:
     if view.png:
         return decode(view.png)
     recipe = _recipe(view)
+    if recipe["kind"] == recipes.FRAME:
+        return still(view.picture, recipe["index"], tuple(recipe["size"])).copy()
     original = load(view.picture, recipe.get("white"))
     image = original.crop(tuple(recipe["crop"])) if "crop" in recipe else original.copy()
     paint = KINDS[recipe["kind"]].paint
     return paint(image, recipe, view.picture) if paint else image
+
+
+def preview(view: View) -> Image.Image:
+    """For people, who see a video as a sheet of its frames."""
+    return contact_sheet(clip(view).frames) if view.frames else draw(view)
 
 
 def encoded(view: View) -> tuple[bytes, str, bool]:
@@ -59,6 +67,8 @@ def encoded(view: View) -> tuple[bytes, str, bool]:
 
 def _recipe(view: View) -> Recipe:
     """Drawing only the known part of a recipe would show another image under its name."""
+    if view.frames:
+        raise RequestError(f"{view.picture.path} is a video, and this model takes only single images")
     recipe = json.loads(view.recipe)
     kind = KINDS.get(recipe.get("kind"))
     if kind is None or recipe.keys() - {"kind", "white"} != kind.fields:
@@ -157,5 +167,6 @@ KINDS = {
     "marker": Kind({"crop", "subject", "object"}, _marker),
     "graph": Kind({"crop", "subject", "object"}, _marker),
     "noise": Kind({"sigma", "seed"}, _noise),
+    recipes.FRAME: Kind({"index", "size"}),
     recipes.DRAWN: Kind({"function", "code", "arguments", "options"}, _by_users_function),
 }

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import shutil
 import warnings
 from dataclasses import replace
 from functools import lru_cache
@@ -11,6 +12,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from seerdb.core.errors import RequestError, first_line
+from seerdb.core.hashing import frame_files
 from seerdb.core.samples import Picture
 
 MAX_PIXELS = 150_000_000
@@ -89,14 +91,15 @@ def opaque_rgb(image: Image.Image, white: float | None = None) -> Image.Image:
     return image
 
 
-def white_level(data: bytes) -> int | None:
+def white_level(data: bytes | Path) -> int | None:
     """The value to show as white, where integer pixels would be nearly black on a 16-bit scale.
 
     A file does not say how many of its bits are in use, so this takes the fewest usual ones that hold its values.
     """
-    if not Image.open(io.BytesIO(data)).mode.startswith("I"):
-        return None
-    brightest = np.asarray(_open(data)[0]).max()
+    with Image.open(data if isinstance(data, Path) else io.BytesIO(data)) as header:
+        if not header.mode.startswith("I"):
+            return None
+    brightest = np.asarray(_open(data.read_bytes() if isinstance(data, Path) else data)[0]).max()
     return next((white for white in _WHITE_LEVELS if 0 < brightest <= white), None)
 
 
@@ -155,6 +158,16 @@ def read_bytes(picture: Picture) -> bytes:
             f"image {picture.path} has changed since it was imported; put it back, or import it under a new name"
         )
     return data
+
+
+def copy_picture(source: Path, target: Path) -> None:
+    """A file, or a folder's frames."""
+    if source.is_dir():
+        target.mkdir()
+        for file in frame_files(source):
+            shutil.copyfile(file, target / file.name)
+    else:
+        shutil.copyfile(source, target)
 
 
 @lru_cache(maxsize=4)

@@ -1,10 +1,12 @@
 """Views as recipes, which `draw` turns into pixels. Coordinates are whole pixels of the upright original."""
 
 import json
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from seerdb.core.boxes import Box
@@ -18,7 +20,7 @@ _FULL = canonical_json({"kind": "full"})
 
 
 def full(picture: Picture) -> View:
-    """The whole image.
+    """The whole image, or 32 frames of a video.
 
     Args:
         picture: The image, such as `item.picture`.
@@ -26,6 +28,8 @@ def full(picture: Picture) -> View:
     Example:
         self.score("full", views.full(item.picture), prompt, item.options)
     """
+    if picture.n_frames:
+        return video(picture)
     return View(picture, _recipe(picture, "full") if picture.white else _FULL, picture.width, picture.height)
 
 
@@ -90,6 +94,8 @@ def mirrored(picture: Picture, region: Box | None = None) -> View:
     Example:
         views.mirrored(item.picture)
     """
+    if picture.n_frames and not region:
+        return video(picture, mirrored=True)
     return _cropped(picture, "mirror", region or Box(0, 0, picture.width, picture.height))
 
 
@@ -113,11 +119,15 @@ def stored(recipe: str, width: int | None, height: int | None, pictures: Sequenc
     fields, by_sha256 = json.loads(recipe), {picture.sha256: picture for picture in pictures}
     named = fields["images"] if fields.keys() == {"kind", "images"} and fields["kind"] == "several" else []
     if named and all(each.keys() == {"sha256", "view"} and each["sha256"] in by_sha256 for each in named):
-        return several([View(by_sha256[each["sha256"]], canonical_json(each["view"]), None, None) for each in named])
-    return View(pictures[0], recipe, width, height)
+        return several(
+            [stored(canonical_json(each["view"]), None, None, [by_sha256[each["sha256"]]]) for each in named]
+        )
+    return View(pictures[0], recipe, width, height, frames=fields.get("frames"))
 
 
 def _recipe(picture: Picture, kind: str, **fields: Any) -> str:
+    if picture.n_frames:
+        raise InputError(f"A view of the kind '{kind}' needs an image. Show a video by views.video or views.frame.")
     if picture.white:
         fields["white"] = picture.white
     return canonical_json({"kind": kind, **fields})
@@ -130,6 +140,65 @@ def _cropped(picture: Picture, kind: str, region: Box, **rest: Any) -> View:
     if kind == "crop" and (x2 - x1, y2 - y1) == (picture.width, picture.height):
         return full(picture)  # the same pixels, so the same requests
     return View(picture, _recipe(picture, kind, crop=[x1, y1, x2, y2], **rest), x2 - x1, y2 - y1)
+
+
+# Views of a video. A recipe holds the frames' number and size, since both decide a score.
+
+VIDEO, MIRRORED_VIDEO, FRAME = "video", "mirrored_video", "frame"
+FRAMES = 32
+_MOST_VIDEO_PIXELS = 2**27  # of all frames of a view, which then take half a gigabyte
+
+
+def video(picture: Picture, frames: int = FRAMES, mirrored: bool = False) -> View:
+    """Evenly spaced frames of a video, from its first to its last.
+
+    Args:
+        picture: The video, such as `item.picture`.
+        frames: How many to show. A video that has fewer shows all of its own.
+        mirrored: Whether left and right are exchanged.
+
+    Example:
+        views.video(item.picture, frames=16)
+    """
+    if not picture.n_frames or frames < 1:
+        raise InputError("views.video takes a video, which is a picture that has `n_frames`, and 1 frame or more.")
+    frames = min(frames, picture.n_frames)
+    size = _frame_size(picture, frames)
+    recipe = canonical_json({"kind": MIRRORED_VIDEO if mirrored else VIDEO, "frames": frames, "size": size})
+    return View(picture, recipe, *size, frames=frames)
+
+
+def frame(picture: Picture, index: int, among: int = 1) -> View:
+    """One frame of a video, as an image.
+
+    Args:
+        picture: The video, such as `item.picture`.
+        index: Which frame, from 0.
+        among: It has the size of the frames in a view of this many, which are scaled down if they are very large.
+
+    Example:
+        views.frame(item.picture, item.picture.n_frames - 1)
+    """
+    if not 0 <= index < (picture.n_frames or 0):
+        raise InputError(f"views.frame takes a video, and one of its frames: this picture has no frame {index}.")
+    size = _frame_size(picture, among)
+    return View(picture, canonical_json({"kind": FRAME, "index": index, "size": size}), *size)
+
+
+def middle_frame(picture: Picture, frames: int = FRAMES) -> View:
+    """The middle one of those that `video` shows."""
+    indices = evenly_spaced(picture.n_frames or 0, frames)
+    return frame(picture, indices[len(indices) // 2], len(indices))
+
+
+def evenly_spaced(n_frames: int, frames: int) -> list[int]:
+    """lmms-eval's rule, with its rounding, except that no frame is shown twice."""
+    return np.linspace(0, n_frames - 1, min(frames, n_frames), dtype=int).tolist()
+
+
+def _frame_size(picture: Picture, frames: int) -> tuple[int, int]:
+    scale = min(1, math.sqrt(_MOST_VIDEO_PIXELS / (frames * picture.width * picture.height)))
+    return max(1, int(picture.width * scale)), max(1, int(picture.height * scale))
 
 
 # Views that a user's function draws. A recipe holds its name and its fingerprint, so other code never passes for it.

@@ -1,6 +1,5 @@
 """A run's samples: the rows that qualify for its method (stored as the split `DATASET:PROTOCOL`), their image files, and its items."""
 
-import hashlib
 import json
 import logging
 import os
@@ -19,7 +18,7 @@ import pyarrow as pa
 from seerdb.core.boxes import Box
 from seerdb.core.datasets import Dataset, content_sha256
 from seerdb.core.errors import InputError, SeerdbError, first_few, unknown
-from seerdb.core.hashing import digest, file_stamp
+from seerdb.core.hashing import digest, file_sha256, file_stamp
 from seerdb.core.plans import Run, now
 from seerdb.core.samples import Item, Picture, Sample
 from seerdb.datasets.importing import sample_counts
@@ -62,7 +61,12 @@ def dataset_of_run(database: Database, spec: RunSpec, run: str) -> str:
         if stored and stored.dataset in (spec.dataset, derived):
             return stored.dataset
         data = dataset_profile(database, source.name, spec.limit or source.n)
-    suits = data.kinds.keys() <= KINDS[protocol] and not data.without_image and not data.with_several_images
+    suits = (
+        data.kinds.keys() <= KINDS[protocol]
+        and not data.without_image
+        and not data.with_several_images
+        and not data.with_video
+    )
     return spec.dataset if suits else derived
 
 
@@ -253,12 +257,12 @@ def _current_notes(database: Database, dataset: DatasetInfo, stamps: dict[str, l
 def _read(file: Path) -> _Note | None:
     try:
         is_settled = time.time() - file.stat().st_ctime > _SETTLED_AFTER
-        stamp, data, white = file_stamp(file), file.read_bytes(), None
+        stamp, sha256, white = file_stamp(file), file_sha256(file), None
     except OSError:
         return None
-    with suppress(Exception):  # what is no image any more has changed, which its hash tells
-        white = white_level(data)
-    return _Note(stamp if is_settled else None, hashlib.sha256(data).hexdigest(), white)
+    with suppress(Exception):  # a video; or what is no image any more, which its hash tells
+        white = white_level(file)
+    return _Note(stamp if is_settled else None, sha256, white)
 
 
 def mark_dark_images(database: Database, run: Run) -> None:
@@ -290,7 +294,7 @@ def every_item(samples: pa.Table, metadata: DatasetMetadata | None = None) -> It
 def item_of(row: dict[str, Any], files: ImageFiles, metadata: DatasetMetadata | None = None) -> Item:
     def picture(path: str, sha256: str, width: int, height: int) -> Picture:
         whole = os.path.join(files.root, path)
-        return Picture(whole, sha256, width, height, white=files.white_levels.get(sha256))
+        return Picture(whole, sha256, width, height, white=files.white_levels.get(sha256), n_frames=row["n_frames"])
 
     first = picture(row["image_path"], row["image_sha256"], row["width"], row["height"]) if row["image_path"] else None
     given: dict[str, Any] = {name: row[name] for name in _AS_STORED if row[name]}

@@ -18,6 +18,7 @@ from seerdb.core.errors import InputError, first_few, first_line, one_per_line
 from seerdb.core.hashing import digest, file_matches, file_sha256
 from seerdb.core.paths import file_name, home_in
 from seerdb.core.secrets import redacted
+from seerdb.evidence.images import copy_picture
 from seerdb.store import schema
 from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import dataset_info, image_files, set_image_root
@@ -293,7 +294,7 @@ _MERGE = """
 """
 
 
-# The images that a bundle may carry. Each is one file, named by its SHA-256, so that no name says where it was.
+# The images that a bundle may carry. Each is one file or folder of frames, named by its SHA-256, so that no name says where it was.
 
 
 def _is_image_folder(folder: Path) -> bool:
@@ -322,7 +323,7 @@ def _pack_images(images: dict[str, Path], bundle: Path) -> None:
     for sha256, source in images.items():
         _copy(source, folder / sha256, sha256)
     for earlier in [file for file in folder.iterdir() if file.name not in images]:
-        earlier.unlink()
+        _remove(earlier)
     if not images:
         folder.rmdir()
 
@@ -356,4 +357,13 @@ def _root_for(store: Path, dataset: str, images: list[tuple[str, str]]) -> Path:
 def _copy(source: Path, target: Path, sha256: str) -> None:
     if not file_matches(target, sha256):
         target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, target.with_name(target.name + _UNFINISHED)).replace(target)
+        _remove(draft := target.with_name(target.name + _UNFINISHED))
+        copy_picture(source, draft)
+        _remove(target)
+        draft.replace(target)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)

@@ -15,7 +15,7 @@ import pyarrow as pa
 from seerdb.core.boxes import Box
 from seerdb.core.datasets import Dataset, DatasetProfile, content_sha256, link_clusters, without_collection
 from seerdb.core.errors import InputError, unknown
-from seerdb.core.hashing import canonical_json, file_matches
+from seerdb.core.hashing import canonical_json, file_matches, remembered_sha256
 from seerdb.core.plans import now
 from seerdb.core.samples import ImageFile, Sample
 from seerdb.store.database import PATIENCE, Database, id_of
@@ -29,6 +29,7 @@ _TYPES = (
     | {
         "width": pa.int32(),
         "height": pa.int32(),
+        "n_frames": pa.int32(),
         "hard": pa.bool_(),
         "lettered": pa.bool_(),
         "images": pa.list_(_IMAGE),
@@ -84,7 +85,7 @@ def _places(database: Database, root: Path) -> Iterator[Path]:
 
 def _holds_any(folder: Path, images: list[tuple[str, str]]) -> bool:
     try:
-        return any(file_matches(folder / path, sha256) for path, sha256 in images)
+        return any((folder / path).exists() and remembered_sha256(folder / path) == sha256 for path, sha256 in images)
     except OSError:  # as in another user's folder, which a report does not need
         return False
 
@@ -286,6 +287,7 @@ def dataset_profile(database: Database, name: str, first: int) -> DatasetProfile
             count(*) - count(image_path) AS without_image, count(*) - count(options) AS without_options,
             count(*) FILTER (subject_box IS NOT NULL AND object_box IS NOT NULL) AS with_boxes,
             count(*) FILTER (len(images) > 1) AS with_several_images, coalesce(max(len(options)), 0) AS most_options,
+            count(n_frames) AS with_video,
             count(mask) + count(min_iou) AS with_regions,
             (SELECT summary -> 'benchmark' FROM _datasets WHERE dataset_id = $1) AS benchmark
         FROM _samples WHERE dataset_id = $1 AND position < $2

@@ -24,7 +24,7 @@ def test_a_column_of_files_that_is_not_read_is_refused_unless_it_is_metadata(fol
         return build(folder, format="mine", images=folder, rows=rows, params=params).samples[0]
 
     picture = Image.new("RGB", (4, 4))
-    for blind in ({"video": "fFjv93"}, {"clip": folder / "a.MP4"}, {"photo": "1.png"}, {"frames": [picture]}):
+    for blind in ({"audio": "fFjv93"}, {"clip": folder / "a.MP4"}, {"photo": "1.png"}, {"frames": [picture]}):
         with pytest.raises(InputError, match=f"sample 1: '{next(iter(blind))}' has a file that no model"):
             from_python(blind)
     for value in (np.asarray(picture), b"video", encoded(folder, 1), {"path": "1.png"}, "['0.png', '1.png']"):

@@ -13,13 +13,13 @@ from seerdb.datasets.files.sheets import column_name, is_empty
 from seerdb.datasets.formats.table_answers import ALPHABETS
 
 COLUMNS = (
-    "id", "image", "images", "image_id", "question", "hint", "prompt", "options", "answer",
+    "id", "image", "images", "video", "image_id", "question", "hint", "prompt", "options", "answer",
     "subject", "object", "relation", "subject_bbox", "object_bbox", "hard", "category", "metadata",
 )  # fmt: skip
 LISTS = ("image", "images", "options", "metadata")  # each may be several of the source's
 ALIASES = {"image_path": "image", "target_relation": "relation", "sample_id": "id", "choices": "options", "index": "id"}
 _FORM = "OURS=THEIRS, such as question=text"
-_TELLING = {"id", "image", "images", "answer", "subject", "object", "question"}
+_TELLING = {"id", "image", "images", "video", "answer", "subject", "object", "question"}
 
 
 def parse_columns(given: Iterable[str] | Mapping[str, str | Sequence[str]]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""A table row's images: paths, bytes, base64, lists of those, or the id of the row that holds them."""
+"""A table row's images or video: paths, bytes, base64, lists of those, or the id of the row that holds them."""
 
 import base64
 import binascii
@@ -20,7 +20,9 @@ from seerdb.datasets.files import cells
 from seerdb.datasets.files.sheets import column_name, is_empty
 
 # How JPEG, PNG, GIF, WebP, BMP and TIFF files start in base64.
-_BASE64_IMAGE = re.compile(r"data:image/[\w.+-]+;base64,|(?=(/9j/|iVBORw0KGg|R0lGOD|UklGR|Qk|SUkq|TU0A)[\w+/\s]{40})")
+_BASE64_IMAGE = re.compile(
+    r"data:(?:image|video)/[\w.+-]+;base64,|(?=(/9j/|iVBORw0KGg|R0lGOD|UklGR|Qk|SUkq|TU0A)[\w+/\s]{40})"
+)
 _LONGEST_PATH = 4096
 _PLACEHOLDER = re.compile(r"<image[\s_]?([0-9]{0,4})>", re.IGNORECASE)
 _BASE64_FILE = re.compile(r"""[\['"]*(data:(image|video|audio)/|(/9j/|iVBORw0KGg|AAAA\w\wZ0eXB)[\w+/]{40})""")
@@ -32,6 +34,7 @@ _FILE_ENDING = re.compile(
 _LIST_PUNCTUATION = re.compile(r"""[|,;'"\[\]]""")
 _INPUT_COLUMN = re.compile(r"(image|img|video|audio)s?(_?\d+|_(path|file)s?)?")
 _ADDRESS_COLUMN = re.compile(r"(image|img|video|audio)s?_?(url|uri|link)s?")
+_VIDEO_READERS = ("VideoDecoder", "VideoReader")  # as Hugging Face's datasets give a video
 _SOURCE_COLUMNS = ("image_path", "filename", "file_name")  # where benchmarks say what an embedded image was called
 
 
@@ -85,6 +88,11 @@ class RowImages:
             if set(paths) <= set(several):
                 paths = several
                 del row["images"]
+        if not paths and (paths := self._paths(row.get("video"), "video")):
+            if len(paths) > 1:
+                raise BadRow(f"'video' has {len(paths)} files. Give one video, or the folder that holds its frames.")
+            del row["video"]
+            sample.n_frames = 0
         if not paths:
             return False
         _give(sample, paths)
@@ -106,8 +114,9 @@ class RowImages:
             if holds_file(value) or (not is_metadata and self._names_input(sample, column_name(column), value)):
                 name = shortened(str(column))
                 raise BadRow(
-                    f"'{name}' has a file that no model would be shown. Only still images are read: name all their "
-                    f"columns, as in --column images=one,two. If it only describes the row, add --column metadata={name}, "
+                    f"'{name}' has a file that no model would be shown. A row has images or one video: name their "
+                    f"columns, as in --column images=one,two or --column video=clip. "
+                    f"If it only describes the row, add --column metadata={name}, "
                     "or in Python put it in the row's `metadata`."
                 )
 
@@ -116,9 +125,10 @@ class RowImages:
         names, is_input = list(_named_files(value)), bool(_INPUT_COLUMN.fullmatch(column))
         if not sample.image_path:
             return bool(names) or ((is_input or bool(_ADDRESS_COLUMN.fullmatch(column))) and value != [])
-        if not names:
-            return False
         root = str(self._collector.image_root)
+        if not names:
+            is_folder = column == "video" and isinstance(value, str) and os.path.isdir(os.path.join(root, value))
+            return is_folder and not PurePath(sample.image_path).is_relative_to(value)
         own = [os.path.join(root, image.path) for image in sample.images or [ImageFile(sample.image_path)]]
         files = [file for name in names if os.path.isfile(file := os.path.join(root, name))]
         if not files:
@@ -127,20 +137,20 @@ class RowImages:
             return False
         return not set(map(os.path.realpath, files)) <= set(map(os.path.realpath, own))
 
-    def _paths(self, value: Any) -> list[str]:
+    def _paths(self, value: Any, column: str = "image") -> list[str]:
         value = cells.written_list(value)
         if isinstance(value, list | tuple):
-            return [path for inner in value for path in self._paths(inner)]
+            return [path for inner in value for path in self._paths(inner, column)]
         if isinstance(value, dict):  # as Hugging Face's files hold images
             value = value["bytes"] if isinstance(value.get("bytes"), bytes) else value.get("path")
         if isinstance(value, str) and len(value) > 40:
             value = _embedded(value) or value
         if isinstance(value, bytes):
             return [self._collector.held.add(value)]
-        if not isinstance(value, str) and holds_file(value):
+        if not isinstance(value, str) and (holds_file(value) or type(value).__name__ in _VIDEO_READERS):
             raise BadRow(
-                "its image is decoded pixels. Give the file's path or bytes; for a Hugging Face dataset, "
-                "call cast_column('image', datasets.Image(decode=False))."
+                f"its {column} is decoded pixels. Give the file's path or bytes; for a Hugging Face dataset, "
+                f"call cast_column('{column}', datasets.{column.title()}(decode=False))."
             )
         return [path] if (path := cells.path(value)) else []
 
