@@ -56,6 +56,24 @@ SELECT
 FROM (SELECT run, provenance -> 'tuned' AS tuned FROM _runs) WHERE tuned IS NOT NULL;
 COMMENT ON VIEW run_tuning IS 'One row per run with settings that were chosen on a development run, such as SEER''s tau.';
 
+CREATE OR REPLACE VIEW run_videos AS
+WITH shown AS (
+    SELECT
+        run_id, frame,
+        -- A conversation's recipe has the sample's own video last.
+        regexp_extract(recipe, '.*"frames":(\d+),"kind":"\w*video","size":\[(\d+),(\d+)', ['frames', 'width', 'height']) AS own
+    FROM _steps SEMI JOIN (FROM _runs WHERE (provenance -> 'video_as') IS NOT NULL) USING (run_id) JOIN _results USING (request)
+),
+sizes AS (
+    SELECT run_id, own.frames::INTEGER AS frames, coalesce(frame[1], own.width::INTEGER) AS w, coalesce(frame[2], own.height::INTEGER) AS h
+    FROM (FROM shown WHERE own.frames <> '')
+)
+SELECT
+    run, provenance ->> 'video_as' AS video_as, max(frames) AS frames,
+    arg_max(w, (w * h, w)) AS frame_width, arg_max(h, (w * h, w)) AS frame_height
+FROM sizes JOIN _runs USING (run_id) GROUP BY ALL;
+COMMENT ON VIEW run_videos IS 'One row per run that has answers about videos: how its model was shown them.';
+
 CREATE OR REPLACE VIEW run_marks AS
 WITH sizes AS (
     SELECT dataset, n + coalesce((summary -> 'left_out' ->> 'over --limit')::BIGINT, 0) AS whole FROM datasets
@@ -92,6 +110,8 @@ marks AS (
     FROM _run_settings JOIN datasets USING (dataset) WHERE (manifest ->> 'qualified') <> (manifest ->> 'rows')
     UNION ALL
     SELECT run_id, 'limited', format('to {} of {}', n_samples, whole) FROM _run_settings JOIN sizes USING (dataset) WHERE n_samples < whole
+    UNION ALL
+    SELECT run_id, 'frames', format('{} at {}x{} as {}', frames, frame_width, frame_height, video_as) FROM run_videos JOIN _runs USING (run)
     UNION ALL
     SELECT run_id, 'mixed libraries', provenance ->> 'mixed_libraries' FROM _runs WHERE (provenance ->> 'mixed_libraries') IS NOT NULL
     UNION ALL

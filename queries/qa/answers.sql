@@ -8,7 +8,7 @@ WITH asked AS (
         error IS NOT NULL AS failed, refusal, _tokens(input_tokens, output_tokens) AS tokens, cost, t.request,
         best IS NOT NULL OR reply IS NOT NULL AS has_result
     FROM _steps t LEFT JOIN _results USING (request) LEFT JOIN _failures USING (request)
-    WHERE role IN ('answer', 'blind', 'mirror') OR ((role LIKE 'rotation%' OR role LIKE 'repeat%') AND role NOT LIKE '%judge')
+    WHERE role IN ('answer', 'blind', 'mirror', 'single_frame') OR ((role LIKE 'rotation%' OR role LIKE 'repeat%') AND role NOT LIKE '%judge')
 ),
 failed_judges AS (
     SELECT run_id, position, role[:-7] AS role, true AS judge_failed FROM _steps JOIN _failures USING (request) WHERE role LIKE '%judge'

@@ -61,7 +61,7 @@ _MAIN = TableSpec("qa_main", "Question answering", "qa", _main, _PERCENT, (_NOTE
 _BY_FIELD = TableSpec(
     "qa_by", "Question answering by a field", "qa", _by, _PERCENT, (_NOTE,), finish=label_runs, across_runs=True
 )
-_POLICIES = ("direct", "circular", "blind", "mirror", "majority")
+_POLICIES = ("direct", "circular", "blind", "mirror", "single_frame", "majority")
 
 
 def _has_controls(context: Context) -> bool:

@@ -23,6 +23,10 @@ _NOTES = {
     "leak": "Leak: the dataset shares images with the one that its settings were chosen on, so its numbers are optimistic.",
     "qualifying rows": "Qualifying rows: only those of the source that are a relation between two named things.",
     "limited": "Limited: only the first samples of the dataset.",
+    "frames": (
+        "Frames: the most that a video was shown by, the largest size at which the model received them, and whether as video "
+        "or as images. Scores depend on all three."
+    ),
     "mixed libraries": "Mixed libraries: the run went on after an upgrade, so its answers come from more than one release.",
     "mixed models": "Mixed models: a service answered under one name with several models or providers.",
     "no valid pair": "No valid pair: every policy kept the Full answer, so a gain of 0 says nothing of SEER.",

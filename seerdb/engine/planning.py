@@ -89,7 +89,9 @@ class Planner:
         assert wording
         role = method._answer_role or (None if method.sql else method.policy)
         requests = [step.request for step in plan.steps if role in (None, step.role)]
-        prompt, view = Asking.of(item, wording).prompt(), whole_view(item)
+        # No benchmark fixes the number of frames, and the run's mark gives it.
+        frames = max((part.frames or 1 for each in requests for part in shown_images(each.view)), default=1)
+        prompt, view = Asking.of(item, wording).prompt(), whole_view(item, frames)
         return bool(requests) and all(
             isinstance(each, Generate)
             and (each.prompt, each.view, each.conversation, each.stop) == (prompt, view, (), ())

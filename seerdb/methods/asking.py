@@ -181,13 +181,20 @@ def check_rotations(data: DatasetProfile) -> None:
         )
 
 
-def whole_view(item: Item) -> View | None:
-    """All that the sample shows, as it was published."""
-    if item.pictures:
-        return recipes.several([recipes.full(each) for each in item.pictures])
+def whole_view(item: Item, frames: int = recipes.FRAMES) -> View | None:
+    """All that the sample shows, as it was published. `frames` is for a video."""
     if item.picture is None:
         return None
+    if item.picture.n_frames:
+        return as_placed(item, recipes.video(item.picture, frames))
+    if item.pictures:
+        return recipes.several([recipes.full(each) for each in item.pictures])
     return recipes.crop(item.picture, item.crop) if item.crop else recipes.full(item.picture)
+
+
+def as_placed(item: Item, view: View) -> View:
+    """A view of the sample's one picture, which its text may place as `<image 1>`."""
+    return recipes.several([view]) if item.pictures else view
 
 
 @cache

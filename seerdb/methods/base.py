@@ -78,6 +78,7 @@ class Method(ABC):
         tuned: Settings that default to None, and can be chosen on a development run.
         reads_annotations: Whether items carry the dataset's boxes. The run then has the mark `oracle`.
         takes_several_images: Whether it shows `item.pictures`. If not, a dataset that needs that is refused.
+        takes_video: Whether it can show an `item.picture` that is a video. If not, a dataset that has one is refused.
         has_replies_read: Whether each reply is given to `read`.
         needs: `relations` or `statements`. On a dataset with other samples, it then runs on the rows that qualify.
         settings: The run's values of `Settings`.
@@ -109,6 +110,7 @@ class Method(ABC):
     tuned: ClassVar[Sequence[str]] = ()
     reads_annotations = False
     takes_several_images = False
+    takes_video = False
     has_replies_read = True
     needs: ClassVar[Literal["relations", "statements"] | None] = None
     _answer_role: ClassVar[str | None] = None  # of a built-in method whose SQL takes one step's answer as it is

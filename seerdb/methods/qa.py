@@ -29,6 +29,7 @@ from seerdb.methods.asking import (
     ROTATION,
     Asking,
     Wording,
+    as_placed,
     check_rotations,
     lettered_lines,
     required_control,
@@ -42,7 +43,8 @@ from seerdb.store.database import Database
 
 log = logging.getLogger("seerdb")
 
-CONTROLS = ("circular", "blind", "mirror")
+SINGLE_FRAME = "single_frame"
+CONTROLS = ("circular", "blind", "mirror", SINGLE_FRAME)
 JUDGE = "judge"
 _REPEAT = "repeat_"
 _JUDGE_PROMPT = (
@@ -80,8 +82,11 @@ class QaSettings(PromptedSettings):
     )
     controls: Annotated[list[str], Added([])] = Field(
         default_factory=list,
-        description="Further ways to ask each sample: `circular` rotates its options, `blind` hides its image and `mirror` "
-        "flips it; or `all` or `none`. Default: any that the benchmark requires.",
+        description="Further ways to ask each sample: `circular` rotates its options, `blind` hides its image, `mirror` "
+        "flips it and `single_frame` shows one frame of a video; or `all` or `none`. Default: any that the benchmark requires.",
+    )
+    frames: Annotated[int, Added(recipes.FRAMES)] = Field(
+        recipes.FRAMES, ge=1, le=4096, description="How many evenly spaced frames of a video to show."
     )
     repeats: Annotated[int, Added(1)] = Field(
         1, ge=1, le=1000, description="How many replies to sample for each question."
@@ -124,6 +129,7 @@ class Qa(Method):
     report = "seerdb.reports.qa.report:QaReport"
     other_models = (JUDGE,)
     takes_several_images = True
+    takes_video = True
     _answer_role = "answer"
     has_replies_read = False  # it reads them itself, as each was asked
 
@@ -133,6 +139,12 @@ class Qa(Method):
         refuse_for_regions(data, self.settings.model_dump())
         if "circular" in self.settings.controls:
             check_rotations(data)
+        if (
+            SINGLE_FRAME in self.settings.controls
+            and len(self.settings.controls) < len(CONTROLS)
+            and not data.with_video
+        ):
+            raise InputError(f"The control {SINGLE_FRAME} is for videos, and this run has none. Leave it out.")
         if self.settings.answer == "likelihood" and data.without_options:
             raise InputError(
                 f"answer=likelihood scores options, and {data.without_options:,} samples of '{data.dataset}' have none. "
@@ -153,6 +165,8 @@ class Qa(Method):
         settings.max_tokens = settings.max_tokens or self.models["model"].reply_tokens
         if self.data.with_regions:
             settings.box_format = settings.box_format or self.models["model"].box_format
+        if not self.data.with_video:  # where `all` means the others
+            settings.controls = [control for control in settings.controls if control != SINGLE_FRAME]
         self._choose_grader(settings.grader)
         if settings.answer == "likelihood":
             self.require_scores()
@@ -186,7 +200,7 @@ class Qa(Method):
     def stages(self) -> list[Stage]:
         if not self.settings.judge:
             return [Stage()]
-        asked = ("answer", "blind", "mirror", f"{ROTATION}*[0-9]", f"{_REPEAT}*[0-9]")
+        asked = ("answer", "blind", "mirror", SINGLE_FRAME, f"{ROTATION}*[0-9]", f"{_REPEAT}*[0-9]")
         return [Stage(roles=asked), Stage(JUDGE, model=JUDGE)]
 
     def plan(self, item: Item, results: Results) -> list[Step]:
@@ -262,8 +276,13 @@ class Qa(Method):
     def _view(self, item: Item, role: str) -> View | None:
         if role == "blind" or item.picture is None:
             return None
+        frames = self.settings.frames
+        if role == SINGLE_FRAME and item.picture.n_frames:
+            return as_placed(item, recipes.middle_frame(item.picture, frames))
         if role != "mirror":
-            return whole_view(item)
+            return whole_view(item, frames)
+        if item.picture.n_frames:
+            return as_placed(item, recipes.video(item.picture, frames, mirrored=True))
         if item.pictures:
             return recipes.several([recipes.mirrored(each) for each in item.pictures])
         return recipes.mirrored(item.picture, item.crop)

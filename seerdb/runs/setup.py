@@ -124,6 +124,8 @@ class _SettingUp:
             method = new_method()
             run.settings = settings_to_store(method.settings, models, self.stored_settings)
         run = self._checked_against_stored(run, method, data)
+        if data.with_video:
+            run.provenance = {"video_as": "video" if models["model"].info.takes_video else "images"} | run.provenance
 
         earlier = earlier_answers_of(self.database, run, every_role)
         label, metadata = self.entry.label, DatasetMetadata(self.database, self.dataset.name, method.reads_annotations)
@@ -155,6 +157,11 @@ class _SettingUp:
         data = replace(data, protocol=keeper.protocol if keeper else protocol_of(data.benchmark))
         if not self.spec.resumes:
             self.given.method = _with_required_control(entry, self.given.method, data)
+        if data.with_video and not entry.kind.takes_video:
+            remedy = " Let it show `views.video(item.picture)`, and give it `takes_video = True`." * entry.is_plugin
+            raise InputError(
+                f"{entry.label} needs still images, and {data.with_video:,} samples of '{data.dataset}' have a video.{remedy}"
+            )
         with in_users_code(entry.label, "while checking the dataset"):
             entry.kind(self.given.method).check(data)
         if data.with_several_images and not entry.kind.takes_several_images:
