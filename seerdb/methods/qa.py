@@ -272,6 +272,8 @@ class Qa(Method):
                 "mirror",
                 _mirrored(asking, _scene_exchanged if item.asks_for else exchanged) if item.picture else asking,
             )
+        if SINGLE_FRAME in controls:
+            yield SINGLE_FRAME, asking
 
     def _view(self, item: Item, role: str) -> View | None:
         if role == "blind" or item.picture is None:
