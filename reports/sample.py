@@ -20,6 +20,7 @@ from seerdb.core.requests import View, shown_images
 from seerdb.core.samples import LETTERS, Picture
 from seerdb.evidence import recipes
 from seerdb.reports.base import Report, report_of
+from seerdb.reports.conversations import Conversation, as_lines, conversations, with_further_pictures
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table, printable
 from seerdb.store.database import Database, run_query
@@ -42,7 +43,7 @@ _COUNTED = """
 _STEPS = """
     WITH own AS (FROM _steps WHERE run_id = ? AND position = ?)
     SELECT role, recipe, width, height, prompt, options, continuations, nll, logprobs, option_lengths, reply, error, rule, cut_off, reading,
-        refusal
+        refusal, messages, stop
     FROM own LEFT JOIN (FROM _results SEMI JOIN own USING (request)) USING (request) LEFT JOIN _failures USING (request)
 """
 _UNFINISHED = ("failed", "pending")
@@ -86,6 +87,7 @@ class SampleTrace:
     reason: str = ""
     pictures: tuple[Picture, ...] = ()  # all, of which `picture` is the first
     model_name: str | None = None  # its experiment file's
+    shown_pictures: tuple[Picture, ...] = ()  # those, and then any further files and examples' images
 
     def fold_of(self, role: str) -> str | None:
         """The title under which a role is folded away, if it is."""
@@ -94,10 +96,18 @@ class SampleTrace:
     def views(self) -> dict[str, View]:
         """By role."""
         return {
-            s["role"]: recipes.stored(s["recipe"], s["width"], s["height"], self.pictures)
+            s["role"]: recipes.stored(s["recipe"], s["width"], s["height"], self.shown_pictures)
             for s in self.steps
-            if s["recipe"] and self.pictures
+            if s["recipe"] and self.shown_pictures
         }
+
+    def prompts_views(self) -> dict[str, View]:
+        """Of the steps that are no conversation."""
+        alone = {step["role"] for step in self.steps if not step["messages"]}
+        return {role: view for role, view in self.views().items() if role in alone}
+
+    def conversations(self) -> list[Conversation]:
+        return conversations(self.steps, self.views())
 
     def lettered_options(self) -> list[tuple[str, str]]:
         """Each option behind its published letter, if the sample has letters."""
@@ -191,6 +201,7 @@ def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf |
     trace = SampleTrace(
         sample, first, steps, boxes, _scores(steps), decisions, risks, rows, report, "", pictures, model_name
     )
+    trace.shown_pictures = with_further_pictures(database, run, pictures, (step["recipe"] for step in steps))
     with in_users_code(f"Method '{sample['reference']}'", f"while explaining sample '{sample_id}'"):
         trace.reason = str(report.explain(trace))
     if any(row["prediction"] is not None and row["status"] in _UNFINISHED for row in decisions.records()):
@@ -261,6 +272,8 @@ def _outcome_of(step: dict[str, Any]) -> dict[str, str | None]:
 def _remarks_on(step: dict[str, Any]) -> str:
     """Whether the reply was cut off, and how it was read."""
     remarks = ["cut off"] if step["cut_off"] else []
+    if step["stop"]:
+        remarks.append(f"stops at {json.dumps(step['stop'], ensure_ascii=False)}")
     if step["reading"] is not None:
         remarks.append(f"read as {step['reading']}")
     return f" ({', '.join(remarks)})" if remarks else ""
@@ -298,6 +311,9 @@ def _what_it_did(trace: SampleTrace) -> str:
         if verb := step["verb"]:
             lines.append(f"{step['role']} {verb}: {json.dumps(step['said'], ensure_ascii=False)}{step['remarks']}")
     parts = ["Prompts\n" + "".join(f"  {printable(line)}\n" for line in lines)]
+    for each in trace.conversations():
+        lines = [f"Conversation of {each.role}", *(f"  {line}" for line in as_lines(each))]
+        parts.append("".join(f"{printable(line)}\n" for line in lines))
     for title, table in (
         ("Boxes", trace.boxes),
         ("Scores", trace.scores),

@@ -15,6 +15,7 @@ from seerdb.core.requests import shown_images
 from seerdb.evidence import recipes
 from seerdb.evidence.draw import draw
 from seerdb.evidence.images import with_white_level
+from seerdb.reports.conversations import with_further_pictures
 from seerdb.reports.explorer import gallery
 from seerdb.reports.explorer.data import chosen_run, current_data
 from seerdb.reports.plots.samples import sample_figure_file
@@ -85,7 +86,7 @@ def with_beside(filters: Mapping[str, str]) -> dict[str, str]:
 
 def _column(trace: SampleTrace, answer: Answer) -> dict[str, Any]:
     views: dict[str, tuple[str, int, str]] = {}  # each recipe once, after its first role and its number of images
-    for role, view in trace.views().items():
+    for role, view in trace.prompts_views().items():
         if not trace.fold_of(role):
             views.setdefault(view.recipe, (role, len(shown_images(view)), view.recipe))
     run, boxes = current_data().run(trace.sample["run"]), _outlines(trace.sample, trace.found_boxes())
@@ -148,13 +149,14 @@ def image() -> Response:
     """A sample's image or one of its recorded views. The URL names a sample, never a file."""
     data, run_name, position = current_data(), chosen_run()["run"], request.args.get("position", -1, int)
     pictures, buffer = data.pictures(run_name, position), io.BytesIO()
-    if pictures:
-        images = [recipes.full(picture) for picture in pictures]
-        if role := request.args.get("role"):
-            query = "SELECT recipe, width, height FROM _steps WHERE run_id = ? AND position = ? AND role = ? AND recipe IS NOT NULL"
-            if not (steps := data.database.rows(query, [id_of(run_name), position, role])):
-                raise InputError(f"This sample has no view '{role}'.")
-            images = list(shown_images(recipes.stored(**steps[0], pictures=pictures)))
+    images = [recipes.full(picture) for picture in pictures]
+    if role := request.args.get("role"):
+        query = "SELECT recipe, width, height FROM _steps WHERE run_id = ? AND position = ? AND role = ? AND recipe IS NOT NULL"
+        if not (steps := data.database.rows(query, [id_of(run_name), position, role])):
+            raise InputError(f"This sample has no view '{role}'.")
+        pictures = with_further_pictures(data.database, run_name, pictures, [steps[0]["recipe"]])
+        images = list(shown_images(recipes.stored(**steps[0], pictures=pictures)))
+    if images:
         if not 1 <= (number := request.args.get("number", 1, int)) <= len(images):
             raise InputError(f"This sample has no image {number}.")
         with suppress(RequestError):

@@ -18,6 +18,7 @@ from seerdb.store.flush import caught_up
 if TYPE_CHECKING:
     from werkzeug.serving import BaseWSGIServer
 
+    from seerdb.reports.conversations import Conversation
     from seerdb.reports.sample import SampleTrace
 
 log = logging.getLogger("seerdb")
@@ -39,17 +40,28 @@ class ShownSample:
             f'<figure style="margin:0">{_images(view)}<figcaption>{escape(caption)}</figcaption></figure>'
             for caption, view in self._views()
         )
-        return f'<div style="display:flex;flex-wrap:wrap;gap:1em">{figures}</div><pre>{escape(self._text)}</pre>'
+        talks = "".join(
+            _conversation(each) for trace in (self.trace, self.beside) if trace for each in trace.conversations()
+        )
+        return f'<div style="display:flex;flex-wrap:wrap;gap:1em">{figures}</div>{talks}<pre>{escape(self._text)}</pre>'
 
     def _views(self) -> Iterator[tuple[str, View]]:
         """Each distinct view of a run once, under the first role that has it."""
         for trace in filter(None, (self.trace, self.beside)):
-            views = trace.views()
+            views = trace.prompts_views()
             first_roles: dict[str, str] = {}
             for role, view in views.items():
                 first_roles.setdefault(view.recipe, role)
             for role in first_roles.values():
                 yield f"{trace.sample['run']}: {role}" if self.beside else role, views[role]
+
+
+def _conversation(conversation: "Conversation") -> str:
+    rows = []
+    for title, turn in conversation.turns:
+        parts = (f"<pre>{escape(part)}</pre>" if isinstance(part, str) else _images(part.view) for part in turn.parts)
+        rows.append(f"<dt>{escape(title)}</dt><dd>{''.join(parts)}</dd>")
+    return f"<p><b>Conversation of {escape(conversation.role)}</b> {escape(conversation.opening)}</p><dl>{''.join(rows)}</dl>"
 
 
 def _images(view: View) -> str:

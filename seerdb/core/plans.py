@@ -131,6 +131,15 @@ class Run:
         return Protocol(**stored) if stored else None
 
     @property
+    def examples_dataset(self) -> str | None:
+        return self.provenance.get("examples", {}).get("dataset")
+
+    @property
+    def datasets(self) -> list[str]:
+        """All that it shows samples of."""
+        return list(filter(None, [self.dataset, self.examples_dataset]))
+
+    @property
     def method_reference(self) -> str:
         """The name by which its method is found."""
         return self.provenance.get("plugin", {}).get("reference", self.method)

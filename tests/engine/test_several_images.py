@@ -180,7 +180,7 @@ def test_show_names_and_writes_every_image_also_from_a_bundle(done, project, tmp
     written = {file.stem: Image.open(file).tobytes() for file in (tmp_path / "views").iterdir()}
     assert written == {name: image.tobytes() for name, image in expected.items()}
 
-    edit(project, "UPDATE _samples SET images = images[:1] WHERE sample_id = 's0'")
+    edit(project, "UPDATE _steps SET recipe = replace(recipe, 'several', 'collage')")
     assert "cannot draw the view" in project.cli("show", "r", "s0", "--out", tmp_path, code=1).stderr
 
 
