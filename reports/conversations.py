@@ -98,11 +98,15 @@ def with_further_pictures(
     if not (wanted := sorted(named - {None, *(picture.sha256 for picture in own)})):
         return tuple(own)
     query = """
-        SELECT dataset, sha256, min(path) AS path FROM _sample_images JOIN _datasets USING (dataset_id)
+        SELECT dataset, sha256, min(path) AS path, max(n_frames) FILTER (sha256 = image_sha256) AS n_frames
+        FROM _sample_images JOIN _samples USING (dataset_id, position) JOIN _datasets USING (dataset_id)
         WHERE list_contains(?, dataset) AND list_contains(?, sha256) GROUP BY ALL ORDER BY ALL
     """
     with database.open_to_read():
         rows = database.rows(query, [get_run(database, run).datasets, wanted])
         roots = {name: dataset_info(database, name).image_root for name in {row["dataset"] for row in rows}}
-    paths = {row["sha256"]: str(roots[row["dataset"]] / row["path"]) for row in rows}
-    return (*own, *(Picture(paths.get(sha256, ""), sha256, 1, 1) for sha256 in wanted))
+    found = {
+        row["sha256"]: Picture(str(roots[row["dataset"]] / row["path"]), row["sha256"], 1, 1, n_frames=row["n_frames"])
+        for row in rows
+    }  # their recipes give their sizes
+    return (*own, *(found.get(sha256, Picture("", sha256, 1, 1)) for sha256 in wanted))

@@ -36,7 +36,7 @@ class Exchange(Subject):
 
         database, folder = caught_up(self._database), Path(out)
         chosen = chosen_runs(database, runs, tags)
-        datasets = sorted({get_run(database, run).dataset for run in chosen}) if images else []
+        datasets = sorted({name for run in chosen for name in get_run(database, run).datasets}) if images else []
         found, lost = find_images(database, datasets)
         with catalog.reporting(database, sorted(chosen)) as context:
             write_bundle(context.connection, chosen, folder, catalog.describe_tables(context), found)

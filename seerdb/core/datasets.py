@@ -25,6 +25,7 @@ _FIELDS = {
     "around_prompt": ("prompt", "instruction"),
     "around_question": ("question", "options", "instruction"),
     "option": ("letter", "option"),
+    "reply": ("answer", "option"),
 }
 
 
@@ -51,6 +52,7 @@ class Protocol(Settings):
     separator: str = Field(default="\n", description="What stands between two options.")
     instruction: str = Field(default="", description="The text that says how to answer.")
     open_instruction: str | None = Field(default=None, description="In its place, for a row with no options.")
+    reply: str = Field(default="{answer}", description="A reply as the instruction asks for it, for few-shot examples.")
     authors_wording: str | None = Field(
         default=None, description="A digest of the authors' own instruction, where `instruction` restates it."
     )
@@ -68,7 +70,7 @@ class Protocol(Settings):
 
     def form(self) -> dict[str, Any]:
         """All that decides a prompt's text."""
-        return self.model_dump(include={*_FIELDS, "separator", "instruction", "open_instruction"})
+        return self.model_dump(include={*_FIELDS, "separator", "instruction", "open_instruction"} - {"reply"})
 
     def instruction_for(self, has_options: bool, given: str | None) -> str:
         """A run's own is for every row, but the authors' takes the place only of the one that restates it."""

@@ -45,6 +45,7 @@ class Planner:
         self._deciding_roles = () if self._method.sql else (self._method.policy, self._method.baseline)
         self._rotates = "rotations" in setup.run.provenance.get("plugin", {})
         self._wording = _authors_wording(self._method)
+        self._examples_images = setup.examples.images if setup.examples else set()
         self._tried_roles: set[str] = set()
         self.passes: list[Pass] = []
         with in_users_code(self._label, "while naming its stages"):
@@ -171,7 +172,9 @@ class Planner:
             return f"begins the answer, and model '{model.name}' would not go on from it"
         if view is None:
             return None
-        if (view.parts or view.picture is not item.picture) and (fault := _fault_in_images(view, item)):
+        if (view.parts or view.picture is not item.picture) and (
+            fault := _fault_in_images(view, item, self._examples_images)
+        ):
             return fault
         if len(view.parts) > 1 and not request.conversation and (need := model.needs_for_several.get(type(request))):
             return f"shows {len(view.parts)} images, for which model '{model.name}' needs {need}"
@@ -199,9 +202,9 @@ def _as_plan(item: Item, planned: Any) -> Plan:
     return Plan(item.position, [planned] if isinstance(planned, Step) else list(planned))
 
 
-def _fault_in_images(view: View, item: Item) -> str | None:
+def _fault_in_images(view: View, item: Item, of_examples: set[str]) -> str | None:
     own = [picture.sha256 for picture in item.pictures or filter(None, [item.picture])]
-    if any(part.picture.sha256 not in own for part in shown_images(view)):
+    if any(part.picture.sha256 not in own and part.picture.sha256 not in of_examples for part in shown_images(view)):
         return "shows another sample's image"
     if not view.parts and view.picture.sha256 != own[0]:  # only a recipe of several says which image it is of
         return "shows an image other than the sample's first, so it must be given as views.several([VIEW])"

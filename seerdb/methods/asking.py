@@ -126,7 +126,7 @@ class Asking:
             return self._in_form()
         listed = self._in_a_line()
         if self.template == "lettered":
-            listed = "" if self._is_listed() else lettered_lines(self.words)
+            listed = "" if self.is_listed() else lettered_lines(self.words)
         return self.wording.prompts[self.template].format(question=self.own_prompt or self.question, options=listed)
 
     def _lines(self) -> list[str]:
@@ -140,14 +140,14 @@ class Asking:
         return "\n".join(line.format(**values) for line in lines)
 
     def _listed_as(self, protocol: Protocol) -> str:
-        if self.own_prompt or not self.words or (self._is_listed() if self.lettered else self.words == YES_NO):
+        if self.own_prompt or not self.words or (self.is_listed() if self.lettered else self.words == YES_NO):
             return ""
         if not self.lettered and "{letter}" in protocol.option:
             return f"Options: {self._in_a_line()}"
         named = zip(chain(LETTERS, repeat("")), self.words, strict=False)
         return protocol.separator.join(protocol.option.format(letter=letter, option=word) for letter, word in named)
 
-    def _is_listed(self) -> bool:
+    def is_listed(self) -> bool:
         return are_only_letters(self.words) or bool(_relisted(self.question, self.words, self.words))
 
     def _in_a_line(self) -> str:

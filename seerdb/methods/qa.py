@@ -14,9 +14,10 @@ from seerdb.core.datasets import DatasetProfile
 from seerdb.core.errors import InputError
 from seerdb.core.extensions import loadable_reference
 from seerdb.core.markup import laid_out
+from seerdb.core.messages import Message
 from seerdb.core.models import BoxFormat
 from seerdb.core.plans import Reading, Run, Stage, Step
-from seerdb.core.requests import Result, View
+from seerdb.core.requests import Generate, Result, Score, View
 from seerdb.core.samples import LETTERS, YES_NO, Item
 from seerdb.core.settings import Added, parse_names
 from seerdb.evidence import recipes
@@ -36,6 +37,7 @@ from seerdb.methods.asking import (
     whole_view,
 )
 from seerdb.methods.base import Method, Regraded, Results
+from seerdb.methods.examples import Examples, Shot
 from seerdb.methods.pointing import ABOUT_COORDINATES, located, refuse_for_regions
 from seerdb.methods.prompts import PromptedSettings, Template
 from seerdb.queries import QUERIES
@@ -52,7 +54,15 @@ _JUDGE_PROMPT = (
     "Question: {question}\n{options}\n\nTheir reply: {reply}\n\n"
     "Write only that option's letter, or UNCLEAR if the reply settles on no single option."
 )
-PROMPTS = {**ASKING_PROMPTS, "judge": Template(_JUDGE_PROMPT, ("question", "options", "reply"), added=True)}
+_REASONING_PROMPT = (
+    '{prompt}\nBefore you answer, reason step by step. End with a line that has only "Answer:" and your answer.'
+)
+PROMPTS = {
+    **ASKING_PROMPTS,
+    "judge": Template(_JUDGE_PROMPT, ("question", "options", "reply"), added=True),
+    "reasoning": Template(_REASONING_PROMPT, ("prompt",), added=True),
+    "example": Template("{answer}", ("answer", "option"), added=True),
+}
 
 
 class QaSettings(PromptedSettings):
@@ -91,6 +101,17 @@ class QaSettings(PromptedSettings):
     repeats: Annotated[int, Added(1)] = Field(
         1, ge=1, le=1000, description="How many replies to sample for each question."
     )
+    system: Annotated[str | None, Added(None)] = Field(None, min_length=1, description="A system prompt.")
+    shots: Annotated[int, Added(0)] = Field(
+        0, ge=0, le=1000, description="How many solved examples come before each question, as earlier turns."
+    )
+    shots_from: Annotated[str | None, Added(None)] = Field(
+        None, min_length=1, description="The dataset that each sample's examples are drawn from."
+    )
+    shots_seed: Annotated[int, Added(0)] = Field(0, description="Another seed draws other examples.")
+    reasoning: Annotated[bool, Added(False)] = Field(
+        False, description="Ask for steps and then an answer, under the model's limit and not the benchmark's."
+    )
     box_format: Annotated[BoxFormat | None, Added(None)] = Field(
         None,
         description="How the model writes points and boxes where the prompt asks for no format. Default: as its family does.",
@@ -116,7 +137,9 @@ class QaSettings(PromptedSettings):
         return given
 
     def idle(self) -> dict[str, str]:
-        return dict.fromkeys(("max_tokens", "grader"), "answer=generate") if self.answer == "likelihood" else {}
+        of_replies = ("max_tokens", "grader", "reasoning") if self.answer == "likelihood" else ()
+        of_shots = () if self.shots else ("shots_from", "shots_seed")
+        return dict.fromkeys(of_replies, "answer=generate") | dict.fromkeys(of_shots, "shots=N")
 
     @classmethod
     def grown(cls, name: str, stored: Any, given: Any) -> Any:
@@ -134,9 +157,12 @@ class Qa(Method):
     has_replies_read = False  # it reads them itself, as each was asked
 
     settings: QaSettings
+    _examples: Examples | None = None
 
     def check(self, data: DatasetProfile) -> None:
         refuse_for_regions(data, self.settings.model_dump())
+        if self.settings.shots and data.with_regions:
+            raise InputError("A mask or a box is no reply that an example could show. Leave out shots and shots_from.")
         if "circular" in self.settings.controls:
             check_rotations(data)
         if (
@@ -157,9 +183,22 @@ class Qa(Method):
                 "Repeats are of sampled replies, and answer=likelihood writes none. Leave one of them out."
             )
 
+    def examples_source(self) -> str | None:
+        if self.settings.shots and not self.settings.shots_from:
+            raise InputError("Shots need a dataset to draw examples from. Add --set shots_from=DATASET.")
+        return self.settings.shots_from if self.settings.shots else None
+
+    def take_examples(self, examples: Examples) -> None:
+        self._examples = examples
+
     def prepare(self) -> None:
-        settings, protocol = self.settings, self.data.protocol
-        if protocol and protocol.max_tokens and not self.models["model"].thinks:
+        settings, protocol, model = self.settings, self.data.protocol, self.models["model"]
+        need = model.needs_for_conversation.get(Score if settings.answer == "likelihood" else Generate)
+        if need and (settings.system or settings.shots):
+            raise InputError(
+                f"A system prompt or shots make a conversation, for which model '{model.name}' needs {need}."
+            )
+        if protocol and protocol.max_tokens and not (model.thinks or settings.reasoning):
             self.models = {**self.models, "model": copy(self.models["model"])}  # a judge may be the same model
             self.models["model"].reply_tokens = protocol.max_tokens
         settings.max_tokens = settings.max_tokens or self.models["model"].reply_tokens
@@ -186,6 +225,10 @@ class Qa(Method):
                 "Controls and a judge do not go with the grader 'exact'. Run with --set grader=standard; "
                 "stored replies are kept, and graded again."
             )
+        if name == EXACT and settings.answer == "generate" and settings.reasoning:
+            raise InputError(
+                "The grader 'exact' cannot find an answer after reasoning. Run with --set grader=standard."
+            )
         settings.grader = name
         return name
 
@@ -204,16 +247,19 @@ class Qa(Method):
         return [Stage(roles=asked), Stage(JUDGE, model=JUDGE)]
 
     def plan(self, item: Item, results: Results) -> list[Step]:
-        steps = []
+        steps, settings = [], self.settings
+        shots = (
+            self._examples.drawn_for(item, self._wording, settings.shots, settings.shots_seed) if self._examples else []
+        )
         for role, asking in self._askings(item):
-            view, prompt = self._view(item, role), asking.prompt()
-            if item.pictures and not view:
-                prompt = "".join(map(str, laid_out(prompt, 0)))
+            (view, prompt), history = self._turn(item, role, asking), self._history(shots, role)
+            if settings.reasoning:
+                prompt = settings.prompts["reasoning"].format(prompt=prompt)
             if self.settings.answer == "likelihood":
-                steps.append(self.score(role, view, prompt, asking.options, asking.continuations()))
+                steps.append(self.score(role, view, prompt, asking.options, asking.continuations(), history=history))
             else:
                 repeat = int(role.removeprefix(_REPEAT)) - 1 if role.startswith(_REPEAT) else 0
-                step = self.generate(role, view, prompt, self.settings.max_tokens, repeat)
+                step = self.generate(role, view, prompt, settings.max_tokens, repeat, history=history)
                 steps += [step, *self._grade(step, item, asking, results)]
         return steps
 
@@ -231,8 +277,8 @@ class Qa(Method):
         return [judging]
 
     def prompts_used(self, items: Iterable[Item]) -> Iterator[str]:
-        if self.settings.judge:
-            yield JUDGE
+        asked_for = {JUDGE: self.settings.judge, "reasoning": self.settings.reasoning, "example": self.settings.shots}
+        yield from (name for name, is_used in asked_for.items() if is_used)
         for item in items:
             yield from Asking.of(item, self._wording).templates()
 
@@ -256,7 +302,7 @@ class Qa(Method):
             yield Regraded(role, _verdict(asking, judged) if judged else None, is_settled=bool(judged))
 
     def _askings(self, item: Item) -> Iterator[tuple[str, Asking]]:
-        asking = Asking.of(item, self._wording)
+        asking = Asking.of(item, self._own_wording)
         yield "answer", asking
         yield from ((f"{_REPEAT}{number}", asking) for number in range(2, self.settings.repeats + 1))
         controls = self.settings.controls
@@ -288,6 +334,33 @@ class Qa(Method):
         if item.pictures:
             return recipes.several([recipes.mirrored(each) for each in item.pictures])
         return recipes.mirrored(item.picture, item.crop)
+
+    def _turn(self, item: Item, role: str, asking: Asking) -> tuple[View | None, str]:
+        view, prompt = self._view(item, role), asking.prompt()
+        return view, "".join(map(str, laid_out(prompt, 0))) if item.pictures and not view else prompt
+
+    def _history(self, shots: list[Shot], role: str) -> list[Message]:
+        """Examples are the same under every control, but the blind one hides their images too."""
+        history = [Message("system", self.settings.system)] if self.settings.system else []
+        for shot in shots:
+            view, prompt = self._turn(shot.item, "blind" if role == "blind" else "answer", shot.asking)
+            history += [Message("user", view, prompt), Message("assistant", shot.reply(self._example_reply))]
+        return history
+
+    @cached_property
+    def _example_reply(self) -> str:
+        """In the form that the benchmark's instruction asks for, while that is the one given."""
+        wording, own = self._wording, self.settings.prompts["example"]
+        is_theirs = wording.instruction is None or wording.form.allows(wording.instruction)
+        return wording.form.reply if is_theirs and not wording.scores and own == PROMPTS["example"].text else own
+
+    @cached_property
+    def _own_wording(self) -> Wording:
+        """The sample's, and not its examples'. A benchmark's instruction asks for a bare answer, which forbids reasoning."""
+        wording = self._wording
+        gives_a_format = self.data.with_regions  # for points or a box
+        is_dropped = self.settings.reasoning and wording.protocol and wording.instruction is None and not gives_a_format
+        return replace(wording, instruction="") if is_dropped else wording
 
     @cached_property
     def _wording(self) -> Wording:
@@ -321,6 +394,8 @@ class Qa(Method):
         return Reading(asking.meant(said), rule), for_judge
 
     def _located(self, item: Item, role: str, asking: Asking, result: Result) -> Reading:
+        if self.settings.reasoning:  # the points in its steps are no part of its answer
+            result = replace(result, reply=re.split(r"(?i)\banswer\**:", result.reply or "")[-1])
         return located(item, asking.prompt(), self._view(item, role), result, self.settings.box_format or "thousandths")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from seerdb.core.datasets import DatasetProfile
@@ -18,6 +18,7 @@ from seerdb.evidence.recipes import look_again
 from seerdb.grading.graders import EXACT
 from seerdb.methods.asking import INSTRUCTION, check_rotations, required_control
 from seerdb.methods.base import Method, instruction_in
+from seerdb.methods.examples import Examples, TakesExamples
 from seerdb.methods.prompts import UsesPrompts
 from seerdb.methods.registry import MethodEntry, find_method
 from seerdb.runners.custom import make_again
@@ -31,6 +32,7 @@ from seerdb.runs.continuing import (
     settings_to_store,
     with_stored_values,
 )
+from seerdb.runs.examples import examples_record, load_examples
 from seerdb.runs.identities import (
     EarlierAnswers,
     earlier_answers_of,
@@ -72,6 +74,7 @@ class Setup:
     afresh: bool  # whether a stored run gives up its answers
     earlier_answers: EarlierAnswers | None  # from before its libraries changed
     metadata: DatasetMetadata
+    examples: Examples | None
 
 
 def set_up(database: Database, spec: RunSpec, name: str, workers_dtype: WorkersDtype | None = None) -> Setup:
@@ -141,6 +144,7 @@ class _SettingUp:
             self.afresh,
             earlier,
             metadata,
+            self._examples,
         )
 
     def _refuse_if_it_cannot_go_on(self) -> None:
@@ -186,12 +190,25 @@ class _SettingUp:
         key_as_the_run_does(models, self.ongoing.provenance if self.ongoing else provenance)
         return provenance
 
+    @cached_property
+    def _examples_record(self) -> dict[str, Any] | None:
+        kind = self.entry.kind
+        source = kind(self.given.method).examples_source() if issubclass(kind, TakesExamples) else None
+        return examples_record(self.database, source, self.ongoing) if source else None
+
+    @cached_property
+    def _examples(self) -> Examples | None:
+        record = self._examples_record
+        return load_examples(self.database, record, self.dataset.name, self.n_samples) if record else None
+
     def _new_method(self, data: DatasetProfile, models: Mapping[str, Model]) -> Method:
         with in_users_code(self.entry.label, "while preparing"):
             method = self.entry.kind(self.given.method.model_copy(deep=True))
             method.data = data
             method.models = {role: model.info for role, model in models.items()}
             method.prepare()
+            if isinstance(method, TakesExamples) and self._examples:
+                method.take_examples(self._examples)
             if self.ongoing and self.stored_settings is not None:
                 method.recall(self.database, self.ongoing)
             return method
@@ -215,6 +232,8 @@ class _SettingUp:
             provenance["code"] = code
         if data.protocol:
             provenance["protocol"] = data.protocol.model_dump()
+        if self._examples_record:
+            provenance["examples"] = self._examples_record
         if entry.is_plugin:
             provenance["plugin"] = _plugin_record(self.database, entry, method)
         model = models["model"].info.name

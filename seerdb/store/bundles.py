@@ -37,10 +37,11 @@ _UNFINISHED = ".part"
 _UNCHECKED = ("request", "reply", "reading", "opening")  # hashes, and a model's words, which no user can correct
 
 _RUNS = "run_id IN (SELECT unnest($runs))"
-# A frozen split's audit needs the datasets that it excludes.
+# A frozen split's audit needs the datasets that it excludes, and a few-shot run that of its examples.
 _DATASETS = f"""dataset_id IN (
     WITH own AS (FROM _datasets WHERE dataset_id IN (SELECT dataset_id FROM _runs WHERE {_RUNS}))
     SELECT dataset_id FROM _datasets WHERE dataset IN (SELECT unnest(list_append(manifest ->> '$.excluded[*].dataset', dataset)) FROM own)
+        OR dataset IN (SELECT provenance ->> '$.examples.dataset' FROM _runs WHERE {_RUNS})
 )"""
 _REQUESTS = f"request IN (SELECT request FROM _steps WHERE {_RUNS})"
 _TABLES = {
@@ -211,7 +212,10 @@ def load_bundle(database: Database, folder: Path) -> dict[str, bool]:
         rebuild_plugin_views(connection)
     settle(database)
     if carried := set(manifest.get(IMAGES, [])):
-        for dataset in sorted({run["dataset"] for run in manifest["runs"]}):
+        examples = {
+            run["provenance"]["examples"]["dataset"] for run in manifest["runs"] if "examples" in run["provenance"]
+        }
+        for dataset in sorted({run["dataset"] for run in manifest["runs"]} | examples):
             _unpack_images(database, dataset, folder, carried)
     return runs
 

@@ -92,7 +92,7 @@ def delete_dataset(database: Database, name: str) -> None:
 
 
 def _runs_on(database: Database, dataset: str) -> set[str]:
-    return {run.name for run in all_runs(database).values() if run.dataset == dataset}
+    return {run.name for run in all_runs(database).values() if dataset in run.datasets}
 
 
 def _extracted_for(database: Database, name: str) -> set[Path]:

@@ -24,6 +24,7 @@ protocol:
     The images show one scene from several viewpoints. Work out where its objects are.
     [Answer Instruction]
     Choose one option, and write only its letter and text between tags, as in <answer>B. Behind</answer>.
+  reply: "<answer>{answer}. {option}</answer>"
   authors_wording: "eac00e786278"
   max_tokens: 4096
 licence: MIT

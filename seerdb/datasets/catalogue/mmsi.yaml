@@ -13,6 +13,7 @@ protocol:
   option: "{letter}: {option}"
   separator: ", "
   instruction: Reply with only the letter of the right option, between backticks.
+  reply: "`{answer}`"
   authors_wording: "ece01d7cc8e6"
   max_tokens: 2048
 licence: CC BY-NC 4.0
