@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -22,7 +22,6 @@ from seerdb.core.samples import LETTERS, YES_NO, Item
 from seerdb.core.settings import Added, parse_names
 from seerdb.evidence import recipes
 from seerdb.grading.graders import EXACT, STANDARD, Grader, check_grader, find_grader, grader_code, has_failed
-from seerdb.grading.language import NOT_A_SIDE
 from seerdb.grading.replies import Reply, run_on, spoken
 from seerdb.grading.standard import read_reply, whole_word_yes_no
 from seerdb.methods.asking import PROMPTS as ASKING_PROMPTS
@@ -38,7 +37,8 @@ from seerdb.methods.asking import (
 )
 from seerdb.methods.base import Method, Regraded, Results
 from seerdb.methods.examples import Examples, Shot
-from seerdb.methods.pointing import ABOUT_COORDINATES, located, refuse_for_regions
+from seerdb.methods.mirroring import exchanged, mirrored, scene_exchanged
+from seerdb.methods.pointing import located, refuse_for_regions
 from seerdb.methods.prompts import PromptedSettings, Template
 from seerdb.queries import QUERIES
 from seerdb.store.database import Database
@@ -316,7 +316,7 @@ class Qa(Method):
         if "mirror" in controls:
             yield (
                 "mirror",
-                _mirrored(asking, _scene_exchanged if item.asks_for else exchanged) if item.picture else asking,
+                mirrored(asking, scene_exchanged if item.asks_for else exchanged) if item.picture else asking,
             )
         if SINGLE_FRAME in controls:
             yield SINGLE_FRAME, asking
@@ -423,47 +423,3 @@ def _verdict(asking: Asking, result: Result) -> Reading:
     letters = tuple(LETTERS[: len(asking.words)])
     letter = read_reply(Reply(result.reply or "", letters, lettered=True, cut_off=bool(result.cut_off))).prediction
     return Reading(asking.options[letters.index(letter)] if letter else None, JUDGE)
-
-
-# A question as it holds for the mirror image.
-
-_OPPOSITE = {"left": "right", "right": "left", "east": "west", "west": "east", "clockwise": "counterclockwise"}
-_SIDED = re.compile(
-    rf"(?P<idiom>{NOT_A_SIDE.pattern})|(?<![a-z])(?P<compass>north|south)?"
-    r"(?P<word>left|right|east|west|(?:(?:counter|anti)[- ]?)?clockwise)(?=(?:most|wards?|hand(?:ed)?|ern|side)?(?![a-z]))",
-    re.I,
-)
-_HOUR = re.compile(r"(?<![\w:.])(?:1[01]|[1-9])(?=[ -]?o['’]clock)", re.I)
-_POINT = re.compile(r"\b[NS][EW]\b")
-
-
-def _mirrored(asking: Asking, exchange: Callable[[str], str]) -> Asking:
-    """Options that only change places keep theirs, so that a model cannot stay right by repeating a letter."""
-    question, own_prompt = exchange(asking.question), exchange(asking.own_prompt)
-    words = tuple(map(exchanged, asking.words))
-    seen = replace(asking, question=question, own_prompt=own_prompt, words=words, unmirrored=exchanged)
-    if words == asking.words or set(words) != set(asking.words):
-        return seen
-    return seen.showing(asking.words, tuple(asking.options[words.index(word)] for word in asking.words)) or seen
-
-
-def exchanged(text: str) -> str:
-    """With left and right, east and west, the two senses of turning, and the two halves of a dial exchanged."""
-    text = _HOUR.sub(lambda hour: str(12 - int(hour[0])), _SIDED.sub(_opposite, text))
-    return _POINT.sub(lambda point: point[0].translate(str.maketrans("EW", "WE")), text)
-
-
-def _scene_exchanged(text: str) -> str:
-    """The mirror image's origin is still at its top left."""
-    return "".join(part if place % 2 else exchanged(part) for place, part in enumerate(ABOUT_COORDINATES.split(text)))
-
-
-def _opposite(found: re.Match[str]) -> str:
-    if not (word := found["word"]):
-        return found[0]
-    other = _OPPOSITE.get(word.lower(), "clockwise")
-    if word.isupper():
-        other = other.upper()
-    elif word[0].isupper():
-        other = other.capitalize()
-    return (found["compass"] or "") + other
