@@ -97,6 +97,8 @@ def _opened(source: Source) -> Iterator[InputContainer]:
             yield container
     except av.FFmpegError as error:
         raise UnreadableImage(f"cannot be decoded ({error.strerror or first_line(error)})") from None
+    except IndexError:  # PyAV's, for a packet of no stream
+        raise UnreadableImage("cannot be decoded (it is damaged)") from None
 
 
 def _stream(container: InputContainer) -> av.VideoStream:
@@ -160,6 +162,8 @@ def _from_keyframes(
     """Decodes only from each frame's keyframe to it. Passing over packets is exact, which seeking is not."""
     shown = sorted((packet.pts, place) for place, packet in enumerate(packets) if packet.is_shown)
     keyframes = sorted((packet.pts, place) for place, packet in enumerate(packets) if packet.is_keyframe)
+    if max(indices) >= len(shown):
+        raise UnreadableImage(f"cannot be decoded (it gives {len(shown):,} frames)")
     wanted, needed = {}, set[int]()
     for index in indices:
         wanted[shown[index][0]] = index
@@ -176,6 +180,7 @@ def _from_keyframes(
 
 def _decoded(container: InputContainer, needed: set[int]) -> Iterator[av.VideoFrame]:
     stream, last = _stream(container), max(needed)
+    stream.thread_type = "AUTO" if last else "NONE"  # an import reads many first frames at once
     for place, packet in enumerate(packet for packet in container.demux(stream) if packet.size):
         if place in needed:
             yield from _sound(stream.decode(packet))
