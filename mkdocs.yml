@@ -47,6 +47,7 @@ nav:
   - Guides:
       - Data:
           - guides/datasets.md
+          - guides/video.md
           - guides/benchmarks.md
           - guides/publishers.md
           - guides/splits.md
