@@ -20,11 +20,13 @@ _OF_ANSWERS = re.compile(
     r"(answer|label|solution|target|truth|rationale|explanation|justification|reasoning|reason|thought|response|output"
     r"|completion|conversation|message|prediction|vote|distractor|foil|relation|predicate)s?"
     r"|ans|gt|gts|gold|golden|groundtruth|correct|incorrect|wrong|true|false|positive|negative|cot|think|thinking"
+    r"|details|process|analysis|derivation|proof"
 )
 _OF_ANNOTATIONS = re.compile(
     r"(bbox|box)(es|s)?|(mask|polygon|segmentation|keypoint|point|annotation|cogmap)s?|objects|graph"
 )
 _WORD_OF_A_NAME = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_NUMBERS = re.compile(r"(?<![\w.])\d+(\.\d+)?(?![\w.])")  # and not the digits in a name
 _BY_FORMAT = {
     "vsr": {"reference_frame": "VSR records it only for true statements"},
     "hallusionbench": dict.fromkeys(("visual_input", "figure_id"), "it tells whether the figure was edited"),
@@ -38,6 +40,7 @@ class Row(NamedTuple):
     metadata: dict[str, Any]
     answer: str
     options: tuple[str, ...]
+    has_region: bool = False  # a mask or a box, as its answer
 
     @property
     def place(self) -> int | None:
@@ -79,6 +82,8 @@ def withheld_fields(rows: Sequence[Row], format: str, benchmark: Mapping[str, An
             return Withheld("by its name it annotates the scene", is_annotation=True)
         if entry and field not in entry.fields():
             return Withheld("it is none of the benchmark's categories, and may annotate the scene", is_annotation=True)
+        if not entry and any(row.has_region and _NUMBERS.search(str(row.metadata[field])) for row in having[field]):
+            return Withheld("its numbers may give the place that is asked for", is_annotation=True)
         return None
 
     return {field: verdict(field) for field in sorted(having)}

@@ -24,7 +24,10 @@ class DatasetMetadata:
 
     @cached_property
     def _columns(self) -> dict[str, list[Any]]:
-        query = "SELECT sample_id, metadata, answer, options FROM _samples WHERE dataset_id = ? ORDER BY position"
+        query = """
+            SELECT sample_id, metadata, answer, options, mask IS NOT NULL OR answer_box IS NOT NULL AS has_region
+            FROM _samples WHERE dataset_id = ? ORDER BY position
+        """
         return self._database.query(query, [id_of(self._dataset)]).to_pydict()
 
     @cached_property
@@ -33,7 +36,10 @@ class DatasetMetadata:
         info = dataset_info(self._database, self._dataset)
         with without_collection():
             stored = sorted(zip(*self._columns.values(), strict=True), key=lambda row: seeded(row[0]))
-            rows = [Row(json.loads(text or "{}"), answer, tuple(options or ())) for _, text, answer, options in stored]
+            rows = [
+                Row(json.loads(text or "{}"), answer, tuple(options or ()), has_region)
+                for _, text, answer, options, has_region in stored
+            ]
         source = (info.manifest or {}).get("source", {})
         own = withheld_fields(rows, source.get("format", info.format), info.summary.get("benchmark", {}))
         query = "SELECT 1 FROM _datasets WHERE dataset = ? AND imported_at < ?"

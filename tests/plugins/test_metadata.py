@@ -73,6 +73,10 @@ def test_names_open_answers_and_a_benchmark_s_fields():
         "room": "hall",
     }
     assert [name for name, reason in verdicts([Row(fields, "7", ())]).items() if not reason] == ["room"]
+    place = Row(
+        {"where": "(12, 40.5)", "u": 12, "room": "hall_2", "source": "12.png"}, "the 9 pixels of mask 0f", (), True
+    )
+    assert [name for name, reason in verdicts([place]).items() if not reason] == ["room", "source"]
     row = Row({"axis": "x", "task": "Count", "filename": "a"}, "left", SIDES)
     assert "derives it from the answer" in verdicts([row], {"name": "spatialmqa"})["axis"]
     assert [name for name, reason in verdicts([row], {"name": "cvbench"}).items() if not reason] == ["task"]
