@@ -5,7 +5,7 @@ import os
 import shutil
 import uuid
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -77,6 +77,7 @@ class SampleCollector:
         self.samples: list[Sample] = []
         self.summary: dict[str, Any] = {}  # what a reader adds to the stored one
         self.held = HeldImages(byte_store)
+        self.after_images: Callable[[], None] = lambda: None  # a reader's work that needs the images' sizes
         self.places: dict[str, str] = {}  # by sample id
         self._place = ""
         self._files_from: list[tuple[int, Path]] = []  # each with the number of samples before it

@@ -119,7 +119,9 @@ def _collect(format: Format, collector: SampleCollector) -> list[str]:
         if encoding and all(file.suffix in _BINARY for file in collector.files):
             raise InputError(f"--encoding has no effect on {collector.file}, which is no text file. Leave it out.")
         _choose_samples(collector)
-        return _attach_images(collector)
+        skipped = _attach_images(collector)
+        collector.after_images()
+        return skipped
 
 
 def _choose_samples(collector: SampleCollector) -> None:

@@ -22,6 +22,7 @@ from seerdb.datasets.files.sources import source_rows
 from seerdb.datasets.formats.table_answers import Answers, AnswersAre, by_index, by_letter, listed, without_letter
 from seerdb.datasets.formats.table_columns import ALIASES, ColumnMapping, letter_columns
 from seerdb.datasets.formats.table_images import RowImages, holds_file
+from seerdb.datasets.regions import Regions, RegionSettings
 
 _NEEDED = "image and answer, with question, or with subject, object and options (or relation)"
 _RENAME = "Give other names as in --column question=text."
@@ -34,7 +35,7 @@ class HubSettings(Settings):
     cache_dir: str | None = Field(None, description=CACHE_DIR)
 
 
-class TableSettings(HubSettings):
+class TableSettings(RegionSettings, HubSettings):
     answers: AnswersAre = Field(
         "auto",
         description="How an answer names its option: by `letter`, by `index` from 0, or by `text`. `auto` takes a text "
@@ -47,7 +48,7 @@ class TableSettings(HubSettings):
 
 def read_table(collector: SampleCollector) -> None:
     params = collector.params(TableSettings)
-    table = Table(collector, answers=params.answers, lettered=params.lettered)
+    table = Table(collector, answers=params.answers, lettered=params.lettered, regions=params)
     where = (params.config, params.split, params.cache_dir)
     try:
         for place, row in source_rows(collector, collector.source.path, table.columns.is_header, _NEEDED, *where):
@@ -71,10 +72,12 @@ class Table:
         answers: AnswersAre = "auto",
         lettered: bool | None = None,
         needs_image: bool = True,
+        regions: RegionSettings | None = None,
     ) -> None:
         self.columns = ColumnMapping(collector.source.columns if columns is None else columns)
         self._collector, self._answers_are, self._needs_image = collector, answers, needs_image
         self.answers, self._images = Answers(collector, answers, lettered), RowImages(collector)
+        self._regions = Regions(collector, regions or RegionSettings())
 
     def add(self, row: dict[str, Any], metadata: Mapping[str, Any] | None = None, drop_empty: bool = False) -> None:
         """Call it within `collector.row`. `metadata` is kept as that, whatever its names."""
@@ -109,7 +112,8 @@ class Table:
                 row[column] = row.pop(alias)
         if any(in_columns):
             row["options"] = in_columns
-        _check_columns(row)
+        if (region := self._regions.take(row, self.columns)) is None:
+            _check_columns(row)
         sample = Sample(cells.text(row.pop("id", None)) or str(collector.read), "question", "")
         if not self._images.read(sample, row):
             if not self._needs_image:
@@ -127,7 +131,10 @@ class Table:
         has_hint = sample.question and (is_published or "hint" in self.columns)
         if has_hint and (hint := _text(row.pop("hint", None))) and hint != cells.PANDAS_GAP:
             sample.question = f"Hint: {hint}\n{sample.question}"
-        self._read_task(sample, row, any(in_columns))
+        if region is None:
+            self._read_task(sample, row, any(in_columns))
+        else:
+            self._regions.give(sample, region, has_options=not is_empty(row.get("options")))
         if "hard" in row and (hard := cells.maybe_yes_no(row["hard"])):
             sample.hard = hard == "yes"
             del row["hard"]

@@ -15,11 +15,12 @@ from seerdb.datasets.formats.table_answers import ALPHABETS
 COLUMNS = (
     "id", "image", "images", "video", "image_id", "question", "hint", "prompt", "options", "answer",
     "subject", "object", "relation", "subject_bbox", "object_bbox", "hard", "category", "metadata",
+    "mask", "answer_bbox",
 )  # fmt: skip
 LISTS = ("image", "images", "options", "metadata")  # each may be several of the source's
 ALIASES = {"image_path": "image", "target_relation": "relation", "sample_id": "id", "choices": "options", "index": "id"}
 _FORM = "OURS=THEIRS, such as question=text"
-_TELLING = {"id", "image", "images", "video", "answer", "subject", "object", "question"}
+_TELLING = {"id", "image", "images", "video", "answer", "mask", "answer_bbox", "subject", "object", "question"}
 
 
 def parse_columns(given: Iterable[str] | Mapping[str, str | Sequence[str]]) -> dict[str, str]:
@@ -55,7 +56,7 @@ class ColumnMapping:
             self._displaced |= {"image", "images", "image_path", "image_bytes"}
         self._seen: dict[str, None] = {}
 
-    def __contains__(self, ours: str) -> bool:
+    def __contains__(self, ours: object) -> bool:
         return ours in self._theirs
 
     def has_several(self, ours: str) -> bool:

@@ -73,6 +73,21 @@ def _embedded(cell: str) -> bytes | None:
         return cell.encode()  # the check of images reports it, and --skip-missing can pass over it
 
 
+def file_in(value: Any, column: str) -> bytes | str:
+    """The bytes of a cell's one file, or its path."""
+    if isinstance(value, dict):  # as Hugging Face's files hold images
+        value = value["bytes"] if isinstance(value.get("bytes"), bytes) else value.get("path")
+    if isinstance(value, str) and len(value) > 40:
+        value = _embedded(value) or value
+    if not isinstance(value, str | bytes) and (holds_file(value) or type(value).__name__ in _VIDEO_READERS):
+        kind = "Video" if column == "video" else "Image"
+        raise BadRow(
+            f"its {column} is decoded pixels. Give the file's path or bytes; for a Hugging Face dataset, "
+            f"call cast_column('{column}', datasets.{kind}(decode=False))."
+        )
+    return value if isinstance(value, bytes) else cells.path(value)
+
+
 class RowImages:
     def __init__(self, collector: SampleCollector) -> None:
         self._collector = collector
@@ -118,6 +133,11 @@ class RowImages:
                     f"columns, as in --column images=one,two or --column video=clip. "
                     f"If it only describes the row, add --column metadata={name}, "
                     "or in Python put it in the row's `metadata`."
+                    + (
+                        " To score points on it, in place of the answer, add --column mask=mask."
+                        if name == "mask"
+                        else ""
+                    )
                 )
 
     def _names_input(self, sample: Sample, column: str, value: Any) -> bool:
@@ -141,18 +161,9 @@ class RowImages:
         value = cells.written_list(value)
         if isinstance(value, list | tuple):
             return [path for inner in value for path in self._paths(inner, column)]
-        if isinstance(value, dict):  # as Hugging Face's files hold images
-            value = value["bytes"] if isinstance(value.get("bytes"), bytes) else value.get("path")
-        if isinstance(value, str) and len(value) > 40:
-            value = _embedded(value) or value
-        if isinstance(value, bytes):
-            return [self._collector.held.add(value)]
-        if not isinstance(value, str) and (holds_file(value) or type(value).__name__ in _VIDEO_READERS):
-            raise BadRow(
-                f"its {column} is decoded pixels. Give the file's path or bytes; for a Hugging Face dataset, "
-                f"call cast_column('{column}', datasets.{column.title()}(decode=False))."
-            )
-        return [path] if (path := cells.path(value)) else []
+        if isinstance(found := file_in(value, column), bytes):
+            return [self._collector.held.add(found)]
+        return [found] if found else []
 
     def numbered(self, sample: Sample, texts: list[str]) -> list[str]:
         """Among several images, `<image2>` and the second bare `<image>` become `<image 2>`."""
