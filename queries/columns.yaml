@@ -5,7 +5,7 @@ computed: Distinct requests that this run paid for; the rest of `done` was reuse
 steps.computed: Whether this run paid for the result.
 confidence: Geometry's confidence, from 0 to 1.
 continuation: "The exact text that was scored: the option's likeliest spelling, where several are summed."
-correct: Whether the prediction is the gold answer; NULL while a request that it needs is pending or failed.
+correct: Whether the prediction is the gold answer, or all of its points are inside the mask; NULL while a request that it needs is pending or failed.
 cost: US dollars, with an answer that several samples share counted once. NULL if the price of any is unknown.
 steps.cost: US dollars for the request, which several steps may share. NULL if unknown.
 created_at: When the run began (UTC).
@@ -238,11 +238,15 @@ yes_rate: Percent of the answered yes/no questions whose answer was yes.
 benchmark: The title of the dataset's catalogue entry; NULL if it has none.
 field: The metadata field that the row is a category of; NULL in the overall row.
 category: That field's value, or `overall`.
-benchmark_scores.metric: "`accuracy`, `f1`, `mra` or `caa`, after `circular` where the score rests on that control."
+benchmark_scores.metric: "`accuracy`, `f1`, `mra`, `caa` or `pointing`, after `circular` where the score rests on that control."
 score: The benchmark's metric, in percent, with its means over groups.
 plain_accuracy: Right answers, in percent of n, with no control and no mean over groups.
 official: Whether the run has the whole benchmark, answered, with its authors' controls, prompt and limit.
 caveat: Why the score is not official.
+point_scores.points: Each point's `x` and `y`, in pixels of the upright image, and its `credit` from 0 to 1.
+point_scores.box: The box that was given, as [x1, y1, x2, y2] in those pixels.
+point_scores.iou: IoU of that box, clipped to the image, with the gold one.
+sample_score: From 0 to 1, the points' mean credit, or whether the box reaches its IoU; NULL while unanswered.
 agreement: Percent of cards with the same label on both sheets.
 audit: The audit's name.
 audit_agreement.kind: &audit_kind "`semantic` or `grounding`."

@@ -19,14 +19,15 @@ WITH entries AS (
         TRY_CAST(coalesce(
             entry ->> 'other_orders', replace(regexp_extract(summary ->> 'notes', '([0-9,]+) rows are not repeated in just', 1), ',', '')
         ) AS BIGINT) AS other_orders,
-        entry IS NOT NULL OR dataset_id IN (SELECT dataset_id FROM _samples WHERE (metadata ->> 'category') IS NOT NULL) AS is_split
+        entry IS NOT NULL OR dataset_id IN (SELECT dataset_id FROM _samples WHERE (metadata ->> 'category') IS NOT NULL) AS is_split,
+        dataset_id IN (SELECT dataset_id FROM _samples WHERE mask IS NOT NULL) AS has_masks
     FROM _datasets
 )
 SELECT
     run_id, run, dataset_id, n_samples, has_protocol, is_split, other_orders,
     entry ->> 'title' AS benchmark,
     CASE WHEN is_split THEN coalesce((entry -> 'categories')::VARCHAR[], ['category']) ELSE [] END AS fields,
-    coalesce(official ->> 'metric', 'accuracy') AS metric,
+    CASE WHEN has_masks THEN 'pointing' ELSE coalesce(official ->> 'metric', 'accuracy') END AS metric,
     coalesce((official -> 'mean_over')::VARCHAR[], []) AS mean_over,
     coalesce((official -> 'leave_out')::MAP(VARCHAR, VARCHAR[]), MAP {}) AS leave_out,
     (official -> 'samples')::BIGINT[] AS sizes,
@@ -35,7 +36,7 @@ SELECT
     coalesce(list_contains(controls, control), false) AS has_control,
     metric = 'accuracy' AND len(mean_over) = 0 AND cardinality(leave_out) = 0 AS is_plain
 FROM _run_settings JOIN entries USING (dataset_id);
-COMMENT ON VIEW _benchmark_runs IS 'Private. One row per run: how its dataset is split and scored. With no catalogue entry, that is by accuracy.';
+COMMENT ON VIEW _benchmark_runs IS 'Private. One row per run: how its dataset is split and scored. With no catalogue entry, that is by accuracy, or by pointing where it has masks.';
 
 -- Each decision with its sample's `points` and what they are `out_of`, by a metric or else by its benchmark's.
 -- Every metric is a ratio of sums of these whole numbers. An unanswered sample has neither.
@@ -49,20 +50,23 @@ WITH graded AS (
         coalesce(lower(s.answer) = 'yes', false) AS is_yes, coalesce(lower(prediction) = 'yes', false) AS said_yes,
         CASE WHEN own_metric = 'mra' AND s.options IS NULL THEN coalesce(TRY_CAST(s.answer AS DOUBLE), _as_number(s.answer)) END AS gold,
         CASE WHEN gold <> 0 THEN coalesce(TRY_CAST(prediction AS DOUBLE), _as_number(prediction)) END AS number,
+        CASE WHEN own_metric = 'pointing' AND s.mask IS NOT NULL THEN _mean_credit(prediction, s.mask, s.width, s.height) END AS credit,
         CASE WHEN own_metric = 'caa' THEN coalesce(_caa_unit() // len(s.options), 0) ELSE 0 END AS chance
     FROM query_table(decision_rows) d JOIN _run_samples s USING (run_id, position) JOIN _benchmark_runs b USING (run_id)
 )
 SELECT
-    * EXCLUDE (own_metric, leave_out, is_yes, said_yes, gold, number),
+    * EXCLUDE (own_metric, leave_out, is_yes, said_yes, credit, gold, number),
     coalesce(len(list_filter(map_entries(leave_out), lambda rule: list_contains(rule.value, _metadata_field(metadata, rule.key)))) = 0, true) AS in_overall,
     _if_answered(status, CASE own_metric
         WHEN 'f1' THEN 2 * (is_yes AND is_right)::INTEGER
         WHEN 'mra' THEN CASE WHEN is_right THEN 10 ELSE coalesce(_relative_tenths(number, gold), 0) END
         WHEN 'caa' THEN _caa_unit() * is_right::INTEGER - chance
+        WHEN 'pointing' THEN coalesce(credit, _whole_credit() * is_right::INTEGER)
         ELSE is_right::INTEGER
     END) AS points,
     _if_answered(status, CASE own_metric
-        WHEN 'f1' THEN is_yes::INTEGER + said_yes::INTEGER WHEN 'mra' THEN 10 WHEN 'caa' THEN _caa_unit() - chance ELSE 1
+        WHEN 'f1' THEN is_yes::INTEGER + said_yes::INTEGER WHEN 'mra' THEN 10 WHEN 'caa' THEN _caa_unit() - chance
+        WHEN 'pointing' THEN _whole_credit() ELSE 1
     END) AS out_of
 FROM graded;
 
@@ -153,7 +157,8 @@ scores AS (
 SELECT
     run, model, dataset, benchmark, field, coalesce(category, 'overall') AS category,
     CASE WHEN has_control THEN control || ' ' || metric ELSE metric END AS metric,
-    scores.* EXCLUDE (run, field, category) REPLACE (coalesce(n, 0) AS n, coalesce(answered, 0) AS answered),
+    scores.* EXCLUDE (run, field, category) REPLACE (coalesce(n, 0) AS n, coalesce(answered, 0) AS answered,
+        CASE WHEN _benchmark_runs.metric <> 'pointing' THEN plain_accuracy END AS plain_accuracy),
     reasons IS NOT DISTINCT FROM '' AND n IS NOT NULL AS official,
     CASE WHEN n IS NULL THEN 'it has no decisions' ELSE nullif(coalesce(reasons, 'its dataset has no catalogue entry'), '') END AS caveat
 FROM _benchmark_runs LEFT JOIN scores USING (run) JOIN (SELECT run_id, model, dataset FROM _run_settings) USING (run_id)

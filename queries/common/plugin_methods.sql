@@ -72,6 +72,7 @@ SELECT
     is_final, is_baseline, baseline_correct,
     CASE
         WHEN state <> 'done' THEN NULL
+        WHEN _hits_region(prediction, mask, answer_box, min_iou, width, height) THEN true
         WHEN options IS NULL THEN _matching(_folded(prediction), list_transform(coalesce(accepted, [answer]), lambda own: _folded(own))) IS NOT NULL
         ELSE coalesce(list_contains(coalesce(accepted, [answer]), prediction), false)
     END AS correct,

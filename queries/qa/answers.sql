@@ -35,7 +35,11 @@ said AS (
 matched AS (
     SELECT
         *, options IS NULL AND grader <> 'exact' AS is_loose,
-        CASE WHEN is_loose THEN _matching(given, golds) WHEN list_contains(golds, given) THEN given END AS hit,
+        CASE
+            WHEN _hits_region(given, mask, answer_box, min_iou, width, height) THEN given
+            WHEN is_loose THEN _matching(given, golds)
+            WHEN list_contains(golds, given) THEN given
+        END AS hit,
         CASE
             WHEN refusal IS NOT NULL THEN 'refused'
             WHEN scored IS NOT NULL THEN 'likelihood'
@@ -45,7 +49,7 @@ matched AS (
     FROM said
 )
 SELECT
-    * EXCLUDE (scored, reading, stored_rule, failed, judge_failed, given, golds, is_loose, hit),
+    * EXCLUDE (scored, reading, stored_rule, failed, judge_failed, given, golds, is_loose, hit, mask), mask IS NOT NULL AS has_mask,
     coalesce(hit, CASE WHEN is_loose THEN _unwrapped(given) ELSE given END) AS prediction,
     coalesce(hit, golds[1]) AS graded_answer,
     CASE
@@ -68,7 +72,7 @@ COMMENT ON VIEW answers IS 'One row per sample of a question-answering run, with
 CREATE OR REPLACE VIEW _qa_flags AS
 SELECT
     *, coalesce(options = ['yes', 'no'], false) AS is_binary,
-    _is_answered(status) AS answered, correct AS accuracy,
+    _is_answered(status) AS answered, CASE WHEN NOT has_mask THEN correct END AS accuracy,
     CASE WHEN is_binary AND answered THEN prediction IS NOT DISTINCT FROM 'yes' END AS yes_rate,
     status = 'unparsed' AS unparsed, status = 'refused' AS refused, status = 'failed' AS failed, status = 'pending' AS pending
 FROM _qa_answers;
