@@ -138,7 +138,7 @@ class EvaluationCallback(TrainerCallback):
         tags = self._tags | {"training": self.training, "step": str(step)}
         run = self._db.run(self._method, dataset, model, name=name, tags=tags, **self._options)
         final = self._db.report("curve", run).iloc[0]
-        return float(final.get("score", final["accuracy"]))
+        return float(final["score" if "score" in final else "accuracy"])
 
 
 def _default_training(folder: Path, state: Any) -> str:

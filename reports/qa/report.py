@@ -19,6 +19,7 @@ from seerdb.reports.tables.benchmarks import (
     reply_notes,
 )
 from seerdb.reports.tables.marks import as_text, stored_marks
+from seerdb.reports.tables.pointing import with_point_scores
 from seerdb.store.database import Database
 from seerdb.store.sql import literal
 
@@ -28,7 +29,8 @@ _NOTE = (
 )
 
 
-def _with_interval(context: Context, table: Table, field: str = "NULL::VARCHAR") -> Table:
+def _with_interval(context: Context, table: Table, by: str | None = None) -> Table:
+    field = literal(by) if by else "NULL::VARCHAR"
     counts = image_counts(context, f"_qa_slices({field})", "slice", "correct::INTEGER")
     whole = "slice" not in table.columns
     if whole:
@@ -38,6 +40,7 @@ def _with_interval(context: Context, table: Table, field: str = "NULL::VARCHAR")
     add_own_metrics(context, table, f"_qa_slices({field})", ["slice"], columns)
     table.drop_if_zero("refused")
     table.notes += reply_notes(context) + grader_notes(context) + official_score_notes(context)
+    with_point_scores(context, table, by)
     if whole:
         table.drop_columns("slice")
     return table
@@ -51,12 +54,12 @@ def _by(context: Context) -> Table:
     if not context.by:
         raise NotApplicable("This table needs --by FIELD: a metadata column, or answer, relation or family.")
     field = field_to_split_by(context, "qa")
-    table = _with_interval(context, context.view(f"qa_by({literal(field)})", "slice", "qa"), literal(field))
+    table = _with_interval(context, context.view(f"qa_by({literal(field)})", "slice", "qa"), field)
     name_the_slices(table, field)
     return table
 
 
-_PERCENT = r"accuracy.*|f1|yes_rate"
+_PERCENT = r"accuracy.*|score.*|f1|yes_rate"
 _MAIN = TableSpec("qa_main", "Question answering", "qa", _main, _PERCENT, (_NOTE,), finish=label_runs)
 _BY_FIELD = TableSpec(
     "qa_by", "Question answering by a field", "qa", _by, _PERCENT, (_NOTE,), finish=label_runs, across_runs=True
@@ -76,7 +79,7 @@ def _controls(context: Context) -> Table:
     drop_repeated_baseline(table)
     controls = "(FROM _counted('_qa_decisions') WHERE NOT is_baseline)"
     counts = image_counts(context, controls, "policy", GAIN)
-    return add_interval(table, counts, ("run", "policy"))
+    return with_point_scores(context, add_interval(table, counts, ("run", "policy")))
 
 
 _CONTROLS = TableSpec(
@@ -84,7 +87,7 @@ _CONTROLS = TableSpec(
     "Does the model look?",
     "qa",
     _controls,
-    r".*accuracy|gain.*",
+    r".*accuracy|gain.*|score.*",
     (
         GAIN_NOTE,
         "circular is right only if every rotation of the options is, so its gain is at most 0, whatever its interval. "
@@ -202,6 +205,9 @@ class QaReport(Report):
             totals |= database.rows("SELECT failed, pending FROM _unfinished_samples WHERE run = ?", [run])[0]
         size = totals.pop("n")
         shares = {name: None if totals[name] is None else totals[name] / 100 for name in ("accuracy", "f1", "yes_rate")}
+        pointing = "SELECT score FROM benchmark_scores WHERE run = ? AND field IS NULL AND metric = 'pointing'"
+        for row in database.rows(pointing, [run]):
+            shares["score"] = row["score"] and row["score"] / 100
         counts = {
             "correct": sum(sample["correct"] is True for sample in samples),
             "total": totals["answered"],

@@ -23,12 +23,15 @@ from seerdb.reports.statistics import (
 
 # Splitting a table by a field of the samples, and users' own metrics, for runs of any method.
 
+POINTING = "pointing"  # the metric of any dataset with masks
+_WHOLE_CREDIT = 255 * 720720  # as the macro of that name has it
 BUILT_IN = {
     "official": "the benchmark's own metric",
     "accuracy": "accuracy",
     "f1": "F1 of yes",
     "mra": "mean relative accuracy",
     "caa": "chance-adjusted accuracy",
+    POINTING: "the share of points inside the mask",
 }
 # For a user's metric, of decisions. The two are equal just where the sample is right, whichever accepted answer it gave.
 PREDICTION_AND_ANSWER = (
@@ -125,7 +128,7 @@ def official_score_notes(context: Context) -> list[str]:
     """For tables of plain accuracy."""
     rows = context.remembered(
         f"SELECT DISTINCT benchmark FROM _benchmark_runs WHERE {context.chosen()} "
-        "AND (NOT is_plain OR control IS NOT NULL) ORDER BY benchmark"
+        "AND (NOT is_plain OR control IS NOT NULL) AND metric <> 'pointing' ORDER BY benchmark"
     )
     return [f"{row['benchmark']}'s official score is not this accuracy: see benchmark_scores." for row in rows]
 
@@ -144,7 +147,7 @@ def wording_notes(context: Context) -> list[str]:
 
 _NOTE = (
     "In percent. An unparsed or refused reply is wrong. The 95% interval allows for samples that share an image: a modified Wilson's "
-    "for an accuracy, and a bootstrap over images for any other score. plain_accuracy is the share of right answers."
+    "for an accuracy or for points, and a bootstrap over images for any other score. plain_accuracy is the share of right answers."
 )
 
 
@@ -168,6 +171,8 @@ def _build(context: Context) -> Table:
     )
     table.notes += wording_notes(context) + reply_notes(context) + grader_notes(context)
     table.drop_columns("benchmark", "caveat")
+    if all(row["metric"] == POINTING for row in table.records()):
+        table.drop_columns("plain_accuracy")
     table.drop_if_zero("refused")
     return table
 
@@ -215,6 +220,9 @@ def score_estimate(totals: list[dict[str, Any]], metric: str, choices: Choices) 
         return None
     if len(ratios) == 1 and metric.endswith("accuracy"):
         return accuracy_estimate(tallied((total["out_of"], total["points"], 0) for total in totals))
+    if len(ratios) == 1 and metric == POINTING:  # a bootstrap's is too narrow for the low scores that are usual here
+        whole = [(total["out_of"] // _WHOLE_CREDIT, total["points"] / _WHOLE_CREDIT, 0) for total in totals]
+        return accuracy_estimate(tallied(whole))
     return ratios_estimate(list(ratios.values()), choices.draws, choices.seed)
 
 

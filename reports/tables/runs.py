@@ -19,7 +19,8 @@ from seerdb.reports.tables.benchmarks import (
     name_the_slices,
     reply_notes,
 )
-from seerdb.reports.tables.scores import FAULTS, TIE, Score, ScoreSource, add_scores, outsiders
+from seerdb.reports.tables.pointing import add_p_values, drop_accuracies, with_point_scores
+from seerdb.reports.tables.scores import FAULTS, TIE, Compared, Score, ScoreSource, add_scores, outsiders
 from seerdb.store.plugins import oracle_note
 from seerdb.store.sql import literal
 
@@ -95,15 +96,18 @@ def _compare(context: Context) -> Table:
     table.drop_if_zero("baseline_unparsed", "unparsed")
     table.drop_if_zero("baseline_refused", "refused")
     table.notes += grader_notes(context)
-    _lead_with_scores(context, table)
-    return add_interval(table, counts, ("run", "policy"))
+    gains = _lead_with_scores(context, table)
+    add_interval(table, counts, ("run", "policy"))
+    if drop_accuracies(context, table):
+        add_p_values(context, table, gains)
+    return table
 
 
-def _lead_with_scores(context: Context, table: Table) -> None:
+def _lead_with_scores(context: Context, table: Table) -> list[Compared | None]:
     """Where a benchmark's own score is no plain accuracy. Two runs have it only if they are scored in one way."""
     source = ScoreSource(context)
     if all(each["is_plain"] and not each["control"] for each in source.benchmarks.values()):
-        return
+        return []
     scores = source.scores()
     source.measure(scores)
     own = {(score.run, score.policy): score for score in scores}
@@ -127,10 +131,12 @@ def _lead_with_scores(context: Context, table: Table) -> None:
     for name, values in reversed(columns.items()):
         table.add_column(name, values, after="answered")
     add_bounds(table, "score_gain", [each.test if each else None for each in found])
-    table.notes.append(
-        "score is the benchmark's own, as in the leaderboard; runs that are scored in different ways have none. "
-        "gain and p are the paired test of per-sample accuracy."
-    )
+    if any(ours.metric != benchmarks.POINTING for _, ours in pairs):
+        table.notes.append(
+            "score is the benchmark's own, as in the leaderboard; runs that are scored in different ways have none. "
+            "gain and p are the paired test of per-sample accuracy."
+        )
+    return found
 
 
 def _integrity(context: Context) -> Table:
@@ -198,6 +204,7 @@ def _with_accuracy_intervals(context: Context) -> Table:
     _add_interval(context, table, field, "accuracy")
     add_own_metrics(context, table, _counted(field), ["policy", "slice"])
     table.notes += benchmarks.official_score_notes(context)
+    with_point_scores(context, table, field)
     if field:
         name_the_slices(table, field)
     return table
@@ -215,7 +222,7 @@ def _ablation(context: Context) -> Table:
         row["run"]: row["tau"] for row in context.rows(f"SELECT run, tau FROM _run_settings WHERE {context.chosen()}")
     }
     table.add_column("tau", [taus[row[0]] for row in table.rows], after="policy")
-    return table
+    return with_point_scores(context, table)
 
 
 def _with_policy_notes(context: Context, table: Table) -> None:
@@ -243,7 +250,7 @@ def _stands_in(context: Context) -> bool:
     return bool(context.by or context.metrics) and not all(report.options for report in _reports(context.runs))
 
 
-_PERCENT = r".*accuracy.*|gain.*"
+_PERCENT = r".*accuracy.*|gain.*|.*score.*"
 _BASELINE_NOTE = "Gains are against each run's first policy."
 TABLES = [
     TableSpec(
@@ -274,7 +281,7 @@ TABLES = [
         "Paired comparison of runs",
         None,
         _compare,
-        rf"{_PERCENT}|.*score.*",
+        _PERCENT,
         (GAIN_NOTE,),
         across_runs=True,
     ),

@@ -24,7 +24,14 @@ from seerdb.reports.statistics import (
     note_few_images,
     weighted_gain_estimate,
 )
-from seerdb.reports.tables.benchmarks import BUILT_IN, PREDICTION_AND_ANSWER, as_ratios, measured, score_estimate
+from seerdb.reports.tables.benchmarks import (
+    BUILT_IN,
+    POINTING,
+    PREDICTION_AND_ANSWER,
+    as_ratios,
+    measured,
+    score_estimate,
+)
 from seerdb.store.sql import literal
 
 # Scores under a metric that is no plain accuracy: a benchmark's, a chosen one or a user's.
@@ -285,7 +292,7 @@ class ScoreSource:
     def __init__(self, context: Context, metric: str | None = None) -> None:
         """With no `metric`, a run has its benchmark's own."""
         self.context, self.metric = context, metric
-        query = f"FROM _benchmark_runs WHERE {context.chosen()} AND benchmark IS NOT NULL"
+        query = f"FROM _benchmark_runs WHERE {context.chosen()} AND (benchmark IS NOT NULL OR NOT is_plain)"
         self.benchmarks = {row["run"]: row for row in context.rows(query)}  # by run
 
     def scores(self) -> list[Score]:
@@ -322,6 +329,11 @@ class ScoreSource:
         for score in (score for score in scores if score.n and not score.measure):
             benchmark = self.benchmarks.get(score.run, {"metric": "accuracy", "is_plain": True})
             score.metric = self.metric or benchmark["metric"]
+            if benchmark["metric"] == POINTING != score.metric and not function:
+                raise InputError(
+                    f"Run '{score.run}' answers with points, of which only some may be inside, and so has no "
+                    f"{BUILT_IN[score.metric]}. Choose other runs, or leave out the metric."
+                )
             is_plain = (self.metric == "accuracy" and not function) if self.metric else benchmark["is_plain"]
             if score.answered and not is_plain:
                 measured.append(score)
@@ -387,8 +399,12 @@ def outsiders(datasets: Mapping[Score, str], context: Context, by_policy: bool =
 
 def add_scores(table: Table, scores: Sequence[Score], after: str) -> None:
     """Gives a table with a row for each score their accuracies, and before them any other metric of a benchmark."""
-    figures = {"accuracy": [(s.accuracy, accuracy_estimate(s.images)) for s in scores]}
-    if any(score.measure for score in scores):
+    figures = {}
+    if any(score.metric != POINTING for score in scores):
+        figures["accuracy"] = [
+            (None, None) if s.metric == POINTING else (s.accuracy, accuracy_estimate(s.images)) for s in scores
+        ]
+    if any(score.measure or score.metric == POINTING for score in scores):
         figures["score"] = [(score.value, score.interval) for score in scores]
     for name, found in figures.items():
         table.add_column(name, [value for value, _ in found], after)
