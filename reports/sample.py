@@ -21,6 +21,7 @@ from seerdb.core.samples import LETTERS, Picture
 from seerdb.evidence import recipes
 from seerdb.reports.base import Report, report_of
 from seerdb.reports.conversations import Conversation, as_lines, conversations, with_further_pictures
+from seerdb.reports.pointing import points_table
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table, printable
 from seerdb.store.database import Database, run_query
@@ -315,6 +316,7 @@ def _what_it_did(trace: SampleTrace) -> str:
         lines = [f"Conversation of {each.role}", *(f"  {line}" for line in as_lines(each))]
         parts.append("".join(f"{printable(line)}\n" for line in lines))
     for title, table in (
+        ("Points" if trace.sample["mask"] else "Box", points_table(trace)),
         ("Boxes", trace.boxes),
         ("Scores", trace.scores),
         ("Risks", trace.risks),

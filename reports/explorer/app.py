@@ -10,6 +10,7 @@ from werkzeug.serving import BaseWSGIServer, make_server
 
 from seerdb.core.errors import InputError, SeerdbError
 from seerdb.core.hashing import digest
+from seerdb.reports import pointing
 from seerdb.reports.base import built_in_reports, report_of
 from seerdb.reports.context import Choices, NotApplicable
 from seerdb.reports.explorer import gallery, sample_page
@@ -33,6 +34,8 @@ pages.add_app_template_global(sample_page.card_overlays)
 pages.add_app_template_global(sample_page.figure_tray)
 pages.add_app_template_global(sample_page.image_version)
 pages.add_app_template_global(sample_page.with_beside)
+pages.add_app_template_global(pointing.points_table)
+pages.add_app_template_global(pointing.region_overlay)
 
 
 def create_app(database: Database) -> flask.Flask:
