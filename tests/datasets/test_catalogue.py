@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from unittest.mock import ANY
 from urllib.parse import unquote, urlsplit
 
 import pytest
@@ -32,6 +33,7 @@ _MINDCUBE = [
     ("aroundnew_9f_q1", WAYS, WAYS[0], 2, "around"),
     ("translation_group1_q2", WAYS, "TV", 2, "translation"),
 ]
+_REFSPATIAL = ("location", "placement", "unseen")
 _POPE = [("adversarial/1", YES_NO, "yes", 1, "adversarial"), ("popular/1", YES_NO, "yes", 1, "popular")]
 # By layout: each sample's id, options, answer, number of images and categories.
 LAYOUTS = {
@@ -58,6 +60,8 @@ LAYOUTS = {
         ("ERQA_3", tuple("ABCD"), "D", 1, "Pointing"),
     ],
     "realworldqa": [("1", ("Left", "Straight", "Right"), "Right", 1), ("2", None, "1", 1), ("3", YES_NO, "no", 1)],
+    "refspatial": [(f"{split}/0", None, ANY, 1, split, 1 + place) for place, split in enumerate(_REFSPATIAL)],
+    "where2place": [("0", None, ANY, 1, "unseen"), ("1", None, ANY, 1, "seen")],
     "spatialmqa": [("1", RELATIONS, "on/above", 1, "y"), ("2", RELATIONS[4:], "right of", 1, "x")],
     "pope": [*_POPE, ("random/1", YES_NO, "no", 1, "random")],
     "pope_authors": [*_POPE, ("random/1", YES_NO, "no", 1, "random")],

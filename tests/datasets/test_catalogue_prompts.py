@@ -5,7 +5,7 @@ import json
 import pytest
 
 from seerdb.datasets.catalogue.entries import BUILT_IN, read_entry
-from tests.support import published
+from tests.support import pointing, published
 from tests.support.chat_server import ChatServer
 from tests.support.hosted_services import ask, quick_retries_and_a_key, said  # noqa: F401
 from tests.support.project import TALKER
@@ -37,6 +37,8 @@ SENT = {
         "Options: on/above; below; in front of; behind; left of; right of.\nOutput:",
         512,
     ),
+    "refspatial": (f"Point out cup 0. {pointing.FORMAT}", 4096),
+    "where2place": (f"Find room by cup 0. {pointing.FORMAT}", 1024),
     "pope": ("Is there a cat in the image?\nINSTRUCTION", 128),
 }
 WHOLE = "SELECT official, caveat FROM benchmark_scores WHERE run = ? AND field IS NULL"

@@ -6,10 +6,12 @@ import io
 import json
 import random
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
+from tests.support.pointing import FORMAT, saved, scene
 from tests.support.tables import write_jsonl
 
 FOR_A_LETTER = "Please answer directly with only the letter of the correct option and nothing else."
@@ -297,4 +299,31 @@ def pope_vlmevalkit(folder):
         )
     ]
     write_tsv(folder / "POPE.tsv", rows)
+    return folder
+
+
+def where2place(folder, count=2):
+    rows = []
+    for number in range(count):
+        for name, pixels in zip(("images", "masks"), scene(number), strict=True):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+            (folder / name / f"{number:02}.jpg").write_bytes(saved(pixels, "JPEG", quality=30))
+        text, category = f"Find room by cup {number}. {FORMAT}", "seen" if number % 3 else "unseen"
+        rows.append({"question_id": number, "image": f"{number:02}.jpg", "text": text, "category": category})
+    write_jsonl(folder / "point_questions.jsonl", rows)
+    return folder
+
+
+def refspatial(folder, count=1):
+    """Ids restart in each split, and masks are RGB."""
+    for place, split in enumerate(("location", "placement", "unseen")):
+        rows = []
+        for number in range(count):
+            image, mask = scene(own := place * count + number)
+            files = {"image": saved(image), "mask": saved(np.dstack([mask] * 3))}
+            rows.append(
+                {"id": number, **{name: {"bytes": data, "path": f"{number}.png"} for name, data in files.items()}}
+                | {"object": f"cup {own}", "prompt": f"Point out cup {own}.", "suffix": FORMAT, "step": 1 + own % 3}
+            )
+        write_parquet(folder / f"data/{split}-00000-of-00001.parquet", rows)
     return folder

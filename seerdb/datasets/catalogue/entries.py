@@ -15,6 +15,7 @@ from seerdb.datasets.files.sheets import column_name
 from seerdb.datasets.files.yaml_files import read_yaml, validated
 from seerdb.datasets.formats.table_answers import AnswersAre
 from seerdb.datasets.formats.table_columns import COLUMNS, LISTS
+from seerdb.datasets.regions import RegionSettings
 
 BUILT_IN = {file.stem: file for file in sorted(Path(__file__).parent.glob("*.yaml"))}
 
@@ -30,6 +31,7 @@ class Location(Settings):
     path: str | None = None
     files: Texts = Field(default_factory=list)  # patterns, one for each published layout; the first is the Hub's
     images: str | None = None  # the folder that image paths start from
+    masks: str | None = None  # a further folder to download
     archives: str | None = Field(None, pattern=r"^[^/\\]+$")  # a pattern of the zip files there that hold them
     config: str | None = None
     split: str | None = None
@@ -84,6 +86,7 @@ class Entry(Settings):
     skip: dict[Column, re.Pattern[str]] = Field(default_factory=dict)
     derive: dict[Column, Derived] = Field(default_factory=dict)
     unique_within: Column | None = None  # ids restart in each group of this field
+    pointing: RegionSettings = RegionSettings()
     grader: str = "standard"
     categories: Columns = Field(default_factory=list)
     official: Official = Official()

@@ -24,7 +24,7 @@ from seerdb.datasets.formats.table_images import with_images_at, with_numbered_i
 Row = dict[str, Any]
 
 _USUAL_OPTIONS = 4
-_FIELD = re.compile(r"\{([^{}]+)\}")
+_FIELD = re.compile(r"\{([^{}]+?)(?::0(\d))?\}")  # `{id:03}` has zeros before it, up to three places
 
 
 class BenchmarkSettings(HubSettings):
@@ -51,7 +51,9 @@ class _Benchmark:
         self._has_hint = "hint" in written
         hint = {"hint": "hint"} if self._has_hint else {}  # a table shows a hint only if its column was named
         metadata = {"metadata": written["metadata"]} if "metadata" in written else {}
-        self._table = Table(collector, columns=hint | metadata, answers=answers, lettered=entry.lettered)
+        self._table = Table(
+            collector, columns=hint | metadata, answers=answers, lettered=entry.lettered, regions=entry.pointing
+        )
         self._id_by_index: dict[str, str] = {}
         self._skipped = 0
         self._unlisted: list[str] = []  # the places of rows whose list of options cannot be read
@@ -234,9 +236,9 @@ class _Benchmark:
 
 def _composed(template: str, row: Row) -> str | None:
     """None if the row lacks one of its columns."""
-    if any(is_empty(row.get(column_name(name))) for name in _FIELD.findall(template)):
+    if any(is_empty(row.get(column_name(name))) for name, _ in _FIELD.findall(template)):
         return None
-    return _FIELD.sub(lambda name: cells.text(row[column_name(name[1])]), template)
+    return _FIELD.sub(lambda name: cells.text(row[column_name(name[1])]).zfill(int(name[2] or 0)), template)
 
 
 def _without(pattern: re.Pattern[str], value: Any) -> Any:
@@ -305,7 +307,8 @@ def _home(
         return Path(location.hub)
     holders = f"{location.images}/*" if location.images else location.archives
     images = [holders] if holders and not source.images else []
-    folder = _downloaded(location.hub, revision, [patterns[0], *images], params.cache_dir)
+    masks = [f"{location.masks}/*"] if location.masks else []
+    folder = _downloaded(location.hub, revision, [patterns[0], *images, *masks], params.cache_dir)
     collector.summary["revision"] = folder.name
     return folder
 
