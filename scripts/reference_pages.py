@@ -202,6 +202,8 @@ def _facts(entry: Entry) -> dict[str, str]:
         **{f"Lines sent for {row}": ", ".join(map(code, lines)) for row, lines in forms.items()},
         "Each option": code(protocol.option),
         "Our instruction": escaped(protocol.instruction),
+        "For a row with no options": escaped(protocol.open_instruction or ""),
+        "First line, for a video": escaped(protocol.before_video or ""),
         "Longest reply": f"{protocol.max_tokens:,} tokens" if protocol.max_tokens else "No limit of its own",
         "Follows": escaped(protocol.source or ""),
         "Licence": escaped(entry.licence or ""),

@@ -48,6 +48,7 @@ class Protocol(Settings):
         min_length=1,
         description="The prompt's lines, for any other row.",
     )
+    before_video: str | None = Field(default=None, description="A first line, for a row that has a video.")
     option: str = Field(default="{letter}. {option}", description="How each option is written.")
     separator: str = Field(default="\n", description="What stands between two options.")
     instruction: str = Field(default="", description="The text that says how to answer.")
@@ -70,7 +71,7 @@ class Protocol(Settings):
 
     def form(self) -> dict[str, Any]:
         """All that decides a prompt's text."""
-        return self.model_dump(include={*_FIELDS, "separator", "instruction", "open_instruction"} - {"reply"})
+        return self.model_dump(include={*_FIELDS, "separator", "instruction", "open_instruction", "before_video"} - {"reply"})
 
     def instruction_for(self, has_options: bool, given: str | None) -> str:
         """A run's own is for every row, but the authors' takes the place only of the one that restates it."""

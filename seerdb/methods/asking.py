@@ -64,11 +64,13 @@ class Asking:
     template: str = INSTRUCTION
     question_template: str | None = None  # where the sample has no question of its own
     unmirrored: Callable[[str], str] = str  # from an open answer to this asking to the sample's own
+    has_video: bool = False
 
     @classmethod
     def of(cls, item: Item, wording: Wording) -> "Asking":
         words = tuple(map(option_word, item.options)) if item.kind == "choice" else item.options
         asking = cls(wording, item.question, item.own_prompt, words, item.options, item.lettered and bool(words))
+        asking.has_video = bool(item.picture and item.picture.n_frames)
         if not item.question and (item.claim or item.subject):
             asking.question_template = "statement" if item.claim else "relation"
             stated = statement(item.subject, item.claim, item.object)
@@ -137,7 +139,8 @@ class Asking:
         values = {"prompt": self.own_prompt, "question": self.question, "options": self._listed_as(form)}
         values[INSTRUCTION] = form.instruction_for(bool(self.words), given)
         lines = (line for line in self._lines() if not _fields_in(line) or any(map(values.get, _fields_in(line))))
-        return "\n".join(line.format(**values) for line in lines)
+        opening = [form.before_video] if form.before_video and self.has_video else []
+        return "\n".join([*opening, *(line.format(**values) for line in lines)])
 
     def _listed_as(self, protocol: Protocol) -> str:
         if self.own_prompt or not self.words or (self.is_listed() if self.lettered else self.words == YES_NO):
