@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +18,7 @@ from seerdb.core.samples import ImageFile, Sample
 from seerdb.core.settings import parse_settings
 from seerdb.datasets.catalogue.entries import BUILT_IN, entry_file, read_entry
 from seerdb.datasets.collector import SampleCollector, Source, shortened
+from seerdb.datasets.files.cells import VIDEO_ENDING
 from seerdb.datasets.files.sources import Downloader, unzip_missing
 from seerdb.datasets.files.text import with_encoding
 from seerdb.datasets.formats import CATALOGUE_ENTRY, CUSTOM, FORMATS, Format
@@ -176,7 +176,6 @@ def sample_counts(samples: list[Sample]) -> dict[str, Any]:
 
 _MOST_LISTED = 3
 _CHUNK = 64
-_VIDEO_ENDING = re.compile(r"\.(mp4|m4v|mov|avi|mkv|webm|mpe?g|wmv|flv|ogv|ts)$", re.IGNORECASE)
 _MOST_THREADS_FOR_BYTES = 4  # each has a decoded image in memory, and such files can be very large
 
 
@@ -308,7 +307,7 @@ def _inspect(collector: SampleCollector, path: str, is_video: bool) -> _ImageFac
 
             size, n_frames = inspect_video(file)
             return _ImageFacts(file_sha256(file), size, n_frames=n_frames)
-        if file.is_dir() or _VIDEO_ENDING.search(path):
+        if file.is_dir() or VIDEO_ENDING.search(path):
             return "is not an image: a video or a folder of frames goes in the column `video`"
         if file.stat().st_size > MAX_BYTES:
             return f"is larger than the limit of {MAX_BYTES:,} bytes"

@@ -140,6 +140,8 @@ class _Benchmark:
         self._table.add(row, metadata, drop_empty=True)
 
     def _place_images(self, row: Row) -> None:
+        if isinstance(files := row.get("images"), list) and len(files) == 1 and _is_video(files[0]):
+            row["video"] = row.pop("images")[0]
         if self._entry.image_places and not is_empty(places := row.pop(self._entry.image_places, None)):
             row["question"] = with_images_at(row["question"], [int(place) for place in cells.written_list(places)])
         options = cells.written_list(row.get("options"))
@@ -232,6 +234,10 @@ class _Benchmark:
             collector.notes.append(
                 f"The benchmark has {published} samples and this copy {rows:,}, so its scores will not be official."
             )
+
+
+def _is_video(file: Any) -> bool:
+    return isinstance(file, str) and bool(cells.VIDEO_ENDING.search(file[-10:]))
 
 
 def _composed(template: str, row: Row) -> str | None:

@@ -12,6 +12,7 @@ from seerdb.core.boxes import Box
 from seerdb.datasets.collector import BadRow, shortened
 
 PANDAS_GAP = "nan"  # an empty cell, after astype(str)
+VIDEO_ENDING = re.compile(r"\.(mp4|m4v|mov|avi|mkv|webm|mpe?g|wmv|flv|ogv|ts)$", re.IGNORECASE)
 # With what spreadsheets write for TRUE and FALSE in other languages.
 _YES = {"yes", "y", "true", "wahr", "vrai", "verdadero", "vero", "waar"}
 _NO = {"no", "n", "false", "falsch", "faux", "falso", "onwaar"}
