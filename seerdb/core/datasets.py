@@ -71,7 +71,9 @@ class Protocol(Settings):
 
     def form(self) -> dict[str, Any]:
         """All that decides a prompt's text."""
-        return self.model_dump(include={*_FIELDS, "separator", "instruction", "open_instruction", "before_video"} - {"reply"})
+        return self.model_dump(
+            include={*_FIELDS, "separator", "instruction", "open_instruction", "before_video"} - {"reply"}
+        )
 
     def instruction_for(self, has_options: bool, given: str | None) -> str:
         """A run's own is for every row, but the authors' takes the place only of the one that restates it."""

@@ -28,7 +28,7 @@ from seerdb.grading.box_labels import (
 
 STILL_THINKING = "the reply ended while the model was still thinking"
 _ANSWER_BEGINS = re.compile(rf"{CLOSES_THOUGHT.pattern}|<answer>|<conclusion>|</tool_call>", re.I)
-_FINAL_ANSWER = re.compile(r"\bfinal answer\b", re.I)
+FINAL_ANSWER = re.compile(r"\bfinal answer\b", re.I)
 _SECOND_THOUGHTS = re.compile(
     r"\b(but wait|wait[,.!]|hmm|on second thought|correction|let me (correct|re-?\w+)|that's wrong)", re.I
 )
@@ -80,7 +80,7 @@ def read_boxes(
     answer, has_thought = after_thoughts(reply.replace("\\_", "_"))  # LLaVA escapes underscores, as Markdown does
     if answer is None:
         return Found([], STILL_THINKING)
-    final = _FINAL_ANSWER.split(answer)[-1]
+    final = FINAL_ANSWER.split(answer)[-1]
     if written_boxes(final):
         answer = final
     boxes = written_boxes(answer)

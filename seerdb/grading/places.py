@@ -8,7 +8,7 @@ from seerdb.core.boxes import Box
 from seerdb.core.models import BoxFormat
 from seerdb.core.requests import Frame
 from seerdb.grading.box_labels import as_asked_y_first, has_other_layout, written_boxes, written_points
-from seerdb.grading.box_replies import STILL_THINKING, after_thoughts, molmo_points
+from seerdb.grading.box_replies import FINAL_ANSWER, STILL_THINKING, after_thoughts, molmo_points
 
 Point = tuple[float, float]
 
@@ -35,7 +35,7 @@ class Placed(NamedTuple):
 
 _OWN, _ASKED, _WRITTEN = "as the model's family writes", "as asked", "as the reply shows"
 _FAMILY_SCALES = {"pixels": None, "fractions": 1}
-_RANGE = r"(?<![\w.(])(?<!\(0, )0(?:\.0)?\s*(?:and|to|,|-|–|~|\.\.\.?)\s*"
+_RANGE = r"(?:(?<![\w.])0(?:\.0)?\s{0,9}(?:and|to|-|–|~|\.\.\.?)|(?<=\[)0(?:\.0)?,|\(0, ?0\)[^\n()]{0,60}\([\d.]{1,5},)\s{0,9}"
 _ASKED_SCALES = (  # the first that matches: a prompt for fractions may speak of pixels too
     (1000, re.compile(rf"{_RANGE}(?:1,?000|999)(?!\.?\d)|\bthousandths\b|1000\s*[x×]\s*1000", re.I)),
     (100, re.compile(rf"{_RANGE}100(?!\.?\d)|\b(?:in|as) percent", re.I)),
@@ -43,7 +43,7 @@ _ASKED_SCALES = (  # the first that matches: a prompt for fractions may speak of
     (None, re.compile(r"(?<!normali[sz]ed )\bpixel (?:coordinates?|positions?|locations?)|\bin (?:absolute )?pixels", re.I)),
 )  # fmt: skip
 _ASKED_ORDER = re.compile(r"[\[(<]\s*([xy])_?(?:\d|min)?\s*,\s*(?!\1)[xy]_?(?:\d|min)?\s*[\])>,]", re.I)
-_FINAL_ANSWER = re.compile(r"\bfinal answer\b|^\W*answer\W{0,3}:", re.I | re.M)
+_ANSWER_FOLLOWS = re.compile(r"\banswer\**:", re.I)
 # The first Molmo's points, in percent, and named coordinates in JSON or prose.
 _TAG = re.compile(r"<points?\s[^<>]*")
 _NAMED = re.compile(
@@ -72,9 +72,12 @@ def _convention(points: list[Point], prompt: str, box_format: BoxFormat) -> Conv
 
 
 def _parts(reply: str) -> list[str]:
-    """Where the answer may stand, the likeliest first. None while the model is still thinking."""
+    """Where the answer may stand, the likeliest first. There is no such part while the model is still thinking."""
     answer, _ = after_thoughts(reply.replace("\\_", "_"))
-    return [] if answer is None else [_FINAL_ANSWER.split(answer)[-1], answer]
+    if answer is None:
+        return []
+    answer = _ANSWER_FOLLOWS.split(answer)[-1]
+    return [FINAL_ANSWER.split(answer)[-1], answer]
 
 
 def _named_points(text: str) -> list[Point]:

@@ -1,7 +1,6 @@
 """Question answering: a reply or the options' scores for each sample, and again for each control."""
 
 import logging
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
@@ -161,8 +160,6 @@ class Qa(Method):
 
     def check(self, data: DatasetProfile) -> None:
         refuse_for_regions(data, self.settings.model_dump())
-        if self.settings.shots and data.with_regions:
-            raise InputError("A mask or a box is no reply that an example could show. Leave out shots and shots_from.")
         if "circular" in self.settings.controls:
             check_rotations(data)
         if (
@@ -394,9 +391,11 @@ class Qa(Method):
         return Reading(asking.meant(said), rule), for_judge
 
     def _located(self, item: Item, role: str, asking: Asking, result: Result) -> Reading:
-        if self.settings.reasoning:  # the points in its steps are no part of its answer
-            result = replace(result, reply=re.split(r"(?i)\banswer\**:", result.reply or "")[-1])
-        return located(item, asking.prompt(), self._view(item, role), result, self.settings.box_format or "thousandths")
+        settings = self.settings
+        if settings.reasoning and result.cut_off:  # the points in its steps are no answer
+            result = replace(result, reply=None)
+        asked = f"{settings.system or ''}\n{asking.prompt()}"
+        return located(item, asked, self._view(item, role), result, settings.box_format or "thousandths")
 
 
 # Asking a second model which option an unparsed reply gives. It sees neither the image nor the right answer.

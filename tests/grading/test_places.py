@@ -40,6 +40,9 @@ def read(reply, prompt="Find it.", family="thousandths", frame=None, asks_for="p
         ("[(250, 500)]", {"family": "box_2d", "prompt": THOUSANDTHS}),
         ("[(250, 500)]", {"family": "pixels", "prompt": THOUSANDTHS, "frame": RESIZED}),
         ("[500, 250]", {"prompt": "Give the points in [y, x] format, normalized to 0-1000."}),
+        ("(250, 500)", {"prompt": "Give (x, y), scaled (0-1000).", "family": "pixels"}),
+        ("(250, 500)", {"prompt": "Pixel coordinates run from (0, 0) to (1000, 1000).", "family": "pixels"}),
+        ("(250, 500)", {"prompt": "Give a point in [0, 1000].", "family": "pixels"}),
         ("(25, 50)", {"prompt": "Give (x, y) from 0 to 100."}),
         ("(320, 480)", {"prompt": "Give its pixel coordinates. The origin is (0, 0).", "frame": RESIZED}),
         ("(160, 240)", {"prompt": "The image is 640x480. Answer in pixels.", "frame": RESIZED}),
@@ -68,6 +71,8 @@ def test_padding_is_taken_off_and_a_point_on_it_is_off_the_image():
     ("reply", "rule"),
     [
         ("It is on the left.", "the reply has no point"),
+        ("The mug is at (1, 2). Answer: there is no room.", "the reply has no point"),
+        ("<think>Answer: (1, 2). Or", "the reply ended while the model was still thinking"),
         ("[(x1, y1)]", "the reply has no point"),
         ('{"bbox_2d": [1, 2, 30, 40]}', "the reply has no point"),
         ('{"x1": 1, "y1": 2, "x2": 30, "y2": 40}', "the reply has no point"),

@@ -78,7 +78,7 @@ def test_the_main_table_tests_scores_and_refuses_an_accuracy(study):
     assert "answers with points" in study.refused("report", "pivot", "--rows", "run", "--metric", "accuracy")
 
 
-@pytest.mark.parametrize("setting", ["answer=likelihood", "grader=exact", "repeats=2", f"judge={POINTER}"])
+@pytest.mark.parametrize("setting", ["answer=likelihood", "grader=exact", "repeats=2", "shots=1", f"judge={POINTER}"])
 def test_what_cannot_work_is_refused(study, setting):
     assert "a mask or a box" in study.run("--set", setting, method="qa", model=POINTER, code=2).stderr
 
@@ -108,7 +108,7 @@ def test_scores_survive_a_bundle_without_images_and_a_regrade(project, new_proje
     with serving(ChatServer(script)) as address:
         ask(project, address, "max_pixels=20000", "box_format=pixels")
     project.cli("export", "bundle", "r", "--out", project.folder / "bundle")
-    (other := new_project()).cli("load", project.folder / "bundle")
+    (other := new_project()).cli("load-bundle", project.folder / "bundle")
     for name in ("image", "mask"):
         (project.folder / rows[0][name]).unlink()
     other.cli("regrade", "r")
@@ -136,6 +136,22 @@ def test_a_box_must_reach_its_iou_also_from_a_users_method(project):
     assert project.tuples(query, "whole") == [(0.5, 1), (pytest.approx(0.49), 0), (0.5, 1), (None, 0)]
     assert project.tuples(query, "half") == [(0.25, 0), (pytest.approx(0.245), 0), (1, 1), (None, 0)]
     assert project.value("SELECT accuracy FROM qa_main") == 50
+
+
+def test_the_prompt_may_ask_for_the_format_and_reasoning_is_no_answer(project):
+    [row] = masked_rows(project.folder, 1)
+    project.add(rows=[row | {"question": question, "id": question} for question in ("whole", "short")])
+
+    def script(prompt, attempt, body):
+        steps = "The cup is at (1, 2)."
+        return said(steps, "length") if "short" in json.dumps(body) else said(f"{steps}\nAnswer: (25, 50)")
+
+    with serving(ChatServer(script)) as address:
+        ask(project, address, "instruction=Write [y, x], from 0 to 100.", "reasoning=true")
+    assert project.tuples("SELECT prediction, rule FROM answers ORDER BY sample_id") == [
+        (None, "the reply was cut off"),
+        ("[[32, 12]]", "percent, y first, as asked"),
+    ]
 
 
 def test_where2places_score_is_the_mean_grey_value(project):
