@@ -34,6 +34,10 @@ image_keys: Source-qualified ids of the image, such as `coco:139`, which hold ac
 image_path: The image's path within the dataset's image folder.
 image_root: The dataset's image folder; NULL for the folder beside the database.
 image_sha256: SHA-256 of the image file at import.
+turn: A message's place in its conversation, from 1.
+speaker: Whose message it is, of `system`, `user` and `assistant`. If the assistant's is last, it is a begun answer.
+message: A message's text. `<image 1>` stands for the first image of its step's recipe.
+shown_sha256: The SHA-256 of the file behind each of a message's images.
 images: Every image of a sample that has several, or whose text places one. The other columns describe the first.
 lettered: Whether the options are asked as A, B, C.
 accepted: Every right answer, where there are several.

@@ -95,7 +95,12 @@ COMMENT ON VIEW _benchmark_cells IS 'Private. One row per sample and row of `ben
 
 CREATE OR REPLACE VIEW _benchmark_caveats AS
 WITH own AS (
-    SELECT b.*, method, settings, provenance -> 'protocol' AS protocol, coalesce((protocol ->> 'max_tokens')::INTEGER, 4096) AS their_limit
+    SELECT b.*, method, settings, provenance -> 'protocol' AS protocol, coalesce((protocol ->> 'max_tokens')::INTEGER, 4096) AS their_limit,
+        list_filter([
+            CASE WHEN (settings ->> 'system') IS NOT NULL THEN 'a system prompt' END,
+            CASE WHEN (settings ->> 'shots') <> '0' THEN 'examples' END,
+            CASE WHEN (settings ->> 'reasoning') = 'true' THEN 'a request for reasoning' END
+        ], lambda addition: method = 'qa' AND addition IS NOT NULL) AS additions
     FROM _benchmark_runs b JOIN _runs USING (run_id) WHERE benchmark IS NOT NULL
 ),
 prompts AS (SELECT run_id, count(*) FILTER (NOT as_published) AS reworded FROM _plans SEMI JOIN own USING (run_id) GROUP BY run_id),
@@ -120,6 +125,7 @@ SELECT
         CASE
             WHEN protocol IS NULL AND has_protocol AND NOT is_converted THEN 'it was made without the authors'' prompt and limit, which a new run has'
             WHEN reworded > 0 AND method = 'qa' AND (settings ->> 'answer') = 'likelihood' THEN 'it scores the options, where the authors read a reply'
+            WHEN len(additions) > 0 THEN format('it adds {} to the authors'' prompt', array_to_string(additions, ' and '))
             WHEN reworded > 0 THEN format('in {:,} samples its prompt or its images are not the authors''', reworded)
         END,
         CASE WHEN method = 'qa' AND (settings ->> 'answer') = 'generate' AND grader = 'exact' AND their_grader IS DISTINCT FROM 'exact'

@@ -94,6 +94,22 @@ LEFT JOIN _results r ON r.request = t.request
 LEFT JOIN _failures f ON f.request = t.request;
 COMMENT ON VIEW steps IS 'One row per run, sample and role: its request, its state, any generated reply, and its cost.';
 
+CREATE OR REPLACE VIEW step_messages AS
+WITH said AS (
+    SELECT run, model, sample_id, role, recipe, unnest(messages::JSON[]) AS whole, generate_subscripts(messages::JSON[], 1) AS turn
+    FROM _steps JOIN _run_samples USING (run_id, position) WHERE messages IS NOT NULL
+),
+parted AS (SELECT *, (whole -> 'content')::JSON[] AS parts FROM said)
+SELECT
+    run, model, sample_id, role, turn, whole ->> 'role' AS speaker,
+    array_to_string(list_transform(parts, lambda part: coalesce('<image ' || (part ->> 'image') || '>', part ->> '$')), '') AS message,
+    list_transform(
+        list_filter(parts, lambda part: json_type(part) = 'OBJECT'),
+        lambda part: (recipe::JSON -> 'images' -> ((part ->> 'image')::INTEGER - 1)) ->> 'sha256'
+    ) AS shown_sha256
+FROM parted;
+COMMENT ON VIEW step_messages IS 'One row per message that a step sends, where that is a conversation. Its reply is in `steps`.';
+
 CREATE OR REPLACE VIEW step_answers AS
 SELECT
     run, model, sample_id, role,
