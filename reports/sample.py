@@ -110,6 +110,15 @@ class SampleTrace:
     def conversations(self) -> list[Conversation]:
         return conversations(self.steps, self.views())
 
+    def videos(self) -> dict[str, View]:
+        """The views of the sample's own video, each under the first role that has it."""
+        first: dict[str, tuple[str, View]] = {}
+        for role, view in self.views().items():
+            for part in shown_images(view):
+                if part.picture.n_frames and part.picture == self.picture:
+                    first.setdefault(part.recipe, (role, part))
+        return dict(first.values())
+
     def lettered_options(self) -> list[tuple[str, str]]:
         """Each option behind its published letter, if the sample has letters."""
         return list(zip(LETTERS, self.sample["options"] or (), strict=False)) if self.sample["lettered"] else []
@@ -253,7 +262,7 @@ def _scores(steps: list[dict[str, Any]]) -> Table:
 def pictures_of(sample: Mapping[str, Any], root: Path) -> tuple[Picture, ...]:
     first = [sample[column] for column in ("image_path", "image_sha256", "width", "height")]
     files = [list(image.values()) for image in sample["images"] or ()] or [first]
-    return tuple(Picture(str(root / path), *rest) for path, *rest in files if path)
+    return tuple(Picture(str(root / path), *rest, n_frames=sample["n_frames"]) for path, *rest in files if path)
 
 
 def _place_of(role: str, report: Report) -> tuple[int, bool, bool, str]:
@@ -290,9 +299,10 @@ def as_text(trace: SampleTrace, marks: str = "") -> str:
 
 def _what_was_asked(trace: SampleTrace) -> str:
     sample, is_several = trace.sample, len(trace.pictures) > 1
+    what = "video" if sample["n_frames"] else "image"
     facts = {
         "sample": sample["sample_id"],
-        **{f"image {number}" if is_several else "image": each.path for number, each in enumerate(trace.pictures, 1)},
+        **{f"image {number}" if is_several else what: each.path for number, each in enumerate(trace.pictures, 1)},
         **{name: sample[name] for name in ("subject", "object", "question")},
         "claim": sample["relation"] if sample["kind"] == "statement" else None,
         "options": None if sample["lettered"] else ", ".join(sample["options"] or ()),
@@ -311,7 +321,10 @@ def _what_it_did(trace: SampleTrace) -> str:
     for step in trace.steps:
         if verb := step["verb"]:
             lines.append(f"{step['role']} {verb}: {json.dumps(step['said'], ensure_ascii=False)}{step['remarks']}")
+    shown = [f"  {step_role}: {_frames_of(view)}\n" for step_role, view in trace.videos().items()]
     parts = ["Prompts\n" + "".join(f"  {printable(line)}\n" for line in lines)]
+    if shown:
+        parts.append(f"Frames, of {trace.sample['n_frames']:,}\n{''.join(shown)}")
     for each in trace.conversations():
         lines = [f"Conversation of {each.role}", *(f"  {line}" for line in as_lines(each))]
         parts.append("".join(f"{printable(line)}\n" for line in lines))
@@ -327,6 +340,10 @@ def _what_it_did(trace: SampleTrace) -> str:
     return "\n".join([*parts, printable(trace.reason) + "\n"])
 
 
+def _frames_of(view: View) -> str:
+    return ", ".join(map(str, recipes.frame_indices(view)))
+
+
 def _whose_boxes(sample: dict[str, Any]) -> str:
     if sample["oracle"]:
         return ", with oracle boxes"
@@ -339,6 +356,7 @@ def _roles(trace: SampleTrace, roles: list[str]) -> str:
 
 def save_views(trace: SampleTrace, folder: Path) -> list[Path]:
     from seerdb.evidence.draw import draw
+    from seerdb.evidence.video import clip
 
     folder.mkdir(parents=True, exist_ok=True)
     written, faults = [], {}
@@ -346,8 +364,10 @@ def save_views(trace: SampleTrace, folder: Path) -> list[Path]:
         for number, image in enumerate(shown_images(view), 1):
             name = f"{role}-image{number}" if len(view.parts) > 1 else role
             try:
-                draw(image).save(path := folder / f"{file_name(name)}.png")
-                written.append(path)
+                endings = [f"-frame{index}" for index in recipes.frame_indices(image)] if image.frames else [""]
+                for ending, pixels in zip(endings, clip(image).frames if image.frames else [draw(image)], strict=True):
+                    pixels.save(path := folder / f"{file_name(name)}{ending}.png")
+                    written.append(path)
             except RequestError as error:
                 faults[name] = str(error).rstrip(".")
     if faults:

@@ -32,7 +32,7 @@ _SAMPLES = """
         s.position, sample_id, subject, object, question, relation, family, answer,
         CASE WHEN hard THEN 'hard' WHEN NOT hard THEN 'not hard' END AS subset,
         len(options) AS n_options, list_position(options, answer) AS answer_position,
-        image_path, image_sha256, width, height, images, valid
+        image_path, image_sha256, width, height, images, n_frames, valid
     FROM _run_samples s LEFT JOIN _plans USING (run_id, position)
     WHERE run = $run ORDER BY position
 """

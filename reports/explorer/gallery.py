@@ -68,7 +68,7 @@ _THEIRS = """
 _ACCEPTED = "QUALIFY row_number() OVER (ORDER BY risk, position) <= accepted_count(count(*) OVER (), ?)"
 _SHOWN = """
     position, sample_id, subject, object, question, relation, answer, source, prediction, correct, status, valid,
-    image_sha256, images
+    image_sha256, images, n_frames
 """
 
 

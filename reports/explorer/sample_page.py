@@ -7,14 +7,17 @@ from typing import Any
 
 import pyarrow.compute as pc
 from flask import Response, render_template, request, send_file, url_for
+from PIL.Image import Image
 
 from seerdb.core.errors import InputError, RequestError
 from seerdb.core.hashing import digest
 from seerdb.core.paths import file_name
-from seerdb.core.requests import shown_images
+from seerdb.core.requests import View, shown_images
+from seerdb.core.samples import Picture
 from seerdb.evidence import recipes
-from seerdb.evidence.draw import draw
+from seerdb.evidence.draw import draw, preview
 from seerdb.evidence.images import with_white_level
+from seerdb.evidence.video import clip
 from seerdb.reports.conversations import with_further_pictures
 from seerdb.reports.explorer import gallery
 from seerdb.reports.explorer.data import chosen_run, current_data
@@ -85,10 +88,12 @@ def with_beside(filters: Mapping[str, str]) -> dict[str, str]:
 
 
 def _column(trace: SampleTrace, answer: Answer) -> dict[str, Any]:
-    views: dict[str, tuple[str, int, str]] = {}  # each recipe once, after its first role and its number of images
+    # Each recipe once, after its first role and its number of images, and before any video's frames.
+    views: dict[str, tuple[str, int, str, list[int]]] = {}
     for role, view in trace.prompts_views().items():
         if not trace.fold_of(role):
-            views.setdefault(view.recipe, (role, len(shown_images(view)), view.recipe))
+            frames = recipes.frame_indices(view) if view.frames else []
+            views.setdefault(view.recipe, (role, len(shown_images(view)), view.recipe, frames))
     run, boxes = current_data().run(trace.sample["run"]), _outlines(trace.sample, trace.found_boxes())
     return {"run": run, "trace": trace, "answer": answer, "views": list(views.values()), "boxes": boxes}
 
@@ -145,6 +150,16 @@ def image_version(sample: Mapping[str, Any], recipe: str | None = None) -> str:
     return digest([sample["image_sha256"], [image["sha256"] for image in sample["images"] or ()], recipe])[:8]
 
 
+def _as_imported(picture: Picture) -> Image:
+    return draw(recipes.middle_frame(picture) if picture.n_frames else recipes.full(with_white_level(picture)))
+
+
+def _as_shown(view: View) -> Image:
+    """Of a video, the frame that the address names, or else all."""
+    place = request.args.get("frame", -1, int)
+    return clip(view).frames[place] if 0 <= place < (view.frames or 0) else preview(view)
+
+
 def image() -> Response:
     """A sample's image or one of its recorded views. The URL names a sample, never a file."""
     data, run_name, position = current_data(), chosen_run()["run"], request.args.get("position", -1, int)
@@ -161,7 +176,7 @@ def image() -> Response:
             raise InputError(f"This sample has no image {number}.")
         with suppress(RequestError):
             view = images[number - 1]
-            drawn = draw(view if role else recipes.full(with_white_level(view.picture)))
+            drawn = _as_shown(view) if role else _as_imported(view.picture)
             if role:
                 drawn.save(buffer, "PNG", compress_level=1)
                 return Response(buffer.getvalue(), mimetype="image/png")

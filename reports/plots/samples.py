@@ -12,9 +12,10 @@ from PIL.Image import Image
 
 from seerdb.core.boxes import Box
 from seerdb.core.errors import InputError, RequestError, unknown
+from seerdb.core.requests import View
 from seerdb.core.samples import YES_NO, Picture
 from seerdb.evidence import recipes
-from seerdb.evidence.draw import draw
+from seerdb.evidence.draw import preview
 from seerdb.evidence.images import with_white_level
 from seerdb.reports.base import report_of
 from seerdb.reports.context import Context
@@ -179,6 +180,8 @@ def _tiles(traces: Sequence[SampleTrace], labels: Sequence[str]) -> list[Tile]:
     sample, pictures = traces[0].sample, traces[0].pictures
     if not pictures:
         return []
+    if pictures[0].n_frames:
+        return _video_tiles(traces, labels)
 
     def outline(edges: Any, colour: str, dashes: Any = panels.SOLID) -> Outline:
         return Outline(Box(*edges).scaled(1 / sample["width"], 1 / sample["height"]), colour, dashes)
@@ -204,12 +207,23 @@ def _tiles(traces: Sequence[SampleTrace], labels: Sequence[str]) -> list[Tile]:
     return tiles
 
 
-def _image(sample_id: str, copies: Sequence[Picture]) -> Image | None:
+def _video_tiles(traces: Sequence[SampleTrace], labels: Sequence[str]) -> list[Tile]:
+    """The frames that each run's model saw, once if they are the same."""
+    views = [next(iter(trace.videos().values()), recipes.full(trace.pictures[0])) for trace in traces]
+    differ = len({view.recipe for view in views}) > 1
+    tiles = []
+    for own, label in zip([[view] for view in views] if differ else [views], labels, strict=False):
+        image = _image(traces[0].sample["sample_id"], own)
+        tiles.append(Tile(image, image.height / image.width if image else 0.6, [], label if differ else ""))
+    return tiles
+
+
+def _image(sample_id: str, copies: Sequence[Picture | View]) -> Image | None:
     """From the dataset of either run."""
     faults = []
     for copy in copies:
         try:
-            image = draw(recipes.full(with_white_level(copy)))
+            image = preview(copy if isinstance(copy, View) else recipes.full(with_white_level(copy)))
         except RequestError as error:
             faults.append(error)
         else:

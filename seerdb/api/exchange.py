@@ -32,7 +32,7 @@ class Exchange(Subject):
             db.export_bundle("seer-*", "bundle", tags={"phase": "final"})
         """
         from seerdb.reports.tables import catalog
-        from seerdb.store.bundles import find_images, write_bundle
+        from seerdb.store.bundles import IMAGES, find_images, write_bundle
 
         database, folder = caught_up(self._database), Path(out)
         chosen = chosen_runs(database, runs, tags)
@@ -43,7 +43,7 @@ class Exchange(Subject):
             incomplete = [run for run in chosen if "incomplete" in dict(context.marks.get(run, []))]
         log.info(f"Wrote {folder}" + (f"; incomplete: {first_few(incomplete)}" if incomplete else ""))
         if found:
-            megabytes = sum(file.stat().st_size for file in found.values()) / 1e6
+            megabytes = sum(file.stat().st_size for file in (folder / IMAGES).rglob("*")) / 1e6
             log.info(
                 f"It carries {len(found):,} images ({megabytes:,.1f} MB), so it is for a co-author, and not for a release."
             )

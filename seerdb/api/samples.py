@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("seerdb")
 
-_THUMBNAIL = (320, 320)
+_THUMBNAIL, _SHEET = (320, 320), (640, 640)
 
 
 class ShownSample:
@@ -65,15 +65,15 @@ def _conversation(conversation: "Conversation") -> str:
 
 
 def _images(view: View) -> str:
-    from seerdb.evidence.draw import draw
+    from seerdb.evidence.draw import preview
 
     try:
-        images = [draw(each) for each in shown_images(view)]
+        images = [(preview(each), each.frames) for each in shown_images(view)]
     except RequestError as error:  # as for a bundle's run, which came without its images
         return f"<p>{escape(str(error))}</p>"
     tags = []
-    for image in images:
-        image.thumbnail(_THUMBNAIL)
+    for image, frames in images:
+        image.thumbnail(_SHEET if frames else _THUMBNAIL)
         image.save(png := io.BytesIO(), "PNG")
         tags.append(f'<img alt="" src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}">')
     return "".join(tags)

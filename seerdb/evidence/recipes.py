@@ -191,6 +191,13 @@ def middle_frame(picture: Picture, frames: int = FRAMES) -> View:
     return frame(picture, indices[len(indices) // 2], len(indices))
 
 
+def frame_indices(view: View) -> list[int]:
+    """Which of a video's frames a view shows."""
+    if view.frames:
+        return evenly_spaced(view.picture.n_frames or 0, view.frames)
+    return [json.loads(view.recipe)["index"]]
+
+
 def evenly_spaced(n_frames: int, frames: int) -> list[int]:
     """lmms-eval's rule, with its rounding, except that no frame is shown twice."""
     return np.linspace(0, n_frames - 1, min(frames, n_frames), dtype=int).tolist()

@@ -44,7 +44,7 @@ def clip(view: View) -> Clip:
     recipe = json.loads(view.recipe)
     if recipe.keys() != {"kind", "frames", "size"} or recipe["kind"] not in (recipes.VIDEO, recipes.MIRRORED_VIDEO):
         raise RequestError(f"this seerdb cannot play the view {view.recipe}; if a newer one stored it, upgrade seerdb")
-    indices = recipes.evenly_spaced(view.picture.n_frames or 0, recipe["frames"])
+    indices = recipes.frame_indices(view)
     decoded = _decoded(view.picture, indices, tuple(recipe["size"]))
     frames = [decoded.frames[index] for index in indices]
     if recipe["kind"] == recipes.MIRRORED_VIDEO:
