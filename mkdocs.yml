@@ -48,6 +48,7 @@ nav:
       - Data:
           - guides/datasets.md
           - guides/video.md
+          - guides/pointing.md
           - guides/benchmarks.md
           - guides/publishers.md
           - guides/splits.md
