@@ -74,9 +74,15 @@ def _share_scale(grid: Sequence[Axes], width: float) -> None:
         axes.set_xlim(low, high)
 
 
+def _with_own_gain(record: dict[str, Any]) -> dict[str, Any]:
+    """A run that points has a gain in its score, and none in accuracy."""
+    source = "gain" if record.get("gain") is not None else "score_gain"
+    return record | {f"gain{end}": record.get(f"{source}{end}") for end in ("", "_low", "_high")}
+
+
 def _ablation(records: Records, sheet: Sheet) -> Figure:
     baselines = {record["run"]: record["policy"] for record in reversed(records)}
-    rows = [record for record in records if record["policy"] != baselines[record["run"]]]
+    rows = [_with_own_gain(record) for record in records if record["policy"] != baselines[record["run"]]]
     against = " or ".join(sorted(map(sheet.name, set(baselines.values()))))
     order = list(dict.fromkeys(row["policy"] for row in rows))
     return gain_plot(rows, sheet, "policy", order, f"Gain over {against} (points, 95% interval)")

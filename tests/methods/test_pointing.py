@@ -72,6 +72,12 @@ def test_tables_give_the_score_and_no_accuracy(study, table, row, column, value)
     assert column == "score" or found["p"] < 0.05
 
 
+@pytest.mark.soak
+def test_a_whole_report_has_its_plots(study, tmp_path):
+    study.cli("report", "--out", tmp_path)
+    assert {"ablation.png", "curve.png"} <= {file.name for file in tmp_path.rglob("*.png")}
+
+
 def test_the_main_table_tests_scores_and_refuses_an_accuracy(study):
     text = study.cli("report", "pivot", "--rows", "run", "--baseline", "a").stdout
     assert f"{100 * expected().mean():.1f}" in text and "↑" in text and "share of points inside" in text
