@@ -38,6 +38,7 @@ turn: A message's place in its conversation, from 1.
 speaker: Whose message it is, of `system`, `user` and `assistant`. If the assistant's is last, it is a begun answer.
 message: A message's text. `<image 1>` stands for the first image of its step's recipe.
 shown_sha256: The SHA-256 of the file behind each of a message's images.
+files: The further images that a sample's row names, such as a depth map, each with its column's `name`.
 images: Every image of a sample that has several, or whose text places one. The other columns describe the first.
 lettered: Whether the options are asked as A, B, C.
 accepted: Every right answer, where there are several.

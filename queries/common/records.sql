@@ -12,15 +12,17 @@ CREATE OR REPLACE VIEW samples AS
 SELECT
     dataset, sample_id, position, kind, coalesce(cluster, image_id) AS image_id, subject, object, relation, family, question,
     options, answer, hard, subject_box AS subject_bbox, object_box AS object_bbox, image_path, image_sha256, image_keys, width,
-    height, metadata, images, coalesce(lettered, false) AS lettered, accepted, own_prompt, n_frames
+    height, metadata, images, coalesce(lettered, false) AS lettered, accepted, own_prompt, n_frames, files
 FROM _samples JOIN _datasets USING (dataset_id);
 COMMENT ON VIEW samples IS 'One row per sample of a dataset.';
 
 CREATE OR REPLACE VIEW _sample_images AS
-SELECT dataset_id, position, image_path AS path, image_sha256 AS sha256 FROM _samples WHERE image_path IS NOT NULL
+SELECT dataset_id, position, image_path AS path, image_sha256 AS sha256, true AS is_asked FROM _samples WHERE image_path IS NOT NULL
 UNION ALL
-SELECT dataset_id, position, image.path, image.sha256 FROM (SELECT dataset_id, position, unnest(images[2:]) AS image FROM _samples);
-COMMENT ON VIEW _sample_images IS 'Private. One row per image of a sample.';
+SELECT dataset_id, position, image.path, image.sha256, true FROM (SELECT dataset_id, position, unnest(images[2:]) AS image FROM _samples)
+UNION ALL
+SELECT dataset_id, position, file.path, file.sha256, false FROM (SELECT dataset_id, position, unnest(files) AS file FROM _samples);
+COMMENT ON VIEW _sample_images IS 'Private. One row per image or further file of a sample.';
 
 CREATE OR REPLACE VIEW _run_settings AS
 SELECT

@@ -64,7 +64,7 @@ violations AS (
     UNION ALL SELECT dataset_id, 'at_most_n_per_target', greatest(n - per_relation, 0) FROM targets JOIN protocols USING (dataset_id)
     UNION ALL SELECT dataset_id, 'every_target_is_filled', greatest(coalesce(per_relation, 1) - n, 0) FROM targets JOIN protocols USING (dataset_id)
     UNION ALL SELECT dataset_id, 'no_duplicate_tuple', repeats FROM tuples
-    UNION ALL SELECT dataset_id, 'one_tuple_per_image', count(DISTINCT (position, sha256)) - count(DISTINCT sha256) FROM _sample_images GROUP BY dataset_id
+    UNION ALL SELECT dataset_id, 'one_tuple_per_image', count(DISTINCT (position, sha256)) - count(DISTINCT sha256) FROM _sample_images WHERE is_asked GROUP BY dataset_id
     UNION ALL SELECT dataset_id, 'no_shared_image', shared_images FROM leaks
 ),
 invariants AS (

@@ -22,6 +22,16 @@ class ImageFile(NamedTuple):
     height: int | None = None
 
 
+class FurtherFile(NamedTuple):
+    """An image that a row names beside its own, such as a depth map."""
+
+    name: str
+    path: str
+    sha256: str | None = None
+    width: int | None = None
+    height: int | None = None
+
+
 @dataclass(slots=True)
 class Sample:
     sample_id: str
@@ -54,6 +64,7 @@ class Sample:
     answer_box: Box | None = None
     min_iou: float | None = None
     n_frames: int | None = None  # where its image is a video; 0 until the import has counted them
+    files: tuple[FurtherFile, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +77,7 @@ class Picture:
         width: Its upright width in pixels.
         height: Its upright height.
         data: Its bytes, on a worker that may not have the file.
-        white: The value to show as white, for integer pixels that use only their low bits.
+        white: The value to show as white, for integer pixels that use only their low bits; or `brightest`.
         n_frames: How many frames it has, if it is a video. None for an image.
 
     Example:
@@ -78,8 +89,14 @@ class Picture:
     width: int
     height: int
     data: bytes | None = field(default=None, compare=False, repr=False)
-    white: int | None = None
+    white: float | Literal["brightest"] | None = None
     n_frames: int | None = None
+
+
+class Files(dict[str, Picture]):
+    def __missing__(self, name: str) -> Picture:
+        """One with no path, which fails the steps that show it, and not the run."""
+        return Picture("", name, 1, 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +122,7 @@ class Item:
         numeric: Whether it has no options and asks for a number.
         asks_for: `points` or `box`, if its answer is a place in its image.
         metadata: Its row's other fields, less those that give the answer away, which `seerdb fields` lists.
+        files: The further images that its row names, such as a depth map, by their column. A step on an absent one fails.
 
     Example:
         f"Where is the {item.subject} relative to the {item.object}?"
@@ -128,6 +146,7 @@ class Item:
     numeric: bool = False
     asks_for: Literal["points", "box"] | None = field(default=None, kw_only=True)
     metadata: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False, kw_only=True)
+    files: Mapping[str, Picture] = field(default_factory=Files, compare=False, kw_only=True)
 
 
 def ask_in_own_words(sample: Sample, statement: str) -> None:

@@ -14,7 +14,7 @@ from seerdb.core.errors import InputError, first_few, unknown
 from seerdb.core.extensions import installed, is_extension
 from seerdb.core.hashing import digest, file_sha256
 from seerdb.core.machine import usable_cores
-from seerdb.core.samples import ImageFile, Sample
+from seerdb.core.samples import FurtherFile, ImageFile, Sample
 from seerdb.core.settings import parse_settings
 from seerdb.datasets.catalogue.entries import BUILT_IN, entry_file, read_entry
 from seerdb.datasets.collector import SampleCollector, Source, shortened
@@ -200,7 +200,8 @@ def _attach_images(collector: SampleCollector) -> list[str]:
         raise InputError(f"--images has no effect on {collector.file}, which holds its images. Leave it out.")
     readable = {path: image for path, image in found.items() if isinstance(image, _ImageFacts)}
     _describe_images(collector, readable)
-    if doubtful := [path for path, image in readable.items() if image.has_doubtful_range]:
+    further = {file.path for sample in collector.samples if sample.files for file in sample.files}
+    if doubtful := [path for path, image in readable.items() if image.has_doubtful_range and path not in further]:
         collector.notes.append(
             f"The range of values is in doubt in {len(doubtful):,} images of more than 8 bits: {first_few(doubtful)}. "
             "Grey ones that fit 1, 8, 10 or 12 bits are each shown on that scale; others may be dark. "
@@ -261,8 +262,11 @@ def _describe_images(collector: SampleCollector, images: Mapping[str, _ImageFact
         sample.image_sha256, (sample.width, sample.height) = image.sha256, image.size
         sample.n_frames = image.n_frames
         sample.image_id = sample.image_id or first_paths[image.sha256]
+        if sample.files:
+            found = ((file, images[file.path]) for file in sample.files)
+            sample.files = tuple(FurtherFile(file.name, file.path, own.sha256, *own.size) for file, own in found)
         if sample.images:
-            paths = list(_paths([sample]))
+            paths = [image.path for image in sample.images]
             sample.images = tuple(ImageFile(path, images[path].sha256, *images[path].size) for path in paths)
             # As keys, the further images count wherever datasets are checked for overlap.
             sample.image_keys += tuple(images[path].sha256 for path in paths[1:])
@@ -278,12 +282,16 @@ def _paths(samples: list[Sample]) -> Iterator[str]:
             yield from (image.path for image in sample.images)
         elif sample.image_path:
             yield sample.image_path
+        if sample.files:
+            yield from (file.path for file in sample.files)
 
 
 def _move(sample: Sample, paths: Mapping[str, str]) -> None:
     sample.image_path = sample.image_path and paths.get(sample.image_path, sample.image_path)
     if sample.images:
         sample.images = tuple(image._replace(path=paths.get(image.path, image.path)) for image in sample.images)
+    if sample.files:
+        sample.files = tuple(file._replace(path=paths.get(file.path, file.path)) for file in sample.files)
 
 
 def _inspect_all(collector: SampleCollector) -> dict[str, _ImageFacts | str]:

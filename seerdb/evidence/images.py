@@ -77,11 +77,11 @@ def upright(data: bytes) -> Image.Image:
     return ImageOps.exif_transpose(_open(data)[0])
 
 
-def decode(data: bytes, white: float | None = None) -> Image.Image:
+def decode(data: bytes, white: float | str | None = None) -> Image.Image:
     return opaque_rgb(upright(data), white)
 
 
-def opaque_rgb(image: Image.Image, white: float | None = None) -> Image.Image:
+def opaque_rgb(image: Image.Image, white: float | str | None = None) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         image = _eight_bit(image, white)
     if image.has_transparency_data:
@@ -133,10 +133,13 @@ def plain_media_type(data: bytes) -> str | None:
     return {"JPEG": "image/jpeg", "PNG": "image/png"}.get(image.format or "") if plain else None
 
 
-def _eight_bit(image: Image.Image, white: float | None) -> Image.Image:
+def _eight_bit(image: Image.Image, white: float | str | None) -> Image.Image:
     # Pillow's own conversion clips at 255, which turns a 16-bit photograph white.
     values = np.nan_to_num(np.asarray(image, dtype=np.float64))
-    if image.mode == "F":
+    if isinstance(white, str):  # its brightest, since a depth map's unit is not known. It may mark the sky as infinite
+        white = float(np.max(values, where=np.isfinite(np.asarray(image)), initial=0)) or 1.0
+        values = np.minimum(values, white)
+    elif white is None and image.mode == "F":
         white = 1.0 if values.max() <= 1 else max(255.0, values.max())
     elif white is None:
         white = max(65535.0, values.max())
@@ -147,6 +150,10 @@ def read_bytes(picture: Picture) -> bytes:
     """The file's bytes, which must be the ones that were imported."""
     if picture.data is not None:
         return picture.data
+    if not picture.path:
+        raise UnreadableImage(
+            f"the sample has no file '{picture.sha256}'; an import names a table's further files by --column files=NAME"
+        )
     try:
         data = Path(picture.path).read_bytes()
     except OSError as error:
@@ -171,6 +178,6 @@ def copy_picture(source: Path, target: Path) -> None:
 
 
 @lru_cache(maxsize=4)
-def load(picture: Picture, white: int | None = None) -> Image.Image:
+def load(picture: Picture, white: float | str | None = None) -> Image.Image:
     """The upright picture. It is shared between callers: copy it before drawing on it."""
     return decode(read_bytes(picture), white)

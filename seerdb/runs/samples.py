@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ from seerdb.core.datasets import Dataset, content_sha256
 from seerdb.core.errors import InputError, SeerdbError, first_few, unknown
 from seerdb.core.hashing import digest, file_sha256, file_stamp
 from seerdb.core.plans import Run, now
-from seerdb.core.samples import Item, Picture, Sample
+from seerdb.core.samples import Files, Item, Picture, Sample
 from seerdb.datasets.importing import sample_counts
 from seerdb.datasets.splits import FOR_THE_REST, KINDS, SIDES, converted
 from seerdb.evidence.images import white_level
@@ -301,6 +301,9 @@ def item_of(row: dict[str, Any], files: ImageFiles, metadata: DatasetMetadata | 
     given.update((name, Box(*row[name])) for name in ("subject_box", "object_box", "crop") if row[name])
     pictures = tuple(picture(**image) for image in row["images"]) if row["images"] else ()
     options = tuple(row["options"] or ())
+    if row["files"]:
+        further = ((file.pop("name"), picture(**file)) for file in row["files"])
+        given["files"] = Files((name, replace(file, white="brightest", n_frames=None)) for name, file in further)
     if metadata:
         given["metadata"] = SampleMetadata(metadata, row["position"])
     return Item(row["position"], row["sample_id"], row["kind"], first, options=options, pictures=pictures, **given)

@@ -17,7 +17,7 @@ from seerdb.core.datasets import Dataset, DatasetProfile, content_sha256, link_c
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.hashing import canonical_json, file_matches, remembered_sha256
 from seerdb.core.plans import now
-from seerdb.core.samples import ImageFile, Sample
+from seerdb.core.samples import FurtherFile, ImageFile, Sample
 from seerdb.store.database import PATIENCE, Database, id_of
 from seerdb.store.sql import Connection
 
@@ -33,6 +33,7 @@ _TYPES = (
         "hard": pa.bool_(),
         "lettered": pa.bool_(),
         "images": pa.list_(_IMAGE),
+        "files": pa.list_(pa.struct([("name", pa.string()), *_IMAGE])),
         "mask": pa.list_(pa.int64()),
         "min_iou": pa.float64(),
     }
@@ -194,14 +195,14 @@ def _refresh_benchmark(connection: Connection, dataset_id: int, benchmark: Any) 
 
 def _refresh_paths(connection: Connection, dataset: Dataset, root: str | None) -> bool:
     """Of the same samples. Returns whether any image is in another place now."""
-    paths = {name: list(map(attrgetter(name), dataset.samples)) for name in ("image_path", "images")}
+    paths = {name: list(map(attrgetter(name), dataset.samples)) for name in ("image_path", "images", "files")}
     table = pa.table(paths, pa.schema({name: _TYPES[name] for name in paths}))
     connection.register("paths", table.append_column("position", pa.arange(0, len(table))))
     [(samples,)] = connection.execute(
         """
-        UPDATE _samples s SET image_path = p.image_path, images = p.images FROM paths p
+        UPDATE _samples s SET image_path = p.image_path, images = p.images, files = p.files FROM paths p
         WHERE dataset_id = ? AND s.position = p.position
-            AND (s.image_path IS DISTINCT FROM p.image_path OR s.images IS DISTINCT FROM p.images)
+            AND (s.image_path, s.images, s.files) IS DISTINCT FROM (p.image_path, p.images, p.files)
         """,
         [id_of(dataset.name)],
     ).fetchall()
@@ -261,6 +262,8 @@ def _sample(row: dict[str, Any]) -> Sample:
     row.update({name: tuple(row[name]) for name in _LISTS if row[name] is not None})
     if row["images"]:
         row["images"] = tuple(ImageFile(**image) for image in row["images"])
+    if row["files"]:
+        row["files"] = tuple(FurtherFile(**file) for file in row["files"])
     if row["metadata"]:
         row["metadata"] = json.loads(row["metadata"])
     return Sample(**row)

@@ -80,7 +80,7 @@ def unfinished_samples(database: Database, run: Run, everything: bool = False) -
         SELECT
             position, sample_id, kind, image_path, image_sha256, width, height, subject, object, question, options,
             CASE WHEN kind = 'statement' THEN relation END AS claim, subject_box, object_box, crop,
-            images, n_frames, lettered, own_prompt, options IS NULL AND _as_number(answer) IS NOT NULL AS numeric,
+            images, files, n_frames, lettered, own_prompt, options IS NULL AND _as_number(answer) IS NOT NULL AS numeric,
             CASE WHEN mask IS NOT NULL THEN 'points' WHEN min_iou IS NOT NULL THEN 'box' END AS asks_for,
             position IN (SELECT position FROM _plans WHERE run_id = $run) AS planned,
             min(position) OVER (PARTITION BY coalesce(image_sha256, sample_id)) AS image_group

@@ -50,7 +50,7 @@ class _Benchmark:
         answers = "letter" if entry.options_in_question else entry.answers
         self._has_hint = "hint" in written
         hint = {"hint": "hint"} if self._has_hint else {}  # a table shows a hint only if its column was named
-        metadata = {"metadata": written["metadata"]} if "metadata" in written else {}
+        metadata = {ours: written[ours] for ours in ("metadata", "files") if ours in written}
         self._table = Table(
             collector, columns=hint | metadata, answers=answers, lettered=entry.lettered, regions=entry.pointing
         )

@@ -16,7 +16,9 @@ from seerdb.datasets.formats.table_columns import ALIASES, COLUMNS, parse_column
 from seerdb.datasets.formats.table_images import holds_file
 
 # Within a sample's `metadata`, these only describe it, and must not change what is asked.
-_ONLY_METADATA = frozenset({"choices", "index", "images", "video", "hint", "own_prompt", *LETTERS, *LETTERS.lower()})
+_ONLY_METADATA = frozenset(
+    {"choices", "index", "images", "video", "hint", "own_prompt", "files", *LETTERS, *LETTERS.lower()}
+)
 _READ = frozenset({*COLUMNS, *ALIASES, "image_bytes"})
 
 

@@ -84,9 +84,10 @@ class Table:
         self._collector.read += 1
         row = self.columns.renamed(row)
         named = {name: row.pop(name) for name in self.columns.metadata if name in row}
+        files = {name: row.pop(name, None) for name in self.columns.files}
         in_columns = self._take_letter_columns(row)
         try:
-            self._add(filled(row) if drop_empty else row, in_columns, {**filled(named), **(metadata or {})})
+            self._add(filled(row) if drop_empty else row, in_columns, {**filled(named), **(metadata or {})}, files)
         except BadRow:
             self.columns.check(self._collector.file)  # the likelier cause
             raise
@@ -104,7 +105,9 @@ class Table:
             return []
         return [cells.name(row.pop(name)) for name in names]
 
-    def _add(self, row: dict[str, Any], in_columns: list[str], metadata: Mapping[str, Any]) -> None:
+    def _add(
+        self, row: dict[str, Any], in_columns: list[str], metadata: Mapping[str, Any], files: dict[str, Any]
+    ) -> None:
         collector = self._collector
         is_published = bool(in_columns) or ("index" in row and "id" not in row and "sample_id" not in row)
         for alias, column in ALIASES.items():
@@ -138,6 +141,7 @@ class Table:
         if "hard" in row and (hard := cells.maybe_yes_no(row["hard"])):
             sample.hard = hard == "yes"
             del row["hard"]
+        self._images.read_further(sample, row, files)
         self._images.check_unread(sample, row)
         row.update((name, value) for name, value in metadata.items() if not holds_file(value))
         sample.metadata = row or None

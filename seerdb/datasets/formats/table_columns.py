@@ -14,10 +14,10 @@ from seerdb.datasets.formats.table_answers import ALPHABETS
 
 COLUMNS = (
     "id", "image", "images", "video", "image_id", "question", "hint", "prompt", "options", "answer",
-    "subject", "object", "relation", "subject_bbox", "object_bbox", "hard", "category", "metadata",
+    "subject", "object", "relation", "subject_bbox", "object_bbox", "hard", "category", "metadata", "files",
     "mask", "answer_bbox",
 )  # fmt: skip
-LISTS = ("image", "images", "options", "metadata")  # each may be several of the source's
+LISTS = ("image", "images", "options", "metadata", "files")  # each may be several of the source's
 ALIASES = {"image_path": "image", "target_relation": "relation", "sample_id": "id", "choices": "options", "index": "id"}
 _FORM = "OURS=THEIRS, such as question=text"
 _TELLING = {"id", "image", "images", "video", "answer", "mask", "answer_bbox", "subject", "object", "question"}
@@ -49,7 +49,8 @@ class ColumnMapping:
             for ours, theirs in columns.items()
         }
         self.metadata = self._theirs.get("metadata", [])  # these keep their names, and only describe a row
-        self._renames = {ours: theirs for ours, theirs in self._theirs.items() if ours != "metadata"}
+        self.files = self._theirs.get("files", [])  # likewise, for a method to show
+        self._renames = {ours: theirs for ours, theirs in self._theirs.items() if ours not in ("metadata", "files")}
         self._used = {name for names in self._renames.values() for name in names}
         self._displaced = {*self._renames, *(alias for alias, ours in ALIASES.items() if ours in columns)}
         if columns.keys() & {"image", "images"}:

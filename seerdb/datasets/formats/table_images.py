@@ -14,7 +14,7 @@ from PIL import Image
 
 from seerdb.core.errors import InputError
 from seerdb.core.markup import placed_numbers
-from seerdb.core.samples import ImageFile, Sample
+from seerdb.core.samples import FurtherFile, ImageFile, Sample
 from seerdb.datasets.collector import BadRow, SampleCollector, shortened
 from seerdb.datasets.files import cells
 from seerdb.datasets.files.sheets import column_name, is_empty
@@ -120,6 +120,19 @@ class RowImages:
             sample.image_keys = tuple(key for key in ids if re.fullmatch(r"[a-z][\w-]+:\S+", key))
         return True
 
+    def read_further(self, sample: Sample, row: dict[str, Any], named: dict[str, Any]) -> None:
+        """Gives the sample those files, and any that the row's `files` maps names to."""
+        own = row.get("files")
+        if isinstance(own, dict) and own and all(holds_file(each) or any(_named_files(each)) for each in own.values()):
+            named |= row.pop("files")
+        files = []
+        for name, value in named.items():
+            paths = [] if is_empty(value) else self._paths(value)
+            if len(paths) > 1 or (paths and not sample.image_path):
+                raise BadRow(f"'{shortened(str(name))}' must name one further file, beside the row's own image.")
+            files += [FurtherFile(str(name), path) for path in paths]
+        sample.files = tuple(files) or None
+
     def check_unread(self, sample: Sample, row: Mapping[str, Any]) -> None:
         """Refuse files that are left in the row, since the model would be asked without them."""
         for column, value in row.items():
@@ -131,6 +144,7 @@ class RowImages:
                 raise BadRow(
                     f"'{name}' has a file that no model would be shown. A row has images or one video: name their "
                     f"columns, as in --column images=one,two or --column video=clip. "
+                    f"If a method of yours is to show it, add --column files={name}. "
                     f"If it only describes the row, add --column metadata={name}, "
                     "or in Python put it in the row's `metadata`."
                     + (
