@@ -262,7 +262,11 @@ def _scores(steps: list[dict[str, Any]]) -> Table:
 def pictures_of(sample: Mapping[str, Any], root: Path) -> tuple[Picture, ...]:
     first = [sample[column] for column in ("image_path", "image_sha256", "width", "height")]
     files = [list(image.values()) for image in sample["images"] or ()] or [first]
-    return tuple(Picture(str(root / path), *rest, n_frames=sample["n_frames"]) for path, *rest in files if path)
+    return tuple(
+        Picture(str(root / path), sha256, width, height, n_frames=sample["n_frames"])
+        for path, sha256, width, height in files
+        if path
+    )
 
 
 def _place_of(role: str, report: Report) -> tuple[int, bool, bool, str]:

@@ -116,7 +116,7 @@ class _Packet(NamedTuple):
 def _packets(container: InputContainer) -> list[_Packet]:
     """In decoding order. Counting them is quick, while the count that a container states may be missing or wrong."""
     stream, packets = _stream(container), []
-    ends, is_cut = {}, False  # the ends of all streams, since the sound may go on for longer
+    ends, is_cut = dict[int, int](), False  # the ends of all streams, since the sound may go on for longer
     for packet in container.demux():
         if not packet.size:
             continue
