@@ -1,133 +1,20 @@
 """From prompts and options to token ids, through the model's own chat template."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import takewhile
+from functools import partial
 from typing import Any
 
 from PIL import Image
 
-from seerdb.core.errors import InputError, RequestError
+from seerdb.core.errors import RequestError
 from seerdb.core.markup import Layout, up_to_last_image, users_parts
 from seerdb.runners import spellings
 from seerdb.runners.local.families import Family
 from seerdb.runners.local.rows import PER_TOKEN_INPUTS, Question, Row
+from seerdb.runners.local.template import ChatTemplate
 from seerdb.runners.spellings import AnswerTokens, Search, Speller, Text, Tokens
 
-_PROBE = "PLACEHOLDER"
-_SWITCH = "enable_thinking"
 _WHOLE = {"padding": False, "truncation": False}
-_MENTION = re.compile(r"(?<=\b[Ii]mage )\d+\b")
-
-
-@dataclass(frozen=True)
-class Join:
-    """How a chat template goes from the generation prompt to an answer, and on from it."""
-
-    opening: str  # belongs to the prompt: it closes an open thought
-    lead: str  # belongs to the answer: the space that some templates put before it
-    closing: str  # the end of the turn
-
-
-class ChatTemplate:
-    """The text that the template makes of a prompt, and how thoughts and answers go on from it."""
-
-    def __init__(self, processor: Any, family: Family, thinking: str | None = None) -> None:
-        self._processor, self._family = processor, family
-        switch = None if thinking is None else thinking == "on"
-        asked, on, off = (self._render([_PROBE], value) for value in (switch, True, False))
-        is_open = self._ends_in_thought(asked)
-        self.opens_own_thought = not is_open and asked == on != off  # as Gemma 4 does when it is told to think
-        if switch and not (is_open or self.opens_own_thought):
-            raise InputError(
-                "Setting thinking=on needs a model that can think, and this one's chat template has no such switch. "
-                "Leave it out, or choose a Thinking checkpoint."
-            )
-        # A checkpoint that only thinks ignores the switch, so its thought is closed for it.
-        self._ending = family.thought.closing if is_open and switch is False else ""
-        self.open_thought = family.thought.opening if is_open and not self._ending else ""
-        self._reply_switch, self._score_switch = switch, False if self.opens_own_thought else switch
-        self.join = self._find_join(self._score_switch)
-        # Whether the switch is all that keeps options from being scored where reasoning begins.
-        scored = self.rendered([_PROBE], scoring=True) + self.join.opening
-        self.scores_by_switch = scored != asked + self._find_join(switch).opening
-
-    def rendered(self, layout: Layout, scoring: bool = False) -> str:
-        """A user's turn and the generation prompt, as the template writes them."""
-        return self._render(layout, self._score_switch if scoring else self._reply_switch)
-
-    def ending(self, scoring: bool = False) -> str:
-        """What follows that, so that an option, or a reply with thinking off, is never where reasoning begins."""
-        return self.join.opening if scoring else self._ending
-
-    def switches(self, scoring: bool = False) -> dict[str, bool]:
-        """The keywords that the template gets."""
-        return self._keywords(self._score_switch if scoring else self._reply_switch)
-
-    def arranged(self, layout: Layout) -> Layout:
-        """The prompt as the model takes it. Its images keep their order."""
-        images = [part for part in layout if isinstance(part, int)]
-        if not (images and self._family.images_lead):
-            return layout
-        rest = layout[len(_leading_images(layout)) :]
-        text = "".join(part if isinstance(part, str) else f"image {part + 1}" for part in rest)
-        places = {str(image + 1): str(place + 1) for place, image in enumerate(images)}  # as its template numbers them
-        return [*images, _MENTION.sub(lambda number: places.get(number[0], number[0]), text)]
-
-    def _ends_in_thought(self, text: str) -> bool:
-        return text.rstrip().endswith(self._family.thought.opening.rstrip())
-
-    def _find_join(self, switch: bool | None) -> Join:
-        asked, thought = self._render([_PROBE], switch), self._family.thought
-        before, _, closing = self._render([_PROBE], switch, answer=_PROBE).rpartition(_PROBE)
-        closing = closing or "".join(self._family.stop_tokens[:1])  # Molmo2's template leaves the last turn open
-        if self._ends_in_thought(asked):
-            return Join(thought.closing, "", closing)
-        if not before.startswith(asked):
-            return Join("", "" if asked[-1].isspace() or asked.endswith(thought.closing) else " ", closing)
-        between = before[len(asked) :]
-        opening = between.rstrip(" ")
-        return Join(opening, between[len(opening) :], closing)
-
-    def _render(self, layout: Layout, switch: bool | None, answer: str | None = None) -> str:
-        if not self._processor.chat_template:
-            return self._as_one_text(layout) + (f" {answer}" if answer else "")
-        leading = _leading_images(layout)
-        if len(rest := layout[len(leading) :]) > 1 and self._moves_images:
-            layout = [*leading, self._as_one_text(rest)]
-        tokenizer = self._processor.tokenizer
-        start = (tokenizer.bos_token or tokenizer.eos_token) if self._family.processor_adds_bos else ""
-        return start + self._templated(layout, switch, answer).removeprefix(start)
-
-    def _templated(self, layout: Layout, switch: bool | None = None, answer: str | None = None) -> str:
-        content = [{"type": "text", "text": part} if isinstance(part, str) else {"type": "image"} for part in layout]
-        messages = [{"role": "user", "content": content}]
-        if answer:
-            messages.append({"role": "assistant", "content": [{"type": "text", "text": answer}]})
-        return self._processor.apply_chat_template(
-            messages, tokenize=False, add_generation_prompt=not answer, **self._keywords(switch)
-        )
-
-    def _keywords(self, switch: bool | None) -> dict[str, bool]:
-        """A processor warns of one that its template does not use."""
-        return {_SWITCH: switch} if switch is not None and _SWITCH in str(self._processor.chat_template) else {}
-
-    @cached_property
-    def _moves_images(self) -> bool:
-        """LLaVA's templates put every image before all of the text, wherever it was placed."""
-        return self._templated([_PROBE, 0]) == self._templated([0, _PROBE])
-
-    def _as_one_text(self, layout: Layout) -> str:
-        token = str(getattr(self._processor, "image_token", ""))
-        if not token and any(isinstance(part, int) for part in layout[1:]):
-            raise RequestError("this model's processor has no way to place an image in the text")
-        return "".join(part if isinstance(part, str) else token for part in layout)
-
-
-def _leading_images(layout: Layout) -> Layout:
-    return list(takewhile(lambda part: isinstance(part, int), layout))
 
 
 class Chat:
