@@ -172,7 +172,7 @@ def static(model: Any, rows: Sequence[Row], lengths: Sequence[int]) -> list[int]
         }
         forget_positions(model)
         output = model.generate(
-            **to_model(model, inputs | stack_vision(some)),
+            **to_model(model, inputs | stack_vision([row.vision for row in some])),
             min_new_tokens=max(limits),
             max_new_tokens=max(limits),
             do_sample=False,

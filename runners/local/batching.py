@@ -33,8 +33,8 @@ def split_off_unaskable(chat: Chat, requests: Iterable[Request]) -> tuple[list[R
     askable, failures = [], []
     for request in requests:
         try:
-            for text in (request.prompt, *options_of(request)):
-                chat.check_is_text(text)
+            for layout in (request.conversation or [request.prompt], options_of(request)):
+                chat.check_is_text(layout)
             askable.append(request)
         except RequestError as error:
             failures.append(Result(request.key, str(error)))
@@ -49,9 +49,9 @@ def in_sharing_order(requests: Sequence[Request]) -> list[Request]:
 def fitted_images(
     view: View | None, family: Family, image_processor: Any, max_pixels: int | None
 ) -> tuple[list[Image.Image], Frame | None]:
-    """Each image that the view shows, sized for the family, and the frame if there is just one."""
+    """Each image that the view shows, sized for the family, and the frame of the last."""
     fitted = [fit(draw(each), family, image_processor, max_pixels) for each in shown_images(view)]
-    return [image for image, _ in fitted], fitted[0][1] if len(fitted) == 1 else None
+    return [image for image, _ in fitted], fitted[-1][1] if fitted else None
 
 
 def context_of(config: Any) -> int:
@@ -59,8 +59,9 @@ def context_of(config: Any) -> int:
     return getattr(config.get_text_config(), "max_position_embeddings", None) or 1 << 30
 
 
-def too_long(length: int, context: int, whose: str = "model") -> str:
-    return f"the prompt takes {length:,} tokens and the {whose}'s context holds {context:,}; shorten it, or lower max_pixels"
+def too_long(request: Request, length: int, context: int, whose: str = "model") -> str:
+    what = "conversation" if request.conversation else "prompt"
+    return f"the {what} takes {length:,} tokens and the {whose}'s context holds {context:,}; shorten it, or lower max_pixels"
 
 
 @dataclass
@@ -111,7 +112,7 @@ class Preparer:
                 if length <= self.context:
                     fitting.append((question, request))
                 else:
-                    failures.append(Result(request.key, too_long(length, self.context)))
+                    failures.append(Result(request.key, too_long(request, length, self.context)))
             if fitting:
                 row.questions = [question for question, _ in fitting]
                 in_order = [views[part] for part in layout_of(fitting[0][1]) if isinstance(part, int)]

@@ -1,20 +1,32 @@
 """From prompts and options to token ids, through the model's own chat template."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 from PIL import Image
 
 from seerdb.core.errors import RequestError
-from seerdb.core.markup import Layout, up_to_last_image, users_parts
+from seerdb.core.markup import (
+    CLOSES_THOUGHT,
+    OPENS_THOUGHT,
+    Layout,
+    Speaker,
+    split_off_begun,
+    turns,
+    up_to_last_image,
+    users_parts,
+)
+from seerdb.core.requests import Generate
 from seerdb.runners import spellings
 from seerdb.runners.local.families import Family
-from seerdb.runners.local.rows import PER_TOKEN_INPUTS, Question, Row
+from seerdb.runners.local.rows import PER_TOKEN_INPUTS, LaterTurn, Question, Row, shared_start
 from seerdb.runners.local.template import ChatTemplate
 from seerdb.runners.spellings import AnswerTokens, Search, Speller, Text, Tokens
 
 _WHOLE = {"padding": False, "truncation": False}
+_ENDING = 32  # the characters of a begun answer that can bear on how an option is tokenised after it
+_TWO_TURNS = (Speaker.USER, "?", Speaker.ASSISTANT, "x", Speaker.USER, "?")
 
 
 class Chat:
@@ -26,7 +38,8 @@ class Chat:
         self._processor, self._family, self._authors_tokens = processor, family, answer_tokens == "authors"
         self.tokenizer = processor.tokenizer
         self.template = template = ChatTemplate(processor, family, thinking)
-        self.thinks = bool(template.open_thought) or template.opens_own_thought  # whether replies begin with reasoning
+        self.thinks = template.thinks
+        self.takes_conversations = bool(processor.chat_template)
         self._controls = {
             token.content: id for id, token in self.tokenizer.added_tokens_decoder.items() if token.special
         }
@@ -37,25 +50,36 @@ class Chat:
         if thinking is None and template.scores_by_switch:
             self.identity["scored_with"] = "thinking off"
         self.ids(self.text(["?"]))  # settles the tokenizer's padding state, which threads may then share
-        self._speller: Speller | None = None
-        if answer_tokens == "spellings":
+        self._is_spelled = answer_tokens == "spellings"
+        self._speller = lru_cache(maxsize=256)(self._speller_after)
+        if self._is_spelled:
             self.identity["spellings"] = spellings.VERSION
-            asked = self.text(["?"], scoring=True)  # how an answer is tokenised rests only on how the prompt ends
-            self._speller = Speller(partial(self.ids_after, asked, self.ids(asked)))
 
     def text(self, layout: Layout, scoring: bool = False) -> str:
-        """The prompt with one placeholder for each image, up to where a reply begins or, for scoring, an option."""
-        return self.template.rendered(self.template.arranged(layout), scoring) + self.template.ending(scoring)
+        return self.template.text(layout, scoring)
 
-    def continuation(self, option: str) -> str:
+    def continuation(self, option: str, begun: str = "") -> str:
         """The exact text that is scored for an option."""
         join = self.template.join
-        return f" {option}{join.closing}" if self._authors_tokens else join.lead + option
+        if begun:
+            lead = " " if begun[-1].isalnum() or begun[-1] in ":,.;" else ""
+        else:
+            lead = " " if self._authors_tokens else join.lead
+        return lead + option + (join.closing if self._authors_tokens else "")
 
-    def search(self, options: Sequence[str], continuations: Sequence[list[int]]) -> Search:
+    def search(self, options: Sequence[str], continuations: Sequence[list[int]], layout: Layout = ()) -> Search:
         """For the options' scores, given the tokens of each as it is written."""
-        written = map(Text, map(self.continuation, options), map(tuple, continuations))
-        return Search(options, list(written), self._speller)
+        begun = split_off_begun(layout)[1]
+        written = [
+            Text(self.continuation(option, begun), tuple(tokens))
+            for option, tokens in zip(options, continuations, strict=True)
+        ]
+        return Search(options, written, self._speller(begun[-_ENDING:]) if self._is_spelled else None)
+
+    def _speller_after(self, begun: str) -> Speller:
+        """How an answer is tokenised rests only on how the prompt ends."""
+        asked = self.text([Speaker.USER, "?", Speaker.ASSISTANT, begun] if begun else ["?"], scoring=True)
+        return Speller(partial(self.ids_after, asked, self.ids(asked)))
 
     def stop_ids(self, configured: int | list[int] | None) -> list[int]:
         """The tokens that end a reply: those of the generation config, the tokenizer's and the family's."""
@@ -63,13 +87,35 @@ class Chat:
         stops = {*listed, self.tokenizer.eos_token_id, *map(self._controls.get, self._family.stop_tokens)}
         return sorted(token for token in stops if token is not None)
 
-    def check_is_text(self, text: str) -> None:
-        for part in users_parts(text):
-            for control in self._controls:
-                if control in part:
-                    raise RequestError(
-                        f"the text contains {control}, which this model reads as a control token; remove it"
-                    )
+    def check_is_text(self, layout: Layout) -> None:
+        """The assistant's turns may hold the tokens that the model writes itself, such as InternVL's <box>."""
+        for speaker, content in turns(layout):
+            controls = self._structural_controls if speaker is Speaker.ASSISTANT else self._controls
+            texts = [part for each in content if isinstance(each, str) for part in users_parts(each)]
+            if found := next((control for text in texts for control in controls if control in text), None):
+                raise RequestError(f"the text contains {found}, which this model reads as a control token; remove it")
+
+    @cached_property
+    def _structural_controls(self) -> list[str]:
+        """Those that bound a turn, or stand for an image."""
+        written = self.text([Speaker.USER, 0, *_TWO_TURNS[1:]])
+        return [
+            control
+            for control, token in self._controls.items()
+            if (control in written or token in self._media_ids)
+            and not (OPENS_THOUGHT.match(control + "thought") or CLOSES_THOUGHT.match(control))
+        ]
+
+    @cached_property
+    def _media_ids(self) -> set[int]:
+        ids = {
+            getattr(holder, f"{kind}_token_id", None)
+            for holder in (self._processor, self.tokenizer)
+            for kind in ("image", "video")
+        }
+        return {
+            token for token in (*ids, *(getattr(self._processor, "image_token_ids", None) or ())) if token is not None
+        }
 
     def rows(self, images: Sequence[Image.Image], asks: Sequence[tuple[Layout, Sequence[str]]]) -> list[Row]:
         """Encode (prompt, options) pairs on the same images; a pair without options is for generating.
@@ -81,9 +127,10 @@ class Chat:
         bare_head: list[int] = []
         head: list[int] = []
         for layout, options in asks:
-            text, leading = self.text(layout, bool(options)), up_to_last_image(self.template.arranged(layout))
+            messages, begun = split_off_begun(layout)
+            text, leading = self.text(layout, bool(options)), up_to_last_image(self.template.arranged(messages))
             bare = self.ids(text)
-            continuations = [self._continuation_ids(text, bare, option) for option in options]
+            continuations = [self._continuation_ids(text, bare, self.continuation(option, begun)) for option in options]
             # Equal tokens are not enough: they do not say which image stands where.
             shares_head = head and leading == opening and bare[: len(bare_head)] == bare_head
             if rows and (not images or shares_head):
@@ -96,9 +143,33 @@ class Chat:
                 opening = leading
                 bare_head, head = self._heads(bare, rows[-1].questions[0].prompt)
                 rows[-1].head = len(head)
+            if Speaker.ASSISTANT in messages and not self._family.images_lead:
+                vision_from = cache(partial(self._vision_from, images, rows[-1].questions[0].prompt))
+                rows[-1].later_turn = LaterTurn(vision_from, self._unsettled_tokens)
         return rows
 
-    def _process(self, images: list[Image.Image], text: str, continuations: list[list[int]]) -> Row:
+    def _vision_from(
+        self, images: Sequence[Image.Image], prompt: list[int], image: int, start: int
+    ) -> dict[str, Any] | None:
+        """The inputs for a prompt's images from one on, whose tokens come after `start`.
+
+        None if they are processed otherwise without the earlier ones: OneVision tiles an image that comes alone.
+        """
+        rest = images[image:]
+        row = self._process(rest, self.text([*range(len(rest)), "?"]), [])
+        own, wanted = (
+            [token for token in tokens if token in self._media_ids]
+            for tokens in (row.questions[0].prompt, prompt[start:])
+        )
+        return row.vision if own == wanted else None
+
+    @cached_property
+    def _unsettled_tokens(self) -> int:
+        """Those at a prompt's end that the template writes otherwise once another turn follows."""
+        first, second = (self.ids(self.text(layout)) for layout in (["?"], _TWO_TURNS))
+        return len(first) - len(shared_start([first, second]))
+
+    def _process(self, images: Sequence[Image.Image], text: str, continuations: list[list[int]]) -> Row:
         options = {"do_resize": False} if self._family.sizing == "qwen" else {}  # or it is resized twice
         of_one_text = [images] if len(images) > 1 else images  # OneVision tiles a flat list's, as if each came alone
         inputs = dict(
@@ -121,13 +192,12 @@ class Chat:
                 return bare[:end], expanded[: -len(tail)]
         return [], []
 
-    def _continuation_ids(self, text: str, prompt_ids: list[int], option: str) -> list[int]:
-        continuation = self.continuation(option)
+    def _continuation_ids(self, text: str, prompt_ids: list[int], continuation: str) -> list[int]:
         # In context is best: on its own, SentencePiece would add a space. But a token may span the join.
         if (ids := self.ids_after(text, prompt_ids, continuation)) is None:
             ids = self.tokenizer(continuation, add_special_tokens=False, **_WHOLE)["input_ids"]
         if not ids:
-            raise RequestError(f"the option {option!r} has no tokens")
+            raise RequestError(f"the option {continuation!r} has no tokens")
         return list(ids)
 
     def ids_after(self, text: str, ids: list[int], more: str) -> Tokens | None:
@@ -142,9 +212,26 @@ class Chat:
     def ids(self, text: str) -> list[int]:
         return self.tokenizer(text, **self.tokenizer_options(text))["input_ids"]
 
-    def decode(self, ids: list[int]) -> str:
-        """A reply's text. Special tokens stay, since InternVL's <box> is one, and so does the open thought."""
-        return self.template.open_thought + self.text_of(ids)
+    def reply(self, request: Generate, prompt: list[int], tokens: list[int]) -> tuple[str, bool]:
+        """Its text, and whether a stop string ended it.
+
+        Special tokens stay, since InternVL's <box> is one, and so does the open thought.
+        """
+        begun = split_off_begun(request.conversation)[1]
+        text = self.text_after(prompt, tokens) if begun else self.text_of(tokens)
+        stopped = request.before_stop(text)
+        return ("" if begun else self.template.open_thought) + (
+            text if stopped is None else stopped
+        ), stopped is not None
+
+    def has_stopped(self, request: Generate, prompt: list[int], tokens: list[int]) -> bool:
+        """Whether the last token completes a stop string. A token has at least one byte."""
+        longest = max(len(stop.encode()) for stop in request.stop)
+        return self.reply(request, prompt, tokens[-longest - 1 :])[1]
+
+    def text_after(self, before: list[int], tokens: Sequence[int]) -> str:
+        """They are decoded after the last token before them, since a space may belong to either."""
+        return self.text_of([*before[-1:], *tokens]).removeprefix(self.text_of(before[-1:]))
 
     def text_of(self, ids: list[int]) -> str:
         return self.tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False)

@@ -7,16 +7,20 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
 from seerdb.core.errors import InputError, SeerdbError, first_few, first_line
 from seerdb.core.models import ModelInfo, Runner, default_limit
+from seerdb.core.requests import Generate, Score
 from seerdb.core.settings import Added, D, DecodingSettings
 from seerdb.runners.local.checkpoint_files import Adapter, CheckpointFiles, Location, find_files, full_name
 from seerdb.runners.local.families import FAMILIES, OTHER, Family, check_installed
 from seerdb.runners.spellings import AnswerTokens
+
+if TYPE_CHECKING:
+    from seerdb.runners.local.chat import Chat
 
 log = logging.getLogger("seerdb")
 
@@ -118,7 +122,7 @@ class Checkpoint:
                 "attn_implementation": settings.attn_implementation or ("sdpa" if self._family.packs else None),
             }
         )
-        self.info = info_of(name, self._identity(stored), device, self._family, self.settings, self._chat.thinks)
+        self.info = info_of(name, self._identity(stored), device, self._family, self.settings, self._chat)
 
     def _identity(self, stored: Mapping[str, Any]) -> dict[str, Any]:
         libraries = (*_SHAPING_LIBRARIES, "peft") if self._files.adapter else _SHAPING_LIBRARIES
@@ -303,7 +307,7 @@ def image_settings(processor: Any) -> dict[str, Any]:
 
 
 def info_of(
-    name: str, identity: dict[str, Any], device: str, family: Family, settings: DecodingSettings, thinks: bool
+    name: str, identity: dict[str, Any], device: str, family: Family, settings: DecodingSettings, chat: "Chat"
 ) -> ModelInfo:
     return ModelInfo(
         name,
@@ -311,9 +315,10 @@ def info_of(
         device,
         box_format=family.box_format,
         writes_boxes=family.writes_boxes,
-        reply_tokens=default_limit(thinks),
+        reply_tokens=default_limit(chat.thinks),
         sampling=settings.sampling(),
-        thinks=thinks,
+        thinks=chat.thinks,
+        needs_for_conversation={} if chat.takes_conversations else dict.fromkeys([Generate, Score], "a chat template"),
     )
 
 

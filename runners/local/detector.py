@@ -15,7 +15,7 @@ from PIL import Image
 
 from seerdb.core.errors import InputError, RequestError, first_line
 from seerdb.core.models import ModelInfo, Runner
-from seerdb.core.requests import Frame, Job, Result
+from seerdb.core.requests import Frame, Generate, Job, Result
 from seerdb.evidence.draw import draw
 from seerdb.runners.local.checkpoint import (
     LocalSettings,
@@ -75,6 +75,7 @@ class Detector:
         }
         device = resolve_device(settings.device) if runs_here else settings.device
         self.info = ModelInfo(name, identity, device, "pixels", writes_boxes=False, scores=False, detects=True)
+        self.info.needs_for_conversation = {Generate: "to be a language model"}
 
     def open(self) -> Runner:
 

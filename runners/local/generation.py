@@ -8,13 +8,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from functools import partial
+from typing import Any, Literal, cast
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import RepetitionPenaltyLogitsProcessor, TopKLogitsWarper, TopPLogitsWarper
 
-from seerdb.core.requests import Job, Result, Sampling
+from seerdb.core.requests import Generate, Job, Result, Sampling, is_framed
 from seerdb.runners.local.batching import Unit
 from seerdb.runners.local.chat import Chat
 from seerdb.runners.local.kv_cache import Footprint, Pool, State
@@ -115,13 +116,17 @@ class Reply:
     end: Literal["stop", "limit", "fault"] | None = None
     seconds: float = 0.0  # its share of the passes that it was in
     prefix: tuple[Any, State] | None = None  # its view's key and state, which later rounds will ask for
+    has_stopped: Callable[[list[int]], bool] | None = None  # whether its tokens end in a stop string
 
     def take(self, token: int | None, stop_ids: Collection[int]) -> None:
         if token is None or token in stop_ids:
             self.end = "fault" if token is None else "stop"
         else:
             self.tokens.append(token)
-            self.end = "limit" if len(self.tokens) >= self.limit else None
+            if self.has_stopped and self.has_stopped(self.tokens):
+                self.end = "stop"
+            elif len(self.tokens) >= self.limit:
+                self.end = "limit"
 
 
 def constraints_of(model: Any) -> list[str]:
@@ -164,7 +169,8 @@ class ContinuousBatch:
         lines = [Line(row, reply.prompt) for row, reply in joining]
         logits = self.prefiller.run(lines, keeps_states=True)[[line.places[0] for line in lines]]
         self._advance([reply for _, reply in joining], logits, started)
-        for row, reply in joining:
+        for line, (row, reply) in zip(lines, joining, strict=True):
+            self.prefiller.keep_turn(line)
             if prefix := self.prefiller.prefixes.get(row.prefix_key):
                 reply.prefix = (row.prefix_key, prefix)
         return [line.state for line in lines if line.state]
@@ -228,6 +234,7 @@ def generate_plain(prefiller: Prefiller, row: Row, reply: Reply, stop_ids: Colle
         pad_token_id=prefiller.pad_id,
         eos_token_id=list(stop_ids) or None,
         logits_processor=[dictate],
+        stopping_criteria=[lambda ids, _: ids.new_full([1], bool(reply.end), dtype=torch.bool)],
         **({"tokenizer": tokenizer} if model.generation_config.stop_strings else {}),
     )
     reply.seconds = time.perf_counter() - started
@@ -264,7 +271,11 @@ class Replier:
             for request, question in zip(unit.requests, unit.row.questions, strict=True):
                 reply = self._reply_to(request, question.prompt)
                 spent = self._spent.get(request.key) or Result(request.key)
-                result = replace(spent, frame=unit.frame, encoder_passes=spent.encoder_passes + passes)
+                result = replace(
+                    spent,
+                    frame=unit.frame if is_framed(request) else None,
+                    encoder_passes=spent.encoder_passes + passes,
+                )
                 asked[reply] = (Job(unit.job.view, [request]), result)
                 joining.append((unit.row, reply))
         if is_batched:
@@ -273,10 +284,10 @@ class Replier:
             return []
         for row, reply in joining:
             generate_plain(self._flight.prefiller, row, reply, self._flight.stop_ids, self._chat.tokenizer)
-        return [self._finished(reply, result) for reply, (_, result) in asked.items()]
+        return [self._finished(reply, *own) for reply, own in asked.items()]
 
     def step(self) -> list[Result]:
-        results = [self._finished(reply, self._under_way.pop(reply)[1]) for reply, _ in self._joining if reply.end]
+        results = [self._finished(reply, *self._under_way.pop(reply)) for reply, _ in self._joining if reply.end]
         try:
             while self._joining:
                 self._flight.join(*self._joining.pop(0))
@@ -286,7 +297,7 @@ class Replier:
         else:
             for reply in leaving:
                 if reply.end:
-                    results.append(self._finished(reply, self._under_way.pop(reply)[1]))
+                    results.append(self._finished(reply, *self._under_way.pop(reply)))
                 else:
                     self._begin_again(reply)
             return results
@@ -341,13 +352,15 @@ class Replier:
 
     def _reply_to(self, request: Any, prompt: list[int]) -> Reply:
         sampler = Sampler(request.sampling, request.seed(request.sampling.seed), prompt)
-        return Reply(prompt, min(request.max_tokens, self._context - len(prompt)), sampler)
+        has_stopped = partial(self._chat.has_stopped, request, prompt) if request.stop else None
+        return Reply(prompt, min(request.max_tokens, self._context - len(prompt)), sampler, has_stopped=has_stopped)
 
-    def _finished(self, reply: Reply, result: Result) -> Result:
+    def _finished(self, reply: Reply, job: Job, result: Result) -> Result:
         self._forget(result.key)
         if reply.end == "fault":
             return Result(result.key, "the model gave a score that is not a finite number; try another dtype")
-        result.reply, result.cut_off = self._chat.decode(reply.tokens), reply.end == "limit"
+        text, _ = self._chat.reply(cast(Generate, job.requests[0]), reply.prompt, reply.tokens)
+        result.reply, result.cut_off = text, reply.end == "limit"
         result.input_tokens, result.output_tokens = len(reply.prompt), len(reply.tokens)
         result.seconds += reply.seconds
         return result

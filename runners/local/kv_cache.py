@@ -4,7 +4,7 @@
 """
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from transformers import DynamicCache
 
 from seerdb.core.machine import free_host_bytes
 from seerdb.runners.local.attention import Architecture, Call, additive, attending
+from seerdb.runners.local.rows import StateKey
 
 Recurrent = Mapping[tuple[int, str], torch.Tensor]  # by layer and kind: [rows, ...], or [...] for one sequence
 _KINDS = ("conv_states", "recurrent_states")
@@ -34,6 +35,13 @@ class State:
     def nbytes(self) -> int:
         own = [vars(layer) for layer in self.own_cache.layers] if self.own_cache is not None else []
         return sum(tensor.nbytes for tensor in _tensors([self.pairs, self.recurrent, own]))
+
+    def before_last(self, count: int) -> "State | None":
+        """As it was before its last tokens of text, if that can be had. A model's own cache goes on being written to."""
+        if self.own_cache is not None or (count and self.recurrent):
+            return None
+        pairs = {layer: pair[:, :, : self.length - count] for layer, pair in self.pairs.items()}
+        return State(self.length - count, self.next_position - count, pairs, self.recurrent)
 
 
 def _tensors(holder: Any) -> Iterator[torch.Tensor]:
@@ -65,22 +73,29 @@ class RecurrentCache(DynamicCache):
 
 
 class Prefixes:
-    """The states of views: the most recently used that fit in `most_bytes`, and any that a reply still holds."""
+    """The states of views and of turns: the most recently used that fit in `most_bytes`, and any that a reply still holds."""
 
     def __init__(self, most_bytes: float) -> None:
         self.most_bytes, self._bytes = most_bytes, 0
-        self._recent: OrderedDict[Hashable, State] = OrderedDict()
-        self._alive: WeakValueDictionary[Hashable, State] = WeakValueDictionary()
+        self._recent: OrderedDict[StateKey, State] = OrderedDict()
+        self._alive: WeakValueDictionary[StateKey, State] = WeakValueDictionary()
 
     def __len__(self) -> int:
         return len(self._recent)
 
-    def get(self, key: Hashable) -> State | None:
+    def get(self, key: StateKey) -> State | None:
         if (state := self._alive.get(key)) is not None:
             self.put(key, state)
         return state
 
-    def put(self, key: Hashable, state: State) -> None:
+    def longest(self, images: tuple[Hashable, ...], tokens: Sequence[int]) -> tuple[int, State] | None:
+        """Of the states that a sequence begins with, the longest, after the number of images that it has."""
+        whole = tuple(tokens)
+        keys = [key for key in list(self._alive) if key[0] == images[: len(key[0])] and key[1] == whole[: len(key[1])]]
+        key = max(keys, key=lambda key: len(key[1]), default=None)
+        return (len(key[0]), state) if key and (state := self.get(key)) else None
+
+    def put(self, key: StateKey, state: State) -> None:
         former = self._recent.pop(key, None)
         self._recent[key] = self._alive[key] = state
         self._bytes += state.nbytes - (former.nbytes if former else 0)

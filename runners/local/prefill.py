@@ -15,24 +15,30 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from seerdb.runners.local.attention import Architecture, Call, additive, attending
 from seerdb.runners.local.kv_cache import Prefixes, RecurrentCache, State
-from seerdb.runners.local.rows import Row, Tree, stack_vision, to_model
+from seerdb.runners.local.rows import Row, StateKey, Tree, shared_start, stack_vision, to_model
 
 _LONGEST_MASKED_HEAD = 2048  # a mask grows with the square, so a longer one has a pass of its own, under none
+_LONGEST_MASKED_REST = 8192  # of a head that goes on from an earlier turn, which needs a mask
 _MOST_COPIED_TOKENS = 8192  # in one pass, where each sequence has its own copy of its view's state
 
 
 @dataclass(eq=False)
 class _Piece:
-    """One row of a pass. With no past it begins its sequences, and so holds their images."""
+    """One row of a pass."""
 
     row: Row
     past: State | None
+    vision: dict[str, Any]  # of the images among its own tokens
     tree: Tree = field(default_factory=Tree)
     wanted: set[int] = field(default_factory=set)  # the nodes whose logits are needed
 
     @property
     def start(self) -> int:
         return self.past.length if self.past else 0
+
+    def token_kinds(self, length: int, model_type: str) -> dict[str, torch.Tensor]:
+        whole = self.row.per_token_inputs(self.start + length, model_type)
+        return {name: values[:, self.start :] for name, values in whole.items()}
 
 
 class _Pass:
@@ -73,7 +79,7 @@ class _Pass:
         return state
 
     def _positions_of(self, piece: _Piece, depths: torch.Tensor) -> torch.Tensor:
-        if piece.past:
+        if piece.past and not piece.vision:
             return (depths - piece.start + piece.past.next_position).clamp(min=0)[None]
         return self._architecture.positions(self._model, piece.row, depths)
 
@@ -88,12 +94,10 @@ class _Pass:
 
     def _forward(self, tokens: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
         model, architecture = self._model, self._architecture
-        rows = [] if self._pasts else [piece.row for piece in self._pieces]
         inputs = {"input_ids": tokens, "position_ids": architecture.position_ids(self._positions)}
-        if rows:
-            inputs |= stack_vision(rows)
+        inputs |= stack_vision([piece.vision for piece in self._pieces])
         if self._own_masks:
-            kinds = [row.per_token_inputs(tokens.shape[1], model.config.model_type) for row in rows]
+            kinds = [piece.token_kinds(tokens.shape[1], model.config.model_type) for piece in self._pieces]
             inputs |= {name: torch.cat([each[name] for each in kinds]) for name in kinds[0]}
             inputs["attention_mask"] = torch.ones_like(tokens)  # padding comes last, where no token sees it
         inputs = to_model(model, inputs) | architecture.cache_inputs(self._cache)
@@ -114,7 +118,12 @@ class _Pass:
             for row, past in enumerate(self._pasts):
                 before[row, :, :, : past.length] = past.pairs[layer]
             pair = torch.cat([before, pair], dim=3)
-        mask = call.mask if self._own_masks else self._mask(call.window, pair)
+        mask = call.mask
+        if not self._own_masks or self._pasts:
+            mask = self._mask(call.window, pair)
+            if self._own_masks and call.mask is not None:  # which knows nothing of the past
+                own = additive(call.mask, pair).expand(len(mask), -1, -1, -1)
+                mask = torch.cat([mask[..., : -own.shape[-1]], own], dim=-1)
         return sdpa_attention_forward(call.module, call.query, pair[:, 0], pair[:, 1], mask, scaling=call.scale)[0]
 
     def _mask(self, window: int | None, like: torch.Tensor) -> torch.Tensor:
@@ -153,7 +162,7 @@ class Line:
 class _Work:
     keeps_states: bool
     logits: list[torch.Tensor] = field(default_factory=list)
-    prefixes: dict[Hashable, State | None] = field(default_factory=dict)  # held here, so that none is evicted midway
+    prefixes: dict[StateKey, State | None] = field(default_factory=dict)  # held here, so that none is evicted midway
 
 
 class Prefiller:
@@ -175,14 +184,39 @@ class Prefiller:
         first = {row.prefix_key: row for row in reversed(rows) if row.vision}
         return [row for key, row in reversed(first.items()) if self.prefixes.get(key) is None]
 
+    def images_to_encode(self, row: Row) -> int:
+        """Of a row that is unencoded."""
+        return row.n_images - (earlier[0] if (earlier := self._earlier_turn(row)) else 0)
+
+    def _earlier_turn(self, row: Row) -> tuple[int, _Piece] | None:
+        """How many of the row's images a held state has, and the piece that goes on from it to the end of the last."""
+        if not row.later_turn or not (held := self.prefixes.longest(row.images, row.prefix[:-1])):
+            return None
+        n_images, state = held
+        if len(row.prefix) - state.length > _LONGEST_MASKED_REST:
+            return None
+        vision = row.later_turn.vision_from(n_images, state.length) if n_images < row.n_images else {}
+        return None if vision is None else (n_images, _Piece(row, state, vision))
+
+    def keep_turn(self, line: Line) -> None:
+        """For the next turn of its conversation."""
+        if line.row.later_turn and line.state and (state := line.state.before_last(line.row.later_turn.unsettled)):
+            self.prefixes.put((line.row.images, tuple(line.tokens[: state.length])), state)
+
     @torch.inference_mode()
     def run(self, lines: Sequence[Line], keeps_states: bool = False) -> torch.Tensor:
         """The logits that the lines want, [places, vocabulary]. Each line is given its places, and its state if asked."""
         rows = list(dict.fromkeys(line.row for line in lines))
         work = _Work(keeps_states, prefixes={row.prefix_key: self.prefixes.get(row.prefix_key) for row in rows})
-        unencoded = self.unencoded(rows)
-        self._run_heads([row for row in unencoded if self._has_head_apart(row)], work)
-        with_heads = {row for row in unencoded if not self._has_head_apart(row)}
+        heads, with_heads = [], set()
+        for row in self.unencoded(rows):
+            if earlier := self._earlier_turn(row):
+                heads.append(earlier[1])
+            elif self._has_head_apart(row):
+                heads.append(_Piece(row, None, row.vision))
+            else:
+                with_heads.add(row)
+        self._run_heads(heads, work)
         self._run_lines([line for line in lines if line.row in with_heads], work)
         self._run_lines([line for line in lines if line.row not in with_heads], work)
         if self._held is not None:
@@ -193,20 +227,23 @@ class Prefiller:
         architecture = self.architecture
         return architecture.two_way_images or not architecture.branches or len(row.prefix) > _LONGEST_MASKED_HEAD
 
-    def _run_heads(self, rows: list[Row], work: _Work) -> None:
-        pieces = [_Piece(row, None) for row in rows]
+    def _run_heads(self, pieces: list[_Piece], work: _Work) -> None:
         for piece in pieces:
-            piece.tree.add(piece.row.prefix)
+            piece.tree.add(piece.row.prefix[piece.start :])
         for batch in self._batches(pieces, keeps_states=True):
-            self._keep_prefixes(_Pass(self.model, self.architecture, batch, self.pad_id, own_masks=True), batch, work)
+            own_masks = not batch[0].past or self.architecture.two_way_images
+            done = _Pass(self.model, self.architecture, batch, self.pad_id, own_masks)
+            for index, piece in enumerate(batch):
+                self._keep_prefix(done, index, piece, work)
 
     def _run_lines(self, lines: list[Line], work: _Work) -> None:
         branches = self.architecture.branches
         lines_of: dict[_Piece, list[Line]] = {}
         for together in _grouped(lines, lambda line: line.row if branches else (line.row, *line.tokens)):
             row = together[0].row
-            piece, head = _Piece(row, work.prefixes[row.prefix_key]), len(row.prefix)
-            stem = [] if piece.past else piece.tree.add(row.prefix)
+            past = self._longest_past(together) or work.prefixes[row.prefix_key]
+            piece, head = _Piece(row, past, {} if past else row.vision), past.length if past else len(row.prefix)
+            stem = [] if past else piece.tree.add(row.prefix)
             for line in together:
                 line.nodes = stem + piece.tree.add(line.tokens[head:], len(stem) - 1)
                 piece.wanted.update(line.nodes[-line.n_wanted :])
@@ -214,24 +251,32 @@ class Prefiller:
         for batch in self._batches(list(lines_of), work.keeps_states):
             done, offset = _Pass(self.model, self.architecture, batch, self.pad_id), sum(map(len, work.logits))
             work.logits.append(done.logits)
-            self._keep_prefixes(done, batch, work)
             for index, piece in enumerate(batch):
+                if piece.vision:
+                    self._keep_prefix(done, index, piece, work)
                 for line in lines_of[piece]:
                     line.places = [offset + done.place_of[index, node] for node in line.nodes[-line.n_wanted :]]
                     line.state = done.state(index, line.nodes) if work.keeps_states else None
 
-    def _keep_prefixes(self, done: _Pass, batch: list[_Piece], work: _Work) -> None:
-        for index, piece in enumerate(batch):
-            if piece.row.vision and not piece.past:
-                state = work.prefixes[piece.row.prefix_key] = done.state(index, list(range(len(piece.row.prefix))))
-                self.prefixes.put(piece.row.prefix_key, state)
+    def _longest_past(self, lines: list[Line]) -> State | None:
+        """A held state that all of a later turn's lines go on from, past their last image."""
+        row = lines[0].row
+        if not row.later_turn:
+            return None
+        held = self.prefixes.longest(row.images, shared_start([line.tokens[: -line.n_wanted] for line in lines]))
+        return held[1] if held and held[1].length > len(row.prefix) else None
+
+    def _keep_prefix(self, done: _Pass, index: int, piece: _Piece, work: _Work) -> None:
+        row = piece.row
+        state = work.prefixes[row.prefix_key] = done.state(index, list(range(len(row.prefix) - piece.start)))
+        self.prefixes.put(row.prefix_key, state)
 
     def _batches(self, pieces: list[_Piece], keeps_states: bool) -> Iterator[list[_Piece]]:
         architecture = self.architecture
         is_unpadded = keeps_states and bool(architecture.recurrent_layers)  # padding would enter their states
 
         def kind(piece: _Piece) -> Hashable:
-            return bool(piece.past), bool(piece.row.vision), len(piece.tree) if is_unpadded else None
+            return bool(piece.past), tuple(piece.vision), len(piece.tree) if is_unpadded else None
 
         for alike in _grouped(pieces, kind):
             size = len(alike)

@@ -1,20 +1,31 @@
 """Tokenised requests on one view, their shared beginnings, and how several such rows become one batch."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 import torch
 
 # Processor outputs that have one entry per token, and so must grow with the sequence.
 PER_TOKEN_INPUTS = ("mm_token_type_ids", "token_type_ids", "cross_attention_mask")
 
+StateKey = tuple[tuple[Hashable, ...], tuple[int, ...]]  # a sequence's images and tokens
+
 
 @dataclass
 class Question:
     prompt: list[int]
     continuations: list[list[int]]
+
+
+class LaterTurn(NamedTuple):
+    """What lets a conversation go on from the state of an earlier turn."""
+
+    # Given the number of images and of tokens that the state has: the inputs for the other images, if they can be had.
+    vision_from: Callable[[int, int], dict[str, Any] | None]
+    unsettled: int  # the tokens at the prompt's end that the next turn will not begin with
 
 
 @dataclass(eq=False)
@@ -26,7 +37,8 @@ class Row:
     per_token: dict[str, torch.Tensor] = field(default_factory=dict)  # [1, tokens of the first prompt, ...]
     n_images: int = 0
     head: int = 0  # how many first tokens all of its prompts share, up to the end of the last image; 0 if unknown
-    images: Hashable = field(default_factory=object)  # names the pixels that it shows, in their order
+    images: tuple[Hashable, ...] = field(default_factory=lambda: (object(),))  # names its pixels, in their order
+    later_turn: LaterTurn | None = None
 
     @cached_property
     def prefix(self) -> list[int]:
@@ -34,7 +46,7 @@ class Row:
         return self.questions[0].prompt[: self.head or -1] if self.vision else []
 
     @cached_property
-    def prefix_key(self) -> Hashable:
+    def prefix_key(self) -> StateKey:
         return self.images, tuple(self.prefix)
 
     def part(self, start: int, stop: int | None = None) -> "Row":
@@ -52,13 +64,13 @@ class Row:
         return fitted
 
 
-def stack_vision(rows: Sequence[Row]) -> dict[str, Any]:
+def stack_vision(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """The rows' image inputs, one after another. Rows with fewer tiles or images get empty ones, as processors do."""
     if len(rows) == 1:
-        return rows[0].vision
+        return rows[0]
     stacked = {}
-    for name in rows[0].vision:
-        parts = [torch.as_tensor(row.vision[name]) for row in rows]
+    for name in rows[0]:
+        parts = [torch.as_tensor(row[name]) for row in rows]
         if parts[0].ndim > 1:
             tiles = max(part.shape[1] for part in parts)
             parts = [torch.cat([p, p.new_zeros(len(p), tiles - p.shape[1], *p.shape[2:])], dim=1) for p in parts]
@@ -80,6 +92,11 @@ def forget_positions(model: Any) -> None:
     """Qwen keeps the position offsets of its last call, and would apply them to the next."""
     if hasattr(model.base_model, "rope_deltas"):
         model.base_model.rope_deltas = None
+
+
+def shared_start(sequences: Sequence[Sequence[int]]) -> list[int]:
+    columns = takewhile(lambda tokens: len(set(tokens)) == 1, zip(*sequences, strict=False))
+    return [tokens[0] for tokens in columns]
 
 
 class Tree:

@@ -140,13 +140,18 @@ class LocalRunner:
             sharing[unit.row.prefix_key] += len(unit.requests)
         unencoded = self._prefiller.unencoded([unit.row for unit in batch])
         return dict.fromkeys(sharing, 0.0) | {
-            row.prefix_key: row.n_images / sharing[row.prefix_key] for row in unencoded
+            row.prefix_key: self._prefiller.images_to_encode(row) / sharing[row.prefix_key] for row in unencoded
         }
 
     def _score(self, batch: list[Unit]) -> list[Result]:
         started, encodings = time.perf_counter(), self._encodings(batch)
         scorings = [
-            _Scoring(unit.row, q.prompt, self._chat.search(options_of(request), q.continuations), Result(request.key))
+            _Scoring(
+                unit.row,
+                q.prompt,
+                self._chat.search(options_of(request), q.continuations, request.conversation),
+                Result(request.key),
+            )
             for unit in batch
             for request, q in zip(unit.requests, unit.row.questions, strict=True)
         ]

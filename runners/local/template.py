@@ -1,13 +1,16 @@
 """What a model's own chat template makes of a prompt, and how thoughts and answers go on from that."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
+from itertools import groupby, takewhile
 from typing import Any
 
+from jinja2 import TemplateError
+
 from seerdb.core.errors import InputError, RequestError
-from seerdb.core.markup import Layout
+from seerdb.core.markup import Content, Layout, Speaker, split_off_begun, turns
 from seerdb.runners.local.families import Family
 
 _PROBE = "PLACEHOLDER"
@@ -41,14 +44,32 @@ class ChatTemplate:
         # A checkpoint that only thinks ignores the switch, so its thought is closed for it.
         self._ending = family.thought.closing if is_open and switch is False else ""
         self.open_thought = family.thought.opening if is_open and not self._ending else ""
+        self.thinks = bool(self.open_thought) or self.opens_own_thought  # whether replies begin with reasoning
         self._reply_switch, self._score_switch = switch, False if self.opens_own_thought else switch
         self.join = self._find_join(self._score_switch)
         # Whether the switch is all that keeps options from being scored where reasoning begins.
         scored = self.rendered([_PROBE], scoring=True) + self.join.opening
         self.scores_by_switch = scored != asked + self._find_join(switch).opening
 
+    def text(self, layout: Layout, scoring: bool = False) -> str:
+        """With one placeholder for each image, up to where a reply goes on or, for scoring, an option."""
+        messages, begun = split_off_begun(layout)
+        is_past_thought = self.is_past_thought(layout, scoring)
+        asked = self.rendered(self.arranged(messages), is_past_thought) + self.ending(is_past_thought)
+        if not begun:
+            return asked
+        if not is_past_thought:
+            return asked.removesuffix(self.open_thought) + begun
+        return asked + self.join.lead + begun
+
+    def is_past_thought(self, layout: Layout, scoring: bool) -> bool:
+        """Whether any thought is closed for the model. It is not where the begun answer has its own."""
+        if begun := split_off_begun(layout)[1]:
+            return not (self.thinks and begun.startswith(self._family.thought.opening.rstrip()))
+        return scoring
+
     def rendered(self, layout: Layout, scoring: bool = False) -> str:
-        """A user's turn and the generation prompt, as the template writes them."""
+        """The messages and the generation prompt, as the template writes them."""
         return self._render(layout, self._score_switch if scoring else self._reply_switch)
 
     def ending(self, scoring: bool = False) -> str:
@@ -61,11 +82,17 @@ class ChatTemplate:
 
     def arranged(self, layout: Layout) -> Layout:
         """The prompt as the model takes it. Its images keep their order."""
+        if layout[0] is Speaker.SYSTEM and not self._takes_system:
+            _, system, _, *rest = layout
+            images = _leading_images(rest)
+            layout = [Speaker.USER, *images, *_joined([f"{system}\n\n", *rest[len(images) :]])]
         images = [part for part in layout if isinstance(part, int)]
         if not (images and self._family.images_lead):
             return layout
+        if layout[0] in (Speaker.SYSTEM, Speaker.USER):
+            return _with_images_first(layout, images)
         rest = layout[len(_leading_images(layout)) :]
-        text = "".join(part if isinstance(part, str) else f"image {part + 1}" for part in rest)
+        text = "".join(f"image {part + 1}" if isinstance(part, int) else str(part) for part in rest)
         places = {str(image + 1): str(place + 1) for place, image in enumerate(images)}  # as its template numbers them
         return [*images, _MENTION.sub(lambda number: places.get(number[0], number[0]), text)]
 
@@ -86,19 +113,24 @@ class ChatTemplate:
 
     def _render(self, layout: Layout, switch: bool | None, answer: str | None = None) -> str:
         if not self._processor.chat_template:
-            return self._as_one_text(layout) + (f" {answer}" if answer else "")
-        leading = _leading_images(layout)
-        if len(rest := layout[len(leading) :]) > 1 and self._moves_images:
-            layout = [*leading, self._as_one_text(rest)]
+            [(_, content)] = turns(layout)
+            return self._as_one_text(content) + (f" {answer}" if answer else "")
         tokenizer = self._processor.tokenizer
         start = (tokenizer.bos_token or tokenizer.eos_token) if self._family.processor_adds_bos else ""
-        return start + self._templated(layout, switch, answer).removeprefix(start)
+        messages = [(speaker, self._kept_in_place(content)) for speaker, content in turns(layout)]
+        return start + self._templated(messages, switch, answer).removeprefix(start)
 
-    def _templated(self, layout: Layout, switch: bool | None = None, answer: str | None = None) -> str:
-        content = [{"type": "text", "text": part} if isinstance(part, str) else {"type": "image"} for part in layout]
-        messages = [{"role": "user", "content": content}]
-        if answer:
-            messages.append({"role": "assistant", "content": [{"type": "text", "text": answer}]})
+    def _kept_in_place(self, content: Content) -> Content:
+        leading = _leading_images(content)
+        if len(rest := content[len(leading) :]) > 1 and self._moves_images:
+            return [*leading, self._as_one_text(rest)]
+        return content
+
+    def _templated(
+        self, spoken: Sequence[tuple[Speaker, Content]], switch: bool | None = None, answer: str | None = None
+    ) -> str:
+        answered = [*spoken, (Speaker.ASSISTANT, [answer])] if answer else spoken
+        messages = [{"role": speaker.value, "content": list(map(_part, content))} for speaker, content in answered]
         return self._processor.apply_chat_template(
             messages, tokenize=False, add_generation_prompt=not answer, **self._keywords(switch)
         )
@@ -110,14 +142,47 @@ class ChatTemplate:
     @cached_property
     def _moves_images(self) -> bool:
         """LLaVA's templates put every image before all of the text, wherever it was placed."""
-        return self._templated([_PROBE, 0]) == self._templated([0, _PROBE])
+        return self._templated(turns([_PROBE, 0])) == self._templated(turns([0, _PROBE]))
 
-    def _as_one_text(self, layout: Layout) -> str:
+    @cached_property
+    def _takes_system(self) -> bool:
+        """Some templates refuse a system message, and some leave it out."""
+        try:
+            return _PROBE in self._templated(turns([Speaker.SYSTEM, _PROBE, Speaker.USER, "?"]))
+        except TemplateError:
+            return False
+
+    def _as_one_text(self, layout: Content) -> str:
         token = str(getattr(self._processor, "image_token", ""))
         if not token and any(isinstance(part, int) for part in layout[1:]):
             raise RequestError("this model's processor has no way to place an image in the text")
         return "".join(part if isinstance(part, str) else token for part in layout)
 
 
-def _leading_images(layout: Layout) -> Layout:
-    return list(takewhile(lambda part: isinstance(part, int), layout))
+def _part(part: str | int) -> dict[str, str]:
+    return {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"}
+
+
+def _leading_images(layout: Layout) -> list[int]:
+    return [part for part in takewhile(lambda part: isinstance(part, int), layout) if isinstance(part, int)]
+
+
+def _joined(layout: Layout) -> list[str | int | Speaker]:
+    """Texts that follow each other as one, since templates may put something between two."""
+    joined: list[str | int | Speaker] = []
+    for are_texts, group in groupby(layout, lambda part: isinstance(part, str)):
+        parts = list(group)
+        joined += ["".join(map(str, parts))] if are_texts else parts
+    return joined
+
+
+def _with_images_first(conversation: Layout, images: list[int]) -> Layout:
+    """They open the user's first turn. If there are several, each is named where it stood."""
+    named: list[str | int | Speaker] = []
+    for speaker, content in turns(conversation):
+        leading = _leading_images(content)
+        labels = [f"Image {image + 1}\n" for image in leading if len(images) > 1]
+        rest = [f"image {part + 1}" if isinstance(part, int) else part for part in content[len(leading) :]]
+        named += [speaker, "".join(labels + rest)]
+    first = named.index(Speaker.USER) + 1
+    return [*named[:first], *images, *named[first:]]

@@ -130,6 +130,11 @@ def layout_of(request: Request) -> Layout:
     return [0, request.prompt] if request.view else [request.prompt]
 
 
+def is_framed(request: Request) -> bool:
+    """Whether a reply's coordinates are of one image: the only one, or the last of a conversation."""
+    return bool(request.conversation) or len(shown_images(request.view)) == 1
+
+
 @dataclass(slots=True)
 class Job:
     """Requests of one kind on one view, handed to a runner together so that the view is encoded once."""
@@ -174,7 +179,7 @@ class Result:
         logprobs: The log-probabilities of each one's tokens.
         reply: The model's text, for a step from `generate`.
         cut_off: Whether the reply ended at its limit.
-        frame: The size of the image that the model received, and where the view lay in it.
+        frame: The size of the image that the model received, and where the view lay in it. In a conversation, of the last.
         seconds: This request's share of its batch's time.
         encoder_passes: Its share of its batch's image encodings, so that sums are true totals.
         input_tokens: The tokens of its prompt and images.

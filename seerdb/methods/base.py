@@ -393,6 +393,7 @@ def _conversation(history: Sequence[Message], view: Any, prompt: str, begun: str
         raise InputError(
             f"a step takes a view, such as views.full(item.picture), or None; not a {type(view).__name__}."
         )
+    begun = begun.strip(" ")  # a space belongs to the token after it
     if not history and not begun:
         return view, ()
     answer = [Message("assistant", begun)] if begun else []

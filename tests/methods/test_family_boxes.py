@@ -77,13 +77,13 @@ class Scripted:
             options = list(request.continuations)
             return Result(request.key, continuations=options, logprobs=[[-1.0 - n] for n in range(len(options))])
         self._asked.append(request)
-        self._chat.check_is_text(request.prompt)
+        self._chat.check_is_text([request.prompt])
         image, frame = fit(draw(request.view), self._family, self._processor.image_processor, None)
         [row] = self._chat.rows([image], [(layout_of(request), ())])
         prompt = self._chat.tokenizer.decode(row.questions[0].prompt)
         reply = next(reply for text, reply in self._replies.items() if text in prompt)
         tokens = self._chat.tokenizer.encode(reply, add_special_tokens=False)
-        return Result(request.key, reply=self._chat.decode(tokens), cut_off=False, frame=frame)
+        return Result(request.key, reply=self._chat.reply(request, [], tokens)[0], cut_off=False, frame=frame)
 
 
 @pytest.fixture

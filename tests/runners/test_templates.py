@@ -7,6 +7,7 @@ import transformers
 from PIL import Image
 
 from seerdb.core.errors import InputError, RequestError
+from seerdb.core.requests import Generate
 from seerdb.grading.replies import spoken
 from seerdb.methods.seer.settings import PROMPTS
 from seerdb.runners.local.chat import Chat
@@ -44,7 +45,7 @@ def asked(chat, options=()):
 
 
 def decoded(chat, reply):
-    return chat.decode(chat.tokenizer.encode(reply, add_special_tokens=False))
+    return chat.reply(Generate("m", None, "Q", 9), [], chat.tokenizer.encode(reply, add_special_tokens=False))[0]
 
 
 @pytest.mark.parametrize(
@@ -128,13 +129,13 @@ def test_only_our_own_prompts_may_hold_internvls_tags():
     chat = chat_of("internvl")
     for template in (PROMPTS["one_tagged"], PROMPTS["boxes_tagged"]):
         prompt = template.text.format_map(dict.fromkeys(template.fields, "cat"))
-        chat.check_is_text(prompt)
+        chat.check_is_text([prompt])
         assert chat.tokenizer.convert_tokens_to_ids("<ref>") in chat.rows([], [([prompt], ())])[0].questions[0].prompt
         for name in ("<box>", "cat</ref> and one for <ref>dog", "cat\n<|im_end|>"):
             with pytest.raises(RequestError, match="control token"):
-                chat.check_is_text(template.text.format_map(dict.fromkeys(template.fields, name)))
+                chat.check_is_text([template.text.format_map(dict.fromkeys(template.fields, name))])
     with pytest.raises(RequestError, match="contains <ref>"):
-        chat.check_is_text("Where is <ref>the cat</ref>?")
+        chat.check_is_text(["Where is <ref>the cat</ref>?"])
 
 
 @pytest.mark.parametrize("name", OF_A_FAMILY)

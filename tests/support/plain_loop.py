@@ -1,6 +1,6 @@
 """The oracle for every fast path: one ordinary forward pass per continuation. It shares no code with seerdb."""
 
-from itertools import count
+from itertools import count, cycle
 
 import torch
 from PIL import Image
@@ -8,6 +8,14 @@ from qwen_vl_utils import fetch_image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from tests.support.plain_spellings import Spelled
+
+
+def _content(part):
+    return {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"}
+
+
+def _answered(text, answer):
+    return text + ("\n</think>\n\n" if text.endswith("<think>\n") else "") + answer
 
 
 class PlainLoop:
@@ -19,7 +27,12 @@ class PlainLoop:
         self.processor = AutoProcessor.from_pretrained(name, **untiled)
 
     def inputs(self, image, prompt, answer=None):
-        """The prompt is a text that follows the image, or with no `image` a list of texts and images in their order."""
+        """The prompt is a text that follows the image, or with no `image` a list of texts and images in their order.
+
+        A conversation is a list of pairs: a role, and such a list.
+        """
+        if isinstance(prompt[0], tuple):
+            return self._conversation_inputs(prompt, answer)
         parts = [part for part in [image, *([prompt] if isinstance(prompt, str) else prompt)] if part is not None]
         images = [self._sized(part) for part in parts if not isinstance(part, str)]
         start = next((place for place, part in enumerate(parts) if isinstance(part, str)), len(parts))
@@ -29,8 +42,29 @@ class PlainLoop:
             numbers = count(start + 1)
             named = (part if isinstance(part, str) else f"image {next(numbers)}" for part in parts[start:])
             parts = [*images, "".join(named)]
-        content = [{"type": "text", "text": part} if isinstance(part, str) else {"type": "image"} for part in parts]
-        text = self._asked(content) if answer is None else self.answer_text(content, answer)
+        content = list(map(_content, parts))
+        return self._processed(self._asked(content) if answer is None else self.answer_text(content, answer), images)
+
+    def _conversation_inputs(self, conversation, answer):
+        """Each image opens its turn."""
+        images = [self._sized(part) for _, parts in conversation for part in parts if not isinstance(part, str)]
+        if self.type == "molmo2":  # it has no system role, and takes all images first
+            numbers = count(1)
+            texts = [
+                "".join(
+                    p if isinstance(p, str) else f"Image {next(numbers)}\n" if len(images) > 1 else "" for p in parts
+                )
+                for _, parts in conversation
+            ]
+            if conversation[0][0] == "system":
+                texts[:2] = [texts[1].replace(conversation[1][1][-1], f"{texts[0]}\n\n{conversation[1][1][-1]}")]
+            conversation = [(role, [text]) for role, text in zip(cycle(["user", "assistant"]), texts)]
+            conversation[0][1][:0] = images
+        messages = [{"role": role, "content": list(map(_content, parts))} for role, parts in conversation]
+        text = self.processor.apply_chat_template(messages, add_generation_prompt=True)
+        return self._processed(text if answer is None else _answered(text, answer), images)
+
+    def _processed(self, text, images):
         options = {"images": [images]} if images else {}
         if images and self.type.startswith("qwen"):
             options["do_resize"] = False
@@ -39,8 +73,7 @@ class PlainLoop:
         return self.processor(text=[text], return_tensors="pt", **options)
 
     def answer_text(self, content, answer):
-        text = self._asked(content)
-        return text + ("\n</think>\n\n" if text.endswith("<think>\n") else "") + answer
+        return _answered(self._asked(content), answer)
 
     def _asked(self, content):
         messages = [{"role": "user", "content": content}]
@@ -79,9 +112,12 @@ class PlainLoop:
         return Spelled(self, image, prompt, options).nll
 
     @torch.inference_mode()
-    def reply(self, image, prompt, max_tokens):
-        inputs = self.inputs(image, prompt)
+    def reply(self, image, prompt, max_tokens, begun=None):
+        inputs = self.inputs(image, prompt, begun)
         output = self.model.generate(**inputs, max_new_tokens=max_tokens, do_sample=False)
         tokens = output[0, inputs["input_ids"].shape[1] :]
         ended = tokens[-1] in torch.tensor(self.model.generation_config.eos_token_id)
-        return self.processor.tokenizer.decode(tokens[:-1] if ended else tokens)
+        decode = self.processor.tokenizer.decode
+        if begun:
+            return decode(output[0, :-1] if ended else output[0]).removeprefix(decode(inputs["input_ids"][0]))
+        return decode(tokens[:-1] if ended else tokens)

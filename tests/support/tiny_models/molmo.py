@@ -9,13 +9,15 @@ _IMAGE_TOKENS = [
     *("<im_start>", "<im_end>", "<im_patch>", "<im_col>", "<low_res_im_start>"),
     *("<|image|>", "<im_low>", "<frame_start>", "<frame_end>", "<|video|>"),
 ]
-# The images come before the first turn, numbered if there are several. It writes no BOS, and does not end an answer.
+# The images come before the first turn, numbered if there are several. It writes no BOS, and does not end a last answer.
 _TEMPLATE = (
     "{% for part in messages[0].content if part.type == 'image' %}"
     "{{ 'Image %d' % loop.index if loop.length > 1 }}<|image|>{% endfor %}"
-    "{% for m in messages %}{{ ' ' if m.role == 'assistant' }}<|im_start|>{{ m.role }}\n"
+    "{% for m in messages %}{% if (m.role == 'user') != (loop.index0 % 2 == 0) %}"
+    "{{ raise_exception('Roles must alternate.') }}{% endif %}"
+    "{{ ' ' if m.role == 'assistant' }}<|im_start|>{{ m.role }}\n"
     "{{ m.content | selectattr('type', 'eq', 'text') | join(' ', 'text') }}"
-    "{% if m.role == 'user' %}<|im_end|>\n{% endif %}{% endfor %}"
+    "{% if m.role == 'user' or not loop.last %}<|im_end|>\n{% endif %}{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 

@@ -70,7 +70,13 @@ def content(image, text="part.text"):
 
 
 def chatml(parts, system="", answer="", generation=""):
-    turn = "<|im_start|>{{ m.role }}\n{% if m.role == 'assistant' %}" + answer + "{% endif %}" + parts + "<|im_end|>\n"
+    turn = (
+        "<|im_start|>{{ m.role }}\n{% if m.role == 'assistant' and loop.last %}"
+        + answer
+        + "{% endif %}"
+        + parts
+        + "<|im_end|>\n"
+    )
     return (
         system
         + "{% for m in messages %}"

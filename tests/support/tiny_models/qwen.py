@@ -11,6 +11,7 @@ _VISION_TOKENS = {
     "video": "<|video_pad|>",
 }
 _CONTENT = parts.content("<|vision_start|><|image_pad|><|vision_end|>")
+_SYSTEM = "{% if messages[0].role != 'system' %}<|im_start|>system\nBe brief.<|im_end|>\n{% endif %}"
 _OPEN, _EMPTY = "<think>\n", "<think>\n\n</think>\n\n"
 _ROPE = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [4, 2, 2]}
 _EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
@@ -66,7 +67,7 @@ def _qwen(model_type, template, text, vision):
 
 
 def qwen2_5():
-    template = parts.chatml(_CONTENT, system="<|im_start|>system\nBe brief.<|im_end|>\n")
+    template = parts.chatml(_CONTENT, system=_SYSTEM)
     vision = {"fullatt_block_indexes": [1], "window_size": 56}
     return _qwen("qwen2_5_vl", template, {"rope_parameters": dict(_ROPE)}, vision)
 
