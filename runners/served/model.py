@@ -120,7 +120,7 @@ class ServedModel:
             **self.chat.identity,
             **settings.declared(),
         }
-        self.info = info_of(name, identity, "hosted", self.family, settings, self.chat.thinks)
+        self.info = info_of(name, identity, "hosted", self.family, settings, self.chat)
 
     def stop_ids(self) -> list[int]:
         if (config := generation_config(self._files)) is not None:

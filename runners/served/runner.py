@@ -13,7 +13,7 @@ from PIL import Image
 
 from seerdb.core.errors import InputError, RequestError, SeerdbError
 from seerdb.core.hashing import seeded
-from seerdb.core.requests import OPENING_TOKENS, Frame, Generate, Job, Request, Result, Score, layout_of
+from seerdb.core.requests import OPENING_TOKENS, Frame, Generate, Job, Request, Result, Score, is_framed, layout_of
 from seerdb.runners.hosted.retries import Dispatcher, TryAgain
 from seerdb.runners.local.batching import (
     context_of,
@@ -97,10 +97,12 @@ class ServedRunner:
         def send(server: Server) -> None:
             length = len(prompt.tokens) + max((len(option.tokens) for option in prompt.options), default=1)
             if length > (context := min(self._context, server.context or self._context)):
-                raise RequestError(too_long(length, context, "model" if context == self._context else "server"))
+                raise RequestError(
+                    too_long(request, length, context, "model" if context == self._context else "server")
+                )
             if isinstance(request, Generate):
                 self._generate(server, request, prompt, result)
-                result.frame = prepared.frame
+                result.frame = prepared.frame if is_framed(request) else None
             else:
                 self._score(server, request, prompt, result)
 
@@ -109,7 +111,7 @@ class ServedRunner:
 
     def _score(self, server: Server, request: Score, prompt: Prompt, result: Result) -> None:
         chat = self._model.chat
-        search = chat.search(request.continuations, [option.tokens for option in prompt.options])
+        search = chat.search(request.continuations, [option.tokens for option in prompt.options], request.conversation)
         while wanted := search.wanted(stepwise=True):
             next_tokens = defaultdict(list)  # by the tokens before them. Those of one place share a request
             for each in wanted:
@@ -131,7 +133,7 @@ class ServedRunner:
         limit = min(request.max_tokens, self._context - len(prompt.tokens))
         room = (server.context or self._context) - len(prompt.tokens)
         sampling = request.sampling._replace(seed=request.seed(request.sampling.seed))
-        tokens, has_ended = server.reply(prompt, ReplyOptions(min(limit, room), sampling, self._stop_ids))
+        tokens, has_ended = server.reply(prompt, ReplyOptions(min(limit, room), sampling, self._stop_ids, request.stop))
         if not has_ended and len(tokens) < limit:  # stored, it would pass for the model's own failure to finish
             raise RequestError(
                 f"the server cut the reply off before its limit of {request.max_tokens:,} tokens; start it with a longer "
@@ -141,8 +143,10 @@ class ServedRunner:
             with suppress(RequestError):  # not every way of asking can score every text
                 opening = following(self._model.chat, prompt, tokens[:OPENING_TOKENS])
                 result.opening = list(zip(map(str, opening.tokens), server.logprobs(prompt, opening), strict=True))
-        tokens = tokens[:-1] if has_ended else tokens
-        result.reply, result.cut_off, result.output_tokens = self._model.chat.decode(tokens), not has_ended, len(tokens)
+        if has_ended and tokens and (not request.stop or tokens[-1] in self._stop_ids):
+            tokens = tokens[:-1]
+        result.reply, has_stopped = self._model.chat.reply(request, prompt.bare, tokens)
+        result.cut_off, result.output_tokens = not (has_ended or has_stopped), len(tokens)
 
 
 @dataclass

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from seerdb.core.errors import InputError, RequestError, described, first_few
-from seerdb.core.markup import Layout
+from seerdb.core.markup import Layout, split_off_begun
 from seerdb.core.requests import HIGHEST_LOGPROB, Sampling
 from seerdb.runners.hosted.endpoint import Endpoint, data_url
 from seerdb.runners.hosted.model import key_in
@@ -41,13 +41,14 @@ NOTHING = Option("", [], True)
 class Prompt:
     """A request in each form that a server may take, with the tokens that the local runner would give its model."""
 
-    layout: Layout
+    layout: Layout  # without a begun answer
     images: Sequence[str]  # data URLs, by their index in the layout
     text: str  # through the chat template, with one placeholder an image
     bare: list[int]  # the tokens of that text
     tokens: list[int]  # what the model must get, with each image's own
     options: list[Option]  # as they are written
-    closes_thought: bool  # whether its text goes on past the template's generation prompt
+    is_past_thought: bool  # whether the template is asked as it is for scores
+    goes_on: bool  # whether its text goes on past the template's generation prompt
 
     @property
     def images_in_order(self) -> list[str]:
@@ -60,13 +61,18 @@ def prompts_of(chat: Chat, images: Sequence[Image.Image], asks: Sequence[tuple[L
     urls, prompts = [_as_png(image) for image in images], []
     for (layout, options), question in zip(asks, questions, strict=True):
         text = chat.text(layout, bool(options))
-        bare = chat.ids(text)
+        bare, (messages, begun) = chat.ids(text), split_off_begun(layout)
+        written = [chat.continuation(option, begun) for option in options]
         scored = [
             Option(continuation, tokens, chat.ids(text + continuation) == bare + tokens)
-            for continuation, tokens in zip(map(chat.continuation, options), question.continuations, strict=True)
+            for continuation, tokens in zip(written, question.continuations, strict=True)
         ]
-        arranged, closes_thought = chat.template.arranged(layout), bool(chat.template.ending(bool(options)))
-        prompts.append(Prompt(arranged, urls, text, bare, question.prompt, scored, closes_thought))
+        arranged, is_past_thought = (
+            chat.template.arranged(messages),
+            chat.template.is_past_thought(layout, bool(options)),
+        )
+        goes_on = bool(begun or chat.template.ending(is_past_thought))
+        prompts.append(Prompt(arranged, urls, text, bare, question.prompt, scored, is_past_thought, goes_on))
     return prompts
 
 
@@ -78,12 +84,10 @@ def _as_png(image: Image.Image) -> str:
 
 
 def following(chat: Chat, prompt: Prompt, tokens: Sequence[int], text: str | None = None) -> Option:
-    """Without their `text`, the tokens are decoded after the prompt's last, since a space may belong to either."""
     if not tokens:
         return NOTHING
     if text is None:
-        last = prompt.bare[-1:]
-        text = chat.text_of([*last, *tokens]).removeprefix(chat.text_of(last))
+        text = chat.text_after(prompt.bare, tokens)
     return Option(text, list(tokens), chat.ids_after(prompt.text, prompt.bare, text) == tuple(tokens))
 
 
@@ -91,6 +95,11 @@ class ReplyOptions(NamedTuple):
     max_tokens: int
     sampling: Sampling  # with the request's own seed
     stop_ids: list[int]
+    stop: tuple[str, ...] = ()
+
+    def stops(self) -> dict[str, Any]:
+        """Both servers have these names."""
+        return {"stop_token_ids": self.stop_ids, **({"stop": list(self.stop)} if self.stop else {})}
 
 
 class Server(ABC):
@@ -113,7 +122,7 @@ class Server(ABC):
 
     @abstractmethod
     def reply(self, prompt: Prompt, options: ReplyOptions) -> tuple[list[int], bool]:
-        """The new tokens, and whether the last is one that ends a reply."""
+        """The new tokens, and whether the reply ended before its limit."""
 
     @abstractmethod
     def _identify(self, card: dict[str, Any]) -> str:

@@ -27,7 +27,7 @@ class Sglang(Server):
         return [logprob for logprob, _, _ in scored]
 
     def reply(self, prompt: Prompt, options: ReplyOptions) -> tuple[list[int], bool]:
-        params = {**_explicit(options.sampling, options.max_tokens), "stop_token_ids": options.stop_ids}
+        params = {**_explicit(options.sampling, options.max_tokens), **options.stops()}
         answer = self._ask(prompt, NOTHING, params)
         meta, tokens = answer["meta_info"], answer["output_ids"]
         # Some 0.5 releases put the prompt's last tokens first.

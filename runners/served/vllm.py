@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from seerdb.core.errors import RequestError, SeerdbError
-from seerdb.core.markup import Layout
+from seerdb.core.markup import Layout, turns
 from seerdb.core.requests import GREEDY, Sampling
 from seerdb.runners.served.server import NOTHING, Option, Prompt, ReplyOptions, Server
 
@@ -22,7 +22,7 @@ class Vllm(Server):
     _takes_tokens = False
 
     def next_logprobs(self, prompt: Prompt, begun: Option, tokens: list[int]) -> dict[int, float]:
-        ends_in_space = begun.text[-1].isspace() if begun.text else prompt.closes_thought
+        ends_in_space = begun.text[-1].isspace() if begun.text else prompt.goes_on and prompt.text[-1].isspace()
         if not self._takes_tokens and ((ends_in_space and self._trims) or not begun.joins_cleanly):
             return {}
         most, found = _MOST_CANDIDATES if self._takes_tokens else _MOST_CHAT_CANDIDATES, dict[int, float]()
@@ -56,7 +56,7 @@ class Vllm(Server):
         return [rows[place][str(token)]["logprob"] for place, token in enumerate(option.tokens, start)]
 
     def reply(self, prompt: Prompt, options: ReplyOptions) -> tuple[list[int], bool]:
-        params = {**_explicit(options.sampling, options.max_tokens), "stop_token_ids": options.stop_ids}
+        params = {**_explicit(options.sampling, options.max_tokens), **options.stops()}
         answer = self._in_tokens(prompt, [], params) if self._takes_tokens else self._in_chat(prompt, params)
         choice = answer["choices"][0]
         return list(choice["token_ids"]), self._has_ended(choice["finish_reason"])
@@ -69,7 +69,7 @@ class Vllm(Server):
         return answer
 
     def _in_chat(self, prompt: Prompt, params: dict[str, Any], begun: Option = NOTHING) -> Any:
-        more = begun.text if begun.text or prompt.closes_thought else None
+        more = begun.text if begun.text or prompt.goes_on else None
         answer = self._ask(_CHAT, self._conversation(prompt, more) | params)
         self._verify(answer["prompt_token_ids"], prompt.tokens + begun.tokens)
         return answer
@@ -90,27 +90,25 @@ class Vllm(Server):
     def _conversation(self, prompt: Prompt, more: str | None) -> dict[str, Any]:
         """With `more`, the turn is left open and holds all the rest of the text."""
         chat = self._model.chat
-        content = [
-            {"type": "text", "text": part}
-            if isinstance(part, str)
-            else {"type": "image_url", "image_url": {"url": prompt.images[part]}}
-            for part in (prompt.layout if more is None else self._as_open_turn(prompt, more))
-        ]
+        layout = prompt.layout if more is None else self._as_open_turn(prompt, more)
         return {
-            "messages": [{"role": "user", "content": content}],
+            "messages": [
+                {"role": speaker.value, "content": [_part(part, prompt) for part in content]}
+                for speaker, content in turns(layout)
+            ],
             "add_generation_prompt": more is None,
             "continue_final_message": more is not None,
             "add_special_tokens": chat.tokenizer_options(prompt.text)["add_special_tokens"],
-            "chat_template_kwargs": chat.template.switches(bool(prompt.options)),
+            "chat_template_kwargs": chat.template.switches(prompt.is_past_thought),
         }
 
     def _as_open_turn(self, prompt: Prompt, more: str) -> Layout:
-        """A user's turn that, templated and left open, is the prompt's whole text and `more`.
+        """Messages whose last, the user's, once templated and left open, makes them the prompt's whole text and `more`.
 
         An assistant's turn would not do: templates begin it otherwise than the generation prompt.
         """
         before = list(prompt.layout[:-1] if isinstance(prompt.layout[-1], str) else prompt.layout)
-        start = self._model.chat.text([*before, _SENTINEL], bool(prompt.options)).rindex(_SENTINEL)
+        start = self._model.chat.template.rendered([*before, _SENTINEL], prompt.is_past_thought).rindex(_SENTINEL)
         return [*before, prompt.text[start:] + more]
 
     def _ask(self, path: str, body: dict[str, Any]) -> Any:
@@ -130,6 +128,12 @@ class Vllm(Server):
         images = f"--mm-processor-kwargs '{json.dumps(options)}'" if options else "no --mm-processor-kwargs"
         template = "" if self._takes_tokens else f". If it is the template that differs, use {_TAKE_TOKENS}"
         return f"Start it with {images}{self._how_to_size()}{template}"
+
+
+def _part(part: str | int, prompt: Prompt) -> dict[str, Any]:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    return {"type": "image_url", "image_url": {"url": prompt.images[part]}}
 
 
 def _explicit(sampling: Sampling, max_tokens: int) -> dict[str, Any]:

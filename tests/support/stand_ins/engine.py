@@ -110,8 +110,14 @@ class Engine:
             self.model.base_model.rope_deltas = None
             return self.model(**inputs).logits[0, start:].float()
 
-    def generate(self, inputs, limit, ends, *, temperature, top_p, top_k, penalty, presence, seed, penalised_from=0):
+    def has_stopped(self, tokens, stop):
+        return any(text in self.tokenizer.decode(tokens, skip_special_tokens=True) for text in stop)
+
+    def generate(
+        self, inputs, limit, ends, *, temperature, top_p, top_k, penalty, presence, seed, penalised_from=0, stop=()
+    ):
         """The new tokens, with the one that ended them."""
+        start = inputs["input_ids"].shape[1]
         steps = [tf.RepetitionPenaltyLogitsProcessor(float(penalty), prompt_ignore_length=penalised_from or None)]
         steps.append(PresencePenalty(presence, inputs["input_ids"].shape[1]))
         drawn = {"temperature": temperature, "top_p": top_p, "top_k": max(top_k, 0)} if temperature else {}
@@ -125,6 +131,7 @@ class Engine:
                 **inputs,
                 attention_mask=torch.ones_like(inputs["input_ids"]),
                 max_new_tokens=limit,
+                stopping_criteria=[lambda ids, _: torch.tensor([self.has_stopped(ids[0, start:], stop)])],
                 eos_token_id=sorted(ends),
                 do_sample=bool(temperature),
                 repetition_penalty=1.0,

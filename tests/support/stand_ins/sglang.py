@@ -5,6 +5,7 @@ from tests.support.stand_ins.engine import JsonServer, image_from, require
 _DEFAULTS = {
     "max_new_tokens": 128,
     "stop_token_ids": (),
+    "stop": (),
     "temperature": 1.0,
     "top_p": 1.0,
     "top_k": -1,
@@ -66,9 +67,10 @@ class Sglang(JsonServer):
                 presence=params["presence_penalty"],
                 penalised_from=len(prompt),
                 seed=params["sampling_seed"],
+                stop=params["stop"],
             )
         tokens = tokens or []
-        ended = tokens and tokens[-1] in ends
+        ended = tokens and (tokens[-1] in ends or engine.has_stopped(tokens, params["stop"]))
         meta["finish_reason"] = (
             {"type": "stop", "matched": tokens[-1]} if ended else {"type": "length", "length": limit}
         )

@@ -142,6 +142,7 @@ class Vllm(JsonServer):
                 **{name: params.get(name) for name in ("temperature", "top_p", "top_k", "seed")},
                 penalty=params["repetition_penalty"],
                 presence=params["presence_penalty"],
+                stop=params.get("stop", ()),
             )
         else:
             require(params["max_tokens"] == 1, "The stand-in gives log-probabilities of one new token only.", 501)
@@ -153,7 +154,8 @@ class Vllm(JsonServer):
             if params.get("prompt_logprobs") is not None:
                 scored = zip(rows, prompt[start + 1 :], strict=False)
                 prompt_logprobs = [None] * (start + 1) + [{t: {"logprob": row[t].item()}} for row, t in scored]
-        return prompt, tokens, "stop" if tokens[-1] in ends else "length", candidates, prompt_logprobs
+        has_ended = tokens[-1] in ends or engine.has_stopped(tokens, params.get("stop", ()))
+        return prompt, tokens, "stop" if has_ended else "length", candidates, prompt_logprobs
 
 
 def _verify(params):
