@@ -1,6 +1,7 @@
 """A user's own model: any class with `predict(image_path, question, image_bytes)`, and optionally `score`.
 
 For a question with several images it needs `predict_several` or `score_several`, which take lists of paths and bytes.
+For a conversation it needs `predict_conversation` or `score_conversation`, which take its messages.
 """
 
 import dis
@@ -20,6 +21,7 @@ from pydantic import Field
 from seerdb.core.errors import USER_CODE_FAULTS, InputError, RequestError, SeerdbError, described
 from seerdb.core.extensions import compiled, load_extension, reference_to
 from seerdb.core.hashing import digest
+from seerdb.core.markup import turns
 from seerdb.core.models import ModelInfo, Runner
 from seerdb.core.requests import Generate, Job, Request, Result, Score, View, layout_of, shown_images
 from seerdb.core.secrets import distinctive, is_secret, redacted_value, without_keys
@@ -34,6 +36,10 @@ _DIGEST = re.compile(r"[0-9a-f]{32}")
 _FOR_SEVERAL = {
     Generate: ("predict_several", "image_paths, question, image_bytes"),
     Score: ("score_several", "image_paths, question, image_bytes, options"),
+}
+_FOR_CONVERSATIONS = {
+    Generate: ("predict_conversation", "messages"),
+    Score: ("score_conversation", "messages, options"),
 }
 
 
@@ -61,9 +67,13 @@ class CustomModel:
         self.info = ModelInfo(name, identity, "custom", writes_boxes=hasattr(self._class, "predict"))
         self.info.scores = hasattr(self._class, "score")
         self.info.has_version |= version is not None
-        self.info.needs_for_several = {
+        self.info.needs_for_several = self._lacking(_FOR_SEVERAL)
+        self.info.needs_for_conversation = self._lacking(_FOR_CONVERSATIONS)
+
+    def _lacking(self, methods: Mapping[Any, tuple[str, str]]) -> dict[type, str]:
+        return {
             kind: f"a method {method}({parameters})"
-            for kind, (method, parameters) in _FOR_SEVERAL.items()
+            for kind, (method, parameters) in methods.items()
             if not hasattr(self._class, method)
         }
 
@@ -148,6 +158,8 @@ class _CustomRunner:
                 reply = getattr(self._model, method)(*arguments)
                 if not isinstance(reply, str):
                     raise TypeError(f"{method} returned {type(reply).__name__}, not text")
+                if (stopped := request.before_stop(reply)) is not None:
+                    reply = stopped
                 result = Result(request.key, reply=reply.encode(errors="replace").decode())
             else:
                 scores = getattr(self._model, method)(*arguments, list(request.continuations))
@@ -161,13 +173,27 @@ class _CustomRunner:
         return result
 
 
-def _call(request: Request, files: list[tuple[str, bytes]]) -> tuple[str, tuple[Any, str, Any]]:
+def _call(request: Request, files: list[tuple[str, bytes]]) -> tuple[str, tuple[Any, ...]]:
     """The method's name and its first arguments. With several images, the question places each exactly once."""
+    spoken = turns(layout_of(request))
+    if request.conversation:
+        messages = [
+            {"role": speaker.value, "content": [_part(part, files) for part in content]} for speaker, content in spoken
+        ]
+        return _FOR_CONVERSATIONS[type(request)][0], (messages,)
     if len(files) > 1:
-        question = "".join(part if isinstance(part, str) else f"<image {part + 1}>" for part in layout_of(request))
+        question = "".join(part if isinstance(part, str) else f"<image {part + 1}>" for part in spoken[0][1])
         return _FOR_SEVERAL[type(request)][0], ([path for path, _ in files], question, [data for _, data in files])
     path, data = files[0] if files else (None, None)
     return "predict" if isinstance(request, Generate) else "score", (path, request.prompt, data)
+
+
+def _part(part: str | int, files: list[tuple[str, bytes]]) -> dict[str, Any]:
+    """As transformers' chat templates take it."""
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    path, data = files[part]
+    return {"type": "image", "path": path, "bytes": data}
 
 
 def _token_lists(scores: Any, options: int) -> list[list[float]]:

@@ -51,10 +51,13 @@ class Service:
     thinking: Callable[[bool], dict[str, Any]]  # the parameters that turn it on or off
     limit: str = "max_tokens"  # the name to try first for a reply's limit
     ignores: tuple[str, ...] = ()  # settings that it takes and does not follow
+    # The parameters that have it go on from a last message of the assistant's. None if it would begin another.
+    continuing: dict[str, bool] | None = None
 
 
-OPENROUTER = Service(lambda thinks: {"reasoning": {"enabled": thinks}})
-OTHER = Service(_by_template)  # as vLLM, SGLang and llama.cpp
+OPENROUTER = Service(lambda thinks: {"reasoning": {"enabled": thinks}}, continuing={})
+# As vLLM, SGLang and llama.cpp.
+OTHER = Service(_by_template, continuing={"continue_final_message": True, "add_generation_prompt": False})
 _BY_DOMAIN = {
     "openrouter.ai": OPENROUTER,
     "api.openai.com": Service(_by_effort, "max_completion_tokens"),
@@ -65,6 +68,7 @@ _BY_DOMAIN = {
     "api.anthropic.com": Service(
         lambda thinks: {"thinking": {"type": "adaptive" if thinks else "disabled"}},
         ignores=("sampling_seed", "reasoning_effort"),
+        continuing={},
     ),
 }
 # Where the service names its models. On Azure and Vertex, users name their deployments and may put any model behind one.
@@ -199,7 +203,15 @@ class HostedModel:
             name, self._identity(), "hosted", _box_format_of(self.slug), reply_tokens=limit, thinks=thinks
         )
         self.info.is_public = self.service == "openrouter" or any(_is_within(self.base_url, each) for each in _PUBLIC)
+        self.info.takes_begun_answers = self._goes_on_from_an_answer()
         self.info.adapts_limit = settings.adapt_limit and not settings.max_output_tokens
+
+    def _goes_on_from_an_answer(self) -> bool:
+        """One that does not would take it for a finished turn, with nothing in its reply to show that."""
+        if self.service == "openrouter":
+            return not self.slug.startswith("openai/")
+        service = service_at(self.base_url)
+        return service.continuing is not None and not (service is OTHER and self.info.is_public)
 
     def _identity(self) -> dict[str, Any]:
         """A setting that a later release added enters only where it is given."""

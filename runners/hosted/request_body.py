@@ -1,4 +1,4 @@
-"""The body of a chat completion: its message, its images' size, and which parameters the service takes."""
+"""The body of a chat completion: its messages, their images' size, and which parameters the service takes."""
 
 import io
 import logging
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from seerdb.core.errors import InputError, RequestError
+from seerdb.core.markup import CLOSES_THOUGHT, Content, Speaker, split_off_begun, turns
 from seerdb.core.requests import Frame, Generate, Request, View, layout_of
 from seerdb.evidence.draw import draw, encoded
 from seerdb.runners.hosted.completion import NO_SCORES
@@ -27,6 +28,7 @@ _QWEN_TOKEN = 28
 _QWEN_LEAST, _QWEN_MOST = 4 * _QWEN_TOKEN**2, 16384 * _QWEN_TOKEN**2
 _LARGEST_PNG = 1280 * _QWEN_TOKEN**2  # pixels. Far beyond, a photograph as PNG is more than services take
 _TOP_LOGPROBS, _FEWER_LOGPROBS = 20, 5  # the most that any service gives, and that some models do
+_MOST_STOPS = 4  # that OpenAI takes
 _SEEDS = 2**31  # some services take only a signed 32-bit seed
 _SAMPLING = ("top_p", "top_k", "repetition_penalty", "presence_penalty")
 _REFUSES = re.compile(
@@ -40,15 +42,34 @@ _TOO_MANY_TOKENS = re.compile(
 Size = tuple[int, int]
 
 
-def chat_content(request: Request, urls: list[str]) -> list[dict[str, Any]]:
-    """`urls` has one for each image shown."""
-    content: list[dict[str, Any]] = []
-    for part in layout_of(request):
+def chat_messages(request: Request, urls: list[str]) -> list[dict[str, Any]]:
+    """`urls` has one for each image shown. Not every service takes parts in other messages than the user's."""
+    spoken, begun = split_off_begun(layout_of(request))
+    messages: list[dict[str, Any]] = []
+    for speaker, content in turns(spoken):
+        if speaker is Speaker.USER:
+            messages.append({"role": speaker.value, "content": _parts(content, urls)})
+        elif speaker is Speaker.SYSTEM:
+            messages.append({"role": speaker.value, "content": content[0]})
+        else:
+            messages.append({"role": speaker.value, "content": _without_thought(str(content[0]))})
+    return [*messages, {"role": Speaker.ASSISTANT.value, "content": begun}] if begun else messages
+
+
+def _parts(content: Content, urls: list[str]) -> list[dict[str, Any]]:
+    parts: list[dict[str, Any]] = []
+    for part in content:
         if isinstance(part, int):
-            content.append({"type": "image_url", "image_url": {"url": urls[part]}})
-        elif part.strip() or part == request.prompt:  # some services refuse a blank part, as between two images
-            content.append({"type": "text", "text": part})
-    return content
+            parts.append({"type": "image_url", "image_url": {"url": urls[part]}})
+        elif part.strip() or len(content) == 1:  # some services refuse a blank part, as between two images
+            parts.append({"type": "text", "text": part})
+    return parts
+
+
+def _without_thought(reply: str) -> str:
+    """As the chat templates of models that think write an earlier turn."""
+    *thoughts, answer = CLOSES_THOUGHT.split(reply)
+    return answer.lstrip() if thoughts else answer
 
 
 class SentImage(NamedTuple):
@@ -112,6 +133,7 @@ class _Form:
     takes_default_limit: bool = True  # if not, the service's own is lower, and serves in its place
     is_seeded: bool = False  # though no seed was given
     gives_openings: bool = True
+    takes_stop: bool = True  # if not, the reply is cut here
 
 
 class Parameters:
@@ -119,7 +141,8 @@ class Parameters:
 
     def __init__(self, slug: str, settings: HostedSettings, service: Service, thinks: bool) -> None:
         self._slug, self._settings, self._service = slug, settings, service
-        self._form = _Form(service.limit, is_seeded=thinks and settings.decoding == "model")
+        # A server would also stop within reasoning that it then withholds.
+        self._form = _Form(service.limit, is_seeded=thinks and settings.decoding == "model", takes_stop=not thinks)
         self._accepted: set[str] = set()  # once a parameter is, a complaint that names it is about one request only
         self._lock = threading.Lock()
         for name in service.ignores:
@@ -164,6 +187,10 @@ class Parameters:
             own |= {"logprobs": True, "top_logprobs": form.top_logprobs}
         elif request.wants_opening and form.gives_openings:
             own["logprobs"] = True
+        if isinstance(request, Generate) and 0 < len(request.stop) <= _MOST_STOPS and form.takes_stop:
+            own["stop"] = list(request.stop)
+        if split_off_begun(request.conversation)[1]:
+            own |= self._service.continuing or {}
         if settings.decoding == "greedy" and not form.why_no_temperature:
             own["temperature"] = settings.temperature
         if form.is_seeded and isinstance(request, Generate):
@@ -203,6 +230,8 @@ class Parameters:
             return replace(form, limit="max_completion_tokens")
         if "temperature" in at_fault and not self._settings.temperature:
             return replace(form, why_no_temperature=str(rejection))
+        if "stop" in at_fault and form.takes_stop:
+            return replace(form, takes_stop=False)
         if "seed" in at_fault and form.is_seeded:
             return replace(form, is_seeded=False)
         if at_fault == ["top_logprobs"] and form.top_logprobs > _FEWER_LOGPROBS:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from seerdb.core.errors import InputError, RequestError, first_few
-from seerdb.core.markup import CLOSES_THOUGHT
+from seerdb.core.markup import CLOSES_THOUGHT, split_off_begun
 from seerdb.core.models import THINKING_TOKENS
-from seerdb.core.requests import Generate, Request, Result, Score, shown_images
+from seerdb.core.requests import Generate, Request, Result, Score, is_framed, shown_images
 from seerdb.runners.hosted.completion import (
     NO_SCORES,
     SPELLED_TOKENS,
@@ -20,7 +20,7 @@ from seerdb.runners.hosted.completion import (
 )
 from seerdb.runners.hosted.endpoint import Endpoint, check_served, listed_models
 from seerdb.runners.hosted.model import OPENROUTER, OTHER, HostedModel, service_at
-from seerdb.runners.hosted.request_body import Parameters, chat_content, check_seen_whole, sent_image
+from seerdb.runners.hosted.request_body import Parameters, chat_messages, check_seen_whole, sent_image
 from seerdb.runners.hosted.retries import Dispatcher, NoSuchModel, Refused, Rejected, TryAgain
 
 log = logging.getLogger("seerdb")
@@ -57,7 +57,7 @@ class HostedRunner(Dispatcher):
     def _fill_in(self, request: Request, result: Result) -> None:
         max_pixels = self._model.settings.max_pixels
         sent = [sent_image(view, max_pixels, self._writes_pixels) for view in shown_images(request.view)]
-        result.frame = sent[0].frame if len(sent) == 1 else None
+        result.frame = sent[-1].frame if sent and is_framed(request) else None
         urls = [image.url for image in sent]
         if isinstance(request, Generate):
             self._generate(request, urls, result)
@@ -70,9 +70,12 @@ class HostedRunner(Dispatcher):
         except Refused as refusal:
             result.reply, result.cut_off, result.refusal = "", False, _storable(str(refusal))
             return
-        if not completion.text.strip() and not completion.cut_off:
+        if (stopped := request.before_stop(completion.text)) is not None:
+            completion = replace(completion, text=stopped, cut_off=False)
+        may_be_empty = request.stop or split_off_begun(request.conversation)[1]
+        if not (completion.text.strip() or completion.cut_off or may_be_empty):
             raise TryAgain("the reply is empty")
-        if not completion.text.strip():
+        if not completion.text.strip() and completion.cut_off:
             completion = self._as_unfinished_thought(completion)
         if self._writes_pixels and result.frame and "bbox_2d" in request.prompt:
             check_seen_whole(result.frame, completion.prompt_tokens)
@@ -121,7 +124,7 @@ class HostedRunner(Dispatcher):
 
     def _complete(self, request: Request, urls: list[str], limit: int, result: Result) -> Completion:
         """`result` gets the tokens and cost."""
-        body = {"model": self._model.slug, "messages": [{"role": "user", "content": chat_content(request, urls)}]}
+        body = {"model": self._model.slug, "messages": chat_messages(request, urls)}
         try:
             reply = self._parameters.negotiate(request, limit, lambda chosen: self._send(body | chosen, result))
         except NoSuchModel as error:

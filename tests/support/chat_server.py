@@ -25,7 +25,8 @@ class ChatServer:
             listed = [{"id": name, "object": "model", "owned_by": owner} for name, owner in self.models]
             return request.reply(200, json.dumps({"object": "list", "data": listed}).encode())
         body = json.loads(request.body)
-        prompt = "".join(part.get("text", "") for part in body["messages"][0]["content"])
+        asked = [message for message in body["messages"] if message["role"] == "user"][-1]
+        prompt = "".join(part.get("text", "") for part in asked["content"])
         with self._lock:
             attempt = sum(seen["prompt"] == prompt for seen in self.requests)
             self._open += 1
