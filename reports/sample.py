@@ -21,7 +21,7 @@ from seerdb.core.samples import LETTERS, Picture
 from seerdb.evidence import recipes
 from seerdb.reports.base import Report, report_of
 from seerdb.reports.conversations import Conversation, as_lines, conversations, with_further_pictures
-from seerdb.reports.pointing import points_table
+from seerdb.reports.pointing import points_table, score_of
 from seerdb.reports.render.formats import render
 from seerdb.reports.render.table import Table, printable
 from seerdb.store.database import Database, run_query
@@ -151,7 +151,7 @@ class SampleTrace:
             return Answer(policy, "✗", row["status"] + reply)
         lettered = (beside or self).lettered_options()
         letter = next((f"{letter}. " for letter, option in lettered if option == row["prediction"]), "")
-        return Answer(policy, "✓" if row["correct"] else "✗", letter + row["prediction"])
+        return Answer(policy, "✓" if row["correct"] else "✗", score_of(self, policy) + letter + row["prediction"])
 
     def found_boxes(self) -> dict[str, Box]:
         """By entity."""

@@ -23,6 +23,7 @@ from seerdb.reports.plots import sample_panels as panels
 from seerdb.reports.plots.figures import PRINT_DPI, Sheet, check_figure_format, saved, styled
 from seerdb.reports.plots.panels import GREY, PAGE_HEIGHT, WIDTHS
 from seerdb.reports.plots.sample_panels import Outline, Panel, Paragraph, Tile
+from seerdb.reports.pointing import with_region
 from seerdb.reports.sample import RowsOf, SampleTrace, policy_beside, trace_beside, trace_sample
 from seerdb.reports.tables import catalog
 from seerdb.reports.tables.marks import as_text
@@ -133,7 +134,9 @@ def _panel(traces: Sequence[SampleTrace], labels: Sequence[str], request: Sample
         """A relation's stored name has underscores; a question's answer is the user's own text."""
         return request.names.get(text, text if sample["kind"] == "question" else text.replace("_", " "))
 
-    sample, tiles = traces[0].sample, _tiles(traces, labels)
+    sample = traces[0].sample
+    has_region = sample["mask"] or sample["answer_box"]
+    tiles = _region_tiles(traces, labels, request) if has_region else _tiles(traces, labels)
     above = [Paragraph(f"and {len(tiles) - _MOST_TILES} more images", GREY)] if len(tiles) > _MOST_TILES else []
     if any(outline.dashes != panels.DOTTED for tile in tiles for outline in tile.outlines):
         above += [Paragraph(sample[entity] or entity, colour, 1, panels.SOLID) for entity, colour in _COLOURS.items()]
@@ -155,7 +158,8 @@ def _question(trace: SampleTrace, printed: Callable[[str], str]) -> Iterator[Par
     if options and set(options) != set(YES_NO):
         cut = [text if len(text) <= _LONGEST_OPTION else f"{text[:_LONGEST_OPTION]}…" for text in map(printed, options)]
         yield Paragraph(" | ".join(cut), GREY, 8)
-    yield Paragraph(f"Answer: {' or '.join(map(printed, trace.right_answers()))}")
+    answers = ["the tinted region"] if sample["mask"] or sample["answer_box"] else trace.right_answers()
+    yield Paragraph(f"Answer: {' or '.join(map(printed, answers))}")
 
 
 def _answers(
@@ -204,6 +208,19 @@ def _tiles(traces: Sequence[SampleTrace], labels: Sequence[str]) -> list[Tile]:
                 caption.append(label if len(found) > 1 else f"boxes of {label}")
             outlines = [*given, *own] if number == 1 and image else []
             tiles.append(Tile(image, picture.height / picture.width if image else 0.6, outlines, ", ".join(caption)))
+    return tiles
+
+
+def _region_tiles(traces: Sequence[SampleTrace], labels: Sequence[str], request: SamplesRequest) -> list[Tile]:
+    """One for each run, with the points or the box of the last policy that is shown."""
+    first, policy = traces[0], (request.policies or [None])[-1]
+    if not (image := _image(first.sample["sample_id"], [trace.pictures[0] for trace in traces])):
+        return [Tile(None, 0.6)]
+    tiles = []
+    for trace, label in zip(traces, labels, strict=False):
+        shown = trace.answer(policy if trace is first else policy_beside(first, trace, policy)).policy
+        caption = label if len(traces) > 1 else ""
+        tiles.append(Tile(with_region(image, trace, shown), image.height / image.width, [], caption))
     return tiles
 
 

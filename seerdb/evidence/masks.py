@@ -52,9 +52,12 @@ def as_runs(credits: Credits) -> Sequence[int]:
     return array("q", (starts * _LEVELS + flat[starts]).tobytes())
 
 
+def pixels_inside(runs: Sequence[int], width: int, height: int) -> NDArray[np.bool_]:
+    starts, credits = np.divmod(np.asarray(runs), _LEVELS)
+    return np.repeat(credits >= INSIDE, np.diff(starts, append=width * height)).reshape(height, width)
+
+
 def stretches_inside(runs: Sequence[int], width: int, height: int) -> Iterator[tuple[int, int, int]]:
     """The x, y and length of each stretch of a row that is inside."""
-    starts, credits = np.divmod(np.asarray(runs), _LEVELS)
-    inside = np.repeat(credits >= INSIDE, np.diff(starts, append=width * height)).reshape(height, width)
-    rows, edges = np.nonzero(np.diff(inside, axis=1, prepend=False, append=False))
+    rows, edges = np.nonzero(np.diff(pixels_inside(runs, width, height), axis=1, prepend=False, append=False))
     return zip(edges[::2].tolist(), rows[::2].tolist(), (edges[1::2] - edges[::2]).tolist(), strict=True)

@@ -100,6 +100,14 @@ def test_a_samples_points_are_listed_and_drawn_on_its_mask(study):
     assert f'd="M{left} {top}h30v1h-30z' in page
 
 
+@pytest.mark.soak
+def test_a_figure_shows_the_mask_and_the_points(study, tmp_path):
+    study.cli("export", "figure", "b", "4", "--beside", "a", "--out", tmp_path / "figure.png")
+    pixels = np.asarray(Image.open(tmp_path / "figure.png").convert("RGB"), int)
+    tinted_white = [140, 230, 255]
+    assert (np.abs(pixels - tinted_white).max(axis=-1) < 3).mean() > 0.02
+
+
 def test_scores_survive_a_bundle_without_images_and_a_regrade(project, new_project):
     """The model's pixels are those of a smaller image than the file."""
     rows = masked_rows(project.folder, 1)
