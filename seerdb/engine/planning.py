@@ -204,9 +204,12 @@ def _as_plan(item: Item, planned: Any) -> Plan:
 
 def _fault_in_images(view: View, item: Item, of_examples: set[str]) -> str | None:
     own = [picture.sha256 for picture in item.pictures or filter(None, [item.picture])]
+    own += [picture.sha256 for picture in item.files.values()]
+    own += [part.picture.sha256 for part in shown_images(view) if not part.picture.path]  # whose step will fail
     if any(part.picture.sha256 not in own and part.picture.sha256 not in of_examples for part in shown_images(view)):
         return "shows another sample's image"
-    if not view.parts and view.picture.sha256 != own[0]:  # only a recipe of several says which image it is of
+    is_first = item.picture and view.picture.sha256 == item.picture.sha256
+    if not view.parts and not is_first:  # only a recipe of several says which image it is of
         return "shows an image other than the sample's first, so it must be given as views.several([VIEW])"
     return None
 
