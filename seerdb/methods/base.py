@@ -12,7 +12,7 @@ from seerdb.core.markup import Layout
 from seerdb.core.messages import Message, laid_out_messages
 from seerdb.core.models import ModelInfo
 from seerdb.core.plans import Plan, Reading, Run, Stage, Step
-from seerdb.core.requests import Result, View, layout_of
+from seerdb.core.requests import Generate, Result, Score, View, layout_of
 from seerdb.core.samples import Item
 from seerdb.core.settings import Settings as BaseSettings
 from seerdb.evidence import recipes
@@ -380,6 +380,20 @@ class Method(ABC):
                 f"This run scores options by their log-probabilities, which model '{self.models[model].name}' does not give. "
                 "It can still answer questions (`seerdb run qa`) and write SEER's boxes (--grounder)."
             )
+
+    def require_conversations(self, model: str = "model", *, scored: bool = False) -> None:
+        """In `prepare`, refuse a model that takes only single prompts, before it is asked any first turn.
+
+        Args:
+            model: `model` for the run's own, or one of `other_models`.
+            scored: Whether the conversations end in `score`, and not in `generate`.
+
+        Example:
+            self.require_conversations()
+        """
+        info = self.models[model]
+        if need := info.needs_for_conversation.get(Score if scored else Generate):
+            raise InputError(f"This run holds conversations, for which model '{info.name}' needs {need}.")
 
 
 def instruction_in(settings: BaseSettings) -> str | None:

@@ -16,7 +16,7 @@ from seerdb.core.markup import laid_out
 from seerdb.core.messages import Message
 from seerdb.core.models import BoxFormat
 from seerdb.core.plans import Reading, Run, Stage, Step
-from seerdb.core.requests import Generate, Result, Score, View
+from seerdb.core.requests import Result, View
 from seerdb.core.samples import LETTERS, YES_NO, Item
 from seerdb.core.settings import Added, parse_names
 from seerdb.evidence import recipes
@@ -190,11 +190,8 @@ class Qa(Method):
 
     def prepare(self) -> None:
         settings, protocol, model = self.settings, self.data.protocol, self.models["model"]
-        need = model.needs_for_conversation.get(Score if settings.answer == "likelihood" else Generate)
-        if need and (settings.system or settings.shots):
-            raise InputError(
-                f"A system prompt or shots make a conversation, for which model '{model.name}' needs {need}."
-            )
+        if settings.system or settings.shots:
+            self.require_conversations(scored=settings.answer == "likelihood")
         if protocol and protocol.max_tokens and not (model.thinks or settings.reasoning):
             self.models = {**self.models, "model": copy(self.models["model"])}  # a judge may be the same model
             self.models["model"].reply_tokens = protocol.max_tokens
