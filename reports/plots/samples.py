@@ -213,7 +213,7 @@ def _tiles(traces: Sequence[SampleTrace], labels: Sequence[str]) -> list[Tile]:
 
 def _region_tiles(traces: Sequence[SampleTrace], labels: Sequence[str], request: SamplesRequest) -> list[Tile]:
     """One for each run, with the points or the box of the last policy that is shown."""
-    first, policy = traces[0], (request.policies or [None])[-1]
+    first, policy = traces[0], request.policies[-1] if request.policies else None
     if not (image := _image(first.sample["sample_id"], [trace.pictures[0] for trace in traces])):
         return [Tile(None, 0.6)]
     tiles = []

@@ -152,7 +152,7 @@ def test_a_box_must_reach_its_iou_also_from_a_users_method(project):
     assert project.value("SELECT accuracy FROM qa_main") == 50
 
 
-def test_the_prompt_may_ask_for_the_format_and_reasoning_is_no_answer(project):
+def test_a_system_prompt_may_ask_for_the_format_and_reasoning_is_no_answer(project):
     [row] = masked_rows(project.folder, 1)
     project.add(rows=[row | {"question": question, "id": question} for question in ("whole", "short")])
 
@@ -161,7 +161,7 @@ def test_the_prompt_may_ask_for_the_format_and_reasoning_is_no_answer(project):
         return said(steps, "length") if "short" in json.dumps(body) else said(f"{steps}\nAnswer: (25, 50)")
 
     with serving(ChatServer(script)) as address:
-        ask(project, address, "instruction=Write [y, x], from 0 to 100.", "reasoning=true")
+        ask(project, address, "system=Write [y, x], from 0 to 100.", "reasoning=true")
     assert project.tuples("SELECT prediction, rule FROM answers ORDER BY sample_id") == [
         (None, "the reply was cut off"),
         ("[[32, 12]]", "percent, y first, as asked"),
