@@ -204,7 +204,10 @@ class _Execution:
         """What the stored run lacks, so that success is never claimed from this process's own count."""
         database, run = self._database, self._setup.run
         if failures := runs.failures(database, run.name):
-            lines = [f"  {failure.requests:,} x {failure.error}" for failure in failures[:_MOST_ERRORS_SHOWN]]
+            lines = [
+                f"  {each.requests:,} x {each.error} (in {first_few(each.samples)})"
+                for each in failures[:_MOST_ERRORS_SHOWN]
+            ]
             total = sum(failure.requests for failure in failures)
             retry = f"To retry them: {resume_command(database, run.name)}"
             return ["\n".join([f"{total:,} of the run's requests failed:", *lines, retry])]

@@ -146,12 +146,14 @@ def stored_steps(database: Database, name: str) -> dict[tuple[int, str, str], tu
 class Failure:
     error: str
     requests: int
+    samples: list[str]
 
 
 def failures(database: Database, name: str) -> list[Failure]:
     """The run's distinct errors, the most frequent first."""
     rows = database.rows(f"""
-        SELECT error, count(DISTINCT request) AS requests FROM _unanswered
+        SELECT error, count(DISTINCT request) AS requests, list(DISTINCT sample_id ORDER BY sample_id) AS samples
+        FROM _unanswered JOIN _run_samples USING (run_id, position)
         WHERE run_id = {id_of(name)} AND error IS NOT NULL GROUP BY error ORDER BY requests DESC, error
     """)
     return [Failure(**row) for row in rows]

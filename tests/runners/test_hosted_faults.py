@@ -138,7 +138,7 @@ def test_bad_samples_at_the_start_block_neither_a_run_nor_its_resume(project, se
     server.ask("concurrency=1", "max_cost=0.02", code=1)
     assert project.tuples("SELECT done, failed FROM run_progress") == [(2, 5)]
     resumed = project.cli("resume", "r", "--set", "max_cost=9", "--set", "stop_after=2", code=1)
-    assert "5 x HTTP 400: Bad image." in resumed.stderr
+    assert "5 x HTTP 400: Bad image. (in " in resumed.stderr
     assert project.tuples("SELECT done, failed FROM run_progress") == [(7, 5)]
 
 
