@@ -21,6 +21,7 @@ from seerdb.runners.local.rows import Row
 
 _ATTENTION = {"full_attention", "sliding_attention"}
 _RECURRENT = "linear_attention"
+_GRIDS = ("image_grid_thw", "video_grid_thw", "second_per_grid_ts")  # which Qwen's positions follow from
 _UNMASKED, _MASKED = "seerdb", "seerdb_masked"  # a model builds masks only for a name that has a mask function
 # cuDNN's kernel is planned anew for each length, which is every step of a reply.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -57,9 +58,8 @@ class Architecture:
         if not self.three_axes or not row.vision:
             return depths.expand(3 if self.three_axes else 1, -1)
         prompt = torch.tensor([row.questions[0].prompt])
-        known = model.base_model.get_rope_index(
-            prompt, image_grid_thw=row.vision["image_grid_thw"], **row.per_token_inputs(prompt.shape[1], "")
-        )[0][:, 0]
+        grids = {name: row.vision[name] for name in _GRIDS if name in row.vision}
+        known = model.base_model.get_rope_index(prompt, **grids, **row.per_token_inputs(prompt.shape[1], ""))[0][:, 0]
         within = depths.clamp(max=prompt.shape[1] - 1)
         return known[:, within] + (depths - within)
 

@@ -9,16 +9,27 @@ from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from typing import Any
 
-from PIL import Image
-
 from seerdb.core.errors import RequestError
 from seerdb.core.markup import up_to_last_image
-from seerdb.core.requests import Frame, Job, Request, Result, Score, View, layout_of, shown_images
+from seerdb.core.requests import (
+    Frame,
+    Job,
+    Request,
+    Result,
+    Score,
+    View,
+    has_video,
+    layout_of,
+    layout_of_frames,
+    shown_images,
+)
 from seerdb.evidence.draw import draw
-from seerdb.runners.local.chat import Chat
+from seerdb.evidence.video import clip
+from seerdb.runners.local.chat import Chat, Visual
 from seerdb.runners.local.families import Family, fit
 from seerdb.runners.local.rows import Row, Tree
 from seerdb.runners.local.safeguards import reason_for
+from seerdb.runners.local.video import fitted_clip
 
 _MOST_BRANCH_TOKENS = 4096  # in one row beyond its first prompt; attention grows with the square
 _MOST_PIXELS_AHEAD = 24_000_000  # a processor makes up to 24 bytes of each
@@ -47,11 +58,19 @@ def in_sharing_order(requests: Sequence[Request]) -> list[Request]:
 
 
 def fitted_images(
-    view: View | None, family: Family, image_processor: Any, max_pixels: int | None
-) -> tuple[list[Image.Image], Frame | None]:
-    """Each image that the view shows, sized for the family, and the frame of the last."""
-    fitted = [fit(draw(each), family, image_processor, max_pixels) for each in shown_images(view)]
-    return [image for image, _ in fitted], fitted[-1][1] if fitted else None
+    view: View | None, family: Family, image_processor: Any, max_pixels: int | None, takes_video: bool = False
+) -> tuple[list[Visual], Frame | None]:
+    """Each image or video that the view shows, sized for the family, and the frame of the last image."""
+    fitted: list[Visual] = []
+    frame = None
+    for each in shown_images(view):
+        if each.frames and takes_video:
+            fitted.append(fitted_clip(clip(each), family, max_pixels))
+            continue
+        for image in clip(each).frames if each.frames else [draw(each)]:
+            sized, frame = fit(image, family, image_processor, max_pixels)
+            fitted.append(sized)
+    return fitted, frame
 
 
 def context_of(config: Any) -> int:
@@ -61,7 +80,10 @@ def context_of(config: Any) -> int:
 
 def too_long(request: Request, length: int, context: int, whose: str = "model") -> str:
     what = "conversation" if request.conversation else "prompt"
-    return f"the {what} takes {length:,} tokens and the {whose}'s context holds {context:,}; shorten it, or lower max_pixels"
+    lower = "max_pixels or frames" if has_video(request.view) else "max_pixels"
+    return (
+        f"the {what} takes {length:,} tokens and the {whose}'s context holds {context:,}; shorten it, or lower {lower}"
+    )
 
 
 @dataclass
@@ -98,10 +120,11 @@ class Preparer:
 
     def __call__(self, job: Job) -> Prepared:
         askable, failures = split_off_unaskable(self.chat, job.requests)
-        requests = in_sharing_order(askable)
+        requests, takes_video = in_sharing_order(askable), self.chat.takes_video
         try:
-            images, frame = fitted_images(job.view, self.family, self.image_processor, self.max_pixels)
-            rows = self.chat.rows(images, [(layout_of(request), options_of(request)) for request in requests])
+            images, frame = fitted_images(job.view, self.family, self.image_processor, self.max_pixels, takes_video)
+            layout = layout_of if takes_video else layout_of_frames
+            rows = self.chat.rows(images, [(layout(request), options_of(request)) for request in requests])
         except Exception as error:
             return [], failures + [Result(request.key, reason_for(error)) for request in requests]
         units, waiting, views = [], iter(requests), shown_images(job.view)
@@ -116,8 +139,12 @@ class Preparer:
             if fitting:
                 row.questions = [question for question, _ in fitting]
                 in_order = [views[part] for part in layout_of(fitting[0][1]) if isinstance(part, int)]
-                row.images = tuple((view.picture.sha256, view.recipe) for view in in_order)
-                units += _within_limits(Unit(row, [request for _, request in fitting], job, frame))
+                row.images = tuple(
+                    (view.picture.sha256, view.recipe)
+                    for view in in_order
+                    for _ in range(1 if takes_video else view.frames or 1)
+                )
+                units += _within_limits(Unit(row, [request for _, request in fitting], job, row.video_frame or frame))
         return units, failures
 
 
@@ -181,7 +208,10 @@ class JobQueue:
     def _prepare_ahead(self) -> None:
         while self._waiting and len(self._preparing) < self._most_ahead:
             views = shown_images(self._waiting[0].view)
-            pixels = sum((view.width or view.picture.width) * (view.height or view.picture.height) for view in views)
+            pixels = sum(
+                (view.width or view.picture.width) * (view.height or view.picture.height) * (view.frames or 1)
+                for view in views
+            )
             if self._preparing and pixels + sum(size for _, size in self._preparing) > _MOST_PIXELS_AHEAD:
                 return
             self._preparing.append((self._threads.submit(self._prepare, self._waiting.popleft()), pixels))

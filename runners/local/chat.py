@@ -1,9 +1,10 @@
 """From prompts and options to token ids, through the model's own chat template."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
+from jinja2 import TemplateError
 from PIL import Image
 
 from seerdb.core.errors import RequestError
@@ -18,15 +19,24 @@ from seerdb.core.markup import (
     users_parts,
 )
 from seerdb.core.requests import Generate
+from seerdb.evidence.video import Clip
 from seerdb.runners import spellings
 from seerdb.runners.local.families import Family
 from seerdb.runners.local.rows import PER_TOKEN_INPUTS, LaterTurn, Question, Row, shared_start
-from seerdb.runners.local.template import ChatTemplate
+from seerdb.runners.local.template import ChatTemplate, VideoIndex
+from seerdb.runners.local.video import received_frame, video_options
 from seerdb.runners.spellings import AnswerTokens, Search, Speller, Text, Tokens
 
 _WHOLE = {"padding": False, "truncation": False}
 _ENDING = 32  # the characters of a begun answer that can bear on how an option is tokenised after it
 _TWO_TURNS = (Speaker.USER, "?", Speaker.ASSISTANT, "x", Speaker.USER, "?")
+
+Visual = Image.Image | Clip
+_Splice = Callable[[str, list[int]], list[int] | None]  # from a prompt's text and its tokens to those with its images'
+
+
+def _with_videos(layout: Layout, shown: Sequence[Visual]) -> Layout:
+    return [VideoIndex(part) if isinstance(part, int) and isinstance(shown[part], Clip) else part for part in layout]
 
 
 class Chat:
@@ -39,6 +49,7 @@ class Chat:
         self.tokenizer = processor.tokenizer
         self.template = template = ChatTemplate(processor, family, thinking)
         self.thinks = template.thinks
+        self.takes_video = family.video != "no" and self._has_place_for_video()
         self.takes_conversations = bool(processor.chat_template)
         self._controls = {
             token.content: id for id, token in self.tokenizer.added_tokens_decoder.items() if token.special
@@ -54,6 +65,15 @@ class Chat:
         self._speller = lru_cache(maxsize=256)(self._speller_after)
         if self._is_spelled:
             self.identity["spellings"] = spellings.VERSION
+
+    def _has_place_for_video(self) -> bool:
+        """A fine-tune may have been saved with a processor or a template for images alone."""
+        token = getattr(self._processor, "video_token", None)
+        has_processor = getattr(self._processor, "video_processor", None) is not None
+        try:
+            return bool(token and has_processor and str(token) in self.text([VideoIndex(0), "?"]))
+        except TemplateError:
+            return False
 
     def text(self, layout: Layout, scoring: bool = False) -> str:
         return self.template.text(layout, scoring)
@@ -117,46 +137,46 @@ class Chat:
             token for token in (*ids, *(getattr(self._processor, "image_token_ids", None) or ())) if token is not None
         }
 
-    def rows(self, images: Sequence[Image.Image], asks: Sequence[tuple[Layout, Sequence[str]]]) -> list[Row]:
+    def rows(self, images: Sequence[Visual], asks: Sequence[tuple[Layout, Sequence[str]]]) -> list[Row]:
         """Encode (prompt, options) pairs on the same images; a pair without options is for generating.
 
         The images are processed once, for the first prompt, wherever the next ones can be spliced in behind them.
         """
         rows: list[Row] = []
         opening: Layout = ()
-        bare_head: list[int] = []
-        head: list[int] = []
-        for layout, options in asks:
+        splice: _Splice | None = None
+        for given, options in asks:
+            layout = _with_videos(given, images)
             messages, begun = split_off_begun(layout)
             text, leading = self.text(layout, bool(options)), up_to_last_image(self.template.arranged(messages))
             bare = self.ids(text)
             continuations = [self._continuation_ids(text, bare, self.continuation(option, begun)) for option in options]
-            # Equal tokens are not enough: they do not say which image stands where.
-            shares_head = head and leading == opening and bare[: len(bare_head)] == bare_head
-            if rows and (not images or shares_head):
-                rows[-1].questions.append(Question(head + bare[len(bare_head) :], continuations))
-            elif not images:
-                rows.append(Row([Question(bare, continuations)]))
+            if not images:
+                rows = rows or [Row([])]
+                rows[-1].questions.append(Question(bare, continuations))
+            elif (
+                splice and leading == opening and (prompt := splice(text, bare))
+            ):  # tokens do not say which image is where
+                rows[-1].questions.append(Question(prompt, continuations))
             else:
                 in_order = [images[part] for part in layout if isinstance(part, int)]
-                rows.append(self._process(in_order, text, continuations))
-                opening = leading
-                bare_head, head = self._heads(bare, rows[-1].questions[0].prompt)
-                rows[-1].head = len(head)
+                rows.append(row := self._process(in_order, text, continuations))
+                find_head = self._head_of_video if isinstance(in_order[-1], Clip) else self._head_of_images
+                opening, (row.head, splice) = leading, find_head(text, bare, row.questions[0].prompt)
             if Speaker.ASSISTANT in messages and not self._family.images_lead:
                 vision_from = cache(partial(self._vision_from, images, rows[-1].questions[0].prompt))
                 rows[-1].later_turn = LaterTurn(vision_from, self._unsettled_tokens)
         return rows
 
     def _vision_from(
-        self, images: Sequence[Image.Image], prompt: list[int], image: int, start: int
+        self, images: Sequence[Visual], prompt: list[int], image: int, start: int
     ) -> dict[str, Any] | None:
         """The inputs for a prompt's images from one on, whose tokens come after `start`.
 
         None if they are processed otherwise without the earlier ones: OneVision tiles an image that comes alone.
         """
         rest = images[image:]
-        row = self._process(rest, self.text([*range(len(rest)), "?"]), [])
+        row = self._process(rest, self.text(_with_videos([*range(len(rest)), "?"], rest)), [])
         own, wanted = (
             [token for token in tokens if token in self._media_ids]
             for tokens in (row.questions[0].prompt, prompt[start:])
@@ -169,28 +189,44 @@ class Chat:
         first, second = (self.ids(self.text(layout)) for layout in (["?"], _TWO_TURNS))
         return len(first) - len(shared_start([first, second]))
 
-    def _process(self, images: Sequence[Image.Image], text: str, continuations: list[list[int]]) -> Row:
-        options = {"do_resize": False} if self._family.sizing == "qwen" else {}  # or it is resized twice
-        of_one_text = [images] if len(images) > 1 else images  # OneVision tiles a flat list's, as if each came alone
-        inputs = dict(
-            self._processor(
-                text=[text], images=of_one_text, return_tensors="pt", **self.tokenizer_options(text), **options
-            )
-        )
+    def _process(self, shown: Sequence[Visual], text: str, continuations: list[list[int]]) -> Row:
+        clips = [each for each in shown if isinstance(each, Clip)]
+        if clips and len(shown) > 1 and self._family.video == "alone":
+            raise RequestError(f"{self._family.name} takes a video only with no other video or image beside it")
+        options = video_options(clips) if clips else {}
+        if images := [each for each in shown if not isinstance(each, Clip)]:
+            options["images"] = [images] if len(images) > 1 else images  # OneVision tiles a flat list's, one by one
+            if self._family.sizing == "qwen":
+                options["images_kwargs"] = {"do_resize": False}  # or it is resized twice
+        inputs = dict(self._processor(text=[text], return_tensors="pt", **self.tokenizer_options(text), **options))
         prompt = inputs.pop("input_ids")[0].tolist()
         inputs.pop("attention_mask", None)
         inputs.pop("labels", None)
         per_token = {name: inputs.pop(name) for name in PER_TOKEN_INPUTS if name in inputs}
-        return Row([Question(prompt, continuations)], inputs, per_token, len(images))
+        frame = received_frame(clips[-1], inputs, self._processor) if clips else None
+        return Row([Question(prompt, continuations)], inputs, per_token, len(shown), video_frame=frame)
 
-    def _heads(self, bare: list[int], expanded: list[int]) -> tuple[list[int], list[int]]:
-        """The tokens up to the end of the last image, before and after the processor expanded the placeholders."""
-        if self._family.packs and self._processor.image_token_id in bare:
-            end = len(bare) - bare[::-1].index(self._processor.image_token_id)
-            tail = bare[end:]
-            if tail and expanded[-len(tail) :] == tail:
-                return bare[:end], expanded[: -len(tail)]
-        return [], []
+    def _head_of_images(self, text: str, bare: list[int], expanded: list[int]) -> tuple[int, _Splice | None]:
+        """The number of tokens up to the end of the last image, and how to set another prompt behind them."""
+        if not self._family.packs or self._processor.image_token_id not in bare:
+            return 0, None
+        end = len(bare) - bare[::-1].index(self._processor.image_token_id)
+        if not (tail := bare[end:]) or expanded[-len(tail) :] != tail:
+            return 0, None
+        head = expanded[: -len(tail)]
+        return len(head), lambda _, other: head + other[end:] if other[:end] == bare[:end] else None
+
+    def _head_of_video(self, text: str, bare: list[int], expanded: list[int]) -> tuple[int, _Splice | None]:
+        """Likewise. A processor may write text after the last frame, which is tokenised together with the prompt's."""
+        last = max(place for place, token in enumerate(expanded) if token in self._media_ids)
+        opening = "".join(text.rpartition(str(self._processor.video_token))[:2])
+        closing = self.text_of(expanded[last:]).removesuffix(text.removeprefix(opening))
+
+        def splice(other: str, _: list[int]) -> list[int] | None:
+            rest = self.tokenizer(closing + other.removeprefix(opening), add_special_tokens=False, **_WHOLE)
+            return expanded[:last] + rest["input_ids"] if other.startswith(opening) else None
+
+        return last + 1, splice if splice(text, bare) == expanded else None
 
     def _continuation_ids(self, text: str, prompt_ids: list[int], continuation: str) -> list[int]:
         # In context is best: on its own, SentencePiece would add a space. But a token may span the join.

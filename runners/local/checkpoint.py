@@ -123,6 +123,7 @@ class Checkpoint:
             }
         )
         self.info = info_of(name, self._identity(stored), device, self._family, self.settings, self._chat)
+        self.info.takes_video = self._chat.takes_video
 
     def _identity(self, stored: Mapping[str, Any]) -> dict[str, Any]:
         libraries = (*_SHAPING_LIBRARIES, "peft") if self._files.adapter else _SHAPING_LIBRARIES

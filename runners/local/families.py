@@ -37,6 +37,7 @@ class Family:
     thinking_sampling: dict[str, float] = field(default_factory=lambda: {"temperature": 0.6, "top_p": 0.95, "top_k": 0})
     processor_adds_bos: bool = False  # where neither the template nor the tokenizer does
     images_lead: bool = False  # whether it was trained with all images before the text, which names them by number
+    video: Literal["no", "alone", "yes"] = "no"  # whether it has video input, and can take other images beside that
 
 
 _CHATML_STOPS = ("<|im_end|>", "<|endoftext|>")
@@ -46,13 +47,19 @@ _SMOLVLM = Family(
 )
 _QWEN_THINKING = {"temperature": 1.0, "top_p": 0.95, "top_k": 20}
 _QWEN3 = Family(
-    "Qwen3-VL", sizing="qwen", three_axis_positions=True, stop_tokens=_CHATML_STOPS, thinking_sampling=_QWEN_THINKING
+    "Qwen3-VL",
+    video="yes",
+    sizing="qwen",
+    three_axis_positions=True,
+    stop_tokens=_CHATML_STOPS,
+    thinking_sampling=_QWEN_THINKING,
 )
 # Its sampling is that of the cards of 4B and up.
 _QWEN3_5 = replace(_QWEN3, name="Qwen3.5", thinking_sampling=_QWEN_THINKING | {"presence_penalty": 1.5})
 _QWEN4 = replace(_QWEN3_5, name="Qwen4")
 _GEMMA4 = Family(
     "Gemma 4",
+    video="yes",
     two_way_images=True,  # in the larger checkpoints
     box_format="box_2d",
     stop_tokens=("<turn|>", "<eos>", "<|tool_response>"),
@@ -63,7 +70,7 @@ _GEMMA4 = Family(
 # By the `model_type` of the checkpoint's config.json.
 FAMILIES = {
     "idefics3": _SMOLVLM,
-    "smolvlm": _SMOLVLM,
+    "smolvlm": replace(_SMOLVLM, video="alone"),
     "qwen2_5_vl": replace(_QWEN3, name="Qwen2.5-VL", box_format="pixels"),
     "qwen3_vl": _QWEN3,
     "qwen3_vl_moe": _QWEN3,
@@ -72,10 +79,10 @@ FAMILIES = {
     "qwen4": _QWEN4,
     "qwen4_moe": _QWEN4,
     "qwen4_exp": _QWEN4,
-    "internvl": Family("InternVL", box_format="tagged", stop_tokens=("<|im_end|>",)),
+    "internvl": Family("InternVL", video="yes", box_format="tagged", stop_tokens=("<|im_end|>",)),
     # Its processor crops to the central square, which would cut the sides off.
     "llava": Family("LLaVA-1.5", sizing="square", writes_boxes=False, box_format="fractions", stop_tokens=("</s>",)),
-    "llava_onevision": Family("LLaVA-OneVision", box_format="fractions", stop_tokens=("<|im_end|>",)),
+    "llava_onevision": Family("LLaVA-OneVision", video="yes", box_format="fractions", stop_tokens=("<|im_end|>",)),
     # Its makers claim no detection for it, so it scans unless it is asked for boxes.
     "gemma3": Family(
         "Gemma 3", two_way_images=True, writes_boxes=False, box_format="box_2d", stop_tokens=("<end_of_turn>", "<eos>")
@@ -91,6 +98,7 @@ FAMILIES = {
         stop_tokens=("<|im_end|>",),
         processor_adds_bos=True,
         images_lead=True,
+        video="alone",
     ),
 }
 OTHER = Family("other", packs=False, writes_boxes=False)

@@ -276,7 +276,8 @@ class Prefiller:
         is_unpadded = keeps_states and bool(architecture.recurrent_layers)  # padding would enter their states
 
         def kind(piece: _Piece) -> Hashable:
-            return bool(piece.past), tuple(piece.vision), len(piece.tree) if is_unpadded else None
+            video = piece if piece.vision and piece.row.video_frame else None  # whose inputs do not stack
+            return bool(piece.past), bool(piece.vision), video, len(piece.tree) if is_unpadded else None
 
         for alike in _grouped(pieces, kind):
             size = len(alike)

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from seerdb.core.requests import Frame
+
 # Processor outputs that have one entry per token, and so must grow with the sequence.
 PER_TOKEN_INPUTS = ("mm_token_type_ids", "token_type_ids", "cross_attention_mask")
 
@@ -39,6 +41,7 @@ class Row:
     head: int = 0  # how many first tokens all of its prompts share, up to the end of the last image; 0 if unknown
     images: tuple[Hashable, ...] = field(default_factory=lambda: (object(),))  # names its pixels, in their order
     later_turn: LaterTurn | None = None
+    video_frame: Frame | None = None  # if it has a video: the size of its frames
 
     @cached_property
     def prefix(self) -> list[int]:
@@ -79,9 +82,11 @@ def stack_vision(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 
 def to_model(model: Any, inputs: dict[str, Any]) -> dict[str, Any]:
-    """Put inputs on the model's device, pixels in its precision."""
+    """Put inputs on the model's device, pixels in its precision. Qwen2.5-VL's positions come from its seconds."""
     return {
-        name: value.to(model.device, model.dtype if value.is_floating_point() else None)
+        name: value.to(
+            model.device, model.dtype if value.is_floating_point() and name != "second_per_grid_ts" else None
+        )
         if torch.is_tensor(value)
         else value
         for name, value in inputs.items()

@@ -13,7 +13,7 @@ from operator import attrgetter
 from typing import Any
 
 from seerdb.core.machine import usable_cores
-from seerdb.core.requests import Generate, Job, Result
+from seerdb.core.requests import Generate, Job, Result, is_framed
 from seerdb.runners.local.attention import Architecture
 from seerdb.runners.local.batching import JobQueue, Preparer, Unit, context_of, options_of
 from seerdb.runners.local.chat import Chat
@@ -150,7 +150,7 @@ class LocalRunner:
                 unit.row,
                 q.prompt,
                 self._chat.search(options_of(request), q.continuations, request.conversation),
-                Result(request.key),
+                Result(request.key, frame=unit.frame if is_framed(request) else None),
             )
             for unit in batch
             for request, q in zip(unit.requests, unit.row.questions, strict=True)

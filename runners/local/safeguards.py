@@ -120,8 +120,15 @@ def first_tokens(prefiller: Prefiller, rows: Sequence[Row], count: int) -> list[
 def _hardest(rows: Sequence[Row]) -> tuple[int, tuple[int, ...]]:
     """The row with the most ways to go wrong, and of those the cheapest; and the batch's shape."""
     ranks = [
-        (not row.later_turn, row.n_images < 2, len(row.questions) == 1, len(row.questions[0].prompt)) for row in rows
+        (
+            not row.video_frame,
+            not row.later_turn,
+            row.n_images < 2,
+            len(row.questions) == 1,
+            len(row.questions[0].prompt),
+        )
+        for row in rows
     ]
     row = rows[index := ranks.index(min(ranks))]
     branches = len(row.questions) > 1 or sum(len(tokens) > 1 for tokens in row.questions[-1].continuations) > 1
-    return index, (min(row.n_images, 2), branches, len(rows) > 1, bool(row.later_turn))
+    return index, (min(row.n_images, 2), branches, len(rows) > 1, bool(row.later_turn), bool(row.video_frame))

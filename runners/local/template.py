@@ -27,6 +27,10 @@ class Join:
     closing: str  # the end of the turn
 
 
+class VideoIndex(int):
+    """In a layout, the index of a video that the model takes as one."""
+
+
 class ChatTemplate:
     """The text that the template makes of a prompt, and how thoughts and answers go on from it."""
 
@@ -156,11 +160,17 @@ class ChatTemplate:
         token = str(getattr(self._processor, "image_token", ""))
         if not token and any(isinstance(part, int) for part in layout[1:]):
             raise RequestError("this model's processor has no way to place an image in the text")
-        return "".join(part if isinstance(part, str) else token for part in layout)
+        of_video = str(getattr(self._processor, "video_token", ""))
+        tokens = {"image": token, "video": of_video}
+        return "".join(part if isinstance(part, str) else tokens[_kind(part)] for part in layout)
 
 
 def _part(part: str | int) -> dict[str, str]:
-    return {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"}
+    return {"type": "text", "text": part} if isinstance(part, str) else {"type": _kind(part)}
+
+
+def _kind(index: int) -> str:
+    return "video" if isinstance(index, VideoIndex) else "image"
 
 
 def _leading_images(layout: Layout) -> list[int]:

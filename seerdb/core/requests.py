@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from seerdb.core.hashing import digest, seeded
-from seerdb.core.markup import Layout, laid_out, turns
+from seerdb.core.markup import Layout, Speaker, laid_out, turns
 from seerdb.core.samples import Picture
 from seerdb.core.secrets import redacted, without_keys
 
@@ -130,9 +130,23 @@ def layout_of(request: Request) -> Layout:
     return [0, request.prompt] if request.view else [request.prompt]
 
 
+def layout_of_frames(request: Request) -> Layout:
+    """For a model that has no video input: each of a video's frames is an image, in the video's place."""
+    counts = [view.frames or 1 for view in shown_images(request.view)]
+    spread: list[str | int | Speaker] = []
+    for part in layout_of(request):
+        spread += range(sum(counts[:part]), sum(counts[: part + 1])) if isinstance(part, int) else [part]
+    return spread
+
+
+def has_video(view: View | None) -> bool:
+    return any(each.frames for each in shown_images(view))
+
+
 def is_framed(request: Request) -> bool:
-    """Whether a reply's coordinates are of one image: the only one, or the last of a conversation."""
-    return bool(request.conversation) or len(shown_images(request.view)) == 1
+    """Whether its result has the frame of its last image: for a reply's coordinates, or as the size of a video's frames."""
+    is_of_one = bool(request.conversation) or len(shown_images(request.view)) == 1
+    return has_video(request.view) or (isinstance(request, Generate) and is_of_one)
 
 
 @dataclass(slots=True)

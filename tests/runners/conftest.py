@@ -27,6 +27,13 @@ def no_fallback(monkeypatch):
 
 
 @pytest.fixture
+def no_halving(monkeypatch, no_fallback):
+    """Or if a batch fails, which would be halved until it passed."""
+    for module in ("runner", "generation"):
+        monkeypatch.setattr(f"seerdb.runners.local.{module}.reason_for", lambda error: pytest.fail(repr(error)))
+
+
+@pytest.fixture
 def unchecked(monkeypatch):
     """Leaves out the check of the fast paths, whose plain pass would encode a view again."""
     monkeypatch.setattr(f"{SAFEGUARDS}.FastPathCheck._covers", lambda *_: True)

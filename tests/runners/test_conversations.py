@@ -6,14 +6,9 @@ from functools import partial
 import pytest
 from PIL import Image
 
-from seerdb import Message
-from seerdb.core.messages import laid_out_messages
-from seerdb.core.requests import Generate, Job, Score
-from seerdb.evidence import recipes
-from seerdb.runners.local import generation
-from seerdb.runners.local import runner as local
+from seerdb.core.requests import Generate, Score
 from tests.support.plain_loop import PlainLoop
-from tests.support.running import answer_all, open_runner, view_of
+from tests.support.running import answers, open_runner, request_of, view_of
 from tests.support.served import ROUTES, open_served, stand_in
 from tests.support.tiny_models import BUILDERS, EACH_WAY, VARIANTS, installed, quick_and_soak
 
@@ -40,16 +35,6 @@ def three_turns(views, order=(0, 1, 2, 3)):
     return [talk[:6], talk[:8], talk]
 
 
-def request_of(kind, talk, last, **more):
-    shown, layout = laid_out_messages([Message(role, *parts) for role, parts in talk])
-    return kind("m", recipes.several(shown) if shown else None, "?", last, conversation=layout, **more)
-
-
-def answers(runner, requests):
-    results = answer_all(runner, [Job(request.view, [request]) for request in requests], close=False)
-    return [results[request.key] for request in requests]
-
-
 def with_pixels(talk):
     def opened(part):
         return part if isinstance(part, str) else Image.open(part.picture.path).convert("RGB")
@@ -63,12 +48,6 @@ def assert_plain(plain, talk, scored, replied, begun=None):
     expected = [plain.logprobs(None, talk, start + text, length) for text in scored.continuations]
     assert scored.logprobs == [pytest.approx(tokens, abs=1e-4) for tokens in expected] and scored.input_tokens == length
     assert replied.reply == ("" if begun else plain.opening) + plain.reply(None, talk, 4, start or None)
-
-
-@pytest.fixture
-def no_halving(monkeypatch, no_fallback):
-    for module in (local, generation):
-        monkeypatch.setattr(module, "reason_for", lambda error: pytest.fail(repr(error)))
 
 
 @pytest.mark.parametrize("family", [*EACH_WAY, *quick_and_soak(VARIANTS, ())])

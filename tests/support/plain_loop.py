@@ -22,8 +22,8 @@ class PlainLoop:
     def __init__(self, name):
         self.model = AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32).eval()
         self.type = self.model.config.model_type
-        self.space = " " if self.type in ("idefics3", "llava", "llava_next") else ""  # before an answer
-        untiled = {"do_image_splitting": False} if self.type == "idefics3" else {}
+        self.space = " " if self.type in ("idefics3", "smolvlm", "llava", "llava_next") else ""  # before an answer
+        untiled = {"do_image_splitting": False} if self.type in ("idefics3", "smolvlm") else {}
         self.processor = AutoProcessor.from_pretrained(name, **untiled)
 
     def inputs(self, image, prompt, answer=None):

@@ -1,6 +1,7 @@
 """Driving a runner directly."""
 
 from seerdb.core.hashing import file_sha256
+from seerdb.core.messages import Message, laid_out_messages
 from seerdb.core.requests import Job
 from seerdb.core.samples import Picture
 from seerdb.evidence import recipes
@@ -42,3 +43,13 @@ def answer_all(runner, jobs, close=True):
 
 def answer_one(runner, request):
     return answer_all(runner, [Job(request.view, [request])])[request.key]
+
+
+def request_of(kind, talk, last, **more):
+    shown, layout = laid_out_messages([Message(role, *parts) for role, parts in talk])
+    return kind("m", recipes.several(shown) if shown else None, "?", last, conversation=layout, **more)
+
+
+def answers(runner, requests):
+    results = answer_all(runner, [Job(request.view, [request]) for request in requests], close=False)
+    return [results[request.key] for request in requests]

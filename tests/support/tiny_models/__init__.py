@@ -47,6 +47,7 @@ BUILDERS = _installed(
 # Further classes and templates of the same families.
 VARIANTS = _installed(
     {
+        "smolvlm2": ("smolvlm", partial(smolvlm.smolvlm, "SmolVLM")),
         "qwen3-vl-moe": _of_type(qwen.qwen3, "qwen3_vl_moe"),
         "qwen3.5-small": _of_type(qwen.hybrid, "qwen3_5", thinks_by_default=False),
         "qwen3.5-moe": _of_type(qwen.hybrid, "qwen3_5_moe"),

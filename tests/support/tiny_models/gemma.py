@@ -29,7 +29,7 @@ _SMALL = {
 
 def _turns(start, end, image):
     opening = "{% for m in messages %}" + start + "{{ 'model' if m.role == 'assistant' else m.role }}\n"
-    return opening + parts.content(image, "part.text | trim") + end + "\n{% endfor %}"
+    return opening + parts.content(image, "part.text | trim", "<|video|>") + end + "\n{% endfor %}"
 
 
 def gemma3():
@@ -78,7 +78,7 @@ def gemma4(model_type, small=False):
         getattr(tf, f"{prefix}AudioFeatureExtractor")(),
         getattr(tf, f"{prefix}ImageProcessor")(max_soft_tokens=70, **patches),
         tokenizer,
-        getattr(tf, f"{prefix}VideoProcessor")(),
+        getattr(tf, f"{prefix}VideoProcessor")(max_soft_tokens=70, **patches),
         chat_template=_gemma4_template(small),
     )
     ids = {f"{name}_id": tokenizer.convert_tokens_to_ids(token) for name, token in _NAMED.items()}

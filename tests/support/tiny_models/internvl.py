@@ -16,9 +16,13 @@ _GROUNDING = ["<quad>", "</quad>", "<ref>", "</ref>", "<box>", "</box>"]
 def internvl():
     tokenizer = parts.tokenizer_of(parts.CHATML_ROLES, parts.CHATML_SPECIALS + _GROUNDING, _NAMED, parts.THINK_TAGS)
     images = tf.GotOcr2ImageProcessor(size={"height": 28, "width": 28}, max_patches=6)
-    template = parts.chatml(parts.content("<IMG_CONTEXT>\n"))
+    template = parts.chatml(parts.content("<IMG_CONTEXT>\n", video="<video>\n"))
     processor = tf.InternVLProcessor(
-        images, tokenizer, tf.InternVLVideoProcessor(), image_seq_length=4, chat_template=template
+        images,
+        tokenizer,
+        tf.InternVLVideoProcessor(size={"height": 28, "width": 28}),
+        image_seq_length=4,
+        chat_template=template,
     )
     config = tf.InternVLConfig(
         text_config=parts.text_config(tokenizer, model_type="qwen2"),

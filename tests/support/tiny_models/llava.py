@@ -8,6 +8,7 @@ _LLAMA_ROLES = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>", "
 # Their templates put the images first, wherever they stand among the parts.
 _CONTENT = (
     "{% for part in m.content if part.type == 'image' %}<image>\n{% endfor %}"
+    "{% for part in m.content if part.type == 'video' %}<video>\n{% endfor %}"
     "{% for part in m.content if part.type == 'text' %}{{ part.text }}{% endfor %}"
 )
 _GRID = [[28, 28], [28, 56], [56, 28], [56, 56], [28, 84]]
@@ -53,7 +54,7 @@ def onevision():
     processor = tf.LlavaOnevisionProcessor(
         tf.LlavaOnevisionImageProcessor(size={"height": 28, "width": 28}, image_grid_pinpoints=_GRID),
         tokenizer,
-        tf.LlavaOnevisionVideoProcessor(),
+        tf.LlavaOnevisionVideoProcessor(size={"height": 28, "width": 28}),
         num_image_tokens=16,
         vision_feature_select_strategy="full",
         chat_template=turns + "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}",

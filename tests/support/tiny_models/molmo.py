@@ -13,6 +13,7 @@ _IMAGE_TOKENS = [
 _TEMPLATE = (
     "{% for part in messages[0].content if part.type == 'image' %}"
     "{{ 'Image %d' % loop.index if loop.length > 1 }}<|image|>{% endfor %}"
+    "{% for part in messages[0].content if part.type == 'video' %}<|video|>{% endfor %}"
     "{% for m in messages %}{% if (m.role == 'user') != (loop.index0 % 2 == 0) %}"
     "{{ raise_exception('Roles must alternate.') }}{% endif %}"
     "{{ ' ' if m.role == 'assistant' }}<|im_start|>{{ m.role }}\n"
@@ -31,7 +32,11 @@ def molmo2():
         size={"height": 32, "width": 32}, patch_size=8, max_crops=3, overlap_margins=[1, 1]
     )
     processor = tf.Molmo2Processor(
-        images, tf.Molmo2VideoProcessor(), tokenizer, chat_template=_TEMPLATE, use_single_crop_col_tokens=False
+        images,
+        tf.Molmo2VideoProcessor(size={"height": 32, "width": 32}, patch_size=8),
+        tokenizer,
+        chat_template=_TEMPLATE,
+        use_single_crop_col_tokens=False,
     )
     heads = {"num_key_value_heads": 2, "head_dim": 8}
     image_tokens = {

@@ -59,10 +59,12 @@ def text_config(tokenizer, stops=None, **more):
     return {**_TEXT, **SPREAD, **ids, "vocab_size": len(tokenizer), **more}
 
 
-def content(image, text="part.text"):
+def content(image, text="part.text", video=""):
     return (
         "{% for part in m.content %}{% if part.type == 'image' %}"
         + image
+        + "{% elif part.type == 'video' %}"
+        + video
         + "{% else %}{{ "
         + text
         + " }}{% endif %}{% endfor %}"

@@ -10,7 +10,9 @@ _VISION_TOKENS = {
     "image": "<|image_pad|>",
     "video": "<|video_pad|>",
 }
-_CONTENT = parts.content("<|vision_start|><|image_pad|><|vision_end|>")
+_CONTENT = parts.content(
+    "<|vision_start|><|image_pad|><|vision_end|>", video="<|vision_start|><|video_pad|><|vision_end|>"
+)
 _SYSTEM = "{% if messages[0].role != 'system' %}<|im_start|>system\nBe brief.<|im_end|>\n{% endif %}"
 _OPEN, _EMPTY = "<think>\n", "<think>\n\n</think>\n\n"
 _ROPE = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [4, 2, 2]}
@@ -56,7 +58,12 @@ def _qwen(model_type, template, text, vision):
     if older:
         processor = tf.Qwen2_5_VLProcessor(images, tokenizer, tf.Qwen2VLVideoProcessor(), chat_template=template)
     else:
-        processor = tf.Qwen3VLProcessor(images, tokenizer, tf.Qwen3VLVideoProcessor(), chat_template=template)
+        processor = tf.Qwen3VLProcessor(
+            images,
+            tokenizer,
+            tf.Qwen3VLVideoProcessor(size={"shortest_edge": 4096, "longest_edge": 80_000}),
+            chat_template=template,
+        )
     sizes = {"depth": 2, "hidden_size": 16, "intermediate_size": 24, "num_heads": 2, "out_hidden_size": 32}
     config = tf.CONFIG_MAPPING[model_type](
         text_config=parts.text_config(tokenizer, ["<|im_end|>", "<|endoftext|>"], **text),

@@ -1,4 +1,4 @@
-"""SmolVLM, which is an Idefics3."""
+"""SmolVLM, which is an Idefics3, and SmolVLM2, which takes video."""
 
 import transformers as tf
 
@@ -17,11 +17,14 @@ _TEMPLATE = (
 )
 
 
-def smolvlm():
+def smolvlm(name="Idefics3"):
     tokenizer = parts.tokenizer_of(_ROLES, ["<image>", "<fake_token_around_image>", "<global-img>"])
-    images = tf.Idefics3ImageProcessor(size={"longest_edge": 128}, max_image_size={"longest_edge": 32})
-    processor = tf.Idefics3Processor(images, tokenizer, image_seq_len=4, chat_template=_TEMPLATE)
-    config = tf.Idefics3Config(
+    sizes = {"size": {"longest_edge": 128}, "max_image_size": {"longest_edge": 32}}
+    video = [tf.SmolVLMVideoProcessor(**sizes)] if name == "SmolVLM" else []
+    processor = getattr(tf, f"{name}Processor")(
+        getattr(tf, f"{name}ImageProcessor")(**sizes), tokenizer, *video, image_seq_len=4, chat_template=_TEMPLATE
+    )
+    config = getattr(tf, f"{name}Config")(
         text_config=parts.text_config(tokenizer, model_type="llama"),
         vision_config={**parts.VISION, "image_size": 32, "patch_size": 8},
         image_token_id=processor.image_token_id,
