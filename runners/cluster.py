@@ -17,6 +17,7 @@ from seerdb.core.requests import Generate, Job, Result, View
 from seerdb.core.samples import Picture
 from seerdb.evidence.draw import encoded, is_drawn_by_user
 from seerdb.evidence.images import read_bytes
+from seerdb.evidence.video import video_bytes
 from seerdb.runners import drained
 from seerdb.runners.local.checkpoint import LocalSettings
 
@@ -238,5 +239,6 @@ def _with_bytes(view: View, pictures: dict[Picture, Picture]) -> View:
     if is_drawn_by_user(view):
         return replace(view, png=encoded(view)[0])
     if view.picture not in pictures:
-        pictures[view.picture] = replace(view.picture, data=read_bytes(view.picture))
+        read = video_bytes if view.picture.n_frames else read_bytes
+        pictures[view.picture] = replace(view.picture, data=read(view.picture))
     return replace(view, picture=pictures[view.picture])

@@ -23,7 +23,7 @@ from seerdb.core.extensions import compiled, load_extension, reference_to
 from seerdb.core.hashing import digest
 from seerdb.core.markup import turns
 from seerdb.core.models import ModelInfo, Runner
-from seerdb.core.requests import Generate, Job, Request, Result, Score, View, layout_of, shown_images
+from seerdb.core.requests import Generate, Job, Request, Result, Score, View, layout_of_frames, shown_images
 from seerdb.core.secrets import distinctive, is_secret, redacted_value, without_keys
 from seerdb.core.settings import ModelSettings
 
@@ -114,16 +114,21 @@ class CustomModel:
 
 
 @contextmanager
-def _as_file(view: View) -> Iterator[tuple[str, bytes]]:
-    from seerdb.evidence.draw import encoded
+def _as_files(view: View) -> Iterator[list[tuple[str, bytes]]]:
+    """An image, or a video's frames."""
+    from seerdb.evidence.draw import encoded, encoded_frames
 
-    data, media_type, is_original = encoded(view)
+    files = encoded_frames(view) if view.frames else [encoded(view)]
+    data, media_type, is_original = files[0]
     if is_original and view.picture.data is None:
-        yield view.picture.path, data
+        yield [(view.picture.path, data)]
         return
     with tempfile.TemporaryDirectory(prefix="seerdb-") as folder:
-        (path := Path(folder) / f"view.{media_type.rpartition('/')[2]}").write_bytes(data)
-        yield str(path), data
+        names = [f"frame{number:04}" for number in range(len(files))] if view.frames else ["view"]
+        paths = [Path(folder) / f"{name}.{media_type.rpartition('/')[2]}" for name in names]
+        for path, (data, _, _) in zip(paths, files, strict=True):
+            path.write_bytes(data)
+        yield [(str(path), data) for path, (data, _, _) in zip(paths, files, strict=True)]
 
 
 class _CustomRunner:
@@ -132,23 +137,36 @@ class _CustomRunner:
     def __init__(self, model: Any) -> None:
         self._model = model
         self._jobs: deque[Job] = deque()
+        self._open, self._files = ExitStack(), list[tuple[str, bytes]]()  # of the job in hand
 
     def submit(self, job: Job) -> None:
-        # A reply may be slow and paid for, so each is committed on its own.
-        generates = isinstance(job.requests[0], Generate)
-        self._jobs += [Job(job.view, [request]) for request in job.requests] if generates else [job]
+        self._jobs.append(job)
 
     def collect(self) -> list[Result]:
+        """A reply may be slow and paid for, so each is committed on its own. Its job's files stay until the last."""
         job = self._jobs.popleft()
+        count = 1 if isinstance(job.requests[0], Generate) else len(job.requests)
         try:
-            with ExitStack() as stack:
-                files = [stack.enter_context(_as_file(view)) for view in shown_images(job.view)]
-                return [self._answer(request, files) for request in job.requests]
+            self._files = self._files or [
+                file for view in shown_images(job.view) for file in self._open.enter_context(_as_files(view))
+            ]
         except RequestError as error:
+            self._open.close()
             return [Result(request.key, str(error)) for request in job.requests]
+        results = [self._answer(request, self._files) for request in job.requests[:count]]
+        if rest := job.requests[count:]:
+            self._jobs.appendleft(Job(job.view, rest))
+        else:
+            self._drop_files()
+        return results
 
     def close(self) -> None:
         self._jobs.clear()
+        self._drop_files()
+
+    def _drop_files(self) -> None:
+        self._files = []
+        self._open.close()
 
     def _answer(self, request: Request, files: list[tuple[str, bytes]]) -> Result:
         started = time.perf_counter()
@@ -175,7 +193,7 @@ class _CustomRunner:
 
 def _call(request: Request, files: list[tuple[str, bytes]]) -> tuple[str, tuple[Any, ...]]:
     """The method's name and its first arguments. With several images, the question places each exactly once."""
-    spoken = turns(layout_of(request))
+    spoken = turns(layout_of_frames(request))
     if request.conversation:
         messages = [
             {"role": speaker.value, "content": [_part(part, files) for part in content]} for speaker, content in spoken

@@ -13,8 +13,9 @@ from PIL import Image
 
 from seerdb.core.errors import InputError, RequestError
 from seerdb.core.markup import CLOSES_THOUGHT, Content, Speaker, split_off_begun, turns
-from seerdb.core.requests import Frame, Generate, Request, View, layout_of
+from seerdb.core.requests import Frame, Generate, Request, View, layout_of_frames
 from seerdb.evidence.draw import draw, encoded
+from seerdb.evidence.video import clip
 from seerdb.runners.hosted.completion import NO_SCORES
 from seerdb.runners.hosted.endpoint import data_url
 from seerdb.runners.hosted.model import OPENROUTER, HostedSettings, Service
@@ -27,6 +28,7 @@ log = logging.getLogger("seerdb")
 _QWEN_TOKEN = 28
 _QWEN_LEAST, _QWEN_MOST = 4 * _QWEN_TOKEN**2, 16384 * _QWEN_TOKEN**2
 _LARGEST_PNG = 1280 * _QWEN_TOKEN**2  # pixels. Far beyond, a photograph as PNG is more than services take
+_JPEG_QUALITY = 90
 _TOP_LOGPROBS, _FEWER_LOGPROBS = 20, 5  # the most that any service gives, and that some models do
 _MOST_STOPS = 4  # that OpenAI takes
 _SEEDS = 2**31  # some services take only a signed 32-bit seed
@@ -44,7 +46,7 @@ Size = tuple[int, int]
 
 def chat_messages(request: Request, urls: list[str]) -> list[dict[str, Any]]:
     """`urls` has one for each image shown. Not every service takes parts in other messages than the user's."""
-    spoken, begun = split_off_begun(layout_of(request))
+    spoken, begun = split_off_begun(layout_of_frames(request))
     messages: list[dict[str, Any]] = []
     for speaker, content in turns(spoken):
         if speaker is Speaker.USER:
@@ -79,23 +81,38 @@ class SentImage(NamedTuple):
     frame: Frame | None  # None where the model is taken to see the view as it is
 
 
-def sent_image(view: View, max_pixels: int | None, is_qwen: bool) -> SentImage:
-    """Qwen2.5-VL writes pixels of its resized input, so it gets the size that its server would give the image."""
+def sent_images(view: View, max_pixels: int | None, is_qwen: bool) -> list[SentImage]:
+    """An image, or a video's frames. Those go as JPEG, since so many PNGs are more than services take."""
+    if not view.frames:
+        return [_sent_image(view, max_pixels, is_qwen)]
+    frames = clip(view).frames
+    size = _size_to_send(frames[0].size, max_pixels, is_qwen)
+    return [SentImage(_resized(frame, size, "jpeg", quality=_JPEG_QUALITY), Frame.whole(*size)) for frame in frames]
+
+
+def _sent_image(view: View, max_pixels: int | None, is_qwen: bool) -> SentImage:
     if not max_pixels and not is_qwen:
         return SentImage(_as_its_own_file(view), None)
     size = (view.width, view.height) if view.width and view.height else draw(view).size
-    if is_qwen:
-        # Twice, since a low limit can round the image down to less than the server's least.
-        wanted = _as_qwen_resizes(_as_qwen_resizes(size, max_pixels or _QWEN_MOST), _QWEN_MOST)
-        leave_to_server = math.prod(wanted) > _LARGEST_PNG and wanted == _as_qwen_resizes(size, _QWEN_MOST)
-    else:
-        wanted, leave_to_server = size_within(size, max_pixels or math.prod(size)), False
-    frame = Frame.whole(*wanted)
+    wanted = _size_to_send(size, max_pixels, is_qwen)
+    leave_to_server = is_qwen and math.prod(wanted) > _LARGEST_PNG and wanted == _as_qwen_resizes(size, _QWEN_MOST)
     if wanted == size or leave_to_server:
-        return SentImage(_as_its_own_file(view), frame)
+        return SentImage(_as_its_own_file(view), Frame.whole(*wanted))
+    return SentImage(_resized(draw(view), wanted, "png", compress_level=3), Frame.whole(*wanted))
+
+
+def _size_to_send(size: Size, max_pixels: int | None, is_qwen: bool) -> Size:
+    """Qwen2.5-VL writes pixels of its resized input, so it gets the size that its server would give the image."""
+    if not is_qwen:
+        return size_within(size, max_pixels or math.prod(size))
+    # Twice, since a low limit can round the image down to less than the server's least.
+    return _as_qwen_resizes(_as_qwen_resizes(size, max_pixels or _QWEN_MOST), _QWEN_MOST)
+
+
+def _resized(image: Image.Image, size: Size, kind: str, **options: int) -> str:
     file = io.BytesIO()
-    draw(view).resize(wanted, Image.Resampling.BICUBIC).save(file, "PNG", compress_level=3)
-    return SentImage(data_url(file.getvalue(), "image/png"), frame)
+    image.resize(size, Image.Resampling.BICUBIC).save(file, kind, **options)
+    return data_url(file.getvalue(), f"image/{kind}")
 
 
 def check_seen_whole(frame: Frame, prompt_tokens: float | None) -> None:

@@ -20,7 +20,7 @@ from seerdb.runners.hosted.completion import (
 )
 from seerdb.runners.hosted.endpoint import Endpoint, check_served, listed_models
 from seerdb.runners.hosted.model import OPENROUTER, OTHER, HostedModel, service_at
-from seerdb.runners.hosted.request_body import Parameters, chat_messages, check_seen_whole, sent_image
+from seerdb.runners.hosted.request_body import Parameters, chat_messages, check_seen_whole, sent_images
 from seerdb.runners.hosted.retries import Dispatcher, NoSuchModel, Refused, Rejected, TryAgain
 
 log = logging.getLogger("seerdb")
@@ -56,7 +56,9 @@ class HostedRunner(Dispatcher):
 
     def _fill_in(self, request: Request, result: Result) -> None:
         max_pixels = self._model.settings.max_pixels
-        sent = [sent_image(view, max_pixels, self._writes_pixels) for view in shown_images(request.view)]
+        sent = [
+            each for view in shown_images(request.view) for each in sent_images(view, max_pixels, self._writes_pixels)
+        ]
         result.frame = sent[-1].frame if sent and is_framed(request) else None
         urls = [image.url for image in sent]
         if isinstance(request, Generate):

@@ -13,7 +13,17 @@ from PIL import Image
 
 from seerdb.core.errors import InputError, RequestError, SeerdbError
 from seerdb.core.hashing import seeded
-from seerdb.core.requests import OPENING_TOKENS, Frame, Generate, Job, Request, Result, Score, is_framed, layout_of
+from seerdb.core.requests import (
+    OPENING_TOKENS,
+    Frame,
+    Generate,
+    Job,
+    Request,
+    Result,
+    Score,
+    is_framed,
+    layout_of_frames,
+)
 from seerdb.runners.hosted.retries import Dispatcher, TryAgain
 from seerdb.runners.local.batching import (
     context_of,
@@ -51,7 +61,9 @@ class _Prepared:
                 images, self.frame = fitted_images(
                     self._job.view, model.family, model.processor.image_processor, model.settings.max_pixels
                 )
-                prompts = prompts_of(model.chat, images, [(layout_of(each), options_of(each)) for each in requests])
+                prompts = prompts_of(
+                    model.chat, images, [(layout_of_frames(each), options_of(each)) for each in requests]
+                )
                 self._prompts = {each.key: prompt for each, prompt in zip(requests, prompts, strict=True)}
         return self._prompts[request.key]
 
@@ -102,11 +114,11 @@ class ServedRunner:
                 )
             if isinstance(request, Generate):
                 self._generate(server, request, prompt, result)
-                result.frame = prepared.frame if is_framed(request) else None
             else:
                 self._score(server, request, prompt, result)
 
         self._fleet.ask(view.picture.sha256 + view.recipe if view else request.prompt, send)
+        result.frame = prepared.frame if is_framed(request) else None
         result.input_tokens, result.cost = len(prompt.tokens), 0.0  # an unknown cost would stop a run under max_cost
 
     def _score(self, server: Server, request: Score, prompt: Prompt, result: Result) -> None:

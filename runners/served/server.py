@@ -55,7 +55,7 @@ class Prompt:
         return [self.images[part] for part in self.layout if isinstance(part, int)]
 
 
-def prompts_of(chat: Chat, images: Sequence[Image.Image], asks: Sequence[tuple[Layout, Sequence[str]]]) -> list[Prompt]:
+def prompts_of(chat: Chat, images: Sequence[Any], asks: Sequence[tuple[Layout, Sequence[str]]]) -> list[Prompt]:
     """For (prompt, options) pairs on the same images; a pair without options is for generating."""
     questions = [question for row in chat.rows(images, asks) for question in row.questions]
     urls, prompts = [_as_png(image) for image in images], []

@@ -176,8 +176,9 @@ class Planner:
             fault := _fault_in_images(view, item, self._examples_images)
         ):
             return fault
-        if len(view.parts) > 1 and not request.conversation and (need := model.needs_for_several.get(type(request))):
-            return f"shows {len(view.parts)} images, for which model '{model.name}' needs {need}"
+        n_images = sum(part.frames or 1 for part in shown_images(view))
+        if n_images > 1 and not request.conversation and (need := model.needs_for_several.get(type(request))):
+            return f"shows {n_images} images, for which model '{model.name}' needs {need}"
         if step.role not in self._tried_roles:
             self._tried_roles.add(step.role)
             for part in shown_images(view):

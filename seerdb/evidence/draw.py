@@ -60,8 +60,16 @@ def encoded(view: View) -> tuple[bytes, str, bool]:
         data = read_bytes(view.picture)
         if media_type := plain_media_type(data):
             return data, media_type, True
+    return _as_png(draw(view))
+
+
+def encoded_frames(view: View) -> list[tuple[bytes, str, bool]]:
+    return [_as_png(frame) for frame in clip(view).frames]
+
+
+def _as_png(image: Image.Image) -> tuple[bytes, str, bool]:
     buffer = io.BytesIO()
-    draw(view).save(buffer, "PNG", compress_level=1)
+    image.save(buffer, "PNG", compress_level=1)
     return buffer.getvalue(), "image/png", False
 
 

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from seerdb.core.requests import Frame, Generate
-from seerdb.runners.hosted.request_body import sent_image
+from seerdb.runners.hosted.request_body import sent_images
 from tests.support.chat_server import ChatServer
 from tests.support.hosted_services import (
     anthropic_error,
@@ -111,7 +111,7 @@ def test_the_convention_follows_from_the_name():
 def test_qwens_frame_is_the_size_that_its_server_gives_the_image_sent(tmp_path, size):
     view = view_of(tmp_path / "plain.jpg", Image.new("RGB", size))
     for max_pixels in (None, 1, 5000, 200_000):
-        url, frame = sent_image(view, max_pixels, is_qwen=True)
+        [(url, frame)] = sent_images(view, max_pixels, is_qwen=True)
         image = image_in({"messages": [{"content": [{"image_url": {"url": url}}]}]})
         assert frame == Frame.whole(*as_qwens_server_resizes(image.size))
         is_large = not max_pixels and size[0] > 1000  # and so goes as its own, smaller file
