@@ -79,7 +79,7 @@ class HostedRunner(Dispatcher):
             raise TryAgain("the reply is empty")
         if not completion.text.strip() and completion.cut_off:
             completion = self._as_unfinished_thought(completion)
-        if self._writes_pixels and result.frame and "bbox_2d" in request.prompt:
+        if self._writes_pixels and result.frame and ("bbox_2d" in request.prompt or "point_2d" in completion.text):
             check_seen_whole(result.frame, completion.prompt_tokens)
         reply = self._thinking.reply_of(completion, self._aside(result))
         result.reply = _storable(reply)

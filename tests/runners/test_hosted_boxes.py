@@ -122,12 +122,13 @@ def test_qwens_frame_is_the_size_that_its_server_gives_the_image_sent(tmp_path, 
 def test_boxes_of_an_image_that_the_server_shrank_are_refused(tmp_path):
     def script(prompt, attempt, body):
         width, height = as_qwens_server_resizes(image_in(body).size, 1280 * 28 * 28)
-        return said("[]", usage={"prompt_tokens": width * height // 28**2 + 60})
+        reply = '[{"point_2d": [5, 5]}]' if "Point" in prompt else "[]"
+        return said(reply, usage={"prompt_tokens": width * height // 28**2 + 60})
 
     view = view_of(tmp_path / "large.jpg", Image.new("RGB", (1600, 1200)))
-    requests = [Generate("m", view, prompt, 50) for prompt in ("Give each bbox_2d.", "Is it dark?")]
-    for_boxes, for_words = exchange(script, requests, QWEN).errors
-    assert "set max_pixels=1003520" in for_boxes and for_words is None
+    requests = [Generate("m", view, prompt, 50) for prompt in ("Give each bbox_2d.", "Point.", "Is it dark?")]
+    for_boxes, for_points, for_words = exchange(script, requests, QWEN).errors
+    assert "set max_pixels=1003520" in for_boxes and for_points == for_boxes and for_words is None
     assert exchange(script, requests, QWEN, max_pixels=1003520).errors == [None, None]
 
 
