@@ -129,7 +129,7 @@ def test_boxes_of_an_image_that_the_server_shrank_are_refused(tmp_path):
     requests = [Generate("m", view, prompt, 50) for prompt in ("Give each bbox_2d.", "Point.", "Is it dark?")]
     for_boxes, for_points, for_words = exchange(script, requests, QWEN).errors
     assert "set max_pixels=1003520" in for_boxes and for_points == for_boxes and for_words is None
-    assert exchange(script, requests, QWEN, max_pixels=1003520).errors == [None, None]
+    assert exchange(script, requests, QWEN, max_pixels=1003520).errors == [None] * 3
 
 
 def test_max_pixels_brings_an_image_within_anthropics_limit(tmp_path):
