@@ -88,8 +88,8 @@ class ChatTemplate:
         """The prompt as the model takes it. Its images keep their order."""
         if layout[0] is Speaker.SYSTEM and not self._takes_system:
             _, system, _, *rest = layout
-            images = _leading_images(rest)
-            layout = [Speaker.USER, *images, *_joined([f"{system}\n\n", *rest[len(images) :]])]
+            leading = _leading_images(rest)
+            layout = [Speaker.USER, *leading, *_joined([f"{system}\n\n", *rest[len(leading) :]])]
         images = [part for part in layout if isinstance(part, int)]
         if not (images and self._family.images_lead):
             return layout
