@@ -66,7 +66,7 @@ def _turns(step: Mapping[str, Any], images: Sequence[View]) -> tuple[Turn, ...]:
     messages = json.loads(step["messages"]) if step["messages"] else alone
     if step["reply"] is not None:
         begun = messages.pop()["content"] if messages[-1]["role"] == "assistant" else []
-        messages.append({"role": "assistant", "content": ["".join([*begun, step["reply"]])]})
+        messages.append({"role": "assistant", "content": ["".join([*begun, step["reply"]]).lstrip(" ")]})
 
     def part(given: Any) -> str | Shown:
         if not isinstance(given, dict):

@@ -56,7 +56,8 @@ class Step:
         """
         messages = messages_of(self.request)
         begun = messages.pop().parts if messages[-1].role == "assistant" else ()
-        return [*messages, Message("assistant", *begun, reply)]
+        # A space before the whole answer is its chat template's, which would write it a second time.
+        return [*messages, Message("assistant", *begun, reply if begun else reply.lstrip(" "))]
 
 
 @dataclass(slots=True)

@@ -44,6 +44,7 @@ def test_the_next_turn_has_the_images_where_they_were_and_the_whole_answer(metho
         Message("user", "Is ", B, " like ", A, "?"),
         Message("assistant", "It is like <image 1>."),
     ]
+    assert method.generate("r", A, "Where?").followed_by(" Left.")[1] == Message("assistant", "Left.")
     assert method.generate("r", A, "Is <image 1> red?").followed_by("")[0].parts == (A, "Is <image 1> red?")
 
 
