@@ -20,8 +20,8 @@ class Zoom(Method):
     policy, baseline = "zoom", "direct"
 
     def check(self, data: DatasetProfile) -> None:
-        if data.without_image:
-            raise InputError("it needs an image for every sample.")
+        if data.without_image or data.with_regions:
+            raise InputError("it needs an image for every sample, and answers in words.")
 
     def prepare(self) -> None:
         self.require_conversations()

@@ -137,7 +137,7 @@ class QaSettings(PromptedSettings):
 
     def idle(self) -> dict[str, str]:
         of_replies = ("max_tokens", "grader", "reasoning") if self.answer == "likelihood" else ()
-        of_shots = () if self.shots else ("shots_from", "shots_seed")
+        of_shots = () if "shots" in self.model_fields_set else ("shots_from", "shots_seed")  # a sweep may begin at 0
         return dict.fromkeys(of_replies, "answer=generate") | dict.fromkeys(of_shots, "shots=N")
 
     @classmethod

@@ -13,6 +13,7 @@ from seerdb.methods.asking import Wording
 from seerdb.methods.examples import Example, Examples
 from seerdb.reports.explorer.app import create_app
 from tests.support import published
+from tests.support.clips import write_clip
 from tests.support.project import TALKER
 from tests.support.tables import write_image
 
@@ -82,6 +83,29 @@ def test_examples_are_turns_in_the_sample_s_form_and_only_the_blind_control_chan
         client.get("/image?run=r&position=0&role=mirror&number=1").data
     )
     assert client.get("/image?run=r&position=0&role=answer&number=1").mimetype == "image/png"
+
+
+@pytest.mark.soak
+def test_a_sweep_of_shots_on_videos_begins_at_none(project):
+    for name, numbers in (("d", (0, 1)), ("train", (2, 3))):
+        for n in numbers:
+            write_clip(project.folder / f"{n}.mp4", tint=20 * n)
+        project.add(name, [{"id": n, "video": f"{n}.mp4", "question": "How many?", "answer": 2 + n} for n in numbers])
+    grid = {"method": "qa", "name": "r{shots}", "settings": {"shots": [0, 2], "shots_from": "train", "frames": 4}}
+    (file := project.folder / "grid.yaml").write_text(
+        json.dumps({"datasets": ["d"], "models": [CHATTER], "runs": [grid]})
+    )
+    project.cli("run", file)
+    replies = (
+        "SELECT run, sample_id, list_sort(list(message)) FROM step_messages WHERE speaker = 'assistant' GROUP BY ALL"
+    )
+    assert sorted(project.tuples(replies)) == [("r2", "0", ["4", "5"]), ("r2", "1", ["4", "5"])]
+    assert (
+        create_app(project.db).test_client().get("/image?run=r2&position=0&role=answer&number=1").mimetype
+        != "image/svg+xml"
+    )
+    project.cli("show", "r2", "0", "--out", project.folder / "views")
+    project.cli("regrade", "r2")
 
 
 def test_a_sample_s_examples_depend_on_its_id_and_the_seed_alone_and_are_drawn_evenly():

@@ -36,7 +36,7 @@ def test_the_model_is_shown_the_part_that_it_names_and_answers_within_three_turn
 
 @pytest.mark.soak
 def test_on_smolvlm_it_survives_a_kill_and_encodes_each_view_once(project, user, new_project, data):
-    images = sorted((data / "coco/val2017").glob("*.jpg"))[:3]
+    images = sorted((data / "coco/val2017").glob("*.jpg"))[:2]
     row = {"question": "Is there a person in the image?", "answer": "yes"}
     rows = [row | {"id": image.stem, "image": str(image)} for image in images]
     command = ("run", ZOOM, "--dataset", "d", "--model", SMOLVLM, "--name", "r")

@@ -3,10 +3,10 @@
 import hashlib
 import re
 
-from tests.support.fakes import Talker
+from tests.support.fakes import Comparer
 
 
-class Chatter(Talker):
+class Chatter(Comparer):
     """What it is asked is logged with each image's hash."""
 
     def predict_conversation(self, messages):
@@ -26,5 +26,5 @@ class Chatter(Talker):
         if "step by step" in asked:
             return "1. A is the first that comes to mind.\n2. It does not fit.\n\n**Answer:** B"
         if "Which part" in asked:  # first where the question tells it to, and then at the bottom
-            return told[1] if (told := re.search(r"\((.+)\)", asked)) else "The bottom."
+            return told[1] if (told := re.search(r"\((.+)\)", asked)) else " The bottom."
         return "B" if len(images) > 1 else "A"
