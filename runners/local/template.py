@@ -87,7 +87,7 @@ class ChatTemplate:
     def arranged(self, layout: Layout) -> Layout:
         """The prompt as the model takes it. Its images keep their order."""
         if layout[0] is Speaker.SYSTEM and not self._takes_system:
-            _, system, _, *rest = layout
+            system, rest = layout[1], layout[3:]
             leading = _leading_images(rest)
             layout = [Speaker.USER, *leading, *_joined([f"{system}\n\n", *rest[len(leading) :]])]
         images = [part for part in layout if isinstance(part, int)]

@@ -27,7 +27,7 @@ def fitted_clip(clip: Clip, family: Family, max_pixels: int | None) -> Clip:
 def video_options(clips: Sequence[Clip]) -> dict[str, Any]:
     """The processor's keywords for frames that are already chosen."""
     return {
-        "videos": [[np.stack(clip.frames) for clip in clips]],
+        "videos": [[np.array(clip.frames) for clip in clips]],
         "videos_kwargs": {"do_sample_frames": False, "video_metadata": [_metadata(clip) for clip in clips]},
     }
 
