@@ -63,6 +63,22 @@ LAYOUTS = {
     "refspatial": [(f"{split}/0", None, ANY, 1, split, 1 + place) for place, split in enumerate(_REFSPATIAL)],
     "where2place": [("0", None, ANY, 1, "unseen"), ("1", None, ANY, 1, "seen")],
     "spatialmqa": [("1", RELATIONS, "on/above", 1, "y"), ("2", RELATIONS[4:], "right of", 1, "x")],
+    "vsibench": [
+        ("0", None, "4", 1, "object count", "object_counting"),
+        ("7", ("right", "left"), "left", 1, "relative direction", "object_rel_direction_easy"),
+        ("9", None, "2", 1, "absolute distance", "object_abs_distance"),
+    ],
+    "viewspatial": [
+        ("1", ("back", "left"), "left", 1, "Facing"),
+        ("2", ("right", "front-up", "back-left", "front"), "back-left", 2, "Scene"),
+    ],
+    "site": [
+        ("1", ("Inward", "Outward"), "Outward", 1, "spatial relationship reasoning", "image"),
+        ("2", ("<image 2>", "<image 3>", "None"), "<image 3>", 3, "spatial relationship reasoning", "image"),
+        ("3", ("<image 1>", "<image 2>"), "<image 1>", 2, "spatial relationship reasoning", "image"),
+        ("4", ("7", "3"), "7", 2, "counting & existence", "image"),
+        ("5", ("up", "down", "away"), "away", 1, "movement prediction & navigation", "video"),
+    ],
     "pope": [*_POPE, ("random/1", YES_NO, "no", 1, "random")],
     "pope_authors": [*_POPE, ("random/1", YES_NO, "no", 1, "random")],
     "pope_vlmevalkit": [*_POPE, ("random/2", YES_NO, "no", 1, "random")],
@@ -78,7 +94,7 @@ OWN_ROWS = "image,Query,Tip,A,B,Gold,Room\n1.png,Where?,Look up.,left,right,B,ha
 
 
 def built(layout, tmp_path):
-    return build(getattr(published, layout)(tmp_path / layout), format=published.entry_of(layout))
+    return build(published.writer(layout)(tmp_path / layout), format=published.entry_of(layout))
 
 
 def own_entry(folder, entry=OWN_ENTRY, rows=OWN_ROWS):

@@ -39,6 +39,12 @@ SENT = {
     ),
     "refspatial": (f"Point out cup 0. {pointing.FORMAT}", 4096),
     "where2place": (f"Find room by cup 0. {pointing.FORMAT}", 1024),
+    "vsibench": (
+        "What you see are a video's frames.\nHow many cup(s) are in this room?\nReply with one word or a short phrase.",
+        16,
+    ),
+    "viewspatial": ("Question: Which way?\nChoices: A. back\nB. left\nINSTRUCTION\nAnswer:", 4096),
+    "site": ("Question: Is it raised?\nOptions:\nA: Inward\nB: Outward\nINSTRUCTION", 1024),
     "pope": ("Is there a cat in the image?\nINSTRUCTION", 128),
 }
 WHOLE = "SELECT official, caveat FROM benchmark_scores WHERE run = ? AND field IS NULL"
@@ -49,7 +55,7 @@ def test_each_entry_sends_its_authors_form_and_limit(project):
     with serving(server := ChatServer(lambda *_: said("A"))) as address:
         for name, (prompt, limit) in SENT.items():
             server.requests.clear()
-            entry, write = published.entry_of(name), getattr(published, name)
+            entry, write = published.entry_of(name), published.writer(name)
             protocol = read_entry(BUILT_IN[entry]).protocol
             project.cli("import", entry, write(project.folder / name), "--name", name, "--limit", 1)
             ask(project, address, dataset=name, name=name)

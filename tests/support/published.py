@@ -22,6 +22,12 @@ def entry_of(layout):
     return layout.partition("_")[0].replace("threedsr", "3dsrbench")
 
 
+def writer(layout):
+    from tests.support import published_zipped
+
+    return globals().get(layout) or getattr(published_zipped, layout)
+
+
 def jpeg(seed):
     saved = io.BytesIO()
     Image.frombytes("RGB", (8, 6), random.Random(str(seed)).randbytes(8 * 6 * 3)).save(saved, "JPEG")
