@@ -76,6 +76,7 @@ nav:
       - Your own code:
           - guides/python.md
           - guides/extending.md
+          - guides/conversations.md
   - Methods:
       - methods/seer.md
       - methods/recap.md

@@ -81,6 +81,7 @@ def test_the_tutorial_needs_no_shell_and_the_guides_go_on_from_it(user, tiny):
 
     follow("guides/sql", user)
     follow("guides/extending", user)
+    follow("guides/conversations", user)
     policies = set(db.sql("SELECT DISTINCT policy FROM decisions WHERE status = 'done'").policy)
     assert {"auto_crop", "mirror", "told", "blur:all_but_the_pair", "cautious"} <= policies
 
