@@ -63,7 +63,7 @@ def _in_common(one: Iterable[Turn], other: Iterable[Turn]) -> int:
 def _turns(step: Mapping[str, Any], images: Sequence[View]) -> tuple[Turn, ...]:
     """With its reply, which goes on from any begun answer."""
     alone = [{"role": "user", "content": [*({"image": n} for n, _ in enumerate(images, 1)), step["prompt"]]}]
-    messages = json.loads(step["messages"]) if step["messages"] else alone
+    messages: list[Any] = json.loads(step["messages"]) if step["messages"] else alone
     if step["reply"] is not None:
         begun = messages.pop()["content"] if messages[-1]["role"] == "assistant" else []
         messages.append({"role": "assistant", "content": ["".join([*begun, step["reply"]]).lstrip(" ")]})

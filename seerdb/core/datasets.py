@@ -147,7 +147,7 @@ _CHUNK = 2000
 def _content(sample: Sample) -> tuple[Any, ...]:
     """A sample with none of the later fields has the digest that it had before them."""
     images = [image.sha256 for image in sample.images] if sample.images else sample.images
-    later = (images, *_LATER(sample))
+    later: tuple[Any, ...] = (images, *_LATER(sample))
     if sample.files:
         later += ({file.name: file.sha256 for file in sample.files},)
     return _CONTENT(sample) + later if any(later) else _CONTENT(sample)
