@@ -153,7 +153,7 @@ class Reports(Subject):
         from seerdb.reports.tables import catalog
 
         if experiment and (options := table_of(Path(experiment))):
-            return self.report(**{"runs": runs} | options, format="table")
+            return self.report(runs=options.pop("runs", runs), format="table", **options)
         with catalog.reporting(caught_up(self._database), listed(runs)) as context:
             tables = catalog.main_tables(context)
         return frame_or_text(tables, "table")
