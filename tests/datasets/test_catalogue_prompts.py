@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from seerdb.core.datasets import Protocol, wording_digest
 from seerdb.datasets.catalogue.entries import BUILT_IN, read_entry
 from tests.support import pointing, published
 from tests.support.chat_server import ChatServer
@@ -172,3 +173,12 @@ def test_wording_that_no_request_uses_is_an_error(project, method, settings, unu
     refusal = project.refused("run", method, "--dataset", "d", "--model", TALKER, *given)
     assert f"Setting {unused} would change nothing" in refusal and used in refusal.partition("is used")[2]
     assert not project.calls() and not project.rows("FROM runs")
+
+
+def test_the_authors_instruction_for_choices_is_not_sent_with_open_questions():
+    form = Protocol(
+        instruction="A letter.", open_instruction="A word.", authors_wording=wording_digest("Their letter.")
+    )
+    given = (None, "their letter", "Be brief.")
+    assert [form.instruction_for(True, text) for text in given] == ["A letter.", "their letter", "Be brief."]
+    assert [form.instruction_for(False, text) for text in given] == ["A word.", "A word.", "Be brief."]
