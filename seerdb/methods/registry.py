@@ -16,7 +16,7 @@ from seerdb.core.extensions import installed, is_extension, load_extension
 from seerdb.core.settings import Added, Settings
 from seerdb.datasets.files.text import read_text
 from seerdb.methods.base import Method
-from seerdb.methods.qa import Qa
+from seerdb.methods.qa.method import Qa
 from seerdb.methods.recap import Recap
 from seerdb.methods.seer.method import Seer
 from seerdb.runners.local.checkpoint import LocalSettings

@@ -8,7 +8,7 @@ from PIL import Image
 
 import seerdb
 from seerdb.methods.asking import Asking, Wording
-from seerdb.methods.mirroring import exchanged
+from seerdb.methods.qa.mirroring import exchanged
 from seerdb.reports.statistics import Images, gain_estimate
 
 SIDES = ["left", "right", "top"]

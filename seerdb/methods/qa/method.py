@@ -36,9 +36,9 @@ from seerdb.methods.asking import (
 )
 from seerdb.methods.base import Method, Regraded, Results
 from seerdb.methods.examples import Examples, Shot
-from seerdb.methods.mirroring import exchanged, mirrored, scene_exchanged
 from seerdb.methods.pointing import located, refuse_for_regions
 from seerdb.methods.prompts import PromptedSettings, Template
+from seerdb.methods.qa.mirroring import exchanged, mirrored, scene_exchanged
 from seerdb.queries import QUERIES
 from seerdb.store.database import Database
 

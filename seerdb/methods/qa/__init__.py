@@ -1,0 +1,1 @@
+"""Question answering: the method, its settings, its judge and its mirror control."""
