@@ -5,144 +5,39 @@ from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal
-
-from pydantic import Field, field_validator
 
 from seerdb.core.datasets import DatasetProfile
 from seerdb.core.errors import InputError
-from seerdb.core.extensions import loadable_reference
 from seerdb.core.markup import laid_out
 from seerdb.core.messages import Message
-from seerdb.core.models import BoxFormat
 from seerdb.core.plans import Reading, Run, Stage, Step
 from seerdb.core.requests import Result, View
-from seerdb.core.samples import LETTERS, YES_NO, Item
-from seerdb.core.settings import Added, parse_names
+from seerdb.core.samples import YES_NO, Item
 from seerdb.evidence import recipes
 from seerdb.grading.graders import EXACT, STANDARD, Grader, check_grader, find_grader, grader_code, has_failed
-from seerdb.grading.replies import Reply, run_on, spoken
-from seerdb.grading.standard import read_reply, whole_word_yes_no
-from seerdb.methods.asking import PROMPTS as ASKING_PROMPTS
+from seerdb.grading.replies import Reply
+from seerdb.grading.standard import whole_word_yes_no
 from seerdb.methods.asking import (
     ROTATION,
     Asking,
     Wording,
     as_placed,
     check_rotations,
-    lettered_lines,
     required_control,
     whole_view,
 )
 from seerdb.methods.base import Method, Regraded, Results
 from seerdb.methods.examples import Examples, Shot
 from seerdb.methods.pointing import located, refuse_for_regions
-from seerdb.methods.prompts import PromptedSettings, Template
+from seerdb.methods.qa.judge import judge_prompt, judge_role, verdict, words_to_judge
 from seerdb.methods.qa.mirroring import exchanged, mirrored, scene_exchanged
+from seerdb.methods.qa.settings import CONTROLS, JUDGE, PROMPTS, SINGLE_FRAME, QaSettings
 from seerdb.queries import QUERIES
 from seerdb.store.database import Database
 
 log = logging.getLogger("seerdb")
 
-SINGLE_FRAME = "single_frame"
-CONTROLS = ("circular", "blind", "mirror", SINGLE_FRAME)
-JUDGE = "judge"
 _REPEAT = "repeat_"
-_JUDGE_PROMPT = (
-    "Someone was asked the question below. Say which option their reply gives. Do not answer the question yourself.\n\n"
-    "Question: {question}\n{options}\n\nTheir reply: {reply}\n\n"
-    "Write only that option's letter, or UNCLEAR if the reply settles on no single option."
-)
-_REASONING_PROMPT = (
-    '{prompt}\nBefore you answer, reason step by step. End with a line that has only "Answer:" and your answer.'
-)
-PROMPTS = {
-    **ASKING_PROMPTS,
-    "judge": Template(_JUDGE_PROMPT, ("question", "options", "reply"), added=True),
-    "reasoning": Template(_REASONING_PROMPT, ("prompt",), added=True),
-    "example": Template("{answer}", ("answer", "option"), added=True),
-}
-
-
-class QaSettings(PromptedSettings):
-    answer: Literal["generate", "likelihood"] = Field(
-        "generate",
-        description="`generate` asks for a reply. `likelihood` scores the options instead, or their letters if they have any.",
-    )
-    max_tokens: int | None = Field(
-        None,
-        ge=1,
-        description="The longest reply. Default: the benchmark's limit, else 4,096; 40,960 if the model thinks.",
-    )
-    force_binary: bool = Field(
-        False,
-        description="Ask yes/no questions for a yes or a no. Where no rule reads a reply, take the one of the two that it has.",
-    )
-    instruction: Annotated[str | None, Added(None)] = Field(
-        None,
-        description="The words that say how to answer, in place of the benchmark's. On other datasets, the prompt's last line.",
-    )
-    grader: Annotated[str | None, Added(EXACT)] = Field(
-        None,
-        description="What reads the replies: `standard`, `exact` or `module:function`. Default: the benchmark's, else `standard`.",
-    )
-    judge: Annotated[str | None, Added(None)] = Field(
-        None, min_length=1, description="A model that says which option a reply gives, where the grader cannot tell."
-    )
-    controls: Annotated[list[str], Added([])] = Field(
-        default_factory=list,
-        description="Further ways to ask each sample: `circular` rotates its options, `blind` hides its image, `mirror` "
-        "flips it and `single_frame` shows one frame of a video; or `all` or `none`. Default: any that the benchmark requires.",
-    )
-    frames: Annotated[int, Added(recipes.FRAMES)] = Field(
-        recipes.FRAMES, ge=1, le=4096, description="How many evenly spaced frames of a video to show."
-    )
-    repeats: Annotated[int, Added(1)] = Field(
-        1, ge=1, le=1000, description="How many replies to sample for each question."
-    )
-    system: Annotated[str | None, Added(None)] = Field(None, min_length=1, description="A system prompt.")
-    shots: Annotated[int, Added(0)] = Field(
-        0, ge=0, le=1000, description="How many solved examples come before each question, as earlier turns."
-    )
-    shots_from: Annotated[str | None, Added(None)] = Field(
-        None, min_length=1, description="The dataset that each sample's examples are drawn from."
-    )
-    shots_seed: Annotated[int, Added(0)] = Field(0, description="Another seed draws other examples.")
-    reasoning: Annotated[bool, Added(False)] = Field(
-        False, description="Ask for steps and then an answer, under the model's limit and not the benchmark's."
-    )
-    box_format: Annotated[BoxFormat | None, Added(None)] = Field(
-        None,
-        description="How the model writes points and boxes where the prompt asks for no format. Default: as its family does.",
-    )
-
-    templates: ClassVar[Mapping[str, Template]] = PROMPTS
-    additive: ClassVar[frozenset[str]] = frozenset({"controls", "grader", "repeats"})
-    inferred: ClassVar[frozenset[str]] = frozenset({"box_format"})
-    limits: ClassVar[frozenset[str]] = frozenset({"max_tokens"})
-
-    @field_validator("grader", mode="before")
-    @classmethod
-    def _known_grader(cls, given: Any) -> Any:
-        if isinstance(given, str):
-            check_grader(given)
-        return loadable_reference("grader", given) if callable(given) else given
-
-    @field_validator("controls", mode="before")
-    @classmethod
-    def _known_controls(cls, given: Any) -> Any:
-        if isinstance(given, str | list | tuple):
-            return parse_names(given, CONTROLS, "control", {"mirrored": "mirror"})
-        return given
-
-    def idle(self) -> dict[str, str]:
-        of_replies = ("max_tokens", "grader", "reasoning") if self.answer == "likelihood" else ()
-        of_shots = () if "shots" in self.model_fields_set else ("shots_from", "shots_seed")  # a sweep may begin at 0
-        return dict.fromkeys(of_replies, "answer=generate") | dict.fromkeys(of_shots, "shots=N")
-
-    @classmethod
-    def grown(cls, name: str, stored: Any, given: Any) -> Any:
-        return (given or stored) if name == "grader" else super().grown(name, stored, given)
 
 
 class Qa(Method):
@@ -264,10 +159,10 @@ class Qa(Method):
         step.reading, words = self._read(self._grader, item, step.role, asking, result)
         if not words:
             return []
-        question = _judge_prompt(self.settings.prompts[JUDGE], asking, words)
-        judging = self.generate(_judge_role(step.role), None, question)
+        question = judge_prompt(self.settings.prompts[JUDGE], asking, words)
+        judging = self.generate(judge_role(step.role), None, question)
         judged = results.get(judging)
-        step.reading = _verdict(asking, judged) if judged else None
+        step.reading = verdict(asking, judged) if judged else None
         return [judging]
 
     def prompts_used(self, items: Iterable[Item]) -> Iterator[str]:
@@ -291,9 +186,9 @@ class Qa(Method):
             if not words:
                 yield Regraded(role, reading)
                 continue
-            judged = replies.get(_judge_role(role))
-            yield Regraded(_judge_role(role), None)
-            yield Regraded(role, _verdict(asking, judged) if judged else None, is_settled=bool(judged))
+            judged = replies.get(judge_role(role))
+            yield Regraded(judge_role(role), None)
+            yield Regraded(role, verdict(asking, judged) if judged else None, is_settled=bool(judged))
 
     def _askings(self, item: Item) -> Iterator[tuple[str, Asking]]:
         asking = Asking.of(item, self._own_wording)
@@ -384,7 +279,7 @@ class Qa(Method):
         is_forced = settings.force_binary and asking.words == YES_NO and settings.grader == STANDARD
         if said is None and is_forced and (word := whole_word_yes_no(reply)):
             said, rule = word, "force_binary"
-        for_judge = _words_to_judge(asking, result) if said is None and settings.judge else None
+        for_judge = words_to_judge(asking, result) if said is None and settings.judge else None
         return Reading(asking.meant(said), rule), for_judge
 
     def _located(self, item: Item, role: str, asking: Asking, result: Result) -> Reading:
@@ -393,29 +288,3 @@ class Qa(Method):
             result = replace(result, reply=None)
         asked = f"{settings.system or ''}\n{asking.prompt()}"
         return located(item, asked, self._view(item, role), result, settings.box_format or "thousandths")
-
-
-# Asking a second model which option an unparsed reply gives. It sees neither the image nor the right answer.
-
-
-def _judge_role(role: str) -> str:
-    return f"{role}_{JUDGE}"
-
-
-def _words_to_judge(asking: Asking, result: Result) -> str | None:
-    """None for a reply that is empty or unfinished, about which a judge could only guess."""
-    ran = run_on(result.reply or "", asking.question)
-    said = spoken(ran.own if ran and ran.is_surely_over else result.reply or "")
-    if not said or result.cut_off or not 0 < len(asking.words) <= len(LETTERS):
-        return None
-    return said.text or None
-
-
-def _judge_prompt(template: str, asking: Asking, words: str) -> str:
-    return template.format(question=asking.question, options=lettered_lines(asking.words).rstrip(), reply=words)
-
-
-def _verdict(asking: Asking, result: Result) -> Reading:
-    letters = tuple(LETTERS[: len(asking.words)])
-    letter = read_reply(Reply(result.reply or "", letters, lettered=True, cut_off=bool(result.cut_off))).prediction
-    return Reading(asking.options[letters.index(letter)] if letter else None, JUDGE)
