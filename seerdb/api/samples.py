@@ -125,7 +125,8 @@ class Samples(Subject):
         Example:
             print(db.show("demo", "shapes-0"))
         """
-        from seerdb.reports.sample import as_text, both_as_text, save_views, trace_beside, trace_sample
+        from seerdb.reports.sample import trace_beside, trace_sample
+        from seerdb.reports.sample_text import as_text, both_as_text, save_views
         from seerdb.reports.tables import marks
 
         database = caught_up(self._database)
