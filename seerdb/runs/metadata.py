@@ -61,7 +61,9 @@ class DatasetMetadata:
         """Or `metadata.get` would quietly give None."""
         if (why := self._withheld.get(name)) and name not in self._told:
             self._told.add(name)
-            remedy = " A method that `reads_annotations` sees it, and is marked as an oracle." * why.is_annotation
+            remedy = (
+                " A method that `reads_annotations` sees it, and is marked as an oracle." if why.is_annotation else ""
+            )
             log.warning(f"Field '{name}' of '{self._dataset}' is withheld from methods: {why.reason}.{remedy}")
 
 

@@ -162,7 +162,9 @@ class _SettingUp:
         if not self.spec.resumes:
             self.given.method = _with_required_control(entry, self.given.method, data)
         if data.with_video and not entry.kind.takes_video:
-            remedy = " Let it show `views.video(item.picture)`, and give it `takes_video = True`." * entry.is_plugin
+            remedy = (
+                " Let it show `views.video(item.picture)`, and give it `takes_video = True`." if entry.is_plugin else ""
+            )
             raise InputError(
                 f"{entry.label} needs still images, and {data.with_video:,} samples of '{data.dataset}' have a video.{remedy}"
             )
