@@ -171,8 +171,15 @@ _BOX = re.compile(
 _TOKEN = re.compile(
     r"""//[^\n]*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[{}\[\]():,]|["'][^\n]*|[^\s{}\[\]():,"'/][^\n{}\[\]():,"/]*"""
 )
-_A_RANGE = r"\b(?:range|interval|between|normali[sz]ed to)(?: of)? \[0, ?10*\]"
-_LONE_POINT = re.compile(rf"{_A_RANGE}|{_POINT}|<point>{_GAP}{_NUMBER}[ ,]{{1,4}}{_NUMBER}{_GAP}</point>")
+_OF_THE_AXES = (  # pairs that explain the coordinates
+    r"\b(?:range|interval|between|normali[sz]ed to|in|within)(?: of)? [\[(]0, ?10*[\])]"
+    r"|\(0, ?0\)[a-z ]{1,30}(?:top|upper)[- ]left|\(10*, ?10*\)[a-z ]{1,30}(?:bottom|lower)[- ]right"
+)
+_LONE_POINT = re.compile(
+    rf"{_OF_THE_AXES}|{_POINT}|<point>{_GAP}{_NUMBER}[ ,]{{1,4}}{_NUMBER}{_GAP}</point>"
+    rf"|\A{_GAP}{_NUMBER}{_COMMA}{_NUMBER}{_GAP}\Z"
+)
+_POINT_LIST = re.compile(rf"\[{_GAP}{_POINT}(?:{_COMMA}{_POINT})*{_GAP},?{_GAP}\]")
 _DEEPEST = 20
 _LABEL_KEYS = ("label", "name", "entity")
 _NAMED_EDGES = (("x1", "y1", "x2", "y2"), ("xmin", "ymin", "xmax", "ymax"), ("left", "top", "right", "bottom"))
@@ -233,7 +240,8 @@ def written_boxes(text: str) -> list[Written]:
 
 
 def written_points(text: str) -> list[tuple[float, float]]:
-    """Each pair of numbers, in the order written."""
+    """Each pair of numbers, in the order written. Beside a list of pairs, those in the prose are no answer."""
+    text = " ".join(match[0] for match in _POINT_LIST.finditer(text)) or text
     return [(pair[0], pair[1]) for match in _LONE_POINT.finditer(text) if (pair := _numbers(match))]
 
 

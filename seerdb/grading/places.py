@@ -47,8 +47,9 @@ _ANSWER_FOLLOWS = re.compile(r"\banswer\**:", re.I)
 # The first Molmo's points, in percent, and named coordinates in JSON or prose.
 _TAG = re.compile(r"<points?\s[^<>]*")
 _NAMED = re.compile(
-    r"""(?<![a-z])([xy])(\d{0,3})["']?\s{0,9}[:=]\s{0,9}["']?(-?(?:\d{1,9}(?:\.\d+)?|\.\d+))(?=\D)""", re.I
+    r"""(?<![a-z])([xy])(\d{0,3})["']?\s{0,9}[:=]\s{0,9}["']?(-?(?:\d{1,9}(?:\.\d+)?|\.\d+))(?!\.?\d)""", re.I
 )
+_IN_TENTHS = re.compile(r'\sx1?="\d{1,3}\.\d" y1?="\d{1,3}\.\d"')  # as only Molmo writes them
 _BEYOND_FRACTIONS = 2
 
 
@@ -99,8 +100,9 @@ def read_points(reply: str, prompt: str, box_format: BoxFormat) -> Placed:
     for text in parts:
         if points := molmo_points(text):
             return _placed(points, Convention(1000, False, "in Molmo's tag"))
-        if points := _named_points(" ".join(_TAG.findall(text)) + " "):
-            is_molmos = box_format == "points" and max(map(max, points)) <= 100
+        if points := _named_points(tags := " ".join(_TAG.findall(text))):
+            largest = max(map(max, points))
+            is_molmos = largest <= 100 and (box_format == "points" or (largest > 1 and _IN_TENTHS.search(tags)))
             named = Convention(100, False, "in Molmo's tag") if is_molmos else _convention(points, prompt, box_format)
             return _placed(points, named._replace(y_first=False))
         if points := written_points(text):
