@@ -111,7 +111,8 @@ def _print_summary(summary: DatasetSummary) -> None:
     print(f"Dataset '{summary.name}': {_STATES[summary.state]}")
     print(f"  read      {summary['read']:,} {summary['unit']} of {summary['source']}")
     hard = f", {summary['hard']:,} of them hard" if summary["hard"] else ""
-    print(f"  kept      {summary['kept']:,} samples on {summary['images']:,} images{hard}")
+    shown = " and ".join(f"{summary[kind]:,} {kind}" for kind in ("images", "videos") if summary.get(kind))
+    print(f"  kept      {summary['kept']:,} samples on {shown or '0 images'}{hard}")
     for reason, count in summary["left_out"].items():
         print(f"  left out  {count:,}: {reason}")
     if summary["relations"]:

@@ -164,10 +164,12 @@ def _summary(collector: SampleCollector, skipped: list[str]) -> dict[str, Any]:
 
 def sample_counts(samples: list[Sample]) -> dict[str, Any]:
     further = {image.sha256 for sample in samples if sample.images for image in sample.images}
+    videos = {sample.image_sha256 for sample in samples if sample.n_frames is not None}
     return {
         "kept": len(samples),
         "relations": dict(sorted(Counter(sample.relation for sample in samples if sample.relation).items())),
-        "images": len(({sample.image_sha256 for sample in samples} | further) - {None}),
+        "images": len(({sample.image_sha256 for sample in samples} | further) - videos - {None}),
+        **({"videos": len(videos)} if videos else {}),
         "hard": sum(bool(sample.hard) for sample in samples),
     }
 
