@@ -127,7 +127,7 @@ class Regions:
         credit = self._settings.credit
         credits = masks.credits_in(data, by_grey=credit == "grey" if credit else masks.is_jpeg(data))
         if (own := credits.shape[::-1]) != size:
-            turned = ", as it stands once its EXIF orientation is applied" if own == size[::-1] else ""
+            turned = ", as it stands once any EXIF orientation is applied" if own == size[::-1] else ""
             raise _Unusable(f"is {own[0]} x {own[1]} pixels, and its image {size[0]} x {size[1]}{turned}")
         return credits
 
