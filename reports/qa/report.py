@@ -11,6 +11,7 @@ from seerdb.reports.render.table import Table
 from seerdb.reports.sample import SampleTrace
 from seerdb.reports.statistics import GAIN, GAIN_NOTE, add_interval, drop_repeated_baseline, image_counts
 from seerdb.reports.tables.benchmarks import (
+    PARTIAL_CREDIT,
     add_own_metrics,
     field_to_split_by,
     grader_notes,
@@ -79,6 +80,7 @@ def _controls(context: Context) -> Table:
     drop_repeated_baseline(table)
     controls = "(FROM _counted('_qa_decisions') WHERE NOT is_baseline)"
     counts = image_counts(context, controls, "policy", GAIN)
+    table.notes += official_score_notes(context)
     return with_point_scores(context, add_interval(table, counts, ("run", "policy")))
 
 
@@ -205,8 +207,8 @@ class QaReport(Report):
             totals |= database.rows("SELECT failed, pending FROM _unfinished_samples WHERE run = ?", [run])[0]
         size = totals.pop("n")
         shares = {name: None if totals[name] is None else totals[name] / 100 for name in ("accuracy", "f1", "yes_rate")}
-        pointing = "SELECT score FROM benchmark_scores WHERE run = ? AND field IS NULL AND metric = 'pointing'"
-        for row in database.rows(pointing, [run]):
+        scored = f"SELECT score FROM benchmark_scores WHERE run = ? AND field IS NULL AND metric IN {PARTIAL_CREDIT}"
+        for row in database.rows(scored, [run]):
             shares["score"] = row["score"] and row["score"] / 100
         counts = {
             "correct": sum(sample["correct"] is True for sample in samples),

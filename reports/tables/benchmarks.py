@@ -24,6 +24,7 @@ from seerdb.reports.statistics import (
 # Splitting a table by a field of the samples, and users' own metrics, for runs of any method.
 
 POINTING = "pointing"  # the metric of any dataset with masks
+PARTIAL_CREDIT = (POINTING, "mra")  # metrics beside which the share of wholly right answers would mislead
 _WHOLE_CREDIT = 255 * 720720  # as the macro of that name has it
 BUILT_IN = {
     "official": "the benchmark's own metric",
@@ -128,7 +129,7 @@ def official_score_notes(context: Context) -> list[str]:
     """For tables of plain accuracy."""
     rows = context.remembered(
         f"SELECT DISTINCT benchmark FROM _benchmark_runs WHERE {context.chosen()} "
-        "AND (NOT is_plain OR control IS NOT NULL) AND metric <> 'pointing' ORDER BY benchmark"
+        f"AND (NOT is_plain OR control IS NOT NULL) AND metric NOT IN {PARTIAL_CREDIT} ORDER BY benchmark"
     )
     return [f"{row['benchmark']}'s official score is not this accuracy: see benchmark_scores." for row in rows]
 
@@ -163,7 +164,7 @@ def _build(context: Context) -> Table:
         f"WHERE {context.chosen()} ORDER BY {context.run_order()}, list_position(fields, field) NULLS LAST, category"
     )
     _add_intervals(context, table)
-    table.notes += dict.fromkeys(filter(None, map(_aggregation_note, _runs(context))))
+    table.notes += dict.fromkeys(filter(None, map(aggregation_note, _runs(context))))
     table.notes += dict.fromkeys(
         f"{row['run']} does not give {row['benchmark']}'s official score: {row['caveat']}."
         for row in table.records()
@@ -183,7 +184,7 @@ def _aggregation(benchmark: dict[str, Any]) -> tuple[str, list[str]]:
     return means, [f"{field} {', '.join(values)}" for field, values in benchmark["leave_out"]]
 
 
-def _aggregation_note(benchmark: dict[str, Any]) -> str | None:
+def aggregation_note(benchmark: dict[str, Any]) -> str | None:
     means, left_out = _aggregation(benchmark)
     rules = ([f"is {means}"] if means else []) + [f"leaves out {group}" for group in left_out]
     return f"{benchmark['benchmark']}'s overall score {', and '.join(rules)}." if rules else None

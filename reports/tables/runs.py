@@ -131,7 +131,7 @@ def _lead_with_scores(context: Context, table: Table) -> list[Compared | None]:
     for name, values in reversed(columns.items()):
         table.add_column(name, values, after="answered")
     add_bounds(table, "score_gain", [each.test if each else None for each in found])
-    if any(ours.metric != benchmarks.POINTING for _, ours in pairs):
+    if any(source.benchmarks[ours.run]["metric"] not in benchmarks.PARTIAL_CREDIT for _, ours in pairs):
         table.notes.append(
             "score is the benchmark's own, as in the leaderboard; runs that are scored in different ways have none. "
             "gain and p are the paired test of per-sample accuracy."
@@ -222,6 +222,7 @@ def _ablation(context: Context) -> Table:
         row["run"]: row["tau"] for row in context.rows(f"SELECT run, tau FROM _run_settings WHERE {context.chosen()}")
     }
     table.add_column("tau", [taus[row[0]] for row in table.rows], after="policy")
+    table.notes += benchmarks.official_score_notes(context)
     return with_point_scores(context, table)
 
 

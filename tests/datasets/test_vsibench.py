@@ -79,7 +79,7 @@ def rows(study, data, tmp_path_factory):
     for number, path in enumerate(paths):
         (videos / path).parent.mkdir(exist_ok=True)
         write_clip(videos / path, frames=[numbered_frame(number, (48, 16))])
-    study.cli("import", "vsibench", file.parent, "--images", videos)
+    assert "5,130 samples on 288 videos\n" in study.cli("import", "vsibench", file.parent, "--images", videos).stdout
     return rows
 
 
@@ -135,6 +135,14 @@ def test_the_official_score_and_each_tasks_equal_the_plain_calculation(study, ro
     low, high = resampled(rows, first)
     assert (overall["score_low"], overall["score_high"]) == pytest.approx((low, high), abs=0.4)
     assert high - low > 2 * 3.92 * 100 * first.sem()  # twice that of independent samples
+
+
+def test_the_main_table_gives_the_score_and_no_share_of_exact_estimates(study, rows, first):
+    tasks = by_task(rows, first)[1]
+    [main] = study.report("qa_main", "--run", "first")
+    assert main["score"] == pytest.approx(tasks.mean()) and "accuracy" not in main
+    split = study.report("qa_main", "--run", "first", "--by", "task")
+    assert {row["task"]: row["score"] for row in split} == pytest.approx(dict(tasks))
 
 
 @pytest.mark.soak

@@ -186,3 +186,4 @@ def test_refspatial_is_scored_by_split_and_its_overall_score_leaves_out_the_unse
     location, placement, unseen = 100 * expected().reshape(3, 4).mean(axis=1)
     overall = (location + placement) / 2
     assert found == pytest.approx({"location": location, "placement": placement, "unseen": unseen, "overall": overall})
+    assert project.report("qa_main")[0]["score"] == pytest.approx(overall)
