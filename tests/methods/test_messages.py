@@ -58,3 +58,27 @@ def test_a_reply_ends_at_the_stop_string_that_is_completed_first(method):
     request = method.generate("r", None, "Count.", stop=["two three four", "three"]).request
     assert request.before_stop("one two three four") == "one two "
     assert request.before_stop("one two") is None
+
+
+class Begins(seerdb.Method):
+    policy = "plain"
+
+    def plan(self, item, results):
+        begun = {"open": "<think>Let me see:", "closed": "<think>Left?</think>It is", "plain": "It is"}
+        return [self.generate(role, None, "Where?", begun=text) for role, text in begun.items()]
+
+
+class GoesOn:
+    def predict(self, image_path, question, image_bytes):
+        return ""
+
+    def predict_conversation(self, messages):
+        return " left"
+
+
+def test_a_thought_that_was_begun_for_the_model_and_never_ends_is_no_answer(tmp_path):
+    db = seerdb.connect(tmp_path / "a.duckdb")
+    db.import_dataset([{"question": "Where?", "options": ["left", "right"], "answer": "left"}], name="d")
+    db.run(Begins, "d", GoesOn())
+    read = db.sql("SELECT role, reply, coalesce(prediction, '-') FROM step_answers ORDER BY role").to_numpy().tolist()
+    assert read == [["closed", " left", "left"], ["open", " left", "-"], ["plain", " left", "left"]]
