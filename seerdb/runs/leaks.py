@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -94,6 +95,8 @@ def _parts(path: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, str) and value.startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             value = json.loads(value)
+    if isinstance(value, list):
+        yield f"{path}.length", len(value)  # which may be the count that is asked for
     if isinstance(value, dict):
         for key, inner in value.items():
             yield from _parts(f"{path}.{key}", inner)
@@ -111,7 +114,7 @@ def _leak_in(parts: Mapping[str, list[Cell]], in_every_row: list[Cell]) -> str |
             continue
         if _states_it(cells[:_MOST_READ]):
             return "it states the answer"
-        if _explains(cells, _value, _answer) or _explains(cells, _value, lambda cell: cell[1].place):
+        if _explains(cells, _value, _answer) or _explains(cells, _value, lambda cell: cell[1].place) or _scales(cells):
             return "its value determines the answer"
         choices = [cell for cell in cells if cell[1].options]
         if _explains(choices, _answer, _value, among=lambda cell: frozenset(cell[1].options)):
@@ -178,6 +181,14 @@ def _explains(
     changes = sum(one != other for group in groups.values() for one, other in pairwise(group))
     by_chance = sum(len(group) - sum(n * n for n in Counter(group).values()) / len(group) for group in groups.values())
     return 5 * changes < by_chance
+
+
+def _scales(cells: list[Cell]) -> bool:
+    """Whether it is a numeric answer in another unit."""
+    pairs = {(_value((value, row))[0], _value((row.answer, row))[0]) for value, row in cells}
+    numbers = [pair for pair in pairs if max(map(abs, pair)) < 1e50]
+    values, answers = ([round(pair[side], 9) for pair in numbers] for side in (0, 1))
+    return min(len(set(values)), len(set(answers))) >= 6 and abs(statistics.correlation(values, answers)) > 0.99
 
 
 def _has_telling_value(cells: list[Cell]) -> bool:

@@ -111,3 +111,12 @@ def test_a_method_sees_the_rest_whatever_its_limit_and_users_see_why(project, us
     # A split has too few rows to tell by.
     project.cli("split", "partition", "d", "--dev-share", 0.25)
     assert seerdb.connect(project.db.path).fields("d-dev").set_index("field").state["note"] == "withheld"
+
+
+def test_a_number_is_withheld_in_another_unit_or_as_the_length_of_a_list():
+    draw, rows = random.Random(0), []
+    for _ in range(30):
+        n = draw.randint(1, 60)
+        leaks = {"cm": 100 * n + draw.randint(0, 49), "names": ["chair"] * n, "things": [{"kind": "chair"}] * n}
+        rows.append(Row(leaks | {"focal": draw.uniform(300, 900), "tags": ["a", "b"]}, str(n), ()))
+    assert [name for name, reason in verdicts(rows).items() if not reason] == ["focal", "tags"]
