@@ -24,6 +24,7 @@ FOLDER_FPS = 1.0  # a folder has no times
 # No playlists: FFmpeg would open the files and addresses that they name, and no hash covers those.
 _CONTAINERS = "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,asf,ogg,gif,h264,hevc,m4v,ivf,mxf,nut,yuv4mpegpipe"
 _LEEWAY = 0.25  # seconds, by which a whole file's packets may end before its stated duration
+_MOST_BETWEEN_PACKETS = 512  # bytes, of Matroska's own headers
 # By the signs of a display matrix's a, b, c and d.
 _TURNS: dict[tuple[int, ...], Image.Transpose] = {
     (0, 1, -1, 0): Image.Transpose.ROTATE_270,
@@ -61,10 +62,15 @@ def read_frames(source: Source, indices: Sequence[int], size: Size | None = None
     with _opened(source) as container:
         packets = _packets(container)
         has_true_times = _has_true_times(container, packets)
+    if has_true_times:
+        with _opened(source) as container:
+            if decoded := _from_keyframes(container, packets, indices, size):
+                return decoded
     with _opened(source) as container:
-        if has_true_times:
-            return _from_keyframes(container, packets, indices, size)
-        return _from_start(container, indices, size)
+        decoded = _from_start(container, indices, size)
+    if has_true_times and len(decoded.seconds) != sum(packet.is_shown for packet in packets):
+        raise UnreadableImage("cannot be decoded (some of its frames are damaged)")
+    return decoded
 
 
 def _from_folder(files: Sequence[Path | zipfile.Path], indices: Sequence[int], size: Size | None) -> Decoded:
@@ -117,9 +123,13 @@ def _packets(container: InputContainer) -> list[_Packet]:
     """In decoding order. Counting them is quick, while the count that a container states may be missing or wrong."""
     stream, packets = _stream(container), []
     ends, is_cut = dict[int, int](), False  # the ends of all streams, since the sound may go on for longer
+    before, is_matroska = None, container.format.name.startswith("matroska")
     for packet in container.demux():
         if not packet.size:
             continue
+        if is_matroska and before is not None and _is_lost_between(before, packet):
+            raise UnreadableImage(f"is damaged, after {len(packets):,} frames")
+        before = packet
         pts, duration, index = packet.pts or 0, packet.duration or 0, packet.stream_index
         ends[index] = max(ends.get(index, 0), pts + duration)
         if index == stream.index:
@@ -131,6 +141,13 @@ def _packets(container: InputContainer) -> list[_Packet]:
     if is_cut or _ends_early(container, len(packets), end):
         raise UnreadableImage(f"is cut short, after {len(packets):,} frames")
     return packets
+
+
+def _is_lost_between(before: av.Packet, after: av.Packet) -> bool:
+    """FFmpeg passes over a damaged stretch of Matroska in silence. Unlike a pause, that skips bytes as well as time."""
+    unread = (after.pos or 0) - (before.pos or 0) - before.size - sum(data.data_size for data in before.iter_sidedata())
+    ended = ((before.pts or 0) + (before.duration or 0)) * (before.time_base or 0)
+    return unread > _MOST_BETWEEN_PACKETS and (after.pts or 0) * (after.time_base or 0) > ended + _LEEWAY
 
 
 def _ends_early(container: InputContainer, n_packets: int, end: float) -> bool:
@@ -158,8 +175,11 @@ def _has_true_times(container: InputContainer, packets: list[_Packet]) -> bool:
 
 def _from_keyframes(
     container: InputContainer, packets: list[_Packet], indices: Sequence[int], size: Size | None
-) -> Decoded:
-    """Decodes only from each frame's keyframe to it. Passing over packets is exact, which seeking is not."""
+) -> Decoded | None:
+    """Decodes only from each frame's keyframe to it. Passing over packets is exact, which seeking is not.
+
+    None if a frame needs more than that, as where a camera refreshes its picture strip by strip.
+    """
     shown = sorted((packet.pts, place) for place, packet in enumerate(packets) if packet.is_shown)
     keyframes = sorted((packet.pts, place) for place, packet in enumerate(packets) if packet.is_keyframe)
     if max(indices) >= len(shown):
@@ -172,8 +192,8 @@ def _from_keyframes(
     for frame in _decoded(container, needed):
         if frame.pts in wanted:
             frames[wanted[frame.pts]] = _upright(frame, stream, size)
-    if lost := [index for index in indices if index not in frames]:
-        raise UnreadableImage(f"cannot be decoded (frame {lost[0]:,} is damaged)")
+    if frames.keys() != set(indices):
+        return None
     tick = float(stream.time_base or 0)
     return _timed(frames, [pts * tick for pts, _ in shown], packets[shown[-1][1]].duration * tick)
 

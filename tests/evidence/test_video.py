@@ -58,8 +58,9 @@ def test_frames_are_evenly_spaced_in_any_container(tmp_path, name, how):
     assert (shown.n_frames, shown.fps, shown.duration) == pytest.approx((48, 10, 4.8))
 
 
-def test_any_choice_of_frames_equals_a_plain_decoding(tmp_path):
-    path = write_clip(tmp_path / "a.mp4", 70, options={"x264-params": "open-gop=1:b-adapt=0", "bf": "3"})
+@pytest.mark.parametrize("coding", ["open-gop=1:b-adapt=0", "intra-refresh=1"])
+def test_any_choice_of_frames_equals_a_plain_decoding(tmp_path, coding):
+    path = write_clip(tmp_path / "a.mp4", 70, options={"x264-params": coding, "bf": "3"})
     with av.open(str(path)) as container:
         plain = [frame.to_image() for frame in container.decode(video=0)]
     chance = random.Random(0)
@@ -154,3 +155,16 @@ def test_a_playlist_is_no_video(tmp_path):
     (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile a.mp4\n")
     with pytest.raises(RequestError, match="is not a video"):
         video_files.inspect_video(tmp_path / "list.mp4")
+
+
+def test_a_stretch_that_is_lost_from_matroska_is_no_pause(tmp_path):
+    times = [100 * number + 5000 * (number > 70) for number in range(100)]
+    path = write_clip(tmp_path / "a.mkv", 100, times=times)
+    assert picture_of(path).n_frames == 100
+    with av.open(str(path)) as container:
+        start = list(container.demux())[5].pos
+    data = bytearray(path.read_bytes())
+    data[start - 2 : start + 50] = bytes(52)
+    path.write_bytes(data)
+    with pytest.raises(RequestError, match="is damaged, after 5 frames"):
+        picture_of(path)
