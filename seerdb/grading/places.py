@@ -35,14 +35,19 @@ class Placed(NamedTuple):
 
 _OWN, _ASKED, _WRITTEN = "as the model's family writes", "as asked", "as the reply shows"
 _FAMILY_SCALES = {"pixels": None, "fractions": 1}
-_RANGE = r"(?:(?<![\w.])0(?:\.0)?\s{0,9}(?:and|to|-|–|~|\.\.\.?)|(?<=\[)0(?:\.0)?,|\(0, ?0\)[^\n()]{0,60}\([\d.]{1,5},)\s{0,9}"
+_RANGE = (  # what stands before its upper end
+    r"(?:(?<![\w.])0(?:\.0)?\s{0,9}(?:and|to|-|–|~|\.\.\.?)|(?:\[|(?:range|interval|normali[sz]ed to)(?: of)? \()0(?:\.0)?,"
+    r"|\(0, ?0\)[^\n()]{0,60}\([\d.]{1,5},|\b(?:normali[sz]ed to|on a scale of)(?= [\d,]+(?![\d,]| ?(?:to|and|[-–~])\s?\d)))\s{0,9}"
+)
 _ASKED_SCALES = (  # the first that matches: a prompt for fractions may speak of pixels too
     (1000, re.compile(rf"{_RANGE}(?:1,?000|999)(?!\.?\d)|\bthousandths\b|1000\s*[x×]\s*1000", re.I)),
-    (100, re.compile(rf"{_RANGE}100(?!\.?\d)|\b(?:in|as) percent", re.I)),
+    (100, re.compile(rf"{_RANGE}100(?!\.?\d)|\b(?:in|as|give|use) percent", re.I)),
     (1, re.compile(rf"{_RANGE}1(?:\.0)?(?!\.?\d)|\b(?:in|as) fractions\b", re.I)),
     (None, re.compile(r"(?<!normali[sz]ed )\bpixel (?:coordinates?|positions?|locations?)|\bin (?:absolute )?pixels", re.I)),
 )  # fmt: skip
-_ASKED_ORDER = re.compile(r"[\[(<]\s*([xy])_?(?:\d|min)?\s*,\s*(?!\1)[xy]_?(?:\d|min)?\s*[\])>,]", re.I)
+_ASKED_ORDER = re.compile(
+    r"(?:[\[(<]\s*|\bas )(x|y|row|col)(?:umn|_?\d|_?min)?\s*,\s*(?!\1)(?:x|y|row|col)(?:umn|_?\d|_?min)?\b", re.I
+)
 _ANSWER_FOLLOWS = re.compile(r"\banswer\**:", re.I)
 # The first Molmo's points, in percent, and named coordinates in JSON or prose.
 _TAG = re.compile(r"<points?\s[^<>]*")
@@ -57,8 +62,9 @@ def _asked_for(prompt: str, box_format: BoxFormat) -> tuple[Convention, Conventi
     """The prompt's convention, with the family's where it is silent; and the family's."""
     own = Convention(_FAMILY_SCALES.get(box_format, 1000), box_format == "box_2d", _OWN)
     orders, scales = _ASKED_ORDER.findall(prompt), [scale for scale, asks in _ASKED_SCALES if asks.search(prompt)]
-    y_first = orders[-1].lower() == "y" if orders else own.y_first
-    return Convention(next(iter(scales), own.scale), y_first, _ASKED if orders or scales else _OWN), own
+    y_first = orders[-1].lower() in ("y", "row") if orders else own.y_first
+    whose = _ASKED if scales else f"{_OWN}, in the order asked" if orders else _OWN
+    return Convention(next(iter(scales), own.scale), y_first, whose), own
 
 
 def _convention(points: list[Point], prompt: str, box_format: BoxFormat) -> Convention:

@@ -48,6 +48,12 @@ def read(reply, prompt="Find it.", family="thousandths", frame=None, asks_for="p
         ("(250, 500)", {"prompt": "Give (x, y), scaled (0-1000).", "family": "pixels"}),
         ("(250, 500)", {"prompt": "Pixel coordinates run from (0, 0) to (1000, 1000).", "family": "pixels"}),
         ("(250, 500)", {"prompt": "Give a point in [0, 1000].", "family": "pixels"}),
+        ("(250, 500)", {"prompt": "Use the range (0, 1000).", "family": "pixels"}),
+        ("(250, 500)", {"prompt": "Use coordinates normalized to 1000.", "family": "pixels"}),
+        ("(250, 500)", {"prompt": "Pages are on a scale of 1 to 5. Find it at (0, 100)."}),
+        ("(500, 250)", {"prompt": "Answer as (row, column)."}),
+        ("(500, 250)", {"prompt": "Give the point as y, x from 0 to 1000."}),
+        ("(25, 50)", {"prompt": "Give percentages of the width and height."}),
         ("(25, 50)", {"prompt": "Give (x, y) from 0 to 100."}),
         ("(320, 480)", {"prompt": "Give its pixel coordinates. The origin is (0, 0).", "frame": RESIZED}),
         ("(160, 240)", {"prompt": "The image is 640x480. Answer in pixels.", "frame": RESIZED}),
@@ -69,6 +75,10 @@ def read(reply, prompt="Find it.", family="thousandths", frame=None, asks_for="p
 )
 def test_each_convention_gives_the_same_pixel(reply, given):
     assert read(reply, **given).prediction == "[[160, 240]]"
+
+
+def test_the_rule_does_not_say_that_a_unit_was_asked_for_where_only_an_order_was():
+    assert read("(1, 2)", "Write (x, y).").rule == "thousandths, as the model's family writes, in the order asked"
 
 
 def test_padding_is_taken_off_and_a_point_on_it_is_off_the_image():
