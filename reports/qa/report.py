@@ -20,7 +20,7 @@ from seerdb.reports.tables.benchmarks import (
     reply_notes,
 )
 from seerdb.reports.tables.marks import as_text, stored_marks
-from seerdb.reports.tables.pointing import with_point_scores
+from seerdb.reports.tables.partial_credit import with_scores
 from seerdb.store.database import Database
 from seerdb.store.sql import literal
 
@@ -41,7 +41,7 @@ def _with_interval(context: Context, table: Table, by: str | None = None) -> Tab
     add_own_metrics(context, table, f"_qa_slices({field})", ["slice"], columns)
     table.drop_if_zero("refused")
     table.notes += reply_notes(context) + grader_notes(context) + official_score_notes(context)
-    with_point_scores(context, table, by)
+    with_scores(context, table, by)
     if whole:
         table.drop_columns("slice")
     return table
@@ -81,7 +81,7 @@ def _controls(context: Context) -> Table:
     controls = "(FROM _counted('_qa_decisions') WHERE NOT is_baseline)"
     counts = image_counts(context, controls, "policy", GAIN)
     table.notes += official_score_notes(context)
-    return with_point_scores(context, add_interval(table, counts, ("run", "policy")))
+    return with_scores(context, add_interval(table, counts, ("run", "policy")))
 
 
 _CONTROLS = TableSpec(

@@ -19,7 +19,7 @@ from seerdb.reports.tables.benchmarks import (
     name_the_slices,
     reply_notes,
 )
-from seerdb.reports.tables.pointing import add_p_values, drop_accuracies, with_point_scores
+from seerdb.reports.tables.partial_credit import add_p_values, drop_accuracies, with_scores
 from seerdb.reports.tables.scores import FAULTS, TIE, Compared, Score, ScoreSource, add_scores, outsiders
 from seerdb.store.plugins import oracle_note
 from seerdb.store.sql import literal
@@ -204,7 +204,7 @@ def _with_accuracy_intervals(context: Context) -> Table:
     _add_interval(context, table, field, "accuracy")
     add_own_metrics(context, table, _counted(field), ["policy", "slice"])
     table.notes += benchmarks.official_score_notes(context)
-    with_point_scores(context, table, field)
+    with_scores(context, table, field)
     if field:
         name_the_slices(table, field)
     return table
@@ -223,7 +223,7 @@ def _ablation(context: Context) -> Table:
     }
     table.add_column("tau", [taus[row[0]] for row in table.rows], after="policy")
     table.notes += benchmarks.official_score_notes(context)
-    return with_point_scores(context, table)
+    return with_scores(context, table)
 
 
 def _with_policy_notes(context: Context, table: Table) -> None:

@@ -53,7 +53,7 @@ def drop_accuracies(context: Context, table: Table) -> bool:
     return True
 
 
-def with_point_scores(context: Context, table: Table, field: str | None = None) -> Table:
+def with_scores(context: Context, table: Table, field: str | None = None) -> Table:
     """Its rows are by `run`, and perhaps by `policy` and by the `slice` of a field."""
     records, credited = table.records(), _credited_runs(context)
     if not (runs := sorted({record["run"] for record in records}.intersection(credited))):
