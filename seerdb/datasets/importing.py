@@ -230,6 +230,9 @@ def _leave_out_faulty(collector: SampleCollector, found: Mapping[str, _ImageFact
             f"{collector.file}: {len(faults):,} of {len(found):,} {what} are missing or unreadable, such as:{listed}\n"
             f"{collector.where_to_get}Point --images at their folder, or add --skip-missing to import the rest."
         )
+    for path, (cause, sample_id) in list(faults.items())[:_MOST_LISTED]:
+        file = "an embedded image" if path in collector.held.paths else shortened(Path(path).name, 200)
+        collector.notes.append(f"Sample '{shortened(sample_id)}' is left out: {file} {cause}.")
     collector.samples = usable
     return list(faults)
 

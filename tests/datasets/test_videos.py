@@ -63,7 +63,8 @@ def test_bad_videos_are_named_with_their_causes_or_skipped(project):
     message = project.refused("import", "table", table, "--name", "d")
     for part in ("3 of 4 videos", "cut.mp4 is cut short", "text.mp4 is not a video", "empty has no frames", "line 2"):
         assert part in message
-    project.cli("import", "table", table, "--name", "d", "--skip-missing")
+    skipping = project.cli("import", "table", table, "--name", "d", "--skip-missing")
+    assert "Sample 'q1' is left out: cut.mp4 is cut short" in skipping.stderr
     assert project.tuples("SELECT sample_id FROM samples") == [("q0",)]
 
 
