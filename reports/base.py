@@ -25,7 +25,7 @@ REASONS = {  # for a sample with no prediction, by its status
     "refused": "The service refused to reply, which counts as wrong.",
     "failed": "There is no answer, because a request failed.",
     "pending": "There is no answer yet.",
-    "undecided": "The method's SQL gives no prediction, so the sample counts as wrong.",
+    "undecided": "The method gives no prediction, so the sample counts as wrong.",
 }
 
 
