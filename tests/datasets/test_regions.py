@@ -78,7 +78,7 @@ def test_a_mask_is_the_answer_of_an_upright_image_and_in_the_datasets_hash(tmp_p
     ("data", "cause"),
     [
         (saved(MASK[:20]), "is 64 x 20 pixels, and its image 64 x 48"),
-        (saved(MASK.T.copy()), "is 48 x 64 pixels, and its image 64 x 48, as it stands once its EXIF"),
+        (saved(MASK.T.copy()), "is 48 x 64 pixels, and its image 64 x 48, as it stands once any EXIF"),
         (saved(MASK)[:60], "is corrupt"),
         (b"text", "is not an image"),
         (None, "is missing"),
