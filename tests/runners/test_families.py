@@ -35,11 +35,11 @@ def say_boxes(monkeypatch, replies):
     """Random weights write no box, so each finished reply is exchanged for the tokens of one in the family's form."""
     finished = generation.Replier._finished
 
-    def exchanged(self, reply, result):
+    def exchanged(self, reply, *rest):
         tokenizer = self._chat.tokenizer
         text = next(text for sign, text in replies.items() if sign in tokenizer.decode(reply.prompt))
         reply.tokens, reply.end = tokenizer.encode(text, add_special_tokens=False), "stop"
-        return finished(self, reply, result)
+        return finished(self, reply, *rest)
 
     monkeypatch.setattr(generation.Replier, "_finished", exchanged)
 
