@@ -6,7 +6,7 @@ from typing import Any
 
 from seerdb.core.errors import USER_CODE_FAULTS, InputError, RequestError, unknown
 from seerdb.core.extensions import failure, in_users_code
-from seerdb.core.markup import CLOSES_THOUGHT, OPENS_THOUGHT, split_off_begun
+from seerdb.core.markup import split_off_begun
 from seerdb.core.models import Model
 from seerdb.core.plans import Plan, Reading, Stage, Step
 from seerdb.core.requests import Generate, Result, Score, View, shown_images
@@ -122,9 +122,8 @@ class Planner:
     def _read_replies(self, item: Item, plan: Plan, results: Results) -> None:
         for step in plan.steps:
             if isinstance(step, Step) and isinstance(step.request, Generate) and (result := results.get(step)):
-                begun = split_off_begun(step.request.conversation)[1]
-                # Without its beginning, a thought would pass for an answer, and a point or box would lack a bracket.
-                if begun and (item.asks_for or OPENS_THOUGHT.search(CLOSES_THOUGHT.split(begun)[-1])):
+                # Without its beginning, a thought or a denial would pass for an answer, and a box would lack a bracket.
+                if begun := split_off_begun(step.request.conversation)[1]:
                     result = replace(result, reply=begun + (result.reply or ""))
                 try:
                     if item.asks_for:

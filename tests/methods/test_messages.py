@@ -64,7 +64,12 @@ class Begins(seerdb.Method):
     policy = "plain"
 
     def plan(self, item, results):
-        begun = {"open": "<think>Let me see:", "closed": "<think>Left?</think>It is", "plain": "It is"}
+        begun = {
+            "open": "<think>Let me see:",
+            "closed": "<think>Left?</think>It is",
+            "plain": "It is",
+            "no": "It is not",
+        }
         return [self.generate(role, None, "Where?", begun=text) for role, text in begun.items()]
 
 
@@ -76,9 +81,10 @@ class GoesOn:
         return " left"
 
 
-def test_a_thought_that_was_begun_for_the_model_and_never_ends_is_no_answer(tmp_path):
+def test_a_reply_is_read_with_the_answer_that_was_begun_for_it(tmp_path):
     db = seerdb.connect(tmp_path / "a.duckdb")
     db.import_dataset([{"question": "Where?", "options": ["left", "right"], "answer": "left"}], name="d")
     db.run(Begins, "d", GoesOn())
     read = db.sql("SELECT role, reply, coalesce(prediction, '-') FROM step_answers ORDER BY role").to_numpy().tolist()
+    assert read.pop(1)[2] != "left"
     assert read == [["closed", " left", "left"], ["open", " left", "-"], ["plain", " left", "left"]]
