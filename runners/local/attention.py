@@ -6,7 +6,7 @@ class, and need none of transformers' caches.
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from seerdb.runners.local.families import Family
@@ -110,6 +111,26 @@ def attending(model: Any, attend: Attend, with_own_masks: bool = False) -> Itera
     finally:
         config._attn_implementation = usual
         _attend.reset(token)
+
+
+# On CUDA, PyTorch's efficient kernel gives a wrong last row, under a mask and at a length of 32n + 1, where one head of
+# keys is broadcast to all heads. transformers does that for a model with one key head, such as some of Gemma 4.
+
+
+def attention_of(call: Call, pair: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
+    """With these keys and values, under this mask."""
+    module = call.module
+    if pair.shape[2] == 1 and mask is not None:
+        module, pair = None, pair.repeat_interleave(call.query.shape[1], dim=2)
+    return sdpa_attention_forward(module, call.query, pair[:, 0], pair[:, 1], mask, scaling=call.scale)[0]
+
+
+def plain_kernels(model: Any) -> AbstractContextManager[Any]:
+    """For a pass in which the model's own attention runs."""
+    heads = getattr(model.config.get_text_config(), "num_attention_heads", 1)
+    if heads > 1 and any(getattr(module, "num_key_value_groups", 1) == heads for module in model.modules()):
+        return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH])
+    return nullcontext()
 
 
 def additive(visible: torch.Tensor, like: torch.Tensor) -> torch.Tensor:

@@ -16,6 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import RepetitionPenaltyLogitsProcessor, TopKLogitsWarper, TopPLogitsWarper
 
 from seerdb.core.requests import Generate, Job, Result, Sampling, is_framed
+from seerdb.runners.local.attention import plain_kernels
 from seerdb.runners.local.batching import Unit
 from seerdb.runners.local.chat import Chat
 from seerdb.runners.local.kv_cache import Footprint, Pool, State
@@ -225,18 +226,19 @@ def generate_plain(prefiller: Prefiller, row: Row, reply: Reply, stop_ids: Colle
     started, model, prompt = time.perf_counter(), prefiller.model, torch.tensor([reply.prompt])
     inputs = {"input_ids": prompt, "attention_mask": torch.ones_like(prompt), **row.vision}
     forget_positions(model)
-    model.generate(
-        **to_model(model, inputs | row.per_token_inputs(len(reply.prompt), model.config.model_type)),
-        max_new_tokens=reply.limit,
-        do_sample=False,
-        num_beams=1,
-        repetition_penalty=1.0,
-        pad_token_id=prefiller.pad_id,
-        eos_token_id=list(stop_ids) or None,
-        logits_processor=[dictate],
-        stopping_criteria=[lambda ids, _: ids.new_full([1], bool(reply.end), dtype=torch.bool)],
-        **({"tokenizer": tokenizer} if model.generation_config.stop_strings else {}),
-    )
+    with plain_kernels(model):
+        model.generate(
+            **to_model(model, inputs | row.per_token_inputs(len(reply.prompt), model.config.model_type)),
+            max_new_tokens=reply.limit,
+            do_sample=False,
+            num_beams=1,
+            repetition_penalty=1.0,
+            pad_token_id=prefiller.pad_id,
+            eos_token_id=list(stop_ids) or None,
+            logits_processor=[dictate],
+            stopping_criteria=[lambda ids, _: ids.new_full([1], bool(reply.end), dtype=torch.bool)],
+            **({"tokenizer": tokenizer} if model.generation_config.stop_strings else {}),
+        )
     reply.seconds = time.perf_counter() - started
 
 

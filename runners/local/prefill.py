@@ -11,9 +11,8 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from seerdb.runners.local.attention import Architecture, Call, additive, attending
+from seerdb.runners.local.attention import Architecture, Call, additive, attending, attention_of, plain_kernels
 from seerdb.runners.local.kv_cache import Prefixes, RecurrentCache, State
 from seerdb.runners.local.rows import Row, StateKey, Tree, shared_start, stack_vision, to_model
 
@@ -104,9 +103,8 @@ class _Pass:
         # The output head sees only the wanted nodes. As `logits_to_keep`, their indices would be moved to the first
         # card of a model that is spread over several, and the head is on the last.
         with model.get_output_embeddings().register_forward_pre_hook(lambda _, hidden: (hidden[0][tuple(wanted.T)],)):
-            if architecture.has_unknown_layers:
-                return model(**inputs).logits
-            with attending(model, self._attend, self._own_masks):
+            is_own = architecture.has_unknown_layers
+            with plain_kernels(model) if is_own else attending(model, self._attend, self._own_masks):
                 return model(**inputs).logits
 
     def _attend(self, call: Call) -> torch.Tensor:
@@ -124,7 +122,7 @@ class _Pass:
             if self._own_masks and call.mask is not None:  # which knows nothing of the past
                 own = additive(call.mask, pair).expand(len(mask), -1, -1, -1)
                 mask = torch.cat([mask[..., : -own.shape[-1]], own], dim=-1)
-        return sdpa_attention_forward(call.module, call.query, pair[:, 0], pair[:, 1], mask, scaling=call.scale)[0]
+        return attention_of(call, pair, mask)
 
     def _mask(self, window: int | None, like: torch.Tensor) -> torch.Tensor:
         """[rows, 1, tokens, past + tokens]. A window counts a token's ancestors, not its neighbours in the row."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from seerdb.runners.local.attention import plain_kernels
 from seerdb.runners.local.prefill import Line, Prefiller
 from seerdb.runners.local.rows import Question, Row, forget_positions, to_model
 
@@ -91,5 +92,6 @@ def _plain_pass(model: Any, row: Row, prompt: list[int], continuation: list[int]
     if "logits_to_keep" in inspect.signature(model.forward).parameters:
         inputs["logits_to_keep"] = len(continuation) + 1  # all of a large photograph's would take gigabytes
     forget_positions(model)
-    logits = model(**to_model(model, inputs), use_cache=False).logits[0, -len(continuation) - 1 : -1]
+    with plain_kernels(model):
+        logits = model(**to_model(model, inputs), use_cache=False).logits[0, -len(continuation) - 1 : -1]
     return logits.float().log_softmax(-1)

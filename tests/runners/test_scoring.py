@@ -113,6 +113,19 @@ def test_a_large_photograph_is_prefilled_under_no_dense_mask(tiny, tmp_path, mon
     assert shapes and all(keys - tokens > 36 for *_, tokens, keys in shapes)  # the image's 36 are only ever keys
 
 
+def test_one_key_head_is_never_broadcast_to_the_kernel_that_misreads_it(tiny, tmp_path, monkeypatch):
+    sdpa, exposed = torch.nn.functional.scaled_dot_product_attention, []
+
+    def watched(query, key, value, attn_mask=None, **options):
+        is_broadcast = attn_mask is not None and key.stride(1) == 0
+        exposed.append(is_broadcast and torch.backends.cuda.mem_efficient_sdp_enabled())
+        return sdpa(query, key, value, attn_mask, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", watched)
+    result = answer_one(open_runner(tiny("gemma4")), Score("m", view_of(tmp_path), "Where?", ("no", "far left")))
+    assert result.error is None and exposed and not any(exposed)
+
+
 def test_bad_prompts_fail_alone_and_nothing_is_truncated(tiny, tmp_path):
     [job] = jobs_on([view_of(tmp_path)], ("word " * 3000, "Is <|image_pad|> left?", "Where is the cat?"))
     results = answer_all(open_runner(tiny("qwen3-vl")), [job])
