@@ -113,7 +113,7 @@ def attending(model: Any, attend: Attend, with_own_masks: bool = False) -> Itera
         _attend.reset(token)
 
 
-# On CUDA, PyTorch's efficient kernel gives a wrong last row, under a mask and at a length of 32n + 1, where one head of
+# On CUDA, PyTorch's efficient kernel gives a wrong last row, under a mask and at a length such as 65, where one head of
 # keys is broadcast to all heads. transformers does that for a model with one key head, such as some of Gemma 4.
 
 

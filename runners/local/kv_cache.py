@@ -14,7 +14,7 @@ import torch
 from transformers import DynamicCache
 
 from seerdb.core.machine import free_host_bytes
-from seerdb.runners.local.attention import Architecture, Call, additive, attending
+from seerdb.runners.local.attention import Architecture, Call, additive, attending, plain_kernels
 from seerdb.runners.local.rows import StateKey
 
 Recurrent = Mapping[tuple[int, str], torch.Tensor]  # by layer and kind: [rows, ...], or [...] for one sequence
@@ -196,7 +196,8 @@ class Pool:
         states, architecture = [self._states[member] for member in self.members], self._architecture
         if architecture.has_unknown_layers:
             alone = zip(tokens, states, strict=True)
-            logits = torch.cat([self._forward([token], [state], state.own_cache) for token, state in alone])
+            with plain_kernels(self._model):
+                logits = torch.cat([self._forward([token], [state], state.own_cache) for token, state in alone])
         else:
             used = {name: tensor[: len(states)] for name, tensor in self._rows.tensors.items()}
             with attending(self._model, _Step(self._buckets, self.members, states).attend):
