@@ -5,10 +5,8 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from copy import copy
-from dataclasses import replace
 from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING, Any
 
@@ -16,16 +14,12 @@ import pyarrow as pa
 
 from seerdb.api.arguments import Names, Tags
 from seerdb.api.base import Subject, chosen_runs
-from seerdb.core.datasets import without_collection
 from seerdb.core.errors import InputError
 from seerdb.core.extensions import loadable_reference
 from seerdb.core.plans import Run
-from seerdb.core.requests import Frame, Result
-from seerdb.core.settings import parse_settings
 from seerdb.store.database import Database
-from seerdb.store.datasets import dataset_profile
 from seerdb.store.flush import flush
-from seerdb.store.results import reading_table, replace_readings, stored_replies
+from seerdb.store.results import replace_readings, stored_replies
 from seerdb.store.runs import claimed, get_run, unfinished_samples
 
 if TYPE_CHECKING:
@@ -66,11 +60,12 @@ class Regrading(Subject):
 def _regrade(database: Database, name: str, grader: str | None, processes: int) -> None:
     from seerdb.engine.loop import resume_command
     from seerdb.grading.graders import STANDARD
+    from seerdb.runs.regrading import with_grader
 
     with claimed(database, name):
         flush(database)
-        with database.open_to_read():
-            method, run = _with_grader(database, get_run(database, name), grader)
+        with database.open_toread_again():
+            method, run = with_grader(database, get_run(database, name), grader)
             samples, stored = unfinished_samples(database, run, everything=True), stored_replies(database, run)
         is_ours = run.settings["grader"] == STANDARD  # a user's grader may hold a model, or state
         shares = max(1, min(processes, stored.num_rows // _WORTH_A_PROCESS)) if is_ours else 1
@@ -83,15 +78,17 @@ def _regrade(database: Database, name: str, grader: str | None, processes: int) 
 
 
 def _read_in_shares(method: "Regrades", samples: pa.Table, stored: pa.Table, shares: int) -> pa.Table:
+    from seerdb.runs.regrading import read_again
+
     if shares == 1:
-        return _read(method, samples, stored)
+        return read_again(method, samples, stored)
 
     def share(table: pa.Table, number: int) -> pa.Table:
         return table.filter(table["position"].to_numpy() % shares == number)
 
     with ProcessPoolExecutor(shares - 1, multiprocessing.get_context("spawn"), _end_with_parent) as pool:
-        others = [pool.submit(_read, method, share(samples, n), share(stored, n)) for n in range(1, shares)]
-        own = _read(copy(method), share(samples, 0), share(stored, 0))  # the original is being pickled meanwhile
+        others = [pool.submit(read_again, method, share(samples, n), share(stored, n)) for n in range(1, shares)]
+        own = read_again(copy(method), share(samples, 0), share(stored, 0))  # the original is being pickled meanwhile
         return pa.concat_tables([own, *(other.result() for other in others)])
 
 
@@ -104,25 +101,6 @@ def _end_with_parent() -> None:
     threading.Thread(target=watch, args=[multiprocessing.parent_process()], daemon=True).start()
 
 
-@without_collection()
-def _read(method: "Regrades", samples: pa.Table, stored: pa.Table) -> pa.Table:
-    from seerdb.grading.graders import has_failed
-    from seerdb.runs.samples import every_item
-
-    replies: dict[int, dict[str, Result]] = defaultdict(dict)
-    for position, role, reply, cut_off, frame in zip(*stored.to_pydict().values(), strict=True):
-        replies[position][role] = Result("", reply=reply, cut_off=cut_off, frame=Frame(*frame) if frame else None)
-    rows = []
-    for item in every_item(samples):
-        for role, reading, is_settled in method.readings(item, replies[item.position]):
-            if reading and has_failed(reading):  # the run's readings so far are worth more than a part of the new ones
-                raise InputError(
-                    f"On sample '{item.sample_id}' the grader {reading.rule}. Nothing was changed; mend it."
-                )
-            rows.append((item.position, role, reading, is_settled))
-    return reading_table(rows)
-
-
 def _refuse_if_ungraded(run: Run) -> None:
     from seerdb.methods.base import Regrades
     from seerdb.methods.registry import METHODS
@@ -130,23 +108,3 @@ def _refuse_if_ungraded(run: Run) -> None:
     entry = METHODS.get(run.method_reference)
     if not entry or not issubclass(entry.kind, Regrades):
         raise InputError(f"Run '{run.name}' is of method '{run.method}', which has no grader to change.")
-
-
-def _with_grader(database: Database, run: Run, grader: str | None) -> tuple["Regrades", Run]:
-    from seerdb.methods.base import Regrades
-    from seerdb.methods.registry import METHODS
-
-    entry = METHODS[run.method_reference]
-    assert issubclass(entry.kind, Regrades)
-    stored = {key: value for key, value in run.settings.items() if key in entry.settings.model_fields}
-    given = entry.settings.former_values() | stored | ({"grader": grader} if grader else {})
-    method = entry.kind(parse_settings(entry.settings, given))
-    method.data = replace(dataset_profile(database, run.dataset, run.n_samples), protocol=run.protocol)
-    try:
-        settings = run.settings | {"grader": method.take_grader(grader)}
-    except InputError as error:
-        raise InputError(f"Run '{run.name}' cannot be regraded: {error}") from None
-    provenance = {key: value for key, value in run.provenance.items() if key != "code"}
-    if code := method.code():
-        provenance["code"] = dict(code)
-    return method, replace(run, settings=settings, provenance=provenance)
