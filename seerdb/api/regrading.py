@@ -64,7 +64,7 @@ def _regrade(database: Database, name: str, grader: str | None, processes: int) 
 
     with claimed(database, name):
         flush(database)
-        with database.open_toread_again():
+        with database.open_to_read():
             method, run = with_grader(database, get_run(database, name), grader)
             samples, stored = unfinished_samples(database, run, everything=True), stored_replies(database, run)
         is_ours = run.settings["grader"] == STANDARD  # a user's grader may hold a model, or state
