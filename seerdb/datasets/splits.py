@@ -1,7 +1,7 @@
 """Choosing samples for a split: SEER's protocols, development and test halves, and the rows that are relations."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from seerdb.core.hashing import seeded, shuffled
@@ -160,18 +160,23 @@ SIDES = ("dev", "test")
 DEV_SHARE = 0.5
 
 
-def image_groups(samples: Sequence[Sample]) -> list[list[Sample]]:
-    """Samples go together if they share any image, by id or by content, also by way of other samples."""
+def linked(names: Sequence[Sequence[Hashable]]) -> list[Hashable]:
+    """From each thing's names, one name for it. Things get the same if they share any, also by way of others."""
     from scipy.cluster.hierarchy import DisjointSet
 
-    linked = DisjointSet(sample.image_id for sample in samples)
-    first_with: dict[str | None, str | None] = {}
-    for sample in samples:
-        for identity in identities(sample) | {image.sha256 for image in sample.images or ()}:
-            linked.merge(sample.image_id, first_with.setdefault(identity, sample.image_id))
+    sets = DisjointSet(name for own in names for name in own)
+    for first, *others in names:
+        for name in others:
+            sets.merge(first, name)
+    return [sets[first] for first, *_ in names]
+
+
+def image_groups(samples: Sequence[Sample]) -> list[list[Sample]]:
+    """Samples go together if they share any image, by id or by content, also by way of other samples."""
+    names = [[("id", s.image_id), *identities(s), *(image.sha256 for image in s.images or ())] for s in samples]
     groups = defaultdict(list)
-    for sample in samples:
-        groups[linked[sample.image_id]].append(sample)
+    for sample, group in zip(samples, linked(names), strict=True):
+        groups[group].append(sample)
     return list(groups.values())
 
 
