@@ -105,6 +105,32 @@ def _wilson_low(share: float, n: float) -> float:
     return min(low, float(betaincinv(share * n, n - share * n + 1, ALPHA))) if is_rare else low
 
 
+class Drawn(NamedTuple):
+    """A sample that was drawn to stand for `weight` others."""
+
+    image: Hashable
+    weight: float
+    counts: bool
+
+
+def weighted_share_estimate(drawn: Sequence[Drawn]) -> tuple[float, Estimate | None]:
+    """The share that counts, and Wilson's interval on the effective size that the weights and the images leave."""
+    whole = math.fsum(each.weight for each in drawn)
+    share = math.fsum(each.weight for each in drawn if each.counts) / whole
+    by_image = defaultdict(list)
+    for each in drawn:
+        by_image[each.image].append(each)
+    if len(by_image) < 2:
+        return share, None
+    counts = _Counts(tallied((len(own), sum(each.counts for each in own), 0) for own in by_image.values()))
+    # Kish's size, which is too large where the rarer outcome falls to the heavier samples. The variance shows that.
+    n = counts.effective_n(counts.images - 1) / len(drawn) * whole**2 / math.fsum(each.weight**2 for each in drawn)
+    pulls = (math.fsum(each.weight * (each.counts - share) for each in own) / whole for own in by_image.values())
+    if variance := math.fsum(pull**2 for pull in pulls):
+        n = min(n, share * (1 - share) / variance)
+    return share, Estimate(_wilson_low(share, n), 1 - _wilson_low(1 - share, n))
+
+
 def gain_estimate(kinds: Sequence[Images]) -> Estimate | None:
     """Tango's interval and test, with `ups` the fixed samples and `downs` the broken. One image gives none."""
     if not kinds or (counts := _Counts(kinds)).images < 2:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from seerdb.core.hashing import seeded
-from seerdb.reports.statistics import accuracy_estimate, gain_estimate, tallied
+from seerdb.reports.statistics import Drawn, accuracy_estimate, gain_estimate, tallied, weighted_share_estimate
 
 SIZES = {
     "1": lambda chance, shape: np.full(shape, 1),
@@ -67,6 +67,63 @@ def simulate(study, repeats):
     )
 
 
+def covers(found, truth):
+    return found.low <= truth <= found.high
+
+
+def simulate_pool(images, shared, up, down, repeats):
+    """Two datasets with a share of their images in common, on which they change together.
+
+    The coverage with those as one cluster, and as two.
+    """
+    study = Study(round(images * (2 - shared)), "4", 0.6, up, down)
+    chance, both, hits = np.random.default_rng(seeded(study)), round(images * shared), []
+    for drawn in np.stack(draw(study, chance, repeats), axis=2):
+        second = [(4, *chance.multinomial(4, np.array([u, d, 4 - u - d]) / 4)[:2]) for _, u, d in drawn[:both]]
+        second = np.array(second).reshape(-1, 3)
+        layouts = [*(drawn[:both] + second), *drawn[both:]], [*drawn, *second]
+        hits.append([covers(gain_estimate(tallied(tuple(map(int, i)) for i in each)), up - down) for each in layouts])
+    return np.mean(hits, axis=0)
+
+
+class Audit(NamedTuple):
+    cards: int
+    decay: float  # each of nine relations has this many times the samples of the one before
+    rate: float  # in the middle relation
+    slope: float  # how far the log odds in the commonest relation lie above that
+    images: int  # among which the cards fall. Half of an image's cards follow one draw
+
+
+def simulate_audit(audit, repeats):
+    """The coverage of the weighted rate's interval, and of one that takes the cards for a plain sample."""
+    chance, relation = np.random.default_rng(seeded(audit)), np.arange(audit.cards) % 9
+    shares = audit.decay ** np.arange(9) / sum(audit.decay ** np.arange(9))
+    rates = 1 / (1 + (1 / audit.rate - 1) * np.exp(-audit.slope * np.linspace(1, -1, 9)))
+    weights, hits = (shares / np.bincount(relation))[relation], []
+    for _ in range(repeats):
+        image = chance.integers(audit.images, size=audit.cards)
+        luck = np.where(
+            chance.random(audit.cards) < 0.5, chance.random(audit.images)[image], chance.random(audit.cards)
+        )
+        cards = list(map(Drawn, image.tolist(), weights.tolist(), (luck < rates[relation]).tolist()))
+        plain = [card._replace(weight=1) for card in cards]
+        hits.append([covers(weighted_share_estimate(each)[1], shares @ rates) for each in (cards, plain)])
+    return np.mean(hits, axis=0)
+
+
+def other_designs(repeats):
+    pools = itertools.product((20, 100), (0, 0.5, 1), (0.1, 0.3), (0, 0.1))
+    audits = itertools.product((30, 100, 300), (1, 0.8, 0.5), (0.03, 0.15, 0.6), (-2, 0, 2), (40, 900))
+    for title, found in (
+        ("pooled gains, and unlinked", [simulate_pool(*pool, repeats) for pool in pools]),
+        ("audits' rates, and unweighted", [simulate_audit(Audit(*audit), repeats) for audit in audits]),
+    ):
+        under = (np.array(found) < 0.92).sum(axis=0)
+        print(
+            f"{title}: lowest {np.min(found, 0)}, median {np.median(found, 0)}, under 0.92 in {under} of {len(found)}"
+        )
+
+
 def whole_grid():
     truths = [(0.5,), (0.8,), (0.97,), (0.995,), (0.01, 0), (0.03, 0), (0.15, 0), (0.4, 0), (0.1, 0.1), (0.25, 0.1)]
     for images, sizes in itertools.product((10, 20, 50, 200), SIZES):
@@ -91,3 +148,4 @@ def summarise(findings):
 
 if __name__ == "__main__":
     summarise({study: simulate(study, 2000) for study in whole_grid()})
+    other_designs(500)
