@@ -24,23 +24,31 @@ SELECT
 FROM observed LEFT JOIN by_chance USING (audit, dataset, question);
 COMMENT ON VIEW audit_agreement IS 'One row per audit, dataset and question: how far the two annotators agree.';
 
+CREATE OR REPLACE MACRO _edges(first, second) AS [first.x1, first.y1, first.x2, first.y2, second.x1, second.y1, second.x2, second.y2];
+
+CREATE OR REPLACE VIEW _audit_cards AS
+SELECT
+    audit, l.kind AS audit_kind, dataset_id, position, any_value(boxes) AS boxes, any_value([label_a, label_b]) AS labels,
+    any_value([label_a = 'yes', label_b = 'yes']) FILTER (l.question = 'pair_correct') AS pair_correct,
+    any_value([label_a = answer, label_b = answer]) FILTER (l.question = 'supported_answer') AS answer_supported,
+    any_value([label_a = 'yes', label_b = 'yes']) FILTER (l.question = 'another_valid') AS another_valid,
+    [bool_and(label_a = confirming), bool_and(label_b = confirming)] AS confirmed
+FROM _audit_labels l JOIN _samples USING (dataset_id, position),
+    LATERAL (SELECT CASE l.question WHEN 'pair_correct' THEN 'yes' WHEN 'another_valid' THEN 'no' ELSE answer END AS confirming)
+GROUP BY audit, l.kind, dataset_id, position, card;
+COMMENT ON VIEW _audit_cards IS 'Private. One row per card. Each list has what sheets A and B say; `labels` is for a grounding card.';
+
 -- A semantic audit is about the dataset, so it serves every run on it; a grounding audit, every run with those boxes.
 CREATE OR REPLACE VIEW _audited AS
-WITH cards AS (
-    SELECT
-        audit, l.kind AS audit_kind, dataset_id, position, any_value(boxes) AS boxes,
-        bool_and(label_a = label_b AND label_a = CASE l.question WHEN 'pair_correct' THEN 'yes' WHEN 'another_valid' THEN 'no' ELSE answer END) AS strict,
-        any_value(CASE WHEN label_a = label_b THEN label_a ELSE 'no consensus' END) AS agreed_label
-    FROM _audit_labels l JOIN _samples USING (dataset_id, position)
-    GROUP BY audit, l.kind, dataset_id, position, card
-)
 SELECT
     run, model, dataset, tau, audit, audit_kind, position, image_id, answered, full_correct, marker_correct, seer_correct,
-    unnest(CASE WHEN audit_kind = 'grounding' THEN [agreed_label] WHEN strict THEN ['all audited', 'strict consensus'] ELSE ['all audited'] END) AS consensus
-FROM _seer_outcomes JOIN cards USING (dataset_id, position)
-WHERE audit_kind = 'semantic' OR boxes = [
-    subject_found.x1, subject_found.y1, subject_found.x2, subject_found.y2, object_found.x1, object_found.y1, object_found.x2, object_found.y2
-];
+    unnest(CASE
+        WHEN audit_kind = 'grounding' THEN [CASE WHEN labels[1] = labels[2] THEN labels[1] ELSE 'no consensus' END]
+        WHEN list_bool_and(confirmed) THEN ['all audited', 'strict consensus']
+        ELSE ['all audited']
+    END) AS consensus
+FROM _seer_outcomes JOIN _audit_cards USING (dataset_id, position)
+WHERE audit_kind = 'semantic' OR boxes = _edges(subject_found, object_found);
 COMMENT ON VIEW _audited IS 'Private. One row per SEER run, audited sample and consensus group.';
 
 CREATE OR REPLACE MACRO _audit_accuracy(wanted) AS TABLE

@@ -1,12 +1,15 @@
 """SEER's tables. Each is a view of queries/, in a fixed order, with intervals where it shows a gain."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from seerdb.methods.seer.settings import POLICIES
 from seerdb.reports.context import Context, RunFacts, TableSpec
 from seerdb.reports.names import label_runs
 from seerdb.reports.render.printed import LONG, Values, grouped, summary
 from seerdb.reports.render.table import Table
+from seerdb.reports.seer.audit_rates import audit_rates
+from seerdb.reports.seer.pooled import marks_of_pools, pooled, pooled_runs
 from seerdb.reports.statistics import GAIN_NOTE, add_interval, image_counts
 
 # On a printed page: headings, and summaries of the long tables.
@@ -28,6 +31,8 @@ _HEADINGS = {
     "decision": ("Put down to", "Decision"),
     "unannotated": ("Put down to", "Unannotated"),
     "n_options": ("Options",),
+    "rate": ("Both annotators", "Rate"),
+    "either": ("At least one", "Rate"),
     "calls_per_sample": ("Per sample", "Calls"),
     "encoder_passes_per_sample": ("Per sample", "Encoder passes"),
     "tokens_per_sample": ("Per sample", "Tokens"),
@@ -106,6 +111,15 @@ _BLAME_NOTE = (
 )
 _AUDIT_PERCENT = r"full|marker|seer|gain.*|agreement"
 _STRICT = "Strict consensus: both annotators confirm the pair, choose the gold answer, and find no other valid."
+_POOLED_NOTE = (
+    "Every sample counts equally, and an image is one cluster in all datasets that have it. "
+    "A question that several runs ask about one image counts once; repeated is the number left out."
+)
+_RATES_NOTE = (
+    "Rates in percent of the samples (for boxes, of the valid pairs), estimated from n cards that are weighted by their "
+    "relation's share of those. rate needs both annotators, as cards does, and either needs one; "
+    '"cannot tell" stays in the denominator. The 95% intervals allow for the weights and for cards that share an image.'
+)
 _IN_PERCENT = "Accuracies and rates in percent."
 
 
@@ -132,6 +146,14 @@ def _finish(context: Context, table: Table) -> None:
         )
     table.notes += scan_notes(map(context.facts, table.runs))
     _for_print(context, table)
+
+
+def _finish_pooled(context: Context, table: Table) -> None:
+    """A printed page has no room for the runs' names."""
+    table.runs = pooled_runs(context)
+    _finish(context, table)
+    table.summary = replace(table)
+    table.summary.drop_columns("runs", *(["answered"] if all(r["answered"] == r["n"] for r in table.records()) else []))
 
 
 def _tested(name: str, title: str, build: Callable[[Context], Table]) -> TableSpec:
@@ -164,6 +186,17 @@ TABLES = [
     _tested("main", "Full, Marker and SEER", _accuracy("seer_main", "family")),
     _tested("relation", "Full, Marker and SEER by relation", _accuracy("seer_by_relation", "relation")),
     _tested("hard", "Full, Marker and SEER on the hard subset", _accuracy("seer_by_subset", "subset")),
+    TableSpec(
+        "pooled",
+        "Full, Marker and SEER, pooled over datasets",
+        "seer",
+        pooled,
+        _PERCENT,
+        (GAIN_NOTE, _POOLED_NOTE),
+        marks_of=marks_of_pools,
+        finish=_finish_pooled,
+        across_runs=True,
+    ),
     _plain("sweep", "Threshold sweep", "seer_sweep", "tau"),
     _plain("grounding", "Valid boxes and their overlap with annotations", "seer_grounding"),
     _plain("blame", "Errors by the first stage that failed", "seer_blame", note=_BLAME_NOTE),
@@ -195,6 +228,16 @@ TABLES = [
         _agreement,
         _AUDIT_PERCENT,
         ('Agreement in percent; Cohen\'s kappa. Both take "cannot tell" as a label like any other.',),
+    ),
+    TableSpec(
+        "audit_rates",
+        "What the audits estimate",
+        "seer",
+        audit_rates,
+        r"(rate|either).*",
+        (_RATES_NOTE,),
+        finish=_for_print,
+        across_runs=True,  # the other runs tell from which the cards were drawn
     ),
     TableSpec(
         "audit_semantic",
