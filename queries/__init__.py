@@ -31,6 +31,7 @@ ORDER = (
     "seer/blame",
     "recap/metrics",
     "recap/cost",
+    "common/pairing",
     "common/across_runs",
     "common/benchmarks",
     "common/point_scores",

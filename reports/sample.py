@@ -299,23 +299,28 @@ def _whose_boxes(sample: dict[str, Any]) -> str:
 
 # One sample in two runs, which must ask the same question of the same images.
 
-# Not through `_paired`, which would decide every sample of every run to say so.
+# Not through `_same_samples`, which would match every sample of every run to say so.
 _ASKING = """
-    WITH namesakes AS MATERIALIZED (SELECT run, asked FROM _asked_samples WHERE sample_id = $sample)
-    SELECT theirs.run FROM namesakes ours JOIN namesakes theirs ON ours.asked IS NOT DISTINCT FROM theirs.asked
-    WHERE ours.run = $run ORDER BY ALL
+    WITH own AS MATERIALIZED (SELECT dataset_id, position, image_sha256 FROM _run_samples WHERE run = $run AND sample_id = $sample),
+    of_its_image AS (FROM _contents c SEMI JOIN own ON c.image_sha256 IS NOT DISTINCT FROM own.image_sha256)
+    SELECT run, sample_id FROM _matched('of_its_image') m JOIN _runs USING (dataset_id)
+    SEMI JOIN own ON own.dataset_id = baseline_dataset_id AND own.position = baseline_position
+    WHERE m.position < n_samples ORDER BY ALL
 """
+_NEAREST = "SELECT baseline_sample_id, differs_in FROM unpaired_samples($other, $run) WHERE sample_id = $sample"
 
 
-def runs_asking(database: Database, run: str, sample_id: str) -> list[str]:
-    """All that ask what this run's sample does, itself included."""
-    return database.query(_ASKING, {"run": run, "sample": sample_id})["run"].to_pylist()
+def runs_asking(database: Database, run: str, sample_id: str) -> dict[str, str]:
+    """All that ask what this run's sample does, itself included, each with its own id for it."""
+    return {row["run"]: row["sample_id"] for row in database.rows(_ASKING, {"run": run, "sample": sample_id})}
 
 
-def not_asked(trace: SampleTrace, other: str) -> str:
+def not_asked(database: Database, trace: SampleTrace, other: str) -> str:
+    run, sample_id = trace.sample["run"], trace.sample["sample_id"]
+    nearest = database.rows(_NEAREST, {"run": run, "other": other, "sample": sample_id})
     return (
-        f"Run '{other}' has no sample '{trace.sample['sample_id']}' that asks the same question of the same images "
-        f"as in '{trace.sample['run']}'."
+        f"Run '{other}' has no sample '{sample_id}' that asks the same question of the same images as in '{run}', under any id."
+        + "".join(f" Its '{row['baseline_sample_id']}' differs in the {row['differs_in']}." for row in nearest)
     )
 
 
@@ -324,8 +329,10 @@ def trace_beside(database: Database, trace: SampleTrace, other: str, rows_of: Ro
     if other not in (asking := runs_asking(database, run, sample_id)):
         get_run(database, other)
         others = ", ".join(name for name in asking if name != run)
-        raise InputError(f"{not_asked(trace, other)} {f'These do: {others}.' if others else 'No other run has.'}")
-    return trace_sample(database, other, sample_id, rows_of)
+        raise InputError(
+            f"{not_asked(database, trace, other)} {f'These have it: {others}.' if others else 'No other run has it.'}"
+        )
+    return trace_sample(database, other, asking[other], rows_of)
 
 
 def policy_beside(trace: SampleTrace, other: SampleTrace, policy: str | None) -> str | None:

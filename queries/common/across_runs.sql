@@ -1,29 +1,19 @@
 -- Tables that hold for any method.
 
-CREATE OR REPLACE VIEW _asked_samples AS
-SELECT
-    run_id, position, run, sample_id, image_id,
-    (image_sha256, _further_images(images), subject, object, relation, question, answer) AS asked
-FROM _run_samples;
-COMMENT ON VIEW _asked_samples IS 'Private. One row per sample of a run. Two runs share a sample where its id and `asked` are the same.';
-
 -- `pairs` lists [baseline, run].
 CREATE OR REPLACE MACRO _paired(pairs) AS TABLE
-WITH wanted AS (SELECT pair[1] AS baseline, pair[2] AS run FROM (SELECT unnest(pairs) AS pair)),
-answers AS (
-    SELECT d.run, d.policy, d.sample_id, d.image_id, d.correct, is_final, d.status, asked
-    FROM _counted_decisions d JOIN _asked_samples USING (run_id, position)
-    WHERE list_contains(flatten(pairs), d.run) AND is_compared
-),
--- Two runs' final answers pair with each other, whatever their names.
-staged AS (SELECT *, CASE WHEN is_final THEN '' ELSE policy END AS stage FROM answers)
+WITH answers AS (
+    -- Two runs' final answers pair with each other, whatever their names.
+    SELECT run, policy, position, image_id, correct, status, CASE WHEN is_final THEN '' ELSE policy END AS stage
+    FROM _counted_decisions WHERE list_contains(flatten(pairs), run) AND is_compared
+)
 SELECT
-    baseline, b.run, a.sample_id, a.image_id,
+    baseline, b.run, b.sample_id, a.image_id,
     CASE WHEN a.policy = b.policy THEN a.policy ELSE a.policy || ' / ' || b.policy END AS policy,
     _if_answered(b.status, a.correct) AS baseline_correct, _if_answered(a.status, b.correct) AS correct,
-    _is_answered(a.status) AND _is_answered(b.status) AS answered, a.status AS baseline_status, b.status
-FROM (FROM staged JOIN wanted USING (run)) b
-JOIN staged a ON a.run = b.baseline AND a.sample_id = b.sample_id AND a.stage = b.stage AND a.asked IS NOT DISTINCT FROM b.asked;
+    _is_answered(a.status) AND _is_answered(b.status) AS answered, a.status AS baseline_status, b.status, baseline_sample_id
+FROM (FROM answers JOIN _same_samples(pairs) USING (run, position)) b
+JOIN answers a ON a.run = b.baseline AND a.position = b.baseline_position AND a.stage = b.stage;
 
 CREATE OR REPLACE MACRO _compared(pairs) AS TABLE
 SELECT

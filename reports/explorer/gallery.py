@@ -58,12 +58,12 @@ _STOOD_IN = """
     SELECT d.* REPLACE (s.source AS source, s.prediction AS prediction, s.correct AS correct, coalesce(s.status, 'done') AS status)
     FROM decided d JOIN stand_in s USING (sample_id)
 """
-_COMMON = "SELECT DISTINCT sample_id FROM _paired([[$other, $run]])"
+_COMMON = "SELECT sample_id, baseline_sample_id FROM _same_samples([[$other, $run]])"
 _THEIRS = """
     SELECT
-        sample_id, prediction AS {name}_prediction, coalesce(prediction, status) AS {name}_says,
+        common.sample_id, prediction AS {name}_prediction, coalesce(prediction, status) AS {name}_says,
         accuracy AS {name}_accuracy, answered AS {name}_answered
-    FROM theirs SEMI JOIN common USING (sample_id)
+    FROM theirs JOIN common ON theirs.sample_id = baseline_sample_id
 """
 _ACCEPTED = "QUALIFY row_number() OVER (ORDER BY risk, position) <= accepted_count(count(*) OVER (), ?)"
 _SHOWN = """

@@ -52,14 +52,15 @@ def sample() -> str:
         for side, step in (("previous", -1), ("next", 1))
         if place >= 0 and 0 <= place + step < len(ids)
     }
-    others = [run for run in runs_asking(data.database, chosen["run"], sample_id) if run != chosen["run"]]
+    asking = runs_asking(data.database, chosen["run"], sample_id)
+    others = [run for run in asking if run != chosen["run"]]
     policy = filters.get("policy") or next(iter(data.policies(chosen["run"])), None)
     columns, unpaired = [_column(trace, trace.answer(policy))], None
     if beside in others:
-        other = trace_sample(data.database_of([beside]), beside, sample_id, data.rows_of)
+        other = trace_sample(data.database_of([beside]), beside, asking[beside], data.rows_of)
         columns.append(_column(other, other.answer(policy_beside(trace, other, policy), trace)))
     elif beside:
-        unpaired, others = not_asked(trace, beside), [*others, beside]  # the next sample may be in both
+        unpaired, others = not_asked(data.database, trace, beside), [*others, beside]  # the next sample may be in both
     return render_template(
         "sample.html",
         run=data.run(chosen["run"]),

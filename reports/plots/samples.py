@@ -119,11 +119,15 @@ def _rows_of(context: Context, database: Database, request: SamplesRequest) -> R
         if name not in report.parameters:
             raise InputError(f"Run '{first.run}' cannot be shown at another '{name}'. Leave that out.")
     changed = report.views_at(request.at.get)
+    ids = {first.run: list(request.samples)}
+    for other in context.runs[1:]:
+        query = "SELECT sample_id FROM paired_samples(?, ?) WHERE list_contains(?, baseline_sample_id)"
+        ids[other.run] = [row["sample_id"] for row in database.rows(query, [first.run, other.run, ids[first.run]])]
 
     @cache
     def chosen_rows(view: str, run: str) -> pa.Table:
         query, parameters = (changed if run == first.run else {}).get(view, (f"FROM {view} WHERE run = $run", {}))
-        given = parameters | {"run": run, "chosen_ids": request.samples}
+        given = parameters | {"run": run, "chosen_ids": ids[run]}
         return database.query(f"FROM ({query}) WHERE list_contains($chosen_ids, sample_id)", given)
 
     return lambda view, run, sample_id: chosen_rows(view, run).filter(pc.field("sample_id") == sample_id)

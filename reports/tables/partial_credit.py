@@ -22,7 +22,7 @@ _SAMPLES = """
 WITH chosen AS (FROM _counted_decisions WHERE correct IS NOT NULL AND run IN ({runs}))
 SELECT
     run, policy, is_final, is_baseline, _slice({field}, metadata, answer, relation, family) AS slice,
-    position AS asked, image_id AS image, points, out_of, chance,
+    position, image_id AS image, points, out_of, chance,
     _metadata_field(metadata, CASE WHEN {field} IS NULL THEN mean_over[1] END) AS major,
     _metadata_field(metadata, CASE WHEN {field} IS NULL OR {field} = mean_over[1] THEN mean_over[2] END) AS minor
 FROM _with_points('chosen', NULL::VARCHAR) WHERE in_overall OR {field} IS NOT NULL ORDER BY run, policy, position"""

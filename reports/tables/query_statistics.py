@@ -22,6 +22,7 @@ from seerdb.reports.statistics import (
     note_few_images,
     tallied,
 )
+from seerdb.reports.tables import pairing
 from seerdb.store.sql import identifier, literal, query_tables
 
 _KEYS = ("run", "sample_id")
@@ -30,9 +31,10 @@ _USUAL_VALUES = ("correct", "value")
 _MOST_GUESSED_GROUPS = 4
 _OWN = ("n", "answered", "mean", "mean_low", "mean_high")
 _PAIRED = ("paired", "paired_mean", "baseline_mean", "gain", "gain_low", "gain_high", "p", "fixed", "broken")
+# `partner` is the sample's id in the run that it is tested against.
 _SAMPLES = """
-SELECT a.run, a.sample_id, a.image_id, hash(asked) AS asked, _is_answered(state) AS is_finished
-FROM _asked_samples a JOIN _sample_states USING (run_id, position) WHERE a.run IN ({})"""
+SELECT run, a.sample_id, image_id, baseline_sample_id AS partner, _is_answered(state) AS is_finished
+FROM _sample_states a LEFT JOIN _same_samples({pairs}) USING (run, position) WHERE run IN ({runs})"""
 
 
 _ByGroup = dict[tuple[Any, ...], dict[str, Any]]  # as `_by_image` gives it
@@ -72,6 +74,10 @@ def summarised(
         baseline = question.baseline[1] if question.baseline else None
         if alone := sorted({key[0] for key in own} - {key[0] for key in paired} - {baseline}):
             table.notes.append(f"No row of {first_few(alone)} has a partner.")
+        shown = {key[0] for key in own}
+        table.notes += pairing.unpaired_notes(
+            context, (pair for pair in _run_pairs(context, question) if pair[1] in shown)
+        )
     note_few_images(table, (len(images["sizes"]) for images in (*own.values(), *paired.values())))
     return table
 
@@ -149,19 +155,26 @@ def _is_share(rows: pa.Table, name: str) -> bool:
     return pa.types.is_boolean(kind) or (is_cast and set(pc.unique(rows[name]).to_pylist()) <= {0, 1, None})
 
 
+def _run_pairs(context: Context, question: _Question) -> list[tuple[str, str]]:
+    """Each run after the one that has its rows' partners, which is itself unless the test is against a run."""
+    column, wanted = question.baseline or (None, "")
+    return [(wanted if column == "run" else run.run, run.run) for run in context.runs]
+
+
 def _checked(context: Context, rows: pa.Table, question: _Question) -> pa.Table:
     """The chosen runs' rows under fixed names, each with its sample's image."""
     names = ", ".join(literal(run.run) for run in context.runs) or "NULL"
+    pairs = pairing.as_list(_run_pairs(context, question))
     groups = "".join(f", r.{identifier(name)} AS g{place}" for place, name in enumerate(question.groups))
     numbers = {"value": question.value, "beside": question.beside or question.value}
     values = "".join(f", r.{identifier(name)}::DOUBLE AS {alias}" for alias, name in numbers.items())
     where = f"WHERE r.run::VARCHAR IN ({names})" if len(context.runs) < len(context.every_run) else ""
     given = query_tables(
         f"SELECT r.run::VARCHAR AS run, r.sample_id::VARCHAR AS sample_id, s.run IS NOT NULL AS is_known, "
-        f"s.image_id, s.asked, s.is_finished{groups}{values} "
+        f"s.image_id, s.partner, s.is_finished{groups}{values} "
         f"FROM own r LEFT JOIN samples s ON s.run = r.run::VARCHAR AND s.sample_id = r.sample_id::VARCHAR {where}",
         [],
-        {"own": rows, "samples": context.arrow(_SAMPLES.format(names))},
+        {"own": rows, "samples": context.arrow(_SAMPLES.format(runs=names, pairs=pairs))},
     )
     if not given.num_rows:
         raise InputError(f"The query gives no rows{' of the chosen runs' if where else ''}.")
@@ -211,11 +224,10 @@ def _alias(question: _Question, column: str) -> str:
 
 
 def _pairs(question: _Question) -> str:
-    """As in `compare`, two runs' samples are the same when they have one id and ask one thing of the same images."""
     if not question.baseline:
         return "SELECT *, value - beside AS x, beside AS theirs FROM given"
     column, wanted = question.baseline
-    same = ["sample_id", "asked", *(_alias(question, name) for name in ("run", *question.groups) if name != column)]
+    same = ["partner", *(_alias(question, name) for name in ("run", *question.groups) if name != column)]
     on, across = " AND ".join(f"a.{name} IS NOT DISTINCT FROM b.{name}" for name in same), _alias(question, column)
     return (
         f"SELECT a.*, a.value - b.value AS x, b.value AS theirs FROM given a JOIN given b ON {on} "

@@ -11,7 +11,7 @@ from seerdb.reports.context import Context, NotApplicable, RunFacts, TableSpec
 from seerdb.reports.names import label_runs, natural_key
 from seerdb.reports.render.table import Table
 from seerdb.reports.statistics import GAIN, GAIN_NOTE, add_bounds, add_interval, drop_repeated_baseline, image_counts
-from seerdb.reports.tables import benchmarks
+from seerdb.reports.tables import benchmarks, pairing
 from seerdb.reports.tables.benchmarks import (
     add_own_metrics,
     field_to_split_by,
@@ -72,30 +72,33 @@ def _leaderboard(context: Context) -> Table:
 
 
 def _pairs(context: Context) -> list[tuple[RunFacts, RunFacts]]:
-    """Named runs against the first of them; otherwise each run against the first on its dataset."""
+    """Named runs against the first of them; otherwise each run against the first on its dataset, under any name."""
     if context.named:
         return [(context.runs[0], run) for run in context.runs[1:]]
-    firsts = {run.dataset: run for run in reversed(context.runs)}
-    return [(firsts[run.dataset], run) for run in context.runs if firsts[run.dataset] != run]
+    names = pairing.first_names(context)
+    firsts = {names[run.dataset]: run for run in reversed(context.runs)}
+    return [(first, run) for run in context.runs if (first := firsts[names[run.dataset]]) != run]
 
 
 def _compare(context: Context) -> Table:
     pairs = _pairs(context)
     if not pairs:
         raise NotApplicable("A comparison needs two runs: seerdb report compare --run BASELINE --run OTHER.")
-    listed = f"[{', '.join(f'[{literal(baseline.run)}, {literal(run.run)}]' for baseline, run in pairs)}]"
+    names = [(baseline.run, run.run) for baseline, run in pairs]
+    listed = pairing.as_list(names)
     table = context.table(f"SELECT * FROM _compared({listed}) ORDER BY baseline, {context.run_order()}, policy")
     compared = {record["run"] for record in table.records()}
     for baseline, run in pairs:
         if context.named and run.run not in compared:
+            why = "".join(f"{note} " for note in pairing.unpaired_notes(context, [(baseline.run, run.run)]))
             raise NotApplicable(
                 f"Runs '{baseline.run}' and '{run.run}' have no samples in common, so there is no paired test. "
-                "Compare runs on one dataset, or on a dataset and its splits."
+                f"{why}Compare runs on the same samples, such as a dataset and its splits."
             )
     counts = image_counts(context, f"_paired({listed})", "policy", GAIN)
     table.drop_if_zero("baseline_unparsed", "unparsed")
     table.drop_if_zero("baseline_refused", "refused")
-    table.notes += grader_notes(context)
+    table.notes += grader_notes(context) + pairing.unpaired_notes(context, names)
     gains = _lead_with_scores(context, table)
     add_interval(table, counts, ("run", "policy"))
     if drop_accuracies(context, table):

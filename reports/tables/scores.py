@@ -24,6 +24,7 @@ from seerdb.reports.statistics import (
     note_few_images,
     weighted_gain_estimate,
 )
+from seerdb.reports.tables import pairing
 from seerdb.reports.tables.benchmarks import (
     BUILT_IN,
     POINTING,
@@ -39,14 +40,13 @@ from seerdb.store.sql import literal
 Sample = dict[str, Any]
 _JACKKNIFE_GROUPS = 100  # a user's function is called once for each
 _CHOSEN = "WITH chosen AS (FROM _counted_decisions WHERE correct IS NOT NULL AND (run, policy) IN (VALUES {scores}))"
-_ASKED = "JOIN (SELECT run_id, position, hash(sample_id, asked) AS asked FROM _asked_samples) USING (run_id, position)"
 _POINTS = f"""{_CHOSEN}
 SELECT
-    run, policy, asked, image_id AS image, points, out_of, chance,
+    run, policy, position, image_id AS image, points, out_of, chance,
     _metadata_field(metadata, mean_over[1]) AS major, _metadata_field(metadata, mean_over[2]) AS minor
-FROM _with_points('chosen', {{metric}}) {_ASKED} WHERE in_overall ORDER BY run, policy, position"""
+FROM _with_points('chosen', {{metric}}) WHERE in_overall ORDER BY run, policy, position"""
 _PREDICTIONS = f"""{_CHOSEN}
-SELECT run, policy, asked, image_id AS image, {PREDICTION_AND_ANSWER} FROM chosen {_ASKED} ORDER BY run, policy, position"""
+SELECT run, policy, position, image_id AS image, {PREDICTION_AND_ANSWER} FROM chosen ORDER BY run, policy, position"""
 _UNSUITED = {
     "f1": ("is_binary IS NOT TRUE", "yes/no questions"),
     # Choices may stand among the numbers, as in VSI-Bench.
@@ -95,13 +95,15 @@ class Measure:
             return _jackknifed(self.samples, self._of)
         return score_estimate(_by_image(self.samples), self.metric, self.choices)
 
-    def against(self, baseline: "Measure") -> Compared | None:
-        """On the samples that both answered."""
-        theirs = {sample["asked"]: sample for sample in baseline.samples}
-        common = [sample for sample in self.samples if sample["asked"] in theirs]
+    def against(self, baseline: "Measure", partners: Mapping[int, int] | None = None) -> Compared | None:
+        """On the samples that both answered. Another run's needs `partners`: its position for each of this one's."""
+        theirs = {sample["position"]: sample for sample in baseline.samples}
+        if partners is not None:
+            theirs = {own: theirs[other] for own, other in partners.items() if other in theirs}
+        common = [sample for sample in self.samples if sample["position"] in theirs]
 
         def scores_on(samples: Sequence[Sample]) -> tuple[float, float, float] | None:
-            ours, other = self._of(samples), self._of([theirs[sample["asked"]] for sample in samples])
+            ours, other = self._of(samples), self._of([theirs[sample["position"]] for sample in samples])
             return None if ours is None or other is None else (ours, other, ours - other)
 
         if not common or not (found := scores_on(common)):
@@ -109,7 +111,7 @@ class Measure:
         if self.function:
             test = _jackknifed(common, lambda samples: scores[2] if (scores := scores_on(samples)) else None)
         else:
-            test = weighted_gain_estimate(list(_changes([(theirs[sample["asked"]], sample) for sample in common])))
+            test = weighted_gain_estimate(list(_changes([(theirs[each["position"]], each) for each in common])))
         value, baseline_value, gain = (self.scale * each for each in found)
         return Compared(len(common), value, baseline_value, gain, test) if test else None
 
@@ -201,35 +203,33 @@ def _jackknifed(samples: Sequence[Sample], score_of: Callable[[Sequence[Sample]]
 TIE = 1e-9  # in points: equal scores may differ by a rounding error
 FAULTS = ("unparsed", "refused", "failed", "pending")
 _SCORES = """
-WITH images AS (
+WITH contents AS (SELECT run_id, position, asked FROM _runs JOIN _contents USING (dataset_id) WHERE {chosen} AND position < n_samples),
+images AS (
     SELECT
         run, policy, bool_or(is_final) AS is_final, bool_or(is_baseline) AS is_baseline, count(correct) AS size,
-        count(*) FILTER (correct) AS ups, bit_xor(hash(sample_id)) AS samples,
+        count(*) FILTER (correct) AS ups, sum(asked >> 32) AS samples,
         count(*) FILTER (status IN ('unparsed', 'undecided')) AS unparsed, count(*) FILTER (status = 'refused') AS refused,
         count(*) FILTER (status = 'failed') AS failed, count(*) FILTER (status = 'pending') AS pending
-    FROM _counted_decisions WHERE {chosen} GROUP BY run, policy, image_id
+    FROM _counted_decisions JOIN contents USING (run_id, position) WHERE {chosen} GROUP BY run, policy, image_id
 )
 SELECT
     run, policy, size, ups, count(*) AS images, bool_or(is_final) AS is_final, bool_or(is_baseline) AS is_baseline,
-    bit_xor(samples) AS samples, sum(COLUMNS(['unparsed', 'refused', 'failed', 'pending']))::BIGINT
+    sum(samples)::BIGINT AS samples, sum(COLUMNS(['unparsed', 'refused', 'failed', 'pending']))::BIGINT
 FROM images GROUP BY ALL"""
 
-# Samples pair as in `_paired`, which has only the policies that a method compares by itself.
+# Not from `_paired`, which has only the policies that a method compares by itself.
 _CHANGES = """
-WITH wanted(pair, baseline_run, baseline_policy, run, policy) AS (VALUES {pairs}),
+WITH wanted(pair, baseline, baseline_policy, run, policy) AS (VALUES {pairs}),
 answers AS MATERIALIZED (
-    SELECT d.run, d.policy, d.sample_id, d.image_id, d.correct, asked
-    FROM _counted_decisions d JOIN _asked_samples USING (run_id, position)
-    WHERE d.run IN ({runs}) AND d.policy IN ({policies}) AND d.correct IS NOT NULL
+    SELECT run, policy, position, image_id, correct
+    FROM _counted_decisions WHERE run IN ({runs}) AND policy IN ({policies}) AND correct IS NOT NULL
 ),
 images AS (
     SELECT
         pair, count(*) AS size, count(*) FILTER (b.correct) AS rights,
         count(*) FILTER (b.correct AND NOT a.correct) AS ups, count(*) FILTER (a.correct AND NOT b.correct) AS downs
-    FROM (FROM answers JOIN wanted USING (run, policy)) b
-    JOIN answers a
-        ON a.run = b.baseline_run AND a.policy = b.baseline_policy
-        AND a.sample_id = b.sample_id AND a.asked IS NOT DISTINCT FROM b.asked
+    FROM (FROM answers JOIN wanted USING (run, policy) JOIN _same_samples({run_pairs}) USING (baseline, run, position)) b
+    JOIN answers a ON a.run = b.baseline AND a.policy = b.baseline_policy AND a.position = b.baseline_position
     GROUP BY pair, a.image_id
 )
 SELECT pair, size, ups, downs, count(*) AS images, sum(rights)::BIGINT AS rights FROM images GROUP BY ALL"""
@@ -246,7 +246,7 @@ class Score:
     is_finished: bool = True  # its whole run
     images: list[Images] = field(default_factory=list)  # of its answered samples
     faults: Counter[str] = field(default_factory=Counter)  # samples, by each of FAULTS
-    samples: int = 0  # equal for equal sets of sample ids
+    samples: int = 0  # equal for the same samples, by content
     metric: str = "accuracy"  # as a reader is told it
     measure: Measure | None = None  # where that is no plain accuracy
     lacks_control: bool = False  # one that its benchmark's score requires
@@ -305,7 +305,7 @@ class ScoreSource:
             score.is_final |= bool(row["is_final"])
             score.is_baseline |= bool(row["is_baseline"])
             score.faults.update({name: row[name] for name in FAULTS})
-            score.samples ^= row["samples"]
+            score.samples += row["samples"]
         for score in found.values():
             score.is_finished = score.answered == score.n and not self.context.has_mark(score.run, "incomplete")
             if not self.metric and (control := self.benchmarks.get(score.run, {}).get("control")):
@@ -347,8 +347,11 @@ class ScoreSource:
         """For each baseline and score: the two on the samples that both answered, and the test of their difference."""
         plain = [(baseline, score) for baseline, score in pairs if not (baseline.measure and score.measure)]
         changes = dict(zip(plain, self._compared_accuracies(plain), strict=True))
+        same = pairing.partners(self.context, ((a.run, b.run) for a, b in pairs if (a, b) not in changes))
         return [
-            score.measure.against(baseline.measure) if baseline.measure and score.measure else changes[baseline, score]
+            score.measure.against(baseline.measure, same[baseline.run, score.run])
+            if baseline.measure and score.measure
+            else changes[baseline, score]
             for baseline, score in pairs
         ]
 
@@ -362,6 +365,7 @@ class ScoreSource:
         scores = [score for pair in pairs for score in pair]
         query = _CHANGES.format(
             pairs=", ".join(listed),
+            run_pairs=pairing.as_list((baseline.run, score.run) for baseline, score in pairs),
             runs=", ".join(map(literal, sorted({score.run for score in scores}))),
             policies=", ".join(map(literal, sorted({score.policy for score in scores}))),
         )

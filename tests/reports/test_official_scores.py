@@ -223,7 +223,7 @@ def measure(metric, groups, images, points, out_of):
     rows = zip(groups, images, points, out_of, strict=True)
     names = ("major", "image", "points", "out_of")
     samples = [
-        dict(zip(names, row, strict=True)) | {"asked": n, "minor": "", "chance": 0} for n, row in enumerate(rows)
+        dict(zip(names, row, strict=True)) | {"position": n, "minor": "", "chance": 0} for n, row in enumerate(rows)
     ]
     return Measure(samples, metric, Choices())
 
