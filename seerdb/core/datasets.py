@@ -6,7 +6,7 @@ import math
 import re
 import struct
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
@@ -15,7 +15,7 @@ from pathlib import Path
 from string import Formatter
 from typing import Any
 
-from pydantic import Field, PositiveInt, ValidationInfo, field_validator
+from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_serializer
 
 from seerdb.core.hashing import canonical_json, digest
 from seerdb.core.samples import Sample
@@ -58,6 +58,8 @@ class Protocol(Settings):
         default=None, description="A digest of the authors' own instruction, where `instruction` restates it."
     )
     max_tokens: PositiveInt | None = Field(default=None, description="The authors' limit on a reply's tokens.")
+    system: str | None = Field(default=None, description="The authors' system prompt. A run's own takes its place.")
+    stop: list[str] = Field(default=[], description="Texts at which the authors end a reply.")
 
     @field_validator(*_FIELDS)
     @classmethod
@@ -69,10 +71,15 @@ class Protocol(Settings):
             raise ValueError(f"it must hold {{{needed}}}, and no field but {', '.join(known)}")
         return given
 
+    @model_serializer(mode="wrap")
+    def _as_stored(self, dump: Callable[["Protocol"], dict[str, Any]]) -> dict[str, Any]:
+        """One without the later fields is stored as it was before them."""
+        return {name: value for name, value in dump(self).items() if value or name not in ("system", "stop")}
+
     def form(self) -> dict[str, Any]:
         """All that decides a prompt's text."""
         return self.model_dump(
-            include={*_FIELDS, "separator", "instruction", "open_instruction", "before_video"} - {"reply"}
+            include={*_FIELDS, "separator", "instruction", "open_instruction", "before_video", "system"} - {"reply"}
         )
 
     def instruction_for(self, has_options: bool, given: str | None) -> str:

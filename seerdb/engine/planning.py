@@ -7,6 +7,7 @@ from typing import Any
 from seerdb.core.errors import USER_CODE_FAULTS, InputError, RequestError, unknown
 from seerdb.core.extensions import failure, in_users_code
 from seerdb.core.markup import split_off_begun
+from seerdb.core.messages import Message
 from seerdb.core.models import Model
 from seerdb.core.plans import Plan, Reading, Stage, Step
 from seerdb.core.requests import Generate, Result, Score, View, shown_images
@@ -15,7 +16,7 @@ from seerdb.evidence.draw import draw, is_drawn_by_user
 from seerdb.evidence.images import UnreadableImage
 from seerdb.grading.graders import failed_reading, has_failed
 from seerdb.methods.asking import ROTATION, Asking, Wording, required_control, whole_view
-from seerdb.methods.base import Method, Results, instruction_in
+from seerdb.methods.base import Method, Results, conversation_of, instruction_in
 from seerdb.runs.identities import EarlierAnswers
 from seerdb.runs.setup import Setup
 
@@ -92,10 +93,13 @@ class Planner:
         requests = [step.request for step in plan.steps if role in (None, step.role)]
         # No benchmark fixes the number of frames, and the run's mark gives it.
         frames = max((part.frames or 1 for each in requests for part in shown_images(each.view)), default=1)
-        prompt, view = Asking.of(item, wording).prompt(), whole_view(item, frames)
+        prompt, form = Asking.of(item, wording).prompt(), wording.form
+        history = [Message("system", form.system)] if form.system else []
+        view, conversation = conversation_of(history, whole_view(item, frames), prompt, "")
         return bool(requests) and all(
             isinstance(each, Generate)
-            and (each.prompt, each.view, each.conversation, each.stop) == (prompt, view, (), ())
+            and (each.prompt, each.view, each.conversation) == (prompt, view, conversation)
+            and set(each.stop) <= set(form.stop)
             for each in requests
         )
 

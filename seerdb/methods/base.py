@@ -300,7 +300,7 @@ class Method(ABC):
         Example:
             self.score("full", seerdb.views.full(item.picture), "Is the cup left or right?", item.options)
         """
-        view, conversation = _conversation(history, view, prompt, begun)
+        view, conversation = conversation_of(history, view, prompt, begun)
         texts = tuple(map(option_word, options) if words is None else words)
         return Step(role, self.model_of(role).score(view, prompt, texts, conversation), tuple(options))
 
@@ -331,7 +331,7 @@ class Method(ABC):
         Example:
             self.generate("caption", seerdb.views.full(item.picture), "Describe the image.", max_tokens=64)
         """
-        view, conversation = _conversation(history, view, prompt, begun)
+        view, conversation = conversation_of(history, view, prompt, begun)
         request = self.model_of(role).generate(view, prompt, max_tokens, repeat, conversation, _stop_strings(stop))
         return Step(role, request)
 
@@ -401,7 +401,7 @@ def instruction_in(settings: BaseSettings) -> str | None:
     return text if isinstance(text, str) else None
 
 
-def _conversation(history: Sequence[Message], view: Any, prompt: str, begun: str) -> tuple[View | None, Layout]:
+def conversation_of(history: Sequence[Message], view: Any, prompt: str, begun: str) -> tuple[View | None, Layout]:
     """The view of all its images, and its layout. A prompt on its own has none, and so keeps its key."""
     if not isinstance(view, View | None):
         raise InputError(

@@ -1,7 +1,7 @@
 """Question answering: a reply or the options' scores for each sample, and again for each control."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -52,6 +52,7 @@ class Qa(Method):
 
     settings: QaSettings
     _examples: Examples | None = None
+    _stop: Sequence[str] = ()
 
     def check(self, data: DatasetProfile) -> None:
         refuse_for_regions(data, self.settings.model_dump())
@@ -85,9 +86,11 @@ class Qa(Method):
 
     def prepare(self) -> None:
         settings, protocol, model = self.settings, self.data.protocol, self.models["model"]
-        if settings.system or settings.shots:
+        if self._system or settings.shots:
             self.require_conversations(scored=settings.answer == "likelihood")
-        if protocol and protocol.max_tokens and not (model.thinks or settings.reasoning):
+        has_their_limits = not (model.thinks or settings.reasoning)
+        self._stop = protocol.stop if protocol and has_their_limits else ()
+        if protocol and protocol.max_tokens and has_their_limits:
             self.models = {**self.models, "model": copy(self.models["model"])}  # a judge may be the same model
             self.models["model"].reply_tokens = protocol.max_tokens
         settings.max_tokens = settings.max_tokens or self.models["model"].reply_tokens
@@ -148,7 +151,7 @@ class Qa(Method):
                 steps.append(self.score(role, view, prompt, asking.options, asking.continuations(), history=history))
             else:
                 repeat = int(role.removeprefix(_REPEAT)) - 1 if role.startswith(_REPEAT) else 0
-                step = self.generate(role, view, prompt, settings.max_tokens, repeat, history=history)
+                step = self.generate(role, view, prompt, settings.max_tokens, repeat, history=history, stop=self._stop)
                 steps += [step, *self._grade(step, item, asking, results)]
         return steps
 
@@ -230,11 +233,15 @@ class Qa(Method):
 
     def _history(self, shots: list[Shot], role: str) -> list[Message]:
         """Examples are the same under every control, but the blind one hides their images too."""
-        history = [Message("system", self.settings.system)] if self.settings.system else []
+        history = [Message("system", self._system)] if self._system else []
         for shot in shots:
             view, prompt = self._turn(shot.item, "blind" if role == "blind" else "answer", shot.asking)
             history += [Message("user", view, prompt), Message("assistant", shot.reply(self._example_reply))]
         return history
+
+    @property
+    def _system(self) -> str | None:
+        return self.settings.system or self._wording.form.system
 
     @cached_property
     def _example_reply(self) -> str:
@@ -286,5 +293,5 @@ class Qa(Method):
         settings = self.settings
         if settings.reasoning and result.cut_off:  # the points in its steps are no answer
             result = replace(result, reply=None)
-        asked = f"{settings.system or ''}\n{asking.prompt()}"
+        asked = f"{self._system or ''}\n{asking.prompt()}"
         return located(item, asked, self._view(item, role), result, settings.box_format or "thousandths")
