@@ -16,7 +16,7 @@ from pydantic.fields import FieldInfo
 import seerdb
 from seerdb.cli.main import app
 from seerdb.datasets.catalogue.entries import BUILT_IN, Entry, read_entry
-from seerdb.datasets.formats import CATALOGUE_ENTRY, FORMATS
+from seerdb.datasets.formats import CATALOGUE_ENTRY, FORMATS, LMMS_TASK
 from seerdb.methods.registry import METHODS
 from seerdb.reports.tables.catalog import TABLES
 from seerdb.reports.tables.marks import _NOTES as MARKS
@@ -102,6 +102,7 @@ def settings_page() -> Blocks:
     yield "## Imports"
     yield "These go with `seerdb import FORMAT --set KEY=VALUE`."
     formats = {code(name): format for name, format in FORMATS.items()} | {"A benchmark": CATALOGUE_ENTRY}
+    formats[code("lmms-eval:TASK")] = LMMS_TASK
     for name, format in formats.items():
         if format.settings:
             yield f"### {name}"

@@ -21,7 +21,7 @@ from seerdb.datasets.collector import SampleCollector, Source, shortened
 from seerdb.datasets.files.cells import VIDEO_ENDING
 from seerdb.datasets.files.sources import Downloader, unzip_missing
 from seerdb.datasets.files.text import with_encoding
-from seerdb.datasets.formats import CATALOGUE_ENTRY, CUSTOM, FORMATS, Format
+from seerdb.datasets.formats import CATALOGUE_ENTRY, CUSTOM, FORMATS, LMMS_PREFIX, LMMS_TASK, Format
 from seerdb.datasets.splits import at_most_per_relation, ranked
 from seerdb.evidence.images import MAX_BYTES, UnreadableImage, has_doubtful_range, upright_size
 
@@ -40,6 +40,8 @@ def is_from_catalogue(source: Source) -> bool:
 
 
 def default_name(source: Source) -> str:
+    if source.format.startswith(LMMS_PREFIX):
+        return source.format.removeprefix(LMMS_PREFIX)
     if not is_from_catalogue(source):
         check_source(source)  # a misspelt entry is the likelier fault
         raise InputError("A dataset needs a name: give --name. Only a catalogue entry has one of its own.")
@@ -50,13 +52,15 @@ def check_source(source: Source) -> Format:
     """The source's format, if it can use the source's options."""
     if _is_custom(source):
         format = CUSTOM
+    elif source.format.startswith(LMMS_PREFIX):
+        format = LMMS_TASK
     elif file := entry_file(source.format):
         read_entry(file)
         format = CATALOGUE_ENTRY
     elif source.format in FORMATS:
         format = FORMATS[source.format]
     else:
-        raise unknown("format", source.format, [*FORMATS, *BUILT_IN, *installed("dataset")])
+        raise unknown("format", source.format, [*FORMATS, *BUILT_IN, f"{LMMS_PREFIX}TASK", *installed("dataset")])
     _check_options(source, format)
     return format
 

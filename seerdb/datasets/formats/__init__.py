@@ -36,4 +36,6 @@ FORMATS = {
     "vpt": Format("formats.yes_no_questions", "read_vpt", "VptSettings"),
 }
 CATALOGUE_ENTRY = Format("catalogue.importer", "read_benchmark", "BenchmarkSettings", is_table=True)
+LMMS_PREFIX = "lmms-eval:"  # before the name of a task
+LMMS_TASK = Format("lmms.importer", "read_task", "TaskSettings")
 CUSTOM = Format("formats.custom", "read_custom", is_table=True)  # its --set options are its own arguments
