@@ -23,10 +23,12 @@ models:
 
 runs:  # the paper scores each option as it is written
   - method: seer
+    tags: {set: balanced}
     datasets: [gqa-900, vg-900]
     models: [Qwen/Qwen3-VL-8B-Instruct, Qwen/Qwen3-VL-8B-Thinking, Qwen/Qwen2.5-VL-7B-Instruct, OpenGVLab/InternVL3_5-8B-HF]
     settings: {answer_tokens: option, controls: all, reciprocal: true}
   - method: seer
+    tags: {set: balanced}
     datasets: [gqa-900, vg-900]
     models: [llava-hf/llava-1.5-7b-hf]
     grounder: Qwen/Qwen3-VL-8B-Instruct
@@ -35,3 +37,6 @@ runs:  # the paper scores each option as it is written
     datasets: [frozen-900, vsr, spatialsense, coco-geom]
     models: [Qwen/Qwen3-VL-8B-Instruct, Qwen/Qwen3-VL-8B-Thinking]
     settings: {answer_tokens: option, reciprocal: true}
+
+# Each model's gain over GQA and Visual Genome together. Once people have filled in an audit: seerdb report audit_rates
+table: {table: pooled, tags: {set: balanced}}
