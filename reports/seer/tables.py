@@ -116,9 +116,9 @@ _POOLED_NOTE = (
     "A question that several runs ask about one image counts once; repeated is the number left out."
 )
 _RATES_NOTE = (
-    "Rates in percent of the samples (for boxes, of the valid pairs), estimated from n cards that are weighted by their "
-    "relation's share of those. rate needs both annotators, as cards does, and either needs one; "
-    '"cannot tell" stays in the denominator. The 95% intervals allow for the weights and for cards that share an image.'
+    "Percent of the samples (for boxes, of the valid pairs), estimated from n cards, each weighted by its relation's share. "
+    "The count of cards and the first rate need both annotators, and the second rate at least one. A card that cannot be "
+    "judged stays in the denominator. The 95% intervals allow for the weights and for cards that share an image."
 )
 _IN_PERCENT = "Accuracies and rates in percent."
 
