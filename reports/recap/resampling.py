@@ -22,6 +22,7 @@ from seerdb.reports.recap.selective import (
     accepted_count,
     bootstrap,
     bounds,
+    fewest_images,
     frozen_selector,
     interval,
     point_metrics,
@@ -162,7 +163,7 @@ def intervals(context: Context) -> Table:
                 point = point_metrics(answers, risks[name], how.coverage)
                 draws = bootstrap(answers, risks, how.draws, how.seed, how.coverage)[name]
                 for metric in METRICS:
-                    low, high = interval(draws[metric], answers, metric)
+                    low, high = interval(draws[metric], fewest_images(answers, metric))
                     found = {"risk": name, "metric": metric, "n": len(answers), "value": point[metric]}
                     records.append(_head(run) | found | {"low": low, "high": high})
     return _with_intervals(records)
@@ -208,7 +209,7 @@ def _differences(answers: Answers, risks: dict[str, np.ndarray], against: str, h
     draws = bootstrap(answers, risks, how.draws, how.seed, how.coverage)
     for metric in METRICS:
         ours, theirs = points["recap_selector"][metric], points[against][metric]
-        low, high = interval(draws["recap_selector"][metric] - draws[against][metric], answers, metric)
+        low, high = interval(draws["recap_selector"][metric] - draws[against][metric], fewest_images(answers, metric))
         difference = None if ours is None or theirs is None else ours - theirs
         values = {"recap_selector": ours, "other": theirs, "difference": difference, "low": low, "high": high}
         yield {"metric": metric, "n": len(answers)} | values

@@ -1,10 +1,10 @@
 """Selective-prediction metrics under many resamplings at once. With weights of one they equal `risk_metrics`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 METRICS = ("selective_accuracy", "hallucination_fpr", "error_auroc", "hallucination_auroc", "aurc")
 COVERAGE = 0.8
@@ -64,7 +64,7 @@ def _weighted_metrics(answers: Answers, risk: np.ndarray, weights: np.ndarray, c
         "hallucination_fpr": _ratio(accepted[:, hallucinated].sum(axis=1), accepted[:, answers.negative].sum(axis=1)),
         "error_auroc": auroc(wrong),
         "hallucination_auroc": auroc(hallucinated),
-        "aurc": running.sum(axis=1) / n,
+        "aurc": _ratio(running.sum(axis=1), n),
     }
 
 
@@ -86,17 +86,19 @@ def image_weights(images: np.ndarray, draws: int, seed: int) -> Iterator[np.ndar
         yield np.bincount(places, minlength=drawn.size).reshape(drawn.shape)[:, image_of]
 
 
+def resampled(answers: Answers, risk: np.ndarray, weights: Iterable[np.ndarray], coverage: float = COVERAGE) -> Metrics:
+    """From blocks of `image_weights`."""
+    blocks = [_weighted_metrics(answers, risk, block, coverage) for block in weights]
+    return {metric: np.concatenate([block[metric] for block in blocks]) for metric in METRICS}
+
+
 def bootstrap(
     answers: Answers, risks: Mapping[str, np.ndarray], draws: int = DRAWS, seed: int = 0, coverage: float = COVERAGE
 ) -> dict[str, Metrics]:
     """Each risk's metrics on the same draws, so that their differences are paired."""
-    blocks = [
-        {name: _weighted_metrics(answers, risk, weights, coverage) for name, risk in risks.items()}
-        for weights in image_weights(answers.images, draws, seed)
-    ]
     return {
-        name: {metric: np.concatenate([block[name][metric] for block in blocks]) for metric in METRICS}
-        for name in risks
+        name: resampled(answers, risk, image_weights(answers.images, draws, seed), coverage)
+        for name, risk in risks.items()
     }
 
 
@@ -108,19 +110,39 @@ def bounds(values: np.ndarray, tail: float = 0.025) -> Bounds:
     return float(low), float(high)
 
 
-def interval(values: np.ndarray, answers: Answers, metric: str) -> Bounds:
-    """Hesterberg's expanded 95% percentile interval. With few images, or no draw that differs, it would be too narrow."""
+def fewest_images(answers: Answers, metric: str) -> int:
+    """In any class that the metric needs."""
     wrong, hallucinated = answers.said_yes == answers.negative, answers.said_yes & answers.negative
     classes = {
         "hallucination_fpr": [answers.negative],
         "error_auroc": [wrong, ~wrong],
         "hallucination_auroc": [hallucinated, ~hallucinated],
     }
-    images = min(len(set(answers.images[members])) for members in classes.get(metric, [wrong | ~wrong]))
+    return min(len(set(answers.images[members])) for members in classes.get(metric, [wrong | ~wrong]))
+
+
+def interval(values: np.ndarray, images: int) -> Bounds:
+    """Hesterberg's expanded 95% percentile interval. With few images, or no draw that differs, it would be too narrow."""
     if images < FEWEST_IMAGES:
         return None, None
     found = bounds(values, ndtr(np.sqrt(images / (images - 1)) * stdtrit(images - 1, 0.025)))
     return found if found[0] != found[1] else (None, None)
+
+
+def p_value(differences: np.ndarray, images: int) -> float:
+    """The level at which their `interval` reaches zero.
+
+    Where no draw does, a normal tail takes over, or the number of draws would cap what survives Holm's correction.
+    """
+    ordered = np.sort(np.copysign(1, np.nanmedian(differences)) * differences[~np.isnan(differences)])
+    if not (across := int((ordered <= 0).sum())):
+        z = min(ndtri(1 / len(ordered)), -ordered.mean() / ordered.std())
+    elif across < len(ordered):
+        last, first = ordered[across - 1 : across + 1]
+        z = ndtri(max(1, across - 1 - last / (first - last)) / (len(ordered) - 1))
+    else:
+        return 1.0
+    return min(1.0, float(2 * stdtr(images - 1, z * np.sqrt((images - 1) / images))))
 
 
 def _frozen_ranks(reference: np.ndarray, values: np.ndarray) -> np.ndarray:

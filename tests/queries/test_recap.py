@@ -149,7 +149,7 @@ def test_intervals_paired_differences_flips_and_cost(project):
 def test_an_interval_that_would_be_too_narrow_is_not_given():
     def interval(hallucinating, values):
         answers = selective.Answers(np.arange(40), np.ones(40, bool), np.arange(40) < hallucinating)
-        return selective.interval(values, answers, "hallucination_auroc")
+        return selective.interval(values, selective.fewest_images(answers, "hallucination_auroc"))
 
     spread = np.linspace(0, 1, 1001)
     assert interval(9, spread) == interval(20, np.ones(1000)) == (None, None)

@@ -1,11 +1,13 @@
 """Simulated studies with a known truth, for the coverage and width of intervals. Run it for the whole grid."""
 
 import itertools
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
 
 from seerdb.core.hashing import seeded
+from seerdb.reports.recap import selective
 from seerdb.reports.statistics import Drawn, accuracy_estimate, gain_estimate, tallied, weighted_share_estimate
 
 SIZES = {
@@ -111,6 +113,32 @@ def simulate_audit(audit, repeats):
     return np.mean(hits, axis=0)
 
 
+def simulate_risks(images, edge, repeats):
+    """By metric, the coverage of the difference between two risks, of which one sees errors better by `edge`."""
+    chance = np.random.default_rng(seeded(images, edge))
+
+    def study(images):
+        image = np.repeat(np.arange(images), 3)
+        wrong, negative = (
+            chance.random(len(image)) < chance.beta(1.5, 3.5, images)[image],
+            chance.random(len(image)) < 0.5,
+        )
+        noise = chance.normal(size=images)[image] + chance.normal(size=(2, len(image)))
+        answers = selective.Answers(image, wrong == negative, negative)
+        return answers, {"ours": (1 + edge) * wrong + noise[0], "theirs": wrong + noise[1]}
+
+    answers, risks = study(200_000)
+    truths, hits = [selective.point_metrics(answers, risk) for risk in risks.values()], defaultdict(list)
+    for seed in range(repeats):
+        answers, risks = study(images)
+        draws = selective.bootstrap(answers, risks, 400, seed)
+        for metric in selective.METRICS:
+            differences = draws["ours"][metric] - draws["theirs"][metric]
+            low, high = selective.interval(differences, selective.fewest_images(answers, metric))
+            hits[metric] += [] if low is None else [low <= truths[0][metric] - truths[1][metric] <= high]
+    return {metric: float(np.mean(own)) for metric, own in hits.items()}
+
+
 def other_designs(repeats):
     pools = itertools.product((20, 100), (0, 0.5, 1), (0.1, 0.3), (0, 0.1))
     audits = itertools.product((30, 100, 300), (1, 0.8, 0.5), (0.03, 0.15, 0.6), (-2, 0, 2), (40, 900))
@@ -122,6 +150,8 @@ def other_designs(repeats):
         print(
             f"{title}: lowest {np.min(found, 0)}, median {np.median(found, 0)}, under 0.92 in {under} of {len(found)}"
         )
+    for design in itertools.product((30, 100), (0, 1)):
+        print(f"differences of risks, {design}: {simulate_risks(*design, repeats)}")
 
 
 def whole_grid():
