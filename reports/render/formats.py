@@ -53,7 +53,7 @@ def _lines(grid: Grid, has_bold: bool) -> list[str]:
     opening, closing = ("\x1b[1m", "\x1b[0m") if has_bold else ("[", "]")
 
     def tail(cell: Cell) -> str:
-        return (closing if cell.is_bold else "") + cell.signs
+        return (closing if cell.is_bold else "") + cell.spread + cell.signs
 
     # Digits stay in line whatever follows them.
     tails = [max((_length(tail(row[place])) for row in rows), default=0) for place in places]
@@ -97,7 +97,7 @@ def _escaped(text: str) -> str:
 
 def _markdown_cell(cell: Cell) -> str:
     text = f"**{_escaped(cell.text)}**" if cell.is_bold else _escaped(cell.text)
-    return text + (f"<sup>{_escaped(cell.signs)}</sup>" if cell.signs else "")
+    return text + cell.spread + (f"<sup>{_escaped(cell.signs)}</sup>" if cell.signs else "")
 
 
 def _markdown(table: Table) -> str:
@@ -135,6 +135,8 @@ td:first-child,thead tr:last-child th:first-child{position:sticky;left:0;z-index
 .number{text-align:right;font-variant-numeric:tabular-nums}
 td.number{white-space:nowrap}
 .signed{padding-right:1.4rem}
+.spread{padding-right:3.6rem}
+.number small{display:inline-block;width:0;margin:0}
 sup{line-height:0}
 .number sup{display:inline-block;width:0}
 .marks{position:sticky;right:0;min-width:8rem}
@@ -168,6 +170,7 @@ def html_table(grid: Grid) -> str:
 def _content(cell: Cell) -> str:
     text = f"<b>{escape(cell.text)}</b>" if cell.is_bold else escape(cell.text)
     signs = f"<sup>{escape(cell.signs)}</sup>" if cell.signs else ""
+    signs = f"<small>{cell.spread}{signs}</small>" if cell.spread else signs
     return text + signs + (f" <mark>{escape(cell.marks)}</mark>" if cell.marks else "")
 
 
@@ -175,6 +178,7 @@ def _kind(column: Column, cells: Sequence[Cell]) -> str:
     holds = {
         "number": column.is_numeric,
         "signed": any(cell.signs for cell in cells),
+        "spread": any(cell.spread for cell in cells),
         "marks": column.name == "marks" and any(cell.text for cell in cells),
     }
     kinds = [kind for kind in holds if holds[kind]]

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby, zip_longest
 from math import ceil
+from typing import Any
 
 from seerdb.core.errors import InputError
 from seerdb.reports.render.latex_text import OTHER_SCRIPTS, escaped, number, paragraph, raised, spelt, width, wrapped
@@ -16,6 +17,7 @@ from seerdb.reports.render.table import Table
 
 _BOLD = 1.16  # how much wider bold type is
 _SIGN = 0.55  # ems
+_SPREAD = 0.85  # how much narrower the small type of a spread is
 _LONGEST_HEADING_WORD = 8  # ems
 _LABELS_SHARE = 0.55  # of the width, at most, in a table that is split
 
@@ -56,8 +58,11 @@ class _Fit:
 
     @cached_property
     def signs(self) -> list[float]:
-        """The room behind each column for its raised signs."""
-        return [_SIGN * max((len(cell.signs) for cell in cells), default=0) for cells in self._cells]
+        """The room behind each column for its spreads and raised signs."""
+        return [
+            max((_SPREAD * width(cell.spread) + _SIGN * len(cell.signs) for cell in cells), default=0)
+            for cells in self._cells
+        ]
 
     @cached_property
     def _cells(self) -> list[set[Cell]]:
@@ -149,6 +154,7 @@ LATEX_OPENING = r"% Needs \usepackage{booktabs}."
 _COLUMN, _ONE_COLUMN_PAGE, _PAGE, _HEIGHT = 229, 345, 469, 535
 _LINE, _RULE, _NOTE_LINE, _CAPTION_LINE = 9.5, 5.5, 8.5, 12
 _FLOATS_AT_ONCE = 8  # LaTeX holds only so many waiting floats
+_PRIVATE = 0xF0000  # the first of Unicode's characters for private use
 _NOT_IN_A_LABEL = r"[^A-Za-z0-9:._/+-]"
 # Widths are estimated, so a wider font or a narrower page is met by scaling.
 _FITTED = (
@@ -165,6 +171,28 @@ class _Piece:
 
 
 def latex(table: Table) -> str:
+    """While it is laid out, each citation is one private character, so that no line breaks within it."""
+    letters = {key: chr(_PRIVATE + place) for place, key in enumerate(table.citations)}
+    text = _latex(_with_letters(table, letters))
+    for key, letter in letters.items():
+        text = text.replace(escaped(letter), rf"\cite{{{key}}}")
+    return text
+
+
+def _with_letters(table: Table, letters: dict[str, str]) -> Table:
+    def short(text: Any) -> Any:
+        if not isinstance(text, str):
+            return text
+        return re.sub(r"\[@([^]]+)]", lambda found: letters.get(found[1], found[0]), text)
+
+    if not letters:
+        return table
+    headings = {name: tuple(map(short, heading)) for name, heading in table.headings.items()}
+    rows = [list(map(short, row)) for row in table.rows]
+    return replace(table, rows=rows, notes=list(map(short, table.notes)), headings=headings)
+
+
+def _latex(table: Table) -> str:
     grid, label = condensed(printed(table)), _label(table)
     is_wide = table.layout.width == "page" if table.layout.width else not _unsplit(grid, _COLUMN, squeezed=False)
     room = _PAGE if is_wide else _COLUMN
@@ -264,7 +292,9 @@ def _rule_under(span: Span, columns: int) -> str:
 def _cell(fit: _Fit, cell: Cell, place: int) -> list[str]:
     lines = list(map(number if fit.grid.columns[place].is_numeric else escaped, fit.lines(cell, place)))
     lines = [rf"\textbf{{{line}}}" for line in lines] if cell.is_bold else lines
-    return [*lines[:-1], lines[-1] + (rf"\rlap{{{raised(cell.signs)}}}" if cell.signs else "")]
+    tail = rf"{{\fontsize{{6}}{{7}}\selectfont\,{escaped(cell.spread)}}}" if cell.spread else ""
+    tail += raised(cell.signs) if cell.signs else ""
+    return [*lines[:-1], lines[-1] + (rf"\rlap{{{tail}}}" if tail else "")]
 
 
 def _body(fit: _Fit, row: list[Cell]) -> list[str]:

@@ -19,6 +19,7 @@ class Cell:
     is_bold: bool = False
     signs: str = ""
     marks: str = ""  # of the run that it names
+    spread: str = ""  # with its ±. It hangs behind the value, as signs do
 
 
 @dataclass(frozen=True)
@@ -89,10 +90,13 @@ def grid_of(table: Table) -> Grid:
 
 def _cell(table: Table, number: int, column: str, value: object) -> Cell:
     accent = table.accents.get((number, column), Accent())
-    text = shown(table, column, value)
+    text, spread = (
+        shown(table, column, value),
+        "" if accent.spread is None else f"±{shown(table, column, accent.spread)}",
+    )
     if accent.remark:
-        text = accent.remark if value is None else f"{text} {accent.remark}"
-    return Cell(text, accent.is_bold, accent.signs)
+        text, spread = accent.remark if value is None else f"{text}{spread} {accent.remark}", ""
+    return Cell(text, accent.is_bold, accent.signs, spread=spread)
 
 
 def group_rows(columns: Sequence[Column]) -> Iterator[list[Span]]:

@@ -25,6 +25,7 @@ class Accent:
     is_bold: bool = False
     signs: str = ""  # raised behind the value, such as "*"
     remark: str = ""  # behind the value, or in place of one that is absent, such as "unfinished"
+    spread: float | None = None  # behind the value, after a ±
 
 
 class Origin(NamedTuple):
@@ -80,6 +81,7 @@ class Table:
     # For LaTeX and the report page alone: headings in place of column names, and what runs are called.
     page_headings: dict[str, tuple[str, ...]] = field(default_factory=dict)
     run_labels: dict[str, RunLabel] = field(default_factory=dict)
+    citations: list[str] = field(default_factory=list)  # the keys that LaTeX cites where a text has [@KEY]
 
     @classmethod
     def of(cls, name: str, title: str, data: pa.Table, rounds: bool = True) -> "Table":
