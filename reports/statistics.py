@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import betaincinv, ndtr, ndtri, stdtr, stdtrit
 
 from seerdb.reports.context import Context
@@ -93,7 +94,10 @@ def accuracy_estimate(kinds: Sequence[Images]) -> Estimate | None:
     """Wilson's interval, with `ups` the right answers. One image gives none."""
     if not kinds or (counts := _Counts(kinds)).images < 2:
         return None
-    n, share = counts.effective_n(counts.images - 1), counts.mean
+    return wilson_interval(counts.mean, counts.effective_n(counts.images - 1))
+
+
+def wilson_interval(share: float, n: float) -> Estimate:
     return Estimate(_wilson_low(share, n), 1 - _wilson_low(1 - share, n))
 
 
@@ -128,7 +132,7 @@ def weighted_share_estimate(drawn: Sequence[Drawn]) -> tuple[float, Estimate | N
     pulls = (math.fsum(each.weight * (each.counts - share) for each in own) / whole for own in by_image.values())
     if variance := math.fsum(pull**2 for pull in pulls):
         n = min(n, share * (1 - share) / variance)
-    return share, Estimate(_wilson_low(share, n), 1 - _wilson_low(1 - share, n))
+    return share, wilson_interval(share, n)
 
 
 def gain_estimate(kinds: Sequence[Images]) -> Estimate | None:
@@ -160,31 +164,22 @@ def _variance_at(gain: float, fixed: float, broken: float) -> float:
     return 2 * likely_broken + gain * (1 - gain)
 
 
-class Change(NamedTuple):
-    """One sample's part in the difference of two scores, and its weight in either."""
-
-    image: Hashable
-    amount: float
-    weight: float
-
-
-def weighted_gain_estimate(changes: Sequence[Change]) -> Estimate | None:
+def weighted_gain_estimate(
+    images: NDArray[Any], amounts: NDArray[Any], weights: NDArray[Any], unseen: float = 0
+) -> Estimate | None:
     """Tango's again, for a score whose samples do not count alike. For an accuracy it is `gain_estimate`.
 
-    The changes are counted in units of their typical size, so that a few large ones are not taken for many.
+    Each sample has its image, its part in the difference of two scores, and its weight in either. The changes are
+    counted in units of their typical size, so that a few large ones are not taken for many. The unit allows for one
+    more of the size `unseen`.
     """
-    moved = [abs(each.amount) for each in changes if each.amount] or [each.weight for each in changes]
-    unit = math.fsum(size**2 for size in moved) / math.fsum(moved)
-    by_image = defaultdict(list)
-    for each in changes:
-        by_image[each.image].append(each.amount / unit)
-    kinds = tallied(
-        (len(own), math.fsum(max(value, 0) for value in own), math.fsum(max(-value, 0) for value in own))
-        for own in by_image.values()
-    )
-    if not (found := gain_estimate(kinds)):
+    moved = abs(amounts) if amounts.any() else weights
+    unit = max((math.fsum(moved**2) + size**2) / (math.fsum(moved) + size) for size in (0, unseen))
+    _, places = np.unique(images, return_inverse=True)
+    ups, downs = (np.bincount(places, np.maximum(sign * amounts / unit, 0)).tolist() for sign in (1, -1))
+    if not (found := gain_estimate(tallied(zip(np.bincount(places).tolist(), ups, downs, strict=True)))):
         return None
-    scale, most = unit * len(changes), math.fsum(each.weight for each in changes)
+    scale, most = unit * len(amounts), math.fsum(weights)
     return Estimate(max(found.low * scale, -most), min(found.high * scale, most), found.p)
 
 

@@ -7,14 +7,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.hashing import seeded
+from seerdb.reports.averages import Answers, mean_gain_estimate
 from seerdb.reports.base import report_of
 from seerdb.reports.context import Choices, Context
 from seerdb.reports.names import NONE, natural_key
 from seerdb.reports.render.table import Table
 from seerdb.reports.statistics import (
-    Change,
     Estimate,
     Images,
     accuracy_estimate,
@@ -22,7 +24,6 @@ from seerdb.reports.statistics import (
     gain_estimate,
     jackknife_estimate,
     note_few_images,
-    weighted_gain_estimate,
 )
 from seerdb.reports.tables import pairing
 from seerdb.reports.tables.benchmarks import (
@@ -39,13 +40,13 @@ from seerdb.store.sql import literal
 
 Sample = dict[str, Any]
 _JACKKNIFE_GROUPS = 100  # a user's function is called once for each
-_CHOSEN = "WITH chosen AS (FROM _counted_decisions WHERE correct IS NOT NULL AND (run, policy) IN (VALUES {scores}))"
-_POINTS = f"""{_CHOSEN}
+CHOSEN = "WITH chosen AS (FROM _counted_decisions WHERE correct IS NOT NULL AND (run, policy) IN (VALUES {scores}))"
+_POINTS = f"""{CHOSEN}
 SELECT
     run, policy, position, image_id AS image, points, out_of, chance,
     _metadata_field(metadata, mean_over[1]) AS major, _metadata_field(metadata, mean_over[2]) AS minor
 FROM _with_points('chosen', {{metric}}) WHERE in_overall ORDER BY run, policy, position"""
-_PREDICTIONS = f"""{_CHOSEN}
+_PREDICTIONS = f"""{CHOSEN}
 SELECT run, policy, position, image_id AS image, {PREDICTION_AND_ANSWER} FROM chosen ORDER BY run, policy, position"""
 _UNSUITED = {
     "f1": ("is_binary IS NOT TRUE", "yes/no questions"),
@@ -92,7 +93,7 @@ class Measure:
     @cached_property
     def interval(self) -> Estimate | None:
         if self.function:
-            return _jackknifed(self.samples, self._of)
+            return jackknifed(self.samples, self._of)
         return score_estimate(_by_image(self.samples), self.metric, self.choices)
 
     def against(self, baseline: "Measure", partners: Mapping[int, int] | None = None) -> Compared | None:
@@ -109,9 +110,10 @@ class Measure:
         if not common or not (found := scores_on(common)):
             return None
         if self.function:
-            test = _jackknifed(common, lambda samples: scores[2] if (scores := scores_on(samples)) else None)
+            test = jackknifed(common, lambda samples: scores[2] if (scores := scores_on(samples)) else None)
         else:
-            test = weighted_gain_estimate(list(_changes([(theirs[each["position"]], each) for each in common])))
+            both = as_answers([_columns(common), _columns([theirs[each["position"]] for each in common])])
+            test = mean_gain_estimate([(both.of_runs(slice(1, 2)), both.of_runs(slice(1)))])
         value, baseline_value, gain = (self.scale * each for each in found)
         return Compared(len(common), value, baseline_value, gain, test) if test else None
 
@@ -170,23 +172,26 @@ def _by_image(samples: Iterable[Sample]) -> list[Sample]:
     return list(totals.values())
 
 
-def _changes(pairs: Sequence[tuple[Sample, Sample]]) -> Iterable[Change]:
-    """They add up to the gain exactly: for ratios R = P / O, the change in R is that in P less R's mean times that in O, over O's mean."""
-    groups = defaultdict(list)
-    for pair in pairs:
-        groups[pair[1]["major"], pair[1]["minor"]].append(pair)
-    for key, ratio in as_ratios(after for _, after in pairs).items():
-        points, out_of = (
-            [sum(pair[side][name] for pair in groups[key]) for side in (0, 1)] for name in ("points", "out_of")
-        )
-        mean_ratio, mean_out_of = (points[0] / out_of[0] + points[1] / out_of[1]) / 2, sum(out_of) / 2
-        span = 1 + sum(after["chance"] for _, after in groups[key]) / out_of[1]  # from all wrong to all right
-        for before, after in groups[key]:
-            moved = after["points"] - before["points"] - mean_ratio * (after["out_of"] - before["out_of"])
-            yield Change(after["image"], ratio.weight * moved / mean_out_of, ratio.weight * span / len(groups[key]))
+def as_answers(runs: Sequence[Any]) -> Answers:
+    """From each run's columns of the same samples, as `_POINTS` names them."""
+    keys = list(zip(np.asarray(runs[0]["major"]), np.asarray(runs[0]["minor"]), strict=True))
+    ratios = as_ratios({"major": a, "minor": b, "image": None, "points": 0, "out_of": 0} for a, b in set(keys))
+    groups = {key: place for place, key in enumerate(ratios)}
+    return Answers(
+        np.asarray(runs[0]["image"]),
+        np.array([groups[key] for key in keys]),
+        np.array([ratio.weight for ratio in ratios.values()]),
+        np.array([own["points"] for own in runs], float),
+        np.array([own["out_of"] for own in runs], float),
+        np.asarray(runs[0]["chance"], float),
+    )
 
 
-def _jackknifed(samples: Sequence[Sample], score_of: Callable[[Sequence[Sample]], float | None]) -> Estimate | None:
+def _columns(samples: Sequence[Sample]) -> dict[str, list[Any]]:
+    return {name: [sample[name] for sample in samples] for name in samples[0]}
+
+
+def jackknifed(samples: Sequence[Sample], score_of: Callable[[Sequence[Sample]], float | None]) -> Estimate | None:
     images = sorted({sample["image"] for sample in samples}, key=seeded)
     group_of = {image: place % _JACKKNIFE_GROUPS for place, image in enumerate(images)}
     if len(images) < 2:
