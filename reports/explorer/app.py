@@ -166,7 +166,7 @@ def _states() -> dict[str, dict[str, Any]]:
 
 # The page of the main table, in which a cell opens its samples.
 
-_ARGUMENTS = ("rows", "columns", "baseline", "metric", "where", "run", "tag")
+_ARGUMENTS = ("rows", "columns", "baseline", "metric", "over", "chance", "quoted", "where", "run", "tag")
 
 
 @pages.get("/main-table")
@@ -188,10 +188,11 @@ def _main_table(asked: dict[str, list[str]]) -> dict[str, Any]:
     rows, columns = (
         [part for part in ",".join(asked[axis]).split(",") if part.strip()] for axis in ("rows", "columns")
     )
-    baseline, metric = (next(iter(asked[name]), None) for name in ("baseline", "metric"))
+    options: dict[str, Any] = {name: next(iter(asked[name]), None) for name in ("baseline", "metric", "over", "chance")}
+    options["quoted"] = asked["quoted"] == ["yes"] if asked["quoted"] else None
     with catalog.reporting(current_data().database, asked["run"], tags=asked["tag"]) as context:
         # Not through a TableRequest, which would load the code that an address names as its metric.
-        context.choices = Choices(rows=rows, columns=columns, baseline=baseline, metric=metric, where=asked["where"])
+        context.choices = Choices(rows=rows, columns=columns, where=asked["where"], **options)
         [table] = catalog.named_tables(context, catalog.PIVOT)
     grid = grid_of(table)
     return {"grid": grid, "groups": list(group_rows(grid.columns)), "origins": table.origins}

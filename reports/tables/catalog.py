@@ -33,15 +33,12 @@ def _pivot(context: Context) -> Table:
 
 
 PIVOT = "pivot"
-_PIVOT_TABLE = TableSpec(
-    PIVOT, "The main table, with rows and columns of your choice", None, _pivot, across_runs=True, only_by_name=True
-)
+_PIVOT_TABLE = TableSpec(PIVOT, "The main table, with rows and columns of your choice", None, _pivot, across_runs=True)
 TABLES: dict[str, TableSpec] = {
     spec.name: spec
     for own in (
         *(report.tables for report in built_in_reports().values()),
-        run_tables.TABLES,
-        [curve.TABLE, _PIVOT_TABLE],
+        [_PIVOT_TABLE, *run_tables.TABLES, curve.TABLE],
     )
     for spec in own
 }
@@ -179,12 +176,14 @@ def every_table(context: Context) -> list[Table]:
     _require_runs(context)
     tables, overall = [], copy(context)
     overall.by = None  # a field splits a main table only where that stands alone
-    main = {report.main_table for report in built_in_reports().values()}
+    across = copy(context)  # users' metrics are further columns, and the main table has none
+    across.metrics, across.choices = {}, context.choices.including(finds_rows=True)
+    contexts = {report.main_table: overall for report in built_in_reports().values()} | {PIVOT: across}
     for spec in known_tables(context).values():
         if context.of_method(spec.method) and spec.is_wanted(context):
             try:
                 with suppress(NotApplicable):
-                    tables.append((overall if spec.name in main else context).build(spec))
+                    tables.append(contexts.get(spec.name, context).build(spec))
             except BrokenTable as error:
                 log.warning(f"{error} It is left out.")
     return [table for table in tables if table.rows]

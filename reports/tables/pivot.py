@@ -13,12 +13,14 @@ from seerdb.reports.render.table import Accent, Origin, Table
 from seerdb.reports.statistics import ALPHA
 from seerdb.reports.tables.pivot_cells import BETTER, WORSE, Pivot, arrow, build_pivot, is_significant
 from seerdb.reports.tables.pivot_layout import Cell, Key, bare
+from seerdb.reports.tables.pivot_references import CHANCE, COMMONEST
 
 _FIGURES = (
     *("run", "policy", "n", "accuracy", "accuracy_low", "accuracy_high", "gain", "gain_low", "gain_high"),
     *("p", "p_holm", "significant", "best", "status", "marks", "metric"),
     *("answered", "paired", "paired_accuracy", "baseline_accuracy"),
 )
+_OF_SEEDS, _OF_QUOTES = ("runs", "sd"), ("source",)
 
 
 def pivot_table(context: Context) -> Table:
@@ -38,11 +40,11 @@ def _wide_table(pivot: Pivot) -> Table:
     signs, table = _Signs(cells), _empty(pivot, [*labels, *names, "marks"])
     for number, (texts, line) in enumerate(zip(row_texts, lines, strict=True)):
         named = list(zip(names, line, strict=True))
-        marks = "; ".join(f"{name}: {_marks(cell)}" for name, cell in named if _marks(cell))
+        marks = "; ".join(f"{name}: {text}" for name, cell in named if (text := _with_spread(cell)))
         table.rows.append([*texts, *(cell.value for cell in line), marks])
         for place, (name, cell) in enumerate(named, len(labels)):
             table.origins[number, place] = _origin(cell)
-            accent = Accent(cell.is_best, signs.of(cell), _progress(cell))
+            accent = Accent(cell.is_best, signs.of(cell), _progress(cell), cell.sd)
             if accent != Accent():
                 table.accents[number, name] = accent
     table.headings = {label: (pivot.heading(field),) for label, field in zip(labels, grid.rows, strict=True)}
@@ -55,16 +57,16 @@ def _wide_table(pivot: Pivot) -> Table:
 def _cell_table(pivot: Pivot) -> Table:
     grid = pivot.grid
     names = _column_names(pivot, grid.axes)
-    table = _empty(pivot, list(dict.fromkeys([*names, *_FIGURES])))
+    table = _empty(pivot, list(dict.fromkeys([*names, *_figure_names(pivot)])))
     keys = [row + column for row in grid.row_keys() for column in grid.column_keys()]
     cells = list(map(grid.at, keys))
     signs = _Signs(cells)
     for number, (key, cell) in enumerate(zip(keys, cells, strict=True)):
-        record = _figures(cell) | dict(zip(names, _printed(pivot, grid.axes, key), strict=True))
+        record = _figures(pivot, cell) | dict(zip(names, _printed(pivot, grid.axes, key), strict=True))
         table.rows.append([record.get(column) for column in table.columns])
         if signs.of(cell):
             table.accents[number, "accuracy"] = Accent(signs=signs.of(cell))
-    table.row_labels, table.percent = len(names), r".*accuracy.*|gain.*" if pivot.is_percent else ""
+    table.row_labels, table.percent = len(names), r".*accuracy.*|gain.*|sd" if pivot.is_percent else ""
     table.notes = [*_about_numbers(pivot), *_about_tests(pivot), *signs.notes()]
     return table
 
@@ -75,9 +77,16 @@ def _empty(pivot: Pivot, columns: list[str]) -> Table:
     return Table("", title, columns, [], runs=sorted({each.run for each in pivot.grid.shown()}))
 
 
-def _figures(cell: Cell) -> dict[str, Any]:
+def _figure_names(pivot: Pivot) -> list[str]:
+    has_quotes = any(cell.source for cell in pivot.grid.cells.values())
+    return [*_FIGURES, *(_OF_SEEDS if pivot.grid.over else ()), *(_OF_QUOTES if has_quotes else ())]
+
+
+def _figures(pivot: Pivot, cell: Cell) -> dict[str, Any]:
     record: dict[str, Any] = {"accuracy": cell.value, "gain": cell.gain, "status": cell.status}
     record |= {
+        "sd": cell.sd,
+        "source": cell.source,
         "best": cell.is_best,
         "marks": _with_baselines(cell),
         "p_holm": cell.p_holm,
@@ -86,19 +95,21 @@ def _figures(cell: Cell) -> dict[str, Any]:
         "paired_accuracy": cell.paired_value,
         "baseline_accuracy": cell.baseline_value,
     }
-    if cell.score or cell.value is not None:
-        record |= {
-            "policy": " / ".join(dict.fromkeys(score.policy for score in cell.scores)),
-            "n": sum(score.n for score in cell.scores),
-            "answered": sum(score.answered for score in cell.scores),
-        }
+    if not cell.scores or not (cell.score or cell.value is not None):
+        return record
+    datasets, scale = [each.scores for each in cell.members or [cell]], cell.scores[0].scale
+    record |= {
+        "policy": " / ".join(dict.fromkeys(score.policy for score in cell.scores)),
+        "n": sum(scores[0].n for scores in datasets),
+        "answered": sum(min(score.answered for score in scores) for scores in datasets),
+        "runs": min(map(len, datasets)),
+    }
     if cell.score:
-        record |= {"run": cell.score.run, "metric": cell.score.metric}
-        scale = cell.score.scale
-        if cell.value is not None and (interval := cell.score.interval):
-            record |= {"accuracy_low": scale * interval.low, "accuracy_high": scale * interval.high}
-        if cell.test:
-            record |= {"gain_low": scale * cell.test.low, "gain_high": scale * cell.test.high, "p": cell.test.p}
+        record |= {"run": " + ".join(score.run for score in cell.scores), "metric": cell.score.metric}
+    if interval := pivot.interval(cell):
+        record |= {"accuracy_low": scale * interval.low, "accuracy_high": scale * interval.high}
+    if cell.test:
+        record |= {"gain_low": scale * cell.test.low, "gain_high": scale * cell.test.high, "p": cell.test.p}
     return record
 
 
@@ -106,24 +117,26 @@ def _origin(cell: Cell) -> Origin:
     if not (cell.score and cell.score.n):
         return Origin(cell.reason)
     outcome = "unfinished" if cell.value is None and not cell.score.is_finished else "right"
-    return Origin(cell.reason, cell.score.run, cell.score.policy, outcome)
-
-
-def _count(cell: Cell) -> str:
-    return f"{sum(score.answered for score in cell.scores):,} of {sum(score.n for score in cell.scores):,}"
+    runs = f"the mean of {', '.join(score.run for score in cell.scores)}; this opens the first"
+    return Origin(cell.reason or (runs if len(cell.seeds) > 1 else ""), cell.score.run, cell.score.policy, outcome)
 
 
 def _progress(cell: Cell) -> str:
     if cell.status != "unfinished":
         return ""
-    return "unfinished" if cell.value is None else f"({_count(cell)})"
+    return "unfinished" if cell.value is None else f"({cell.progress})"
 
 
 def _marks(cell: Cell) -> str:
     if cell.value is None:
         return f"{cell.status} ({cell.reason})"
-    count = [f"{_count(cell)} answered"] if cell.status == "unfinished" else []
-    return ", ".join(dict.fromkeys([*count, *(caveat.text for caveat in cell.caveats)]))
+    count = [f"{cell.progress} answered"] if cell.status == "unfinished" else []
+    return ", ".join(dict.fromkeys([*count, *(caveat.text for caveat in cell.caveats if caveat.text)]))
+
+
+def _with_spread(cell: Cell) -> str:
+    """For CSV and JSON, whose cells hold one number."""
+    return ", ".join(filter(None, ["" if cell.sd is None else f"sd {cell.sd:.4g}", _marks(cell)]))
 
 
 def _with_baselines(cell: Cell) -> str:
@@ -147,7 +160,7 @@ def _heading(pivot: Pivot, key: Key) -> Key:
 
 def _column_names(pivot: Pivot, fields: Sequence[str]) -> list[str]:
     """A tag or a setting keeps its prefix only where its bare name is another column's."""
-    taken = [*_FIGURES, *map(bare, pivot.grid.axes)]
+    taken = [*_figure_names(pivot), *map(bare, pivot.grid.axes)]
     return [field if taken.count(bare(field)) > 1 else bare(field) for field in fields]
 
 
@@ -177,7 +190,7 @@ class _Signs:
     def __init__(self, cells: list[Cell]) -> None:
         numbers = [cell for cell in cells if cell.value is not None]
         self._notes: dict[frozenset[Cell], list[str]] = defaultdict(list)
-        for caveat in dict.fromkeys(caveat for cell in numbers for caveat in cell.caveats):
+        for caveat in dict.fromkeys(caveat for cell in numbers for caveat in cell.caveats if caveat.note):
             self._notes[frozenset(cell for cell in numbers if caveat in cell.caveats)].append(caveat.note)
         self._general = self._notes.pop(frozenset(numbers), [])
         letters = ("".join(word) for size in count(1) for word in product(ascii_lowercase, repeat=size))
@@ -203,8 +216,21 @@ def _about_numbers(pivot: Pivot) -> list[str]:
     if pivot.metrics:
         listed = (f"{pivot.printed('dataset', each)}: {pivot.metrics[each]}" for each in order if each in pivot.metrics)
         notes.append(f"The score of {'; of '.join(listed)}.")
+    if grid.over and pivot.runs_per_cell > 1:
+        single = "; a number without ± is of one run" if any(len(c.seeds) == 1 for c in grid.cells.values()) else ""
+        over = f"{pivot.runs_per_cell} runs that differ in {pivot.heading(grid.over)}"
+        notes.append(f"Mean ± sample standard deviation over {over}{single}.")
+    elif grid.over:
+        notes.append(f"Every cell is of one run: no two in a cell differ in {pivot.heading(grid.over)}.")
     if grid.mean:
         notes.append("A mean weights the datasets equally.")
+    if any(cell.source for cell in grid.cells.values()):
+        notes.append("Quoted numbers rest on other work's samples, prompts and grading, and are not ranked or tested.")
+    if any(CHANCE in key and not cell.scores for key, cell in grid.cells.items()):
+        notes.append(
+            f"{CHANCE.capitalize()}: a uniform guess among the options. {COMMONEST.capitalize()}: always the most frequent "
+            "right answer or letter, in each group that the score averages. A dash where either has no meaning."
+        )
     if any(score.faults["unparsed"] or score.faults["refused"] for score in grid.shown()):
         notes.append("A reply that gives no answer counts as wrong.")
     return notes + _unseen_differences(pivot) + pivot.grading
@@ -216,7 +242,7 @@ def _unseen_differences(pivot: Pivot) -> list[str]:
     if "run" in grid.axes:
         return []
     for name in ("model", "dataset", "method"):
-        values = sorted({grid.value(name, score) for score in grid.shown()}, key=natural_key)
+        values = sorted({grid.value(name, c.score) for c in grid.cells.values() if c.score}, key=natural_key)
         if name not in grid.axes and len(values) > 1 and not _follows_from_a_field(pivot, name):
             notes.append(f"The cells differ in {name}: {first_few((pivot.printed(name, each) for each in values), 4)}.")
     return notes
@@ -226,7 +252,7 @@ def _follows_from_a_field(pivot: Pivot, name: str) -> bool:
     """A display name, a tag or a policy can stand for it."""
     grid = pivot.grid
     for axis in (axis for axis in grid.axes if axis not in ("model", "dataset", "method")):
-        pairs = {(grid.value(axis, score), grid.value(name, score)) for score in grid.shown()}
+        pairs = {(grid.value(axis, score), grid.value(name, score)) for c in grid.cells.values() if (score := c.score)}
         if len(pairs) == len(dict(pairs)):
             return True
     return False
@@ -242,14 +268,14 @@ def _about_tests(pivot: Pivot) -> list[str]:
     if not tests:
         return [f"No cell could be tested against {against}."]
     comparisons = "1 comparison" if tests == 1 else f"{tests} comparisons"
-    how = f"paired test, clustered by image, p < {ALPHA} after Holm's correction for {comparisons}"
-    if pivot.grid.mean:
-        how += "; means are not tested"
+    spread = ", allowing for the spread of the runs where there are several" if pivot.runs_per_cell > 1 else ""
+    how = f"paired test, clustered by image{spread}, p < {ALPHA} after Holm's correction for {comparisons}"
     return [f"{BETTER}/{WORSE}: better/worse than {against} ({how})."]
 
 
 def _about_looks(cells: list[Cell]) -> list[str]:
-    notes = ["Bold: best on its dataset."] if any(cell.is_best for cell in cells) else []
+    among = ", quoted numbers apart" if any(cell.source for cell in cells) else ""
+    notes = [f"Bold: best on its dataset{among}."] if any(cell.is_best for cell in cells) else []
     if any(cell.status == "missing" for cell in cells):
         is_mixed = any(cell.reason.startswith("its cells differ") for cell in cells)
         notes.append(f"A dash: no result{', or a mean that would mix methods or policies' if is_mixed else ''}.")

@@ -4,13 +4,17 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import stdev
 
 from seerdb.core.errors import InputError, first_few, unknown
 from seerdb.core.tags import assigned
+from seerdb.reports.averages import seed_means
 from seerdb.reports.context import Context
-from seerdb.reports.statistics import ALPHA, holm_adjusted
+from seerdb.reports.statistics import ALPHA, Estimate, holm_adjusted
 from seerdb.reports.tables.benchmarks import BUILT_IN, described_metric, grader_notes, wording_notes
+from seerdb.reports.tables.pivot_averages import Averages
 from seerdb.reports.tables.pivot_layout import Caveat, Cell, Grid, Key, bare
+from seerdb.reports.tables.pivot_references import add_guesses
 from seerdb.reports.tables.scores import TIE, Compared, Score, ScoreSource, chosen_metric, outsiders
 from seerdb.store.plugins import oracle_note
 
@@ -32,8 +36,8 @@ def _add_caveats(grid: Grid, source: ScoreSource) -> None:
         for plugin in context.plugins
         if plugin.kind == "policy" and not plugin.problem and (reads := oracle_note(context.connection, plugin))
     }
-    for cell in grid.cells.values():
-        if (score := cell.score) and cell.value is not None:
+    for cell in (cell for cell in grid.cells.values() if cell.value is not None):
+        for score in cell.scores:
             cell.caveats += [Caveat(mark.text, mark.short_note) for mark in sorted(context.marks_of(score.run))]
             if score.run in reasons and (why := _why_not_official(score, source, reasons[score.run])):
                 title = source.benchmarks[score.run]["benchmark"]
@@ -45,6 +49,26 @@ def _add_caveats(grid: Grid, source: ScoreSource) -> None:
             if score.run in repeats:
                 text = f"{'vote' if score.policy == _VOTE else 'first'} of {repeats[score.run]} repeats"
                 cell.caveats.append(Caveat(text, f"The {text}, not their mean."))
+        cell.caveats = list(dict.fromkeys(cell.caveats))
+
+
+def _note_seeds(grid: Grid) -> int:
+    """A caveat for the cells with an unusual number of runs, or whose runs differ in more. Gives the usual number."""
+    cells = [cell for cell in grid.cells.values() if len(cell.seeds) > 1]
+    counts = Counter(len(cell.seeds) for cell in cells)
+    usual = max(counts, key=lambda count: (counts[count], count), default=1)
+    for cell in cells:
+        if len(cell.seeds) != usual:
+            cell.caveats.append(Caveat(f"over {len(cell.seeds)} runs", f"Over {len(cell.seeds)} runs."))
+        differing = [name for name in grid.differing(cell.scores) if name.startswith("setting.") or name == "model"]
+        if more := [
+            bare(name)
+            for name in differing
+            if bare(name).rpartition(".")[2] != bare(grid.over or "").rpartition(".")[2]
+        ]:
+            text = f"runs also differ in {first_few(more)}"
+            cell.caveats.append(Caveat(text, f"Its {text}."))
+    return usual
 
 
 def _why_not_official(score: Score, source: ScoreSource, reasons: str) -> str:
@@ -94,37 +118,65 @@ def _find_baseline(given: str, grid: Grid) -> Baseline:
     return found[0]
 
 
-def _compare(grid: Grid, baseline: Baseline, source: ScoreSource) -> None:
-    """Gives the cells their gains and tests. All of the table's tests are one family for Holm's correction."""
+def _find_partners(grid: Grid, baseline: Baseline, source: ScoreSource) -> None:
+    """Gives each cell what it is tested `against`, or the reason why it is not."""
     cells = [
-        (cell, _partner(grid, key, cell.score, baseline), cell.score)
+        (cell, cell.score, _partner(grid, key, cell, baseline))
         for key, cell in grid.cells.items()
         if cell.score and cell.value is not None and grid.value(baseline.field, cell.score) != baseline.value
     ]
-    source.measure({other for _, other, _ in cells if other})
-    paired: list[tuple[Cell, Score, Score]] = []
-    for cell, other, score in cells:
-        if not other or other.value is None:
+    source.measure({other for _, _, others in cells for other in others.values()})
+    for cell, score, others in cells:
+        other = next(iter(others.values()), None)
+        if not other or any(each.value is None for each in others.values()):
             cell.caveats.append(_ALONE)
         elif other.run != score.run and not score.is_scored_like(other, by_policy="policy" in grid.axes):
             cell.caveats.append(_UNLIKE)
         else:
-            paired.append((cell, other, score))
-    partly = []
-    for (cell, other, score), found in zip(paired, source.compared([pair[1:] for pair in paired]), strict=True):
-        if not found:
-            cell.caveats.append(_UNPAIRED if not score.measure or not score.measure.function else _UNTESTABLE)
+            cell.against = others
+            cell.baselines = [each for each in grid.cells.values() if each.score is other and other.run != score.run]
+
+
+def _compare(grid: Grid, source: ScoreSource, averages: Averages) -> dict[Cell, Compared]:
+    """Gives the cells of runs their gains and tests. Returns those that rest on only some of either side's samples."""
+    cells, partly = [cell for cell in grid.cells.values() if cell.against], {}
+    single = {c: (*c.against.values(), *c.scores) for c in cells if len(c.against) == len(c.seeds) == 1}
+    of_single = dict(zip(single, source.compared([(pair[0], pair[1]) for pair in single.values()]), strict=True))
+    for cell in cells:
+        scores = [*cell.scores, *cell.against.values()]
+        if not (found := of_single[cell] if cell in single else averages.compared([cell.against], [cell.seeds])):
+            cell.caveats.append(_UNTESTABLE if source.context.metrics else _UNPAIRED)
             continue
-        cell.test, cell.gain, cell.paired = found.test, found.gain, found.n
-        cell.paired_value, cell.baseline_value = found.value, found.baseline_value
-        cell.baselines = [each for each in grid.cells.values() if each.score is other and other.run != score.run]
-        if found.n < max(len(each.measure.samples) if each.measure else each.answered for each in (score, other)):
-            partly.append((cell, found))
-    tested = [(cell, cell.test.p) for cell, _, _ in paired if cell.test and cell.test.p is not None]
+        _set_test(cell, found)
+        if found.n < max(len(each.measure.samples) if each.measure else each.answered for each in scores):
+            partly[cell] = found
+    return partly
+
+
+def _compare_means(grid: Grid, averages: Averages, partly: dict[Cell, Compared]) -> None:
+    """A mean is tested where all of its cells are."""
+    for mean in (cell for cell in grid.cells.values() if cell.members and cell.value is not None):
+        cells = mean.members
+        if all(c.test for c in cells) and (
+            found := averages.compared([c.against for c in cells], [c.seeds for c in cells])
+        ):
+            _set_test(mean, found)
+            if any(cell in partly for cell in cells):
+                partly[mean] = found
+        elif any(cell.against or _ALONE in cell.caveats or _UNLIKE in cell.caveats for cell in cells):
+            mean.caveats.append(next((c for cell in cells for c in cell.caveats if c.text == _ALONE.text), _UNTESTABLE))
+
+
+def _set_test(cell: Cell, found: Compared) -> None:
+    cell.test, cell.gain, cell.paired = found.test, found.gain, found.n
+    cell.paired_value, cell.baseline_value = found.value, found.baseline_value
+
+
+def _correct(grid: Grid) -> None:
+    """All of the table's tests, those of the means too, are one family for Holm's correction."""
+    tested = [(cell, cell.test.p) for cell in grid.cells.values() if cell.test and cell.test.p is not None]
     for (cell, _), adjusted in zip(tested, holm_adjusted([p for _, p in tested]), strict=True):
         cell.p_holm = adjusted
-    for cell, found in partly:
-        _note_common_samples(cell, found, decimals=3 if source.context.metrics else 1)
 
 
 def _note_common_samples(cell: Cell, found: Compared, decimals: int) -> None:
@@ -143,12 +195,12 @@ def arrow(cell: Cell) -> str:
     return (BETTER if (cell.gain or 0) > 0 else WORSE) if is_significant(cell) else ""
 
 
-def _partner(grid: Grid, key: Key, score: Score, baseline: Baseline) -> Score | None:
-    if baseline.field in grid.axes and (beside := grid.at(grid.changed(key, baseline.field, baseline.value)).score):
+def _partner(grid: Grid, key: Key, cell: Cell, baseline: Baseline) -> dict[str, Score]:
+    if baseline.field in grid.axes and (beside := grid.at(grid.changed(key, baseline.field, baseline.value)).seeds):
         return beside
-    if baseline.field == "policy":
-        return next((each for each in grid.scores if (each.run, each.policy) == (score.run, baseline.value)), None)
-    return None
+    of_policy = {each.run: each for each in grid.scores if (baseline.field, each.policy) == ("policy", baseline.value)}
+    has_it = all(score.run in of_policy for score in cell.scores)
+    return {seed: of_policy[score.run] for seed, score in cell.seeds.items()} if has_it else {}
 
 
 # The means over datasets, and the best cells.
@@ -190,12 +242,12 @@ def _mean(grid: Grid, by_dataset: dict[str, Cell]) -> Cell:
             return Cell(None, "missing", f"its cells differ in {name}", members=members)
     status = "done" if all(cell.status == "done" for cell in members) else "unfinished"
     mean = Cell(None, status, "", _average([cell.value for cell in members]), members)
-    if (gain := _average([cell.gain for cell in members])) is not None:
-        mean.gain, mean.paired = gain, sum(cell.paired or 0 for cell in members)
-        mean.paired_value = _average([cell.paired_value for cell in members])
-        mean.baseline_value = _average([cell.baseline_value for cell in members])
+    by_seed = seed_means([{seed: score.value or 0 for seed, score in cell.seeds.items()} for cell in members])
+    mean.sd = stdev(by_seed) if len(by_seed) > 1 else None
     mean.baselines = [each for cell in members for each in cell.baselines]
     mean.caveats = list(dict.fromkeys(each for cell in members for each in cell.caveats if not each.is_of_its_test))
+    if mean.sd is None and any(cell.sd is not None for cell in members):
+        mean.caveats.append(Caveat("no sd", f"No sd: its datasets differ in {bare(grid.over or '')}."))
     return mean
 
 
@@ -241,6 +293,15 @@ class Pivot:
     grading: list[str]  # notes on how its runs were asked and graded
     metrics: dict[str, str]  # by dataset, what its cells are. Empty where all are plain accuracy
     is_percent: bool
+    runs_per_cell: int  # as most means over seeds have
+    averages: Averages
+
+    def interval(self, cell: Cell) -> Estimate | None:
+        if cell.value is None or not cell.scores:
+            return None
+        if len(cell.scores) == 1:
+            return cell.scores[0].interval
+        return self.averages.interval([each.seeds for each in cell.members or [cell]])
 
     @property
     def subject(self) -> str:
@@ -262,14 +323,22 @@ def build_pivot(context: Context) -> Pivot:
     grid = Grid(source)
     baseline = _find_baseline(given, grid) if (given := choices.read("baseline")) else None
     _add_caveats(grid, source)
-    sizes = _note_other_samples(grid)
+    sizes, runs_per_cell, names = _note_other_samples(grid), _note_seeds(grid), choices.read("names", {})
     if baseline:
-        _compare(grid, baseline, source)
+        _find_partners(grid, baseline, source)
+    averages = Averages(source, [*grid.shown(), *(s for cell in grid.cells.values() for s in cell.against.values())])
+    partly = _compare(grid, source, averages)
+    if choices.read("chance"):
+        add_guesses(grid, source)
     if choices.read("mean", True):
         _add_means(grid)
+    _compare_means(grid, averages, partly)
+    _correct(grid)
+    for cell, found in partly.items():
+        _note_common_samples(cell, found, decimals=3 if context.metrics else 1)
     _find_best(grid)
-    names = choices.read("names", {})
-    return Pivot(grid, baseline, sizes, names, _grading(grid, source), _metrics(grid, source), not context.metrics)
+    about = _grading(grid, source), _metrics(grid, source), not context.metrics
+    return Pivot(grid, baseline, sizes, names, *about, runs_per_cell, averages)
 
 
 def _grading(grid: Grid, source: ScoreSource) -> list[str]:

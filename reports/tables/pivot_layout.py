@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean, stdev
 from typing import Any
 
 from seerdb.core.errors import InputError, first_few, unknown
@@ -108,7 +109,7 @@ def _flat(settings: Mapping[str, Any], prefix: str) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Caveat:
-    """What a reader of a cell must know: in a few words, and as a note."""
+    """What a reader of a cell must know: in a few words, and as a note. With no note it gets no letter."""
 
     text: str
     note: str
@@ -118,11 +119,15 @@ class Caveat:
 
 @dataclass(eq=False)
 class Cell:
-    score: Score | None = None
+    score: Score | None = None  # of its first run
     status: str = "missing"  # or "unfinished", or "done"
     reason: str = "no run"  # why it has no value
     value: float | None = None
     members: "list[Cell]" = field(default_factory=list)  # of a mean
+    seeds: dict[str, Score] = field(default_factory=dict)  # all of its runs', by their value of the field `over`
+    sd: float | None = None  # of those
+    source: str | None = None  # that it is quoted from
+    against: dict[str, Score] = field(default_factory=dict)  # the seeds of the baseline that it was tested against
     gain: float | None = None
     paired: int | None = None  # the samples that it and its baseline both answered
     paired_value: float | None = None  # on those, as is the next
@@ -137,34 +142,48 @@ class Cell:
     @property
     def scores(self) -> list[Score]:
         """Those that its value rests on."""
-        return [cell.score for cell in self.members or [self] if cell.score]
+        return [score for cell in self.members or [self] for score in cell.seeds.values()]
+
+    @property
+    def progress(self) -> str:
+        return f"{sum(score.answered for score in self.scores):,} of {sum(score.n for score in self.scores):,}"
 
     @classmethod
-    def of(cls, score: Score) -> "Cell":
-        if not score.is_finished:
-            return cls(score, "unfinished", f"{score.answered:,} of {score.n:,} samples are answered", score.value)
-        if score.value is not None:
-            return cls(score, "done", "", score.value)
-        if score.n:
-            return cls(score, "missing", f"its {score.metric} is not defined")
-        return cls(score, "missing", f"run {score.run} has no decisions")
+    def of(cls, seeds: dict[str, Score]) -> "Cell":
+        scores = list(seeds.values())
+        cell, values = cls(scores[0], "done", "", seeds=seeds), [s.value for s in scores if s.value is not None]
+        if len(values) == len(scores):
+            cell.value, cell.sd = fmean(values), stdev(values) if len(values) > 1 else None
+        if not all(score.is_finished for score in scores):
+            cell.status, cell.reason = "unfinished", f"{cell.progress} samples are answered"
+        elif lacking := next((score for score in scores if score.value is None), None):
+            cell.status = "missing"
+            cell.reason = f"its {lacking.metric} is not defined" if lacking.n else f"run {lacking.run} has no decisions"
+        return cell
 
 
 class Grid:
-    """The scores that the options `rows`, `columns` and `where` choose, each in its cell."""
+    """The scores that the options `rows`, `columns`, `over` and `where` choose, each in its cell."""
 
     def __init__(self, source: ScoreSource) -> None:
         choices = source.context.choices
         self.fields, self.scores = Fields(source.context.runs), source.scores()
         self.rows, self.columns = _axes(choices, self.fields)
-        self.axes = [*self.rows, *self.columns]
-        self._orders: dict[str, list[str]] = {}
+        self.over = _over(choices, self.fields, self.axes)
+        self.kept: dict[str, list[str]] = {}  # by field, the values that `where` names
         wanted = self._wanted(choices.read("where", ()))
+        if choices.read("finds_rows") and not choices.read("rows"):
+            self.rows += self._telling_apart(wanted)
+        self._orders = dict(self.kept)
         source.measure(wanted)
         self.cells = self._placed(wanted)
         for name in self.axes:
             self._orders.setdefault(name, self._usual_order(name))
         self.mean: str | None = None  # what stands for the dataset in the means' keys
+
+    @property
+    def axes(self) -> list[str]:
+        return [*self.rows, *self.columns]
 
     def value(self, name: str, score: Score) -> str:
         return self.fields.value(name, score.run, score.policy)
@@ -175,7 +194,7 @@ class Grid:
         return [value for value in self._orders[name] if value in present]
 
     def shown(self) -> list[Score]:
-        return [cell.score for cell in self.cells.values() if cell.score]
+        return [score for cell in self.cells.values() for score in cell.seeds.values()]
 
     def called(self, given: str, name: str, scores: Iterable[Score]) -> list[str]:
         """The values of a field that a user's word stands for."""
@@ -189,6 +208,16 @@ class Grid:
         self.mean = "mean of all" if "mean" in self._orders["dataset"] else "mean"
         self._orders["dataset"].append(self.mean)
         return self.mean
+
+    def put_first(self, name: str, cells: Mapping[Key, Cell]) -> None:
+        """Cells of no run, whose values of this field come before the others."""
+        if taken := sorted({key[self.axes.index(name)] for key in cells} & set(self.values(name))):
+            raise InputError(f"A run's {bare(name)} is '{taken[0]}', as a row is that no run gives. Rename it.")
+        self.cells |= cells
+        for place, axis in enumerate(self.axes):
+            own, order = [key[place] for key in cells], self._orders[axis]
+            is_first = axis != "dataset" and (axis in self.rows) == (name in self.rows)
+            self._orders[axis] = list(dict.fromkeys([*own, *order] if is_first else [*order, *own]))
 
     def row_keys(self) -> list[Key]:
         return self._sorted({key[: len(self.rows)] for key in self.cells}, self.rows)
@@ -216,7 +245,7 @@ class Grid:
             scores = self._having(name, conditions[name], scores, offered)
         if scores:
             # Only now is it known which checkpoints the table must tell apart.
-            self.fields.label_models({score.run for score in scores}, self.axes)
+            self.fields.label_models({score.run for score in scores}, [*self.axes, *filter(None, [self.over])])
             if "model" in conditions:
                 scores = self._having("model", conditions["model"], scores, scores)
         if not scores:
@@ -231,33 +260,67 @@ class Grid:
                 if not (found := self.called(word, name, known)):
                     raise unknown(bare(name), word, {self.value(name, score) for score in known})
                 order += found
-        self._orders[name] = list(dict.fromkeys(order))
+        self.kept[name] = list(dict.fromkeys(order))
         return [score for score in scores if self.value(name, score) in order]
+
+    def _telling_apart(self, scores: Sequence[Score]) -> list[str]:
+        """The fewest further fields with which each score has a cell of its own."""
+        method = ["method"] if len({self.value("method", score) for score in scores}) > 1 else []
+        own = sorted((name for name in self.fields.names if "." in name and "prompts." not in name), key=_is_setting)
+        for more in (method, *([*method, name] for name in own), ["name"]):
+            fields = [*self.axes, *more, *filter(None, [self.over])]
+            if len({tuple(self.value(name, score) for name in fields) for score in scores}) == len(scores):
+                return more
+        return ["run"]
 
     def _placed(self, scores: Sequence[Score]) -> dict[Key, Cell]:
         found = defaultdict(list)
         for score in scores:
             found[tuple(self.value(name, score) for name in self.axes)].append(score)
-        for key, together in found.items():
-            if len(together) > 1:
-                raise self._crowded(key, together)
-        return {key: Cell.of(score) for key, [score] in found.items()}
+        return {key: Cell.of(self._seeds(key, together)) for key, together in found.items()}
+
+    def _seeds(self, key: Key, scores: Sequence[Score]) -> dict[str, Score]:
+        """The runs of a cell may differ in `over`, and not in what they measure."""
+        seeds = defaultdict(list)
+        for score in scores:
+            seeds[self.value(self.over, score) if self.over else NONE].append(score)
+        if crowd := next((own for own in seeds.values() if len(own) > 1), None):
+            raise self._crowded(key, crowd)
+        facts = {name: {self.value(name, score) for score in scores} for name in ("dataset", "method", "policy")}
+        facts |= {"samples": {str(s.samples) for s in scores}, "metric": {score.metric for score in scores}}
+        unlike = [f"they differ in {name}" for name, values in facts.items() if len(values) > 1]
+        if NONE in seeds and len(seeds) > 1:
+            unlike.append(f"'{seeds[NONE][0].run}' has no {bare(self.over or '')}")
+        if unlike:
+            raise InputError(
+                f"Runs {first_few((repr(score.run) for score in scores), 8)} fall into one cell ({self._named(key)}), "
+                f"and cannot be averaged: {unlike[0]}. Add a field that tells them apart, or choose fewer runs."
+            )
+        return {seed: seeds[seed][0] for seed in sorted(seeds, key=natural_key)}
+
+    def _named(self, key: Key) -> str:
+        return ", ".join(f"{bare(name)}={value}" for name, value in zip(self.axes, key, strict=True))
+
+    def differing(self, scores: Sequence[Score]) -> list[str]:
+        """The fields in which they do."""
+        return [name for name in self.fields.names if len({self.value(name, score) for score in scores}) > 1]
 
     def _crowded(self, key: Key, scores: Sequence[Score]) -> InputError:
-        cell = ", ".join(f"{bare(name)}={value}" for name, value in zip(self.axes, key, strict=True))
+        cell = self._named(key)
         runs = list(dict.fromkeys(score.run for score in scores))
         if len(runs) == 1:
             return InputError(
                 f"Policies {first_few((score.policy for score in scores), 6)} of run '{runs[0]}' fall into one cell "
                 f"({cell}). Add policy to the rows or columns, or keep only one."
             )
-        differing = [name for name in self.fields.names if len({self.value(name, score) for score in scores}) > 1]
+        differing = self.differing(scores)
         if "method" in differing:  # then most settings do, which says nothing more
-            differing = [name for name in differing if not name.startswith("setting.")]
+            differing = [name for name in differing if not _is_setting(name)]
         telling = [name for name in differing if name not in ("run", "name")] or ["run"]
         return InputError(
-            f"Runs {first_few((repr(run) for run in runs), 8)} fall into one cell ({cell}), and are never averaged. "
+            f"Runs {first_few((repr(run) for run in runs), 8)} fall into one cell ({cell}). "
             f"They differ in {first_few(telling, 8)}. Add such a field to the rows or columns, "
+            f"{'' if self.over else 'take the mean over it with --over, '}"
             "or choose fewer runs with --run, --tag or --where."
         )
 
@@ -272,6 +335,20 @@ def _axes(choices: Choices, fields: Fields) -> tuple[list[str], list[str]]:
         if not axis:
             axis += [name for name in usual if name not in (*rows, *columns)][:1]
     return rows, columns
+
+
+def _over(choices: Choices, fields: Fields, axes: Sequence[str]) -> str | None:
+    if not (given := choices.read("over")):
+        return None
+    if (name := fields.find(given)) in ("dataset", "method", "policy"):
+        raise InputError(f"--over is for runs that repeat one another, which those of another {name} do not.")
+    if name in axes:
+        raise InputError(f"The field {name} is both in the table and in --over. Give --rows and --columns without it.")
+    return name
+
+
+def _is_setting(field: str) -> bool:
+    return field.startswith("setting.")
 
 
 def _conditions(where: Sequence[str], fields: Fields) -> dict[str, str]:

@@ -23,7 +23,7 @@ from seerdb.store.database import Database
 MOST_SAMPLES = 48  # in a figure
 INDEX = "index"  # a folder's page, as a format
 _NAMED = ("model", "dataset", "policy")
-_OF_PIVOT = ("rows", "baseline", "where", "mean", "cells")
+_OF_PIVOT = ("rows", "baseline", "where", "over", "mean", "chance", "quoted", "cells")
 
 
 def _formats_with(option: str) -> str:
@@ -154,7 +154,10 @@ class TableRequest(Selection):
     columns: list[str] = Field(default_factory=list)  # the main table's fields; of any other, those to show
     baseline: str | None = None
     where: list[str] = Field(default_factory=list)
+    over: str | None = None
     mean: bool | None = None
+    chance: bool = False
+    quoted: bool | None = None
     cells: bool = False
     metric: str | None = None  # once it is read, only one that seerdb has. A user's comes with the context
     caption: str | None = None

@@ -58,8 +58,8 @@ class Reports(Subject):
             format: Return text, and not a DataFrame: "table", "md", "latex", "csv", "json" or "html".
             show_sql: Return the queries behind the table, as text.
             **options: Those of a table in a paper's file: `tags`, `columns`, `metric`, `names`, `coverage`, `draws`
-                and `seed`; for "pivot" also `rows`, `baseline`, `where`, `mean` and `cells`; and with a `format`,
-                `caption`, `label`, `decimals` and `width`.
+                and `seed`; for "pivot" also `rows`, `baseline`, `where`, `over`, `mean`, `chance`, `quoted` and `cells`;
+                and with a `format`, `caption`, `label`, `decimals` and `width`.
 
         Returns:
             The table's rows.

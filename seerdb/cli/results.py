@@ -54,6 +54,13 @@ def report(
     where: Annotated[
         Texts, typer.Option(metavar="FIELD=A,B", help="Only these values in pivot, in this order.")
     ] = None,
+    over: Annotated[
+        str | None, typer.Option(metavar="FIELD", help="pivot's cells as mean ± sd over this field, such as seed.")
+    ] = None,
+    chance: Annotated[bool, typer.Option("--chance", help="pivot's rows for chance and the commonest answer.")] = False,
+    quoted: Annotated[
+        bool | None, typer.Option(help="pivot's quoted numbers. Default: if it is by model and dataset.")
+    ] = None,
     mean: Annotated[
         bool | None, typer.Option(help="pivot's means over datasets. Default: if there are several.")
     ] = None,
@@ -83,6 +90,7 @@ def report(
         return
     options: dict[str, Any] = {"tags": tags, "by": by, "risks": risks, "names": assigned("--name-as", names, "OLD=NEW")}
     options |= {"rows": rows, "columns": columns, "baseline": baseline, "where": where, "mean": mean, "cells": cells}
+    options |= {"over": over, "chance": chance, "quoted": quoted}
     options |= {"caption": caption, "label": label, "decimals": decimals, "width": width}
     options |= {"draws": draws, "seed": seed, "coverage": coverage}
     table_request(options, "--")  # so that a bad value is named as it was typed

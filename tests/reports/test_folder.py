@@ -34,7 +34,9 @@ def reported(new_project):
 @pytest.mark.parametrize("format", SUFFIXES)
 def test_incomplete_and_oracle_runs_are_marked_in_every_table_and_format(reported, format):
     for file in (reported.folder / "report").glob(f"*{SUFFIXES[format]}"):
-        assert ("incomplete, oracle" in file.read_text()) == (file.stem != "reciprocal"), file
+        text = file.read_text()
+        is_in_notes = file.stem == "pivot" and "Incomplete: " in text and "Oracle: " in text
+        assert (is_in_notes or "incomplete, oracle" in text) == (file.stem != "reciprocal"), file
     assert "ncomplete" not in reported.cli("report", "--run", "it's clean", "--format", format).stdout
 
 
@@ -97,7 +99,7 @@ def test_a_report_takes_away_its_own_tables_of_deleted_runs(project, tmp_path):
         (tmp_path / name).write_text("mine")
     project.cli("delete", "run", "gone")
     errors = project.cli("report", "--out", tmp_path, "--format", "md").stderr
-    tables = {"qa_main.md", "qa_rules.md", "leaderboard.md", "integrity.md"}
+    tables = {"qa_main.md", "qa_rules.md", "leaderboard.md", "integrity.md", "pivot.md"}
     assert {file.name for file in tmp_path.glob("[a-z]*")} == tables | {"recap_cost.md", "main.tex", "notes.md"}
     assert "may be outdated: main.tex, recap_cost.md" in errors
 

@@ -25,7 +25,7 @@ MODEL = f"{__name__}:Knower"
 KNOWN = {
     "a-500": ("a", "500", range(10)),
     "a-1000": ("a", "1000", range(20)),
-    "a-2000": ("a", "2000", range(15)),  # better by itself, but not among four comparisons
+    "a-2000": ("a", "2000", range(15)),  # better by itself, but not among six comparisons
     "b-500": ("b", "500", range(12)),
     "b-1000": ("b", "1000", range(1)),
     "b-2000": ("b", "2000", range(8, 20)),
@@ -87,7 +87,8 @@ def test_figures_and_tests_equal_a_plain_calculation(study):
     cells = study.report("pivot", "--tag", "part=grid", "--rows", "step", "--baseline", "500", "--cells")
     right = {run: set(known) for run, (_, _, known) in KNOWN.items()}
     ps = {run: mcnemar(right[f"{run[0]}-500"], right[run]) for run in KNOWN if not run.endswith("-500")}
-    by_run, adjusted = {cell["run"]: cell for cell in cells}, holm(ps)
+    of_means = {cell["step"]: cell["p"] for cell in cells if cell["dataset"] == "mean" and cell["p"]}
+    by_run, adjusted = {cell["run"]: cell for cell in cells}, holm(ps | of_means)
     assert ps["a-2000"] < 0.05 < adjusted["a-2000"]
     for run in KNOWN:
         cell = by_run[run]
@@ -96,8 +97,8 @@ def test_figures_and_tests_equal_a_plain_calculation(study):
         assert (cell["p"], cell["p_holm"]) == pytest.approx((ps.get(run), adjusted.get(run)))
         assert cell["significant"] == (adjusted[run] < 0.05 if run in ps else None)
         assert cell["gain"] == (100 * (len(right[run]) - len(right[f"{run[0]}-500"])) / N if run in ps else None)
-    means = [(cell["step"], cell["accuracy"], cell["gain"], cell["p"]) for cell in cells if cell["dataset"] == "mean"]
-    assert means == [("500", 55, None, None), ("1000", 52.5, -2.5, None), ("2000", 67.5, 12.5, None)]
+    means = [(cell["step"], cell["accuracy"], cell["gain"]) for cell in cells if cell["dataset"] == "mean"]
+    assert means == [("500", 55, None), ("1000", 52.5, pytest.approx(-2.5)), ("2000", 67.5, pytest.approx(12.5))]
 
 
 def test_bold_and_signs(study):
@@ -108,7 +109,7 @@ def test_bold_and_signs(study):
     assert bold == {(1, "a"), (0, "b"), (2, "b"), (2, "mean")}
     signs = {place: accent.signs for place, accent in table.accents.items() if accent.signs}
     assert signs == {(1, "a"): "↑", (1, "b"): "↓"}
-    assert "4 comparisons" in " ".join(table.notes) and table.runs == sorted(KNOWN)
+    assert "6 comparisons" in " ".join(table.notes) and table.runs == sorted(KNOWN)
     assert all(study.rows(query) is not None for query in table.sql.split(";\n")[:-1])
 
 

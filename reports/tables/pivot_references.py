@@ -1,0 +1,125 @@
+"""The main table's rows that no run gives: numbers quoted from other work, chance, and the commonest answer."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from seerdb.core.errors import InputError
+from seerdb.reports.tables.benchmarks import as_ratios
+from seerdb.reports.tables.pivot_layout import Caveat, Cell, Grid, Key
+from seerdb.reports.tables.scores import Score, ScoreSource
+from seerdb.store.sql import literal
+
+log = logging.getLogger("seerdb")
+
+QUOTED, CHANCE, COMMONEST = "quoted", "chance", "commonest answer"
+_NAMES_A_MODEL = ("model", "name", "run")
+_BLANK = ""
+
+
+def _label_field(grid: Grid, option: str) -> str:
+    """The one that says what such a row is."""
+    fields = [name for name in (*_NAMES_A_MODEL, *grid.axes) if name in grid.axes and name != "dataset"]
+    if not fields or ("dataset" not in grid.axes and len({grid.value("dataset", s) for s in grid.shown()}) > 1):
+        raise InputError(f"--{option} needs the fields model and dataset in the table. Add them, or leave it out.")
+    return fields[0]
+
+
+def _key(grid: Grid, field: str, label: str, dataset: str, across: Mapping[str, str]) -> Key:
+    """`across` has the values of the fields that run across the label's."""
+    return tuple({**across, field: label, "dataset": dataset}.get(name, _BLANK) for name in grid.axes)
+
+
+def _fields_across(grid: Grid, field: str) -> list[str]:
+    return grid.columns if field in grid.rows else grid.rows
+
+
+# Chance and the commonest answer. Each is a guess for every sample, which is scored as a run's answers are.
+
+_GUESSABLE = ("accuracy", "f1", "mra", "caa")
+_CIRCULAR = "circular"
+_GUESSES = """
+WITH askings AS (
+    SELECT position, 1 + count(DISTINCT regexp_extract(role, '^rotation_[0-9]+')) AS askings
+    FROM _steps JOIN _runs USING (run_id) WHERE run = {run} AND starts_with(role, 'rotation_') AND {is_circular} GROUP BY position
+),
+own AS (FROM _counted_decisions WHERE run = {run} AND policy = {policy}),
+asked AS (
+    SELECT
+        run_id, position, s.options, coalesce(askings, 1) AS askings, coalesce(s.lettered, false) AS by_place,
+        [lower(gold) FOR gold IN coalesce(s.accepted, [s.answer])] AS golds,
+        _metadata_field(p.metadata, mean_over[1]) AS major, _metadata_field(p.metadata, mean_over[2]) AS minor,
+        -- Relations are chosen from a few fixed sets, each of which has a commonest answer.
+        (major, minor, by_place, CASE WHEN s.kind = 'choice' THEN list_sort(s.options) END) AS pool,
+        CASE WHEN by_place THEN list_position(s.options, s.answer)::VARCHAR ELSE lower(s.answer) END AS said
+    FROM _with_points('own', {metric}) p JOIN _run_samples s USING (run_id, position) LEFT JOIN askings USING (position)
+    WHERE in_overall
+),
+-- In a tie it is yes, for which F1 is defined.
+commonest AS (
+    SELECT pool, first(said ORDER BY n DESC, said <> 'yes', said) AS usual
+    FROM (SELECT pool, said, count(*) AS n FROM asked GROUP BY ALL) GROUP BY pool
+),
+tried AS (
+    SELECT *, 'chance' AS guesser, unnest(coalesce(options, [NULL])) AS guess FROM asked
+    UNION ALL BY NAME
+    SELECT asked.*, 'commonest answer' AS guesser, if(by_place, options[TRY_CAST(usual AS INTEGER)], usual) AS guess
+    FROM asked JOIN commonest ON asked.pool IS NOT DISTINCT FROM commonest.pool
+),
+guesses AS (
+    SELECT
+        own.* REPLACE (
+            guesser AS policy, guess AS prediction, coalesce(list_contains(golds, lower(guess)), false) AS correct, 'done' AS status
+        ),
+        guesser, major, minor, askings, by_place, guess IS NULL AND guesser = 'chance' AS is_open
+    FROM own JOIN tried USING (run_id, position)
+),
+-- A guess must be right in every rotation, and one letter never is.
+expected AS (
+    SELECT
+        guesser, major, minor, bool_or(is_open) AS is_open, avg(out_of) AS out_of,
+        avg(points) * if(guesser = 'chance', avg(correct::INTEGER) ^ (askings - 1), (askings = 1 OR NOT by_place)::INTEGER) AS points
+    FROM _with_points('guesses', {metric}) GROUP BY guesser, major, minor, position, askings, by_place
+)
+SELECT guesser, major, minor, NULL AS image, bool_or(is_open) AS is_open, sum(points) AS points, sum(out_of) AS out_of
+FROM expected GROUP BY guesser, major, minor"""
+
+
+def add_guesses(grid: Grid, source: ScoreSource) -> None:
+    """On the samples of the largest run that each stands beside."""
+    field = _label_field(grid, CHANCE)
+    beside = defaultdict(list)
+    for score in (score for score in grid.shown() if score.n):
+        across = tuple((name, grid.value(name, score)) for name in _fields_across(grid, field))
+        beside[grid.value("dataset", score), across].append(score)
+    cells = {}
+    for (dataset, across), scores in beside.items():
+        values = _guessed(max(scores, key=lambda score: (score.n, not score.lacks_control)), source)
+        for guesser in (CHANCE, COMMONEST):
+            cell = Cell(None, "missing", "it has no meaning for these samples or their metric")
+            if (value := values.get(guesser)) is not None:
+                cell = Cell(None, "done", "", value, caveats=[Caveat("", "", is_unranked=True)])
+            cells[_key(grid, field, guesser, dataset, dict(across))] = cell
+    grid.put_first(field, cells)
+
+
+def _guessed(score: Score, source: ScoreSource) -> dict[str, float | None]:
+    if score.metric not in _GUESSABLE or source.context.metrics:
+        return {}
+    query = _GUESSES.format(
+        run=literal(score.run),
+        policy=literal(score.policy),
+        is_circular=score.policy in (_CIRCULAR, source.benchmarks.get(score.run, {}).get("tool_policy")),
+        metric=literal(source.metric) if source.metric else "NULL::VARCHAR",
+    )
+    rows = source.context.rows(query)
+    return {guesser: _score([row for row in rows if row["guesser"] == guesser]) for guesser in (CHANCE, COMMONEST)}
+
+
+def _score(groups: Sequence[dict[str, Any]]) -> float | None:
+    """Chance has none where a sample has no options."""
+    if not groups or any(group["is_open"] or not group["out_of"] for group in groups):
+        return None
+    terms = ((ratio.weight, *ratio.totals[None]) for ratio in as_ratios(groups).values())
+    return round(100 * sum(weight * points / out_of for weight, points, out_of in terms), 10) + 0.0
