@@ -243,7 +243,15 @@ yes_rate: Percent of the answered yes/no questions whose answer was yes.
 benchmark: The title of the dataset's catalogue entry; NULL if it has none.
 field: The metadata field that the row is a category of; NULL in the overall row.
 category: That field's value, or `overall`.
-benchmark_scores.metric: "`accuracy`, `f1`, `mra`, `caa` or `pointing`, after `circular` where the score rests on that control."
+benchmark_scores.metric: "`accuracy`, `f1`, `mra`, `caa`, `pointing`, `credit` or another tool's, after `circular` where the score rests on that control."
+tool: The other tool that graded the run.
+tool_scores.metric: The tool's name for its score.
+published: The score that the tool gave, in percent if it is a share.
+published_scores: All of the tool's aggregates by name, as it wrote them.
+tool_scores.logged: The score of the tool's verdicts on the samples, or its own where only its code can aggregate them.
+tool_scores.direct: The score of seerdb's grading of the same replies, aggregated as the verdicts are.
+direct_policy: "`direct`, or `circular` where the benchmark's score rests on that control."
+disagreements: Samples that one of the two gradings counts as right, and the other not.
 score: The benchmark's metric, in percent, with its means over groups.
 plain_accuracy: Right answers, in percent of n, with no control and no mean over groups.
 official: Whether the run has the whole benchmark, answered, with its authors' controls, prompt and limit.

@@ -24,18 +24,25 @@ WITH entries AS (
     FROM _datasets
 )
 SELECT
-    run_id, run, dataset_id, n_samples, has_protocol, is_split, other_orders,
+    run_id, run, dataset_id, n_samples, has_protocol, is_split, other_orders, tool, tool_policy, tool_metric, standing_score,
     entry ->> 'title' AS benchmark,
     CASE WHEN is_split THEN coalesce((entry -> 'categories')::VARCHAR[], ['category']) ELSE [] END AS fields,
-    CASE WHEN has_masks THEN 'pointing' ELSE coalesce(official ->> 'metric', 'accuracy') END AS metric,
+    CASE
+        WHEN has_masks THEN 'pointing'
+        ELSE coalesce(nullif(official ->> 'metric', 'accuracy'), CASE WHEN has_fractions THEN 'credit' ELSE 'accuracy' END)
+    END AS metric,
     coalesce((official -> 'mean_over')::VARCHAR[], []) AS mean_over,
     coalesce((official -> 'leave_out')::MAP(VARCHAR, VARCHAR[]), MAP {}) AS leave_out,
     (official -> 'samples')::BIGINT[] AS sizes,
-    official ->> 'policy' AS control,
+    CASE WHEN has_verdicts IS NOT TRUE THEN official ->> 'policy' END AS control, -- a tool's verdict has allowed for it
     entry ->> 'grader' AS their_grader,
     coalesce(list_contains(controls, control), false) AS has_control,
-    metric = 'accuracy' AND len(mean_over) = 0 AND cardinality(leave_out) = 0 AS is_plain
-FROM _run_settings JOIN entries USING (dataset_id);
+    metric = 'accuracy' AND len(mean_over) = 0 AND cardinality(leave_out) = 0 AND standing_score IS NULL AS is_plain
+FROM _run_settings JOIN entries USING (dataset_id)
+LEFT JOIN (
+    SELECT run_id, tool, policy AS tool_policy, metric AS tool_metric, CASE WHEN stands THEN score END AS standing_score, has_verdicts, has_fractions
+    FROM _tool_gradings
+) USING (run_id);
 COMMENT ON VIEW _benchmark_runs IS 'Private. One row per run: how its dataset is split and scored. With no catalogue entry, that is by accuracy, or by pointing where it has masks.';
 
 -- Each decision with its sample's `points` and what they are `out_of`, by a metric or else by its benchmark's.
@@ -44,7 +51,7 @@ COMMENT ON VIEW _benchmark_runs IS 'Private. One row per run: how its dataset is
 CREATE OR REPLACE MACRO _with_points(decision_rows, chosen_metric) AS TABLE
 WITH graded AS (
     SELECT
-        d.*, s.metadata,
+        d.*, s.metadata, CASE WHEN d.policy = b.tool_policy THEN given_credit END AS tool_credit,
         correct AS is_right, coalesce(chosen_metric, b.metric) AS own_metric,
         CASE WHEN chosen_metric IS NULL THEN b.mean_over END AS mean_over, CASE WHEN chosen_metric IS NULL THEN b.leave_out END AS leave_out,
         coalesce(lower(s.answer) = 'yes', false) AS is_yes, coalesce(lower(prediction) = 'yes', false) AS said_yes,
@@ -53,20 +60,22 @@ WITH graded AS (
         CASE WHEN own_metric = 'pointing' AND s.mask IS NOT NULL THEN _mean_credit(prediction, s.mask, s.width, s.height) END AS credit,
         CASE WHEN own_metric = 'caa' THEN coalesce(_caa_unit() // len(s.options), 0) ELSE 0 END AS chance
     FROM query_table(decision_rows) d JOIN _run_samples s USING (run_id, position) JOIN _benchmark_runs b USING (run_id)
+    LEFT JOIN (SELECT run_id, position, credit AS given_credit FROM _verdicts) USING (run_id, position)
 )
 SELECT
-    * EXCLUDE (own_metric, leave_out, is_yes, said_yes, credit, gold, number),
+    * EXCLUDE (own_metric, leave_out, is_yes, said_yes, credit, tool_credit, gold, number),
     coalesce(len(list_filter(map_entries(leave_out), lambda rule: list_contains(rule.value, _metadata_field(metadata, rule.key)))) = 0, true) AS in_overall,
     _if_answered(status, CASE own_metric
         WHEN 'f1' THEN 2 * (is_yes AND is_right)::INTEGER
-        WHEN 'mra' THEN CASE WHEN is_right THEN 10 ELSE coalesce(_relative_tenths(number, gold), 0) END
+        WHEN 'mra' THEN CASE WHEN is_right THEN 10 ELSE coalesce(round(10 * tool_credit)::BIGINT, _relative_tenths(number, gold), 0) END
         WHEN 'caa' THEN _caa_unit() * is_right::INTEGER - chance
-        WHEN 'pointing' THEN coalesce(credit, _whole_credit() * is_right::INTEGER)
+        WHEN 'credit' THEN round(_whole_credit() * coalesce(tool_credit, is_right::INTEGER))::BIGINT
+        WHEN 'pointing' THEN coalesce(round(_whole_credit() * tool_credit)::BIGINT, credit, _whole_credit() * is_right::INTEGER)
         ELSE is_right::INTEGER
     END) AS points,
     _if_answered(status, CASE own_metric
         WHEN 'f1' THEN is_yes::INTEGER + said_yes::INTEGER WHEN 'mra' THEN 10 WHEN 'caa' THEN _caa_unit() - chance
-        WHEN 'pointing' THEN _whole_credit() ELSE 1
+        WHEN 'pointing' THEN _whole_credit() WHEN 'credit' THEN _whole_credit() ELSE 1
     END) AS out_of
 FROM graded;
 
@@ -95,7 +104,7 @@ COMMENT ON VIEW _benchmark_cells IS 'Private. One row per sample and row of `ben
 
 CREATE OR REPLACE VIEW _benchmark_caveats AS
 WITH own AS (
-    SELECT b.*, method, settings, provenance -> 'protocol' AS protocol, coalesce((protocol ->> 'max_tokens')::INTEGER, 4096) AS their_limit,
+    SELECT b.*, method, settings, provenance, provenance -> 'protocol' AS protocol, coalesce((protocol ->> 'max_tokens')::INTEGER, 4096) AS their_limit,
         list_filter([
             CASE WHEN (settings ->> 'system') IS NOT NULL THEN 'a system prompt' END,
             CASE WHEN (settings ->> 'shots') <> '0' THEN 'examples' END,
@@ -114,6 +123,7 @@ SELECT
     run_id, run, benchmark, protocol,
     concat_ws(
         '; ',
+        'it is from a log of ' || (provenance ->> '$.loaded.tool') || ', with that tool''s prompts and way of aggregating',
         CASE WHEN is_converted THEN 'it asks only the rows that qualify, and in other words' END,
         CASE WHEN NOT list_contains(sizes, n_samples)
             THEN format('it has {:,} samples, and the benchmark {}', n_samples, array_to_string(list_transform(sizes, lambda size: format('{:,}', size)), ' or '))
@@ -162,11 +172,46 @@ scores AS (
 )
 SELECT
     run, model, dataset, benchmark, field, coalesce(category, 'overall') AS category,
-    CASE WHEN has_control THEN control || ' ' || metric ELSE metric END AS metric,
+    CASE
+        WHEN field IS NULL AND standing_score IS NOT NULL THEN tool || '''s ' || tool_metric
+        WHEN has_control THEN control || ' ' || metric ELSE metric
+    END AS metric,
     scores.* EXCLUDE (run, field, category) REPLACE (coalesce(n, 0) AS n, coalesce(answered, 0) AS answered,
+        coalesce(CASE WHEN field IS NULL THEN standing_score END, score) AS score,
         CASE WHEN _benchmark_runs.metric <> 'pointing' THEN plain_accuracy END AS plain_accuracy),
     reasons IS NOT DISTINCT FROM '' AND n IS NOT NULL AS official,
     CASE WHEN n IS NULL THEN 'it has no decisions' ELSE nullif(coalesce(reasons, 'its dataset has no catalogue entry'), '') END AS caveat
 FROM _benchmark_runs LEFT JOIN scores USING (run) JOIN (SELECT run_id, model, dataset FROM _run_settings) USING (run_id)
 LEFT JOIN (SELECT run_id, reasons FROM _benchmark_caveats) USING (run_id);
 COMMENT ON VIEW benchmark_scores IS 'Per run, one row per category and one overall, aggregated as the benchmark''s authors do.';
+
+-- Both gradings are aggregated alike, so they differ only by how replies were read. seerdb's is circular where the benchmark is.
+CREATE OR REPLACE VIEW tool_scores AS
+WITH sides AS (
+    SELECT d.*, d.policy = t.policy AS is_theirs
+    FROM _method_decisions d JOIN _tool_gradings t USING (run_id) JOIN (SELECT run_id, dataset_id, controls FROM _run_settings) USING (run_id)
+    JOIN (SELECT dataset_id, summary ->> '$.benchmark.official.policy' AS required FROM _datasets) USING (dataset_id)
+    WHERE d.policy IN (t.policy, CASE WHEN list_contains(controls, required) THEN required ELSE 'direct' END)
+),
+parts AS (
+    SELECT run_id, is_theirs, _metadata_field(metadata, mean_over[1]) AS major, percent(sum(points), sum(out_of)) AS part
+    FROM _with_points('sides', NULL::VARCHAR) WHERE in_overall GROUP BY run_id, is_theirs, major, _metadata_field(metadata, mean_over[2])
+),
+majors AS (SELECT run_id, is_theirs, major, avg(part ORDER BY part) AS part FROM parts GROUP BY run_id, is_theirs, major),
+totals AS (
+    SELECT run_id, avg(part ORDER BY major) FILTER (is_theirs) AS theirs, avg(part ORDER BY major) FILTER (NOT is_theirs) AS ours
+    FROM majors GROUP BY run_id
+),
+differing AS (
+    SELECT run_id, count(*) FILTER (gradings > 1) AS disagreements, any_value(own_policy) AS direct_policy
+    FROM (
+        SELECT run_id, count(DISTINCT correct) AS gradings, any_value(policy) FILTER (NOT is_theirs) AS own_policy
+        FROM sides GROUP BY run_id, position
+    )
+    GROUP BY run_id
+)
+SELECT
+    t.run, model, dataset, tool, n_samples AS n, metric, score AS published, CASE WHEN stands THEN score ELSE theirs END AS logged,
+    ours AS direct, direct_policy, CASE WHEN has_verdicts THEN disagreements END AS disagreements, scores AS published_scores
+FROM _tool_gradings t JOIN _run_settings USING (run_id) LEFT JOIN totals USING (run_id) LEFT JOIN differing USING (run_id);
+COMMENT ON VIEW tool_scores IS 'One row per run that another tool graded: the score that it gave, beside seerdb''s of the same replies.';

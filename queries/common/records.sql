@@ -54,6 +54,15 @@ JOIN _runs USING (run_id)
 LEFT JOIN (SELECT paid_by AS run_id, max(computed_at) AS last_computed_at FROM _results GROUP BY ALL) USING (run_id);
 COMMENT ON VIEW runs IS 'One row per run: what was run, with which settings, weights and libraries.';
 
+-- An aggregate that stands for the run's score does so only while it covers all of its samples.
+CREATE OR REPLACE VIEW _tool_gradings AS
+SELECT
+    run, g.* REPLACE (stands AND n = n_samples AS stands),
+    run_id IN (SELECT run_id FROM _verdicts) AS has_verdicts,
+    run_id IN (SELECT run_id FROM _verdicts WHERE credit NOT IN (0, 1)) AS has_fractions
+FROM _gradings g JOIN _runs USING (run_id);
+COMMENT ON VIEW _tool_gradings IS 'Private. One row per run that another tool graded.';
+
 CREATE OR REPLACE VIEW run_tags AS
 SELECT run, key AS tag, value AS tag_value FROM _annotations JOIN _runs USING (run_id) WHERE kind = 'tag';
 COMMENT ON VIEW run_tags IS 'One row per run and tag.';

@@ -53,6 +53,8 @@ _TABLES = {
     "results": f"FROM _results WHERE {_REQUESTS} ORDER BY request",
     "failures": f"FROM _failures WHERE {_REQUESTS} ORDER BY request",
     "support_weights": f"FROM _support_weights WHERE {_RUNS} ORDER BY ALL",
+    "gradings": f"FROM _gradings WHERE {_RUNS} ORDER BY run_id",
+    "verdicts": f"FROM _verdicts WHERE {_RUNS} ORDER BY run_id, position",
     "annotations": f"FROM _annotations WHERE {_RUNS} ORDER BY ALL",
     "audit_labels": f"FROM _audit_labels WHERE {_DATASETS} ORDER BY ALL",
     # Users' policies, risks and tables are part of any run's report. A method's SQL is in its runs' provenance.
@@ -290,6 +292,8 @@ _MERGE = """
     INSERT INTO _plans FROM new_plans SEMI JOIN new_runs USING (run_id) ORDER BY run_id, position;
     INSERT INTO _steps FROM new_steps ORDER BY run_id, position, role;
     INSERT INTO _support_weights FROM new_support_weights SEMI JOIN new_runs USING (run_id);
+    INSERT INTO _gradings FROM new_gradings SEMI JOIN new_runs USING (run_id);
+    INSERT INTO _verdicts FROM new_verdicts SEMI JOIN new_runs USING (run_id);
     INSERT INTO _results FROM new_results SEMI JOIN new_steps USING (request) ANTI JOIN _results USING (request);
     INSERT INTO _failures FROM new_failures SEMI JOIN new_steps USING (request) ANTI JOIN _failures USING (request);
     DELETE FROM _failures WHERE request IN (SELECT request FROM _results);

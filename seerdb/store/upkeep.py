@@ -29,7 +29,8 @@ from seerdb.store.tallies import recount
 log = logging.getLogger("seerdb")
 
 
-RUN_TABLES = ("_steps", "_plans", "_support_weights", "_annotations", "_runs")  # with a run_id, and not derived
+# With a run_id, and not derived.
+RUN_TABLES = ("_steps", "_plans", "_support_weights", "_gradings", "_verdicts", "_annotations", "_runs")
 _OWN_FOLDER = "[0-9a-f]{2}|.*-[0-9a-f]{8}"  # in DATABASE.images: of images that came as bytes, or in a bundle
 _BRIEF_PATIENCE = 2.0  # seconds; the spool keeps what cannot be stored by then
 
