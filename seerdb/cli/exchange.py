@@ -1,4 +1,4 @@
-"""`seerdb export`, `load-bundle` and `load-scores`."""
+"""`seerdb export`, `load-bundle`, `load-logs` and `load-scores`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -15,6 +15,7 @@ from seerdb.cli.common import (
     TagOption,
     Texts,
 )
+from seerdb.core.errors import SeerdbError
 from seerdb.core.tags import assigned
 
 _STATES = {
@@ -41,6 +42,26 @@ def load_bundle(path: Annotated[Path, typer.Argument(help="A bundle's folder.")]
     """Merge a bundle's runs into the database."""
     for run, state in SeerDB(db).load_bundle(path).items():
         print(f"Run '{run}': {_STATES[state]}")
+
+
+def load_logs(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files, or folders to search.")],
+    name: Annotated[
+        str | None, typer.Option(help="The run's name, for one log. Default: TOOL-MODEL-BENCHMARK.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="The model's name, in place of the log's; only a label.")] = None,
+    dataset: Annotated[
+        str | None, typer.Option(help="The stored dataset to match samples to. Default: the one that has most of them.")
+    ] = None,
+    metric: Annotated[
+        str | None, typer.Option(help="Which of the tool's metrics or scorers is `logged`. Default: its overall one.")
+    ] = None,
+    db: DbOption = None,
+) -> None:
+    """Make runs of the logs of VLMEvalKit, lmms-eval and Inspect. No model and no images are needed."""
+    logs = SeerDB(db).load_logs(paths, name=name, model=model, dataset=dataset, metric=metric)
+    if failed := sum(each["state"] == "failed" for each in logs):
+        raise SeerdbError(f"{failed:,} of {len(logs):,} logs did not load, for the reasons above. The others did.")
 
 
 def export_scores(

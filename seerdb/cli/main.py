@@ -41,6 +41,7 @@ COMMANDS: Commands = {
     "paper": results.paper,
     "view": results.view,
     "load-scores": exchange.load_scores,
+    "load-logs": exchange.load_logs,
     "load-bundle": exchange.load_bundle,
     "snapshot": upkeep.snapshot,
     "check": upkeep.check,
@@ -58,7 +59,7 @@ TASKS = {  # the sections of --help
     "Running": ("demo", "run", "resume", "status", "checkpoints", "regrade"),
     "Results": ("report", "paper", "view", "show", "sql", "stats", "add"),
     "Tracking": ("list", "tag", "diff", "rename"),
-    "Sharing": ("export", "load-bundle", "load-scores", "audit"),
+    "Sharing": ("export", "load-bundle", "load-logs", "load-scores", "audit"),
     "Upkeep": ("check", "snapshot", "delete"),
 }
 _IDLE_BESIDE = {  # None is every other
