@@ -108,24 +108,41 @@ class Tracking(Subject):
         if (instance := self._model_objects.pop(old, None)) is not None:
             self._model_objects[new] = instance
 
-    def diff(self, *runs: Names, tags: Tags = (), all: bool = False, format: str | None = None) -> FrameOrText:
-        """The settings, models, versions and datasets that differ between runs, as `seerdb diff` shows them.
+    def diff(
+        self,
+        *runs: Names,
+        tags: Tags = (),
+        all: bool = False,
+        gap: bool = False,
+        part: str | None = None,
+        policies: Names = (),
+        metric: str | None = None,
+        format: str | None = None,
+    ) -> FrameOrText:
+        """What differs between runs, and why two scores do, as `seerdb diff` shows it.
 
         Args:
-            *runs: Names or globs.
+            *runs: Names or globs. One loaded run alone sets its tool's grading against seerdb's.
             tags: Only runs with these tags.
-            all: Also show what is the same.
+            all: Also show the settings that are the same.
+            gap: Give only the parts of the gap, which add up to the second score less the first.
+            part: Give only the samples of a part: "samples", "grading", "cut_off", "replies" or "aggregation".
+            policies: The policy of both runs, or that of each. Default: the one that gives a run's score.
+            metric: A built-in metric, in place of each benchmark's own.
             format: Return text in this format, such as "table" or "csv", and not a DataFrame.
 
         Returns:
-            A row for each thing that differs, and a column for each run.
+            A row for each setting, model, version or dataset that differs, and a column for each run. For two runs, a
+            format for reading goes on with their prompts, the gap and examples. With `gap`, `policies`, `metric` or
+            one run, a row for each part; with `part`, a row for each sample.
 
         Example:
             db.diff("first", "second")
+            db.diff("first", "second", gap=True)
         """
-        from seerdb.reports import tracking
+        from seerdb.reports.gap.diff import Diff
 
         checked_format(format)
         names = [name for each in runs for name in listed(each)]
-        table = tracking.differences(caught_up(self._database), names, tag_filters(tags), all)
-        return frame_or_text([table if format in _FOR_PROGRAMS else tracking.differences_for_terminal(table)], format)
+        diff = Diff(names, tag_filters(tags), all, gap, part, listed(policies), metric)
+        return frame_or_text(diff.tables(caught_up(self._database), for_reading=format not in _FOR_PROGRAMS), format)

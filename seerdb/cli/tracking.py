@@ -88,12 +88,26 @@ def tag(
 def diff(
     runs: RunsArgument = None,
     tags: TagOption = None,
-    all: Annotated[bool, typer.Option("--all", help="Also show what is the same.")] = False,
+    all: Annotated[bool, typer.Option("--all", help="Also show the settings that are the same.")] = False,
+    gap: Annotated[bool, typer.Option("--gap", help="Show only the parts of the gap between two scores.")] = False,
+    part: Annotated[
+        str | None, typer.Option(help="List one part's samples: samples, grading, cut_off, replies or aggregation.")
+    ] = None,
+    policies: Annotated[
+        Texts, typer.Option("--policy", help="That of both runs; or twice, that of each. Default: their scores' own.")
+    ] = None,
+    metric: Annotated[str | None, typer.Option(help="A built-in metric, in place of each benchmark's own.")] = None,
     format: Format = "table",
     db: DbOption = None,
 ) -> None:
-    """Compare runs' settings, models, versions and datasets."""
-    print_text(SeerDB(db).diff(runs or (), tags=tags or (), all=all, format=format))
+    """Compare runs' settings and prompts, and explain the gap between two scores.
+
+    One loaded run alone sets its tool's grading against seerdb's.
+    """
+    text = SeerDB(db).diff(
+        runs or (), tags=tags or (), all=all, gap=gap, part=part, policies=policies or (), metric=metric, format=format
+    )
+    print_text(text)
 
 
 def rename_run(

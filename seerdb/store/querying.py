@@ -1,5 +1,6 @@
-"""Users' own queries: a check of joins, reading only a few runs, and a read-only SQLAlchemy engine."""
+"""Users' own queries: a check of joins, reading only a few runs or with other readings, and a read-only SQLAlchemy engine."""
 
+import json
 import logging
 import re
 from collections.abc import Collection, Iterator
@@ -7,9 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pyarrow as pa
+
+from seerdb.core.plans import Run
 from seerdb.store.database import PATIENCE, Database, connect_to_read, id_of
 from seerdb.store.flush import caught_up
-from seerdb.store.sql import SAFE_SETTINGS, Connection, identifier
+from seerdb.store.sql import SAFE_SETTINGS, Connection, identifier, literal
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine, Table
@@ -69,6 +73,28 @@ class RunsOnly(Database):
                 connection.execute(
                     f"CREATE TEMP VIEW {table} AS FROM {identifier(catalog)}.main.{table} WHERE {condition}"
                 )
+            yield connection
+
+
+class WithReadings(Database):
+    """One run, as it would be with these settings and readings, which are not stored."""
+
+    def __init__(self, database: Database, run: Run, readings: pa.Table) -> None:
+        super().__init__(database.path)
+        self._whole, self._run, self._readings = database, run, readings
+
+    @contextmanager
+    def open_to_read(self, patience: float = PATIENCE) -> Iterator[Connection]:
+        own, settings = f"run_id = {id_of(self._run.name)}", literal(json.dumps(self._run.settings))
+        with self._whole.open_to_read(patience) as connection:
+            [(catalog,)] = connection.execute("SELECT current_database()").fetchall()
+            connection.register("regraded", self._readings)
+            connection.execute(f"""
+                CREATE TEMP VIEW _runs AS SELECT * REPLACE (if({own}, {settings}::JSON, settings) AS settings)
+                FROM {identifier(catalog)}.main._runs;
+                CREATE OR REPLACE TEMP VIEW _steps AS SELECT t.* REPLACE (n.reading.prediction AS reading, n.reading.rule AS rule)
+                FROM {identifier(catalog)}.main._steps t JOIN regraded n USING (position, role) WHERE {own}
+            """)
             yield connection
 
 

@@ -1,0 +1,1 @@
+"""Why two scores on one benchmark differ."""
