@@ -13,7 +13,7 @@ from seerdb.core.hashing import digest
 from seerdb.reports import pointing
 from seerdb.reports.base import built_in_reports, report_of
 from seerdb.reports.context import Choices, NotApplicable
-from seerdb.reports.explorer import gallery, sample_page
+from seerdb.reports.explorer import gallery, gap_page, sample_page
 from seerdb.reports.explorer.data import Data, chosen_run, current_data, let_go
 from seerdb.reports.plots.runs import PLOTS
 from seerdb.reports.render.printed import grid_of, group_rows
@@ -28,6 +28,7 @@ PAGE = 24
 
 pages = flask.Blueprint("pages", __name__)
 pages.get("/sample")(sample_page.sample)
+pages.get("/gap")(gap_page.gap)
 pages.get("/image")(sample_page.image)
 pages.get("/figure")(sample_page.figure)
 pages.add_app_template_global(sample_page.card_overlays)
