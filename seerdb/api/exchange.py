@@ -1,15 +1,15 @@
 """Runs as files, for and from others: bundles, other tools' logs, and RECAP's scores."""
 
 import logging
-import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from seerdb.api.arguments import Names, PathLike, Tags
 from seerdb.api.base import Subject, chosen_runs, write_file
-from seerdb.core.errors import InputError, SeerdbError, first_few
-from seerdb.core.paths import file_name
+from seerdb.core.errors import InputError, SeerdbError, first_few, one_per_line
+from seerdb.core.paths import file_name, portable
+from seerdb.core.plans import Run
+from seerdb.core.tags import checked_text
 from seerdb.datasets.files.text import with_encoding
 from seerdb.store.flush import caught_up
 from seerdb.store.runs import get_run, known_runs
@@ -56,62 +56,40 @@ class Exchange(Subject):
             )
         return folder
 
-    def load_bundle(self, path: PathLike) -> dict[str, str]:
+    def load_bundle(self, path: PathLike, *, prefix: str = "") -> dict[str, str]:
         """Merge a bundle's runs into the database, as `seerdb load-bundle` does.
 
         Args:
             path: The bundle's folder.
+            prefix: Put before each new run's name, and before any other name that is taken here.
 
         Returns:
-            By run: "loaded"; or for one that was already here, "unchanged", or "labelled" if it gained tags or notes.
+            By the run's name here: "loaded"; or for one that was already here, "unchanged", or "labelled" if it gained
+            tags or notes.
 
         Example:
-            seerdb.connect("copy.duckdb").load_bundle("bundle")
+            seerdb.connect("copy.duckdb").load_bundle("bundle", prefix="ann-")
         """
         from seerdb.store.bundles import load_bundle
 
         database = caught_up(self._database)
         before = known_runs(database) if database.exists() else {}
-        loaded, after = load_bundle(database, Path(path)), known_runs(database)
-        states = {}
-        for run, is_new in loaded.items():
-            if is_new:
-                states[run] = "loaded"
+        merged = load_bundle(database, Path(path), checked_text("prefix", prefix).lstrip())
+        for warning in merged.warnings:
+            log.warning(warning)
+        after, states = known_runs(database), {}
+        for name, here in merged.runs.items():
+            if here in merged.rivals:
+                rival, lacking = merged.rivals[here]
+                lines = _run_differences(get_run(database, here), get_run(database, rival), lacking)
+                log.warning(
+                    f"The bundle's run '{name}' is stored as '{here}'. It differs from '{rival}' here:{one_per_line(lines)}"
+                )
+            if here in merged.new_runs:
+                states[here] = "loaded"
             else:
-                states[run] = "unchanged" if before.get(run) == after[run] else "labelled"
+                states[here] = "unchanged" if before.get(here) == after[here] else "labelled"
         return states
-
-    def load_logs(
-        self,
-        paths: PathLike | Sequence[PathLike],
-        *,
-        name: str | None = None,
-        model: str | None = None,
-        dataset: str | None = None,
-        metric: str | None = None,
-    ) -> list[dict[str, Any]]:
-        """Make a run of each log of VLMEvalKit, lmms-eval or Inspect, as `seerdb load-logs` does.
-
-        Args:
-            paths: Files, or folders to search. No model and no images are needed.
-            name: The run's name, for one log. Default: TOOL-MODEL-BENCHMARK.
-            model: The model's name, in place of the log's; only a label.
-            dataset: The stored dataset to match the samples to. Default: the one that has most of them.
-            metric: Which of the tool's metrics or scorers is `logged`. Default: its overall one, or its first.
-
-        Returns:
-            A dict for each log, with its `file` and its `state`: "loaded", "updated", "unchanged" or "failed". A failed
-            one has the `problem`. Any other has its `run`, `dataset`, `notes`, numbers of `samples` and of those
-            `matched`, and the `benchmark` that they were matched to. If no log loads, the problems are raised.
-
-        Example:
-            db.load_logs("outputs")
-        """
-        from seerdb.api.logs import load_logs
-        from seerdb.logs.loading import Wishes
-
-        given = [paths] if isinstance(paths, str | os.PathLike) else paths
-        return load_logs(self._database, [Path(path) for path in given], Wishes(name, model, dataset, metric))
 
     def export_scores(self, runs: Names, out: PathLike, *, tags: Tags = ()) -> list[Path]:
         """Write finished RECAP runs as probe_scores.jsonl, as `seerdb export scores` does.
@@ -169,3 +147,22 @@ class Exchange(Subject):
             log.info(f"Note: RECAP has no probes for the relation of {left_out:,} samples; `seerdb report` lists them.")
         probes = run.provenance["loaded"]["probes"]
         return {"run": run.name, "samples": run.n_samples, "probes": probes, "is_new": is_new}
+
+
+def _run_differences(theirs: Run, ours: Run, lacking: int | None) -> list[str]:
+    """`lacking` counts the answers that only theirs has, where the two began as one run."""
+    from seerdb.runs.continuing import changes
+
+    def described(run: Run) -> dict[str, Any]:
+        facts = {"method": run.method, "model": run.model, "dataset": run.dataset, "samples": run.n_samples}
+        facts |= run.settings if theirs.method == ours.method else {}
+        return facts | ({"identity": run.identity("model")} if theirs.model == portable(ours.model) else {})
+
+    lines = [
+        f"{name}: {there!r} there, {here!r} here"
+        for name, there, here in changes(described(theirs), described(ours))
+        if there != portable(here)  # as a bundle cuts a path
+    ]
+    if lacking is None:
+        return [*lines, f"began: {theirs.created_at:%F %T} there, {ours.created_at:%F %T} here (UTC)"]
+    return [*lines, f"it began as that run, and {lacking:,} of its answers are new or different"]

@@ -38,9 +38,15 @@ def export_bundle(
     SeerDB(db).export_bundle(runs or (), out, tags=tags or (), images=images)
 
 
-def load_bundle(path: Annotated[Path, typer.Argument(help="A bundle's folder.")], db: DbOption = None) -> None:
-    """Merge a bundle's runs into the database."""
-    for run, state in SeerDB(db).load_bundle(path).items():
+def load_bundle(
+    path: Annotated[Path, typer.Argument(help="A bundle's folder.")],
+    prefix: Annotated[
+        str, typer.Option(help="Put this before each new run's name, and before any other name that is taken here.")
+    ] = "",
+    db: DbOption = None,
+) -> None:
+    """Merge a bundle's runs into the database. Datasets are matched by content, and nothing is stored twice."""
+    for run, state in SeerDB(db).load_bundle(path, prefix=prefix).items():
         print(f"Run '{run}': {_STATES[state]}")
 
 

@@ -22,10 +22,11 @@ from seerdb.evidence.images import copy_picture
 from seerdb.store import schema
 from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import dataset_info, image_files, set_image_root
+from seerdb.store.matching import borrow_images
+from seerdb.store.merging import Merged, merge
 from seerdb.store.plugins import follow_runs, rebuild_plugin_views, settle
 from seerdb.store.portable import HOME, Cleaner, Row, column_text, private_in
 from seerdb.store.sql import FETCH_WHOLE, Connection
-from seerdb.store.upkeep import RUN_TABLES
 
 log = logging.getLogger("seerdb")
 
@@ -191,8 +192,8 @@ def _verified(folder: Path) -> tuple[dict[str, Path], dict[str, Any]]:
     return files, manifest
 
 
-def load_bundle(database: Database, folder: Path) -> dict[str, bool]:
-    """Merge it whole or not at all. Returns each of its runs, and whether it is new here."""
+def load_bundle(database: Database, folder: Path, prefix: str = "") -> Merged:
+    """Merge it whole or not at all."""
     files, manifest = _verified(folder)
     with database.open_to_write() as connection:
         for name in _TABLES:
@@ -205,101 +206,16 @@ def load_bundle(database: Database, folder: Path) -> dict[str, bool]:
             raise InputError(
                 f"{file} is not a bundle's {name} table ({first_line(error)}). Nothing was loaded."
             ) from None
-        _follow_renames(connection)
-        _refuse_clashes(connection, folder)
-        is_new = "SELECT run, run_id NOT IN (SELECT run_id FROM _runs) FROM new_runs ORDER BY run"
-        runs = dict(connection.execute(is_new).fetchall())
-        connection.execute(_MERGE)
+        merged = merge(connection, prefix)
         follow_runs(connection)
         rebuild_plugin_views(connection)
     settle(database)
-    if carried := set(manifest.get(IMAGES, [])):
-        examples = {
-            run["provenance"]["examples"]["dataset"] for run in manifest["runs"] if "examples" in run["provenance"]
-        }
-        for dataset in sorted({run["dataset"] for run in manifest["runs"]} | examples):
+    examples = {run["provenance"]["examples"]["dataset"] for run in manifest["runs"] if "examples" in run["provenance"]}
+    for dataset in sorted({merged.datasets[name] for name in {run["dataset"] for run in manifest["runs"]} | examples}):
+        borrow_images(database, dataset)
+        if carried := set(manifest.get(IMAGES, [])):
             _unpack_images(database, dataset, folder, carried)
-    return runs
-
-
-def _follow_renames(connection: Connection) -> None:
-    """A run that is here under another name must not be loaded as its own twin."""
-    for theirs, ours, name in connection.execute(_RENAMED).fetchall():
-        connection.execute("UPDATE new_runs SET run = ? WHERE run_id = ?", [name, theirs])
-        connection.execute("UPDATE new_results SET paid_by = ? WHERE paid_by = ?", [ours, theirs])
-        connection.execute("DELETE FROM new_annotations WHERE run_id = ? AND kind = 'former_name'", [theirs])
-        for table in RUN_TABLES:
-            connection.execute(f"UPDATE new{table} SET run_id = ? WHERE run_id = ?", [ours, theirs])
-
-
-def _refuse_clashes(connection: Connection, folder: Path) -> None:
-    clashes = connection.execute(_CLASHES).fetchall()
-    if clashes:
-        raise InputError(
-            f"{folder} has a {first_few(f'{kind} {name!r}' for kind, name in clashes)} that differs from the one of that name here. "
-            "Nothing was loaded; delete that one, or load the bundle into another --db."
-        )
-
-
-_RENAMED = """
-    WITH their_names AS (SELECT run_id, run FROM new_runs UNION SELECT run_id, key FROM new_annotations WHERE kind = 'former_name'),
-    our_names AS (SELECT run_id, run FROM _runs UNION SELECT run_id, key FROM _annotations WHERE kind = 'former_name')
-    SELECT DISTINCT n.run_id, r.run_id, r.run
-    FROM their_names t JOIN our_names o USING (run) JOIN new_runs n ON n.run_id = t.run_id JOIN _runs r ON r.run_id = o.run_id
-    WHERE (n.created_at, n.dataset_id) = (r.created_at, r.dataset_id) AND r.run_id NOT IN (SELECT run_id FROM new_runs)
-"""
-
-_CLASHES = """
-    WITH theirs AS (
-        SELECT run_id, count(*) AS steps, count(r.request) AS answered
-        FROM new_steps s LEFT JOIN new_results r ON r.request = s.request GROUP BY ALL
-    ),
-    ours AS (
-        SELECT run_id, count(*) AS steps, count(r.request) AS answered
-        FROM _steps s LEFT JOIN _results r ON r.request = s.request GROUP BY ALL
-    )
-    SELECT 'run', n.run FROM new_runs n JOIN _runs r USING (run_id) LEFT JOIN theirs USING (run_id) LEFT JOIN ours USING (run_id)
-    WHERE (n.created_at, n.dataset_id, n.n_samples, theirs.steps) IS DISTINCT FROM (r.created_at, r.dataset_id, r.n_samples, ours.steps)
-        OR theirs.answered > ours.answered
-    UNION ALL
-    SELECT 'dataset', n.dataset FROM new_datasets n JOIN _datasets d USING (dataset_id)
-    WHERE (n.summary ->> 'content_sha256') <> (d.summary ->> 'content_sha256')
-    UNION ALL
-    SELECT DISTINCT 'audit', audit FROM (FROM new_audit_labels EXCEPT FROM _audit_labels) WHERE audit IN (SELECT audit FROM _audit_labels)
-    UNION ALL
-    SELECT kind, name FROM new_plugins n JOIN _plugins p USING (kind, name) WHERE n.digest <> p.digest
-"""
-
-_MERGE = """
-    -- Also for a run that is here already, which keeps the tags and the note that it has.
-    INSERT INTO _annotations FROM new_annotations SEMI JOIN new_runs USING (run_id) ANTI JOIN _annotations USING (run_id, kind, key);
-
-    DELETE FROM new_runs WHERE run_id IN (SELECT run_id FROM _runs);
-    DELETE FROM new_steps WHERE run_id NOT IN (SELECT run_id FROM new_runs);
-
-    -- Where this database has another answer to the same request, the bundle's gets a key of its own,
-    -- so that both its runs and ours keep their numbers.
-    CREATE TEMP TABLE rekeyed AS
-    SELECT request, md5(concat(request::VARCHAR, n.logprobs::VARCHAR, n.reply))::UUID AS own_key
-    FROM new_results n JOIN _results r USING (request)
-    WHERE n.logprobs IS DISTINCT FROM r.logprobs OR n.reply IS DISTINCT FROM r.reply;
-    UPDATE new_steps SET request = own_key FROM rekeyed WHERE new_steps.request = rekeyed.request;
-    UPDATE new_results SET request = own_key FROM rekeyed WHERE new_results.request = rekeyed.request;
-
-    INSERT INTO _samples FROM new_samples ANTI JOIN _datasets USING (dataset_id) ORDER BY dataset_id, position;
-    INSERT INTO _datasets FROM new_datasets ANTI JOIN _datasets USING (dataset_id);
-    INSERT INTO _runs FROM new_runs;
-    INSERT INTO _plans FROM new_plans SEMI JOIN new_runs USING (run_id) ORDER BY run_id, position;
-    INSERT INTO _steps FROM new_steps ORDER BY run_id, position, role;
-    INSERT INTO _support_weights FROM new_support_weights SEMI JOIN new_runs USING (run_id);
-    INSERT INTO _gradings FROM new_gradings SEMI JOIN new_runs USING (run_id);
-    INSERT INTO _verdicts FROM new_verdicts SEMI JOIN new_runs USING (run_id);
-    INSERT INTO _results FROM new_results SEMI JOIN new_steps USING (request) ANTI JOIN _results USING (request);
-    INSERT INTO _failures FROM new_failures SEMI JOIN new_steps USING (request) ANTI JOIN _failures USING (request);
-    DELETE FROM _failures WHERE request IN (SELECT request FROM _results);
-    INSERT INTO _audit_labels FROM new_audit_labels ANTI JOIN _audit_labels USING (audit);
-    INSERT INTO _plugins FROM new_plugins ANTI JOIN _plugins USING (kind, name);
-"""
+    return merged
 
 
 # The images that a bundle may carry. Each is one file or folder of frames, named by its SHA-256, so that no name says where it was.

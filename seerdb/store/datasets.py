@@ -116,6 +116,18 @@ def move_images(database: Database, name: str, old: Path, new: Path) -> list[str
     return moved
 
 
+def repoint_images(database: Database, name: str, root: Path, paths: dict[str, str]) -> None:
+    """At files of other names. `paths` is by SHA-256."""
+    samples = load_samples(database, name)
+    for sample in samples:
+        sample.image_path = paths.get(sample.image_sha256 or "")
+        sample.images = sample.images and tuple(each._replace(path=paths[str(each.sha256)]) for each in sample.images)
+        sample.files = sample.files and tuple(each._replace(path=paths[str(each.sha256)]) for each in sample.files)
+    with database.open_to_write(recount=False) as connection:
+        stored_root = None if root == database.beside("images") else str(root)
+        _refresh_paths(connection, Dataset(name, "", samples, root, {}), stored_root)
+
+
 def check_fits(database: Database, dataset: Dataset, may_extend: bool = True) -> None:
     """Refuse now what `save_dataset` would."""
     _prepare(database, dataset, may_extend)
