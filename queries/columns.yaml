@@ -291,6 +291,12 @@ evidence_views.height: Height in pixels; NULL where a user's function draws the 
 evidence_views.width: Width in pixels; NULL where a user's function draws the view.
 step_answers.margin: Second-lowest NLL minus lowest; NULL for a reply.
 step_answers.prediction: The option with the lowest NLL, or the sample's answer that the reply reads as; NULL if none.
+reported.name: That of its file, by which it is replaced and deleted.
+reported.model: The model, as the file names it.
+reported.dataset: The dataset, as the file names it. It need not be in the database.
+reported.score: In percent.
+reported.source: A citation key, or text.
+reported.metric: NULL for the benchmark's own.
 plugins.kind: "`method`, `policy`, `risk` or `table`."
 plugins.name: Its name; for a method, the one by which its code is found.
 plugins.problem: Why it is set aside; NULL while it works.

@@ -234,3 +234,6 @@ COMMENT ON VIEW option_spellings IS 'One row per run, sample, role, option and s
 
 CREATE OR REPLACE VIEW plugins AS SELECT kind, name, digest, array_to_string(sql, chr(10)) AS sql, problem FROM _plugins;
 COMMENT ON VIEW plugins IS 'One row per method, policy, risk or table of users'' own whose SQL is stored here.';
+
+CREATE OR REPLACE VIEW reported AS SELECT name, model, dataset, score, source, metric FROM _reported ORDER BY name, position;
+COMMENT ON VIEW reported IS 'One row per number quoted from other work, as `seerdb add reported` stored it.';

@@ -1,5 +1,6 @@
-"""Adding a user's policy, risk or table to a database. It then holds for every run there, with no model."""
+"""Adding a user's policy, risk or table to a database, which then holds for every run there, or numbers quoted from papers."""
 
+import difflib
 import logging
 import os
 import re
@@ -10,10 +11,13 @@ from seerdb.api.base import Subject
 from seerdb.core.errors import InputError, first_few, unknown
 from seerdb.core.extensions import is_extension, load_extension
 from seerdb.core.hashing import digest
-from seerdb.datasets.files.text import read_text
+from seerdb.core.quotes import Quote, citation_key, comparable
+from seerdb.core.tags import checked_text
+from seerdb.datasets.files.text import read_text, with_encoding
 from seerdb.store.database import Database
 from seerdb.store.flush import caught_up
 from seerdb.store.plugins import Plugin, oracle_note, save_plugin
+from seerdb.store.quotes import save_quotes
 
 log = logging.getLogger("seerdb")
 
@@ -22,6 +26,7 @@ _RUNS_WITH = {
     "policy": "SELECT DISTINCT run FROM decisions WHERE policy = ? AND prediction IS NOT NULL ORDER BY run",
     "risk": "SELECT DISTINCT run FROM risks WHERE risk = ? ORDER BY run",
 }
+_DATASET_NAMES = "SELECT unnest([dataset, summary ->> '$.benchmark.title']) AS name FROM _datasets"
 
 
 class AddedName(str):
@@ -53,6 +58,55 @@ class Plugins(Subject):
         added = AddedName(name)
         added.message = _save(caught_up(self._database), Plugin(kind, name, digest([kind, name, text]), [text]))
         return added
+
+    def add_reported(
+        self, file: PathLike, *, name: str | None = None, shares: bool = False, encoding: str | None = None
+    ) -> AddedName:
+        """Store or replace numbers quoted from papers, for the main table, as `seerdb add reported` does.
+
+        Args:
+            file: A table with the columns model, dataset, score and source, and optionally metric. A source of one
+                word is a citation key.
+            name: What its numbers are replaced and deleted by. Default: the file's name, without its suffix.
+            shares: The scores are between 0 and 1, and not in percent.
+            encoding: Of a file that is not Unicode, such as "cp1252".
+
+        Returns:
+            Its name.
+
+        Example:
+            Path("papers.csv").write_text("model,dataset,score,source\\nGPT-4o,demo,61.2,hurst2024gpt\\n")
+            db.add_reported("papers.csv")
+        """
+        from seerdb.datasets.quoted_scores import read_quotes
+
+        with with_encoding(encoding):
+            quotes = read_quotes(Path(file), shares)
+        added, database = AddedName(checked_text("name", name or Path(file).stem)), self._database
+        added.message = f"Reported numbers '{added}': {_changes(save_quotes(database, str(added), quotes), quotes)}."
+        if keys := list(dict.fromkeys(filter(None, (citation_key(quote.source) for quote in quotes)))):
+            added.message += f" LaTeX will cite {first_few(keys, 6)}."
+        _tell_of_absent_datasets(database, quotes)
+        return added
+
+
+def _changes(earlier: list[Quote], quotes: list[Quote]) -> str:
+    before, after = ({quote._replace(score=0): quote.score for quote in own} for own in (earlier, quotes))
+    counts = {
+        "added": len(after.keys() - before.keys()),
+        "corrected": sum(before[each] != after[each] for each in before.keys() & after.keys()),
+        "removed": len(before.keys() - after.keys()),
+        "unchanged": len(before.items() & after.items()),
+    }
+    return ", ".join(f"{count:,} {change}" for change, count in counts.items() if count)
+
+
+def _tell_of_absent_datasets(database: Database, quotes: list[Quote]) -> None:
+    names = [row["name"] for row in database.rows(_DATASET_NAMES) if row["name"]]
+    known = set(map(comparable, names))
+    for dataset in dict.fromkeys(quote.dataset for quote in quotes if comparable(quote.dataset) not in known):
+        nearest = "".join(f" Did you mean '{name}'?" for name in difflib.get_close_matches(dataset, names, n=1))
+        log.warning(f"No dataset is called '{dataset}'. Its numbers are kept, and show once it has a run.{nearest}")
 
 
 def _save(database: Database, plugin: Plugin) -> str:

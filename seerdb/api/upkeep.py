@@ -12,12 +12,13 @@ from seerdb.store import tallies, upkeep
 from seerdb.store.database import Database
 from seerdb.store.flush import caught_up
 from seerdb.store.plugins import delete_plugin, set_aside_message, settle
+from seerdb.store.quotes import delete_quotes
 from seerdb.store.runs import all_runs, claimed
 from seerdb.store.spool import Spool
 
 log = logging.getLogger("seerdb")
 
-_KINDS = ("run", "dataset", "audit", *ADDED_KINDS)
+_KINDS = ("run", "dataset", "audit", "reported", *ADDED_KINDS)
 _REMEDIES = {  # by mark
     "earlier boxes": "Run its command with a new --name.",
     "dark images": "Run its command with a new --name.",
@@ -35,7 +36,7 @@ class Upkeep(Subject):
         with it, and your own files stay.
 
         Args:
-            kind: "run", "dataset", "audit", "policy", "risk" or "table".
+            kind: "run", "dataset", "audit", "reported", "policy", "risk" or "table".
             names: A name, or several. Those of runs may be globs.
             tags: Only runs with these tags.
             purge: Also delete the results that no other run uses.
@@ -59,6 +60,8 @@ class Upkeep(Subject):
                 upkeep.delete_dataset(self._database, name)
             elif kind == "audit":
                 upkeep.delete_audit_labels(self._database, name)
+            elif kind == "reported":
+                delete_quotes(self._database, name)
             else:
                 delete_plugin(caught_up(self._database), kind, name)
         return dict.fromkeys(listed(names), 0)

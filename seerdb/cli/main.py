@@ -50,7 +50,7 @@ GROUPS: dict[str, tuple[str, Commands]] = {
     "split": ("Make and check splits of a dataset.", datasets.SPLIT_COMMANDS),
     "export": ("Write runs to files that others can load.", exchange.EXPORT_COMMANDS),
     "audit": ("Blinded human audits, and the check before a release.", audits.AUDIT_COMMANDS),
-    "add": ("Store a policy, a risk or a table of your own.", upkeep.ADD_COMMANDS),
+    "add": ("Store a policy, a risk or a table of your own, or quoted numbers.", upkeep.ADD_COMMANDS),
     "rename": ("Give a run another name.", tracking.RENAME_COMMANDS),
     "delete": ("Delete a run, a dataset, or what was added.", upkeep.DELETE_COMMANDS),
 }

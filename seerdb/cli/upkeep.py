@@ -10,11 +10,13 @@ from seerdb.api import SeerDB
 from seerdb.cli.common import (
     Commands,
     DbOption,
+    EncodingOption,
     RunsArgument,
     TagOption,
     print_text,
     printing_on_failure,
 )
+from seerdb.reports.render.table import printable
 
 _ADDED = {
     "policy": "a decision policy: SQL that gives run, sample_id and prediction",
@@ -24,6 +26,7 @@ _ADDED = {
 _DELETED = {
     "dataset": "a dataset that no run uses, and the images that seerdb extracted for it alone. Your own files stay",
     "audit": "the labels that were loaded under this name. Its folder and sheets are left as they are",
+    "reported": "the quoted numbers that were added under this name",
     **{kind: f"a {kind} that was added" for kind in _ADDED},
 }
 
@@ -40,8 +43,19 @@ def _adding(kind: str) -> Callable[..., None]:
     return command
 
 
+def add_reported(
+    file: Annotated[Path, typer.Argument(help="A table with the columns model, dataset, score and source.")],
+    name: Annotated[str | None, typer.Option(help="Default: the file's name.")] = None,
+    shares: Annotated[bool, typer.Option("--shares", help="The scores are between 0 and 1, not in percent.")] = False,
+    encoding: EncodingOption = None,
+    db: DbOption = None,
+) -> None:
+    """Add or replace numbers quoted from papers, for the main table."""
+    print(printable(SeerDB(db).add_reported(file, name=name, shares=shares, encoding=encoding).message))
+
+
 def _deleting(kind: str) -> Callable[..., None]:
-    def command(name: Annotated[str, typer.Argument(help=f"The {kind}'s name.")], db: DbOption = None) -> None:
+    def command(name: Annotated[str, typer.Argument(help="Its name.")], db: DbOption = None) -> None:
         SeerDB(db).delete(kind, name)
         print(f"Deleted {kind} '{name}'.")
 
@@ -77,5 +91,5 @@ def check(db: DbOption = None) -> None:
         print_text(SeerDB(db).check(format="table"))
 
 
-ADD_COMMANDS: Commands = {kind: _adding(kind) for kind in _ADDED}
+ADD_COMMANDS: Commands = {kind: _adding(kind) for kind in _ADDED} | {"reported": add_reported}
 DELETE_COMMANDS: Commands = {"run": delete_run} | {kind: _deleting(kind) for kind in _DELETED}
