@@ -16,3 +16,12 @@ models:
 runs:
   - method: recap
     settings: {probes: all}
+
+# The authors' Table 1, with each risk tested against confidence.
+table:
+  table: pivot
+  rows: [model, risk]
+  columns: [dataset, metric]
+  where: {dataset: [vsr, whatsup]}
+  baseline: risk=confidence
+  mean: false

@@ -4,12 +4,12 @@ import inspect
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
 
 from seerdb.core.errors import InputError
 from seerdb.core.extensions import in_users_code, load_extension
 from seerdb.methods.registry import METHODS, find_method
-from seerdb.reports.context import Counted, RunFacts
+from seerdb.reports.context import Context, Counted, RunFacts
 from seerdb.store.database import Database
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from seerdb.reports.plots.figures import Plot
     from seerdb.reports.sample import SampleTrace
+    from seerdb.reports.tables.scores import ScoreSource
 
 
 log = logging.getLogger("seerdb")
@@ -182,6 +183,22 @@ class Report:
             return json.dumps(database.rows("FROM policy_accuracy WHERE run = ?", [run]))
         """
         raise NotImplementedError
+
+
+@runtime_checkable
+class Scoring(Protocol):
+    """A built-in report that gives the main table scores of its own: several for a run, told apart by `cell_field`."""
+
+    cell_metrics: Sequence[str]
+    cell_field: str
+
+    def cell_scores(self, context: Context, metrics: Sequence[str]) -> "ScoreSource":
+        """Of the context's runs, which are its method's. With no `metrics`, its usual ones."""
+
+
+def scoring_reports() -> dict[str, Scoring]:
+    """By method."""
+    return {method: report for method, report in built_in_reports().items() if isinstance(report, Scoring)}
 
 
 def writes_result_files(report: Report) -> bool:

@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from seerdb.reports.base import Report
-from seerdb.reports.context import Counted, Record
+from seerdb.reports.context import Context, Counted, Record
+from seerdb.reports.recap.selective import METRICS
 from seerdb.reports.recap.tables import MECHANISMS, RISKS, TABLES
 from seerdb.reports.render.table import Table
 from seerdb.reports.sample import SampleTrace
 
 if TYPE_CHECKING:
     from seerdb.reports.plots.figures import Plot
+    from seerdb.reports.tables.scores import ScoreSource
 
 
 # The rows that each of RECAP's tables is counted from.
@@ -58,6 +60,13 @@ class RecapReport(Report):
     risks = RISKS
     leading_roles = ("orig",)
     scores_title = "Probes"
+    cell_metrics: Sequence[str] = METRICS
+    cell_field = "risk"
+
+    def cell_scores(self, context: Context, metrics: Sequence[str]) -> "ScoreSource":
+        from seerdb.reports.recap.main_table import RiskScores
+
+        return RiskScores(context, metrics)
 
     def explain(self, trace: SampleTrace) -> str:
         return _reason(trace.decisions, trace.risks)

@@ -124,12 +124,12 @@ MECHANISMS = (
     "recap_evidence", "recap_answer_conditioned", "recap_selector",
 )  # fmt: skip
 _BY_SCALE = {"selective_accuracy": "Selective accuracy", "hallucination_auroc": "Hallucination AUROC"}
-_RISK_ORDER = f"list_position({list(RISKS)}, risk), risk"
+RISK_ORDER = f"list_position({list(RISKS)}, risk), risk"
 _SHARES = "Metrics are shares from 0 to 1. A hallucination is a yes where the truth is no; n counts the samples that have the risk."
 _RESAMPLED = "At {coverage} coverage. The 95% intervals resample images ({draws}), with each sample's risks held fixed."
 
 
-def _headline_risks(context: Context) -> Sequence[str]:
+def headline_risks(context: Context) -> Sequence[str]:
     """With the VCD rows only when every chosen run has them."""
     if risks := chosen_risks(context):
         return risks
@@ -152,7 +152,7 @@ def _of_risks(context: Context, view: str, risks: Sequence[str], order: str) -> 
 
 
 def _headline(view: str, order: str) -> Callable[[Context], Table]:
-    return lambda context: _of_risks(context, view, _headline_risks(context), order.format(risk=_RISK_ORDER))
+    return lambda context: _of_risks(context, view, headline_risks(context), order.format(risk=RISK_ORDER))
 
 
 def _main(context: Context) -> Table:
@@ -260,7 +260,7 @@ TABLES = [
             context,
             "recap_ablation",
             chosen_risks(context) or (*RISKS, *context.added("risk")),
-            f"{_RISK_ORDER}, direct_answer",
+            f"{RISK_ORDER}, direct_answer",
         ),
     ),
     _spec(

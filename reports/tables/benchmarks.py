@@ -8,6 +8,7 @@ from typing import Any
 from seerdb.core.errors import USER_CODE_FAULTS, InputError, described, first_few, unknown
 from seerdb.core.extensions import installed, is_extension, load_extension
 from seerdb.core.tags import assigned
+from seerdb.reports.base import scoring_reports
 from seerdb.reports.context import Choices, Context, Counted, Metrics, TableSpec
 from seerdb.reports.names import label_runs
 from seerdb.reports.render.table import Table
@@ -40,8 +41,17 @@ PREDICTION_AND_ANSWER = (
 )
 
 
-def is_built_in(name: str) -> bool:
-    return name in BUILT_IN and not is_extension("metric", name)
+def built_in_metrics() -> list[str]:
+    return [*BUILT_IN, *(metric for report in scoring_reports().values() for metric in report.cell_metrics)]
+
+
+def metric_names(given: str | None) -> list[str]:
+    """A method's own may be several, with commas between."""
+    return list(dict.fromkeys(name.strip() for name in (given or "").split(",") if name.strip()))
+
+
+def is_built_in(given: str) -> bool:
+    return any(name in built_in_metrics() and not is_extension("metric", name) for name in metric_names(given))
 
 
 def own_metrics(references: Sequence[str]) -> Metrics:
@@ -49,7 +59,7 @@ def own_metrics(references: Sequence[str]) -> Metrics:
     for name in references:
         if not is_extension("metric", name):
             raise InputError(
-                f"{unknown('metric', name, [*BUILT_IN, *installed('metric')])} Give your own as module:name."
+                f"{unknown('metric', name, [*built_in_metrics(), *installed('metric')])} Give your own as module:name."
             )
     return {column: load_extension("metric", name) for column, name in named.items()}
 

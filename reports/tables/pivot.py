@@ -50,7 +50,7 @@ def _wide_table(pivot: Pivot) -> Table:
     table.headings = {label: (pivot.heading(field),) for label, field in zip(labels, grid.rows, strict=True)}
     table.headings |= dict(zip(names, headings, strict=True))
     table.row_labels, table.percent = len(labels), "(?s).*" if pivot.is_percent else ""
-    table.notes = [*_about_numbers(pivot), *_about_looks(cells), *_about_tests(pivot), *signs.notes()]
+    table.notes = [*_about_numbers(pivot), *_about_looks(pivot, cells), *_about_tests(pivot), *signs.notes()]
     return table
 
 
@@ -116,7 +116,8 @@ def _figures(pivot: Pivot, cell: Cell) -> dict[str, Any]:
 def _origin(cell: Cell) -> Origin:
     if not (cell.score and cell.score.n):
         return Origin(cell.reason)
-    outcome = "unfinished" if cell.value is None and not cell.score.is_finished else "right"
+    counted = None if cell.score.fields else "right"
+    outcome = "unfinished" if cell.value is None and not cell.score.is_finished else counted
     runs = f"the mean of {', '.join(score.run for score in cell.scores)}; this opens the first"
     return Origin(cell.reason or (runs if len(cell.seeds) > 1 else ""), cell.score.run, cell.score.policy, outcome)
 
@@ -153,9 +154,13 @@ def _printed(pivot: Pivot, fields: Sequence[str], key: Key) -> Key:
 def _heading(pivot: Pivot, key: Key) -> Key:
     """A tag's or a setting's value says little without its name."""
     fields = pivot.grid.columns
-    texts = zip(fields, key, _printed(pivot, fields, key), strict=True)
+    printed = zip(fields, _printed(pivot, fields, key), strict=True)
+    worded = [
+        pivot.source.headings.get(text, text) if field in pivot.source.fields else text for field, text in printed
+    ]
+    texts = zip(fields, key, worded, strict=True)
     heading = (f"{pivot.heading(field)} {text}" if "." in field and text == raw else text for field, raw, text in texts)
-    return tuple(heading) or ("accuracy",)
+    return tuple(heading) or ("score" if pivot.source.fields else "accuracy",)
 
 
 def _column_names(pivot: Pivot, fields: Sequence[str]) -> list[str]:
@@ -210,12 +215,16 @@ def _about_numbers(pivot: Pivot) -> list[str]:
     order = grid.values("dataset") if "dataset" in grid.axes else sorted(pivot.sizes, key=natural_key)
     sizes = [f"{pivot.sizes[each]:,} ({pivot.printed('dataset', each)})" for each in order if each in pivot.sizes]
     policies = sorted({grid.value("policy", score) for score in grid.shown()})
-    whose = f" of {pivot.printed('policy', policies[0])}" if "policy" not in grid.axes and len(policies) == 1 else ""
+    is_unsaid = "policy" not in grid.axes and len(policies) == 1 and not pivot.source.fields
+    whose = f" of {pivot.printed('policy', policies[0])}" if is_unsaid else ""
     unit = f"{',' if whose else ''} in percent" if pivot.is_percent else ""
     notes = [f"{pivot.subject}{whose}{unit}" + (f"; n = {', '.join(sizes)}." if sizes else ".")]
     if pivot.metrics:
         listed = (f"{pivot.printed('dataset', each)}: {pivot.metrics[each]}" for each in order if each in pivot.metrics)
         notes.append(f"The score of {'; of '.join(listed)}.")
+    notes += pivot.source.notes(grid.shown())
+    if pivot.left_out:
+        notes.append(f"Runs of other methods are left out: {first_few(pivot.left_out)}.")
     if grid.over and pivot.runs_per_cell > 1:
         single = "; a number without ± is of one run" if any(len(c.seeds) == 1 for c in grid.cells.values()) else ""
         over = f"{pivot.runs_per_cell} runs that differ in {pivot.heading(grid.over)}"
@@ -273,9 +282,10 @@ def _about_tests(pivot: Pivot) -> list[str]:
     return [f"{BETTER}/{WORSE}: better/worse than {against} ({how})."]
 
 
-def _about_looks(cells: list[Cell]) -> list[str]:
+def _about_looks(pivot: Pivot, cells: list[Cell]) -> list[str]:
     among = ", quoted numbers apart" if any(cell.source for cell in cells) else ""
-    notes = [f"Bold: best on its dataset{among}."] if any(cell.is_best for cell in cells) else []
+    best = f"best {pivot.heading(rivalry)} for its model and" if (rivalry := pivot.grid.rivalry) else "best on its"
+    notes = [f"Bold: {best} dataset{among}."] if any(cell.is_best for cell in cells) else []
     if any(cell.status == "missing" for cell in cells):
         is_mixed = any(cell.reason.startswith("its cells differ") for cell in cells)
         notes.append(f"A dash: no result{', or a mean that would mix methods or policies' if is_mixed else ''}.")

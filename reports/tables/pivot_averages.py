@@ -44,11 +44,7 @@ class Averages:
         common = [self._common(list(cell.values())) for cell in cells]
         if not (values := self._values(cells, common)):
             return None
-        if _is_users(cells):
-            found = self._jackknifed([cells], common)
-        else:
-            found = mean_score_estimate([self._answers(c.values(), own) for c, own in zip(cells, common, strict=True)])
-        if not found:
+        if not (found := self._estimate([cells], common)):
             return None
         low, high, _ = with_seeds(_mean(values), Estimate(found.low, found.high), [seed_spread(values)])
         return Estimate(low, high) if _is_users(cells) else Estimate(max(low, min(found.low, 0)), min(high, 1))
@@ -59,11 +55,7 @@ class Averages:
         common = [self._common([*ours.values(), *theirs.values()]) for theirs, ours in pairs]
         if not (before := self._values(baselines, common)) or not (after := self._values(cells, common)):
             return None
-        if _is_users(cells):
-            found = self._jackknifed([cells, baselines], common)
-        else:
-            found = mean_gain_estimate([self._sides(*pair, own) for pair, own in zip(pairs, common, strict=True)])
-        if not found:
+        if not (found := self._estimate([cells, baselines], common)):
             return None
         if all(_runs(theirs) == _runs(ours) for theirs, ours in pairs):  # two policies, so each seed has its own gain
             spreads = [seed_spread([{s: b[s] - a[s] for s in b} for a, b in zip(before, after, strict=True)])]
@@ -73,6 +65,18 @@ class Averages:
         test = with_seeds(value - baseline_value, found, spreads)
         gain = scale * (value - baseline_value)
         return Compared(sum(map(len, common)), scale * value, scale * baseline_value, gain, test)
+
+    def _estimate(self, sides: Sequence[Sequence[Seeds]], common: Sequence[Common]) -> Estimate | None:
+        """The samples' part of one side's mean, or of its gain over a second."""
+        if _is_users(sides[0]):
+            return self._jackknifed(sides, common)
+        if len(sides) == 1:
+            return mean_score_estimate(
+                [self._answers(c.values(), own) for c, own in zip(sides[0], common, strict=True)]
+            )
+        return mean_gain_estimate(
+            [self._sides(theirs, ours, own) for ours, theirs, own in zip(*sides, common, strict=True)]
+        )
 
     @cached_property
     def _samples(self) -> dict[Score, pd.DataFrame]:

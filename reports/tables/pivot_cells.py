@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import stdev
 
 from seerdb.core.errors import InputError, first_few, unknown
@@ -15,7 +15,8 @@ from seerdb.reports.tables.benchmarks import BUILT_IN, described_metric, grader_
 from seerdb.reports.tables.pivot_averages import Averages
 from seerdb.reports.tables.pivot_layout import Caveat, Cell, Grid, Key, bare
 from seerdb.reports.tables.pivot_references import add_guesses
-from seerdb.reports.tables.scores import TIE, Compared, Score, ScoreSource, chosen_metric, outsiders
+from seerdb.reports.tables.pivot_source import score_source
+from seerdb.reports.tables.scores import TIE, Compared, Score, ScoreSource, outsiders
 from seerdb.store.plugins import oracle_note
 
 # What the runs behind a table's cells oblige it to say.
@@ -115,6 +116,8 @@ def _find_baseline(given: str, grid: Grid) -> Baseline:
     if len(found) > 1:
         choices = first_few((f"{each.field}={each.value}" for each in found), 6)
         raise InputError(f"The baseline '{given}' can mean several things. Write one of {choices}.")
+    if found[0].field == "metric":
+        raise InputError("A score cannot be tested against one in another metric. Choose another baseline.")
     return found[0]
 
 
@@ -145,7 +148,8 @@ def _compare(grid: Grid, source: ScoreSource, averages: Averages) -> dict[Cell, 
     for cell in cells:
         scores = [*cell.scores, *cell.against.values()]
         if not (found := of_single[cell] if cell in single else averages.compared([cell.against], [cell.seeds])):
-            cell.caveats.append(_UNTESTABLE if source.context.metrics else _UNPAIRED)
+            usual = _UNTESTABLE if source.context.metrics else _UNPAIRED
+            cell.caveats.append(replace(usual, note=f"Not tested: {source.untested}.") if source.untested else usual)
             continue
         _set_test(cell, found)
         if found.n < max(len(each.measure.samples) if each.measure else each.answered for each in scores):
@@ -192,7 +196,12 @@ def is_significant(cell: Cell) -> bool | None:
 
 
 def arrow(cell: Cell) -> str:
-    return (BETTER if (cell.gain or 0) > 0 else WORSE) if is_significant(cell) else ""
+    return (BETTER if _merit(cell, cell.gain or 0) > 0 else WORSE) if is_significant(cell) else ""
+
+
+def _merit(cell: Cell, value: float) -> float:
+    """Higher is better."""
+    return -value if any(score.is_lower_better for score in cell.scores) else value
 
 
 def _partner(grid: Grid, key: Key, cell: Cell, baseline: Baseline) -> dict[str, Score]:
@@ -210,8 +219,8 @@ def _note_other_samples(grid: Grid) -> dict[str, int]:
     """A caveat for the cells that do not rest on the most samples that any run on their dataset has. Gives that n, by dataset."""
     usual = {}
     for dataset, cells in _by_dataset(grid).items():
-        by_run = {cell.score.run: (cell.score.n, cell.score.samples) for cell in cells if cell.score}
-        votes = Counter(by_run.values())
+        by_run = {(cell.score.run, (cell.score.n, cell.score.samples)) for cell in cells if cell.score}
+        votes = Counter(samples for _, samples in by_run)
         common = max(votes, key=lambda samples: (samples[0], votes[samples], samples))
         usual[dataset] = common[0]
         for cell in cells:
@@ -258,17 +267,22 @@ def _average(values: Sequence[float | None]) -> float | None:
 
 def _find_best(grid: Grid) -> None:
     """Among the finished cells on the same samples of one dataset, and among the means. One alone is not best."""
-    means = [cell for cell in grid.cells.values() if cell.members]
-    for cells in (*_by_dataset(grid).values(), means):
-        ranked = {
-            cell: cell.value
-            for cell in cells
-            if cell.value is not None and cell.status == "done" and not any(each.is_unranked for each in cell.caveats)
-        }
-        if len(ranked) > 1:
-            highest = max(ranked.values())
-            for cell, value in ranked.items():
-                cell.is_best = value >= highest - TIE
+    contests = defaultdict[tuple[object, ...], dict[Cell, float]](dict)
+    for key, cell in grid.cells.items():
+        is_ranked = cell.scores and cell.status == "done" and not any(each.is_unranked for each in cell.caveats)
+        if is_ranked and cell.value is not None:
+            contests[_contest(grid, key, cell)][cell] = _merit(cell, cell.value)
+    for ranked in (each for each in contests.values() if len(each) > 1):
+        highest = max(ranked.values())
+        for cell, merit in ranked.items():
+            cell.is_best = merit >= highest - TIE
+
+
+def _contest(grid: Grid, key: Key, cell: Cell) -> tuple[object, ...]:
+    """Equal for the cells that compete. Several ways to judge a run's answers compete only with each other."""
+    dataset = None if cell.members else grid.value("dataset", cell.scores[0])
+    rest = grid.changed(key, grid.rivalry, "") if grid.rivalry else ()
+    return dataset, cell.scores[0].fields.get("metric"), rest
 
 
 def _by_dataset(grid: Grid) -> dict[str, list[Cell]]:
@@ -295,6 +309,8 @@ class Pivot:
     is_percent: bool
     runs_per_cell: int  # as most means over seeds have
     averages: Averages
+    source: ScoreSource
+    left_out: list[str]  # chosen runs that have none of its scores
 
     def interval(self, cell: Cell) -> Estimate | None:
         if cell.value is None or not cell.scores:
@@ -305,7 +321,7 @@ class Pivot:
 
     @property
     def subject(self) -> str:
-        return "Score" if self.metrics else "Accuracy"
+        return "Score" if self.metrics or self.source.fields else "Accuracy"
 
     def printed(self, field: str, value: str) -> str:
         """A name may be given for the value as it is shown or as it is stored, and for one field's only."""
@@ -319,14 +335,16 @@ class Pivot:
 
 
 def build_pivot(context: Context) -> Pivot:
-    choices, source = context.choices, ScoreSource(context, chosen_metric(context))
+    choices, source = context.choices, score_source(context)
     grid = Grid(source)
     baseline = _find_baseline(given, grid) if (given := choices.read("baseline")) else None
     _add_caveats(grid, source)
     sizes, runs_per_cell, names = _note_other_samples(grid), _note_seeds(grid), choices.read("names", {})
     if baseline:
         _find_partners(grid, baseline, source)
-    averages = Averages(source, [*grid.shown(), *(s for cell in grid.cells.values() for s in cell.against.values())])
+    averages = source.averages or Averages(
+        source, [*grid.shown(), *(s for cell in grid.cells.values() for s in cell.against.values())]
+    )
     partly = _compare(grid, source, averages)
     if choices.read("chance"):
         add_guesses(grid, source)
@@ -337,8 +355,9 @@ def build_pivot(context: Context) -> Pivot:
     for cell, found in partly.items():
         _note_common_samples(cell, found, decimals=3 if context.metrics else 1)
     _find_best(grid)
+    left_out = [run.run for run in context.runs if run not in source.context.runs]
     about = _grading(grid, source), _metrics(grid, source), not context.metrics
-    return Pivot(grid, baseline, sizes, names, *about, runs_per_cell, averages)
+    return Pivot(grid, baseline, sizes, names, *about, runs_per_cell, averages, source, left_out)
 
 
 def _grading(grid: Grid, source: ScoreSource) -> list[str]:
@@ -350,7 +369,7 @@ def _grading(grid: Grid, source: ScoreSource) -> list[str]:
 
 def _metrics(grid: Grid, source: ScoreSource) -> dict[str, str]:
     is_users, metrics = bool(source.context.metrics), {}
-    for score in grid.shown():
+    for score in (each for each in grid.shown() if not each.fields):
         metric = score.metric if is_users else BUILT_IN[score.metric]
         if not source.metric and score.run in source.benchmarks:
             benchmark = source.benchmarks[score.run] | ({"control": None} if score.lacks_control else {})

@@ -29,10 +29,15 @@ def bare(field: str) -> str:
 class Fields:
     """A field is known by its full name, such as `tag.size`. Values are texts."""
 
-    def __init__(self, runs: Sequence[RunFacts]) -> None:
+    def __init__(self, runs: Sequence[RunFacts], of_scores: Iterable[str] = ()) -> None:
         self._runs = {run.run: run for run in runs}
+        self.of_scores = tuple(of_scores)
         self._whole = {run.run: _values_of(run) for run in runs}
-        self.names = [*OWN_FIELDS, *sorted({name for own in self._whole.values() for name in own} - {*OWN_FIELDS})]
+        self.names = [
+            *OWN_FIELDS,
+            *self.of_scores,
+            *sorted({name for own in self._whole.values() for name in own} - {*OWN_FIELDS}),
+        ]
         self._short = short_names(
             (text for own in self._whole.values() for name, text in own.items() if name.startswith("setting.")),
             is_local_path,
@@ -167,13 +172,17 @@ class Grid:
 
     def __init__(self, source: ScoreSource) -> None:
         choices = source.context.choices
-        self.fields, self.scores = Fields(source.context.runs), source.scores()
+        self.fields, self.scores = Fields(source.context.runs, source.fields), source.scores()
         self.rows, self.columns = _axes(choices, self.fields)
         self.over = _over(choices, self.fields, self.axes)
         self.kept: dict[str, list[str]] = {}  # by field, the values that `where` names
         wanted = self._wanted(choices.read("where", ()))
         if choices.read("finds_rows") and not choices.read("rows"):
             self.rows += self._telling_apart(wanted)
+        for name, axis in source.fields.items():
+            if name not in self.axes and len({score.fields[name] for score in wanted}) > 1:
+                getattr(self, axis).append(name)
+        self._in_given_order = ("policy", *source.fields)
         self._orders = dict(self.kept)
         source.measure(wanted)
         self.cells = self._placed(wanted)
@@ -185,8 +194,13 @@ class Grid:
     def axes(self) -> list[str]:
         return [*self.rows, *self.columns]
 
+    @property
+    def rivalry(self) -> str | None:
+        """The field of a method's own in which cells compete, if the table has one."""
+        return next((name for name in self.fields.of_scores if name != "metric" and name in self.axes), None)
+
     def value(self, name: str, score: Score) -> str:
-        return self.fields.value(name, score.run, score.policy)
+        return score.fields.get(name) or self.fields.value(name, score.run, score.policy)
 
     def values(self, name: str) -> list[str]:
         """Those that the table has of one of its fields, in order."""
@@ -198,7 +212,11 @@ class Grid:
 
     def called(self, given: str, name: str, scores: Iterable[Score]) -> list[str]:
         """The values of a field that a user's word stands for."""
-        found = {self.value(name, s) for s in scores if self.fields.is_called(given, name, s.run, s.policy)}
+        found = {
+            self.value(name, s)
+            for s in scores
+            if (s.fields[name] == given if name in s.fields else self.fields.is_called(given, name, s.run, s.policy))
+        }
         return [given] if given in found else sorted(found, key=natural_key)
 
     def changed(self, key: Key, name: str, value: str) -> Key:
@@ -236,7 +254,7 @@ class Grid:
 
     def _usual_order(self, name: str) -> list[str]:
         values = list(dict.fromkeys(self.value(name, score) for score in self.shown()))
-        return values if name == "policy" else sorted(values, key=natural_key)
+        return values if name in self._in_given_order else sorted(values, key=natural_key)
 
     def _wanted(self, where: Sequence[str]) -> list[Score]:
         conditions = _conditions(where, self.fields)
@@ -340,7 +358,7 @@ def _axes(choices: Choices, fields: Fields) -> tuple[list[str], list[str]]:
 def _over(choices: Choices, fields: Fields, axes: Sequence[str]) -> str | None:
     if not (given := choices.read("over")):
         return None
-    if (name := fields.find(given)) in ("dataset", "method", "policy"):
+    if (name := fields.find(given)) in ("dataset", "method", "policy", *fields.of_scores):
         raise InputError(f"--over is for runs that repeat one another, which those of another {name} do not.")
     if name in axes:
         raise InputError(f"The field {name} is both in the table and in --over. Give --rows and --columns without it.")

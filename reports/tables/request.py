@@ -34,7 +34,7 @@ def _formats_with(option: str) -> str:
 _USES = {  # what each option is for, if a table may pass it over
     "by": "--by splits a method's main table, `policies` and `qa_by`, and no other",
     "metric": f"A metric of your own is for a method's main table, `policies`, `leaderboard` and `{PIVOT}`",
-    "risks": "--risk is for RECAP's tables of risks",
+    "risks": f"--risk is for RECAP's tables of risks, and {PIVOT} with the field risk",
     "coverage": "--coverage is for RECAP's tables of selective accuracy",
     "draws": "--draws is for a bootstrap, and these figures have none",
     "seed": "--seed is for a bootstrap, and these figures have none",
@@ -175,6 +175,11 @@ class TableRequest(Selection):
         texts = [given] if isinstance(given, str) else given
         is_texts = isinstance(texts, list | tuple) and all(isinstance(text, str) for text in texts)
         return [part.strip() for text in texts for part in text.split(",") if part.strip()] if is_texts else given
+
+    @field_validator("metric", mode="before")
+    @classmethod
+    def _metric_text(cls, given: Any) -> Any:
+        return ",".join(map(str, given)) if isinstance(given, list | tuple) else given
 
     @field_validator("where", mode="before")
     @classmethod

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -35,6 +35,9 @@ from seerdb.reports.tables.benchmarks import (
     score_estimate,
 )
 from seerdb.store.sql import literal
+
+if TYPE_CHECKING:
+    from seerdb.reports.tables.pivot_averages import Averages
 
 # Scores under a metric that is no plain accuracy: a benchmark's, a chosen one or a user's.
 
@@ -255,6 +258,8 @@ class Score:
     metric: str = "accuracy"  # as a reader is told it
     measure: Measure | None = None  # where that is no plain accuracy
     lacks_control: bool = False  # one that its benchmark's score requires
+    fields: Mapping[str, str] = field(default_factory=dict)  # its values of its source's own
+    is_lower_better: bool = False
 
     @property
     def answered(self) -> int:
@@ -292,7 +297,12 @@ class Score:
 
 
 class ScoreSource:
-    """The chosen runs' scores under one metric."""
+    """The chosen runs' scores under one metric. A `Scoring` report has a kind of its own, which sets these attributes."""
+
+    fields: Mapping[str, str] = {}  # that tell a run's scores apart, each with the axis that takes it by default
+    headings: Mapping[str, str] = {}  # for those fields' values
+    averages: "Averages | None" = None
+    untested = ""  # why a comparison can have no test
 
     def __init__(self, context: Context, metric: str | None = None) -> None:
         """With no `metric`, a run has its benchmark's own."""
@@ -326,6 +336,10 @@ class ScoreSource:
             return run.method, not score.is_baseline, rank, natural_key(score.policy), natural_key(score.run)
 
         return sorted([*found.values(), *undecided], key=place)
+
+    def notes(self, scores: Sequence[Score]) -> list[str]:
+        """For a table that shows these."""
+        return []
 
     def measure(self, scores: Iterable[Score]) -> None:
         """Gives each its metric, and its measure if that is no plain accuracy."""

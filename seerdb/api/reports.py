@@ -185,19 +185,14 @@ class Reports(Subject):
 def _request(
     table: str | Function | None, runs: Names, metrics: Metrics | None, options: dict[str, Any]
 ) -> tuple["TableRequest", Metrics]:
-    """With all of the user's own metrics. `metric` may be a list: of one that seerdb has, or of the user's."""
+    """With all of the user's own metrics. `metric` may be a list: of seerdb's, or of the user's."""
     from seerdb.reports.tables.benchmarks import is_built_in, own_metrics
     from seerdb.reports.tables.request import table_request
 
     given = {"table": None if callable(table) else table, "runs": listed(runs)} | options
     metrics = metrics or {}
-    if isinstance(named := given.get("metric"), list | tuple):
-        if not any(map(is_built_in, named)):
-            given["metric"], metrics = None, {**own_metrics(named), **metrics}
-        elif len(named) == 1:
-            given["metric"] = named[0]
-        else:
-            raise InputError("A cell of pivot has one metric. Give --metric once.")
+    if isinstance(named := given.get("metric"), list | tuple) and not any(map(is_built_in, named)):
+        given["metric"], metrics = None, {**own_metrics(named), **metrics}
     return table_request(given), metrics
 
 

@@ -41,7 +41,8 @@ def report(
     metric: Annotated[
         Texts,
         typer.Option(
-            help="pivot's metric: official, accuracy, f1, mra, caa or pointing. Or your own, as module:name, for main tables too."
+            help="pivot's metric: official, accuracy, f1, mra, caa or pointing; or any of RECAP's, such as hallucination_auroc. "
+            "Or your own, as module:name, for main tables too."
         ),
     ] = None,
     rows: Annotated[Texts, typer.Option(metavar="FIELD", help="pivot's rows, such as model or tag.KEY.")] = None,
