@@ -178,4 +178,4 @@ def summarise(findings):
 
 if __name__ == "__main__":
     summarise({study: simulate(study, 2000) for study in whole_grid()})
-    other_designs(500)
+    other_designs(400)
