@@ -25,7 +25,7 @@ WITH entries AS (
 )
 SELECT
     run_id, run, dataset_id, n_samples, has_protocol, is_split, other_orders, tool, tool_policy, tool_metric, standing_score,
-    entry ->> 'title' AS benchmark,
+    entry ->> 'title' AS benchmark, entry -> 'lmms_eval' AS task,
     CASE WHEN is_split THEN coalesce((entry -> 'categories')::VARCHAR[], ['category']) ELSE [] END AS fields,
     CASE
         WHEN has_masks THEN 'pointing'
@@ -129,7 +129,13 @@ SELECT
             THEN format('it has {:,} samples, and the benchmark {}', n_samples, array_to_string(list_transform(sizes, lambda size: format('{:,}', size)), ' or '))
             WHEN n_samples < dataset_size THEN format('it has {:,} of its dataset''s {:,} samples', n_samples, dataset_size)
         END,
-        CASE WHEN NOT complete THEN 'some samples have no answer' END,
+        CASE
+            WHEN NOT complete THEN 'some samples have no answer'
+            WHEN task IS NOT NULL AND tool IS NULL THEN 'the task''s own functions have not graded it'
+        END,
+        CASE WHEN (task ->> 'temperature')::DOUBLE > 0 AND TRY_CAST(settings ->> 'temperature' AS DOUBLE) IS DISTINCT FROM (task ->> 'temperature')::DOUBLE
+            THEN 'the task samples its replies at temperature ' || (task ->> 'temperature')
+        END,
         CASE WHEN control IS NOT NULL AND NOT has_control THEN format('it lacks the {0} control, which `--set controls={0}` adds', control) END,
         CASE WHEN other_orders > 0 THEN format('the table lacks rotations, or has other orders, for {:,} of its questions', other_orders) END,
         CASE

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from seerdb.api.arguments import Names, Tags
 from seerdb.api.base import Subject, chosen_runs
-from seerdb.core.errors import InputError
+from seerdb.core.errors import InputError, SeerdbError
 from seerdb.core.extensions import loadable_reference
 from seerdb.core.plans import Run
 from seerdb.store.database import Database
@@ -52,13 +52,17 @@ class Regrading(Subject):
         for name in names:
             _refuse_if_ungraded(get_run(self._database, name))  # before any other is changed
         reference = loadable_reference("grader", grader) if callable(grader) else grader
+        problems = []
         for name in names:
-            _regrade(self._database, name, reference, processes)
+            problems += _regrade(self._database, name, reference, processes)
+        if problems:
+            raise SeerdbError("\n".join(problems))
         return names
 
 
-def _regrade(database: Database, name: str, grader: str | None, processes: int) -> None:
+def _regrade(database: Database, name: str, grader: str | None, processes: int) -> list[str]:
     from seerdb.engine.loop import resume_command
+    from seerdb.engine.task_scores import grade_by_task
     from seerdb.grading.graders import STANDARD
     from seerdb.runs.regrading import with_grader
 
@@ -71,10 +75,12 @@ def _regrade(database: Database, name: str, grader: str | None, processes: int) 
         shares = max(1, min(processes, stored.num_rows // _WORTH_A_PROCESS)) if is_ours else 1
         rows = _read_in_shares(method, samples, stored, shares)
         open_samples = replace_readings(database, run, rows)
+        problems = grade_by_task(database, run, again=True)
     log.info(f"Run '{name}': graded {stored.num_rows:,} replies with '{run.settings['grader']}'.")
     if open_samples:
         command = resume_command(database, name)
         log.info(f"{open_samples:,} samples wait for a model or for its cached replies. To go on: {command}")
+    return problems
 
 
 def _read_in_shares(method: "Regrades", samples: pa.Table, stored: pa.Table, shares: int) -> pa.Table:

@@ -22,6 +22,7 @@ from seerdb.engine.progress import Progress
 from seerdb.engine.rechecking import RECHECKED, ModelChanged, recheck
 from seerdb.engine.scheduler import Scheduler
 from seerdb.engine.signals import Interrupted, StopSignals
+from seerdb.engine.task_scores import grade_by_task
 from seerdb.runs.naming import claimed_name, following_rename
 from seerdb.runs.reuse import OtherLimits, new_label
 from seerdb.runs.samples import check_images, image_groups
@@ -139,6 +140,8 @@ class _Execution:
                 has_plugins = bool(database.rows("SELECT name FROM plugins"))
             if has_plugins:
                 self._try_plugins()
+            if self._setup.dataset.summary.get("benchmark", {}).get("lmms_eval"):
+                problems += grade_by_task(database, run)
             return Outcome(run.name, journal.computed, problems)
 
     def _begin(self, labels: GivenLabels) -> pa.Table:

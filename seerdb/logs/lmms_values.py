@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from seerdb.datasets.lmms.script import main_metric
 from seerdb.logs.records import credit
 
 _SCORE = re.compile(r"score|(is_)?correct|acc|accuracy|exact_match|hit|result|true_false|mra(:.*)?", re.IGNORECASE)
@@ -23,9 +24,7 @@ def flat_scores(results: Any) -> dict[str, float]:
 
 
 def main_score(scores: dict[str, float]) -> str | None:
-    """The first, unless one's name says that it is the benchmark's own."""
-    named = (name for word in ("overall", "f1", "average", "perception") for name in scores if word in name.lower())
-    return next(named, next(iter(scores), None))
+    return main_metric(list(scores)) if scores else None
 
 
 def credit_of(value: Any) -> float | None:

@@ -154,6 +154,10 @@ def _store_plans(connection: Connection, plans: pa.Table) -> None:
         FROM (SELECT *, 1 AS change FROM new_steps UNION ALL BY NAME SELECT *, -1 AS change FROM old_steps)
         GROUP BY ALL HAVING sum(change) <> 0;
 
+        -- Another tool's grading was of the replies that the run had then.
+        DELETE FROM _gradings WHERE run_id IN (SELECT run_id FROM moved WHERE role = 'answer');
+        DELETE FROM _verdicts WHERE run_id IN (SELECT run_id FROM moved WHERE role = 'answer');
+
         DELETE FROM _steps
         WHERE rowid IN (SELECT place FROM old_steps ANTI JOIN new_steps USING (run_id, position, role, request, named));
 

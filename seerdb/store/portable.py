@@ -139,7 +139,11 @@ class Cleaner:
         return without_folders(redacted(text, self.keys))
 
     def _summary(self, summary: Row) -> Row:
-        said = {key: list(map(self._message, summary[key])) for key in ("notes", "skipped_images") if key in summary}
+        said: Row = {
+            key: list(map(self._message, summary[key])) for key in ("notes", "skipped_images") if key in summary
+        }
+        if (task := summary.get("benchmark", {}).get("lmms_eval")) and task["folder"]:
+            said["benchmark"] = summary["benchmark"] | {"lmms_eval": task | {"folder": last_part(task["folder"])}}
         return summary | said
 
     def _settings(self, settings: Row) -> Row:

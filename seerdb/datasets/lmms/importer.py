@@ -15,7 +15,7 @@ from seerdb.core.errors import InputError, first_few
 from seerdb.core.markup import placed_numbers
 from seerdb.core.samples import ImageFile, Sample
 from seerdb.core.settings import Settings
-from seerdb.datasets.catalogue.entries import Entry
+from seerdb.datasets.catalogue.entries import Entry, Official
 from seerdb.datasets.collector import BadRow, SampleCollector
 from seerdb.datasets.formats import LMMS_PREFIX
 from seerdb.datasets.formats.table_answers import Answers
@@ -32,8 +32,8 @@ _LONGEST_FIELD = 200
 class TaskSettings(Settings):
     metric: str | None = Field(
         None,
-        description="The task's metric that tables show, as `NAME` or `NAME,FILTER`. Default: one that is called "
-        "overall or average, else its first.",
+        description="The task's metric that tables show, as `NAME` or `NAME,FILTER`. Default: its first, unless "
+        "one's name has overall, f1, average, perception or all.",
     )
     variant: str | None = Field(
         None, description="Take the prompts that the task has for this model of lmms-eval, such as `qwen_vl`."
@@ -42,8 +42,6 @@ class TaskSettings(Settings):
 
 def read_task(collector: SampleCollector) -> None:
     source, settings = collector.source, collector.params(TaskSettings)
-    if source.has_path and not source.path.is_dir():
-        raise InputError(f"{source.path} is not a folder. Give the folder that holds your task's YAML file.")
     if source.images or source.encoding:
         raise InputError("An lmms-eval task finds its own files. Leave out --images and --encoding.")
     name = source.format.removeprefix(LMMS_PREFIX)
@@ -59,7 +57,7 @@ def read_task(collector: SampleCollector) -> None:
         )
         for record in records:
             if "row" in record:
-                rows.add(record["row"], about["is_group"])
+                rows.add(record["row"], about["is_group"], about["metric"])
     if all(sample.answer.lower() in (*_WITHHELD, _NO_ANSWER) for sample in collector.samples):
         raise InputError(f"{cannot}: its rows have no answers, as in a test split. Import a split that has them.")
     rows.finish()
@@ -69,7 +67,9 @@ def read_task(collector: SampleCollector) -> None:
     system = _same(cannot, "system prompt", list(rows.systems))
     temperature = generation.pop("temperature")
     protocol = Protocol(source=f"lmms-eval {about['version']}, {name}", system=system, **generation)
-    entry = Entry(title=f"lmms-eval's {name}", protocol=protocol, categories=["subtask"] if about["is_group"] else [])
+    subtasks = ["subtask"] if about["is_group"] else []
+    official = Official(mean_over=subtasks if about["is_mean_of_tasks"] else [])
+    entry = Entry(title=f"lmms-eval's {name}", protocol=protocol, categories=subtasks, official=official)
     has_category = any("category" in (sample.metadata or ()) for sample in collector.samples)
     benchmark = entry.stored(source.format, about["size"], has_category)
     benchmark["official"]["task"] = {"name": name, "metric": about["metric"]}
@@ -97,8 +97,8 @@ def _same(cannot: str, what: str, values: list[Any]) -> Any:
 
 
 def _notes(about: Record, settings: TaskSettings, temperature: float) -> list[str]:
-    others = [name for name in about["metrics"] if name != about["metric"]]
-    choice = f" For another, add --set metric=NAME: {first_few(others, 12)}." if others else ""
+    others = [name for name in about["metrics"] if name != about["metric"].partition(",")[0]]
+    choice = f" With another --name, --set metric=NAME takes {first_few(others, 12)}." if others else ""
     notes = [f"Its official score is the task's {about['metric']}.{choice}"]
     if about["variants"] and not settings.variant:
         notes.append(
@@ -115,7 +115,7 @@ class _Rows:
         self.systems: set[str | None] = set()
         self._naming_images: list[Sample] = []
 
-    def add(self, row: Record, is_of_group: bool) -> None:
+    def add(self, row: Record, is_of_group: bool, metric: str) -> None:
         collector = self._collector
         collector.read += 1
         sample_id = f"{row['task']}/{row['doc_id']}" if is_of_group else str(row["doc_id"])
@@ -130,7 +130,8 @@ class _Rows:
             sample.question = question if is_bare else sample.own_prompt
             sample.metadata = {name: value for name, value in row["fields"].items() if _describes(name, value)}
             sample.metadata |= {"subtask": row["task"]} if is_of_group else {}
-            sample.metadata["lmms_eval"] = {key: row[key] for key in ("task", "doc_id", "digest")}
+            # With the metric among its content, a dataset's runs can never be graded by different ones.
+            sample.metadata["lmms_eval"] = {key: row[key] for key in ("task", "doc_id", "digest")} | {"metric": metric}
             collector.keep(sample)
 
     def _read_messages(self, sample: Sample, messages: list[Record]) -> None:

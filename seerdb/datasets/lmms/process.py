@@ -22,6 +22,8 @@ _INSTALL = f"Install it with `pip install 'seerdb[lmms-eval]'`, or set {PYTHON} 
 
 def ask(request: dict[str, Any], cannot: str) -> Iterator[dict[str, Any]]:
     """The script's records, up to the one that is `done`. `cannot` begins the message of a refusal."""
+    if request["folder"] and not os.path.isdir(request["folder"]):
+        raise InputError(f"{cannot}: {request['folder']} is not a folder. Import the task with its folder as PATH.")
     python = os.environ.get(PYTHON) or sys.executable
     environment = {"LOGURU_LEVEL": "ERROR", **os.environ, **_ENVIRONMENT}
     try:

@@ -25,8 +25,8 @@ Record = dict[str, Any]
 _REASONING_TAGS = '[["<think>", "</think>"], ["<analysis>", "</analysis>"]]'  # lmms-eval's command strips these
 _VARIANTS = ("lmms_eval_specific_kwargs", "model_specific_generation_kwargs", "model_specific_target_kwargs")
 _OF_A_JUDGE = re.compile(r"gpt|judge|llm_", re.IGNORECASE)
-_OF_A_SUBMISSION = re.compile("submission", re.IGNORECASE)
-_OVERALL = re.compile(r"overall|(^|_)(average|avg)($|_)", re.IGNORECASE)
+_OF_A_SUBMISSION = re.compile("submission|passthrough", re.IGNORECASE)
+_MAIN = ("overall", "f1", "average", "perception", "(^|_)all($|_)")
 _UNEXPRESSED = {
     "multiple_choice": "it compares the options' losses, which each of lmms-eval's models computes in its own way",
     "loglikelihood": "it takes the loss of a text, which each of lmms-eval's models computes in its own way",
@@ -52,6 +52,11 @@ def metrics_of(config: Record) -> list[str]:
     return [str(name) for name in names if not _OF_A_JUDGE.search(str(name)) and not _OF_A_SUBMISSION.search(str(name))]
 
 
+def main_metric(names: list[str]) -> str:
+    """The first, unless one's name says that it is the benchmark's own."""
+    return next((name for word in _MAIN for name in names if re.search(word, name, re.IGNORECASE)), names[0])
+
+
 def headline(config: Record, wanted: str | None) -> str:
     """The metric that tables show, if the task's configuration can be expressed at all."""
     if (kind := config.get("output_type") or "generate_until") != "generate_until":
@@ -69,7 +74,7 @@ def headline(config: Record, wanted: str | None) -> str:
         raise Refusal("each of its metrics is better when lower, and seerdb ranks the higher first")
     if wanted and wanted.partition(",")[0] not in names:
         raise Refusal(f"its score cannot be {wanted}. Give --set metric= one of {', '.join(names)}")
-    return wanted or next(filter(_OVERALL.search, names), names[0])
+    return wanted or main_metric(names)
 
 
 def leaves(loaded: Record) -> Iterator[tuple[str, Any]]:
@@ -117,7 +122,8 @@ def describe(loaded: Record, request: Record) -> Record:
     tasks = dict(leaves(loaded))
     configs = [vars(task.config) for task in tasks.values()]
     group = next(iter(loaded))
-    wanted = request["metric"] or (None if group in tasks else group.config["aggregate_metric_list"][0]["metric"])
+    pooling = {} if group in tasks else group.config["aggregate_metric_list"][0]
+    wanted = request["metric"] or pooling.get("metric")
     metric, *_ = [headline(config, wanted) for config in configs]
     first_filter = next(iter(tasks.values()))._filters[0].name
     variants = {
@@ -132,7 +138,8 @@ def describe(loaded: Record, request: Record) -> Record:
     return {
         "version": metadata.version("lmms_eval"),
         "size": sum(len(task.eval_docs) for task in tasks.values()),
-        "is_group": group not in tasks,
+        "is_group": bool(pooling),
+        "is_mean_of_tasks": bool(pooling) and not pooling["weight_by_size"],
         "metric": metric if "," in metric else score_name(metric, first_filter),
         "metrics": metrics_of(configs[0]),
         "variants": sorted(variants),
@@ -298,7 +305,9 @@ def graded(loaded: Record, replies: list[Record], metric: str) -> Record:
             found, seen = task_values(task, own)
             values += [(name, value) for value in found]
             for row, value, said in zip(own, found, seen[metric.partition(",")[2] or "none"], strict=True):
-                verdicts.append({"position": row.get("position"), "said": said, "value": value.get(metric)})
+                verdicts.append(
+                    {"task": name, "position": row.get("position"), "said": said, "value": value.get(metric)}
+                )
     scores, faults = aggregated(loaded, values)
     # A score that is the mean of the values here too is their mean by its rule, and not by chance.
     drawn = random.Random(0).choices(range(len(values)), k=len(values) + 1)
