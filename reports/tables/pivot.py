@@ -7,6 +7,7 @@ from string import ascii_lowercase
 from typing import Any
 
 from seerdb.core.errors import InputError, first_few
+from seerdb.core.quotes import citation_key
 from seerdb.reports.context import Context
 from seerdb.reports.names import natural_key
 from seerdb.reports.render.table import Accent, Origin, Table
@@ -74,7 +75,8 @@ def _cell_table(pivot: Pivot) -> Table:
 def _empty(pivot: Pivot, columns: list[str]) -> Table:
     fields = [pivot.heading(field) for field in pivot.grid.axes]
     title = f"{pivot.subject} by {' and '.join(filter(None, [', '.join(fields[:-1]), fields[-1]]))}"
-    return Table("", title, columns, [], runs=sorted({each.run for each in pivot.grid.shown()}))
+    keys = {key for cell in pivot.grid.cells.values() if cell.source and (key := citation_key(cell.source))}
+    return Table("", title, columns, [], runs=sorted({each.run for each in pivot.grid.shown()}), citations=sorted(keys))
 
 
 def _figure_names(pivot: Pivot) -> list[str]:

@@ -14,7 +14,7 @@ from seerdb.reports.statistics import ALPHA, Estimate, holm_adjusted
 from seerdb.reports.tables.benchmarks import BUILT_IN, described_metric, grader_notes, wording_notes
 from seerdb.reports.tables.pivot_averages import Averages
 from seerdb.reports.tables.pivot_layout import Caveat, Cell, Grid, Key, bare
-from seerdb.reports.tables.pivot_references import add_guesses
+from seerdb.reports.tables.pivot_references import add_guesses, add_quotes
 from seerdb.reports.tables.pivot_source import score_source
 from seerdb.reports.tables.scores import TIE, Compared, Score, ScoreSource, outsiders
 from seerdb.store.plugins import oracle_note
@@ -111,6 +111,8 @@ def _find_baseline(given: str, grid: Grid) -> Baseline:
             raise InputError(f"The baseline's field, {name}, is not in the table. Add it to the rows or columns.")
         if not (found := [Baseline(name, each) for each in grid.called(value.strip(), name, offered[name])]):
             raise unknown(f"baseline {bare(name)}", value, {grid.value(name, score) for score in offered[name]})
+    if not found and any(given.removesuffix(" (quoted)") == quote.model for quote in grid.quotes):
+        raise InputError(f"'{given}' is only quoted, and a test needs its answers. Run it, or load its logs.")
     if not found:
         raise unknown("baseline", given, {grid.value(name, score) for name, own in offered.items() for score in own})
     if len(found) > 1:
@@ -346,6 +348,7 @@ def build_pivot(context: Context) -> Pivot:
         source, [*grid.shown(), *(s for cell in grid.cells.values() for s in cell.against.values())]
     )
     partly = _compare(grid, source, averages)
+    add_quotes(grid, source, names)
     if choices.read("chance"):
         add_guesses(grid, source)
     if choices.read("mean", True):

@@ -14,6 +14,7 @@ from seerdb.reports.context import Choices, RunFacts
 from seerdb.reports.names import NONE, as_number, model_labels, natural_key, value_text
 from seerdb.reports.statistics import Estimate
 from seerdb.reports.tables.scores import Score, ScoreSource
+from seerdb.store.quotes import stored_quotes
 
 OWN_FIELDS = ("model", "dataset", "method", "policy", "run", "name")
 _KINDS = ("tag.", "setting.")
@@ -175,6 +176,7 @@ class Grid:
         self.fields, self.scores = Fields(source.context.runs, source.fields), source.scores()
         self.rows, self.columns = _axes(choices, self.fields)
         self.over = _over(choices, self.fields, self.axes)
+        self.quotes = stored_quotes(source.context.connection)
         self.kept: dict[str, list[str]] = {}  # by field, the values that `where` names
         wanted = self._wanted(choices.read("where", ()))
         if choices.read("finds_rows") and not choices.read("rows"):
@@ -275,7 +277,8 @@ class Grid:
         order = self.called(given, name, known)  # a value may itself hold a comma
         if not order:
             for word in map(str.strip, given.split(",")):
-                if not (found := self.called(word, name, known)):
+                quoted = [word] if any(word == quote.model for quote in self.quotes) else []
+                if not (found := self.called(word, name, known) + quoted):
                     raise unknown(bare(name), word, {self.value(name, score) for score in known})
                 order += found
         self.kept[name] = list(dict.fromkeys(order))

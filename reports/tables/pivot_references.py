@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from seerdb.core.errors import InputError
+from seerdb.core.errors import InputError, first_few
+from seerdb.core.quotes import Quote, cited, comparable
 from seerdb.reports.tables.benchmarks import as_ratios
 from seerdb.reports.tables.pivot_layout import Caveat, Cell, Grid, Key
 from seerdb.reports.tables.scores import Score, ScoreSource
@@ -33,6 +34,78 @@ def _key(grid: Grid, field: str, label: str, dataset: str, across: Mapping[str, 
 
 def _fields_across(grid: Grid, field: str) -> list[str]:
     return grid.columns if field in grid.rows else grid.rows
+
+
+# Quoted numbers.
+
+
+def add_quotes(grid: Grid, source: ScoreSource, names: Mapping[str, str]) -> None:
+    """By default where the table compares models. A model has one row, unless two sources give it on one dataset."""
+    is_asked = source.context.choices.read("quoted")
+    by_model = set(_NAMES_A_MODEL) & set(grid.axes) and "dataset" in grid.axes and not source.fields
+    if is_asked is False or not (is_asked or by_model):
+        return
+    field = _label_field(grid, QUOTED)
+    found = defaultdict(list)
+    for quote, dataset in _fitting(grid, source):
+        if field not in grid.kept or quote.model in grid.kept[field]:
+            found[quote.model].append((quote, dataset))
+    if is_asked and not found:
+        raise InputError("No quoted number is on these datasets, in their metric. `seerdb add reported` stores some.")
+    across, cells = dict.fromkeys(_fields_across(grid, field), QUOTED), dict[Key, Cell]()
+    for model, own in found.items():
+        sources = {quote.source for quote, _ in own}
+        is_split = len({dataset for _, dataset in own}) < len(own)
+        for quote, dataset in own:
+            origin = f"{QUOTED} from {cited(quote.source)}"
+            # Free text may be long, and so stands in a note.
+            in_label = is_split or (len(sources) == 1 and cited(quote.source) != quote.source)
+            label = f"{names.get(model, model)} ({origin if in_label else QUOTED})"
+            caveat = Caveat(origin, "" if in_label else f"Q{origin[1:].removesuffix('.')}.", is_unranked=True)
+            cell = Cell(None, "done", origin, quote.score, caveats=[caveat], source=quote.source)
+            if cells.setdefault(_key(grid, field, label, dataset, across), cell).value != quote.score:
+                raise InputError(
+                    f"{quote.source} is quoted with two scores of {model} on {dataset}. "
+                    "`seerdb sql 'FROM reported'` lists them; correct one and add its file again."
+                )
+    grid.put_first(field, cells)
+
+
+def _fitting(grid: Grid, source: ScoreSource) -> list[tuple[Quote, str]]:
+    """Those on the table's datasets and in its metric, each with its dataset. A benchmark's title will do for that."""
+    scores = {grid.value("dataset", score): score for score in grid.shown() if score.n}
+    by_name, by_title = defaultdict(list), defaultdict(list)
+    for dataset, score in scores.items():
+        by_name[comparable(dataset)].append(dataset)
+        by_title[comparable(source.benchmarks.get(score.run, {}).get("benchmark") or dataset)].append(dataset)
+    found, unlike = [], []
+    for quote in grid.quotes:
+        name = comparable(quote.dataset)
+        fitting = [quote.dataset] if quote.dataset in scores else by_name[name] or by_title[name]
+        if len(fitting) != 1 or (name not in map(comparable, fitting) and name in _stored_datasets(source)):
+            continue
+        if _is_in_metric(quote, scores[fitting[0]], source):
+            found.append((quote, fitting[0]))
+        else:
+            unlike.append(f"{quote.model} on {quote.dataset}")
+    if unlike:
+        log.info(f"Quoted in another metric than this table's, and so left out: {first_few(unlike)}.")
+    return list(dict.fromkeys(found))
+
+
+def _stored_datasets(source: ScoreSource) -> set[str]:
+    """A number on one of these is not on a part of it that has the same title."""
+    return {comparable(row["dataset"]) for row in source.context.remembered("SELECT dataset FROM _datasets")}
+
+
+def _is_in_metric(quote: Quote, score: Score, source: ScoreSource) -> bool:
+    """One that names no metric is in its benchmark's own."""
+    if source.context.metrics or score.fields:
+        return False  # a user's is not in percent, and a file has no column for a risk
+    if quote.metric:
+        return quote.metric == score.metric
+    benchmark = source.benchmarks.get(score.run, {"is_plain": True, "control": None})
+    return not source.metric or (source.metric == "accuracy" and benchmark["is_plain"] and not benchmark["control"])
 
 
 # Chance and the commonest answer. Each is a guess for every sample, which is scored as a run's answers are.
@@ -105,7 +178,7 @@ def add_guesses(grid: Grid, source: ScoreSource) -> None:
 
 
 def _guessed(score: Score, source: ScoreSource) -> dict[str, float | None]:
-    if score.metric not in _GUESSABLE or source.context.metrics:
+    if score.metric not in _GUESSABLE or source.context.metrics or score.fields:
         return {}
     query = _GUESSES.format(
         run=literal(score.run),

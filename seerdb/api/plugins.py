@@ -91,7 +91,7 @@ class Plugins(Subject):
 
 
 def _changes(earlier: list[Quote], quotes: list[Quote]) -> str:
-    before, after = ({quote._replace(score=0): quote.score for quote in own} for own in (earlier, quotes))
+    before, after = ({quote.subject: quote.score for quote in own} for own in (earlier, quotes))
     counts = {
         "added": len(after.keys() - before.keys()),
         "corrected": sum(before[each] != after[each] for each in before.keys() & after.keys()),

@@ -14,6 +14,11 @@ class Quote(NamedTuple):
     source: str
     metric: str | None = None  # None for its benchmark's own
 
+    @property
+    def subject(self) -> tuple[str | None, ...]:
+        """What can have only one score."""
+        return self.model, comparable(self.dataset), cited(self.source), self.metric
+
 
 def citation_key(source: str) -> str | None:
     """One word is a key, unless it is an address. So is what stands in a \\cite. All else is text."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from seerdb.core.errors import InputError, one_per_line
-from seerdb.core.quotes import Quote, cited, comparable
+from seerdb.core.quotes import Quote
 from seerdb.datasets.collector import BadRow, shortened
 from seerdb.datasets.files import cells
 from seerdb.datasets.files.sheets import read_rows
@@ -24,8 +24,7 @@ def read_quotes(path: Path, shares: bool = False) -> list[Quote]:
     for place, row in read_rows(path, set(_COLUMNS).issubset, "model, dataset, score and source"):
         try:
             if quote := _quote(row, shares):
-                key = quote.model, comparable(quote.dataset), cited(quote.source), quote.metric
-                earlier, first = found.setdefault(key, (place, quote))
+                earlier, first = found.setdefault(quote.subject, (place, quote))
                 if first.score != quote.score:
                     raise BadRow(f"{earlier} has another score for this model, dataset and source. Keep one.")
         except BadRow as fault:

@@ -60,6 +60,7 @@ _TABLES = {
     "audit_labels": f"FROM _audit_labels WHERE {_DATASETS} ORDER BY ALL",
     # Users' policies, risks and tables are part of any run's report. A method's SQL is in its runs' provenance.
     "plugins": "FROM _plugins WHERE kind <> 'method' AND problem IS NULL AND len($runs) > 0 ORDER BY ALL",
+    "reported": "FROM _reported WHERE len($runs) > 0 ORDER BY ALL",
 }
 
 

@@ -15,6 +15,7 @@ from seerdb.core.hashing import digest
 from seerdb.core.secrets import HIDDEN
 from seerdb.store.database import id_of
 from seerdb.store.matching import Row, dataset_differences, nearest_dataset, other_rules, same_dataset, sized_datasets
+from seerdb.store.quotes import insert_quotes, stored_quotes
 from seerdb.store.sql import Connection, literal
 from seerdb.store.upkeep import RUN_TABLES
 
@@ -120,6 +121,7 @@ def merge(connection: Connection, prefix: str) -> Merged:
     _move_runs(connection, merged, _References(merged, theirs, kept, prefix))
     _name_audits(connection, merged, prefix)
     _add_plugins(connection, merged, prefix)
+    _add_quotes(connection, merged, prefix)
     connection.execute(_ONLY_NEW)
     if rekeyed := len(_column(connection, "SELECT request FROM rekeyed")):
         merged.warnings.append(
@@ -291,6 +293,20 @@ def _name_audits(connection: Connection, merged: Merged, prefix: str) -> None:
             merged.warnings.append(
                 f"The bundle's audit '{name}' is stored as '{here}'. It differs from that here in cards {first_few(cards, 5)}."
             )
+
+
+def _add_quotes(connection: Connection, merged: Merged, prefix: str) -> None:
+    """Those that are not here yet. They follow a dataset that has another name here."""
+    stored = {quote.subject: quote.score for quote in stored_quotes(connection)}
+    taken = set(_column(connection, "SELECT name FROM _reported"))
+    for name in _column(connection, "SELECT DISTINCT name FROM new_reported ORDER BY ALL"):
+        theirs = stored_quotes(connection, name, "new_reported")
+        quotes = [quote._replace(dataset=merged.datasets.get(quote.dataset, quote.dataset)) for quote in theirs]
+        if other := [f"{q.model} on {q.dataset}" for q in quotes if stored.get(q.subject, q.score) != q.score]:
+            merged.warnings.append(f"The bundle quotes other scores of {first_few(other)}. Those here are kept.")
+        if new := [quote for quote in quotes if quote.subject not in stored]:
+            taken.add(here := _free_name(prefix + name, taken) if name in taken else name)
+            insert_quotes(connection, here, new)
 
 
 def _add_plugins(connection: Connection, merged: Merged, prefix: str) -> None:

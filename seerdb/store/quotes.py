@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from seerdb.core.errors import unknown
+from seerdb.core.errors import InputError, unknown
 from seerdb.core.quotes import Quote
 from seerdb.store.database import Database
 from seerdb.store.sql import Connection
 
 
-def stored_quotes(connection: Connection, name: str | None = None) -> list[Quote]:
-    query = f"SELECT {', '.join(Quote._fields)} FROM _reported WHERE name = coalesce(?, name) ORDER BY name, position"
+def stored_quotes(connection: Connection, name: str | None = None, table: str = "_reported") -> list[Quote]:
+    query = f"SELECT {', '.join(Quote._fields)} FROM {table} WHERE name = coalesce(?, name) ORDER BY name, position"
     return [Quote(*row) for row in connection.execute(query, [name]).fetchall()]
 
 
@@ -18,9 +18,19 @@ def save_quotes(database: Database, name: str, quotes: Sequence[Quote]) -> list[
     with database.open_to_write(recount=False) as connection:
         earlier = stored_quotes(connection, name)
         connection.execute("DELETE FROM _reported WHERE name = ?", [name])
-        columns = [list(range(len(quotes))), *map(list, zip(*quotes, strict=True))]
-        connection.execute(f"INSERT INTO _reported SELECT ?{', unnest(?)' * len(columns)}", [name, *columns])
+        others = {quote.subject: quote.score for quote in stored_quotes(connection)}
+        if clash := next((quote for quote in quotes if others.get(quote.subject, quote.score) != quote.score), None):
+            raise InputError(
+                f"{clash.source} is already quoted with {others[clash.subject]:g} for {clash.model} on {clash.dataset}, "
+                "under another name, which `seerdb sql 'FROM reported'` shows. Give that --name to replace its numbers."
+            )
+        insert_quotes(connection, name, quotes)
     return earlier
+
+
+def insert_quotes(connection: Connection, name: str, quotes: Sequence[Quote]) -> None:
+    columns = [list(range(len(quotes))), *map(list, zip(*quotes, strict=True))]
+    connection.execute(f"INSERT INTO _reported SELECT ?, {', '.join('unnest(?)' for _ in columns)}", [name, *columns])
 
 
 def delete_quotes(database: Database, name: str) -> None:
