@@ -33,6 +33,7 @@ YES_OR_NO = dict.fromkeys(_YES, "yes") | dict.fromkeys(_NO, "no")
 _CHOOSES = re.compile(rf"{'|'.join(ANSWER_WORDS)}|{_CHOOSING}")
 _IS_IT = re.compile(r"(?:[是为為は]|\b(?:это|ist|est|es|é|è))(?: (?:l[ae]|[ao]|die|вариант|op\w+|l'op\w+))* [*(]*$")
 _REFUSES = re.compile(_REFUSING)
+_DOUBTS = re.compile("无法|無法|[否难難如若]")
 _BREAK = re.compile(r"[.,;!?。、\n而但]| (?:und|sondern|aber|et|mais|y|sino|pero|mas|ma|а|но) ")
 _ENGLISH = re.compile(r"(?:the|and|answer|with|from|than) |answer:")
 _REACH = 60
@@ -56,6 +57,11 @@ def is_put_forward(lower: str, start: int, end: int) -> bool:
     """Whether its clause speaks of answering or choosing, or ends in "is" and this."""
     before, after = _clause(lower, start, end)
     return bool(_CHOOSES.search(f"{before} {after}") or (_IS_IT.search(before) and not after.strip(" *)")))
+
+
+def follows_is(lower: str, start: int) -> bool:
+    """Whether a Chinese "is" ends here. With no spaces, little else shows where a word begins."""
+    return lower.endswith("是", 0, start) and not _DOUBTS.search(_clause(lower, start, start)[0])
 
 
 # Typography, wrapping, denial, and words that only look like answers.

@@ -17,6 +17,7 @@ from seerdb.grading.language import (
     after_markup,
     bare,
     folded,
+    follows_is,
     lower_in_place,
     plain,
     unwrapped,
@@ -247,7 +248,7 @@ class Options:
         for spelling, option in self._by_spelling.items():
             start = lower.find(spelling)
             while start >= 0:
-                if not _joins(lower, start):
+                if not _joins(lower, start) or (follows_is(lower, start) and self._is_alone(spelling, lower)):
                     places.append((start, -len(spelling), option))
                 if len(places) > MOST_MENTIONS:
                     return TOO_MANY
@@ -261,6 +262,9 @@ class Options:
                 written = text[start:end]
                 mentions.append(Mention(start, end, written if written in self._options else option))
         return mentions
+
+    def _is_alone(self, spelling: str, lower: str) -> bool:
+        return not any(other in lower and other not in spelling for other in self._by_spelling)
 
     def may_go_on(self, text: str) -> bool:
         so_far = folded(text)

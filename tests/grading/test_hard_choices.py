@@ -206,6 +206,27 @@ def test_an_option_in_wide_characters_is_found_by_its_text(option):
         assert read_reply(Reply(text, ("右边", option), lettered=True)).prediction == option
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("这幅画的名字是山水图。", "山水图"),
+        ("它是花鸟图，画得很好。", "花鸟图"),
+        *(
+            (text, None)
+            for text in (
+                "这不是山水图。",
+                "是花鸟图还是山水图。",
+                "无法判断它是山水图。",
+                "这是山水图吗？",
+                "这是山水图册。",
+            )
+        ),
+    ],
+)
+def test_a_chinese_sentence_names_the_one_option_that_follows_is(text, expected):
+    assert read_reply(Reply(text, ("花鸟图", "山水图"), lettered=True)).prediction == expected
+
+
 def test_to_call_an_option_correct_does_not_choose_it_where_the_wrong_one_is_asked_for():
     reply = Reply("A is correct, and B is a mistake.", ROOM, lettered=True, question="Which label is NOT right?")
     assert read_reply(reply).prediction is None
