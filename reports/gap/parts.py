@@ -28,6 +28,7 @@ PARTS = {
     "replies": "different replies",
     "aggregation": "the way of aggregating",
 }
+BY_CREDIT = (*PARTIAL_CREDIT, "credit")  # metrics under which a sample may be partly right
 Totals = Sequence[dict[str, Any]]
 
 # One row per sample that both runs have. Steps that only one has, such as a further probe, make no reply differ.
@@ -96,6 +97,7 @@ SELECT stratum[1] AS major, stratum[2] AS minor, '' AS image, sum(grade.points):
 FROM grades WHERE in_overall AND grade.correct IS NOT NULL GROUP BY ALL"""
 
 # The samples of each part. `lean` is positive where the part favours the second side.
+# A tool that left no verdicts may have read, or guessed, what seerdb could not.
 _MEMBERS = """
 WITH worths AS (
     SELECT
@@ -116,8 +118,9 @@ members AS (
     SELECT kind, a, b, kind, worth[3] - worth[2] FROM worths WHERE kind IN ('cut_off', 'replies') AND outcome[2] <> outcome[3]
     UNION ALL
     SELECT 'aggregation', a, b, kind, NULL FROM worths WHERE is_moved[1] OR is_moved[2]
+        OR ($a_lacks_verdicts AND a.own.status = 'unparsed') OR ($b_lacks_verdicts AND b.own.status = 'unparsed')
 )
-FROM members ORDER BY part, a.position, b.position"""
+FROM members ORDER BY part, kind <> 'same', a.position, b.position"""
 
 
 @dataclass(frozen=True)
@@ -171,6 +174,7 @@ def explain(database: Database, runs: Sequence[str], policies: Sequence[str] = (
     scores = _reported_score(a, reported[0]), _reported_score(b, reported[1])
     points, shared_scores, hidden = _split(samples, *scores)
     kinds = query_tables("SELECT kind, count(*) FROM samples GROUP BY kind", [], samples)
+    lacking = {"a_lacks_verdicts": a.lacks_verdicts, "b_lacks_verdicts": b.lacks_verdicts}
     return Gap(
         sides,
         scores,
@@ -181,7 +185,7 @@ def explain(database: Database, runs: Sequence[str], policies: Sequence[str] = (
         shared_scores,
         hidden if any(standard) else None,
         dict(zip(*kinds.to_pydict().values(), strict=True)),
-        query_tables(_MEMBERS, {"is_partial": common in PARTIAL_CREDIT}, samples),
+        query_tables(_MEMBERS, {"is_partial": common in BY_CREDIT, **lacking}, samples),
         notes,
     )
 
@@ -199,7 +203,7 @@ def _common_metric(first: str, second: str) -> str:
     """Partial credit is kept where either side gives it."""
     if first == second:
         return first
-    return next((metric for metric in PARTIAL_CREDIT if metric in (first, second)), "accuracy")
+    return next((metric for metric in BY_CREDIT if metric in (first, second)), "accuracy")
 
 
 def _standard_grades(

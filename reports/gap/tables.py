@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seerdb.core.errors import unknown
-from seerdb.reports.gap.parts import PARTS, Gap
+from seerdb.reports.gap.parts import BY_CREDIT, PARTS, Gap
 from seerdb.reports.gap.sides import Side
 from seerdb.reports.render.table import Layout, Table
-from seerdb.reports.tables.benchmarks import BUILT_IN, PARTIAL_CREDIT
+from seerdb.reports.tables.benchmarks import BUILT_IN
 from seerdb.store.database import Database, run_query
 from seerdb.store.sql import query_tables
 
@@ -41,7 +41,7 @@ _OF_A_SIDE = """
 _LISTED = """
 SELECT coalesce(a_texts.question, b_texts.question) AS question, coalesce(a_texts.answer, b_texts.answer) AS answer, {sides}
 FROM members LEFT JOIN a_texts ON a_texts.position = a.position LEFT JOIN b_texts ON b_texts.position = b.position
-ORDER BY a.position, b.position"""
+ORDER BY kind <> 'same', a.position, b.position"""
 
 
 def parts_table(gap: Gap) -> Table:
@@ -96,21 +96,26 @@ def _notes(gap: Gap, counts: dict[str, Row]) -> Iterator[str]:
         yield f"The other parts are measured in {BUILT_IN.get(gap.metric, gap.metric)}{pooled}{once}."
     if gap.shared:
         scores = "; on them A has {:.2f} and B {:.2f}".format(*gap.shared_scores)
-        scores = scores if gap.points["samples"] or gap.points["aggregation"] else ""
-        yield f"Both answered {gap.shared:,} samples, {gap.kinds.get('same', 0):,} with the same reply{scores}."
+        scores = scores if "samples" in counts else ""
+        yield f"Both answered {_samples(gap.shared)}, {gap.kinds.get('same', 0):,} with the same reply{scores}."
     if a.grader and b.grader and a.grader != b.grader:
         yield f"A is graded by {a.grader}, and B by {b.grader}."
     if gap.hidden_grading is not None:
         hidden = counts.get("grading", {}).get("other_replies", 0)
         yield (
             "Replies that differ are compared as the standard grader reads both. "
-            f"Where a run's own grader disagrees, that counts as grading: {gap.hidden_grading:.2f} points, in {hidden:,} samples."
+            f"Where a run's own grader disagrees, that counts as grading: {gap.hidden_grading:.2f} points, in {_samples(hidden)}."
         )
     for side, once in zip(gap.sides, gap.footing, strict=True):
         if side.lacks_verdicts or side.tool != once.tool:
             yield (
-                f"{side.run} has a tool's score but not its verdict on each reply, so seerdb grades them, "
-                "and the way of aggregating also holds whatever the tool graded differently."
+                f"For {side.run}, the way of aggregating also holds whatever its tool graded differently: "
+                "there is no verdict on each reply."
+                + (
+                    " That part lists the replies that seerdb cannot read."
+                    if side.lacks_verdicts and "aggregation" in counts
+                    else ""
+                )
             )
     yield from gap.notes
 
@@ -134,7 +139,7 @@ def samples_of(database: Database, gap: Gap, part: str, start: int = 0, count: i
 
 
 def _worth(grade: str, metric: str) -> str:
-    return f"{grade}.points / {grade}.out_of" if metric in PARTIAL_CREDIT else f"{grade}.correct::INTEGER::DOUBLE"
+    return f"{grade}.points / {grade}.out_of" if metric in BY_CREDIT else f"{grade}.correct::INTEGER::DOUBLE"
 
 
 def _texts(database: Database, side: Side, positions: pa.ChunkedArray) -> pa.Table:
@@ -148,7 +153,7 @@ def samples_table(database: Database, gap: Gap, part: str) -> Table:
     return Table.of(part, PARTS[part], samples_of(database, gap, part).drop_columns(["a_position", "b_position"]))
 
 
-def verdict(sample: Row, side: str, with_standard: bool) -> str:
+def verdict(sample: Row, side: str, part: str) -> str:
     """A side's grade in words, and the standard grader's where that is another."""
 
     def worded(score: float) -> str:
@@ -162,6 +167,7 @@ def verdict(sample: Row, side: str, with_standard: bool) -> str:
         *([status] if status != "done" else []),
         *(["cut off"] if sample[f"{side}_cut_off"] else []),
     ]
+    with_standard = part not in ("samples", "aggregation")
     return ", ".join(words) + (f" (standard: {worded(standard)})" if with_standard and standard != score else "")
 
 
@@ -176,11 +182,11 @@ def samples_for_reading(database: Database, gap: Gap, part: str, count: int | No
             reply = "(the same)" if is_repeated else _cut(sample[f"{side}_reply"], _WIDEST_REPLY)
             read, graded = (
                 _cut(sample[f"{side}_prediction"], _WIDEST_ANSWER),
-                verdict(sample, side, part != "aggregation"),
+                verdict(sample, side, part),
             )
             rows.append(["", side.upper(), read, graded, reply])
     title = f"{PARTS[part].capitalize()}: " + (
-        f"{count} of {total:,} samples (--part {part} lists all)" if count and count < total else f"{total:,} samples"
+        f"{count} of {total:,} samples (--part {part} lists all)" if count and count < total else _samples(total)
     )
     return Table(part, title, ["sample", "of", "answer", "grade", "question or reply"], rows, rounds=False)
 
@@ -188,6 +194,10 @@ def samples_for_reading(database: Database, gap: Gap, part: str, count: int | No
 def examples(database: Database, gap: Gap) -> list[Table]:
     parts = [part for part in PARTS if members_of(gap, part).num_rows]
     return [samples_for_reading(database, gap, part, max(_LEAST_EXAMPLES, _EXAMPLES // len(parts))) for part in parts]
+
+
+def _samples(count: int) -> str:
+    return "1 sample" if count == 1 else f"{count:,} samples"
 
 
 def _cut(text: str | None, width: int) -> str | None:

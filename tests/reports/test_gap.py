@@ -250,18 +250,30 @@ def test_a_tools_verdicts_and_its_published_score(project):
     a, b = (100 * fmean(getattr(samples[p], side).means == samples[p].gold for p in SHARED) for side in "ab")
     credits = [0.5 if s.a.text.startswith("The") else float(s.a.means == s.gold) for s in samples]
     theirs = 100 * fmean(credits[place] for place in SHARED)
+    cut = 100 * fmean(samples[p].cause == "cut_off" for p in SHARED)  # as in a log, nothing says that they were
 
     give_verdicts(project, "a", credits, theirs)
     assert parts_of(project, "a") == only(grading=a - theirs)
-    assert parts_of(project, "a", "b") == only(grading=a - theirs, replies=b - a)
+    assert parts_of(project, "a", "b") == only(grading=a - theirs, cut_off=cut, replies=b - a - cut)
     give_verdicts(project, "a", credits, 1234.5, stands=True)
-    assert parts_of(project, "a", "b") == only(grading=a - theirs, replies=b - a, aggregation=theirs - 1234.5)
+    assert parts_of(project, "a", "b") == only(
+        grading=a - theirs, cut_off=cut, replies=b - a - cut, aggregation=theirs - 1234.5
+    )
     assert parts_of(project, "a") == only(grading=a - theirs, aggregation=theirs - 1234.5)
     for stands in (False, True):
         give_verdicts(project, "a", None, 77.7, stands)
         assert parts_of(project, "a") == only(aggregation=a - 77.7)
         assert sum(parts_of(project, "a", "b").values()) == pytest.approx(b - overall(project, "a"))
-    assert "not its verdict on each reply" in project.cli("diff", "a").stdout
+    assert "no verdict on each reply" in project.cli("diff", "a").stdout
+
+
+def test_a_real_log_lists_the_replies_that_its_tool_and_seerdb_grade_differently(project, data):
+    """VLMEvalKit fails on "A. D" where option A is D, and takes the article of "A bond is ..." for a letter."""
+    project.cli("load-logs", data / "logs/vlmevalkit/vila_8b_MMStar.xlsx")
+    rows = rows_of(project, "--part", "grading")
+    assert {row["a_sample_id"] for row in rows if row["a_score"] > row["b_score"]} == {"1008", "1391", "1416", "1459"}
+    assert [row["a_reply"] for row in rows if row["a_score"] < row["b_score"]] == ["A. D", "A. C"]
+    assert parts_of(project) == only(grading=100 * (2 - 4) / 1500)
 
 
 class Biased:
