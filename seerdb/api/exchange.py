@@ -1,6 +1,8 @@
 """Runs as files, for and from others: bundles, other tools' logs, and RECAP's scores."""
 
 import logging
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +92,38 @@ class Exchange(Subject):
             else:
                 states[here] = "unchanged" if before.get(here) == after[here] else "labelled"
         return states
+
+    def load_logs(
+        self,
+        paths: PathLike | Sequence[PathLike],
+        *,
+        name: str | None = None,
+        model: str | None = None,
+        dataset: str | None = None,
+        metric: str | None = None,
+    ) -> list[dict[str, Any]]:
+        """Make a run of each log of VLMEvalKit, lmms-eval or Inspect, as `seerdb load-logs` does.
+
+        Args:
+            paths: Files, or folders to search. No model and no images are needed.
+            name: The run's name, for one log. Default: TOOL-MODEL-BENCHMARK.
+            model: The model's name, in place of the log's; only a label.
+            dataset: The stored dataset to match the samples to. Default: the one that has most of them.
+            metric: Which of the tool's metrics or scorers is `logged`. Default: its overall one, or its first.
+
+        Returns:
+            A dict for each log, with its `file` and its `state`: "loaded", "updated", "unchanged" or "failed". A failed
+            one has the `problem`. Any other has its `run`, `dataset`, `notes`, numbers of `samples` and of those
+            `matched`, and the `benchmark` that they were matched to. If no log loads, the problems are raised.
+
+        Example:
+            db.load_logs("outputs")
+        """
+        from seerdb.api.logs import load_logs
+        from seerdb.logs.loading import Wishes
+
+        given = [paths] if isinstance(paths, str | os.PathLike) else paths
+        return load_logs(self._database, [Path(path) for path in given], Wishes(name, model, dataset, metric))
 
     def export_scores(self, runs: Names, out: PathLike, *, tags: Tags = ()) -> list[Path]:
         """Write finished RECAP runs as probe_scores.jsonl, as `seerdb export scores` does.
