@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from statistics import fmean
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from seerdb.reports.tables.scores import CHOSEN, Compared, Score, ScoreSource, a
 from seerdb.store.sql import literal
 
 Seeds = Mapping[str, Score]  # the runs of one cell, by their value of the field that it is a mean over
-Common = pd.DataFrame  # a row for each sample that some runs all answered, and a column of its positions for each run
+Common: TypeAlias = pd.DataFrame  # a row for each sample that some runs all answered, with its position in each run
 
 _PLAIN = f"{CHOSEN} SELECT run, policy, position, image_id AS image, correct::INTEGER AS points FROM chosen ORDER BY position"
 _OF_PLAIN = {"out_of": 1, "chance": 0, "major": "", "minor": ""}
