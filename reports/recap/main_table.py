@@ -16,8 +16,9 @@ from seerdb.reports.recap.resampling import Chosen, with_choices
 from seerdb.reports.recap.selective import FEWEST_IMAGES, Answers, Metrics
 from seerdb.reports.recap.tables import RISK_ORDER, headline_risks
 from seerdb.reports.statistics import Estimate
+from seerdb.reports.tables.measures import Compared
 from seerdb.reports.tables.pivot_averages import Averages, Common, Seeds
-from seerdb.reports.tables.scores import Compared, Score, ScoreSource
+from seerdb.reports.tables.scores import Score, ScoreSource
 from seerdb.store.sql import literal
 
 _AUTHORS = ("selective_accuracy", "hallucination_fpr", "error_auroc", "hallucination_auroc")  # those of their Table 1

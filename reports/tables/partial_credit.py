@@ -9,7 +9,7 @@ from seerdb.reports.context import Context
 from seerdb.reports.render.table import Table
 from seerdb.reports.statistics import add_bounds
 from seerdb.reports.tables.benchmarks import PARTIAL_CREDIT, POINTING, aggregation_note
-from seerdb.reports.tables.scores import Compared, Measure
+from seerdb.reports.tables.measures import Compared, Measure
 from seerdb.store.sql import literal
 
 _OF_ACCURACY = re.compile(r"(baseline_)?accuracy(_low|_high)?|gain(_low|_high)?|p|fixed|broken|f1|yes_rate")

@@ -14,7 +14,8 @@ from seerdb.datasets.splits import linked
 from seerdb.reports.averages import Answers, BySeed, mean_gain_estimate, mean_score_estimate, seed_spread, with_seeds
 from seerdb.reports.statistics import Estimate
 from seerdb.reports.tables import pairing
-from seerdb.reports.tables.scores import CHOSEN, Compared, Score, ScoreSource, as_answers, jackknifed
+from seerdb.reports.tables.measures import CHOSEN, Compared, as_answers, jackknifed
+from seerdb.reports.tables.scores import Score, ScoreSource
 from seerdb.store.sql import literal
 
 Seeds = Mapping[str, Score]  # the runs of one cell, by their value of the field that it is a mean over

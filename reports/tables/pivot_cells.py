@@ -12,11 +12,12 @@ from seerdb.reports.averages import seed_means
 from seerdb.reports.context import Context
 from seerdb.reports.statistics import ALPHA, Estimate, holm_adjusted
 from seerdb.reports.tables.benchmarks import BUILT_IN, described_metric, grader_notes, wording_notes
+from seerdb.reports.tables.measures import Compared
 from seerdb.reports.tables.pivot_averages import Averages
 from seerdb.reports.tables.pivot_layout import Caveat, Cell, Grid, Key, bare
 from seerdb.reports.tables.pivot_references import add_guesses, add_quotes
 from seerdb.reports.tables.pivot_source import score_source
-from seerdb.reports.tables.scores import TIE, Compared, Score, ScoreSource, outsiders
+from seerdb.reports.tables.scores import TIE, Score, ScoreSource, outsiders
 from seerdb.store.plugins import oracle_note
 
 # What the runs behind a table's cells oblige it to say.

@@ -4,7 +4,8 @@ from seerdb.core.errors import InputError, first_few, unknown
 from seerdb.reports.base import scoring_reports
 from seerdb.reports.context import Context
 from seerdb.reports.tables.benchmarks import built_in_metrics, metric_names
-from seerdb.reports.tables.scores import ScoreSource, chosen_metric
+from seerdb.reports.tables.measures import chosen_metric
+from seerdb.reports.tables.scores import ScoreSource
 
 
 def score_source(context: Context) -> ScoreSource:

@@ -19,8 +19,9 @@ from seerdb.reports.tables.benchmarks import (
     name_the_slices,
     reply_notes,
 )
+from seerdb.reports.tables.measures import Compared
 from seerdb.reports.tables.partial_credit import add_p_values, drop_accuracies, with_scores
-from seerdb.reports.tables.scores import FAULTS, TIE, Compared, Score, ScoreSource, add_scores, outsiders
+from seerdb.reports.tables.scores import FAULTS, TIE, Score, ScoreSource, add_scores, outsiders
 from seerdb.store.plugins import oracle_note
 from seerdb.store.sql import literal
 

@@ -12,7 +12,7 @@ import seerdb
 from seerdb.datasets.catalogue.entries import BUILT_IN
 from seerdb.reports.context import Choices
 from seerdb.reports.statistics import Images, gain_estimate
-from seerdb.reports.tables.scores import Measure
+from seerdb.reports.tables.measures import Measure
 from tests.datasets.test_rotations import rotations
 from tests.support import published
 from tests.support.reports import figure, further
