@@ -119,27 +119,32 @@ class Database:
 
     @contextmanager
     def open_to_write(
-        self, patience: float = PATIENCE, recount: bool = True, is_small: bool = False
+        self, patience: float = PATIENCE, recount: bool = True, is_small: bool = False, memory: str | None = None
     ) -> Iterator[Connection]:
         """One transaction, on disk when the block ends. The file is created or upgraded first if it must be.
 
         Every run's progress is counted again, unless the caller changes no step or result, or sees to that itself.
         A small write takes one thread, since handing its work over would cost more than doing it.
+        So does one with a limit on its `memory`, beyond which its rows wait on disk.
         """
         with self.explaining_disk_errors():
             if not self.exists():
                 self._create()
             with self._connect(False, patience) as connection:
                 # It stays after the write, as a change is costly.
-                connection.execute("SET threads = 1" if is_small else "RESET threads")
+                connection.execute("SET threads = 1" if is_small or memory else "RESET threads")
                 if not self._is_current(connection):
                     self._upgrade(connection)
+                if memory:
+                    connection.execute(f"SET memory_limit = {literal(memory)}")
                 connection.begin()
                 yield connection
                 if recount:
                     tallies.recount(connection)
                 connection.commit()
                 connection.execute("CHECKPOINT")  # one that fails inside close() is silent
+                if memory:  # after an error, the next write has a new DuckDB
+                    connection.execute("RESET memory_limit")
 
     def query(self, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> pa.Table:
         with self.open_to_read() as connection:

@@ -17,7 +17,7 @@ from seerdb.store.verdicts import Grading, Verdict, save_verdicts
 
 _TEXT = pa.string()
 _STEP = pa.struct({"position": pa.int32(), "role": _TEXT, "options": pa.list_(_TEXT), "reading": _TEXT, "rule": _TEXT})
-_MEMORY = "400MB"  # beyond which DuckDB keeps a large log's rows on disk until they are committed
+_MEMORY = "300MB"  # for DuckDB, which would hold all of a log's replies until they are committed
 
 
 class LoggedStep(NamedTuple):
@@ -39,7 +39,7 @@ def save_log(
     replaces: bool,
 ) -> None:
     """Whole or not at all. `texts` gives the steps' prompts and replies in their order, a few at a time."""
-    with database.open_to_write(recount=False) as connection:
+    with database.open_to_write(recount=False, memory=_MEMORY) as connection:
         if not replaces and connection.execute("FROM _runs WHERE run = ?", [run.name]).fetchall():
             raise InputError(f"Run '{run.name}' was made meanwhile. Load the log again.")
         _delete_former(connection, run)
