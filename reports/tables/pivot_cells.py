@@ -11,6 +11,7 @@ from seerdb.core.tags import assigned
 from seerdb.reports.averages import seed_means
 from seerdb.reports.context import Context
 from seerdb.reports.statistics import ALPHA, Estimate, holm_adjusted
+from seerdb.reports.tables import pairing
 from seerdb.reports.tables.benchmarks import BUILT_IN, described_metric, grader_notes, wording_notes
 from seerdb.reports.tables.measures import Compared
 from seerdb.reports.tables.pivot_averages import Averages
@@ -307,7 +308,7 @@ class Pivot:
     baseline: Baseline | None
     sizes: dict[str, int]  # the usual n of each dataset
     names: Mapping[str, str]
-    grading: list[str]  # notes on how its runs were asked and graded
+    grading: list[str]  # notes on its datasets, and on how its runs were asked and graded
     metrics: dict[str, str]  # by dataset, what its cells are. Empty where all are plain accuracy
     is_percent: bool
     runs_per_cell: int  # as most means over seeds have
@@ -360,8 +361,25 @@ def build_pivot(context: Context) -> Pivot:
         _note_common_samples(cell, found, decimals=3 if context.metrics else 1)
     _find_best(grid)
     left_out = [run.run for run in context.runs if run not in source.context.runs]
-    about = _grading(grid, source), _metrics(grid, source), not context.metrics
+    about = _about_datasets(grid, context) + _grading(grid, source), _metrics(grid, source), not context.metrics
     return Pivot(grid, baseline, sizes, names, *about, runs_per_cell, averages, source, left_out)
+
+
+def _about_datasets(grid: Grid, context: Context) -> list[str]:
+    """Which are one under two names; and what differs in those that are tested together, or ask the same questions."""
+    run_on = {context.facts(score.run).dataset: score.run for score in grid.shown()}
+    shown = context.with_runs(map(context.facts, run_on.values()))
+    notes = [
+        f"{name} has the same samples as {first}"
+        + ("." if name in grid.fields.twins else ", and stands apart since a cell would have a run on each.")
+        for name, first in pairing.first_names(shown).items()
+        if name != first
+    ]
+    alike = [(run_on[first], run_on[name]) for name, first in pairing.first_names(shown, "questions").items()]
+    tested = [
+        (other.run, cell.score.run) for cell in grid.cells.values() for other in cell.against.values() if cell.score
+    ]
+    return notes + pairing.unpaired_notes(context, [*tested, *alike])
 
 
 def _grading(grid: Grid, source: ScoreSource) -> list[str]:

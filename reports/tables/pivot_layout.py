@@ -13,6 +13,7 @@ from seerdb.methods.registry import METHODS, settings_as_run
 from seerdb.reports.context import Choices, RunFacts
 from seerdb.reports.names import NONE, as_number, model_labels, natural_key, value_text
 from seerdb.reports.statistics import Estimate
+from seerdb.reports.tables import pairing
 from seerdb.reports.tables.scores import Score, ScoreSource
 from seerdb.store.quotes import stored_quotes
 
@@ -43,6 +44,7 @@ class Fields:
             (text for own in self._whole.values() for name, text in own.items() if name.startswith("setting.")),
             is_local_path,
         )
+        self.twins: dict[str, str] = {}  # by dataset, the name of the column that it shares with another
         self.label_models(self._runs, ())
 
     def label_models(self, runs: Iterable[str], shown: Sequence[str]) -> None:
@@ -70,6 +72,8 @@ class Fields:
         if field in ("policy", "model"):
             return policy if field == "policy" else self._models[run]
         text = self._whole[run].get(field, NONE)
+        if field == "dataset":
+            return self.twins.get(text, text)
         return self._short.get(text, text) if field.startswith("setting.") else text
 
     def whole(self, field: str, run: str, policy: str = NONE) -> str:
@@ -178,8 +182,11 @@ class Grid:
         self.over = _over(choices, self.fields, self.axes)
         self.quotes = stored_quotes(source.context.connection)
         self.kept: dict[str, list[str]] = {}  # by field, the values that `where` names
+        finds_rows = bool(choices.read("finds_rows") and not choices.read("rows"))
+        self.fields.twins = pairing.first_names(source.context)
+        self._part_twins(self._wanted(choices.read("where", ())), finds_rows)
         wanted = self._wanted(choices.read("where", ()))
-        if choices.read("finds_rows") and not choices.read("rows"):
+        if finds_rows:
             self.rows += self._telling_apart(wanted)
         for name, axis in source.fields.items():
             if name not in self.axes and len({score.fields[name] for score in wanted}) > 1:
@@ -283,6 +290,15 @@ class Grid:
                 order += found
         self.kept[name] = list(dict.fromkeys(order))
         return [score for score in scores if self.value(name, score) in order]
+
+    def _part_twins(self, scores: Sequence[Score], finds_rows: bool) -> None:
+        """One dataset's two names stay apart where a cell would have a run on each, as when the user compares them."""
+        further = [name for name in self.fields.names if finds_rows and name not in ("run", "name")]
+        telling, cells = [*self.axes, *further, *filter(None, [self.over])], defaultdict(set)
+        for score in scores:
+            cells[tuple(self.value(name, score) for name in telling)].add(self.fields.whole("dataset", score.run))
+        crowded = {self.fields.twins.get(name) for names in cells.values() if len(names) > 1 for name in names}
+        self.fields.twins = {name: first for name, first in self.fields.twins.items() if first not in crowded}
 
     def _telling_apart(self, scores: Sequence[Score]) -> list[str]:
         """The fewest further fields with which each score has a cell of its own."""

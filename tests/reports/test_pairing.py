@@ -50,6 +50,15 @@ def test_a_copy_compares_as_the_dataset_itself_does(study):
     assert stats.loc["theirs", ["paired", "fixed", "broken"]].tolist() == [12, control["fixed"], control["broken"]]
 
 
+def test_one_benchmark_under_two_names_is_one_column(study):
+    options = ("pivot", "--run", "ours", "--run", "control", "--run", "theirs", "--rows", "run", "--baseline", "ours")
+    cells = {cell["run"]: cell for cell in study.report(*options, "--cells")}
+    assert cells["theirs"] == cells["control"] | {"run": "theirs"} and cells["theirs"]["paired"] == 12
+    assert "copy has the same samples as d." in study.cli("report", *options).stdout
+    [row] = study.report("pivot", "--run", "control", "--run", "theirs")  # one model on each
+    assert row["copy"] == row["d"]
+
+
 def test_a_sample_stands_beside_its_partner_of_another_id(study):
     client = create_app(study.db).test_client()
     assert 'run=theirs&amp;id=s9"' in client.get("/sample?run=ours&id=s2&beside=theirs").text
