@@ -26,8 +26,8 @@ _BRIEF = ("run", "display_name", "created_at", "state", "finished", "n", "method
 _COLUMNS = (*_BRIEF, "last_computed_at", "note", "git_commit", "git_dirty", "command")
 _STATES = ("running", "complete", "failed", "incomplete")
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-_PARTS = ("run", "setting", "model", "versions", "provenance", "git", "tag")  # of a diff
-_SHOWN_ELSEWHERE = ("watched", "versions", "model")  # provenance that is under another part
+_PARTS = ("run", "log", "setting", "model", "versions", "provenance", "git", "tag")  # of a diff
+_SHOWN_ELSEWHERE = ("watched", "versions", "model", "loaded")  # provenance that is under another part
 _WIDEST, _LEAD = 48, 12  # characters of a value for reading, and of those, before the place where the runs part
 
 
@@ -172,9 +172,18 @@ def differences(database: Database, names: Sequence[str], tags: Sequence[str] = 
     keys = sorted({key for own in facts for key in own}, key=lambda key: (_PARTS.index(key[0]), key[1]))
     rows = [[*key, *(own.get(key) for own in facts)] for key in keys]
     rows = [row for row in rows if with_equal or any(value != row[2] for value in row[3:])]
+    logs = [own for own in facts if ("log", "tool") in own]
+    unrecorded = [row for row in rows if logs and not with_equal and _is_unrecorded(row[0], row[1], logs)]
+    rows = [row for row in rows if row not in unrecorded]
     columns = ["part", "name", *(f"{name} (run)" if name in ("part", "name") else name for name in chosen)]
     notes = [] if rows else ["These runs differ in nothing but their names."]
+    notes += ["What no log records, such as libraries' versions, is left out; --all has it."] if unrecorded else []
     return Table("diff", "How the runs differ", columns, rows, notes, rounds=False)
+
+
+def _is_unrecorded(part: str, name: str, logs: Sequence[Mapping[tuple[str, str], Any]]) -> bool:
+    is_seerdbs_own = part in ("model", "versions", "provenance", "git") or name.startswith("prompts.")
+    return is_seerdbs_own and not any((part, name) in facts for facts in logs)
 
 
 def differences_for_terminal(table: Table) -> Table:
@@ -200,11 +209,12 @@ def _excerpts(values: list[Any]) -> list[Any]:
 
 def _facts(database: Database, run: Run, annotations: RunLabels) -> dict[tuple[str, str], Any]:
     content = dataset_info(database, run.dataset).summary.get("content_sha256")
-    launch = next(iter(annotations.launches), {})
+    launch, loaded = next(iter(annotations.launches), {}), run.provenance.get("loaded", {})
     parts = {
         "run": {"method": run.method, "model": run.model, "n": run.n_samples}
         | {"dataset": run.dataset, "dataset_sha256": content[:12] if content else None},
-        "setting": settings_as_run(run.method_reference, run.model, run.settings),
+        "log": {key: loaded.get(key) for key in ("tool", "file")},
+        "setting": settings_as_run(run.method_reference, run.model, run.settings) | loaded.get("settings", {}),
         "model": run.identity("model"),
         "versions": run.provenance.get("versions", {}),
         "provenance": {key: value for key, value in run.provenance.items() if key not in _SHOWN_ELSEWHERE},

@@ -42,6 +42,8 @@ _LISTED = """
 SELECT coalesce(a_texts.question, b_texts.question) AS question, coalesce(a_texts.answer, b_texts.answer) AS answer, {sides}
 FROM members LEFT JOIN a_texts ON a_texts.position = a.position LEFT JOIN b_texts ON b_texts.position = b.position
 ORDER BY kind <> 'same', a.position, b.position"""
+_WITHOUT_VERDICT = """
+SELECT * REPLACE ('no verdict' AS {side}_status, NULL::VARCHAR AS {side}_prediction, NULL::DOUBLE AS {side}_score) FROM ({listed})"""
 
 
 def parts_table(gap: Gap) -> Table:
@@ -102,10 +104,12 @@ def _notes(gap: Gap, counts: dict[str, Row]) -> Iterator[str]:
         yield f"A is graded by {a.grader}, and B by {b.grader}."
     if gap.hidden_grading is not None:
         hidden = counts.get("grading", {}).get("other_replies", 0)
-        yield (
-            "Replies that differ are compared as the standard grader reads both. "
-            f"Where a run's own grader disagrees, that counts as grading: {gap.hidden_grading:.2f} points, in {_samples(hidden)}."
+        found = (
+            f"in {_samples(hidden)}, which make {gap.hidden_grading:z.2f} of the points for grading"
+            if hidden
+            else "in none"
         )
+        yield f"Replies that differ are compared as the standard grader reads both. The runs' own graders disagree with it {found}."
     for side, once in zip(gap.sides, gap.footing, strict=True):
         if side.lacks_verdicts or side.tool != once.tool:
             yield (
@@ -135,7 +139,11 @@ def samples_of(database: Database, gap: Gap, part: str, start: int = 0, count: i
         tables[f"{name}_texts"] = _texts(database, side, pc.struct_field(members[name], "position"))
         scores = _worth(f"{name}.{grade}", side.metric if part == "aggregation" else gap.metric)
         columns.append(_OF_A_SIDE.format(name, grade, scores, _worth(f"{name}.standard", gap.metric)))
-    return query_tables(_LISTED.format(sides=", ".join(columns)), [], tables)
+    query = _LISTED.format(sides=", ".join(columns))
+    for name, side in zip("ab", sides, strict=True):
+        if side.lacks_verdicts and part == "aggregation":  # seerdb's grade would pass for the tool's
+            query = _WITHOUT_VERDICT.format(side=name, listed=query)
+    return query_tables(query, [], tables)
 
 
 def _worth(grade: str, metric: str) -> str:

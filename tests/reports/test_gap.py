@@ -276,6 +276,33 @@ def test_a_real_log_lists_the_replies_that_its_tool_and_seerdb_grade_differently
     assert parts_of(project) == only(grading=100 * (2 - 4) / 1500)
 
 
+@pytest.mark.soak
+def test_a_log_against_a_run_on_part_of_its_benchmark(project, data):
+    log = data / "logs/lmms-eval/new/20260218_234435_samples_scienceqa_img.jsonl"
+    logged, rows = [json.loads(line) for line in log.read_text().splitlines()], []
+    for row in logged[:12]:
+        question, _, listed = row["input"].partition("\nA. ")
+        write_image(project.folder / (image := f"{row['doc_id']}.png"), seed=row["doc_id"])
+        options = re.findall(r"^[A-E]\. (.*)", f"A. {listed}", re.MULTILINE)
+        rows.append(
+            {"id": row["doc_id"], "image": image, "question": question, "options": options, "answer": row["target"]}
+        )
+    project.add(rows=rows)
+    seerdb.connect(project.db.path).run("qa", "d", SaysA(), name="ours", quiet=True)
+    project.cli("load-logs", log, "--name", "theirs")
+    whole, theirs = (100 * fmean(row["exact_match"] for row in own) for own in (logged, logged[:12]))
+    ours = 100 * fmean(row["target"] == "A" for row in logged[:12])
+    assert parts_of(project, "theirs", "ours") == only(samples=theirs - whole, replies=ours - theirs)
+    text = project.cli("diff", "theirs", "ours").stdout
+    assert re.search(r"setting +temperature +0\.0", text) and "prompts.choice" not in text
+    assert re.search(r"given choices directly\. +\.\.\. with the letter of one option", text)
+
+
+class SaysA:
+    def predict(self, image_path, question, image_bytes=None):
+        return "A"
+
+
 class Biased:
     """It knows some answers, and otherwise says A."""
 
