@@ -83,6 +83,7 @@ class RunFacts:
     tags: dict[str, str] = field(default_factory=dict, compare=False)
     display_name: str | None = None
     model_name: str | None = None  # its experiment file's
+    benchmark: str | None = None  # of a run from a log, whose dataset is its own: the stored one, or the log's name
 
     @property
     def model_label(self) -> str:
@@ -124,14 +125,14 @@ class Context:
         self._remembered: dict[str, list[dict[str, Any]]] = {}
         query = """
             SELECT s.run, s.method, s.model, dataset, reference, settings,
-                provenance -> 'model', provenance -> 'answers' ->> 'model'
+                provenance -> 'model', provenance -> 'answers' ->> 'model', provenance -> 'loaded' ->> 'benchmark'
             FROM _run_settings s JOIN _runs USING (run_id) ORDER BY s.run
         """
         rows, annotations = connection.execute(query).fetchall(), stored_labels(connection)
         said = {run: annotations[id_of(run)] for run, *_ in rows}
         self._known: dict[str, RunFacts] = {}
-        for run, method, model, dataset, reference, settings, identity, recomputed in rows:
-            labels = (said[run].tags, said[run].display_name, said[run].model_name)
+        for run, method, model, dataset, reference, settings, identity, recomputed, benchmark in rows:
+            labels = (said[run].tags, said[run].display_name, said[run].model_name, benchmark)
             self._known[run] = RunFacts(
                 run, method, model, dataset, reference, json.loads(settings), identity, recomputed, *labels
             )

@@ -77,6 +77,8 @@ answerers AS (
 marks AS (
     SELECT run_id, 'incomplete' AS mark, NULL AS detail FROM _completion WHERE NOT complete
     UNION ALL
+    SELECT run_id, 'loaded', 'from ' || (provenance ->> '$.loaded.tool') FROM _runs WHERE (provenance ->> '$.loaded.tool') IS NOT NULL
+    UNION ALL
     SELECT run_id, 'oracle', NULL FROM _run_settings WHERE oracle
     UNION ALL
     SELECT run_id, CASE WHEN (settings ->> 'grounding') = 'detector' THEN 'detector' ELSE 'borrowed grounder' END, settings ->> 'grounder'

@@ -8,7 +8,7 @@ WITH changes AS (
 )
 SELECT *, is_changed IS NOT NULL AS changed
 FROM _flagged('_qa_decisions') LEFT JOIN changes USING (run_id, position, policy)
-WHERE policy <> 'majority' AND run_id IN (SELECT run_id FROM _run_settings WHERE len(controls) > 0);
+WHERE policy <> 'majority' AND (is_baseline OR NOT is_final) AND run_id IN (SELECT run_id FROM _run_settings WHERE len(controls) > 0);
 COMMENT ON VIEW _qa_controlled IS 'Private. One row per sample and policy of `qa_controls`, with its flags.';
 
 CREATE OR REPLACE VIEW qa_controls AS

@@ -7,6 +7,7 @@ from typing import Any
 from seerdb.reports.base import REASONS, Report
 from seerdb.reports.context import Context, Counted, NotApplicable, Record, TableSpec
 from seerdb.reports.names import label_runs
+from seerdb.reports.qa import tool_scores
 from seerdb.reports.render.table import Table
 from seerdb.reports.sample import SampleTrace
 from seerdb.reports.statistics import GAIN, GAIN_NOTE, add_interval, drop_repeated_baseline, image_counts
@@ -18,6 +19,7 @@ from seerdb.reports.tables.benchmarks import (
     name_the_slices,
     official_score_notes,
     reply_notes,
+    tool_notes,
 )
 from seerdb.reports.tables.marks import as_text, stored_marks
 from seerdb.reports.tables.partial_credit import with_scores
@@ -40,6 +42,7 @@ def _with_interval(context: Context, table: Table, by: str | None = None) -> Tab
     columns = "coalesce(prediction, '') AS prediction, graded_answer AS answer"
     add_own_metrics(context, table, f"_qa_slices({field})", ["slice"], columns)
     table.drop_if_zero("refused")
+    table.notes += tool_notes(context, is_theirs=False)
     table.notes += reply_notes(context) + grader_notes(context) + official_score_notes(context)
     with_scores(context, table, by)
     if whole:
@@ -170,14 +173,14 @@ _MIRROR = "The mirror's prediction has left and right exchanged back, so it answ
 
 
 class QaReport(Report):
-    tables = (_MAIN, _BY_FIELD, _REPEATS, _CONTROLS, _RULES)
+    tables = (_MAIN, _BY_FIELD, _REPEATS, _CONTROLS, _RULES, tool_scores.TABLE)
     counted = _COUNTED
     main_table = "qa_main"
     policies = _POLICIES
     options = ("by", "metric")
 
     def after_main_table(self, context: Context) -> Sequence[str]:
-        return [spec.name for spec in (_REPEATS, _CONTROLS) if spec.is_wanted(context)]
+        return [spec.name for spec in (_REPEATS, _CONTROLS, tool_scores.TABLE) if spec.is_wanted(context)]
 
     def explain(self, trace: SampleTrace) -> str:
         status = next(row["status"] for row in trace.decisions.records() if row["policy"] == "direct")
@@ -185,6 +188,8 @@ class QaReport(Report):
         sentences = [_REASONS[status], *(f"The grader's rule: {rule}." for rule in rules)]
         if any(step["role"] == "mirror" for step in trace.steps):
             sentences.append(_MIRROR)
+        if any(row["is_final"] and not row["is_baseline"] for row in trace.rows("_decisions").to_pylist()):
+            sentences.append("That is the policy direct. The final answer is another tool's verdict on the same reply.")
         return " ".join(sentences)
 
     def result_file(self, database: Database, run: str, with_samples: bool) -> str:

@@ -25,7 +25,8 @@ from seerdb.reports.statistics import (
 # Splitting a table by a field of the samples, and users' own metrics, for runs of any method.
 
 POINTING = "pointing"  # the metric of any dataset with masks
-PARTIAL_CREDIT = (POINTING, "mra")  # metrics beside which the share of wholly right answers would mislead
+CREDIT = "credit"  # that of a run to whose samples another tool gave values between 0 and 1
+PARTIAL_CREDIT = (POINTING, "mra", CREDIT)  # metrics beside which the share of wholly right answers would mislead
 _WHOLE_CREDIT = 255 * 720720  # as the macro of that name has it
 BUILT_IN = {
     "official": "the benchmark's own metric",
@@ -34,6 +35,7 @@ BUILT_IN = {
     "mra": "mean relative accuracy",
     "caa": "chance-adjusted accuracy",
     POINTING: "the share of points inside the mask",
+    CREDIT: "the mean of another tool's values",
 }
 # For a user's metric, of decisions. The two are equal just where the sample is right, whichever accepted answer it gave.
 PREDICTION_AND_ANSWER = (
@@ -135,6 +137,21 @@ def reply_notes(context: Context) -> list[str]:
     ]
 
 
+def tool_notes(context: Context, is_theirs: bool) -> list[str]:
+    """Whose grading a table shows that has no column for the policy. `is_theirs` if that is of final answers."""
+    rows = context.remembered(
+        "SELECT tool, has_verdicts, stands, list(run ORDER BY run) AS runs "
+        f"FROM _tool_gradings WHERE {context.chosen()} GROUP BY ALL ORDER BY ALL"
+    )
+    whose = defaultdict(list)
+    for row in rows:
+        words = f"{row['tool']}'s" if is_theirs and row["has_verdicts"] else "seerdb's"
+        if is_theirs and row["stands"]:
+            words += f", and the overall score is as {row['tool']} gave it"
+        whose[words] += row["runs"]
+    return [f"For {first_few(runs)} the grading is {words}; tool_scores has both." for words, runs in whose.items()]
+
+
 def official_score_notes(context: Context) -> list[str]:
     """For tables of plain accuracy."""
     rows = context.remembered(
@@ -180,7 +197,9 @@ def _build(context: Context) -> Table:
         for row in table.records()
         if row["benchmark"] and row["caveat"]
     )
-    table.notes += wording_notes(context) + reply_notes(context) + grader_notes(context)
+    table.notes += (
+        tool_notes(context, is_theirs=True) + wording_notes(context) + reply_notes(context) + grader_notes(context)
+    )
     table.drop_columns("benchmark", "caveat")
     if all(row["metric"] == POINTING for row in table.records()):
         table.drop_columns("plain_accuracy")
@@ -212,6 +231,7 @@ def _add_intervals(context: Context, table: Table) -> None:
         "SELECT run, field, category, major, minor, image_id AS image, "
         "sum(points)::BIGINT AS points, sum(out_of)::BIGINT AS out_of "
         f"FROM _benchmark_cells WHERE {context.chosen()} AND answered "
+        "AND (field IS NOT NULL OR run NOT IN (SELECT run FROM _tool_gradings WHERE stands)) "
         "GROUP BY run, field, category, major, minor, image_id"
     )
     by_row = defaultdict(list)
@@ -231,7 +251,7 @@ def score_estimate(totals: list[dict[str, Any]], metric: str, choices: Choices) 
         return None
     if len(ratios) == 1 and metric.endswith("accuracy"):
         return accuracy_estimate(tallied((total["out_of"], total["points"], 0) for total in totals))
-    if len(ratios) == 1 and metric == POINTING:  # a bootstrap's is too narrow for the low scores that are usual here
+    if len(ratios) == 1 and metric in (POINTING, CREDIT):  # a bootstrap's is too narrow for a low score
         whole = [(total["out_of"] // _WHOLE_CREDIT, total["points"] / _WHOLE_CREDIT, 0) for total in totals]
         return accuracy_estimate(tallied(whole))
     return ratios_estimate(list(ratios.values()), choices.draws, choices.seed)

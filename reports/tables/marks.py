@@ -14,6 +14,7 @@ _NOTES = {
         "Incomplete: some of the run's requests are pending or failed, if only a probe's or a control's. "
         "An unanswered sample is neither right nor wrong: scores and gains are over the answered ones, and the run is not ranked."
     ),
+    "loaded": "Loaded: another tool asked the model. The policy `logged` is that tool's grading, and any other is seerdb's.",
     # A user's method that reads annotations has this mark too.
     "oracle": "Oracle: the boxes are the dataset's own annotations, from which its labels may be derived.",
     "borrowed grounder": "Borrowed grounder: another model found the boxes, so the evidence is not self-grounded.",
@@ -39,6 +40,7 @@ _NOTES = {
 # Short enough for a caption. Any other mark speaks for itself.
 _MEANINGS = {
     "incomplete": "over its answered samples, and not ranked",
+    "loaded": "that tool asked the model",
     "oracle": "the boxes are the dataset's annotations",
     "detector": "it found the boxes, and not the model",
     "leak": "they are also in the data that its settings were chosen on",

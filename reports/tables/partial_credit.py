@@ -8,7 +8,7 @@ from typing import Any
 from seerdb.reports.context import Context
 from seerdb.reports.render.table import Table
 from seerdb.reports.statistics import add_bounds
-from seerdb.reports.tables.benchmarks import PARTIAL_CREDIT, POINTING, aggregation_note
+from seerdb.reports.tables.benchmarks import CREDIT, PARTIAL_CREDIT, POINTING, aggregation_note
 from seerdb.reports.tables.measures import Compared, Measure
 from seerdb.store.sql import literal
 
@@ -16,12 +16,14 @@ _OF_ACCURACY = re.compile(r"(baseline_)?accuracy(_low|_high)?|gain(_low|_high)?|
 _NOTES = {
     POINTING: "For points, score is the mean over samples of the share of their points that lie inside the mask; any p is of its gain.",
     "mra": "For estimates, score is mean relative accuracy, which for a choice is its accuracy; any p is of its gain.",
+    CREDIT: "Where another tool gave partial credit, score is the mean of its values, or the accuracy under any other policy.",
 }
-# Groups weigh as in `_benchmark_cells`.
+# Groups weigh as in `_benchmark_cells`. A table with no policies is of seerdb's grading.
 _SAMPLES = """
 WITH chosen AS (FROM _counted_decisions WHERE correct IS NOT NULL AND run IN ({runs}))
 SELECT
-    run, policy, is_final, is_baseline, _slice({field}, metadata, answer, relation, family) AS slice,
+    run, policy, if(run IN (SELECT run FROM _tool_gradings), is_baseline, is_final) AS is_final, is_baseline,
+    _slice({field}, metadata, answer, relation, family) AS slice,
     position, image_id AS image, points, out_of, chance,
     _metadata_field(metadata, CASE WHEN {field} IS NULL THEN mean_over[1] END) AS major,
     _metadata_field(metadata, CASE WHEN {field} IS NULL OR {field} = mean_over[1] THEN mean_over[2] END) AS minor

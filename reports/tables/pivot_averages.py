@@ -42,6 +42,8 @@ class Averages:
 
     def interval(self, cells: Sequence[Seeds]) -> Estimate | None:
         """Of the mean of one cell on each dataset."""
+        if _has_published(cells):
+            return None
         common = [self._common(list(cell.values())) for cell in cells]
         if not (values := self._values(cells, common)):
             return None
@@ -52,6 +54,8 @@ class Averages:
 
     def compared(self, baselines: Sequence[Seeds], cells: Sequence[Seeds]) -> Compared | None:
         """One of each on each dataset, on the samples that all of their runs answered."""
+        if _has_published([*baselines, *cells]):
+            return None
         pairs = list(zip(baselines, cells, strict=True))
         common = [self._common([*ours.values(), *theirs.values()]) for theirs, ours in pairs]
         if not (before := self._values(baselines, common)) or not (after := self._values(cells, common)):
@@ -168,6 +172,11 @@ def _runs(cell: Seeds) -> dict[str, str]:
 
 def _mean(values: Sequence[BySeed]) -> float:
     return fmean(fmean(own.values()) for own in values)
+
+
+def _has_published(cells: Sequence[Seeds]) -> bool:
+    """Such a score does not follow from its samples."""
+    return any(score.published is not None for cell in cells for score in cell.values())
 
 
 def _is_users(cells: Sequence[Seeds]) -> bool:

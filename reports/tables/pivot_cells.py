@@ -34,6 +34,7 @@ def _add_caveats(grid: Grid, source: ScoreSource) -> None:
     reasons = {row["run"]: row["reasons"] for row in of_benchmarks}
     outside = outsiders({score: grid.value("dataset", score) for score in grid.shown()}, context, "policy" in grid.axes)
     repeats = {row["run"]: row["repeats"] for row in context.rows(_REPEATS.format(chosen=context.chosen()))}
+    tools = {row["run"]: row for row in context.rows(f"FROM _tool_gradings WHERE {context.chosen()}")}
     of_policy = {
         plugin.name: Caveat("may be an oracle", reads)
         for plugin in context.plugins
@@ -42,6 +43,9 @@ def _add_caveats(grid: Grid, source: ScoreSource) -> None:
     for cell in (cell for cell in grid.cells.values() if cell.value is not None):
         for score in cell.scores:
             cell.caveats += [Caveat(mark.text, mark.short_note) for mark in sorted(context.marks_of(score.run))]
+            is_theirs = score.policy == tools.get(score.run, {}).get("policy")
+            if score.run in tools:
+                cell.caveats.append(_graded_by(tools[score.run]["tool"] if is_theirs else "seerdb", score))
             if score.run in reasons and (why := _why_not_official(score, source, reasons[score.run])):
                 title = source.benchmarks[score.run]["benchmark"]
                 cell.caveats.append(Caveat("not official", f"Not the official score of {title}: {why}."))
@@ -49,10 +53,15 @@ def _add_caveats(grid: Grid, source: ScoreSource) -> None:
                 cell.caveats.append(Caveat("not ranked", f"Not ranked against {outside[score]}.", is_unranked=True))
             if score.policy in of_policy:
                 cell.caveats.append(of_policy[score.policy])
-            if score.run in repeats:
+            if score.run in repeats and not is_theirs:
                 text = f"{'vote' if score.policy == _VOTE else 'first'} of {repeats[score.run]} repeats"
                 cell.caveats.append(Caveat(text, f"The {text}, not their mean."))
         cell.caveats = list(dict.fromkeys(cell.caveats))
+
+
+def _graded_by(tool: str, score: Score) -> Caveat:
+    whole = "" if score.published is None else ", whose own figure it is, with no interval"
+    return Caveat(f"graded by {tool}", f"Graded by {tool}{whole}.")
 
 
 def _note_seeds(grid: Grid) -> int:
@@ -137,7 +146,9 @@ def _find_partners(grid: Grid, baseline: Baseline, source: ScoreSource) -> None:
         other = next(iter(others.values()), None)
         if not other or any(each.value is None for each in others.values()):
             cell.caveats.append(_ALONE)
-        elif other.run != score.run and not score.is_scored_like(other, by_policy="policy" in grid.axes):
+        elif (other.run != score.run or score.metric != other.metric) and not score.is_scored_like(
+            other, by_policy="policy" in grid.axes
+        ):
             cell.caveats.append(_UNLIKE)
         else:
             cell.against = others
@@ -390,11 +401,20 @@ def _grading(grid: Grid, source: ScoreSource) -> list[str]:
 
 
 def _metrics(grid: Grid, source: ScoreSource) -> dict[str, str]:
-    is_users, metrics = bool(source.context.metrics), {}
+    is_users = bool(source.context.metrics)
+    ways = defaultdict[str, dict[str, list[str]]](lambda: defaultdict(list))
     for score in (each for each in grid.shown() if not each.fields):
-        metric = score.metric if is_users else BUILT_IN[score.metric]
-        if not source.metric and score.run in source.benchmarks:
+        metric = score.metric if is_users else BUILT_IN.get(score.metric, score.metric)
+        if not source.metric and score.run in source.benchmarks and score.published is None:
             benchmark = source.benchmarks[score.run] | ({"control": None} if score.lacks_control else {})
             metric = described_metric(benchmark, metric)
-        metrics[grid.value("dataset", score)] = metric
+        ways[grid.value("dataset", score)][metric].append(grid.value("model", score))
+    metrics = {dataset: _each_way(own) for dataset, own in ways.items()}
     return {} if set(metrics.values()) == {"accuracy"} and not is_users else metrics
+
+
+def _each_way(models: Mapping[str, list[str]]) -> str:
+    """Runs from other tools' logs may aggregate one benchmark in ways of their own."""
+    if len(models) == 1:
+        return next(iter(models))
+    return ", and ".join(f"{metric} for {first_few(dict.fromkeys(own))}" for metric, own in models.items())

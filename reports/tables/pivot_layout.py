@@ -101,7 +101,7 @@ def _can_name_a_checkpoint(field: str) -> bool:
 def _values_of(run: RunFacts) -> dict[str, str]:
     return {
         "model": run.model,
-        "dataset": run.dataset,
+        "dataset": run.benchmark or run.dataset,
         "method": run.method,
         "run": run.run,
         "name": run.display_name or run.run,

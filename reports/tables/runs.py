@@ -37,7 +37,8 @@ def _leaderboard(context: Context) -> Table:
     source = ScoreSource(context)
     scores = [score for score in source.scores() if score.is_final]
     source.measure(scores)
-    dataset = {score: context.facts(score.run).dataset for score in scores}
+    facts = {score: context.facts(score.run) for score in scores}
+    dataset = {score: run.benchmark or run.dataset for score, run in facts.items()}
     outside = outsiders(dataset, context)
     ranked = {s: s.value for s in scores if s.value is not None and s.is_finished and s not in outside}
 
@@ -50,6 +51,8 @@ def _leaderboard(context: Context) -> Table:
     ranks = {score: rank(score) for score in scores}
     scores.sort(key=lambda s: (dataset[s], -s.n, ranks[s] or len(ranks) + 1, natural_key(s.run)))
     of_qa = {row["run"]: row for row in context.rows(f"FROM qa_main WHERE {context.chosen('qa')}")}
+    for row in context.rows(f"SELECT run FROM _tool_gradings WHERE (has_verdicts OR stands) AND {context.chosen()}"):
+        of_qa[row["run"]] |= {"f1": None, "yes_rate": None}  # which are of seerdb's grading
     left = {}
     if not all(score.is_finished for score in scores):
         left = {row["run"]: row for row in context.rows(f"FROM _unfinished_samples WHERE {context.chosen()}")}

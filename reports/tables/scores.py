@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from seerdb.core.errors import InputError
@@ -81,6 +81,8 @@ class Score:
     metric: str = "accuracy"  # as a reader is told it
     measure: Measure | None = None  # where that is no plain accuracy
     lacks_control: bool = False  # one that its benchmark's score requires
+    published: float | None = None  # its value, where only another tool's code can give that
+    groups: str = ""  # those over which its value is a mean, and those that it leaves out
     fields: Mapping[str, str] = field(default_factory=dict)  # its values of its source's own
     is_lower_better: bool = False
 
@@ -103,6 +105,8 @@ class Score:
     @property
     def value(self) -> float | None:
         """Over its answered samples."""
+        if self.published is not None:
+            return self.published
         if self.measure:
             return None if self.measure.value is None else self.scale * self.measure.value
         return self.accuracy
@@ -111,12 +115,13 @@ class Score:
     def interval(self) -> Estimate | None:
         if self.measure:
             return self.measure.interval
-        return accuracy_estimate(self.images)
+        return accuracy_estimate(self.images) if self.published is None else None
 
     def is_scored_like(self, other: "Score", by_policy: bool = False) -> bool:
         """In a table `by_policy`, a control has cells of its own."""
         has_same_control = by_policy or self.lacks_control == other.lacks_control
-        return has_same_control and (self.metric, self.measure is None) == (other.metric, other.measure is None)
+        ways = {(each.metric, each.measure is None, each.groups) for each in (self, other)}
+        return has_same_control and len(ways) == 1 and self.published is None
 
 
 class ScoreSource:
@@ -149,6 +154,8 @@ class ScoreSource:
             if not self.metric and (control := self.benchmarks.get(score.run, {}).get("control")):
                 score.lacks_control = (score.run, control) not in found
                 score.is_final = score.is_final if score.lacks_control else score.policy == control
+        if not self.metric:
+            self._add_published(found)
         decided = {run for run, _ in found}
         undecided = [Score(run.run, NONE, is_final=True) for run in self.context.runs if run.run not in decided]
         orders = {each: list(report_of(each).policies) for each in {run.reference for run in self.context.runs}}
@@ -164,11 +171,22 @@ class ScoreSource:
         """For a table that shows these."""
         return []
 
+    def _add_published(self, found: dict[tuple[str, str], Score]) -> None:
+        """A tool that gave no verdicts has no decisions, so its score stands on the samples of the final one."""
+        for final in [score for score in found.values() if score.is_final]:
+            benchmark = self.benchmarks.get(final.run, {})
+            if (value := benchmark.get("standing_score")) is not None:
+                policy, metric = benchmark["tool_policy"], f"{benchmark['tool']}'s {benchmark['tool_metric']}"
+                found[final.run, policy] = replace(
+                    final, policy=policy, metric=metric, published=value, is_baseline=False
+                )
+                final.is_final = False
+
     def measure(self, scores: Iterable[Score]) -> None:
         """Gives each its metric, and its measure if that is no plain accuracy."""
         context, measured = self.context, []
         function = context.metrics.get(self.metric or "")
-        for score in (score for score in scores if score.n and not score.measure):
+        for score in (score for score in scores if score.n and not score.measure and score.published is None):
             benchmark = self.benchmarks.get(score.run, {"metric": "accuracy", "is_plain": True})
             score.metric = self.metric or benchmark["metric"]
             if benchmark["metric"] == POINTING != score.metric and not function:
@@ -177,6 +195,8 @@ class ScoreSource:
                     f"{BUILT_IN[score.metric]}. Choose other runs, or leave out the metric."
                 )
             is_plain = (self.metric == "accuracy" and not function) if self.metric else benchmark["is_plain"]
+            if not self.metric and not is_plain:
+                score.groups = str([benchmark["mean_over"], benchmark["leave_out"]])
             if score.answered and not is_plain:
                 measured.append(score)
         if not measured:
@@ -248,9 +268,12 @@ def add_scores(table: Table, scores: Sequence[Score], after: str) -> None:
     figures = {}
     if any(score.metric != POINTING for score in scores):
         figures["accuracy"] = [
-            (None, None) if s.metric == POINTING else (s.accuracy, accuracy_estimate(s.images)) for s in scores
+            (None, None)
+            if s.metric == POINTING or s.published is not None
+            else (s.accuracy, accuracy_estimate(s.images))
+            for s in scores
         ]
-    if any(score.measure or score.metric == POINTING for score in scores):
+    if any(score.measure or score.metric == POINTING or score.published is not None for score in scores):
         figures["score"] = [(score.value, score.interval) for score in scores]
     for name, found in figures.items():
         table.add_column(name, [value for value, _ in found], after)

@@ -19,7 +19,7 @@ from seerdb.core.extensions import loadable_reference
 from seerdb.core.plans import Run
 from seerdb.store.database import Database
 from seerdb.store.flush import flush
-from seerdb.store.results import replace_readings, stored_replies
+from seerdb.store.results import reading_table, replace_readings, stored_replies
 from seerdb.store.runs import claimed, get_run, unfinished_samples
 
 if TYPE_CHECKING:
@@ -64,6 +64,7 @@ def _regrade(database: Database, name: str, grader: str | None, processes: int) 
     from seerdb.engine.loop import resume_command
     from seerdb.engine.task_scores import grade_by_task
     from seerdb.grading.graders import STANDARD
+    from seerdb.logs.grading import logged_replies, readings
     from seerdb.runs.regrading import with_grader
 
     with claimed(database, name):
@@ -73,7 +74,10 @@ def _regrade(database: Database, name: str, grader: str | None, processes: int) 
             samples, stored = unfinished_samples(database, run, everything=True), stored_replies(database, run)
         is_ours = run.settings["grader"] == STANDARD  # a user's grader may hold a model, or state
         shares = max(1, min(processes, stored.num_rows // _WORTH_A_PROCESS)) if is_ours else 1
-        rows = _read_in_shares(method, samples, stored, shares)
+        if "loaded" in run.provenance:  # its tool asked in its own way
+            rows = reading_table(list(readings(run.settings["grader"], logged_replies(database, run))))
+        else:
+            rows = _read_in_shares(method, samples, stored, shares)
         open_samples = replace_readings(database, run, rows)
         problems = grade_by_task(database, run, again=True)
     log.info(f"Run '{name}': graded {stored.num_rows:,} replies with '{run.settings['grader']}'.")

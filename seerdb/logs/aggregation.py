@@ -1,6 +1,7 @@
 """How a tool came to its score. A log does not say, so it is the way that gives that score from the verdicts."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
@@ -13,6 +14,7 @@ from seerdb.logs.records import Log
 from seerdb.store.verdicts import Verdict
 
 _MOST_GROUPS, _MOST_FIELDS = 60, 8
+_NAMES_A_SHARE = re.compile("acc|f1|precision|recall|match", re.IGNORECASE)
 
 
 class Aggregation(NamedTuple):
@@ -38,7 +40,8 @@ def aggregation_of(log: Log, samples: Sequence[Sample], verdicts: Sequence[Verdi
     if published is None:
         return Aggregation(log.measure, (), None)
     if not verdicts:
-        shown = 100 * published if log.is_share else published
+        is_share = log.is_share or (published <= 1 and _NAMES_A_SHARE.search(log.metric or ""))
+        shown = 100 * published if is_share else published
         return Aggregation(log.measure, _mean_of_parts(log, published, samples, fields), shown)
     graded = [(samples[each.position], each) for each in verdicts if not _is_left_out(samples[each.position], log)]
     ways = [(), *permutations(fields, 1), *permutations(fields, 2)]

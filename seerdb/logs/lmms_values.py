@@ -7,8 +7,9 @@ from seerdb.datasets.lmms.script import main_metric
 from seerdb.logs.records import credit
 
 _SCORE = re.compile(r"score|(is_)?correct|acc|accuracy|exact_match|hit|result|true_false|mra(:.*)?", re.IGNORECASE)
-_PREDICTIONS = ("parsed_pred", "pred_answer", "extracted_answer", "extraction", "pred", "prediction")
-_ANSWERS = ("answer", "gt_answer", "ground_truth", "gt", "target")
+_OF_A_REPLY = re.compile("pred|resp|extract|output")
+_PREDICTIONS = ("parsed_pred", "pred_parsed", "pred_answer", "extracted_answer", "extraction", "pred", "prediction")
+_ANSWERS = ("answer", "gt_answer", "gt_content", "ground_truth", "gt", "target")
 
 
 def flat_scores(results: Any) -> dict[str, float]:
@@ -53,7 +54,8 @@ def implied_credit(value: Any) -> float | None:
 def described_by(value: Any) -> dict[str, Any]:
     """The fields of a value that are its sample's, and not the reply's."""
     fields = value if isinstance(value, dict) else {}
-    return {name: fields[name] for name in fields if name not in (*_PREDICTIONS, *_ANSWERS, *score_fields(fields))}
+    apart = (*_ANSWERS, *score_fields(fields))
+    return {name: fields[name] for name in fields if name not in apart and not _OF_A_REPLY.search(name)}
 
 
 def _first(value: Any, names: tuple[str, ...]) -> Any:
