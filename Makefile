@@ -56,6 +56,7 @@ bench: $(VENV)/installed
 
 bench-scale: $(VENV)/installed
 	$(BIN)/python -m tests.benchmarks.importing
+	$(BIN)/python -m tests.benchmarks.logs
 	$(BIN)/python -m tests.benchmarks.video
 	$(BIN)/python -m tests.benchmarks.reporting
 	$(BIN)/python -m tests.benchmarks.regrading

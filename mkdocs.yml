@@ -61,6 +61,7 @@ nav:
           - guides/runs.md
           - guides/experiments.md
           - guides/tracking.md
+          - guides/logs.md
           - guides/cluster.md
           - guides/database.md
       - Analysis:
