@@ -40,7 +40,7 @@ _NOTES = {
 # Short enough for a caption. Any other mark speaks for itself.
 _MEANINGS = {
     "incomplete": "over its answered samples, and not ranked",
-    "loaded": "that tool asked the model",
+    "loaded": "with its prompts and way of aggregating, which may not be the benchmark's",
     "oracle": "the boxes are the dataset's annotations",
     "detector": "it found the boxes, and not the model",
     "leak": "they are also in the data that its settings were chosen on",

@@ -46,7 +46,10 @@ def _add_caveats(grid: Grid, source: ScoreSource) -> None:
             is_theirs = score.policy == tools.get(score.run, {}).get("policy")
             if score.run in tools:
                 cell.caveats.append(_graded_by(tools[score.run]["tool"] if is_theirs else "seerdb", score))
-            if score.run in reasons and (why := _why_not_official(score, source, reasons[score.run])):
+            is_told = (
+                context.has_mark(score.run, "loaded") and not source.metric
+            )  # by that mark, once for all benchmarks
+            if score.run in reasons and not is_told and (why := _why_not_official(score, source, reasons[score.run])):
                 title = source.benchmarks[score.run]["benchmark"]
                 cell.caveats.append(Caveat("not official", f"Not the official score of {title}: {why}."))
             if score in outside:

@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from seerdb.logs.records import NO_ANSWER, Found, Log
 from seerdb.logs.staging import OTHER_SHAPE, Shown, Staged, cleaned, other_shape, stage
 from seerdb.methods.asking import ROTATION
 from seerdb.store.database import Database
-from seerdb.store.datasets import dataset_info
+from seerdb.store.datasets import dataset_info, is_stored
 from seerdb.store.flush import flush
 from seerdb.store.logged import LoggedStep, save_log
 from seerdb.store.runs import all_runs, claimed
@@ -59,7 +59,21 @@ def load_log(database: Database, found: Found, wishes: Wishes) -> tuple[Run, str
             with database.open_to_write(recount=False):
                 pass  # which makes the file
         flush(database)
-        return *_store(database, log, staged, wishes), log.notes
+        log.settings, log.model, log.system = cleaned(
+            redacted_value([log.settings, log.model, log.system]), keys_of_environment()
+        )
+        replies = digest([log.tool, log.model, log.benchmark, {**log.settings, "verdicts": None}, staged.digest])
+        stored = next((run for run in all_runs(database).values() if _origin(run).get("replies") == replies), None)
+        if stored and (kept := _as_before(database, wishes, stored)) != wishes:
+            return load_log(database, found, kept)
+        return *_store(database, log, staged, wishes, replies, stored), log.notes
+
+
+def _as_before(database: Database, wishes: Wishes, stored: Run) -> Wishes:
+    """What was chosen for a log holds when its whole folder is loaded again."""
+    chosen = _origin(stored).get("chosen", {})
+    dataset = chosen["dataset"] if "dataset" in chosen and is_stored(database, chosen["dataset"]) else None
+    return replace(wishes, metric=wishes.metric or chosen.get("metric"), dataset=wishes.dataset or dataset)
 
 
 def _check_answers(log: Log, staged: Staged) -> None:
@@ -72,9 +86,9 @@ def _check_answers(log: Log, staged: Staged) -> None:
         log.notes.append(f"{lacking:,} samples have no right answer in the log, so `direct` counts them as wrong.")
 
 
-def _store(database: Database, log: Log, staged: Staged, wishes: Wishes) -> tuple[Run, str]:
-    keys = keys_of_environment()
-    log.settings, log.model, log.system = cleaned(redacted_value([log.settings, log.model, log.system]), keys)
+def _store(
+    database: Database, log: Log, staged: Staged, wishes: Wishes, replies: str, stored: Run | None
+) -> tuple[Run, str]:
     match = find_match(database, staged.samples, staged.prompts, wishes.dataset)
     if wishes.dataset and not match:
         raise InputError(
@@ -88,17 +102,16 @@ def _store(database: Database, log: Log, staged: Staged, wishes: Wishes) -> tupl
         "file": log.file.name,
         "benchmark": match.dataset if match else log.benchmark,
         "settings": log.settings,
-        "replies": digest([log.tool, log.model, log.benchmark, {**log.settings, "verdicts": None}, staged.digest]),
+        "replies": replies,
+        "chosen": {name: value for name in ("metric", "dataset") if (value := getattr(wishes, name))},
         "verdicts": digest([log.metric, log.scores, [(each.position, each.credit) for each in verdicts]]),
         "has_verdicts": bool(verdicts),
         **({"matched": {"dataset": match.dataset, "samples": len(match.samples)}} if match else {}),
     }
-    runs = all_runs(database)
-    stored = next((run for run in runs.values() if _origin(run).get("replies") == origin["replies"]), None)
     model = wishes.model or (stored.model if stored else log.model)
     if stored and model == stored.model and not _is_news(origin, _origin(stored), wishes):
         return stored, "unchanged"
-    name = stored.name if stored else _name(wishes.name, model, log, origin["replies"], runs)
+    name = stored.name if stored else _name(wishes.name, model, log, replies, all_runs(database))
     run = Run(name, "qa", dataset.name, model, len(samples), _settings(log, staged), {"loaded": origin})
     if stored:
         run.settings["grader"], run.created_at = stored.settings["grader"], stored.created_at
