@@ -80,8 +80,8 @@ def _fitting(grid: Grid, source: ScoreSource) -> list[tuple[Quote, str]]:
         by_title[comparable(source.benchmarks.get(score.run, {}).get("benchmark") or dataset)].append(dataset)
     found, unlike = [], []
     for quote in grid.quotes:
-        name = comparable(quote.dataset)
-        fitting = [quote.dataset] if quote.dataset in scores else by_name[name] or by_title[name]
+        name = comparable(column := grid.fields.twins.get(quote.dataset, quote.dataset))
+        fitting = [column] if column in scores else by_name[name] or by_title[name]
         if len(fitting) != 1 or (name not in map(comparable, fitting) and name in _stored_datasets(source)):
             continue
         if _is_in_metric(quote, scores[fitting[0]], source):

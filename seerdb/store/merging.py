@@ -231,7 +231,7 @@ class _References:
 
     def followed(self, settings: Row, provenance: Row) -> tuple[Row, Row]:
         names = dict(self.merged.datasets)
-        changed = {
+        changed: Row = {
             key: _followed(provenance[key], self.theirs, self.kept, self.merged)
             for key in ("tuned", "examples")
             if key in provenance

@@ -16,7 +16,7 @@ from tests.compat.observe import command, select
 
 # These say what today's seerdb thinks of a run, not what the run stored.
 _VERDICTS = ("FROM run_marks", "FROM benchmark_scores", "FROM qa_leaderboard", "FROM seer_efficiency")
-_NEW_INVARIANT = "every_target_is_filled"
+_NEW_CHECKS = ("every_target_is_filled", "verdicts stored twice", "verdicts on no sample")
 # Releases up to 4b53dd4 guessed these files' encodings.
 _ENCODINGS = {
     "import table windows.csv --name windows": " --encoding cp1252",
@@ -40,7 +40,9 @@ def assert_rows(expected, db=observe.DATABASE):
     with Database(db).open_to_read():  # which spares each query an opening
         for query, rows in expected.items():
             if not any(verdict in query for verdict in _VERDICTS):
-                assert [row for row in select(query, db) if _NEW_INVARIANT not in str(row)] == rows, query
+                assert [row for row in select(query, db) if not any(new in str(row) for new in _NEW_CHECKS)] == rows, (
+                    query
+                )
 
 
 def assert_done_or_refused(line, done):

@@ -59,6 +59,15 @@ def test_one_benchmark_under_two_names_is_one_column(study):
     assert row["copy"] == row["d"]
 
 
+def test_a_number_that_is_quoted_on_either_name_stands_in_that_column(study, project):
+    shutil.copy(study.db.path, project.db.path)
+    (file := project.folder / "paper.csv").write_text("model,dataset,score,source\nBig,copy,61.5,smith2025\n")
+    project.cli("add", "reported", file)
+    assert 61.5 in [
+        row["d"] for row in project.report("pivot", "--run", "ours", "--run", "theirs", "--rows", "model,run")
+    ]
+
+
 def test_a_sample_stands_beside_its_partner_of_another_id(study):
     client = create_app(study.db).test_client()
     assert 'run=theirs&amp;id=s9"' in client.get("/sample?run=ours&id=s2&beside=theirs").text
