@@ -375,7 +375,7 @@ def build_pivot(context: Context) -> Pivot:
         _note_common_samples(cell, found, decimals=3 if context.metrics else 1)
     _find_best(grid)
     left_out = [run.run for run in context.runs if run not in source.context.runs]
-    about = _about_datasets(grid, context) + _grading(grid, source), _metrics(grid, source), not context.metrics
+    about = _about_datasets(grid, context) + _grading(grid, source), _metrics(grid, source, names), not context.metrics
     return Pivot(grid, baseline, sizes, names, *about, runs_per_cell, averages, source, left_out)
 
 
@@ -403,7 +403,7 @@ def _grading(grid: Grid, source: ScoreSource) -> list[str]:
     return notes if {"setting.answer", "setting.grader"} & set(grid.axes) else notes + grader_notes(shown)
 
 
-def _metrics(grid: Grid, source: ScoreSource) -> dict[str, str]:
+def _metrics(grid: Grid, source: ScoreSource, names: Mapping[str, str]) -> dict[str, str]:
     is_users = bool(source.context.metrics)
     ways = defaultdict[str, dict[str, list[str]]](lambda: defaultdict(list))
     for score in (each for each in grid.shown() if not each.fields):
@@ -411,7 +411,8 @@ def _metrics(grid: Grid, source: ScoreSource) -> dict[str, str]:
         if not source.metric and score.run in source.benchmarks and score.published is None:
             benchmark = source.benchmarks[score.run] | ({"control": None} if score.lacks_control else {})
             metric = described_metric(benchmark, metric)
-        ways[grid.value("dataset", score)][metric].append(grid.value("model", score))
+        model = grid.value("model", score)
+        ways[grid.value("dataset", score)][metric].append(names.get(model, model))
     metrics = {dataset: _each_way(own) for dataset, own in ways.items()}
     return {} if set(metrics.values()) == {"accuracy"} and not is_users else metrics
 

@@ -324,7 +324,7 @@ class Grid:
         if crowd := next((own for own in seeds.values() if len(own) > 1), None):
             raise self._crowded(key, crowd)
         facts = {name: {self.value(name, score) for score in scores} for name in ("dataset", "method", "policy")}
-        facts |= {"samples": {str(s.samples) for s in scores}, "metric": {score.metric for score in scores}}
+        facts |= {"samples": {str(s.samples) for s in scores}, "metric": {s.metric + s.groups for s in scores}}
         unlike = [f"they differ in {name}" for name, values in facts.items() if len(values) > 1]
         if NONE in seeds and len(seeds) > 1:
             unlike.append(f"'{seeds[NONE][0].run}' has no {bare(self.over or '')}")

@@ -168,13 +168,18 @@ def add_guesses(grid: Grid, source: ScoreSource) -> None:
         beside[grid.value("dataset", score), across].append(score)
     cells = {}
     for (dataset, across), scores in beside.items():
-        values = _guessed(max(scores, key=lambda score: (score.n, not score.lacks_control)), source)
+        values = _guessed(max(scores, key=lambda score: _standing(score, source)), source)
         for guesser in (CHANCE, COMMONEST):
             cell = Cell(None, "missing", "it has no meaning for these samples or their metric")
             if (value := values.get(guesser)) is not None:
                 cell = Cell(None, "done", "", value, caveats=[Caveat("", "", is_unranked=True)])
             cells[_key(grid, field, guesser, dataset, dict(across))] = cell
     grid.put_first(field, cells)
+
+
+def _standing(score: Score, source: ScoreSource) -> tuple[int, bool, bool]:
+    """A loaded run is aggregated as its tool does, which may not be as its benchmark does."""
+    return score.n, not score.lacks_control, not source.context.has_mark(score.run, "loaded")
 
 
 def _guessed(score: Score, source: ScoreSource) -> dict[str, float | None]:
