@@ -12,9 +12,10 @@ from seerdb.reports.context import Context
 from seerdb.reports.names import natural_key
 from seerdb.reports.render.table import Accent, Origin, Table
 from seerdb.reports.statistics import ALPHA
-from seerdb.reports.tables.pivot_cells import BETTER, WORSE, Pivot, arrow, build_pivot, is_significant
+from seerdb.reports.tables.pivot_cells import Pivot, build_pivot
 from seerdb.reports.tables.pivot_layout import Cell, Key, bare
 from seerdb.reports.tables.pivot_references import CHANCE, COMMONEST
+from seerdb.reports.tables.pivot_tests import BETTER, WORSE, arrow, is_significant
 
 _FIGURES = (
     *("run", "policy", "n", "accuracy", "accuracy_low", "accuracy_high", "gain", "gain_low", "gain_high"),
