@@ -132,9 +132,9 @@ def test_every_format_shows_the_spread_and_unequal_numbers_of_runs(study):
     ("options", "message"),
     [
         ({}, "differ in .*tag.trial.* --over"),
-        ({"over": "tag.trial", "rows": ["method"]}, "fall into one cell .* differ in .*tag.arm"),
+        further({"over": "tag.trial", "rows": ["method"]}, "fall into one cell .* differ in .*tag.arm"),
         further({"over": "dataset"}, "runs that repeat one another"),
-        ({"over": "tag.arm"}, "both in the table and in --over"),
+        further({"over": "tag.arm"}, "both in the table and in --over"),
         ({"over": "run", "columns": ["method"]}, "cannot be averaged: they differ in dataset"),
     ],
 )
@@ -143,6 +143,7 @@ def test_what_is_no_repeat_is_not_averaged(study, options, message):
         built(study, "pivot", **{"rows": ["tag.arm"]} | options)
 
 
+@pytest.mark.soak
 def test_a_whole_report_gives_each_run_a_cell_or_takes_the_options(study):
     def main_table(**options):
         request = table_request(options)

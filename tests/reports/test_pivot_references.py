@@ -88,27 +88,25 @@ def test_quoted_numbers_stand_beside_the_runs_and_are_neither_bold_nor_tested(st
         built(study, "pivot", baseline="Big_1")
 
 
-def test_keys_are_cited_and_text_stays_text(study, tmp_path):
-    across = {"rows": ["dataset"], "columns": ["model"]}
-    tables = [render([built(study, "pivot", chance=True, **options)], "latex") for options in ({}, across)]
-    assert all(
-        r"\cite{smith_2024:big}" in text and r"\cite{other}" not in text and "U+F" not in text for text in tables
-    )
+@pytest.mark.parametrize("options", [{}, further({"rows": ["dataset"], "columns": ["model"], "chance": True})])
+def test_keys_are_cited_and_text_stays_text(study, tmp_path, options):
+    text = render([built(study, "pivot", **options)], "latex")
+    assert r"\cite{smith_2024:big}" in text and r"\cite{other}" not in text and "U+F" not in text
     items = "".join(rf"\bibitem{{{key}}} A." for key in ("smith_2024:big", "one2020", "two2021"))
-    body = rf"{''.join(tables)}\begin{{thebibliography}}{{9}}{items}\end{{thebibliography}}"
+    body = rf"{text}\begin{{thebibliography}}{{9}}{items}\end{{thebibliography}}"
     log = latex_log(
         tmp_path, rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}", 2
     )
-    assert "undefined" not in log and r"Smith \& Co. 100\% \#1 \textbackslash{}input" in tables[0]
+    assert "undefined" not in log and r"Smith \& Co. 100\% \#1 \textbackslash{}input" in text
 
 
 @pytest.mark.parametrize(
     ("options", "count"),
     [
-        ({"quoted": False}, 0),
+        further({"quoted": False}, 0),
         ({"metric": "accuracy"}, 0),  # they are F1
         further({"rows": ["method"]}, 0),
-        ({"rows": ["method"], "quoted": True}, 3),
+        further({"rows": ["method"], "quoted": True}, 3),
         ({"where": [f"model=Twice,{__name__}:Ours"]}, 2),
     ],
 )
