@@ -50,6 +50,7 @@ nav:
           - guides/video.md
           - guides/pointing.md
           - guides/benchmarks.md
+          - guides/lmms-eval.md
           - guides/publishers.md
           - guides/splits.md
       - Models:

@@ -52,8 +52,8 @@ class Datasets(Subject):
         """Check a dataset and its images, and store it, as `seerdb import` does.
 
         Args:
-            format: A format such as "table", a benchmark's name, your own entry's .yaml file, "module:Class",
-                a DataFrame, or any object that yields samples.
+            format: A format such as "table", a benchmark's name, "lmms-eval:TASK", your own entry's .yaml file,
+                "module:Class", a DataFrame, or any object that yields samples.
             path: The file or folder to import. Without it, a benchmark is downloaded.
             name: The new dataset's name. A benchmark has its own.
             images: The folder that image paths are relative to.

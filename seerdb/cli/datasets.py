@@ -51,7 +51,7 @@ def import_dataset(
         str,
         typer.Argument(
             help="table, gqa, vg, coco, vsr, whatsup, gsrbench, spatialsense, aro, sugarcrepe, hallusionbench, pathfinder, vpt, "
-            "a benchmark from --list, your own entry's .yaml file, or module:Class."
+            "a benchmark from --list, lmms-eval:TASK, your own entry's .yaml file, or module:Class."
         ),
     ],
     name: Annotated[str | None, typer.Option(help="The new dataset's name. A benchmark has its own.")] = None,

@@ -82,7 +82,7 @@ def _as_stored(graded: Record, rows: Sequence[Record], benchmark: Record) -> tup
         whole = next((unit for unit in (1, 100) if all(_is_near(ours, theirs, unit) for ours, theirs in means)), None)
     if whole is None and None in stated:
         verdicts = []
-    is_share = (whole or best or score) <= 1
+    is_share = (whole or max(best or 0, score)) <= 1
     shown = 100 * score if is_share else score
     return Grading(TOOL, POLICY, metric, shown, graded["scores"], len(rows), stands=whole is None), verdicts
 

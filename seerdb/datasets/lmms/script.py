@@ -341,7 +341,8 @@ def main() -> None:
     global _CHANNEL
     request, _CHANNEL = json.load(sys.stdin), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # tasks print
-    sys.path.pop(0)  # this file's neighbours must shadow none of a task's modules
+    here = os.path.dirname(os.path.realpath(__file__))  # whose files must shadow none of a task's modules
+    sys.path[:] = [folder for folder in sys.path if folder != here]
     try:
         loaded = load(request)
         end(
