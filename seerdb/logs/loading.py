@@ -118,7 +118,7 @@ def _store(
         run.provenance = stored.provenance | run.provenance
     steps = _steps(database, staged, samples, run.settings["grader"])
     with claimed(database, name):
-        save_log(database, run, dataset, steps, staged.batches, grading, verdicts, replaces=bool(stored))
+        save_log(database, run, dataset, steps, staged.file, grading, verdicts, replaces=bool(stored))
     return run, "updated" if stored else "loaded"
 
 

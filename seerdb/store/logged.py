@@ -1,6 +1,8 @@
 """Storing a run that another tool made, as ordinary steps and results."""
 
-from collections.abc import Callable, Iterator, Sequence
+import glob
+from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -17,7 +19,7 @@ from seerdb.store.verdicts import Grading, Verdict, save_verdicts
 
 _TEXT = pa.string()
 _STEP = pa.struct({"position": pa.int32(), "role": _TEXT, "options": pa.list_(_TEXT), "reading": _TEXT, "rule": _TEXT})
-_MEMORY = "300MB"  # for DuckDB, which would hold all of a log's replies until they are committed
+_MEMORY = "256MB"  # for DuckDB, which would hold all of a log's replies until they are committed
 
 
 class LoggedStep(NamedTuple):
@@ -33,12 +35,12 @@ def save_log(
     run: Run,
     dataset: Dataset,
     steps: Sequence[LoggedStep],
-    texts: Callable[[], Iterator[pa.RecordBatch]],
+    texts: Path,
     grading: Grading,
     verdicts: Sequence[Verdict],
     replaces: bool,
 ) -> None:
-    """Whole or not at all. `texts` gives the steps' prompts and replies in their order, a few at a time."""
+    """Whole or not at all. `texts` is a Parquet file of the steps' prompts and replies, by position and role."""
     with database.open_to_write(recount=False, memory=_MEMORY) as connection:
         if not replaces and connection.execute("FROM _runs WHERE run = ?", [run.name]).fetchall():
             raise InputError(f"Run '{run.name}' was made meanwhile. Load the log again.")
@@ -48,7 +50,7 @@ def save_log(
             "INSERT INTO _runs BY NAME FROM new_run"
         )
         save_verdicts(connection, run.name, grading, verdicts)
-        _insert_steps(connection, run, steps, texts())
+        _insert_steps(connection, run, steps, texts)
         recount(connection, [id_of(run.name)])
 
 
@@ -65,32 +67,19 @@ def _delete_former(connection: Connection, run: Run) -> None:
         connection.execute(f"DELETE FROM {table} WHERE run_id = ?", [ids["run"]])
 
 
-def _insert_steps(
-    connection: Connection, run: Run, steps: Sequence[LoggedStep], texts: Iterator[pa.RecordBatch]
-) -> None:
-    """Their keys name the log, so that no run of a model can reuse a reply."""
-    run_id, limit = id_of(run.name), run.settings.get("max_tokens")
+def _insert_steps(connection: Connection, run: Run, steps: Sequence[LoggedStep], texts: Path) -> None:
+    """Their keys name the log, so that no run of a model can reuse a reply. Results outlive their run, so some may be here."""
     key = f"md5(concat('logged', {literal(run.provenance['loaded']['replies'])}, position, role))::UUID AS request"
-    connection.register("logged", read := pa.Table.from_struct_array(pa.array(steps, _STEP)))
-    # Results outlive their run, as a cache.
-    is_cached = connection.execute(
-        f"FROM (SELECT {key} FROM logged) SEMI JOIN _results USING (request) LIMIT 1"
-    ).fetchall()
-    fresh = "ANTI JOIN (SELECT request FROM _results) USING (request)" if is_cached else ""
-    connection.execute(
-        f"INSERT INTO _plans BY NAME SELECT {run_id} AS run_id, range AS position, 1 AS plan_version, true AS final FROM range(?)",
-        [run.n_samples],
-    )
-    start = 0
-    for batch in texts:
-        own = read.slice(start, len(batch)).drop_columns(["position", "role"])
-        connection.register("texts", pa.table([*batch.columns, *own.columns], [*batch.schema.names, *own.column_names]))
-        connection.execute(
-            f"INSERT INTO _steps BY NAME SELECT {run_id} AS run_id, position, role, {key}, prompt, options, reading, rule FROM texts"
-        )
-        connection.execute(
-            "INSERT INTO _results BY NAME SELECT *, ?::INTEGER AS max_tokens "
-            f"FROM (SELECT {key}, reply, cut_off, input_tokens, output_tokens FROM texts) {fresh}",
-            [limit],
-        )
-        start += len(batch)
+    own, limit = f"{id_of(run.name)} AS run_id", int(run.settings.get("max_tokens", 0))
+    connection.register("logged", pa.Table.from_struct_array(pa.array(steps, _STEP)))
+    connection.execute(f"""
+        CREATE TEMP VIEW texts AS SELECT *, {key} FROM read_parquet({literal(glob.escape(str(texts)))});
+        CREATE TEMP TABLE cached AS SELECT request FROM _results SEMI JOIN (SELECT {key} FROM logged) USING (request);
+
+        INSERT INTO _plans BY NAME SELECT {own}, range AS position, 1 AS plan_version, true AS final FROM range({run.n_samples});
+        INSERT INTO _steps BY NAME
+        SELECT {own}, position, role, request, prompt, options, reading, rule FROM texts JOIN logged USING (position, role);
+        INSERT INTO _results BY NAME
+        SELECT request, reply, cut_off, input_tokens, output_tokens, nullif({limit}, 0) AS max_tokens
+        FROM texts ANTI JOIN cached USING (request);
+    """)
