@@ -126,7 +126,7 @@ SELECT
     run, model, sample_id, role,
     CASE
         WHEN best IS NOT NULL THEN t.options[best]
-        WHEN rule IS NULL AND grader = 'exact' THEN _exact_answer(normalised(reply), kind, s.options, force_binary, lettered)
+        WHEN rule IS NULL AND grader = 'exact' THEN _exact_answer(normalised(reply), kind, coalesce(t.options, s.options), force_binary, lettered)
         ELSE reading
     END AS prediction,
     margin, reply, _option_mass(logprobs, option_logprobs) AS option_mass

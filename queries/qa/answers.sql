@@ -4,7 +4,7 @@
 CREATE OR REPLACE VIEW _qa_askings AS
 WITH asked AS (
     SELECT
-        run_id, position, role, prompt, t.options[best] AS scored, reply, cut_off, reading, rule AS stored_rule,
+        run_id, position, role, prompt, t.options[best] AS scored, t.options AS shown, reply, cut_off, reading, rule AS stored_rule,
         error IS NOT NULL AS failed, refusal, _tokens(input_tokens, output_tokens) AS tokens, cost, t.request,
         best IS NOT NULL OR reply IS NOT NULL AS has_result
     FROM _steps t LEFT JOIN _results USING (request) LEFT JOIN _failures USING (request)
@@ -20,7 +20,7 @@ said AS (
         CASE
             WHEN refusal IS NOT NULL THEN NULL
             WHEN scored IS NOT NULL THEN scored
-            WHEN grader = 'exact' THEN _exact_answer(normalised(reply), kind, options, force_binary, lettered)
+            WHEN grader = 'exact' THEN _exact_answer(normalised(reply), kind, coalesce(shown, options), force_binary, lettered)
             WHEN is_current THEN CASE WHEN options IS NULL THEN _folded(reading) ELSE reading END
         END AS given,
         CASE WHEN options IS NULL
@@ -49,7 +49,7 @@ matched AS (
     FROM said
 )
 SELECT
-    * EXCLUDE (scored, reading, stored_rule, failed, judge_failed, given, golds, is_loose, hit, mask), mask IS NOT NULL AS has_mask,
+    * EXCLUDE (scored, shown, reading, stored_rule, failed, judge_failed, given, golds, is_loose, hit, mask), mask IS NOT NULL AS has_mask,
     coalesce(hit, CASE WHEN is_loose THEN _unwrapped(given) ELSE given END) AS prediction,
     coalesce(hit, golds[1]) AS graded_answer,
     CASE
