@@ -20,7 +20,7 @@ NAME = r"=1+1_a%b&<i>|#$^~{x}\y--z"
 def reported(new_project):
     project = new_project()
     project.add(NAME, relation_rows(project.folder, images=6))
-    project.add("elsewhere", [relation_rows(project.folder, images=6)[0] | {"id": "other"}])
+    project.add("elsewhere", [relation_rows(project.folder, images=6)[0] | {"object": "sofa"}])
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FAKE_FAIL", "S is the cat")
         project.run("--grounder", "annotated", dataset=NAME, name=NAME, code=1)
