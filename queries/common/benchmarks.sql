@@ -185,7 +185,7 @@ SELECT
     scores.* EXCLUDE (run, field, category) REPLACE (coalesce(n, 0) AS n, coalesce(answered, 0) AS answered,
         coalesce(CASE WHEN field IS NULL THEN standing_score END, score) AS score,
         CASE WHEN _benchmark_runs.metric <> 'pointing' THEN plain_accuracy END AS plain_accuracy),
-    reasons IS NOT DISTINCT FROM '' AND n IS NOT NULL AS official,
+    reasons IS NOT DISTINCT FROM '' AND n IS NOT NULL AND (field IS NULL OR standing_score IS NULL) AS official,
     CASE WHEN n IS NULL THEN 'it has no decisions' ELSE nullif(coalesce(reasons, 'its dataset has no catalogue entry'), '') END AS caveat
 FROM _benchmark_runs LEFT JOIN scores USING (run) JOIN (SELECT run_id, model, dataset FROM _run_settings) USING (run_id)
 LEFT JOIN (SELECT run_id, reasons FROM _benchmark_caveats) USING (run_id);

@@ -171,13 +171,14 @@ def test_a_filter_reads_each_reply_and_a_changed_row_is_noticed(project, folder,
 @pytest.mark.soak
 def test_a_score_on_its_own_scale_with_no_verdicts_stands_as_it_is(project, folder, model):
     metrics = "metric_list: [{metric: accuracy, aggregation: !function sides.points, higher_is_better: true}]"
-    write_task(folder, "pairs", f"process_results: !function sides.unscored\n{metrics}")
+    write_task(folder, "pairs", f"process_results: !function sides.unscored\n{metrics}", rows(category="near"))
     add(project, folder, "pairs")
     settings = ("--set", f"base_url={model.address}/v1")
     told = project.run(*settings, "--limit", 3, method="qa", model="openrouter:lab/model").stderr
     assert "accuracy fails on its 3 samples (AssertionError: only whole pairs)" in told
     project.cli("resume", "r", "--limit", 6)
     assert project.tuples(OVERALL) == [(100, True, None)] and cell(project)["accuracy"] == 100
+    assert project.value("SELECT official FROM benchmark_scores WHERE category = 'near'") is False
 
 
 def test_a_task_that_turns_to_a_judge_is_refused_and_the_judge_is_not_called(project, folder):
