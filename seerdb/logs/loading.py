@@ -162,7 +162,9 @@ def _graded(log: Log, staged: Staged, samples: Sequence[Sample]) -> tuple[Aggreg
         for position, said in sorted(staged.said.items())
         if said.credit is not None
     ]
-    verdicts = verdicts if len(verdicts) == len(samples) else []
+    if lacking := len(samples) - len(verdicts) if verdicts else 0:
+        log.notes.append(f"{lacking:,} samples have no verdict from 0 to 1, so the others' verdicts are not used.")
+        verdicts = []
     way = aggregation_of(log, samples, verdicts)
     if log.is_inferred and not way.is_recovered:
         verdicts, way = [], aggregation_of(log, samples, [])

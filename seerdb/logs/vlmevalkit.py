@@ -96,7 +96,7 @@ def _table(file: Path) -> Table:
         return list(rows).__iter__
     with file.open("rb") as text:
         text.seek(-1, 2)
-        if text.read() not in b"\n\0":  # UTF-16 ends a line with both
+        if text.read() not in b"\r\n\0":  # UTF-16 ends a line with both
             raise InputError(f"{file} is cut short: its last row has no end. Copy it again.")
     return read
 
@@ -199,8 +199,8 @@ def _rows(log: Log, table: Table, verdicts: dict[str, Cells]) -> Iterator[Row]:
     rotations, unanswered = Counter[str](), 0
     for place, row in table():
         index = cells.whole(row["index"])
-        if not index:
-            raise InputError(f"{log.file}, {place}: it has no index. Correct the row, or remove it.")
+        if not index or sum(map(bool, row.values())) == 1:
+            raise InputError(f"{log.file}, {place}: it has no index, or nothing else. Correct the row, or remove it.")
         first = cells.whole(row.get("g_index", "")) or (str(int(index) % _STEP) if index.isdecimal() else index)
         unanswered += _NO_REPLY in row["prediction"]
         if first != index and row.get("a") and questions.get(first) == questions[index]:
