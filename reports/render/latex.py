@@ -17,7 +17,7 @@ from seerdb.reports.render.table import Table
 
 _BOLD = 1.16  # how much wider bold type is
 _SIGN = 0.55  # ems
-_SPREAD = 0.85  # how much narrower the small type of a spread is
+_SPREAD = 0.95  # how much narrower the small type of a spread is
 _LONGEST_HEADING_WORD = 8  # ems
 _LABELS_SHARE = 0.55  # of the width, at most, in a table that is split
 
