@@ -35,15 +35,16 @@ Totals = Sequence[dict[str, Any]]
 # A letter is another reply where the options were in another order.
 _REPLIES = """
 WITH a AS MATERIALIZED ({a}), b AS MATERIALIZED ({b}), same AS MATERIALIZED (FROM _same_samples({pair})),
+-- Or DuckDB may first join the two runs' steps by their turn alone.
+placed AS MATERIALIZED (SELECT a.* REPLACE (same.position AS position) FROM same JOIN a ON a.position = baseline_position),
 compared AS (
     SELECT
-        same.position, count(*) AS steps,
+        position, count(*) AS steps,
         bool_and((a.said, a.margin, a.option_order) IS NOT DISTINCT FROM (b.said, b.margin, b.option_order)) AS agree,
         bool_or(a.cut_off AND a.said <> b.said) AS a_cut, bool_or(b.cut_off AND a.said <> b.said) AS b_cut,
         bool_or(a.cut_off IS NOT false AND a.said <> b.said AND starts_with(b.said, a.said)) AS a_begins,
         bool_or(b.cut_off IS NOT false AND a.said <> b.said AND starts_with(a.said, b.said)) AS b_begins
-    FROM same JOIN a ON a.position = baseline_position JOIN b ON b.position = same.position AND a.turn = b.turn
-    GROUP BY same.position
+    FROM placed a JOIN b USING (position, turn) GROUP BY position
 )
 SELECT
     baseline_position AS a_position, position AS b_position, coalesce(agree AND steps = least(a_steps, b_steps), false) AS is_same,

@@ -16,14 +16,17 @@ from seerdb.store.database import Database
 _MOST_READ, _MOST_SHOWN = 2000, 8  # prompts, and changes
 _CONTEXT = 2  # words on either side of a change
 _PAIRED = """
-WITH a AS ({a}), b AS ({b}),
+WITH a AS ({a}), b AS MATERIALIZED (SELECT position, turn, prompt, messages, recipe FROM ({b})),
+placed AS MATERIALIZED (
+    SELECT same.position, turn, prompt, messages, recipe FROM _same_samples({pair}) same JOIN a ON a.position = baseline_position
+),
 paired AS MATERIALIZED (
     SELECT
-        same.position, b.turn, a.prompt AS a_prompt, b.prompt AS b_prompt, a.messages AS a_messages, b.messages AS b_messages,
+        position, turn, a.prompt AS a_prompt, b.prompt AS b_prompt, a.messages AS a_messages, b.messages AS b_messages,
         a.prompt IS NOT NULL AND b.prompt IS NOT NULL AS is_known,
         is_known AND (a.prompt, a.messages::VARCHAR) IS DISTINCT FROM (b.prompt, b.messages::VARCHAR) AS differs,
         a.recipe <> b.recipe AS has_other_view
-    FROM _same_samples({pair}) same JOIN a ON a.position = baseline_position JOIN b ON b.position = same.position AND a.turn = b.turn
+    FROM placed a JOIN b USING (position, turn)
 ),
 drawn AS (
     SELECT p.*, question, options, subject, object
