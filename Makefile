@@ -60,6 +60,7 @@ bench-scale: $(VENV)/installed
 	$(BIN)/python -m tests.benchmarks.video
 	$(BIN)/python -m tests.benchmarks.reporting
 	$(BIN)/python -m tests.benchmarks.regrading
+	$(BIN)/python -m tests.benchmarks.gaps
 	$(BIN)/python -m tests.benchmarks.throughput
 	$(BIN)/python -m tests.benchmarks.store
 	$(BIN)/python -m tests.benchmarks.explorer
