@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ _ENVIRONMENT = {f"{name}_API_KEY": "withheld" for name in _JUDGES_KEYS} | {"API_
 _INSTALL = f"Install it with `pip install 'seerdb[lmms-eval]'`, or set {PYTHON} to a Python that has it."
 
 
-def ask(request: dict[str, Any], cannot: str) -> Iterator[dict[str, Any]]:
+def ask(request: dict[str, Any], cannot: str) -> Generator[dict[str, Any], None, None]:
     """The script's records, up to the one that is `done`. `cannot` begins the message of a refusal."""
     if request["folder"] and not os.path.isdir(request["folder"]):
         raise InputError(f"{cannot}: {request['folder']} is not a folder. Import the task with its folder as PATH.")

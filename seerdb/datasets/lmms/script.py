@@ -121,7 +121,7 @@ def row_digest(doc: Record) -> str:
 def describe(loaded: Record, request: Record) -> Record:
     tasks = dict(leaves(loaded))
     configs = [vars(task.config) for task in tasks.values()]
-    group = next(iter(loaded))
+    group: Any = next(iter(loaded))
     pooling = {} if group in tasks else group.config["aggregate_metric_list"][0]
     wanted = request["metric"] or pooling.get("metric")
     metric, *_ = [headline(config, wanted) for config in configs]
