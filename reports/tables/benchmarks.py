@@ -143,7 +143,7 @@ def tool_notes(context: Context, is_theirs: bool) -> list[str]:
         "SELECT tool, has_verdicts, stands, list(run ORDER BY run) AS runs "
         f"FROM _tool_gradings WHERE {context.chosen()} GROUP BY ALL ORDER BY ALL"
     )
-    whose = defaultdict(list)
+    whose: dict[str, list[str]] = defaultdict(list)
     for row in rows:
         words = f"{row['tool']}'s" if is_theirs and row["has_verdicts"] else "seerdb's"
         if is_theirs and row["stands"]:

@@ -14,7 +14,7 @@ _ANSWERS = ("answer", "gt_answer", "gt_content", "ground_truth", "gt", "target")
 
 def flat_scores(results: Any) -> dict[str, float]:
     """A task's aggregates without their standard errors. A part of one is named as in `vsibench_score/overall`."""
-    scores = {}
+    scores: dict[str, float] = {}
     for key, value in results.items() if isinstance(results, dict) else ():
         name = key.removesuffix(",none")
         if isinstance(value, dict):

@@ -195,7 +195,7 @@ def _dataset(
     database: Database, log: Log, staged: Staged, samples: list[Sample], match: Match | None, way: Aggregation
 ) -> Dataset:
     """Named by its content and its way of scoring, so that several models' logs share it."""
-    official = {"metric": way.metric, "mean_over": way.mean_over, "leave_out": log.leave_out}
+    official: dict[str, Any] = {"metric": way.metric, "mean_over": way.mean_over, "leave_out": log.leave_out}
     official["policy"] = "circular" if _is_circular(staged) else None
     named = [field for field in group_fields(samples) if _CATEGORY.fullmatch(field)]
     categories = list(dict.fromkeys([*way.mean_over, *log.leave_out, *named]))
