@@ -66,9 +66,10 @@ SELECT
     count(*) FILTER (NOT is_same) > 0 AS has_other_replies
 FROM replies JOIN a ON a.position = a_position JOIN b ON b.position = b_position
 WHERE a.grade.correct IS NOT NULL AND b.grade.correct IS NOT NULL"""
+# As a WHERE, the inequality would become the join of every sample with every other.
 _REGROUPED = """
-SELECT 1 FROM replies JOIN a ON a.position = a_position JOIN b ON b.position = b_position
-WHERE (a.stratum, a.in_overall) <> (b.stratum, b.in_overall) LIMIT 1"""
+SELECT bool_or((a.stratum, a.in_overall) <> (b.stratum, b.in_overall))
+FROM replies JOIN a ON a.position = a_position JOIN b ON b.position = b_position"""
 
 # Two of three signs make a cut the cause: the limit was reached, the other reply goes on from there, and no answer was read.
 _SAMPLES = """
@@ -170,7 +171,7 @@ def explain(database: Database, runs: Sequence[str], policies: Sequence[str] = (
         name: query_tables(_SIDE, [], {"reported": first, "own": second, "standard": third or second})
         for name, first, second, third in zip("ab", reported, own, standard, strict=True)
     }
-    is_grouped = a.is_grouped == b.is_grouped and not query_tables(_REGROUPED, [], tables)
+    is_grouped = a.is_grouped == b.is_grouped and not query_tables(_REGROUPED, [], tables)[0][0].as_py()
     samples = {"samples": query_tables(_SAMPLES, {"is_grouped": is_grouped}, tables)}
     scores = _reported_score(a, reported[0]), _reported_score(b, reported[1])
     points, shared_scores, hidden = _split(samples, *scores)

@@ -28,7 +28,6 @@ if __name__ == "__main__":
     with scratch_project() as project:
         regrading.fill(project)
         add_second_run(project)
-        for run, graders in (("s", "two graders, so that one run's replies are read again"), ("r", "one grader")):
-            project.cli("regrade", run)
-            seconds, memory = command_cost(project, "diff", "r", "s")
-            print(f"Two runs of {regrading.REPLIES:,} samples, {graders}: {seconds:.1f} s, {memory:.1f} GB")
+        project.cli("regrade", "r", "s")
+        seconds, memory = command_cost(project, "diff", "r", "s")
+    print(f"The gap between two runs of {regrading.REPLIES:,} samples, with start-up: {seconds:.1f} s, {memory:.1f} GB")

@@ -185,7 +185,7 @@ def test_planted_causes_under_each_metric(project, metric, groups_a):
 @pytest.mark.parametrize(
     ("part", "causes"),
     [
-        ("grading", {"grading", "only reworded", "hidden loss"}),
+        further("grading", {"grading", "only reworded", "hidden loss"}),
         further("cut_off", {"cut_off"}),
         further("replies", {"fixed", "broken", "hidden loss"}),
     ],
