@@ -173,7 +173,7 @@ def differences(database: Database, names: Sequence[str], tags: Sequence[str] = 
     rows = [[*key, *(own.get(key) for own in facts)] for key in keys]
     rows = [row for row in rows if with_equal or any(value != row[2] for value in row[3:])]
     logs = [own for own in facts if ("log", "tool") in own]
-    unrecorded = [row for row in rows if logs and not with_equal and _is_unrecorded(row[0], row[1], logs)]
+    unrecorded = [row for row in rows if logs and not with_equal and _is_unrecorded(str(row[0]), str(row[1]), logs)]
     rows = [row for row in rows if row not in unrecorded]
     columns = ["part", "name", *(f"{name} (run)" if name in ("part", "name") else name for name in chosen)]
     notes = [] if rows else ["These runs differ in nothing but their names."]

@@ -130,7 +130,9 @@ def _side(source: ScoreSource, scores: Sequence[Score], run: str, policy: str) -
     context = source.context
     [facts] = context.remembered(_FACTS.format(run=literal(run)))
     own = {score.policy: score for score in scores if score.run == run}
-    final = next(score for score in own.values() if score.is_final)
+    if not facts["has_verdicts"]:
+        own.pop(facts["tool_policy"], None)  # a published score, with no decisions
+    final = next((score for score in own.values() if score.is_final), None) or own[facts["our_policy"]]
     lacks_verdicts = policy == facts["tool_policy"] and policy not in own and not source.metric
     if policy and policy not in own and not lacks_verdicts:
         raise InputError(f"Run '{run}': {unknown('policy', policy, own)}")

@@ -110,8 +110,8 @@ def _notes(gap: Gap, counts: dict[str, Row]) -> Iterator[str]:
             else "in none"
         )
         yield f"Replies that differ are compared as the standard grader reads both. The runs' own graders disagree with it {found}."
-    for side, once in zip(gap.sides, gap.footing, strict=True):
-        if side.lacks_verdicts or side.tool != once.tool:
+    for side, plain in zip(gap.sides, gap.footing, strict=True):
+        if side.lacks_verdicts or side.tool != plain.tool:
             yield (
                 f"For {side.run}, the way of aggregating also holds whatever its tool graded differently: "
                 "there is no verdict on each reply."
