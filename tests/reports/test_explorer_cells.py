@@ -131,7 +131,7 @@ def check_tables(client, run, rows=slice(None)):
 def test_every_linked_cell_opens_its_own_count(site, run, method, rows, monkeypatch):
     monkeypatch.setattr("seerdb.reports.explorer.app.PAGE", 1)  # cards are most of a gallery's time
     listed = {name for name, spec in catalog.TABLES.items() if spec.method == method and not spec.across_runs}
-    assert check_tables(site[1], run, rows) >= listed - NOT_OF_SAMPLES
+    assert check_tables(site[1], run, rows) >= listed - NOT_OF_SAMPLES - {"tool_scores"}  # only a loaded run has it
 
 
 @pytest.mark.parametrize("has_policy", [False, further(True)])
