@@ -69,6 +69,6 @@ soak: $(VENV)/installed
 	$(MAKE) test ARGS="-m soak" ONE_DUCKDB_THREAD=
 	$(BIN)/python -m tests.support.soak
 
-# Installs nothing: it is for a GPU machine that has only torch, transformers and Pillow.
+# Installs nothing: it is for a GPU machine that may have only what the script names.
 gpu-check:
 	$(if $(wildcard $(VENV)/installed),$(BIN)/python,$(PYTHON)) scripts/gpu_check.py $(ARGS)

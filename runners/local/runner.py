@@ -75,18 +75,24 @@ class LocalRunner:
         self._check = FastPathCheck(self._prefiller, family.packs)
         most_replies = batch_replies or (CPU_REPLIES if on_cpu else GPU_REPLIES)
         flight = ContinuousBatch(self._prefiller, stop_ids, most_replies, free * FOR_REPLIES)
-        reply_check = FastPathCheck(self._prefiller, family.packs and not constraints_of(model))
+        self._batches_replies = family.packs and not constraints_of(model)
+        self._reply_check = FastPathCheck(self._prefiller, self._batches_replies)
         self._too_many_tokens = math.inf  # even with all memory free, so that no reply makes way for as many again
         self._steps_since_pass = 0
         self._threads = ThreadPoolExecutor(1 if on_cpu else min(8, usable_cores()), "seerdb-prepare")
         prepare = Preparer(chat, family, getattr(processor, "image_processor", None), max_pixels, context)
         self._ahead = 2 + self._budget // 128
         self._to_score, self._to_reply = (JobQueue(prepare, self._threads, self._ahead) for _ in range(2))
-        self._replier = Replier(flight, reply_check, chat, context, self._to_reply.add_first)
+        self._replier = Replier(flight, self._reply_check, chat, context, self._to_reply.add_first)
 
     @property
     def capacity(self) -> int:
         return self._ahead + len(self._replier)
+
+    @property
+    def is_on_fast_paths(self) -> bool:
+        """Whether each that the model allows has passed its checks so far."""
+        return self._check.is_trusted and self._reply_check.is_trusted == self._batches_replies
 
     def submit(self, job: Job) -> None:
         (self._to_reply if isinstance(job.requests[0], Generate) else self._to_score).add(job)
@@ -104,7 +110,9 @@ class LocalRunner:
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
-        vars(self).update(dict.fromkeys(["_model", "_prefiller", "_check", "_replier"]))  # each holds the weights
+        vars(self).update(
+            dict.fromkeys(["_model", "_prefiller", "_check", "_reply_check", "_replier"])
+        )  # each holds the weights
         free_memory()
 
     def _run(self, work: Callable[[list[Unit]], list[Result]], batch: list[Unit]) -> list[Result]:

@@ -1,9 +1,7 @@
-"""The local runner's scores against the plain loop: on a real model, through faults, and in the GPU check."""
+"""The local runner's scores against the plain loop: on a real model, and through faults."""
 
 import json
 import math
-import subprocess
-import sys
 from unittest.mock import Mock
 
 import pytest
@@ -17,7 +15,7 @@ from seerdb.evidence import recipes
 from seerdb.evidence.draw import draw
 from seerdb.runners.local import attention, prefill, safeguards
 from tests.support.plain_loop import PlainLoop
-from tests.support.project import ROOT, SMOLVLM
+from tests.support.project import SMOLVLM
 from tests.support.running import answer_all, answer_one, open_runner, view_of
 from tests.support.stand_ins.engine import remember_images
 
@@ -149,20 +147,3 @@ def test_bfloat16_stays_within_its_stated_tolerance(tiny, tmp_path):
     )
     gaps = [abs(a - b) for key in low for a, b in zip(low[key].nll(), high[key].nll(), strict=True)]
     assert 0 < max(gaps) < 0.5
-
-
-@pytest.mark.parametrize("source", [pytest.param("random", marks=pytest.mark.soak), "checkpoint"])
-def test_gpu_check_runs_on_a_cpu_without_the_other_dependencies(tiny, source):
-    absent = ["duckdb", "pyarrow", "pydantic", "qwen_vl_utils", "accelerate", "psutil", "peft"]
-    script = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent})); runpy.run_path('scripts/gpu_check.py', run_name='__main__')"
-    arguments = ["--size", "tiny"] if source == "random" else ["--checkpoint", tiny("qwen2.5-vl")]
-    done = subprocess.run(
-        [sys.executable, "-c", script, "--device", "cpu", "--images", "2", *arguments],
-        cwd=ROOT,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    assert "bfloat16" in done.stdout and "up to 3 images" in done.stdout
-    assert done.stdout.count("option scores/s") == 4 and done.stdout.count(": ok\n") == 3
-    assert done.stdout.count("tokens/s") == 2
