@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from itertools import permutations
@@ -52,6 +52,16 @@ def aggregation_of(log: Log, samples: Sequence[Sample], verdicts: Sequence[Verdi
                 if abs(scale * share - published) <= _last_digit(published, scale) / 2 + 1e-12 * scale:
                     return Aggregation(metric, mean_over, published * (100 // scale), is_recovered=True)
     return Aggregation(log.measure, (), 100 * published if published <= 1 else published)
+
+
+def is_of_other_rows(log: Log, samples: Sequence[Sample], mean_over: Sequence[str]) -> bool:
+    """With no verdicts: whether no count of right answers among these samples gives the published accuracy."""
+    if not (log.counted_in and log.is_share):
+        return False
+    kept = (sample for sample in samples if not _is_left_out(sample, log))
+    sizes = Counter(_group(sample, mean_over[0]) if mean_over else log.metric or "" for sample in kept)
+    shares = ((log.scores[name], size) for name, size in sizes.items())
+    return any(abs(share - round(share * size) / size) > _last_digit(share, 1) / 2 + 1e-12 for share, size in shares)
 
 
 def _last_digit(published: float, scale: int) -> float:

@@ -17,7 +17,7 @@ from seerdb.core.secrets import keys_of_environment, redacted_value
 from seerdb.datasets.importing import sample_counts
 from seerdb.grading.graders import STANDARD
 from seerdb.grading.replies import Reply
-from seerdb.logs.aggregation import Aggregation, aggregation_of, group_fields
+from seerdb.logs.aggregation import Aggregation, aggregation_of, group_fields, is_of_other_rows
 from seerdb.logs.grading import Replied, readings
 from seerdb.logs.matching import FORMAT, Match, find_match, plain, with_match
 from seerdb.logs.records import NO_ANSWER, Found, Log
@@ -168,6 +168,16 @@ def _graded(log: Log, staged: Staged, samples: Sequence[Sample]) -> tuple[Aggreg
     way = aggregation_of(log, samples, verdicts)
     if log.is_inferred and not way.is_recovered:
         verdicts, way = [], aggregation_of(log, samples, [])
+    if verdicts and log.counted_in and not way.is_recovered:
+        raise InputError(
+            f"{log.counted_in} has a score of {way.score:.2f}, which the verdicts on {log.file.name} do not give, so it is "
+            f"of an earlier run or of other rows. Grade the log again with {log.tool}, or move that file away."
+        )
+    if not verdicts and is_of_other_rows(log, samples, way.mean_over):
+        log.notes.append(
+            f"The score of {way.score:.2f} in {log.counted_in} is of other rows than these, so it is left out."
+        )
+        log.scores, log.metric, way = {}, None, way._replace(score=None)
     stands = log.has_values and way.score is not None and not way.is_recovered
     if stands:
         log.notes.append(

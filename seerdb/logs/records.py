@@ -51,6 +51,7 @@ class Log:
     scores: dict[str, float] = field(default_factory=dict)  # as published
     metric: str | None = None  # the one of them that is the benchmark's score
     is_share: bool = False  # whether that is known to be out of 1
+    counted_in: Path | None = None  # the file of that score, if it is known to only count right answers
     measure: str = "accuracy"  # seerdb's metric that it is likely to be
     leave_out: dict[str, list[str]] = field(default_factory=dict)  # groups that it does not cover
     has_values: bool = False  # whether its rows were graded, be it with values that only its own code can read

@@ -124,6 +124,10 @@ def _read_scores(log: Log, table: Table, beside: Sequence[Path], metric: str | N
     )
     log.is_share = max(log.scores.values()) <= 1
     log.measure = "f1" if log.metric == "Overall" and {"precision", "recall"} <= own.keys() else "accuracy"
+    is_counted = "POPE" in log.benchmark or (
+        file.name.endswith("_acc.csv") and read_text(file).lstrip('"').startswith("split")
+    )
+    log.counted_in = file if is_counted and log.metric == "Overall" else None
     splits = {row.get("split") for _, row in table()} if others else set()
     if split in splits:
         log.leave_out = {"split": sorted(others.keys() & splits)}

@@ -139,6 +139,18 @@ def test_circular_verdicts_and_splits(project):
     assert [row["policy"] for row in project.report("qa_controls")] == ["direct", "circular"]
 
 
+def test_a_score_file_of_another_run_is_not_taken(project):
+    rows = [
+        {"index": n, "question": f"Is {n}?", "A": "l", "B": "r", "answer": "A", "prediction": "A"} for n in range(4)
+    ]
+    log = write_table(project.folder / "m_B.tsv", rows)
+    write_table(project.folder / "m_B_acc.csv", [{"split": "none", "Overall": 4 / 7}])
+    assert "of other rows" in project.cli("load-logs", log).stderr
+    assert project.tuples("SELECT published, direct FROM tool_scores") == [(None, 100)]
+    write_table(project.folder / "m_B_openai_result.tsv", [row | {"hit": 1} for row in rows])
+    assert "m_B_acc.csv has a score of 57.14" in project.refused("load-logs", log)
+
+
 def test_a_bad_log_is_named_and_the_others_load(project, data):
     folder = project.folder / "logs"
     write_lmms(folder / "good", choices(), {"exact_match": 0.5})
