@@ -201,6 +201,7 @@ def _said(log: Log, place: str, row: Cells, verdict: Cells | None, sample: Sampl
 def _rows(log: Log, table: Table, verdicts: dict[str, Cells]) -> Iterator[Row]:
     questions = {cells.whole(row["index"]): hash(row.get("question")) for _, row in table()}
     rotations, unanswered = Counter[str](), 0
+    n_options: dict[str, int] = {}
     for place, row in table():
         index = cells.whole(row["index"])
         if not index or sum(map(bool, row.values())) == 1:
@@ -212,11 +213,27 @@ def _rows(log: Log, table: Table, verdicts: dict[str, Cells]) -> Iterator[Row]:
             yield Row(_sample(first, row), row["prediction"], f"{ROTATION}{rotations[first]}")
             continue
         sample = _sample(index, row)
+        n_options[index] = len(sample.options or ()) if sample.lettered else 0
         said = _said(log, place, row, verdicts.get(index), sample) if verdicts else None
         for own in _one_a_category(sample) if "POPE" in log.benchmark else [sample]:
             yield Row(own, row["prediction"], said=said)
+    if rotations:
+        _check_rotations(log, [(1 + rotations[index], count) for index, count in n_options.items()])
     if unanswered:
         log.notes.append(f"{unanswered:,} replies are VLMEvalKit's word that a request failed. They count as wrong.")
+
+
+def _check_rotations(log: Log, questions: Sequence[tuple[int, int]]) -> None:
+    """Given each one's askings and options. A benchmark may skip a rotation here and there, but a cut takes the last ones."""
+    last = max((asked - 1, place) for place, (asked, _) in enumerate(questions))
+    lacking = [(turn, place) for place, (asked, options) in enumerate(questions) for turn in range(asked, options)]
+    if 2 * sum(each > last for each in lacking) > len(lacking):
+        raise InputError(
+            f"{log.file} is cut short: it lacks {len(lacking):,} rotations of its questions, "
+            "so its circular score would be too high. Copy it again."
+        )
+    if lacking:
+        log.notes.append(f"It lacks {len(lacking):,} rotations of its questions; `circular` is over those that it has.")
 
 
 def _sample(index: str, row: Cells) -> Sample:

@@ -9,7 +9,7 @@ from statistics import fmean
 import pytest
 from pytest import approx
 
-from seerdb import SeerDB
+from seerdb import InputError, SeerDB
 from seerdb.logs.finding import find_logs
 from seerdb.logs.staging import stage
 from tests.support.logs import inspect_sample, write_inspect, write_lmms, write_table
@@ -149,6 +149,16 @@ def test_a_score_file_of_another_run_is_not_taken(project):
     assert project.tuples("SELECT published, direct FROM tool_scores") == [(None, 100)]
     write_table(project.folder / "m_B_openai_result.tsv", [row | {"hit": 1} for row in rows])
     assert "m_B_acc.csv has a score of 57.14" in project.refused("load-logs", log)
+
+
+def test_a_circular_log_that_ends_early_is_cut_short(tmp_path):
+    asked = {"A": "l", "B": "r", "C": "up", "answer": "A", "prediction": "A"}
+    rows = [{"index": turn * 10**6 + n, "question": f"Is {n}?"} | asked for turn in range(3) for n in range(3)]
+    for kept in range(4, 9):
+        with pytest.raises(InputError, match=f"cut short: it lacks {9 - kept} rotations"):
+            read(write_table(tmp_path / "m_B.tsv", rows[:kept]), tmp_path)
+    log, *_ = read(write_table(tmp_path / "m_B.tsv", rows[:6] + rows[7:]), tmp_path)
+    assert "lacks 1 rotations" in log.notes[0]
 
 
 def test_a_bad_log_is_named_and_the_others_load(project, data):
