@@ -44,7 +44,10 @@ _IN_URL = {
 }
 # A proxy's password.
 _BEFORE_A_HOST = re.compile(rf"((?<![\w/:.-])[\w.-]{{1,60}}:){_NOT_YET}[^\s/@]{{1,200}}(?=@[\w.-]{{1,200}}:\d)")
-_IN_A_SETTING = re.compile(rf"\b(?:Bearer|Basic) {_RANDOM}|\b(?i:password=|authorization: )\S|{_BEFORE_A_HOST.pattern}")
+_IN_A_SETTING = re.compile(
+    rf"\b(?:Bearer|Basic) {_RANDOM}|\b(?i:password=|authorization: )\S|{_BEFORE_A_HOST.pattern}"
+    r"""|(?i:authorization|api[_-]?key)["']: ?["']"""  # headers, written as JSON
+)
 _AFTER_A_WORD = re.compile(
     rf"(\b(?:Bearer |Basic |(?:key|token)\b[a-z ]{{0,15}}[:=]? ?['\"]?)){_RANDOM}", re.IGNORECASE
 )

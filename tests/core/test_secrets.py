@@ -70,6 +70,7 @@ def test_names_count_in_settings_and_not_in_prompts_or_replies():
 def test_settings_that_hold_a_secret_and_those_that_only_seem_to():
     secret = {"dsn": "host=db password=pw", "header": "Authorization: Bearer a1", "proxy": "bob:pw@proxy:8080"}
     secret |= {"auth": ("bob", "pw"), "token": "hunter2"}
+    secret |= {"headers": '{"Authorization": "Bearer a1"}', "extra": "{'x-api-key':'a1'}"}
     assert list(secret_settings(secret)) == list(secret)
     assert not list(secret_settings({"api_key": "EMPTY", "token": "<image>", "a": {"token": "yes"}, "auth": "none"}))
 
