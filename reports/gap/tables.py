@@ -75,7 +75,13 @@ def parts_for_reading(gap: Gap) -> Table:
 def _detail(gap: Gap, part: str, counts: Row | None) -> str:
     if part == "aggregation":
         a, b = gap.sides
-        return "" if a.aggregation == b.aggregation else f"A: {a.aggregation}; B: {b.aggregation}"
+        if a.aggregation != b.aggregation:
+            return f"A: {a.aggregation}; B: {b.aggregation}"
+        return (
+            "what the other parts leave of the published scores' gap"
+            if gap.points[part] and a.published is not None
+            else ""
+        )
     if not counts:
         return ""
     if part != "samples":
@@ -92,7 +98,9 @@ def _notes(gap: Gap, counts: dict[str, Row]) -> Iterator[str]:
     a, b = gap.sides
     if a.aggregation == b.aggregation:
         yield f"Both scores are {a.aggregation}."
-    else:
+    if a.aggregation == b.aggregation and a.published is not None:
+        yield "seerdb cannot work that out for a part of the samples, so any cause may also show in the way of aggregating."
+    if a.aggregation != b.aggregation or a.published is not None:
         pooled = "" if gap.is_grouped else ", over all samples alike"
         once = "" if gap.footing == gap.sides else ", asked once"
         yield f"The other parts are measured in {BUILT_IN.get(gap.metric, gap.metric)}{pooled}{once}."

@@ -265,6 +265,9 @@ def test_a_tools_verdicts_and_its_published_score(project):
         assert parts_of(project, "a") == only(aggregation=a - 77.7)
         assert sum(parts_of(project, "a", "b").values()) == pytest.approx(b - overall(project, "a"))
     assert "no verdict on each reply" in project.cli("diff", "a").stdout
+    give_verdicts(project, "b", None, 11.1, stands=True)
+    text = project.cli("diff", "a", "b", "--gap").stdout
+    assert "any cause may also show" in text and "other parts are measured in accuracy" in text
 
 
 def test_a_real_log_lists_the_replies_that_its_tool_and_seerdb_grade_differently(project, data):
