@@ -73,7 +73,7 @@ def _open(file: Path, task: str, results: Record, results_file: Path | None, met
     if not file.exists():
         raise InputError(
             f"{results_file} has a score for '{task}', but its samples file {file.name} is absent. "
-            "Put it beside the results; lmms-eval writes it with --log_samples."
+            "Put it beside the results, under that name; lmms-eval writes it with --log_samples."
         )
     head, records = _records(file)
     run = results.get("config") or results.get("model_configs") or head.get("args") or {}

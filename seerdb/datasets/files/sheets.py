@@ -236,7 +236,7 @@ def _worksheets(path: Path) -> Mapping[str, Callable[[], Cells]]:
         return {f"sheet '{name}'": partial(_sheet_cells, filled) for name, filled in sheets}
     except (zipfile.BadZipFile, zlib.error, CalamineError, LookupError, ValueError, OSError, SyntaxError) as error:
         kind = "Excel workbook" if is_excel else "OpenDocument sheet"
-        raise InputError(f"{path} is not an {kind} ({first_line(error)}). Save it again, or as CSV.") from None
+        raise InputError(f"{path} is not an {kind} ({first_line(error)}). Copy or save it again.") from None
 
 
 def _filled_cells(rows: Iterable[tuple[int, Iterable[tuple[int, str]]]]) -> _Filled:
