@@ -28,7 +28,6 @@ PARTS = {
     "replies": "different replies",
     "aggregation": "the way of aggregating",
 }
-BY_CREDIT = (*PARTIAL_CREDIT, "credit")  # metrics under which a sample may be partly right
 Totals = Sequence[dict[str, Any]]
 
 # One row per sample that both runs have. Steps that only one has, such as a further probe, make no reply differ.
@@ -187,7 +186,7 @@ def explain(database: Database, runs: Sequence[str], policies: Sequence[str] = (
         shared_scores,
         hidden if any(standard) else None,
         dict(zip(*kinds.to_pydict().values(), strict=True)),
-        query_tables(_MEMBERS, {"is_partial": common in BY_CREDIT, **lacking}, samples),
+        query_tables(_MEMBERS, {"is_partial": common in PARTIAL_CREDIT, **lacking}, samples),
         notes,
     )
 
@@ -205,7 +204,7 @@ def _common_metric(first: str, second: str) -> str:
     """Partial credit is kept where either side gives it."""
     if first == second:
         return first
-    return next((metric for metric in BY_CREDIT if metric in (first, second)), "accuracy")
+    return next((metric for metric in PARTIAL_CREDIT if metric in (first, second)), "accuracy")
 
 
 def _standard_grades(

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seerdb.core.errors import unknown
-from seerdb.reports.gap.parts import BY_CREDIT, PARTS, Gap
+from seerdb.reports.gap.parts import PARTS, Gap
 from seerdb.reports.gap.sides import Side
 from seerdb.reports.render.table import Layout, Table
-from seerdb.reports.tables.benchmarks import BUILT_IN
+from seerdb.reports.tables.benchmarks import BUILT_IN, PARTIAL_CREDIT
 from seerdb.store.database import Database, run_query
 from seerdb.store.sql import query_tables
 
@@ -155,7 +155,7 @@ def samples_of(database: Database, gap: Gap, part: str, start: int = 0, count: i
 
 
 def _worth(grade: str, metric: str) -> str:
-    return f"{grade}.points / {grade}.out_of" if metric in BY_CREDIT else f"{grade}.correct::INTEGER::DOUBLE"
+    return f"{grade}.points / {grade}.out_of" if metric in PARTIAL_CREDIT else f"{grade}.correct::INTEGER::DOUBLE"
 
 
 def _texts(database: Database, side: Side, positions: pa.ChunkedArray) -> pa.Table:
