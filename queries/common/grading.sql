@@ -29,11 +29,12 @@ CREATE OR REPLACE MACRO parsed_answer(text, kind, options, force_binary) AS
         )[1]
     END;
 
-CREATE OR REPLACE MACRO _exact_answer(text, kind, options, force_binary, lettered) AS
-    coalesce(
-        CASE WHEN lettered AND regexp_full_match(text, '[a-z]') THEN options[ascii(text) - 96] END,
-        parsed_answer(text, kind, options, force_binary)
-    );
+-- Through a lambda, since a macro would compute its argument again at each use.
+CREATE OR REPLACE MACRO _exact_answer(given, kind, options, force_binary, lettered) AS
+    list_transform([given], lambda said: coalesce(
+        CASE WHEN lettered AND regexp_full_match(said, '[a-z]') THEN options[ascii(said) - 96] END,
+        parsed_answer(said, kind, options, force_binary)
+    ))[1];
 
 -- The number that a gold answer is, in figures or as a word: 20 for 20%. A code such as 007 is none.
 CREATE OR REPLACE MACRO _as_number(text) AS
