@@ -29,6 +29,7 @@ CREATE OR REPLACE MACRO _edges(first, second) AS [first.x1, first.y1, first.x2, 
 CREATE OR REPLACE VIEW _audit_cards AS
 SELECT
     audit, l.kind AS audit_kind, dataset_id, position, any_value(boxes) AS boxes, any_value([label_a, label_b]) AS labels,
+    any_value(drawn_from) AS drawn_from,
     any_value([label_a = 'yes', label_b = 'yes']) FILTER (l.question = 'pair_correct') AS pair_correct,
     any_value([label_a = answer, label_b = answer]) FILTER (l.question = 'supported_answer') AS answer_supported,
     any_value([label_a = 'yes', label_b = 'yes']) FILTER (l.question = 'another_valid') AS another_valid,

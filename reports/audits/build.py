@@ -66,6 +66,9 @@ def build_audit(
     if size < (least := len({content(draw[0]) for draw in draws})):
         raise InputError(f"{size:,} cards cannot cover these runs. Give --n {least} or more.")
     distinct = {content(row): row for row in _in_turn(draws)}
+    # Of the runs that share a card, the smallest: beyond its samples, the draw is thinner.
+    by_size = sorted(_in_turn(draws), key=lambda row: -row["run_size"])
+    drawn_from = {content(row): row["run_size"] for row in by_size}
     chosen = sorted([*distinct.values()][:size], key=lambda row: (seeded(seed, "card", row["sample_id"]), content(row)))
     tag = digest([kind, seed, [[row["sample_id"], _found(row, kind), _shown(row)] for row in chosen]])[:4]
     cards = {f"{kind[0]}{tag}-{number:04}": row for number, row in enumerate(chosen, 1)}
@@ -88,6 +91,7 @@ def build_audit(
                 "options": row["options"],
                 "boxes": _found(row, kind),
                 "shown": _shown(row),
+                "drawn_from": drawn_from[content(row)],
             }
             for card, row in cards.items()
         },
@@ -103,11 +107,19 @@ def _rows_of(database: Database, kind: str, name: str) -> list[Row]:
         """
         SELECT
             dataset, sample_id, relation, subject, object, claim, options, subject_box, object_box, subject_found,
-            object_found, crop, image_path, image_sha256, width, height
-        FROM _seer_evidence WHERE run = ? AND (valid OR ? = 'semantic')
+            object_found, crop, image_path, image_sha256, width, height, valid, count(*) OVER () AS run_size,
+            valid IS NULL AND list_contains(failed_roles, 'ground') IS NOT TRUE AS is_pending
+        FROM _seer_evidence WHERE run = ?
         """,
-        [name, kind],
+        [name],
     )
+    if kind == "grounding":
+        if pending := sum(row["is_pending"] for row in rows):
+            raise InputError(
+                f"Run '{name}' has yet to find the boxes of {pending:,} samples, so its cards would be no fair draw. "
+                "Resume it first."
+            )
+        rows = [row for row in rows if row["valid"]]
     if not rows:
         raise InputError(f"Run '{name}' has no valid pair of boxes to audit.")
     image_root = dataset_info(database, run.dataset).image_root

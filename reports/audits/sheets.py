@@ -63,6 +63,7 @@ def load_audit(
     rows = [
         {"card": card, "question": column, "label_a": first[card][column], "label_b": second[card][column]}
         | {field: about[field] for field in ("dataset", "sample_id", "image_sha256", "boxes")}
+        | {"drawn_from": about.get("drawn_from")}
         for card, about in cards.items()
         for column in asked
     ]

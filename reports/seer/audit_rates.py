@@ -13,6 +13,10 @@ from seerdb.reports.statistics import Drawn, note_few_images, weighted_share_est
 Row = dict[str, Any]
 Card = tuple[int, tuple[float, ...] | None]  # its sample's position, and the boxes that it showed
 _SPLIT = "no_consensus"
+_UNKNOWN_DRAW = (
+    "Audit '{audit}' has no rates, since its key does not say which samples it was drawn from. "
+    "Build it again with the same runs, --n and --seed, and load its sheets with the new --key and --name {audit}."
+)
 # Of every run, chosen or not, since they tell from which the cards were drawn.
 _SAMPLES = """
 SELECT run, dataset, position, relation, image_id, valid, _edges(subject_found, object_found) AS boxes
@@ -27,8 +31,12 @@ def audit_rates(context: Context) -> Table:
     for row in context.rows(_SAMPLES) if audits else []:
         datasets[row["dataset"]][row["run"]].append(row)
     chosen, records, notes, images = {run.run: run for run in context.runs}, [], [], []
+    unknown: list[str] = []
     for (audit, kind, dataset), cards in sorted(audits.items()):
-        for run, samples in _populations(kind, cards, datasets[dataset]).items():
+        if any(card["drawn_from"] is None for card in cards.values()):
+            unknown.append(audit)
+            continue
+        for run, (limit, samples) in _populations(kind, cards, datasets[dataset]).items():
             if run not in chosen:
                 continue
             drawn = [sample | cards[_card(sample, kind)] for sample in samples if _card(sample, kind) in cards]
@@ -38,14 +46,22 @@ def audit_rates(context: Context) -> Table:
             head = {"run": run, "model": chosen[run].model, "dataset": dataset, "audit": audit}
             records += [head | rates for rates in _rates(kind, drawn, weights, covered)]
             images.append(len({each["image_id"] for each in drawn}))
+            if limit < (size := len(datasets[dataset][run])):
+                notes.append(
+                    f"{audit} was drawn from the first {limit:,} of the {size:,} samples of {run}, and says nothing of the rest."
+                )
             if covered < len(samples):
                 notes.append(
                     f"{audit} says nothing of {len(samples) - covered:,} samples of {run}, whose relations have no card."
                 )
+    withheld = [_UNKNOWN_DRAW.format(audit=audit) for audit in dict.fromkeys(unknown)]
     if not records:
-        raise NotApplicable("This table needs a loaded audit of the runs' boxes or datasets. See `seerdb audit build`.")
+        raise NotApplicable(
+            " ".join(withheld)
+            or "This table needs a loaded audit of the runs' boxes or datasets. See `seerdb audit build`."
+        )
     table = Table.of_records(sorted(records, key=lambda record: natural_key(record["run"])))
-    table.notes += notes
+    table.notes += notes + withheld
     note_few_images(table, images)
     return table
 
@@ -54,14 +70,16 @@ def _card(row: Row, kind: str) -> Card:
     return row["position"], tuple(row["boxes"]) if kind == "grounding" else None
 
 
-def _populations(kind: str, cards: Mapping[Card, Row], runs: Mapping[str, Sequence[Row]]) -> dict[str, list[Row]]:
-    """By run, its samples of which the cards are a fair draw. The audit does not store the runs that it was built from."""
-    last = max(position for position, _ in cards)
-    # The cards of a limited run say nothing of the samples past its limit.
-    limit = min((len(samples) for samples in runs.values() if len(samples) > last), default=last + 1)
-    pools = {run: [s for s in samples[:limit] if s["valid"] or kind == "semantic"] for run, samples in runs.items()}
+def _populations(
+    kind: str, cards: Mapping[Card, Row], runs: Mapping[str, Sequence[Row]]
+) -> dict[str, tuple[int, list[Row]]]:
+    """By run, how many first samples the cards are a fair draw of, and those among them that could have had a card."""
+    pools = {run: [s for s in samples if s["valid"] or kind == "semantic"] for run, samples in runs.items()}
     shown = {run: cards.keys() & {_card(sample, kind) for sample in samples} for run, samples in pools.items()}
     of_no_run = set(cards).difference(*shown.values())
+    limits = {run: min((cards[card]["drawn_from"] for card in own), default=0) for run, own in shown.items()}
+    pools = {run: [s for s in samples if s["position"] < limits[run]] for run, samples in pools.items()}
+    shown = {run: {card for card in own if card[0] < limits[run]} for run, own in shown.items()}
 
     def is_fair(run: str) -> bool:
         """Not if it only happens to share some boxes with an audited run, be that one stored or gone: those are the easy ones."""
@@ -70,7 +88,7 @@ def _populations(kind: str, cards: Mapping[Card, Row], runs: Mapping[str, Sequen
         is_part = any(shown[run] < other for other in shown.values())
         return not (missed and is_part) and len(missed & of_no_run) < len(shown[run])
 
-    return {run: samples for run, samples in pools.items() if is_fair(run)}
+    return {run: (limits[run], samples) for run, samples in pools.items() if is_fair(run)}
 
 
 def _findings(kind: str, card: Row) -> dict[str, list[bool]]:

@@ -54,8 +54,8 @@ _RELATED = f"""
 """
 _SAME_AUDIT = """
     SELECT audit FROM (SELECT DISTINCT audit FROM _audit_labels) own WHERE NOT EXISTS (
-        SELECT * EXCLUDE (audit) FROM new_audit_labels WHERE audit = $1
-        EXCEPT SELECT * EXCLUDE (audit) FROM _audit_labels WHERE audit = own.audit
+        SELECT * EXCLUDE (audit, drawn_from) FROM new_audit_labels WHERE audit = $1
+        EXCEPT SELECT * EXCLUDE (audit, drawn_from) FROM _audit_labels WHERE audit = own.audit
     ) ORDER BY audit <> $1, audit
 """
 _TEXT = r"'(?:[^']|'')*'"

@@ -224,7 +224,7 @@ def save_audit_labels(
     with database.open_to_write(recount=False) as connection:
         connection.register("labels", pa.Table.from_pylist(rows))
         placed = """
-            SELECT $1, $2, dataset_id, position, card, labels.question, label_a, label_b, boxes::DOUBLE[]
+            SELECT $1, $2, dataset_id, position, card, labels.question, label_a, label_b, boxes::DOUBLE[], drawn_from::INTEGER AS drawn_from
             FROM labels JOIN _datasets USING (dataset) JOIN _samples USING (dataset_id, sample_id, image_sha256)
         """
         parameters = [audit, kind]
@@ -233,7 +233,11 @@ def save_audit_labels(
                 f"Dataset {first_few(map(repr, datasets))} here lacks samples of this audit. "
                 "Load it into the database that it was built from."
             )
-        lost = f"SELECT DISTINCT card FROM (FROM _audit_labels WHERE audit = $1 EXCEPT {placed}) ORDER BY card"
+        lost = f"""
+            SELECT DISTINCT card FROM (
+                SELECT * EXCLUDE (drawn_from) FROM _audit_labels WHERE audit = $1 EXCEPT SELECT * EXCLUDE (drawn_from) FROM ({placed})
+            ) ORDER BY card
+        """
         changed = [card for (card,) in connection.execute(lost, parameters).fetchall()]
         if set(changed) - {row["card"] for row in rows}:
             raise InputError(f"Another audit named '{audit}' is already loaded. Give this one another --name.")

@@ -155,6 +155,29 @@ def test_an_audits_rates_undo_its_equal_draws(study, audited, kind, source, serv
     assert kind == "semantic" or sum(row["rate"] for row in rows) == pytest.approx(200)
 
 
+@pytest.mark.parametrize("kind", ["grounding", further("semantic")])
+def test_extending_a_run_leaves_its_audits_rates(project, kind):
+    def rates():
+        return [row | {"marks": ""} for row in project.report("audit_rates")]
+
+    project.add(images=4, per_image=4)
+    project.run("--limit", 8, model=TALKER)
+    audit(project, kind, "r", 4)
+    before = rates()
+    project.cli("resume", "r", "--limit", 16)
+    assert rates() == before
+    assert "first 8 of the 16 samples" in project.cli("report", "audit_rates").stdout
+    with project.db.open_to_write() as connection:
+        connection.execute("UPDATE _audit_labels SET drawn_from = NULL")  # as from an earlier key
+        connection.execute("DELETE FROM _plans WHERE position = 15")
+    assert "does not say which samples" in project.refused("report", "audit_rates")
+    project.cli("audit", "load", project.folder / f"{kind}-r")
+    assert rates() == before
+    assert "boxes of 1 samples" in project.refused(
+        "audit", "build", "grounding", "--run", "r", "--out", project.folder / "x"
+    )
+
+
 @pytest.mark.soak
 def test_boxes_that_a_run_happens_to_share_give_it_no_rates(project):
     project.add(images=8)

@@ -12,7 +12,7 @@ from tests.support.tables import relation_rows
 
 QA = {"method": "qa", "model": "tests.support.chatter:Chatter"}
 AUDIT = """
-INSERT INTO _audit_labels SELECT 'a', 'semantic', dataset_id, 1, 'c1', 'pair', '{}', 'yes', NULL FROM _datasets WHERE dataset = '{}'
+INSERT INTO _audit_labels SELECT 'a', 'semantic', dataset_id, 1, 'c1', 'pair', '{}', 'yes', NULL, 2 FROM _datasets WHERE dataset = '{}'
 """
 COUNTS = "SELECT " + ", ".join(
     f"(SELECT count(*) FROM _{table}) AS {table}"
