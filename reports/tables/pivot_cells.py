@@ -26,7 +26,7 @@ from seerdb.reports.tables.pivot_tests import (
     merit_of,
     note_common_samples,
 )
-from seerdb.reports.tables.scores import TIE, Score, ScoreSource, outsiders
+from seerdb.reports.tables.scores import TIE, Score, ScoreSource, aggregated_otherwise, outsiders
 from seerdb.store.plugins import oracle_note
 
 # What the runs behind a table's cells oblige it to say.
@@ -107,11 +107,16 @@ def _why_not_official(score: Score, source: ScoreSource, reasons: str) -> str:
 # The means over datasets, and the best cells.
 
 
-def _note_other_samples(grid: Grid) -> dict[str, int]:
+def _note_other_samples(grid: Grid, context: Context) -> dict[str, int]:
     """A caveat for the cells that do not rest on the most samples that any run on their dataset has. Gives that n, by dataset."""
     usual = {}
+    apart = aggregated_otherwise({score: grid.value("dataset", score) for score in grid.shown()}, context)
     for dataset, cells in _by_dataset(grid).items():
-        by_run = {(cell.score.run, (cell.score.n, cell.score.samples)) for cell in cells if cell.score}
+        by_run = {
+            (cell.score.run, (cell.score.n, cell.score.samples))
+            for cell in cells
+            if cell.score and cell.score not in apart
+        }
         votes = Counter(samples for _, samples in by_run)
         common = max(votes, key=lambda samples: (samples[0], votes[samples], samples))
         usual[dataset] = common[0]
@@ -231,7 +236,7 @@ def build_pivot(context: Context) -> Pivot:
     grid = Grid(source)
     baseline = find_baseline(given, grid) if (given := choices.read("baseline")) else None
     _add_caveats(grid, source)
-    sizes, runs_per_cell, names = _note_other_samples(grid), _note_seeds(grid), choices.read("names", {})
+    sizes, runs_per_cell, names = _note_other_samples(grid, context), _note_seeds(grid), choices.read("names", {})
     if baseline:
         find_partners(grid, baseline, source)
     averages = source.averages or Averages(

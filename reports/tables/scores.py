@@ -117,10 +117,15 @@ class Score:
             return self.measure.interval
         return accuracy_estimate(self.images) if self.published is None else None
 
+    @property
+    def way(self) -> tuple[str, str]:
+        """Equal for scores that are aggregated alike."""
+        return self.metric, self.groups
+
     def is_scored_like(self, other: "Score", by_policy: bool = False) -> bool:
         """In a table `by_policy`, a control has cells of its own."""
         has_same_control = by_policy or self.lacks_control == other.lacks_control
-        ways = {(each.metric, each.measure is None, each.groups) for each in (self, other)}
+        ways = {(each.way, each.measure is None) for each in (self, other)}
         return has_same_control and len(ways) == 1 and self.published is None
 
 
@@ -195,7 +200,7 @@ class ScoreSource:
                     f"{BUILT_IN[score.metric]}. Choose other runs, or leave out the metric."
                 )
             is_plain = (self.metric == "accuracy" and not function) if self.metric else benchmark["is_plain"]
-            if not self.metric and not is_plain:
+            if not self.metric and (benchmark.get("mean_over") or benchmark.get("leave_out")):
                 score.groups = str([benchmark["mean_over"], benchmark["leave_out"]])
             if score.answered and not is_plain:
                 measured.append(score)
@@ -246,12 +251,30 @@ def _compared(rows: Sequence[dict[str, Any]]) -> Compared | None:
     return Compared(n, 100 * rights / n, 100 * (rights - gained) / n, 100 * gained / n, test)
 
 
+def aggregated_otherwise(datasets: Mapping[Score, str], context: Context) -> set[Score]:
+    """Those that are not aggregated as seerdb's own runs on their dataset are, or failing those, as most are."""
+    scores = [score for score in datasets if score.value is not None and not score.fields]
+    votes = Counter((datasets[score], score.way) for score in scores)
+
+    def standing(score: Score) -> tuple[Any, ...]:
+        return (
+            not context.has_mark(score.run, "loaded"),
+            votes[datasets[score], score.way],
+            score.published is None,
+            score.way,
+        )
+
+    usual = {datasets[score]: score.way for score in sorted(scores, key=standing)}
+    return {score for score in scores if score.way != usual[datasets[score]]}
+
+
 def outsiders(datasets: Mapping[Score, str], context: Context, by_policy: bool = False) -> dict[Score, str]:
-    """The scores that have an advantage over others on their dataset, each with what those others are.
+    """The scores that cannot be ranked with others on their dataset, each with what those others are.
 
     In a table `by_policy`, a control has cells of its own.
     """
     advantages = {
+        "scores that are aggregated in another way": aggregated_otherwise(datasets, context),
         "scores with its benchmark's control": {score for score in datasets if score.lacks_control and not by_policy},
         "scores that use no oracle": {s for s in datasets if context.has_mark(s.run, "oracle")},
     }
