@@ -1,5 +1,6 @@
 """The main table's layout: what its rows and columns are, and which score stands in which cell."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -106,6 +107,8 @@ def _values_of(run: RunFacts) -> dict[str, str]:
         "run": run.run,
         "name": run.display_name or run.run,
         **{f"tag.{key}": value for key, value in run.tags.items()},
+        # A model object's arguments are what `params` gives a class.
+        **_flat(json.loads(run.identity or "{}").get("arguments") or {}, "setting.params."),
         **_flat(settings_as_run(run.reference, run.model, run.settings), "setting."),
     }
 
