@@ -66,7 +66,8 @@ def add_quotes(grid: Grid, source: ScoreSource, names: Mapping[str, str]) -> Non
             if cells.setdefault(_key(grid, field, label, dataset, across), cell).value != quote.score:
                 raise InputError(
                     f"{quote.source} is quoted with two scores of {model} on {dataset}. "
-                    "`seerdb sql 'FROM reported'` lists them; correct one and add its file again."
+                    "`seerdb sql 'FROM reported'` lists them by name. Correct one and add its file again, "
+                    "remove it with `seerdb delete reported NAME`, or give --no-quoted."
                 )
     grid.put_first(field, cells)
 

@@ -31,14 +31,19 @@ def find_baseline(given: str, grid: Grid) -> Baseline:
     runs = {score.run for score in shown}
     offered = dict.fromkeys(grid.axes, shown) | {"policy": [score for score in grid.scores if score.run in runs]}
     found = [Baseline(name, value) for name, own in offered.items() for value in grid.called(given, name, own)]
+    model = given.removeprefix("model=").partition(" (quoted")[0]
+    is_quoted = any(model == quote.model for quote in grid.quotes)
     if not found and "=" in given:
         [(typed, value)] = assigned("--baseline", [given], "FIELD=VALUE").items()
         if (name := grid.fields.find(typed)) not in offered:
             raise InputError(f"The baseline's field, {name}, is not in the table. Add it to the rows or columns.")
-        if not (found := [Baseline(name, each) for each in grid.called(value.strip(), name, offered[name])]):
+        if (
+            not (found := [Baseline(name, each) for each in grid.called(value.strip(), name, offered[name])])
+            and not is_quoted
+        ):
             raise unknown(f"baseline {bare(name)}", value, {grid.value(name, score) for score in offered[name]})
-    if not found and any(given.removesuffix(" (quoted)") == quote.model for quote in grid.quotes):
-        raise InputError(f"'{given}' is only quoted, and a test needs its answers. Run it, or load its logs.")
+    if not found and is_quoted:
+        raise InputError(f"'{model}' is only quoted, and a test needs its answers. Run it, or load its logs.")
     if not found:
         raise unknown("baseline", given, {grid.value(name, score) for name, own in offered.items() for score in own})
     if len(found) > 1:

@@ -307,6 +307,7 @@ def _add_quotes(connection: Connection, merged: Merged, prefix: str) -> None:
         if new := [quote for quote in quotes if quote.subject not in stored]:
             taken.add(here := _free_name(prefix + name, taken) if name in taken else name)
             insert_quotes(connection, here, new)
+            log.info(f"Reported numbers '{here}': {len(new):,} added from the bundle. The main table shows them.")
 
 
 def _add_plugins(connection: Connection, merged: Merged, prefix: str) -> None:

@@ -1,7 +1,7 @@
 """Quoted numbers, chance and the commonest answer in the main table."""
 
 import random
-from statistics import fmean
+from statistics import fmean, stdev
 
 import pytest
 
@@ -12,6 +12,7 @@ from seerdb.datasets.catalogue.entries import BUILT_IN
 from seerdb.datasets.quoted_scores import read_quotes
 from seerdb.reports.render.formats import FORMATS, render
 from tests.support import published
+from tests.support.logs import write_table
 from tests.support.project import Project
 from tests.support.reports import built, further, latex_log
 from tests.support.tables import question_rows, write_image
@@ -84,8 +85,9 @@ def test_quoted_numbers_stand_beside_the_runs_and_are_neither_bold_nor_tested(st
     assert all("Ours (quoted)" in render([table], format) and "Smith" in render([table], format) for format in FORMATS)
     cell = built(study, "pivot", runs=["pope"], cells=True).records()[0]
     assert (cell["source"], cell["n"], cell["accuracy_low"], cell["p"]) == ("smith_2024:big", None, None, None)
-    with pytest.raises(InputError, match="only quoted"):
-        built(study, "pivot", baseline="Big_1")
+    for baseline in ("Big_1", "model=Big_1"):
+        with pytest.raises(InputError, match="only quoted"):
+            built(study, "pivot", baseline=baseline)
 
 
 @pytest.mark.parametrize("options", [{}, further({"rows": ["dataset"], "columns": ["model"], "chance": True})])
@@ -149,6 +151,50 @@ def test_a_guess_must_be_right_in_every_rotation(project):
     assert [row[1:3] for row in table.rows[:2]] == [pytest.approx([100 / 3, 100 / 27]), [100, 0]]
 
 
+class Seeded(Ours):
+    def __init__(self, seed):
+        self.seed = seed
+
+    def predict(self, image_path, question, image_bytes=None):
+        return ["yes", "no"][self.seed]
+
+
+@pytest.fixture(scope="module")
+def rivals(new_project):
+    """Two runs of ours on POPE, and a log that is always right and pools the categories."""
+    project = new_project()
+    asked = [(c, n, f"{c} {n}", "yes" if a == "y" else "no") for c, own in POPE.items() for n, a in enumerate(own)]
+    project.cli("import", "pope", published.pope(project.folder / "p", asked))
+    db = seerdb.connect(project.db.path)
+    for seed in (0, 1):
+        db.run("qa", "pope", Seeded(seed), name=f"s{seed}")
+    rows = [
+        {
+            "index": n,
+            "question": row["question"],
+            "answer": row["answer"],
+            "category": "random",
+            "prediction": row["answer"],
+        }
+        for n, row in enumerate(project.rows("FROM samples"))
+    ]
+    write_table(project.folder / "logs/Theirs_POPE.tsv", rows)
+    project.cli("load-logs", project.folder / "logs", "--name", "theirs")
+    return project
+
+
+def test_a_score_that_is_aggregated_otherwise_is_not_ranked(rivals):
+    cells = {cell["run"]: cell for cell in built(rivals, "pivot", cells=True).records()}
+    assert cells["theirs"]["accuracy"] == 100 and {cell["dataset"] for cell in cells.values()} == {"pope"}
+    assert [run for run, cell in cells.items() if cell["best"]] == ["s0"] and "not ranked" in cells["theirs"]["marks"]
+    assert {row["run"]: row["rank"] for row in rivals.report("leaderboard")} == {"s0": 1, "s1": 2, "theirs": None}
+
+
+def test_a_model_objects_argument_is_a_field(rivals):
+    [cell] = built(rivals, "pivot", runs=["s0", "s1"], over="params.seed", metric="accuracy", cells=True).records()
+    assert (cell["accuracy"], cell["sd"]) == pytest.approx((50, stdev([600 / 9, 300 / 9])))
+
+
 def test_a_file_is_replaced_listed_bundled_and_deleted(study, tmp_path):
     listed = "SELECT model, score FROM reported WHERE name = 'more' ORDER BY ALL"
     add(study, f"{HEADER}A,pope,0.5,k1\nB,pope,0.07,k1\nC,pope,0.3,k1", "--shares", name="more")
@@ -161,8 +207,8 @@ def test_a_file_is_replaced_listed_bundled_and_deleted(study, tmp_path):
     assert study.tuples(listed) == [("A", 51), ("B", 7), ("D", 0.5)]
     seerdb.connect(study.db.path).export_bundle("mixed", tmp_path / "bundle")
     other = Project(tmp_path)
-    for _ in range(2):
-        other.cli("load-bundle", tmp_path / "bundle")
+    for is_new in (True, False):
+        assert ("'more': 3 added" in other.cli("load-bundle", tmp_path / "bundle").stderr) == is_new
     assert other.tuples("FROM reported ORDER BY ALL") == study.tuples("FROM reported ORDER BY ALL")
     add(other, f"{HEADER}A,pope,1%,k1", name="more")
     assert "other scores of A on pope" in other.cli("load-bundle", tmp_path / "bundle").stderr
