@@ -12,6 +12,7 @@ from seerdb.core.errors import InputError
 from seerdb.core.plans import Run
 from seerdb.datasets.lmms.process import ask
 from seerdb.logs.lmms_values import credit_of, implied_credit
+from seerdb.methods.registry import METHODS
 from seerdb.store.database import Database, id_of
 from seerdb.store.verdicts import Grading, Verdict, save_verdicts
 
@@ -27,18 +28,19 @@ _BENCHMARK = (
 _REPLIES = """
 SELECT position, metadata -> 'lmms_eval' AS source, coalesce(reply, '') AS reply, answer, reading
 FROM _steps JOIN _results USING (request) JOIN (FROM _samples WHERE dataset_id = ?) USING (position)
-WHERE run_id = ? AND role = 'answer' AND (reply IS NOT NULL OR refusal IS NOT NULL) ORDER BY position"""
+WHERE run_id = ? AND role = ? AND (reply IS NOT NULL OR refusal IS NOT NULL) ORDER BY position"""
 
 
 def grade_by_task(database: Database, run: Run, again: bool = False) -> list[str]:
     """Once every sample has its reply; a flush drops the grading when any of those changes. Returns the problems."""
-    if run.method != "qa":
+    role = METHODS[run.method].kind._answer_role if run.method in METHODS else None
+    if role is None:  # no one reply is its answer
         return []
     dataset_id, run_id = id_of(run.dataset), id_of(run.name)
     with database.open_to_read():
         entries = database.rows(_BENCHMARK, [dataset_id])
         is_graded = database.rows("SELECT 1 FROM _gradings WHERE run_id = ? AND n = ?", [run_id, run.n_samples])
-        rows = database.rows(_REPLIES, [dataset_id, run_id]) if entries and (again or not is_graded) else []
+        rows = database.rows(_REPLIES, [dataset_id, run_id, role]) if entries and (again or not is_graded) else []
     if len(rows) < run.n_samples:
         return []
     benchmark = json.loads(entries[0]["entry"])
