@@ -13,7 +13,7 @@ from seerdb.core.hashing import digest
 from seerdb.reports import pointing
 from seerdb.reports.base import built_in_reports, report_of
 from seerdb.reports.context import Choices, NotApplicable
-from seerdb.reports.explorer import gallery, gap_page, sample_page
+from seerdb.reports.explorer import gallery, gallery_page, gap_page, sample_page
 from seerdb.reports.explorer.data import Data, chosen_run, current_data, let_go
 from seerdb.reports.plots.runs import PLOTS
 from seerdb.reports.render.printed import grid_of, group_rows
@@ -24,9 +24,8 @@ from seerdb.reports.tables.pivot_layout import OWN_FIELDS
 from seerdb.store.database import Database
 from seerdb.store.runs import live_names
 
-PAGE = 24
-
 pages = flask.Blueprint("pages", __name__)
+pages.get("/samples")(gallery_page.samples)
 pages.get("/sample")(sample_page.sample)
 pages.get("/gap")(gap_page.gap)
 pages.get("/image")(sample_page.image)
@@ -114,27 +113,6 @@ def run() -> str:
 @pages.get("/plot")
 def plot() -> Response:
     return Response(current_data().plot(chosen_run()["run"], request.args.get("plot", "")), mimetype="image/png")
-
-
-@pages.get("/samples")
-def samples() -> str:
-    data, chosen, filters = current_data(), chosen_run(), gallery.chosen_filters()
-    found = gallery.matching(data, chosen["run"], filters)
-    last = max(1, -(-found.num_rows // PAGE))
-    page = min(max(request.args.get("page", 1, int), 1), last)
-    rows = found.slice((page - 1) * PAGE, PAGE).to_pylist()
-    return render_template(
-        "samples.html",
-        run=data.run(chosen["run"]),
-        filters=filters,
-        choices=gallery.choices(data, chosen["run"], filters),
-        cell=gallery.cell_of(data, chosen["run"], filters),
-        remarks=gallery.remarks(data, chosen["run"], filters),
-        rows=rows,
-        total=found.num_rows,
-        page=page,
-        last=last,
-    )
 
 
 # What an open page needs to stay true: whether anything has changed since it was made, and which runs are live.

@@ -206,24 +206,6 @@ def rows_under(data: Data, filters: Mapping[str, str]) -> RowsOf:
     return rows_of
 
 
-def choices(data: Data, run: str, filters: Mapping[str, str]) -> dict[str, list[str]]:
-    """By filter, the values that the run has, and any that is chosen, so that a control never hides a filter."""
-    report, others = data.report(run), [name for name in data.runs() if name != run]
-    offered = {"relation": _values(data.samples(run), "relation"), "outcome": outcomes(report), **report.choices}
-    if len(policies := data.policies(run)) > 1:
-        offered |= {"source": _values(_decisions(data, run, filters), "source"), "policy": policies}
-    offered |= {"risk": data.risks(run), **dict.fromkeys(OTHER_RUNS, others)}
-    return {
-        name: list(dict.fromkeys([*values, *filter(None, [filters.get(name)])]))
-        for name, values in offered.items()
-        if values
-    }
-
-
-def _values(rows: pa.Table, column: str) -> list[str]:
-    return sorted(rows[column].drop_null().unique().to_pylist())
-
-
 def remarks(data: Data, run: str, filters: Mapping[str, str]) -> Iterator[str]:
     """What the filters compare with."""
     for other in dict.fromkeys(filters[name] for name in OTHER_RUNS if name in filters):
@@ -267,7 +249,7 @@ def matching(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
     return found.filter(pc.is_in(found["position"], cell.positions)) if cell else found
 
 
-def _decisions(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
+def decisions_under(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
     """Under the filters' policy and parameters, as tables count them."""
     policy, own = filters.get("policy"), data.report(run).decisions_query(_numbers(in_force(data, run, filters)))
 
@@ -285,12 +267,14 @@ def _theirs(data: Data, run: str, other: str, policy: str | None, name: str) -> 
     """Two runs' final answers pair with each other, and any other policy with its namesake, if there is one."""
     common = _common_samples(data, run, other)
     alike = {"policy": policy} if policy and policy in {*data.policies(run)[1:]} & {*data.policies(other)} else {}
-    return query_tables(_THEIRS.format(name=name), [], {"theirs": _decisions(data, other, alike), "common": common})
+    return query_tables(
+        _THEIRS.format(name=name), [], {"theirs": decisions_under(data, other, alike), "common": common}
+    )
 
 
 def _matching(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
     """What a sample is comes first: a coverage is cut among those, whatever their outcome."""
-    joined = {"decisions": _decisions(data, run, filters)}
+    joined = {"decisions": decisions_under(data, run, filters)}
     slices, parameters = _slices(data.report(run), filters)
     shown, order, cut = _SHOWN, "position", ""
     if risk := filters.get("risk"):

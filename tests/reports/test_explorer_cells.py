@@ -129,7 +129,7 @@ def check_tables(client, run, rows=slice(None)):
 @pytest.mark.parametrize(("run", "method"), [("r", "seer"), ("recap", "recap"), ("qa", "qa")])
 @pytest.mark.parametrize("rows", [slice(-1, -10, -4), further(slice(None))], ids=["some", "all"])
 def test_every_linked_cell_opens_its_own_count(site, run, method, rows, monkeypatch):
-    monkeypatch.setattr("seerdb.reports.explorer.app.PAGE", 1)  # cards are most of a gallery's time
+    monkeypatch.setattr("seerdb.reports.explorer.gallery_page.PAGE", 1)  # cards are most of a gallery's time
     listed = {name for name, spec in catalog.TABLES.items() if spec.method == method and not spec.across_runs}
     assert check_tables(site[1], run, rows) >= listed - NOT_OF_SAMPLES - {"tool_scores"}  # only a loaded run has it
 
