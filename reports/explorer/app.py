@@ -20,7 +20,7 @@ from seerdb.reports.render.printed import grid_of, group_rows
 from seerdb.reports.render.table import is_numeric, shown
 from seerdb.reports.tables import catalog
 from seerdb.reports.tables.own import BrokenTable
-from seerdb.reports.tables.pivot_layout import OWN_FIELDS
+from seerdb.reports.tables.pivot_layout import OWN_FIELDS, Crowded
 from seerdb.store.database import Database
 from seerdb.store.runs import live_names
 
@@ -152,11 +152,10 @@ _ARGUMENTS = ("rows", "columns", "baseline", "metric", "over", "chance", "quoted
 def main_table() -> tuple[str, int]:
     data = current_data()
     asked = {name: [text.strip() for text in request.args.getlist(name) if text.strip()] for name in _ARGUMENTS}
-    if not request.args:
-        methods = {run["method"] for run in data.runs().values()}
-        asked |= {"rows": ["model, method" if len(methods) > 1 else "model"], "columns": ["dataset"]}
     try:
         shown = data.cached(("main table", *map(tuple, asked.values())), lambda: _main_table(asked))
+    except Crowded as error:
+        shown = {"problem": str(error), "remedies": {field: ", ".join([*error.rows, field]) for field in error.fields}}
     except InputError as error:  # beside the form, so that it can be put right
         shown = {"problem": str(error)}
     status = 400 if "problem" in shown and request.args else 200
@@ -171,7 +170,7 @@ def _main_table(asked: dict[str, list[str]]) -> dict[str, Any]:
     options["quoted"] = asked["quoted"] == ["yes"] if asked["quoted"] else None
     with catalog.reporting(current_data().database, asked["run"], tags=asked["tag"]) as context:
         # Not through a TableRequest, which would load the code that an address names as its metric.
-        context.choices = Choices(rows=rows, columns=columns, where=asked["where"], **options)
+        context.choices = Choices(rows=rows, columns=columns, where=asked["where"], finds_rows=True, **options)
         [table] = catalog.named_tables(context, catalog.PIVOT)
     grid = grid_of(table)
     return {"grid": grid, "groups": list(group_rows(grid.columns)), "origins": table.origins}

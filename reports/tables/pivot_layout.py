@@ -24,6 +24,14 @@ _KINDS = ("tag.", "setting.")
 Key = tuple[str, ...]  # a value of each field: those of the rows, then those of the columns
 
 
+class Crowded(InputError):
+    """Several scores fall into one cell. Any of `fields`, added to `rows`, tells some of them apart."""
+
+    def __init__(self, message: str, rows: Sequence[str] = (), fields: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.rows, self.fields = rows, fields
+
+
 def bare(field: str) -> str:
     """A tag's key or a setting's name."""
     return field.partition(".")[2] or field
@@ -349,19 +357,23 @@ class Grid:
         cell = self._named(key)
         runs = list(dict.fromkeys(score.run for score in scores))
         if len(runs) == 1:
-            return InputError(
+            return Crowded(
                 f"Policies {first_few((score.policy for score in scores), 6)} of run '{runs[0]}' fall into one cell "
-                f"({cell}). Add policy to the rows or columns, or keep only one."
+                f"({cell}). Add policy to the rows or columns, or keep only one.",
+                self.rows,
+                ["policy"],
             )
         differing = self.differing(scores)
         if "method" in differing:  # then most settings do, which says nothing more
             differing = [name for name in differing if not _is_setting(name)]
         telling = [name for name in differing if name not in ("run", "name")] or ["run"]
-        return InputError(
+        return Crowded(
             f"Runs {first_few((repr(run) for run in runs), 8)} fall into one cell ({cell}). "
             f"They differ in {first_few(telling, 8)}. Add such a field to the rows or columns, "
             f"{'' if self.over else 'take the mean over it with --over, '}"
-            "or choose fewer runs with --run, --tag or --where."
+            "or choose fewer runs with --run, --tag or --where.",
+            self.rows,
+            list(dict.fromkeys([*telling, "run"])),
         )
 
 

@@ -85,7 +85,7 @@ function followFilters() {
     stepped = null;
     refresh();
   });
-  addEventListener("pageshow", () => document.querySelector(".filters")?.reset());
+  addEventListener("pageshow", () => document.querySelectorAll(".filters, .request, #beside").forEach((form) => form.reset()));
 }
 
 function followKeys() {
