@@ -76,6 +76,8 @@ def _nothing_from_elsewhere(response: Response) -> Response:
 
 @pages.app_errorhandler(SeerdbError)
 def _explained(error: SeerdbError) -> tuple[str, int]:
+    if not isinstance(error, InputError):
+        flask.g.version = ""  # so that the page asks again: a file can come free without changing
     return render_template("error.html", message=str(error)), 404 if isinstance(error, InputError) else 503
 
 

@@ -2,6 +2,7 @@
 
 const POLL_MS = 1500;
 const STALE = "This page may be out of date. ";
+const OPENED_UNAVAILABLE = Boolean(document.querySelector("#unavailable"));
 
 // What the server last sent for each part of the page. Other scripts may have changed the part itself since.
 const sent = new Map([...document.querySelectorAll("header > *, main > *")].map((part) => [part, part.cloneNode(true)]));
@@ -39,6 +40,8 @@ async function refresh() {
   try {
     const reply = await fetch(location.href, { signal: own.signal, cache: "no-store" });
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
+    if (OPENED_UNAVAILABLE && reply.ok) return location.reload(); // for the page's own title and scripts
+    if (OPENED_UNAVAILABLE && reply.status >= 500) return;
     if (reply.status >= 500) return say(STALE + (page.querySelector("main p") ?? page.body).textContent);
     const focused = document.activeElement.closest(".filters") && document.activeElement.name;
     for (const parent of ["header", "main"]) replaceChanged(document.querySelector(parent), page.querySelector(parent));
