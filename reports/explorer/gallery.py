@@ -62,8 +62,12 @@ _COMMON = "SELECT sample_id, baseline_sample_id FROM _same_samples([[$other, $ru
 _THEIRS = """
     SELECT
         common.sample_id, prediction AS {name}_prediction, coalesce(prediction, status) AS {name}_says,
-        accuracy AS {name}_accuracy, answered AS {name}_answered
+        accuracy AS {name}_accuracy, status AS {name}_status
     FROM theirs JOIN common ON theirs.sample_id = baseline_sample_id
+"""
+_DIFFERS = """
+    'pending' NOT IN (status, differs_status)
+    AND (prediction IS DISTINCT FROM differs_prediction OR (prediction IS NULL AND status <> differs_status))
 """
 _ACCEPTED = "QUALIFY row_number() OVER (ORDER BY risk, position) <= accepted_count(count(*) OVER (), ?)"
 _SHOWN = """
@@ -211,6 +215,11 @@ def remarks(data: Data, run: str, filters: Mapping[str, str]) -> Iterator[str]:
     for other in dict.fromkeys(filters[name] for name in OTHER_RUNS if name in filters):
         marks = data.run(other)["marks"]
         yield f"Run '{other}'{f' ({marks})' if marks else ''} asks {_common_samples(data, run, other).num_rows:,} of the same questions."
+        paired = _their_policy(data, run, other, filters.get("policy"))
+        if paired and paired not in data.policies(other):
+            yield f"It lacks the control {paired}, so there is nothing to compare under that policy."
+        elif "policy" in filters:
+            yield f"Its answers are those of {f'its policy {paired}' if paired else 'its final policy'}."
     yield from idle_parameters(data, run, filters)
     report, active = data.report(run), in_force(data, run, filters).keys()
     for choice, parameter in product(active & report.choices, active & report.parameters):
@@ -263,10 +272,15 @@ def decisions_under(data: Data, run: str, filters: Mapping[str, str]) -> pa.Tabl
     return data.cached(("counted", run, policy, repr(own)), counted, [run])
 
 
+def _their_policy(data: Data, run: str, other: str, policy: str | None) -> str | None:
+    """None is their final one. A control asks another question, so it pairs only with its namesake, even if there is none."""
+    is_control = policy in (data.listed(run)["settings"].get("controls") or ())
+    return policy if is_control or policy in {*data.policies(run)[1:]} & {*data.policies(other)} else None
+
+
 def _theirs(data: Data, run: str, other: str, policy: str | None, name: str) -> pa.Table:
-    """Two runs' final answers pair with each other, and any other policy with its namesake, if there is one."""
-    common = _common_samples(data, run, other)
-    alike = {"policy": policy} if policy and policy in {*data.policies(run)[1:]} & {*data.policies(other)} else {}
+    common, paired = _common_samples(data, run, other), _their_policy(data, run, other, policy)
+    alike = {"policy": paired} if paired else {}
     return query_tables(
         _THEIRS.format(name=name), [], {"theirs": decisions_under(data, other, alike), "common": common}
     )
@@ -323,7 +337,7 @@ def _by_outcome(data: Data, run: str, filters: Mapping[str, str]) -> tuple[dict[
         if other:
             tables[name] = _theirs(data, run, other, filters.get("policy"), name)
     if "differs" in tables:
-        conditions.append("answered AND differs_answered AND prediction IS DISTINCT FROM differs_prediction")
+        conditions.append(_DIFFERS)
     if outcome and outcome in report.filters:
         tables["wanted"] = _wanted(data, run, outcome)
     elif outcome in _OF_ANY_STEP and "policy" not in filters:
