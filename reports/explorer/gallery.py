@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -21,6 +21,7 @@ from seerdb.reports.tables import benchmarks
 from seerdb.store.sql import identifier, query_tables
 
 _EQUAL = ("relation", "family", "subset", "source", "answer", "prediction", "n_options", "answer_position")
+_NO_FILTERS = ("run", "id", "page", "beside", "view", "field")  # what else an address may hold
 _POLICIES = Counted(
     "FROM _flagged('_decisions')",
     ["policy"],
@@ -156,11 +157,37 @@ def _filters_in(arguments: Mapping[str, str], report: Report) -> dict[str, str]:
     cell = ("cell", "row") if arguments.get("cell") else ()
     own = (*_ranges(report), *report.choices, *report.parameters)
     names = (*cell, *_EQUAL, "outcome", "policy", *own, "risk", "coverage", *OTHER_RUNS)
+    if stray := [name for name, value in arguments.items() if value and name not in (*names, *_NO_FILTERS)]:
+        raise unknown("filter", stray[0], {*names, "cell"})
+    if arguments.get("coverage") and not arguments.get("risk"):
+        raise InputError("The filter coverage keeps the samples that a risk accepts, so choose a risk too.")
     return {name: arguments[name] for name in names if arguments.get(name)}
 
 
 def chosen_filters() -> dict[str, str]:
-    return _filters_in(flask.request.args, current_data().report(chosen_run()["run"]))
+    data, run = current_data(), chosen_run()["run"]
+    filters = _filters_in(flask.request.args, data.report(run))
+    for name, value in filters.items():
+        if (known := _known_values(data, run, name, filters)) is not None and value not in known:
+            raise unknown(name, value, known, "This run has none.")
+    return filters
+
+
+def _known_values(data: Data, run: str, name: str, filters: Mapping[str, str]) -> Sequence[str] | None:
+    """Those that a filter may take, where they can be listed. Another policy's count, since a form changes one filter at a time."""
+    if name in ("source", "prediction"):
+        under = [decisions_under(data, run, filters), *(data.decisions(run, each) for each in data.policies(run))]
+        answers = values_of(data.samples(run), "answer") if name == "prediction" else []
+        return [*{*answers, *(value for rows in under for value in values_of(rows, name))}]
+    if name in _EQUAL:
+        return values_of(data.samples(run), name)
+    if name in ("policy", "risk"):
+        return data.policies(run) if name == "policy" else data.risks(run)
+    return data.report(run).choices.get(name)
+
+
+def values_of(rows: pa.Table, column: str) -> list[str]:
+    return sorted(map(str, rows[column].drop_null().unique().to_pylist()))
 
 
 def _ranges(report: Report) -> dict[str, str]:

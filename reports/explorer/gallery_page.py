@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import pyarrow as pa
 from flask import render_template, request
 
 from seerdb.reports.explorer import gallery
@@ -35,19 +34,18 @@ def choices(data: Data, run: str, filters: Mapping[str, str]) -> dict[str, list[
     """By filter, the values that the run has, and any that is chosen, so that a control never hides a filter."""
     report, others = data.report(run), [name for name in data.runs() if name != run]
     offered = {
-        "relation": _values(data.samples(run), "relation"),
+        "relation": gallery.values_of(data.samples(run), "relation"),
         "outcome": gallery.outcomes(report),
         **report.choices,
     }
     if len(policies := data.policies(run)) > 1:
-        offered |= {"source": _values(gallery.decisions_under(data, run, filters), "source"), "policy": policies}
+        offered |= {
+            "source": gallery.values_of(gallery.decisions_under(data, run, filters), "source"),
+            "policy": policies,
+        }
     offered |= {"risk": data.risks(run), **dict.fromkeys(gallery.OTHER_RUNS, others)}
     return {
         name: list(dict.fromkeys([*values, *filter(None, [filters.get(name)])]))
         for name, values in offered.items()
         if values
     }
-
-
-def _values(rows: pa.Table, column: str) -> list[str]:
-    return sorted(rows[column].drop_null().unique().to_pylist())

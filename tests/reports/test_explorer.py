@@ -59,7 +59,7 @@ def test_filters(site):
         map(float, re.findall(r"risk (-?\d\.\d\d)", page(client, "/samples", run="recap", risk="recap_selector")))
     )
     assert len(risks) == 18 and risks == sorted(risks, reverse=True)
-    assert total(client, run="r", relation="' OR 1=1 --") == 0
+    assert "Unknown relation" in client.get("/samples", query_string={"run": "r", "relation": "' OR 1=1 --"}).text
 
 
 def test_text_is_escaped_and_only_known_things_are_served(site):

@@ -197,9 +197,10 @@ def test_two_runs_pair_as_in_compare(site):
         {row["sample_id"]: row for row in project.rows("FROM answers WHERE run = ?", run)} for run in ("qa", "qa2")
     )
     same = [f"q{n}" for n in range(0, 24, 2)]  # the others share only their ids
-    differing = {each for each in same if ours[each]["prediction"] != theirs[each]["prediction"]}
+    said = [{each: side[each]["prediction"] or side[each]["status"] for each in same} for side in (ours, theirs)]
+    differing = {each for each in same if said[0][each] != said[1][each]}
     assert {"unparsed", "failed"} <= {side[each]["status"] for each in differing for side in (ours, theirs)}
-    differing -= {each for each in same for side in (ours, theirs) if side[each]["status"] in ("failed", "pending")}
+    differing -= {each for each in same for side in (ours, theirs) if side[each]["status"] == "pending"}
     assert samples(client, run="qa", differs="qa2") == differing
     [compared] = project.rows("FROM compare_runs('qa2', 'qa')")
     for outcome in ("fixed", "broken"):
