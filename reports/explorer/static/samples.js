@@ -46,6 +46,14 @@
     showTicked();
   }
 
+  // A choice holds while the page's own stays the same, so that the figure follows a page that is put beside another run.
+  const choiceKey = (select) => `${select.form.dataset.key} ${select.name} ${select.querySelector("[selected]")?.value ?? ""}`;
+
+  function showChoice(select) {
+    const chosen = localStorage.getItem(choiceKey(select));
+    if ([...select.options].some((option) => option.value === chosen)) select.value = chosen;
+  }
+
   function chip(id) {
     const item = made("li", { className: "tag" });
     item.append(
@@ -65,6 +73,7 @@
       box.checked = ids.includes(box.value);
       box.disabled = isFull && !box.checked;
     }
+    all("select", tray).forEach(showChoice);
     tray.hidden = !ids.length;
     tray.querySelector("b").textContent = `A figure of ${ids.length} sample${ids.length === 1 ? "" : "s"}${isFull ? ", which is the most" : ""}`;
     tray.querySelector("ol").replaceChildren(...ids.map(chip));
@@ -84,6 +93,7 @@
   on("change", ".tick", (box) => keep([...ticked().filter((id) => id !== box.value), ...(box.checked ? [box.value] : [])]));
   on("click", ".steps .tick", (box, click) => click.detail && box.blur()); // so that the arrow keys go on stepping
   on("click", "#figure li button", (button) => keep(ticked().filter((id) => id !== button.value)));
+  on("change", "#figure select", (select) => localStorage.setItem(choiceKey(select), select.value));
   on("click", "#figure .clear", () => keep([]));
   on("mouseover", ".few-lines", (text) => {
     if (text.scrollHeight > text.clientHeight + 2) text.title = text.textContent.trim();
