@@ -187,11 +187,18 @@ section p{margin:.2rem 0}
 .row+.row{margin-top:.5rem;padding-top:.3rem;border-top:1px dashed #bbb}
 figure{margin:0;min-width:0}
 figcaption{color:#555}
-img{display:block;width:100%;max-height:75vh;object-fit:contain;object-position:left top}
+img{display:block;width:100%;max-height:calc(var(--row) - 2.4rem);object-fit:contain;object-position:left top}
+section{--rows:1;--row:calc(max(100vh - 12rem,24rem)/var(--rows))}
+section:has(.row+.row){--rows:2}
+section:has(.row+.row+.row){--rows:3}
 .plain{grid-row:span 2}
 .plain img{box-sizing:border-box;padding:3.4%}
 .marked{grid-column:2;grid-row:span 2}
 .detail{grid-column:3}
+.detail img{max-height:calc(var(--row)/2 - 2rem)}
+section:has(.row+.row) .row{grid-template-columns:5fr 5fr 2.8fr 2.8fr}
+section:has(.row+.row) .detail+.detail{grid-column:4}
+section:has(.row+.row) .detail img{max-height:calc(var(--row) - 2.4rem)}
 """ + "".join(f".{role}{{background:rgb{colour}}}" for role, colour in COLOURS.items())
 _KEY = '<b class="S">S</b> red frame: the subject &emsp; <b class="O">O</b> blue frame: the object &emsp; <a href="#">Instructions</a>'
 _YES_OR_NO = ("yes", "no", "cannot tell")
