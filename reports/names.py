@@ -128,7 +128,7 @@ def variants(runs: Sequence[RunFacts], ignored: Collection[str] = (), as_one_mod
         keys = _telling_keys(list(rivals.values()), known, additive)
         for run in own:
             settings = [_setting(key, run.settings[key]) for key in keys if run.settings.get(key) is not None]
-            labels[run.run] = ", ".join([method, *settings] if has_methods else settings)
+            labels[run.run] = ", ".join(filter(None, [method, *settings] if has_methods else settings))
     return labels
 
 
@@ -152,6 +152,8 @@ def _telling_keys(groups: list[list[RunFacts]], known: set[str], additive: Colle
 
 
 def _setting(key: str, value: Any) -> str:
+    if key == "params" and isinstance(value, dict):  # a class's arguments, by their own names
+        return ", ".join(_setting(name, inner) for name, inner in sorted(value.items()))
     text = portable(value) if isinstance(value, str) else json.dumps(portable(value), ensure_ascii=False)
     if isinstance(value, str) and len(text) > _LONGEST_VALUE:
         text = re.split("[/:]", text)[-1]  # a model's name

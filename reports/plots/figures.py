@@ -23,7 +23,7 @@ from matplotlib.textpath import text_to_path
 from seerdb.core.errors import first_few, unknown
 from seerdb.core.paths import last_part
 from seerdb.reports.context import Choices, Context, RunFacts
-from seerdb.reports.names import checkpoint_of, folder_names, variants
+from seerdb.reports.names import checkpoint_of, folder_names, natural_key, variants
 from seerdb.reports.render.table import Table, Width
 
 log = logging.getLogger("seerdb")
@@ -105,28 +105,50 @@ class Sheet:
         models = {
             run: self.facts[run].model if run in self.facts else row.get("model", run) for run, row in rows.items()
         }
-        # All checkpoints of one training have its colour.
-        order = list(dict.fromkeys(checkpoint_of(model)[0] for model in (*self.models, *sorted(models.values()))))
-        numbers = {run: order.index(checkpoint_of(model)[0]) for run, model in models.items()}
-        groups = defaultdict(list)
-        for run, name in (names or self._run_names(rows, models)).items():
-            groups[name].append(run)
+        datasets = {run: row["dataset"] for run, row in rows.items()}
+        called = names or self._run_names(datasets, models)
+        every = called if names or not rows.keys() <= self.facts.keys() else self._names_of_all()
+        looks = self._looks(every, {run: self.facts[run].model for run in every if run in self.facts} | models)
         shared = {
             d: _shared_marks(row for row in rows.values() if row["dataset"] == d) for d in _datasets(rows.values())
         }
-        found, earlier = [], Counter[int]()
-        for name, runs in sorted(groups.items(), key=lambda group: (max(map(numbers.get, group[1])), group[0])):  # type: ignore[type-var]
-            number = max(numbers[run] for run in runs)
-            marks = self._marks([rows[run] for run in runs], shared)
-            found.append(Series(name, marks, number, earlier[number], frozenset(runs)))
-            earlier[number] += 1
-        return found
+        groups = {
+            look: [run for run in called if looks[run] == look] for look in sorted({looks[run] for run in called})
+        }
+        # Fewer runs may need shorter names.
+        is_alike = len({(called[run], looks[run]) for run in called}) == len(groups) == len(set(called.values()))
+        printed = called if is_alike else every
+        return [
+            Series(printed[runs[0]], self._marks([rows[run] for run in runs], shared), *look, frozenset(runs))
+            for look, runs in groups.items()
+        ]
 
-    def _run_names(self, rows: Mapping[str, dict[str, Any]], models: Mapping[str, str]) -> dict[str, str]:
-        called = {run: self.facts[run].model_label if run in self.facts else models[run] for run in rows}
+    def _names_of_all(self) -> dict[str, str]:
+        """Among all chosen runs, so that each looks the same in a plot that has only some of them."""
+        unrecorded = replace(self, names=dict(self.names))  # none of these need be printed
+        return unrecorded._run_names(
+            {run: facts.dataset for run, facts in self.facts.items()},
+            {run: facts.model for run, facts in self.facts.items()},
+        )
+
+    def _looks(self, names: Mapping[str, str], models: Mapping[str, str]) -> dict[str, tuple[int, int]]:
+        """By run: the number of its model, and that of its name among the model's."""
+        # All checkpoints of one training have its colour.
+        order = list(dict.fromkeys(checkpoint_of(model)[0] for model in (*self.models, *sorted(models.values()))))
+        numbers = defaultdict[str, int](int)
+        for run, name in names.items():
+            numbers[name] = max(numbers[name], order.index(checkpoint_of(models[run])[0]))
+        looks, earlier = {}, Counter[int]()
+        for name, number in sorted(numbers.items(), key=lambda item: natural_key(item[0])):
+            looks[name] = number, earlier[number]
+            earlier[number] += 1
+        return {run: looks[name] for run, name in names.items()}
+
+    def _run_names(self, datasets: Mapping[str, str], models: Mapping[str, str]) -> dict[str, str]:
+        called = {run: self.facts[run].model_label if run in self.facts else models[run] for run in datasets}
         short, names = folder_names(called.values()), {}
         for model in short:
-            runs = [run for run in rows if called[run] == model]
+            runs = [run for run in datasets if called[run] == model]
             differences = variants([self.facts[run] for run in runs if run in self.facts])
             for run in runs:
                 known_as = (model, short[model], last_part(model), models[run])
@@ -136,8 +158,8 @@ class Sheet:
         # One name is one model, and one run in a panel.
         owners = {name: {called[run] for run in names if names[run] == name} for name in names.values()}
         names = {run: f"{name}, {short[called[run]]}" if len(owners[name]) > 1 else name for run, name in names.items()}
-        uses = Counter((name, rows[run]["dataset"]) for run, name in names.items())
-        return {run: f"{name}, {run}" if uses[name, rows[run]["dataset"]] > 1 else name for run, name in names.items()}
+        uses = Counter((name, datasets[run]) for run, name in names.items())
+        return {run: f"{name}, {run}" if uses[name, datasets[run]] > 1 else name for run, name in names.items()}
 
     def _marks(self, rows: Records, in_titles: Mapping[str, str]) -> str:
         """Each says where it holds, unless it does everywhere."""
