@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 from pathlib import Path, PurePath
 from typing import Any
@@ -91,10 +91,13 @@ def _save_record(folder: Path, record: dict[str, Any]) -> None:
     write_text(folder / _RECORD, json.dumps(record, sort_keys=True) + "\n")
 
 
-# The index page: contents, a section a method, and each table with its plots and files.
+# The index page: the best runs and the main table, contents, a section a method, and each table with its plots and files.
 
 _ANY_METHOD = "All methods"
 _MOST_OPEN_ROWS = 12
+_BEST_RANKS = 3
+_MAIN, _LEADERBOARD = "pivot", "leaderboard"
+_PLOT_DENSITY = 1.25  # of a plot's pixels to the page's, at which its smallest letters are 12 px
 _STYLE = """
 nav{background:#f6f7f9;padding:.2rem 1rem .6rem;font-size:13px}
 nav>div{display:grid;grid-template-columns:7rem 1fr;margin-top:.5rem}
@@ -106,14 +109,11 @@ a:hover{text-decoration:underline}
 h2{border-bottom:2px solid #1a1a1a;margin:2rem 0 .5rem}
 h3{display:inline;font-size:16px}
 article{border-bottom:1px solid #e4e4e4;padding:.5rem 0}
-summary{cursor:pointer}
 small{color:#555;font-weight:400;margin-left:.5rem}
 small a{margin-left:.3rem}
 .beside{display:flex;flex-wrap:wrap;gap:1rem 1.5rem;align-items:flex-start;margin:.6rem 0}
-.beside>div{flex:0 1 auto;min-width:0;max-width:100%}
-.plots{flex:1 1 24rem;max-width:46rem;max-height:80vh;overflow:auto}
-figure{margin:0 0 .8rem}
-img{max-width:100%}
+.beside>*{flex:none;max-width:100%}
+figure{margin:0;overflow-x:auto}
 """
 
 
@@ -126,17 +126,37 @@ class _Entry:
 
 
 def _index_page(entries: Sequence[_Entry]) -> str:
-    methods = sorted(dict.fromkeys(entry.method for entry in entries), key=lambda method: method is None)
+    by_name = {entry.table.name: entry for entry in entries}
+    opening = [*_best_runs(by_name[_LEADERBOARD].table)] if _LEADERBOARD in by_name else []
+    if main := by_name.pop(_MAIN, None):
+        opening += ["<h2>Main table</h2>", *_article(main, is_main=True)]
+    methods = sorted(dict.fromkeys(entry.method for entry in by_name.values()), key=lambda method: method is None)
     contents, sections = [], []
     for number, method in enumerate(methods):
-        own, name = [entry for entry in entries if entry.method == method], escape(method or _ANY_METHOD)
+        own, name = [entry for entry in by_name.values() if entry.method == method], escape(method or _ANY_METHOD)
         items = "".join(f'<li><a href="#{quote(e.table.name)}">{escape(_title(e.table))}</a></li>' for e in own)
         contents.append(f'<div><a href="#method-{number}"><b>{name}</b></a><ul>{items}</ul></div>')
         articles = (line for place, entry in enumerate(own) for line in _article(entry, is_main=not place))
         sections += [f'<section id="method-{number}"><h2>{name}</h2>', *articles, "</section>"]
-    body = ["<h1>Report</h1>", '<nav id="contents-list" aria-label="Contents">', *contents, "</nav>"]
+    body = [
+        "<h1>Report</h1>",
+        *opening,
+        "<h2>Contents</h2>",
+        '<nav id="contents-list" aria-label="Contents">',
+        *contents,
+        "</nav>",
+    ]
     body += ['<a class="top" href="#contents-list">Contents</a>', "<main>", *sections, "</main>"]
     return document("Report", "\n".join(body), _STYLE)
+
+
+def _best_runs(leaderboard: Table) -> Iterator[str]:
+    rank = leaderboard.columns.index("rank")
+    if rows := [row for row in leaderboard.rows if row[rank] and row[rank] <= _BEST_RANKS]:
+        grid = condensed(replace(leaderboard, rows=rows))
+        yield f'<h2>Best runs on each dataset</h2><article id="best-runs">{html_table(grid)}'
+        yield f'<p class="note">The first {_BEST_RANKS} ranks of <a href="#{_LEADERBOARD}">the leaderboard</a>, '
+        yield f"which has every run.</p>{html_notes(grid.notes)}</article>"
 
 
 def _title(table: Table) -> str:
@@ -152,16 +172,16 @@ def _rows(table: Table) -> str:
 
 
 def _article(entry: _Entry, is_main: bool) -> Iterator[str]:
-    """A section's first table is open, as are those with a plot and short ones that are no diagnostic's summary."""
+    """A section's first table is open, as are the leaderboard, those with a plot and short ones that are no diagnostic's summary."""
     table, shown = entry.table, printed(entry.table)
     grid = condensed(shown)
-    is_open = is_main or bool(entry.plots) or (shown is table and len(table.rows) <= _MOST_OPEN_ROWS)
+    is_short = shown is table and len(table.rows) <= _MOST_OPEN_ROWS
+    is_open = is_main or bool(entry.plots) or is_short or table.name == _LEADERBOARD
     yield f'<article id="{escape(table.name)}"><details{" open" if is_open else ""}>'
     yield f"<summary><h3>{escape(_title(table))}</h3><small>{escape(table.name)}, {_rows(table)}"
     yield f"{_links(entry.files)}</small></summary>"
     yield f'<div class="beside"><div>{html_table(grid)}</div>'
-    if entry.plots:
-        yield f'<aside class="plots">{"".join(_figure(*plot) for plot in entry.plots.items())}</aside>'
+    yield from (_figure(*plot) for plot in entry.plots.items())
     yield f"</div>{html_notes(grid.notes)}"
     if shown is not table:
         full = condensed(table)
@@ -172,5 +192,8 @@ def _article(entry: _Entry, is_main: bool) -> Iterator[str]:
 
 def _figure(name: str, files: Sequence[str]) -> str:
     images = (quote(file) for file in files if file.endswith(".png"))
-    shown = "".join(f'<a href="{image}"><img src="{image}" alt="Plot: {escape(name)}"></a>' for image in images)
+    shown = "".join(
+        f'<a href="{image}"><img src="{image}" srcset="{image} {_PLOT_DENSITY}x" alt="Plot: {escape(name)}"></a>'
+        for image in images
+    )
     return f"<figure>{shown}<figcaption><small>{escape(name)} {_links(files)}</small></figcaption></figure>"

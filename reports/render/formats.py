@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from seerdb.core.errors import unknown
 from seerdb.reports.render.latex import latex
-from seerdb.reports.render.printed import Cell, Column, Grid, grid_of, group_rows
+from seerdb.reports.render.printed import Cell, Column, Grid, condensed, grid_of, group_rows
 from seerdb.reports.render.table import DASH, Table, as_text, plain
 
 # Terminal text and Markdown.
@@ -120,9 +120,11 @@ def _markdown(table: Table) -> str:
 
 _STYLE = """
 body{font:15px/1.4 system-ui,sans-serif;margin:1.5rem 2rem;color:#1a1a1a;background:#fff}
-.rows{overflow:auto;max-height:min(80vh,40rem);width:fit-content;max-width:100%}
+.rows{width:fit-content}
+details .rows{overflow-x:auto;max-width:100%}
+summary{cursor:pointer;margin:.4rem 0}
 table{border-collapse:separate;border-spacing:0;font-size:13px}
-th,td{padding:.15rem .45rem;text-align:left;background:#fff;vertical-align:top;max-width:22rem;overflow-wrap:break-word}
+th,td{padding:.15rem .4rem;text-align:left;background:#fff;vertical-align:top;max-width:22rem;overflow-wrap:break-word}
 td{border-bottom:1px solid #e4e4e4}
 thead{position:sticky;top:0;z-index:2}
 thead th{vertical-align:bottom}
@@ -154,9 +156,15 @@ def document(title: str, body: str, style: str = "") -> str:
 
 
 def _html_file(tables: Sequence[Table]) -> str:
-    grids = [grid_of(table) for table in tables]
-    body = "\n".join(f"<h2>{escape(grid.title)}</h2>\n{html_table(grid)}\n{html_notes(grid.notes)}" for grid in grids)
-    return document(grids[0].title, body)
+    return document(grid_of(tables[0]).title, "\n".join(line for table in tables for line in _html_section(table)))
+
+
+def _html_section(table: Table) -> Iterator[str]:
+    """Condensed, so that it fits the window, with the whole of it in a fold."""
+    short, whole = condensed(table), grid_of(table)
+    yield from (f"<h2>{escape(short.title)}</h2>", html_table(short), html_notes(short.notes))
+    if len(short.columns) < len(whole.columns):
+        yield f"<details><summary>Every column, and the runs' full names</summary>{html_table(whole)}</details>"
 
 
 def html_notes(notes: Sequence[str]) -> str:
