@@ -21,7 +21,8 @@ class Shown(NamedTuple):
     def caption(self) -> str:
         recipe = json.loads(self.view.recipe)
         how = " ".join(str(recipe[key]) for key in ("kind", "function", "crop") if recipe.get(key, "full") != "full")
-        return f"image {self.number}, {how}" if how else f"image {self.number}"
+        what = "video" if self.view.frames else "image"
+        return f"{what} {self.number}, {how}" if how else f"{what} {self.number}"
 
 
 class Turn(NamedTuple):

@@ -13,7 +13,7 @@ from seerdb.core.hashing import digest
 from seerdb.reports import pointing
 from seerdb.reports.base import built_in_reports, report_of
 from seerdb.reports.context import Choices, NotApplicable
-from seerdb.reports.explorer import gallery, gallery_page, gap_page, sample_page
+from seerdb.reports.explorer import gallery, gallery_page, gap_page, sample_page, sample_scores, sample_words, search
 from seerdb.reports.explorer.data import Data, chosen_run, current_data, let_go
 from seerdb.reports.plots.runs import PLOTS
 from seerdb.reports.render.printed import grid_of, group_rows
@@ -34,6 +34,8 @@ pages.add_app_template_global(sample_page.card_overlays)
 pages.add_app_template_global(sample_page.figure_tray)
 pages.add_app_template_global(sample_page.image_version)
 pages.add_app_template_global(sample_page.with_beside)
+pages.add_app_template_global(sample_scores.metric_of)
+pages.add_app_template_global(sample_scores.partial_scores)
 pages.add_app_template_global(pointing.points_table)
 pages.add_app_template_global(pointing.region_overlay)
 
@@ -44,6 +46,7 @@ def create_app(database: Database) -> flask.Flask:
     app.config["TRUSTED_HOSTS"] = ["127.0.0.1", "localhost"]
     app.extensions["data"] = Data(database)
     app.jinja_env.globals.update(shown=shown, is_numeric=is_numeric, behind=gallery.behind, digest=digest)
+    app.jinja_env.globals.update(words=sample_words, search=search)
     app.teardown_request(let_go)
     app.register_blueprint(pages)
     stored = database.rows("SELECT name FROM plugins WHERE kind = 'method' ORDER BY name")

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from seerdb.core.errors import InputError, unknown
 from seerdb.reports.base import Report
 from seerdb.reports.context import Counted, Record
+from seerdb.reports.explorer import facets, search
 from seerdb.reports.explorer.data import Data, chosen_run, current_data
 from seerdb.reports.names import as_number
 from seerdb.reports.sample import RowsOf
@@ -153,10 +154,10 @@ def rows_in(data: Data, run: str, counted: Counted, row: Record) -> pa.Table:
 # The samples that a URL's filters choose.
 
 
-def _filters_in(arguments: Mapping[str, str], report: Report) -> dict[str, str]:
+def _filters_in(arguments: Mapping[str, str], report: Report, of_facets: Sequence[str]) -> dict[str, str]:
     cell = ("cell", "row") if arguments.get("cell") else ()
     own = (*_ranges(report), *report.choices, *report.parameters)
-    names = (*cell, *_EQUAL, "outcome", "policy", *own, "risk", "coverage", *OTHER_RUNS)
+    names = (*cell, *_EQUAL, *search.FILTERS, *of_facets, "outcome", "policy", *own, "risk", "coverage", *OTHER_RUNS)
     if stray := [name for name, value in arguments.items() if value and name not in (*names, *_NO_FILTERS)]:
         raise unknown("filter", stray[0], {*names, "cell"})
     if arguments.get("coverage") and not arguments.get("risk"):
@@ -166,7 +167,7 @@ def _filters_in(arguments: Mapping[str, str], report: Report) -> dict[str, str]:
 
 def chosen_filters() -> dict[str, str]:
     data, run = current_data(), chosen_run()["run"]
-    filters = _filters_in(flask.request.args, data.report(run))
+    filters = _filters_in(flask.request.args, data.report(run), facets.names(data, run))
     for name, value in filters.items():
         if (known := _known_values(data, run, name, filters)) is not None and value not in known:
             raise unknown(name, value, known, "This run has none.")
@@ -179,6 +180,10 @@ def _known_values(data: Data, run: str, name: str, filters: Mapping[str, str]) -
         under = [decisions_under(data, run, filters), *(data.decisions(run, each) for each in data.policies(run))]
         answers = values_of(data.samples(run), "answer") if name == "prediction" else []
         return [*{*answers, *(value for rows in under for value in values_of(rows, name))}]
+    if name in facets.names(data, run):
+        return values_of(facets.all_values(data, run, name), "value")
+    if name == "search_in":
+        return search.PLACES
     if name in _EQUAL:
         return values_of(data.samples(run), name)
     if name in ("policy", "risk"):
@@ -278,9 +283,13 @@ def _common_samples(data: Data, run: str, other: str) -> pa.Table:
 
 def matching(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
     """In dataset order; with a risk, the riskiest first."""
-    rest = {name: value for name, value in filters.items() if name not in ("cell", "row")}
+    rest = {name: value for name, value in filters.items() if name not in ("cell", "row", "rule", *search.FILTERS)}
     runs = [run, *(rest[name] for name in OTHER_RUNS if name in rest)]
     found = data.cached(("gallery", run, *sorted(rest.items())), lambda: _matching(data, run, rest), runs)
+    if "rule" in filters:
+        found = facets.having(data, run, found, "rule", filters)
+    if "search" in filters:
+        found = search.having(data, run, found, filters)
     cell = cell_of(data, run, filters)
     return found.filter(pc.is_in(found["position"], cell.positions)) if cell else found
 
@@ -334,8 +343,11 @@ def _matching(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
 
 
 def _samples(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
-    """With the method's further columns, if a filter needs one."""
+    """Those with the filters' metadata; and with the method's further columns, if a filter needs one."""
     report, samples = data.report(run), data.samples(run)
+    for name in filters:
+        if name.startswith(facets.META):
+            samples = facets.having(data, run, samples, name, filters)
     is_needed = {*_ranges(report), *report.choices} & filters.keys() or filters.get("outcome") in report.outcomes
     if not (report.sample_columns and is_needed):
         return samples

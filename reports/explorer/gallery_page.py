@@ -1,51 +1,91 @@
 """The page of a run's samples, and the controls that filter them."""
 
+from collections import Counter
 from collections.abc import Mapping
+from typing import NamedTuple
 
+import pyarrow.compute as pc
 from flask import render_template, request
 
-from seerdb.reports.explorer import gallery
+from seerdb.core.errors import unknown
+from seerdb.reports.explorer import facets, gallery, search
 from seerdb.reports.explorer.data import Data, chosen_run, current_data
+from seerdb.reports.explorer.sample_scores import partial_scores
+from seerdb.reports.names import natural_key
 
 PAGE = 24
+_VIEWS = ("gallery", "list")
+_MOST_OFFERED = 200  # of a field's values; a field may have one for each sample
+
+
+class Choice(NamedTuple):
+    value: str
+    n: int | None  # the samples that choosing it would leave
 
 
 def samples() -> str:
-    data, chosen, filters = current_data(), chosen_run(), gallery.chosen_filters()
-    found = gallery.matching(data, chosen["run"], filters)
+    data, run, filters = current_data(), chosen_run()["run"], gallery.chosen_filters()
+    if (view := request.args.get("view") or "gallery") not in _VIEWS:
+        raise unknown("view", view, _VIEWS)
+    if (field := request.args.get("field")) and field not in facets.fields(data, run):
+        raise unknown("field", field, facets.fields(data, run), "This run's samples have no metadata.")
+    found = gallery.matching(data, run, filters)
     last = max(1, -(-found.num_rows // PAGE))
     page = min(max(request.args.get("page", 1, int), 1), last)
     rows = found.slice((page - 1) * PAGE, PAGE).to_pylist()
+    cell = gallery.cell_of(data, run, filters)
+    positions = [row["position"] for row in rows]
+    shows_replies = view == "list" or search.sought_in("replies", filters)
     return render_template(
         "samples.html",
-        run=data.run(chosen["run"]),
+        run=data.run(run),
         filters=filters,
-        choices=choices(data, chosen["run"], filters),
-        cell=gallery.cell_of(data, chosen["run"], filters),
-        remarks=gallery.remarks(data, chosen["run"], filters),
+        choices=choices(data, run, filters, field),
+        fields=[name for name in facets.fields(data, run) if name not in facets.categories(data, run)],
+        cell=cell,
+        cell_table=cell and getattr(data.tables(run).get(cell.table), "title", cell.table),
+        remarks=gallery.remarks(data, run, filters),
+        view=view,
         rows=rows,
+        scores=partial_scores(run, filters.get("policy"), positions),
+        passages=search.passages(data, run, positions, filters) if shows_replies else {},
         total=found.num_rows,
         page=page,
         last=last,
     )
 
 
-def choices(data: Data, run: str, filters: Mapping[str, str]) -> dict[str, list[str]]:
+def choices(data: Data, run: str, filters: Mapping[str, str], field: str | None) -> dict[str, list[Choice]]:
     """By filter, the values that the run has, and any that is chosen, so that a control never hides a filter."""
     report, others = data.report(run), [name for name in data.runs() if name != run]
-    offered = {
-        "relation": gallery.values_of(data.samples(run), "relation"),
-        "outcome": gallery.outcomes(report),
-        **report.choices,
-    }
-    if len(policies := data.policies(run)) > 1:
-        offered |= {
-            "source": gallery.values_of(gallery.decisions_under(data, run, filters), "source"),
-            "policy": policies,
-        }
-    offered |= {"risk": data.risks(run), **dict.fromkeys(gallery.OTHER_RUNS, others)}
-    return {
-        name: list(dict.fromkeys([*values, *filter(None, [filters.get(name)])]))
-        for name, values in offered.items()
-        if values
-    }
+    opened = [facets.META + name for name in (*facets.categories(data, run), field) if name]
+    own = [name for name in facets.names(data, run) if name in (*opened, *filters, "rule")]
+    has_policies = len(data.policies(run)) > 1
+    offered = {"outcome": [Choice(value, None) for value in gallery.outcomes(report)]}
+    for name in (*own, "relation", *(["source"] if has_policies else [])):
+        offered[name] = _counted(data, run, filters, name)
+    if len(offered.get("source", ())) == 1 and "source" not in filters:
+        del offered["source"]
+    plain = {**report.choices, "policy": data.policies(run) if has_policies else [], "risk": data.risks(run)}
+    for name, values in (plain | dict.fromkeys(gallery.OTHER_RUNS, others)).items():
+        offered[name] = [Choice(value, None) for value in values]
+    for name in offered.keys() & filters.keys():
+        if all(choice.value != filters[name] for choice in offered[name]):
+            offered[name].append(Choice(filters[name], None))
+    return {name: values for name, values in offered.items() if values}
+
+
+def _counted(data: Data, run: str, filters: Mapping[str, str], name: str) -> list[Choice]:
+    """Each value's count is among the samples that the other filters keep."""
+    kept = gallery.matching(data, run, {key: value for key, value in filters.items() if key != name})
+    if name in ("relation", "source"):
+        whole = data.samples(run) if name == "relation" else gallery.decisions_under(data, run, filters)
+        present, among = whole[name], kept[name]
+    else:
+        rows = facets.values(data, run, name, filters.get("policy"))
+        present, among = rows["value"], rows["value"].filter(pc.is_in(rows["position"], kept["position"]))
+    counts = Counter(dict.fromkeys(present.drop_null().unique().to_pylist(), 0))
+    counts.update(among.drop_null().to_pylist())
+    is_cut_again = "coverage" in filters  # among the samples of each value, so these counts would not be what it shows
+    values = sorted((value for value, _ in counts.most_common(_MOST_OFFERED)), key=natural_key)
+    return [Choice(value, None if is_cut_again else counts[value]) for value in values]

@@ -29,7 +29,7 @@ from seerdb.store.database import id_of
 _THUMBNAIL = (320, 320)
 _PLACEHOLDER = (
     '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 320 240"><rect width="320" height="240" fill="#e8e8e8"/>'
-    '<text x="160" y="125" text-anchor="middle" font-family="sans-serif" fill="#666">image not available</text></svg>'
+    '<text x="160" y="125" text-anchor="middle" font-family="sans-serif" fill="#666">{what} not available</text></svg>'
 )
 _OUTLINES = """
     SELECT position, width, height, s.subject_box, s.object_box, p.subject_box AS subject_found, p.object_box AS object_found
@@ -85,7 +85,7 @@ def _run_beside(filters: Mapping[str, str]) -> str | None:
 
 def with_beside(filters: Mapping[str, str]) -> dict[str, str]:
     """What a link to another sample keeps."""
-    return {**filters, **({"beside": request.args["beside"]} if "beside" in request.args else {})}
+    return {**filters, **{name: request.args[name] for name in ("beside", "view", "field") if name in request.args}}
 
 
 def _column(trace: SampleTrace, answer: Answer) -> dict[str, Any]:
@@ -184,4 +184,6 @@ def image() -> Response:
             drawn.thumbnail(_THUMBNAIL if request.args.get("small") else (1280, 1280))
             drawn.save(buffer, "JPEG", quality=88)
             return Response(buffer.getvalue(), mimetype="image/jpeg")
-    return Response(_PLACEHOLDER, mimetype="image/svg+xml")
+    return Response(
+        _PLACEHOLDER.format(what="video" if pictures and pictures[0].n_frames else "image"), mimetype="image/svg+xml"
+    )

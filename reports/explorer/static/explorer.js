@@ -32,6 +32,13 @@ function replaceChanged(parent, fresh) {
   drop(waiting);
 }
 
+// A page that follows a live run must not take away a search that is half typed.
+function keepTyping(box, typed) {
+  if (!box) return;
+  box.value = typed ?? box.value;
+  box.setSelectionRange(box.value.length, box.value.length);
+}
+
 // Makes the page what its address gives now.
 async function refresh() {
   loading?.abort();
@@ -44,10 +51,12 @@ async function refresh() {
     if (OPENED_UNAVAILABLE && reply.status >= 500) return;
     if (reply.status >= 500) return say(STALE + (page.querySelector("main p") ?? page.body).textContent);
     const focused = document.activeElement.closest(".filters") && document.activeElement.name;
+    const { type, value, defaultValue } = document.activeElement;
     for (const parent of ["header", "main"]) replaceChanged(document.querySelector(parent), page.querySelector(parent));
     const form = document.querySelector(".filters");
     form?.reset();
     if (focused) form?.elements[focused]?.focus();
+    if (focused && type === "search") keepTyping(form?.elements[focused], value === defaultValue ? null : value);
     document.body.dataset.version = page.body.dataset.version;
     say("");
     document.dispatchEvent(new Event("refreshed"));
@@ -75,15 +84,20 @@ function followFilters() {
   let stepped = null; // and, once they have changed it, the same: its further steps are one entry of the history
   document.addEventListener("keydown", (event) => (keyed = event.target.name));
   document.addEventListener("pointerdown", () => (keyed = stepped = null));
-  document.addEventListener("change", ({ target }) => {
-    if (!target.form?.matches(".filters")) return;
-    const filters = new FormData(target.form);
+  function follow(event) {
+    const { target } = event;
+    const form = target.closest(".filters");
+    if (!form) return;
+    event.preventDefault();
+    const filters = new FormData(form);
     if (!filters.has("cell")) filters.delete("row");
     const address = `?${new URLSearchParams([...filters].filter(([, value]) => value))}`;
+    if (address === location.search) return;
     history[stepped === target.name ? "replaceState" : "pushState"](null, "", address);
-    stepped = keyed;
+    stepped = target.matches("select") ? keyed : null;
     refresh();
-  });
+  }
+  for (const type of ["change", "submit", "search"]) document.addEventListener(type, follow, true);
   addEventListener("popstate", () => {
     stepped = null;
     refresh();
