@@ -64,6 +64,7 @@ bench-scale: $(VENV)/installed
 	$(BIN)/python -m tests.benchmarks.throughput
 	$(BIN)/python -m tests.benchmarks.store
 	$(BIN)/python -m tests.benchmarks.explorer
+	$(BIN)/python -m tests.benchmarks.searching
 
 soak: $(VENV)/installed
 	$(MAKE) test ARGS="-m soak" ONE_DUCKDB_THREAD=
