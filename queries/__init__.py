@@ -37,6 +37,7 @@ ORDER = (
     "common/point_scores",
     "qa/controls",
     "seer/audits",
+    "common/labels",
     "common/check",
 )
 # A method's `sql` is a bare query, as a user's is. These become views, and together `_built_in_decisions`.

@@ -315,6 +315,13 @@ undecided: Answered samples for which a user's SQL gives no prediction; they cou
 policy_accuracy.broken: Samples that the baseline gets right and this policy wrong.
 policy_accuracy.fixed: Samples that the baseline gets wrong and this policy right.
 policy_accuracy.gain: Accuracy minus the baseline's, in points.
+sample_labels.label: The label's key, or `note`.
+label_value: The label's value, or the note, as text.
+labelled_at: When the label was last set (UTC).
+agreed_answer: The answer that nearly all runs give.
+agreeing_runs: Runs on the dataset whose final answer is that one.
+answering_runs: Runs on the dataset that have answered the sample, readably or not.
+agreeing_models: Distinct names of models among the agreeing runs.
 tag: The tag's key.
 tag_value: The tag's value, as text.
 tags: The run's tags, as a JSON object.

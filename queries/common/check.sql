@@ -21,6 +21,8 @@ SELECT unnest(checks, max_depth := 2) FROM (SELECT [
     {'finding': 'verdicts stored twice', 'count': (SELECT count(*) - count(DISTINCT (run_id, position)) FROM _verdicts)},
     {'finding': 'verdicts on no sample', 'count': (SELECT count(*) FROM _verdicts ANTI JOIN _run_samples USING (run_id, position))},
     {'finding': 'audit labels of no sample', 'count': (SELECT count(*) FROM _audit_labels ANTI JOIN _samples USING (dataset_id, position))},
+    {'finding': 'labels stored twice', 'count': (SELECT count(*) - count(DISTINCT (dataset_id, sample_id, key)) FROM _sample_labels)},
+    {'finding': 'labels on unknown samples', 'count': (SELECT count(*) FROM _sample_labels ANTI JOIN _samples USING (dataset_id, sample_id))},
     {'finding': 'requests both answered and failed', 'count': (SELECT count(*) FROM _failures SEMI JOIN _results USING (request))},
     {'finding': 'results with no answer', 'count': (SELECT count(*) FROM _results WHERE nll IS NULL AND reply IS NULL)},
     {'finding': 'scores that are not finite', 'count': (

@@ -26,12 +26,13 @@ FROM _counted(unflagged_rows);
 CREATE OR REPLACE MACRO _metadata_value(metadata, field) AS metadata ->> ('/' || replace(replace(field, '~', '~0'), '/', '~1'));
 
 -- A sample's value of what `--by` names.
-CREATE OR REPLACE MACRO _slice(field, metadata, answer, relation, family) AS
+CREATE OR REPLACE MACRO _slice(field, metadata, answer, relation, family, label_value) AS
     CASE
         WHEN field IS NULL THEN 'all'
         ELSE coalesce(
             _metadata_value(metadata, field),
             CASE field WHEN 'answer' THEN answer WHEN 'relation' THEN relation WHEN 'family' THEN family END,
+            label_value,
             '(none)'
         )
     END;

@@ -20,7 +20,9 @@ CREATE OR REPLACE VIEW run_samples AS FROM _side_by_side('_decisions', 'risks');
 COMMENT ON VIEW run_samples IS 'One row per run and sample, with its question, final answer, other policies, risks and boxes. It needs no join.';
 
 CREATE OR REPLACE MACRO _decision_slices(field) AS TABLE
-SELECT d.*, _slice(field, s.metadata, s.answer, s.relation, s.family) AS slice FROM _decisions d JOIN _run_samples s USING (run_id, position);
+SELECT d.*, _slice(field, s.metadata, s.answer, s.relation, s.family, l.label_value) AS slice
+FROM _decisions d JOIN _run_samples s USING (run_id, position)
+LEFT JOIN _labelled(field) l ON l.dataset = s.dataset AND l.sample_id = s.sample_id;
 
 CREATE OR REPLACE MACRO _policies_in(sliced_rows) AS TABLE
 SELECT

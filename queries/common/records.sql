@@ -16,6 +16,10 @@ SELECT
 FROM _samples JOIN _datasets USING (dataset_id);
 COMMENT ON VIEW samples IS 'One row per sample of a dataset.';
 
+-- The samples that have the label which `--by label.KEY` names.
+CREATE OR REPLACE MACRO _labelled(field) AS TABLE
+SELECT dataset, sample_id, value AS label_value FROM _sample_labels JOIN _datasets USING (dataset_id) WHERE 'label.' || key = field;
+
 CREATE OR REPLACE VIEW _sample_images AS
 SELECT dataset_id, position, image_path AS path, image_sha256 AS sha256, true AS is_asked FROM _samples WHERE image_path IS NOT NULL
 UNION ALL

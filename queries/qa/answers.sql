@@ -84,7 +84,9 @@ FROM _qa_flags WHERE rule IS NOT NULL
 GROUP BY run, model, dataset, grader, rule, status;
 COMMENT ON VIEW qa_rules IS 'One row per question-answering run and rule that read its replies, or left them unparsed.';
 
-CREATE OR REPLACE MACRO _qa_slices(field) AS TABLE SELECT *, _slice(field, metadata, answer, relation, family) AS slice FROM _qa_flags;
+CREATE OR REPLACE MACRO _qa_slices(field) AS TABLE
+SELECT * EXCLUDE (label_value), _slice(field, metadata, answer, relation, family, label_value) AS slice
+FROM _qa_flags LEFT JOIN _labelled(field) USING (dataset, sample_id);
 
 -- In F1, yes is the positive class, and an unparsed or refused reply where the answer is yes is a miss.
 -- Samples that ask the same share one result, which is billed to the first. A total is unknown if any part of it is,

@@ -67,13 +67,16 @@ def own_metrics(references: Sequence[str]) -> Metrics:
 
 
 def field_to_split_by(context: Context, method: str | None = None) -> str:
-    keys = context.rows(
-        f"SELECT DISTINCT unnest(json_keys(metadata)) AS field FROM _run_samples WHERE {context.chosen(method)}"
-    )
-    if context.by not in (fields := {"answer", "relation", "family", *(row["field"] for row in keys)}):
+    """A label is `label.KEY`, or its key alone where no other field has that name."""
+    keys = context.rows(f"""
+        SELECT DISTINCT unnest(json_keys(metadata)) AS field FROM _run_samples WHERE {context.chosen(method)}
+        UNION SELECT 'label.' || key FROM _sample_labels JOIN _run_settings USING (dataset_id) WHERE {context.chosen(method)}
+    """)
+    fields = {"answer", "relation", "family", *(row["field"] for row in keys)}
+    if not (named := [field for field in (str(context.by), f"label.{context.by}") if field in fields]):
         raise unknown("field", str(context.by), fields)
     context.used.add("by")
-    return str(context.by)
+    return named[0]
 
 
 def name_the_slices(table: Table, field: str) -> None:

@@ -23,11 +23,12 @@ _SAMPLES = """
 WITH chosen AS (FROM _counted_decisions WHERE correct IS NOT NULL AND run IN ({runs}))
 SELECT
     run, policy, if(run IN (SELECT run FROM _tool_gradings), is_baseline, is_final) AS is_final, is_baseline,
-    _slice({field}, metadata, answer, relation, family) AS slice,
+    _slice({field}, metadata, answer, relation, family, label_value) AS slice,
     position, image_id AS image, points, out_of, chance,
     _metadata_field(metadata, CASE WHEN {field} IS NULL THEN mean_over[1] END) AS major,
     _metadata_field(metadata, CASE WHEN {field} IS NULL OR {field} = mean_over[1] THEN mean_over[2] END) AS minor
-FROM _with_points('chosen', NULL::VARCHAR) WHERE in_overall OR {field} IS NOT NULL ORDER BY run, policy, position"""
+FROM _with_points('chosen', NULL::VARCHAR) LEFT JOIN _labelled({field}) USING (dataset, sample_id)
+WHERE in_overall OR {field} IS NOT NULL ORDER BY run, policy, position"""
 
 
 def _credited_runs(context: Context) -> dict[str, dict[str, Any]]:

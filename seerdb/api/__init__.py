@@ -11,6 +11,7 @@ from seerdb.api.audits import Audits
 from seerdb.api.datasets import Datasets
 from seerdb.api.exchange import Exchange
 from seerdb.api.experiments import Experiments
+from seerdb.api.labels import Labels
 from seerdb.api.plugins import Plugins
 from seerdb.api.queries import Queries
 from seerdb.api.regrading import Regrading
@@ -32,6 +33,7 @@ class SeerDB(
     Tracking,
     Reports,
     Samples,
+    Labels,
     Queries,
     Plugins,
     Exchange,

@@ -14,7 +14,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 import seerdb
-from seerdb.cli import audits, datasets, exchange, results, runs, tracking, upkeep
+from seerdb.cli import audits, datasets, exchange, labels, results, runs, tracking, upkeep
 from seerdb.cli.common import Commands, say
 from seerdb.core.errors import SeerdbError
 from seerdb.engine.signals import StopSignals
@@ -35,6 +35,7 @@ COMMANDS: Commands = {
     "tag": tracking.tag,
     "diff": tracking.diff,
     "show": results.show,
+    "label": labels.label,
     "sql": results.sql,
     "stats": results.stats,
     "report": results.report,
@@ -57,7 +58,7 @@ GROUPS: dict[str, tuple[str, Commands]] = {
 TASKS = {  # the sections of --help
     "Data": ("import", "split", "fields", "relocate"),
     "Running": ("demo", "run", "resume", "status", "checkpoints", "regrade"),
-    "Results": ("report", "paper", "view", "show", "sql", "stats", "add"),
+    "Results": ("report", "paper", "view", "show", "label", "sql", "stats", "add"),
     "Tracking": ("list", "tag", "diff", "rename"),
     "Sharing": ("export", "load-bundle", "load-logs", "load-scores", "audit"),
     "Upkeep": ("check", "snapshot", "delete"),

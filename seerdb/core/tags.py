@@ -19,26 +19,27 @@ def assigned(option: str, assignments: Iterable[str] | None, form: str = "KEY=VA
     return values
 
 
-def parse_tags(assignments: Iterable[str]) -> dict[str, str]:
-    return checked_tags(assigned("Tag", assignments))
+def parse_tags(assignments: Iterable[str], kind: str = "tag") -> dict[str, str]:
+    return checked_tags(assigned(kind.capitalize(), assignments), kind)
 
 
-def checked_tags(tags: Mapping[str, Any] | Iterable[str] | None) -> dict[str, str]:
-    """Tags from a mapping or from KEY=VALUE texts. Numbers and booleans become text."""
+def checked_tags(tags: Mapping[str, Any] | Iterable[str] | None, kind: str = "tag") -> dict[str, str]:
+    """Tags, or a sample's labels, from a mapping or from KEY=VALUE texts. Numbers and booleans become text."""
     if not tags:
         return {}
     if not isinstance(tags, Mapping):
-        return parse_tags([tags] if isinstance(tags, str) else map(str, tags))
+        return parse_tags([tags] if isinstance(tags, str) else map(str, tags), kind)
     checked = {}
     for key, value in tags.items():
         if not isinstance(key, str) or not key.strip() or "=" in key or not key.isprintable():
-            raise InputError(f"{key!r} cannot be a tag's key. Give one line of text with no '=' in it.")
+            raise InputError(f"{key!r} cannot be a {kind}'s key. Give one line of text with no '=' in it.")
         if value is None or isinstance(value, Mapping | list | tuple | set) or not str(value).strip():
             raise InputError(
-                f"Tag '{key}' needs one value, as text or a number. `seerdb tag --remove` takes a tag off."
+                f"{kind.capitalize()} '{key}' needs one value, as text or a number. "
+                f"`seerdb {kind} --remove` takes a {kind} off."
             )
         text = str(value).lower() if isinstance(value, bool) else str(value).strip()
-        checked[key.strip()] = checked_text("tag", text)
+        checked[key.strip()] = checked_text(kind, text)
     return checked
 
 

@@ -57,6 +57,7 @@ _TABLES = {
     "gradings": f"FROM _gradings WHERE {_RUNS} ORDER BY run_id",
     "verdicts": f"FROM _verdicts WHERE {_RUNS} ORDER BY run_id, position",
     "annotations": f"FROM _annotations WHERE {_RUNS} ORDER BY ALL",
+    "sample_labels": f"FROM _sample_labels WHERE {_DATASETS} ORDER BY ALL",
     "audit_labels": f"FROM _audit_labels WHERE {_DATASETS} ORDER BY ALL",
     # Users' policies, risks and tables are part of any run's report. A method's SQL is in its runs' provenance.
     "plugins": "FROM _plugins WHERE kind <> 'method' AND problem IS NULL AND len($runs) > 0 ORDER BY ALL",
@@ -80,7 +81,8 @@ def write_bundle(
         if faults := list(_write_tables(connection, runs, Path(drafts))):
             raise InputError(
                 f"Nothing was exported, since your own text is never changed, and this is private:{one_per_line(faults)}\n"
-                "Correct a tag or a note with `seerdb tag`. For samples, import them without it and run again."
+                "Correct a tag or a note with `seerdb tag`, and a label with `seerdb label`. "
+                "For samples, import them without it and run again."
             )
         folder.mkdir(parents=True, exist_ok=True)
         (folder / MANIFEST).unlink(missing_ok=True)  # written last, so that half a bundle has none
@@ -165,7 +167,8 @@ def _first_private(batch: pa.RecordBatch, column: str, keys: list[str]) -> tuple
 
 def _part(column: str, row: Row) -> str:
     if "sample_id" in row:
-        return f"{column} of sample {row['sample_id']!r}"
+        what = f"label {row['key']!r}" if "key" in row else column
+        return f"{what} of sample {row['sample_id']!r}"
     return f"{row['kind']} {row['key']}".strip() if "key" in row else column
 
 

@@ -28,8 +28,8 @@ def flush(database: Database, patience: float = PATIENCE, index: ResultIndex | N
         with database.open_to_write(patience, recount=False, is_small=index is not None) as connection:
             waiting = spool.files()
             files = _first_batch(waiting)
-            runs, plans, results, labels = (
-                spool.read(files, kind) for kind in ("runs", "plans", "results", "annotations")
+            runs, plans, results, labels, sample_labels = (
+                spool.read(files, kind) for kind in ("runs", "plans", "results", "annotations", "sample_labels")
             )
             if runs:
                 _store_runs(connection, runs)
@@ -37,6 +37,8 @@ def flush(database: Database, patience: float = PATIENCE, index: ResultIndex | N
                 _store_work(connection, plans, results, index)
             if labels:
                 _store_labels(connection, labels)
+            if sample_labels:
+                _store_sample_labels(connection, sample_labels)
             # Delete under the lock and oldest first, so that no process can replay an old plan over a newer one.
             connection.commit()
             for file in files:
@@ -219,4 +221,12 @@ def _store_labels(connection: Connection, labels: pa.Table) -> None:
         CREATE TEMP TABLE new_annotations AS FROM spooled SEMI JOIN _runs USING (run_id);
         DELETE FROM _annotations a USING new_annotations n WHERE (a.run_id, a.kind, a.key) = (n.run_id, n.kind, n.key);
         INSERT INTO _annotations BY NAME FROM new_annotations WHERE value IS NOT NULL;
+    """)
+
+
+def _store_sample_labels(connection: Connection, labels: pa.Table) -> None:
+    connection.register("spooled", _newest(labels, "dataset_id", "sample_id", "key"))
+    connection.execute("""
+        DELETE FROM _sample_labels l USING spooled n WHERE l.dataset_id = n.dataset_id AND l.sample_id = n.sample_id AND l.key = n.key;
+        INSERT INTO _sample_labels BY NAME FROM spooled SEMI JOIN _samples USING (dataset_id, sample_id) WHERE value IS NOT NULL;
     """)

@@ -95,6 +95,12 @@ _INSERT = """
     INSERT INTO _failures FROM new_failures SEMI JOIN new_steps USING (request) ANTI JOIN _failures USING (request);
     DELETE FROM _failures WHERE request IN (SELECT request FROM _results);
     INSERT INTO _audit_labels FROM new_audit_labels ANTI JOIN _audit_labels USING (audit);
+    INSERT INTO _sample_labels FROM new_sample_labels ANTI JOIN _sample_labels USING (dataset_id, sample_id, key);
+"""
+_OTHER_LABELS = """
+    SELECT dataset, sample_id, key
+    FROM new_sample_labels n JOIN _sample_labels l USING (dataset_id, sample_id, key) JOIN _datasets USING (dataset_id)
+    WHERE n.value <> l.value ORDER BY ALL
 """
 
 
@@ -128,6 +134,9 @@ def merge(connection: Connection, prefix: str) -> Merged:
             f"{rekeyed:,} requests have other answers here than in the bundle. Each run keeps its own."
         )
     connection.execute(_INSERT)
+    if rows := connection.execute(_OTHER_LABELS).fetchall():
+        labels = (f"label '{key}' on sample '{sample_id}' of '{dataset}'" for dataset, sample_id, key in rows)
+        merged.warnings.append(f"The bundle has another value of {first_few(labels)}. Those here are kept.")
     for name, here in merged.datasets.items():
         if here in stored:
             if here != name:
@@ -216,7 +225,7 @@ def _move_datasets(connection: Connection, merged: Merged, theirs: dict[str, Row
         connection.execute(
             "UPDATE new_datasets SET dataset = ? WHERE dataset_id = ?", [merged.datasets[name], id_of(name)]
         )
-    tables = ("new_datasets", "new_samples", "new_runs", "new_audit_labels")
+    tables = ("new_datasets", "new_samples", "new_runs", "new_audit_labels", "new_sample_labels")
     _renumber(connection, merged.datasets, *(f"{table}.dataset_id" for table in tables))
 
 

@@ -98,6 +98,9 @@ _SCHEMAS = {
         }
     ),
     "annotations": pa.schema({"run_id": _ID, "kind": _TEXT, "key": _TEXT, "value": _TEXT}),  # no value: removed
+    "sample_labels": pa.schema(
+        {"dataset_id": _ID, "sample_id": _TEXT, "key": _TEXT, "value": _TEXT, "labelled_at": _TIME}  # likewise
+    ),
 }
 _RESULT_FIELDS = _SCHEMAS["results"].names[2:-1]
 _sequence = itertools.count()
@@ -178,6 +181,11 @@ class Spool:
         """By run, then by kind and key."""
         rows = [(id_of(run), *place, value) for run, own in changes.items() for place, value in own.items()]
         self._write("annotations", rows)
+
+    def add_sample_labels(self, dataset: str, sample_ids: Iterable[str], changes: Mapping[str, str | None]) -> None:
+        dataset_id, time = id_of(dataset), now()
+        rows = [(dataset_id, sample_id, *change, time) for sample_id in sample_ids for change in changes.items()]
+        self._write("sample_labels", rows)
 
     def files(self) -> list[Path]:
         files = sorted(self.folder.glob("*.parquet"))

@@ -32,7 +32,7 @@ log = logging.getLogger("seerdb")
 # With a run_id, and not derived.
 RUN_TABLES = ("_steps", "_plans", "_support_weights", "_gradings", "_verdicts", "_annotations", "_runs")
 _OWN_FOLDER = "[0-9a-f]{2}|.*-[0-9a-f]{8}"  # in DATABASE.images: of images that came as bytes, or in a bundle
-_BRIEF_PATIENCE = 2.0  # seconds; the spool keeps what cannot be stored by then
+BRIEF_PATIENCE = 2.0  # seconds; the spool keeps what cannot be stored by then
 
 
 def delete_run(database: Database, name: str, purge: bool = False) -> int:
@@ -78,9 +78,10 @@ def delete_dataset(database: Database, name: str) -> None:
     with live_runs(database) as claims:
         if users := sorted({user.run for user in claims if user.dataset == name} | _runs_on(database, name)):
             raise InputError(f"Dataset '{name}' is used by {first_few(users)}. Delete those runs first.")
+        flush(database)  # or a spooled label could go to a later dataset of this name
         files = _extracted_for(database, name)
         with database.open_to_write(recount=False) as connection:
-            for table in ("_audit_labels", "_samples", "_datasets"):
+            for table in ("_audit_labels", "_sample_labels", "_samples", "_datasets"):
                 connection.execute(f"DELETE FROM {table} WHERE dataset_id = ?", [id_of(name)])
     with database.explaining_disk_errors():
         for file in files:
@@ -136,7 +137,7 @@ def label_runs(
             raise no_match("tag key", absent[0], keys)
         Spool(database).add_labels({name: known[name].news(changes) for name in chosen})
     with suppress(DatabaseBusy):
-        flush(database, _BRIEF_PATIENCE)
+        flush(database, BRIEF_PATIENCE)
     return chosen
 
 

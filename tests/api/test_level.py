@@ -28,11 +28,11 @@ ARGUMENT_OF = {
     "split": {"dataset": "source"},
     "tag": {"run": "runs"},
 }
-OPTIONS_THAT_ARE_METHODS = {"list_benchmarks": "benchmarks", "list_tables": "tables"}
+OPTIONS_THAT_ARE_METHODS = {"list_benchmarks": "benchmarks", "list_tables": "tables", "disputed": "disputed"}
 METHODS_OF_PYTHON_ALONE = {"engine", "views", "remove"}
 # Objects, how a result comes back, and what a command says by its own name or decides by itself.
 ARGUMENTS_OF_PYTHON_ALONE = {
-    *("sql.parameters", "resume.model", "report.metrics", "write_report.metrics"),
+    *("label.labels", "sql.parameters", "resume.model", "report.metrics", "write_report.metrics"),
     *("run.quiet", "resume.quiet", "checkpoints.quiet", "demo.quiet"),
     *(f"{method}.format" for method in ("status", "check", "checkpoints", "audit_split", "load_audit")),
     *("split.protocol", "add.kind", "delete.kind", "regrade.processes", "summary.runs", "summary.experiment"),

@@ -16,7 +16,13 @@ from tests.compat.observe import command, select
 
 # These say what today's seerdb thinks of a run, not what the run stored.
 _VERDICTS = ("FROM run_marks", "FROM benchmark_scores", "FROM qa_leaderboard", "FROM seer_efficiency")
-_NEW_CHECKS = ("every_target_is_filled", "verdicts stored twice", "verdicts on no sample")
+_NEW_CHECKS = (
+    "every_target_is_filled",
+    "verdicts stored twice",
+    "verdicts on no sample",
+    "labels stored twice",
+    "labels on unknown samples",
+)
 # Releases up to 4b53dd4 guessed these files' encodings.
 _ENCODINGS = {
     "import table windows.csv --name windows": " --encoding cp1252",

@@ -1,0 +1,151 @@
+"""Labels on samples: how they are set, kept, carried and counted."""
+
+import json
+import random
+import shutil
+from collections import Counter, defaultdict
+
+import duckdb
+import pytest
+
+import seerdb
+from seerdb.store import sample_labels
+from seerdb.store.spool import Spool
+from tests.support.project import TALKER, Project, wait_until
+from tests.support.tables import question_rows
+
+STORED = "SELECT sample_id, label, label_value FROM sample_labels ORDER BY ALL"
+AWKWARD = 'it\'s <b>"深"</b> = 100%; --'
+
+
+@pytest.fixture(scope="module")
+def original(new_project):
+    project = new_project()
+    project.add(images=4, per_image=3)
+    project.run(model=TALKER, name="seer")
+    project.run(method="qa", model=TALKER, name="qa")
+    return project
+
+
+@pytest.fixture
+def study(original, tmp_path):
+    shutil.copy(original.db.path, tmp_path)
+    return Project(tmp_path)
+
+
+def test_labels_are_set_changed_and_taken_off_and_bad_input_changes_none(study):
+    study.cli("label", "d", "s0", "s1", "failure=depth", "sure=1", "--note", AWKWARD)
+    assert seerdb.connect(study.db.path).label("d", "s1", {"failure": AWKWARD}, remove="sure", note="") == ["s1"]
+    expected = [("s0", "failure", "depth"), ("s0", "note", AWKWARD), ("s0", "sure", "1"), ("s1", "failure", AWKWARD)]
+    assert study.tuples(STORED) == expected
+    for words, message in [
+        (("e", "s0", "a=b"), "Unknown dataset 'e'"),
+        (("d", "s0", "s99", "a=b"), "no sample 's99'"),
+        (("d", "a=b"), "No sample is chosen"),
+        (("d", "s0"), "nothing to change"),
+        (("d", "s0", "a="), "Label 'a' needs one value"),
+        (("d", "s0", "a=b", "s1"), "Label s1 is not valid"),
+        (("d", "s0", "--remove", "failur"), "Did you mean 'failure'"),
+        (("d", "s0", "sure=2", "--remove", "sure"), "both given and removed"),
+        (("d", "s0", "--disputed"), "only lists"),
+    ]:
+        assert message in study.refused("label", *words)
+    assert study.tuples(STORED) == expected
+
+
+def test_a_label_splits_the_tables_of_its_own_dataset_alone(study, original):
+    study.cli("import", "table", original.folder / "d.jsonl", "--name", "twin")
+    db, draw = seerdb.connect(study.db.path), random.Random(0)
+    values = {f"s{n}": draw.choice(["depth", AWKWARD, "(none)"]) for n in range(12)}
+    for value in ("depth", AWKWARD):
+        db.label("d", [sample for sample in values if values[sample] == value], {"failure": value})
+    db.label("twin", list(values), {"failure": "other"})
+    db.label("d", list(values), {"second": "x"})
+    for run, table, by in (("qa", "main", "failure"), ("seer", "policies", "label.failure")):
+        verdicts = defaultdict(list)
+        for sample, correct in study.tuples("SELECT sample_id, correct FROM run_samples WHERE run = ?", run):
+            verdicts[values[sample]].append(correct)
+        rows = [row for row in study.report(table, "--run", run, "--by", by) if row.get("policy", "seer") == "seer"]
+        assert {row["label.failure"]: (row["n"], row["accuracy"]) for row in rows} == {
+            value: (len(own), pytest.approx(100 * sum(own) / len(own))) for value, own in verdicts.items()
+        }
+
+
+def test_labels_wait_in_the_spool_while_the_file_is_held(study, monkeypatch):
+    monkeypatch.setattr(sample_labels, "BRIEF_PATIENCE", 0)
+    study.cli("label", "d", "s0", "s1", "failure=depth")
+    with duckdb.connect(str(study.db.path), read_only=True):
+        study.cli("label", "d", "s0", "failure=size")
+        study.cli("label", "d", "s1", "--remove", "failure")
+        assert len(Spool(study.db).files()) == 2
+        assert [label[:3] for label in sample_labels.labels_of(study.db, "d")] == [("s0", "failure", "size")]
+    study.cli("check")
+    assert study.tuples(STORED) == [("s0", "failure", "size")]
+
+
+def test_labels_follow_their_dataset_through_a_bundle_and_go_with_it(study, original, project):
+    study.cli("label", "d", "s0", "s1", "failure=depth")
+    study.cli("export", "bundle", "qa", "--out", study.folder / "bundle")
+    project.cli("import", "table", original.folder / "d.jsonl", "--name", "mine")
+    project.cli("label", "mine", "s1", "failure=size")
+    for _ in range(2):
+        assert "label 'failure' on sample 's1' of 'mine'" in project.cli("load-bundle", study.folder / "bundle").stderr
+    assert project.tuples("SELECT dataset, sample_id, label_value FROM sample_labels ORDER BY ALL") == [
+        ("mine", "s0", "depth"),
+        ("mine", "s1", "size"),
+    ]
+    project.cli("delete", "run", "qa", "--yes")
+    assert len(project.tuples(STORED)) == 2
+    Spool(project.db).add_sample_labels("mine", ["s2"], {"failure": "late"})
+    project.cli("delete", "dataset", "mine")
+    assert not project.rows("FROM _sample_labels") and not Spool(project.db).files()
+
+
+def test_check_finds_labels_that_are_stored_twice_or_of_no_sample(study):
+    with study.db.open_to_write() as connection:
+        connection.execute("INSERT INTO _sample_labels SELECT 1, 'gone', 'a', 'b', '2026-01-01' FROM range(2)")
+    found = study.tuples("FROM store_check WHERE count > 0")
+    assert found == [("labels stored twice", 1), ("labels on unknown samples", 2)]
+
+
+class Voter:
+    """Of question N, the first N voters say no, the next is unreadable, and the rest say yes."""
+
+    def __init__(self, place):
+        self.place = place
+
+    def predict(self, image_path, question, image_bytes=None):
+        number = int(question.partition("number ")[2].partition("?")[0])
+        return "no" if self.place < number else "Hmm." if self.place == number else "yes"
+
+
+@pytest.mark.soak
+def test_disputed_samples_are_those_on_which_nearly_all_runs_give_one_other_answer(project):
+    project.add(rows=[row | {"answer": "yes"} for row in question_rows(project.folder, 6)])
+    found = {}
+    for place in range(5):
+        project.run("--set", f"params.place={place}", method="qa", model=f"{__name__}:Voter", name=f"r{place}")
+        if place in (1, 4):
+            rows = json.loads(project.cli("label", "d", "--disputed", "--format", "json").stdout)
+            found[place + 1] = [tuple(row.values())[:5] for row in rows]
+    assert found == {2: [], 5: [("q5", "yes", "no", 5, 5), ("q4", "yes", "no", 4, 5)]}
+
+
+@pytest.mark.soak
+def test_labels_that_are_given_during_a_run_are_all_kept_and_change_no_request(project):
+    project.add(images=40, per_image=3)
+    job = project.spawn("run", "qa", "--dataset", "d", "--model", TALKER, "--name", "r", env={"FAKE_LATENCY": "0.1"})
+    wait_until(project.calls)
+    db, given = seerdb.connect(project.db.path), {}
+    for step in range(10_000):
+        if job.poll() is not None:
+            break
+        given[f"s{step % 120}"] = f"v{step}"
+        db.label("d", f"s{step % 120}", {"failure": f"v{step}"})
+    job.communicate()
+    project.cli("check")
+    assert job.returncode == 0 and len(given) > 5
+    assert project.tuples(STORED) == sorted((sample, "failure", value) for sample, value in given.items())
+    asked = Counter(project.calls())
+    project.run(method="qa", model=TALKER, name="again")
+    assert Counter(project.calls()) == asked
