@@ -93,8 +93,11 @@ class RunFacts:
         """One name can stand for several checkpoints, told apart by their weights, arguments, version or server."""
         if self.model != other.model or not (self.identity and other.identity):
             return self.model == other.model
-        ours, theirs = json.loads(self.identity), json.loads(other.identity)
-        return all(ours.get(key) == theirs.get(key) for key in _OF_A_CHECKPOINT)
+        return self._checkpoint == other._checkpoint
+
+    @cached_property
+    def _checkpoint(self) -> list[Any]:
+        return list(map(json.loads(self.identity or "{}").get, _OF_A_CHECKPOINT))
 
 
 class Context:

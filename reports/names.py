@@ -76,13 +76,17 @@ def model_labels(runs: Sequence[RunFacts], shown: Callable[[RunFacts], Hashable]
 
 
 def _by_checkpoint(runs: Sequence[RunFacts]) -> list[list[RunFacts]]:
-    groups: list[list[RunFacts]] = []
+    """Runs of one identity go together, so only the first of them is compared."""
+    alike = defaultdict(list)
     for run in sorted(runs, key=lambda run: natural_key(run.run)):
+        alike[run.model, run.identity].append(run)
+    groups: list[list[RunFacts]] = []
+    for run, *_ in alike.values():
         if same := next((group for group in groups if all(map(run.has_model_of, group))), None):
             same.append(run)
         else:
             groups.append([run])
-    return groups
+    return [[run for first in group for run in alike[first.model, first.identity]] for group in groups]
 
 
 def _differences(checkpoints: Sequence[Sequence[RunFacts]]) -> list[str]:
