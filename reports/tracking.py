@@ -100,7 +100,7 @@ def _rows(database: Database, filters: Filters) -> list[Row]:
                 "run": name,
                 "display_name": annotations.display_name,
                 "created_at": run.created_at,
-                "state": "running" if name in live else _state(counts),
+                "state": "running" if name in live else state_of(counts),
                 "finished": counts.get("finished", 0),
                 "n": run.n_samples,
                 "method": run.method,
@@ -117,7 +117,8 @@ def _rows(database: Database, filters: Filters) -> list[Row]:
     return rows
 
 
-def _state(counts: Row) -> str:
+def state_of(counts: Row) -> str:
+    """Of a run that no process works on, from its row of `run_progress`."""
     if counts.get("complete"):
         return "complete"
     return "failed" if counts.get("failed") and not counts["pending"] else "incomplete"

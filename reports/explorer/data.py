@@ -45,20 +45,34 @@ _DECISIONS = """
     )
 """
 # All that a run's numbers rest on. A step changes only with its plan or its reading, and a result never.
-_VERSION = """
-    SELECT 'run' AS part, hash(_runs) AS state FROM _runs WHERE run_id = $id
-    UNION ALL SELECT 'tallies', hash(_run_tallies) FROM _run_tallies WHERE run_id = $id
-    UNION ALL SELECT 'borrowed results', done - computed FROM _run_tallies WHERE run_id = $id
-    UNION ALL SELECT 'unanswered', sum(hash(position, role, error)) FROM _unanswered WHERE run_id = $id
-    UNION ALL SELECT 'plans', sum(hash(position, plan_version, final, valid)) FROM _plans WHERE run_id = $id
-    UNION ALL SELECT 'readings', sum(hash(position, role, reading, rule)) FROM _steps WHERE run_id = $id AND rule IS NOT NULL
-    UNION ALL SELECT 'samples', sum(hash(position, sample_id, answer, image_path)) FROM _samples
-        WHERE dataset_id = $dataset AND position < $n
-    UNION ALL SELECT 'labels', sum(hash(_annotations)) FROM _annotations WHERE run_id = $id
-    UNION ALL SELECT 'datasets', sum(hash(_datasets)) FROM _datasets
-    UNION ALL SELECT 'audits', sum(hash(_audit_labels)) FROM _audit_labels
+_VERSIONS = """
+    WITH own AS MATERIALIZED (SELECT run_id, run, dataset_id, hash(_runs) AS state FROM _runs WHERE {own}),
+    parts AS (
+        SELECT run_id, state FROM own
+        UNION ALL SELECT run_id, hash(_run_tallies) FROM _run_tallies WHERE {own}
+        UNION ALL SELECT run_id, hash(position, role, error) FROM _unanswered WHERE {own}
+        UNION ALL SELECT run_id, hash(position, plan_version, final, valid) FROM _plans WHERE {own}
+        UNION ALL SELECT run_id, hash(position, role, reading, rule) FROM _steps WHERE {own} AND rule IS NOT NULL
+        UNION ALL SELECT run_id, hash(_annotations) FROM _annotations WHERE {own}
+        UNION ALL SELECT run_id, hash(_gradings) FROM _gradings WHERE {own}
+        UNION ALL SELECT run_id, hash(_verdicts) FROM _verdicts WHERE {own}
+    ),
+    of_datasets AS (
+        SELECT dataset_id, hash(position, sample_id, answer, image_path) AS state FROM _samples
+    ),
+    of_all AS (SELECT hash(_datasets) AS state FROM _datasets UNION ALL SELECT hash(_audit_labels) FROM _audit_labels)
+    SELECT run, done > computed AS borrows_results, hash(of_run, of_dataset, (SELECT sum(state) FROM of_all)) AS state
+    FROM own
+    JOIN (SELECT run_id, sum(state) AS of_run FROM parts GROUP BY ALL) USING (run_id)
+    LEFT JOIN (
+        SELECT dataset_id, sum(state) AS of_dataset FROM of_datasets SEMI JOIN own USING (dataset_id) GROUP BY ALL
+    ) USING (dataset_id)
+    LEFT JOIN _run_tallies USING (run_id)
 """
-_RUNS = "SELECT run, method, reference, dataset, n_samples AS n, oracle FROM _run_settings ORDER BY run"
+_RUNS = """
+    SELECT s.run, s.method, reference, dataset, s.n_samples AS n, oracle, s.model AS model_id, created_at
+    FROM _run_settings s JOIN _runs USING (run_id) ORDER BY s.run
+"""
 
 
 class Cache:
@@ -86,18 +100,32 @@ class Data:
     def __init__(self, database: Database) -> None:
         self.database = database
         self._cache = Cache()
+        self._by_run: dict[tuple[str, str], tuple[object, Any]] = {}  # by kind and run: a version, and a value
 
     def cached(self, key: Hashable, make: Callable[[], T], runs: Sequence[str] = ()) -> T:
         """Until the file changes; or, if it rests on some runs alone, until they do."""
 
         def version() -> object:
-            return list(map(self._version, runs)) if self._stand_alone(runs) else self.database.stamp()
+            return self._versions(runs) if self._stand_alone(runs) else self.database.stamp()
 
         def made() -> T:
             self._hold()
             return make()
 
         return self._cache.get(key, version, made)
+
+    def cached_by_run(self, kind: str, runs: Sequence[str], make: Callable[[Context], dict[str, T]]) -> dict[str, T]:
+        """`make` gives a value for each chosen run. It is asked only about those that have changed."""
+
+        def updated() -> dict[str, T]:
+            stored, stamp = self._versions(runs), self.database.stamp()
+            now = {run: stored.get(run) if self._stand_alone([run]) else stamp for run in runs}
+            if changed := [run for run in runs if self._by_run.get((kind, run), ((),))[0] != now[run]]:
+                with catalog.reporting(self.database_of(changed), changed) as context:
+                    self._by_run |= {(kind, run): (now[run], value) for run, value in make(context).items()}
+            return {run: self._by_run[kind, run][1] for run in runs}
+
+        return self.cached((kind, *runs), updated) if runs else {}
 
     def query(self, sql: str, **parameters: Any) -> pa.Table:
         """With `$run`, it may read no run but that and `$other`."""
@@ -110,7 +138,8 @@ class Data:
         return self._only(runs) if self._stand_alone(runs) else self.database
 
     def _only(self, runs: Sequence[str], position: int | None = None) -> RunsOnly:
-        return RunsOnly(self.database, runs, any(self._version(run).get("borrowed results") for run in runs), position)
+        borrows_results = any(version["borrows_results"] for version in self._versions(runs).values())
+        return RunsOnly(self.database, runs, borrows_results, position)
 
     def _hold(self) -> None:
         """Opening the file is much of a page's time, and while it stays open the page shows one moment."""
@@ -124,13 +153,14 @@ class Data:
         are_built_in = all(self.listed(run)["reference"] in built_in_reports() for run in runs)
         return bool(runs) and are_built_in and not self.query("FROM _plugins WHERE kind IN ('policy', 'risk')")
 
-    def _version(self, run: str) -> dict[str, Any]:
-        def read() -> dict[str, Any]:
-            listed = self.listed(run)
-            given = {"id": id_of(run), "dataset": id_of(listed["dataset"]), "n": listed["n"]}
-            return {row["part"]: row["state"] for row in self.database.rows(_VERSION, given)}
+    def _versions(self, runs: Sequence[str]) -> dict[str, dict[str, Any]]:
+        """By run."""
 
-        return self.cached(("version", run), read)
+        def read() -> dict[str, dict[str, Any]]:
+            own = f"run_id IN ({', '.join(str(id_of(run)) for run in runs)})"
+            return {row["run"]: row for row in self.database.rows(_VERSIONS.format(own=own))}
+
+        return self.cached(("versions", *runs), read)
 
     def runs(self) -> dict[str, dict[str, Any]]:
         def listed() -> dict[str, dict[str, Any]]:

@@ -134,7 +134,7 @@ def condensed(table: Table) -> Grid:
     grid = grid_of(table)
     if table.row_labels or not table.rounds:  # laid out already, or a query's rows as they came
         return grid if table.row_labels else _with_labels(grid)
-    grid = replace(grid, columns=[_in_words(table, column) for column in grid.columns])
+    grid = replace(grid, columns=[replace(each, heading=heading_in_words(table, each.name)) for each in grid.columns])
     if any("95%" in note for note in table.notes):
         grid = _with_intervals_joined(grid)
     if not table.rows or not {"run", "marks"} <= set(table.columns):
@@ -147,16 +147,15 @@ def _short_model(model: str) -> str:
     return re.sub(r"^[\w.-]+:", "", last_part(model)).rpartition("/")[2] or model
 
 
-def _in_words(table: Table, column: Column) -> Column:
-    if column.name in table.headings:
-        return column
-    heading = table.page_headings.get(column.name) or _HEADINGS.get(column.name)
-    if not heading and column.name == "gain" and re.fullmatch(table.percent, "gain"):
+def heading_in_words(table: Table, name: str) -> tuple[str, ...]:
+    """Of a column, from the top down."""
+    heading = table.headings.get(name) or table.page_headings.get(name) or _HEADINGS.get(name)
+    if not heading and name == "gain" and re.fullmatch(table.percent, "gain"):
         heading = ("Gain", "Points")
-    if not heading and re.fullmatch(r"[a-z\d]+(_[a-z\d]+)*", column.name):
-        first, *rest = column.name.split("_")
+    if not heading and re.fullmatch(r"[a-z\d]+(_[a-z\d]+)*", name):
+        first, *rest = name.split("_")
         heading = (" ".join([_SPELT.get(first, first.capitalize()), *(_SPELT.get(word, word) for word in rest)]),)
-    return replace(column, heading=heading or column.heading)
+    return tuple(map(printable, heading or (name,)))
 
 
 def _with_intervals_joined(grid: Grid) -> Grid:

@@ -45,7 +45,7 @@ def _wide_table(pivot: Pivot) -> Table:
         marks = "; ".join(f"{name}: {text}" for name, cell in named if (text := _with_spread(cell)))
         table.rows.append([*texts, *(cell.value for cell in line), marks])
         for place, (name, cell) in enumerate(named, len(labels)):
-            table.origins[number, place] = _origin(cell)
+            table.origins[number, place] = origin_of(cell)
             accent = Accent(cell.is_best, signs.of(cell), _progress(cell), cell.sd)
             if accent != Accent():
                 table.accents[number, name] = accent
@@ -116,7 +116,7 @@ def _figures(pivot: Pivot, cell: Cell) -> dict[str, Any]:
     return record
 
 
-def _origin(cell: Cell) -> Origin:
+def origin_of(cell: Cell) -> Origin:
     if not (cell.score and cell.score.n):
         return Origin(cell.reason)
     counted = None if cell.score.fields else "right"

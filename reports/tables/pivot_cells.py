@@ -36,7 +36,7 @@ _REPEATS = "SELECT run, repeats FROM _run_settings WHERE {chosen} AND repeats > 
 _VOTE = "majority"
 
 
-def _add_caveats(grid: Grid, source: ScoreSource) -> None:
+def add_caveats(grid: Grid, source: ScoreSource) -> None:
     context = source.context
     of_benchmarks = context.rows(_REASONS.format(chosen=context.chosen())) if source.benchmarks else []
     reasons = {row["run"]: row["reasons"] for row in of_benchmarks}
@@ -235,7 +235,7 @@ def build_pivot(context: Context) -> Pivot:
     choices, source = context.choices, score_source(context)
     grid = Grid(source)
     baseline = find_baseline(given, grid) if (given := choices.read("baseline")) else None
-    _add_caveats(grid, source)
+    add_caveats(grid, source)
     sizes, runs_per_cell, names = _note_other_samples(grid, context), _note_seeds(grid), choices.read("names", {})
     if baseline:
         find_partners(grid, baseline, source)
@@ -282,16 +282,19 @@ def _grading(grid: Grid, source: ScoreSource) -> list[str]:
     return notes if {"setting.answer", "setting.grader"} & set(grid.axes) else notes + grader_notes(shown)
 
 
+def metric_in_words(score: Score, source: ScoreSource) -> str:
+    metric = score.metric if source.context.metrics else BUILT_IN.get(score.metric, score.metric)
+    if source.metric or score.run not in source.benchmarks or score.published is not None:
+        return metric
+    return described_metric(source.benchmarks[score.run] | ({"control": None} if score.lacks_control else {}), metric)
+
+
 def _metrics(grid: Grid, source: ScoreSource, names: Mapping[str, str]) -> dict[str, str]:
     is_users = bool(source.context.metrics)
     ways = defaultdict[str, dict[str, list[str]]](lambda: defaultdict(list))
     for score in (each for each in grid.shown() if not each.fields):
-        metric = score.metric if is_users else BUILT_IN.get(score.metric, score.metric)
-        if not source.metric and score.run in source.benchmarks and score.published is None:
-            benchmark = source.benchmarks[score.run] | ({"control": None} if score.lacks_control else {})
-            metric = described_metric(benchmark, metric)
         model = grid.value("model", score)
-        ways[grid.value("dataset", score)][metric].append(names.get(model, model))
+        ways[grid.value("dataset", score)][metric_in_words(score, source)].append(names.get(model, model))
     metrics = {dataset: _each_way(own) for dataset, own in ways.items()}
     return {} if set(metrics.values()) == {"accuracy"} and not is_users else metrics
 

@@ -181,11 +181,19 @@ def answered_requests(database: Database, run: Run) -> frozenset[str]:
         SELECT replace(request::VARCHAR, '-', '') AS key FROM _results
         WHERE paid_by = $1 OR request IN (SELECT request FROM _steps WHERE run_id = $1)
     """
-    spool = Spool(database)
     with database.open_to_read():
-        stored, spooled = database.query(query, [id_of(run.name)]), spool.read(spool.files(), "results")
-    own = spooled.filter(pc.field("error").is_null() & (pc.field("paid_by") == id_of(run.name)))
-    return frozenset([*stored["key"].to_pylist(), *own["request"].to_pylist()])
+        return frozenset(database.query(query, [id_of(run.name)])["key"].to_pylist()) | spooled_answers(
+            database, run.name
+        )
+
+
+def spooled_answers(database: Database, name: str) -> set[str]:
+    """The requests whose answers the run has paid for, and that wait in the spool."""
+    spool = Spool(database)
+    spooled = spool.read(spool.files(), "results")
+    return set(
+        spooled.filter(pc.field("error").is_null() & (pc.field("paid_by") == id_of(name)))["request"].to_pylist()
+    )
 
 
 def money_spent(database: Database, name: str) -> float:
