@@ -67,6 +67,7 @@ nav:
           - guides/database.md
       - Analysis:
           - guides/explorer.md
+          - guides/labels.md
           - guides/gaps.md
           - guides/sql.md
           - guides/audits.md

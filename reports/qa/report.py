@@ -56,7 +56,7 @@ def _main(context: Context) -> Table:
 
 def _by(context: Context) -> Table:
     if not context.by:
-        raise NotApplicable("This table needs --by FIELD: a metadata column, or answer, relation or family.")
+        raise NotApplicable("This table needs --by FIELD: a metadata column, label.KEY, or answer, relation or family.")
     field = field_to_split_by(context, "qa")
     table = _with_interval(context, context.view(f"qa_by({literal(field)})", "slice", "qa"), field)
     name_the_slices(table, field)

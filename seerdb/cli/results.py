@@ -36,7 +36,7 @@ def report(
     ] = None,
     risks: Annotated[Texts, typer.Option("--risk", help="Only this risk, in RECAP's tables; may be repeated.")] = None,
     by: Annotated[
-        str | None, typer.Option(metavar="FIELD", help="Split a method's main table by a metadata column.")
+        str | None, typer.Option(metavar="FIELD", help="Split a method's main table by a metadata column or label.KEY.")
     ] = None,
     metric: Annotated[
         Texts,
