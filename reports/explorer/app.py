@@ -1,4 +1,4 @@
-"""The explorer's routes. It only reads, answers only to a local Host, and serves only images that the database names."""
+"""The explorer's routes. It writes only labels, answers only to a local Host, and serves only images that the database names."""
 
 import logging
 import socket
@@ -13,7 +13,16 @@ from seerdb.core.hashing import digest
 from seerdb.reports import pointing
 from seerdb.reports.base import built_in_reports, report_of
 from seerdb.reports.context import Choices, NotApplicable
-from seerdb.reports.explorer import gallery, gallery_page, gap_page, sample_page, sample_scores, sample_words, search
+from seerdb.reports.explorer import (
+    gallery,
+    gallery_page,
+    gap_page,
+    labels,
+    sample_page,
+    sample_scores,
+    sample_words,
+    search,
+)
 from seerdb.reports.explorer.data import Data, chosen_run, current_data, let_go
 from seerdb.reports.plots.runs import PLOTS
 from seerdb.reports.render.printed import grid_of, group_rows
@@ -49,6 +58,7 @@ def create_app(database: Database) -> flask.Flask:
     app.jinja_env.globals.update(words=sample_words, search=search)
     app.teardown_request(let_go)
     app.register_blueprint(pages)
+    app.register_blueprint(labels.pages)
     stored = database.rows("SELECT name FROM plugins WHERE kind = 'method' ORDER BY name")
     own = (report_of(reference).pages() for reference in (*built_in_reports(), *(row["name"] for row in stored)))
     for blueprint in {blueprint.name: blueprint for blueprint in own if blueprint}.values():

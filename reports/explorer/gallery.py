@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from seerdb.core.errors import InputError, unknown
 from seerdb.reports.base import Report
 from seerdb.reports.context import Counted, Record
-from seerdb.reports.explorer import facets, search
+from seerdb.reports.explorer import facets, label_filter, search
 from seerdb.reports.explorer.data import Data, chosen_run, current_data
 from seerdb.reports.names import as_number
 from seerdb.reports.sample import RowsOf
@@ -157,7 +157,19 @@ def rows_in(data: Data, run: str, counted: Counted, row: Record) -> pa.Table:
 def _filters_in(arguments: Mapping[str, str], report: Report, of_facets: Sequence[str]) -> dict[str, str]:
     cell = ("cell", "row") if arguments.get("cell") else ()
     own = (*_ranges(report), *report.choices, *report.parameters)
-    names = (*cell, *_EQUAL, *search.FILTERS, *of_facets, "outcome", "policy", *own, "risk", "coverage", *OTHER_RUNS)
+    names = (
+        *cell,
+        *_EQUAL,
+        *search.FILTERS,
+        *of_facets,
+        "label",
+        "outcome",
+        "policy",
+        *own,
+        "risk",
+        "coverage",
+        *OTHER_RUNS,
+    )
     if stray := [name for name, value in arguments.items() if value and name not in (*names, *_NO_FILTERS)]:
         raise unknown("filter", stray[0], {*names, "cell"})
     if arguments.get("coverage") and not arguments.get("risk"):
@@ -283,11 +295,15 @@ def _common_samples(data: Data, run: str, other: str) -> pa.Table:
 
 def matching(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
     """In dataset order; with a risk, the riskiest first."""
-    rest = {name: value for name, value in filters.items() if name not in ("cell", "row", "rule", *search.FILTERS)}
+    rest = {
+        name: value for name, value in filters.items() if name not in ("cell", "row", "rule", "label", *search.FILTERS)
+    }
     runs = [run, *(rest[name] for name in OTHER_RUNS if name in rest)]
     found = data.cached(("gallery", run, *sorted(rest.items())), lambda: _matching(data, run, rest), runs)
     if "rule" in filters:
         found = facets.having(data, run, found, "rule", filters)
+    if "label" in filters:
+        found = label_filter.having(data, run, found, filters["label"])
     if "search" in filters:
         found = search.having(data, run, found, filters)
     cell = cell_of(data, run, filters)

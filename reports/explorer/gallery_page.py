@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from flask import render_template, request
 
 from seerdb.core.errors import unknown
-from seerdb.reports.explorer import facets, gallery, search
+from seerdb.reports.explorer import facets, gallery, label_filter, search
 from seerdb.reports.explorer.data import Data, chosen_run, current_data
 from seerdb.reports.explorer.sample_scores import partial_scores
 from seerdb.reports.names import natural_key
@@ -64,6 +64,8 @@ def choices(data: Data, run: str, filters: Mapping[str, str], field: str | None)
     offered = {"outcome": [Choice(value, None) for value in gallery.outcomes(report)]}
     for name in (*own, "relation", *(["source"] if has_policies else [])):
         offered[name] = _counted(data, run, filters, name)
+    kept = gallery.matching(data, run, {name: value for name, value in filters.items() if name != "label"})
+    offered["label"] = [Choice(*each) for each in label_filter.counts(data, run, kept).items()]
     if len(offered.get("source", ())) == 1 and "source" not in filters:
         del offered["source"]
     plain = {**report.choices, "policy": data.policies(run) if has_policies else [], "risk": data.risks(run)}
