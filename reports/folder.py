@@ -97,7 +97,6 @@ _ANY_METHOD = "All methods"
 _MOST_OPEN_ROWS = 12
 _BEST_RANKS = 3
 _MAIN, _LEADERBOARD = "pivot", "leaderboard"
-_PLOT_DENSITY = 1.25  # of a plot's pixels to the page's, at which its smallest letters are 12 px
 _STYLE = """
 nav{background:#f6f7f9;padding:.2rem 1rem .6rem;font-size:13px}
 nav>div{display:grid;grid-template-columns:7rem 1fr;margin-top:.5rem}
@@ -113,7 +112,8 @@ small{color:#555;font-weight:400;margin-left:.5rem}
 small a{margin-left:.3rem}
 .beside{display:flex;flex-wrap:wrap;gap:1rem 1.5rem;align-items:flex-start;margin:.6rem 0}
 .beside>*{flex:none;max-width:100%}
-figure{margin:0;overflow-x:auto}
+figure{margin:0}
+img{max-width:100%}
 """
 
 
@@ -192,8 +192,5 @@ def _article(entry: _Entry, is_main: bool) -> Iterator[str]:
 
 def _figure(name: str, files: Sequence[str]) -> str:
     images = (quote(file) for file in files if file.endswith(".png"))
-    shown = "".join(
-        f'<a href="{image}"><img src="{image}" srcset="{image} {_PLOT_DENSITY}x" alt="Plot: {escape(name)}"></a>'
-        for image in images
-    )
+    shown = "".join(f'<a href="{image}"><img src="{image}" alt="Plot: {escape(name)}"></a>' for image in images)
     return f"<figure>{shown}<figcaption><small>{escape(name)} {_links(files)}</small></figcaption></figure>"
