@@ -104,6 +104,7 @@ _MEANINGS = {
         "restated": "the question as a statement",
         "exact": "the reply equals an answer",
         "force_binary": "its only yes or no",
+        "judge": "a judge model read it",
         "likelihood": "the likeliest option",
         "empty": "the reply is blank",
         "cut off": "it ends before an answer",

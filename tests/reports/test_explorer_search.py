@@ -9,6 +9,7 @@ from selenium.webdriver import Keys
 
 from seerdb.reports.explorer.app import create_app
 from tests.support.browser import chromium, explorer
+from tests.support.clips import write_clip
 from tests.support.pointing import POINTER, masked_rows, plain_score, reply_to, scene
 from tests.support.project import wait_until
 from tests.support.reports import page
@@ -26,6 +27,11 @@ RULES = {f"q{n}": list(REPLIES)[n % 3] for n in range(12)}
 class Replier:
     def predict(self, image_path, question, image_bytes=None):
         return REPLIES[RULES[f"q{re.search(r'[0-9]+', question)[0]}"]] if image_bytes else "I see no image."
+
+
+class Estimator:
+    def predict(self, image_path, question, image_bytes=None):
+        return "10"
 
 
 @pytest.fixture(scope="module")
@@ -101,8 +107,42 @@ def test_in_a_browser_a_search_is_in_the_address_and_a_sample_fits_the_first_scr
         assert browser.current_url.endswith("?run=r&view=list&search=depth")
         browser.back()
         wait_until(lambda: (read("#total", "innerText"), read("[name=search]", "value")) == ("12", ""), 10)
+        browser.find_element("name", "search").send_keys("number")
+        browser.execute_script("return refresh()")  # as when a live run stores an answer
+        browser.switch_to.active_element.send_keys(" 1", Keys.ENTER)
+        wait_until(lambda: read("#total", "innerText") == "3", 10)
 
         browser.get(f"{address}sample?run=r&id=q1")
         height, bottom = browser.execute_script("return innerHeight"), "getBoundingClientRect().bottom"
         assert read(".reply pre", "offsetHeight") > height
         assert all(0 < read(part, bottom) <= height for part in ("h1", ".evidence img", "p.verdict", ".reply pre"))
+
+
+def test_an_estimate_gives_its_mean_relative_accuracy(project):
+    """Each reply is 10. Against 12 that is a sixth too little, within 7 of the 10 bounds from 0.5 down to 0.05."""
+    golds = zip(question_rows(project.folder, 3), ("10", "12", "100"), strict=True)
+    project.add(rows=[row | {"question": f"How far is {row['id']}?", "answer": gold} for row, gold in golds])
+    project.run(method="qa", model=f"{__name__}:Estimator")
+    with project.db.open_to_write() as connection:
+        entry = '{"benchmark": {"title": "Bench", "official": {"metric": "mra"}}}'
+        connection.execute("UPDATE _datasets SET summary = json_merge_patch(summary, ?)", [entry])
+    client = create_app(project.db).test_client()
+    assert re.findall("[✓◐✗][^<]*", page(client, run="r")) == ["✓ 10", "◐ scores 0.70: 10, gold 12", "✗ 10, not 100"]
+    assert "0.70, by mean relative accuracy" in page(client, "/sample", run="r", id="q1")
+
+
+@pytest.mark.soak
+def test_a_video_is_not_called_an_image(project):
+    write_clip(project.folder / "a.mp4", 8)
+    project.add(rows=[{"id": f"v{n}", "video": "a.mp4", "question": f"Frames {n}?", "answer": "0"} for n in range(2)])
+    for name, model, setting in (
+        ("plain", "clips:Watcher", "controls=single_frame"),
+        ("talk", "chatter:Chatter", "system=Be brief."),
+    ):
+        project.run("--set", "frames=4", "--set", setting, method="qa", model=f"tests.support.{model}", name=name)
+        client = create_app(project.db).test_client()
+        for url in (f"/samples?run={name}&view=list", f"/sample?run={name}&id=v0"):
+            said = re.sub(
+                r"<header.*?</header>|<select.*?</select>|<[^>]*>", " ", page(client, url), flags=re.S
+            ).lower()
+            assert "video" in said and "image" not in said, url

@@ -91,6 +91,7 @@ function followFilters() {
     event.preventDefault();
     const filters = new FormData(form);
     if (!filters.has("cell")) filters.delete("row");
+    if (!filters.get("risk")) filters.delete("coverage");
     const address = `?${new URLSearchParams([...filters].filter(([, value]) => value))}`;
     if (address === location.search) return;
     history[stepped === target.name ? "replaceState" : "pushState"](null, "", address);
