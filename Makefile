@@ -64,6 +64,7 @@ bench-scale: $(VENV)/installed
 	$(BIN)/python -m tests.benchmarks.throughput
 	$(BIN)/python -m tests.benchmarks.store
 	$(BIN)/python -m tests.benchmarks.explorer
+	$(BIN)/python -m tests.benchmarks.run_list
 	$(BIN)/python -m tests.benchmarks.searching
 
 soak: $(VENV)/installed

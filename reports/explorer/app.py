@@ -12,29 +12,33 @@ from seerdb.core.errors import InputError, SeerdbError
 from seerdb.core.hashing import digest
 from seerdb.reports import pointing
 from seerdb.reports.base import built_in_reports, report_of
-from seerdb.reports.context import Choices, NotApplicable
+from seerdb.reports.context import Choices
 from seerdb.reports.explorer import (
+    compare_page,
     gallery,
     gallery_page,
     gap_page,
     labels,
+    run_list,
+    run_page,
     sample_page,
     sample_scores,
     sample_words,
     search,
 )
 from seerdb.reports.explorer.data import Data, chosen_run, current_data, let_go
-from seerdb.reports.plots.runs import PLOTS
-from seerdb.reports.render.printed import grid_of, group_rows
+from seerdb.reports.render.printed import grid_of, group_rows, heading_in_words
 from seerdb.reports.render.table import is_numeric, shown
 from seerdb.reports.tables import catalog
-from seerdb.reports.tables.own import BrokenTable
 from seerdb.reports.tables.pivot_layout import OWN_FIELDS, Crowded
 from seerdb.store.database import Database
 from seerdb.store.runs import live_names
 
 pages = flask.Blueprint("pages", __name__)
 pages.get("/samples")(gallery_page.samples)
+pages.get("/")(run_list.runs)
+pages.get("/compare")(compare_page.compare)
+pages.get("/run")(run_page.run)
 pages.get("/sample")(sample_page.sample)
 pages.get("/gap")(gap_page.gap)
 pages.get("/image")(sample_page.image)
@@ -45,6 +49,7 @@ pages.add_app_template_global(sample_page.image_version)
 pages.add_app_template_global(sample_page.with_beside)
 pages.add_app_template_global(sample_scores.metric_of)
 pages.add_app_template_global(sample_scores.partial_scores)
+pages.add_app_template_global(heading_in_words)
 pages.add_app_template_global(pointing.points_table)
 pages.add_app_template_global(pointing.region_overlay)
 
@@ -94,37 +99,6 @@ def _explained(error: SeerdbError) -> tuple[str, int]:
     return render_template("error.html", message=str(error)), 404 if isinstance(error, InputError) else 503
 
 
-@pages.get("/")
-def runs() -> str:
-    data = current_data()
-    marked = {name: data.run(name) for name in data.runs()}
-    return render_template("runs.html", runs=marked, progress=_states(), path=data.database.path.name)
-
-
-@pages.get("/run")
-def run() -> str:
-    data, chosen = current_data(), chosen_run()
-    report = data.report(chosen["run"])
-    name = request.args.get("table") or report.main_table
-    table, absent = None, None
-    try:
-        table = data.table(chosen["run"], name)
-    except (NotApplicable, BrokenTable) as error:
-        absent = str(error)
-    plots = [plot for plot, (source, _) in (PLOTS | dict(report.plots())).items() if source == name]
-    return render_template(
-        "run.html",
-        run=data.run(chosen["run"]),
-        report=report,
-        state=_states()[chosen["run"]],
-        specs=data.tables(chosen["run"]).values(),
-        name=name,
-        table=table,
-        absent=absent,
-        plots=plots if table and table.rows else [],
-    )
-
-
 @pages.get("/plot")
 def plot() -> Response:
     return Response(current_data().plot(chosen_run()["run"], request.args.get("plot", "")), mimetype="image/png")
@@ -150,12 +124,7 @@ def version() -> str:
 
 @pages.get("/progress")
 def progress() -> flask.Response:
-    return flask.jsonify(_states())
-
-
-def _states() -> dict[str, dict[str, Any]]:
-    """By run: its progress, and whether some process is working on it."""
-    return {run: state | {"live": run in flask.g.live} for run, state in current_data().progress().items()}
+    return flask.jsonify(run_list.states())
 
 
 # The page of the main table, in which a cell opens its samples.

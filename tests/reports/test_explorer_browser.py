@@ -158,13 +158,13 @@ def test_an_open_page_follows_a_run_that_starts_is_killed_and_finishes(site):
     run = project.spawn(*RUN, "--set", "params.seed=1", "--name", "late", env={"FAKE_LATENCY": "1"})
     try:
         tab.shows("[data-run=late] .state", "running")
-        assert tab.is_flagged() and not tab.read("[data-run=r] .state")
+        assert tab.is_flagged() and tab.read("[data-run=r] .state") == "complete"
         tab.open("/run?run=late")
         tab.flag()
     finally:
         run.kill()
         run.communicate()
-    tab.shows(".state", "stopped, incomplete")
+    tab.shows(".state", "stopped")
     assert tab.read("td[data-column=marks]") == "incomplete" and int(tab.read("td[data-column=pending]")) > 0
 
     project.cli("resume", "late")

@@ -1,0 +1,171 @@
+"""The list of runs, a comparison of ticked ones, and what a run's page opens with."""
+
+import pytest
+from bs4 import BeautifulSoup
+
+from seerdb.core.requests import Result
+from seerdb.reports.explorer import run_list
+from seerdb.reports.explorer.app import create_app
+from seerdb.store.runs import get_run
+from seerdb.store.spool import Spool
+from tests.support import reports
+from tests.support.browser import chromium, explorer
+from tests.support.project import TALKER, wait_until
+
+LONG = "a_very_long_name_" * 6
+SCORED = ("--set", "answer=likelihood")
+
+
+@pytest.fixture(scope="module")
+def site(new_project):
+    project = new_project()
+    project.add(images=4)
+    project.run(*SCORED, "--tag", "size=small", method="qa", model=TALKER, name="qa-10")
+    project.run(
+        *SCORED, "--tag", "size=large", "--set", "params.seed=3", "--limit", 7, method="qa", model=TALKER, name=LONG
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FAKE_FAIL", "S is the cat")
+        project.run("--grounder", "annotated", name="failing", code=1)
+    project.run("--set", "params.seed=5", method="qa", model=TALKER, name="qa-9")
+    reports.forget(project, "qa-9", "true")
+    return project, create_app(project.db).test_client()
+
+
+def page(client, url="/", **query):
+    return BeautifulSoup(reports.page(client, url, **query), "html.parser")
+
+
+def column(soup, selector):
+    return {
+        row.select_one(".name a").text: getattr(row.select_one(selector), "text", "")
+        for row in soup.select(".runs tbody tr")
+    }
+
+
+def names(client, **query):
+    return [link.text for link in page(client, **query).select(".name a")]
+
+
+def accuracies(project):
+    return dict(project.tuples("SELECT run, 100 * avg(correct::INT) FROM run_samples GROUP BY run"))
+
+
+def as_shown(values):
+    return {run: "-" if value is None else f"{value:.1f}" for run, value in values.items()}
+
+
+def test_scores_and_marks_are_the_main_tables_and_a_failed_run_is_not_a_stopped_one(site):
+    project, client = site
+    home, table = page(client), reports.built(project, "pivot", rows="run", cells=True)
+    cells = {row["run"]: row["accuracy"] for row in table.records()}
+    assert column(home, ".score") == as_shown(accuracies(project)) == as_shown(cells)
+    marks = {"qa-10": "", LONG: "limited to 7 of 12", "failing": "incomplete, oracle", "qa-9": "incomplete"}
+    assert column(home, ".mark") == marks
+    assert column(home, ".state") == {"qa-10": "complete", LONG: "complete", "failing": "failed", "qa-9": "stopped"}
+
+
+def test_search_filters_order_and_pages(site, monkeypatch):
+    project, client = site
+    assert names(client) == ["qa-9", "failing", LONG, "qa-10"]
+    assert names(client, q="QA- talker", sort="run") == ["qa-9", "qa-10"]
+    assert names(client, tag="size=large") == names(client, q="large") == [LONG]
+    assert names(client, method="qa", state="stopped") == ["qa-9"] and names(client, dataset="other") == []
+    offered = [option.text for option in page(client, method="qa", state="stopped").select("[name=state] option")]
+    assert offered == ["Any state", "complete (2)", "stopped (1)"]
+    values = accuracies(project)
+    known = sorted(value for value in values.values() if value is not None)
+    for order, expected in (("score", known), ("-score", known[::-1])):
+        assert [values[run] for run in names(client, sort=order)] == [*expected, None]
+    monkeypatch.setattr(run_list, "_PAGE", 3)
+    following = page(client, sort="date", tick="failing").select_one("[rel=next]")["href"]
+    assert list(column(page(client, following), ".score")) == ["qa-9"] and "tick=failing" in following
+    assert "Unknown filter" in client.get("/?colour=red").text and "Unknown order" in client.get("/?sort=x").text
+
+
+def test_ticked_runs_are_compared_with_the_first(site):
+    project, client = site
+    compared = page(client, page(client, tick=["qa-10", LONG]).select_one("#compare")["href"])
+    [(fixed, broken)] = project.tuples(
+        "SELECT count_if(b.correct > a.correct)::INT, count_if(b.correct < a.correct)::INT "
+        "FROM run_samples a JOIN run_samples b USING (sample_id) WHERE a.run = 'qa-10' AND b.run = ?",
+        LONG,
+    )
+    shown = [compared.select_one(f"#paired [data-column={name}]").text for name in ("n", "fixed", "broken")]
+    assert shown == ["7", str(fixed), str(broken)]
+    assert ["Tag", "size", "small", "large"] in [
+        [cell.text for cell in row("td")] for row in compared.select("#differences tr")
+    ]
+    for link in compared.select(".links a, .title a"):
+        assert client.get(link["href"]).status_code == 200, link
+    assert "two runs or more" in client.get("/compare?tick=qa-10").text
+
+
+def test_a_runs_page_opens_with_its_score_settings_and_tags_in_words(site):
+    project, client = site
+    own = page(client, "/run", run=LONG)
+    assert own.select_one("#headline .score").text == as_shown(accuracies(project))[LONG]
+    assert [tag.text for tag in own.select(".headline .tag")] == ["size=large"]
+    settings = [each.text for each in own.select("#settings > dl > *")]
+    assert settings[settings.index("params.seed") :][:3] == ["params.seed", "3", "An argument of the model's class."]
+    assert not any(text.startswith("prompts") for text in settings) and "prompts.choice" in own.details.text
+    assert not [each.text for each in own.select("th, .run-tables a") if "_" in each.text]
+    assert "Samples, whether answered or not." in own.select_one(".meanings").text
+    assert (
+        "likelihood: the likeliest option"
+        in page(client, "/run", run=LONG, table="qa_rules").select_one(".meanings").text
+    )
+    wrong = project.value("SELECT count_if(NOT correct) FROM run_samples WHERE run = ?", LONG)
+    assert reports.number("total", reports.page(client, own.select_one(".action")["href"])) == wrong
+
+
+def test_the_spool_is_counted_and_only_a_changed_run_is_scored_again(site, monkeypatch):
+    project, client = site
+    asked, headlines = [], run_list.headlines
+    before = column(page(client), ".score")
+    monkeypatch.setattr(run_list, "headlines", lambda context: asked.extend(context.runs) or headlines(context))
+    results = [Result("1" * 32, reply="A"), Result("2" * 32, reply="B"), Result("3" * 32, error="no answer")]
+    Spool(project.db).add_results(get_run(project.db, "qa-9"), results)
+    assert page(client, "/run", run="qa-9").select_one("#spooled").text.startswith("2 more answers are in the spool")
+    assert not page(client, "/run", run=LONG).select("#spooled")
+    Spool(project.db).discard()
+    reports.forget(project, "qa-10", "position > 4")
+    assert column(page(client), ".score") == as_shown(accuracies(project)) != before
+    assert {run.run for run in asked} == {"qa-10"}
+
+
+@pytest.mark.soak
+def test_in_a_browser_the_address_has_the_search_filters_and_ticks_and_long_names_fit(site):
+    project, _ = site
+    with chromium() as browser, explorer(project) as address:
+
+        def find(selector):
+            return browser.find_element("css selector", selector)
+
+        def shows(selector, text):
+            script = "const found = document.querySelector(arguments[0]); return found?.value ?? found?.innerText"
+            wait_until(lambda: browser.execute_script(script, selector) == text, 30)
+
+        def fits():
+            return browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
+
+        browser.get(address)
+        assert fits()
+        find("[name=tick][value=failing]").click()
+        shows(".ticked .note", "Tick another run to compare them.")
+        find("#search-runs").send_keys("talker qa-")
+        shows("#total", "2")
+        find("[name=tag] [value='size=small']").click()
+        shows("#total", "1")
+        browser.back()
+        shows("#total", "2")
+        shows("[name=tag]", "")
+        browser.refresh()
+        shows("#search-runs", "talker qa-")
+        find("[name=tick][value=qa-10]").click()
+        find("#compare").click()
+        shows("h1", "2 runs compared")
+        assert browser.current_url.endswith("tick=failing&tick=qa-10") and fits()
+        browser.get(f"{address}run?run={LONG}")
+        assert fits()
+        assert [entry for entry in browser.get_log("browser") if "favicon" not in entry["message"]] == []
