@@ -14,8 +14,8 @@ from seerdb.reports import pointing
 from seerdb.reports.base import built_in_reports, report_of
 from seerdb.reports.context import Choices
 from seerdb.reports.explorer import (
+    cells,
     compare_page,
-    gallery,
     gallery_page,
     gap_page,
     labels,
@@ -59,7 +59,7 @@ def create_app(database: Database) -> flask.Flask:
     # Or another site's page could read this one, by DNS rebinding.
     app.config["TRUSTED_HOSTS"] = ["127.0.0.1", "localhost"]
     app.extensions["data"] = Data(database)
-    app.jinja_env.globals.update(shown=shown, is_numeric=is_numeric, behind=gallery.behind, digest=digest)
+    app.jinja_env.globals.update(shown=shown, is_numeric=is_numeric, behind=cells.behind, digest=digest)
     app.jinja_env.globals.update(words=sample_words, search=search)
     app.teardown_request(let_go)
     app.register_blueprint(pages)

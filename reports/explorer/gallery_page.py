@@ -9,6 +9,7 @@ from flask import render_template, request
 
 from seerdb.core.errors import unknown
 from seerdb.reports.explorer import facets, gallery, label_filter, search
+from seerdb.reports.explorer.cells import cell_of
 from seerdb.reports.explorer.data import Data, chosen_run, current_data
 from seerdb.reports.explorer.sample_scores import partial_scores
 from seerdb.reports.names import natural_key
@@ -33,7 +34,7 @@ def samples() -> str:
     last = max(1, -(-found.num_rows // PAGE))
     page = min(max(request.args.get("page", 1, int), 1), last)
     rows = found.slice((page - 1) * PAGE, PAGE).to_pylist()
-    cell = gallery.cell_of(data, run, filters)
+    cell = cell_of(data, run, filters)
     positions = [row["position"] for row in rows]
     shows_replies = view == "list" or search.sought_in("replies", filters)
     return render_template(

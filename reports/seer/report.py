@@ -187,8 +187,9 @@ def _slider_row() -> "flask.Response":
     import flask
     import pyarrow.compute as pc
 
+    from seerdb.reports.explorer.cells import behind, rows_in
     from seerdb.reports.explorer.data import chosen_run, current_data
-    from seerdb.reports.explorer.gallery import behind, number, rows_in
+    from seerdb.reports.explorer.gallery import number
 
     data, run, value = current_data(), chosen_run()["run"], min(1.0, max(0.0, number(flask.request.args, "tau")))
     sweep = data.table(run, "sweep")
