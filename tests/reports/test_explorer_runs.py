@@ -1,5 +1,7 @@
 """The list of runs, a comparison of ticked ones, and what a run's page opens with."""
 
+from dataclasses import replace
+
 import pytest
 from bs4 import BeautifulSoup
 
@@ -11,6 +13,7 @@ from seerdb.store.spool import Spool
 from tests.support import reports
 from tests.support.browser import chromium, explorer
 from tests.support.project import TALKER, wait_until
+from tests.support.tables import question_rows
 
 LONG = "a_very_long_name_" * 6
 SCORED = ("--set", "answer=likelihood")
@@ -128,10 +131,26 @@ def test_the_spool_is_counted_and_only_a_changed_run_is_scored_again(site, monke
     Spool(project.db).add_results(get_run(project.db, "qa-9"), results)
     assert page(client, "/run", run="qa-9").select_one("#spooled").text.startswith("2 more answers are in the spool")
     assert not page(client, "/run", run=LONG).select("#spooled")
+    Spool(project.db).add_run(replace(get_run(project.db, "qa-9"), name="just begun"))
+    assert "just begun" in page(client).select_one("#spooled").text
     Spool(project.db).discard()
     reports.forget(project, "qa-10", "position > 4")
     assert column(page(client), ".score") == as_shown(accuracies(project)) != before
     assert {run.run for run in asked} == {"qa-10"}
+
+
+def test_a_benchmarks_own_score_is_listed_with_why_it_is_not_official(project):
+    project.add(rows=question_rows(project.folder, 8))
+    project.run(*SCORED, "--limit", 7, method="qa", model=TALKER)
+    client = create_app(project.db).test_client()
+    assert column(page(client), ".number small") == {"r": "accuracy"}
+    with project.db.open_to_write() as connection:
+        entry = '{"benchmark": {"title": "Bench", "official": {"metric": "caa"}}}'
+        connection.execute("UPDATE _datasets SET summary = json_merge_patch(summary, ?)", [entry])
+    [cell], home = reports.built(project, "pivot", cells=True).records(), page(client)
+    assert column(home, ".score") == as_shown({"r": cell["accuracy"]}) != as_shown(accuracies(project))
+    assert column(home, ".mark") == {"r": cell["marks"]} == {"r": "limited to 7 of 8, not official"}
+    assert column(home, ".number small") == {"r": "chance-adjusted accuracy"}
 
 
 @pytest.mark.soak
