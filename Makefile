@@ -66,6 +66,7 @@ bench-scale: $(VENV)/installed
 	$(BIN)/python -m tests.benchmarks.explorer
 	$(BIN)/python -m tests.benchmarks.run_list
 	$(BIN)/python -m tests.benchmarks.searching
+	$(BIN)/python -m tests.benchmarks.labels
 
 soak: $(VENV)/installed
 	$(MAKE) test ARGS="-m soak" ONE_DUCKDB_THREAD=

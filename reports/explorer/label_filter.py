@@ -35,7 +35,7 @@ def counts(data: Data, run: str, rows: pa.Table) -> dict[str, int]:
     """By value of the filter, how many of these samples it keeps."""
     ids, labels = set(rows["sample_id"].to_pylist()), labels_on(data, run)
     found = Counter((label.key, label.value) for label in labels if label.sample_id in ids)
-    offered = {}
+    offered: dict[str, int] = {}
     for key in sorted({label.key for label in labels}):
         own = {value: found[key, value] for value in sorted({label.value for label in labels if label.key == key})}
         if key != NOTE:

@@ -11,6 +11,7 @@ import pytest
 import seerdb
 from seerdb.store import sample_labels
 from seerdb.store.spool import Spool
+from tests.support.pointing import POINTER, masked_rows, plain_score, reply_to, scene
 from tests.support.project import TALKER, Project, wait_until
 from tests.support.tables import question_rows
 
@@ -149,3 +150,22 @@ def test_labels_that_are_given_during_a_run_are_all_kept_and_change_no_request(p
     asked = Counter(project.calls())
     project.run(method="qa", model=TALKER, name="again")
     assert Counter(project.calls()) == asked
+
+
+@pytest.mark.soak
+def test_a_label_splits_scores_with_partial_credit(project):
+    project.add(rows=masked_rows(project.folder, 8))
+    project.run(method="qa", model=POINTER)
+    seerdb.connect(project.db.path).label("d", range(3), "failure=depth")
+    scores = [plain_score(reply_to(number, 0), scene(number)[1] / 255) for number in range(8)]
+    for table in ("qa_by", "policies"):
+        found = {row["label.failure"]: row["score"] for row in project.report(table, "--by", "failure")}
+        assert found == pytest.approx({"depth": 100 * sum(scores[:3]) / 3, "(none)": 100 * sum(scores[3:]) / 5})
+
+
+def test_a_policy_cannot_read_labels(study):
+    file = study.folder / "peek.sql"
+    file.write_text(
+        "SELECT run, sample_id, label_value AS prediction FROM run_samples JOIN sample_labels USING (dataset, sample_id)"
+    )
+    assert "sample_labels" in study.refused("add", "policy", file)
