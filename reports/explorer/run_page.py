@@ -88,8 +88,8 @@ def _meanings(data: Data, table: Table) -> dict[str, str]:
     """By column, from the views that the table reads. A user's table may mean anything by a name."""
     if table.name not in catalog.TABLES:
         return {}
-    words = set(re.findall(r"FROM (\w+)", table.sql))
-    found = {row["column_name"]: row["comment"] for row in _comments(data) if row["table_name"] in words}
+    views = set(re.findall(r"FROM (\w+)", table.sql))
+    found = {row["column_name"]: row["comment"] for row in _comments(data) if row["table_name"] in views}
     for column in table.columns:
         if (end := column.rpartition("_")[2]) in _ENDS and any("95%" in note for note in table.notes):
             found[column] = f"The {_ENDS[end]} end of the 95% interval."
