@@ -73,7 +73,7 @@ def test_list_filters_and_sorts(study):
 
 
 def test_a_live_run_is_tagged_though_the_file_is_held_and_is_not_renamed_or_deleted(study, monkeypatch):
-    monkeypatch.setattr("seerdb.store.upkeep._BRIEF_PATIENCE", 0)
+    monkeypatch.setattr("seerdb.store.upkeep.BRIEF_PATIENCE", 0)
     with claimed(study.db, "qa1"):
         with duckdb.connect(str(study.db.path), read_only=True):
             study.cli("tag", "qa*", "by=o'x", "--remove", "phase")
