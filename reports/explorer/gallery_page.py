@@ -88,7 +88,7 @@ def _counted(data: Data, run: str, filters: Mapping[str, str], name: str) -> lis
         rows = facets.values(data, run, name, filters.get("policy"))
         present, among = rows["value"], rows["value"].filter(pc.is_in(rows["position"], kept["position"]))
     counts = Counter(dict.fromkeys(present.drop_null().unique().to_pylist(), 0))
-    counts.update(among.drop_null().to_pylist())
+    counts.update({each["values"]: each["counts"] for each in among.drop_null().value_counts().to_pylist()})
     is_cut_again = "coverage" in filters  # among the samples of each value, so these counts would not be what it shows
     values = sorted((value for value, _ in counts.most_common(_MOST_OFFERED)), key=natural_key)
     return [Choice(value, None if is_cut_again else counts[value]) for value in values]

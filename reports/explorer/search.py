@@ -14,12 +14,13 @@ _REPLIES = """
     SELECT position, role, reply FROM _steps JOIN _results USING (request) JOIN _runs USING (run_id)
     WHERE run = $run AND reply IS NOT NULL AND role NOT LIKE '%judge'
 """
+_ANY_CASE = "regexp_escape($text), 'i'"  # several times as fast as lowering each reply
 _QUERIES = {
-    "questions": """
+    "questions": f"""
         SELECT position FROM _run_samples WHERE run = $run
-        AND contains(lower(concat_ws(chr(10), sample_id, question, subject, object, array_to_string(options, chr(10)))), lower($text))
+        AND regexp_matches(concat_ws(chr(10), sample_id, question, subject, object, array_to_string(options, chr(10))), {_ANY_CASE})
     """,
-    "replies": f"SELECT position FROM ({_REPLIES}) WHERE contains(lower(reply), lower($text))",
+    "replies": f"SELECT position FROM ({_REPLIES}) WHERE regexp_matches(reply, {_ANY_CASE})",
 }
 PLACES = tuple(_QUERIES)
 _OF_PAGE = f"FROM ({_REPLIES}) WHERE position IN (SELECT unnest($positions)) ORDER BY position, role"

@@ -61,7 +61,8 @@ def test_a_search_finds_plain_text_in_any_case(site):
     for text in ("depth", "éTAGÈRE'S", "<b>50%"):
         assert ids(client, search=text) == ids(client, search=text, search_in="replies", view="list") == declared
         assert not ids(client, search=text, search_in="questions")
-    assert ids(client, search="NUMBER 1") == ["q1", "q10", "q11"] and not ids(client, search="d_pth")
+    assert ids(client, search="NUMBER 1") == ["q1", "q10", "q11"] and not ids(client, search="d.pth")
+    assert not ids(client, search="[(\\")
     assert ids(client, search="number 1", outcome="unparsed") == ["q11"]
     listed = page(client, run="r", search="depth", view="list")
     assert listed.count("<mark>DEPTH</mark> is &lt;b&gt;50%") == len(declared)
