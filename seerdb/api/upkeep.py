@@ -40,7 +40,7 @@ class Upkeep(Subject):
             names: A name, or several. Those of runs may be globs.
             tags: Only runs with these tags.
             purge: Also delete the results that no other run uses.
-            yes: Needed where a glob or a tag chooses the runs.
+            yes: Needed where a glob or a tag chooses the runs, and for a dataset whose samples have labels.
 
         Returns:
             By each name that was deleted, the number of results purged with it.
@@ -57,7 +57,7 @@ class Upkeep(Subject):
             raise InputError("`tags` and `purge` are for runs. Leave them out.")
         for name in listed(names):
             if kind == "dataset":
-                upkeep.delete_dataset(self._database, name)
+                upkeep.delete_dataset(self._database, name, with_labels=yes)
             elif kind == "audit":
                 upkeep.delete_audit_labels(self._database, name)
             elif kind == "reported":

@@ -24,7 +24,6 @@ _ADDED = {
     "table": "a table for the report: any SQL",
 }
 _DELETED = {
-    "dataset": "a dataset that no run uses, and the images that seerdb extracted for it alone. Your own files stay",
     "audit": "the labels that were loaded under this name. Its folder and sheets are left as they are",
     "reported": "the quoted numbers that were added under this name",
     **{kind: f"a {kind} that was added" for kind in _ADDED},
@@ -52,6 +51,16 @@ def add_reported(
 ) -> None:
     """Add or replace numbers quoted from papers, for the main table."""
     print(printable(SeerDB(db).add_reported(file, name=name, shares=shares, encoding=encoding).message))
+
+
+def delete_dataset(
+    name: Annotated[str, typer.Argument(help="Its name.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Needed if its samples have labels, which go with it.")] = False,
+    db: DbOption = None,
+) -> None:
+    """Delete a dataset that no run uses, and the images that seerdb extracted for it alone. Your own files stay."""
+    SeerDB(db).delete("dataset", name, yes=yes)
+    print(f"Deleted dataset '{name}'.")
 
 
 def _deleting(kind: str) -> Callable[..., None]:
@@ -92,4 +101,6 @@ def check(db: DbOption = None) -> None:
 
 
 ADD_COMMANDS: Commands = {kind: _adding(kind) for kind in _ADDED} | {"reported": add_reported}
-DELETE_COMMANDS: Commands = {"run": delete_run} | {kind: _deleting(kind) for kind in _DELETED}
+DELETE_COMMANDS: Commands = {"run": delete_run, "dataset": delete_dataset} | {
+    kind: _deleting(kind) for kind in _DELETED
+}

@@ -73,12 +73,16 @@ def _delete_rows(database: Database, run_id: int, purge: bool) -> int:
     return purged
 
 
-def delete_dataset(database: Database, name: str) -> None:
+def delete_dataset(database: Database, name: str, with_labels: bool = False) -> None:
     dataset_info(database, name)
     with live_runs(database) as claims:
         if users := sorted({user.run for user in claims if user.dataset == name} | _runs_on(database, name)):
             raise InputError(f"Dataset '{name}' is used by {first_few(users)}. Delete those runs first.")
         flush(database)  # or a spooled label could go to a later dataset of this name
+        if not with_labels and database.rows("FROM _sample_labels WHERE dataset_id = ? LIMIT 1", [id_of(name)]):
+            raise InputError(
+                f"Samples of '{name}' have labels or notes, which would go with it. To delete those too, add --yes."
+            )
         files = _extracted_for(database, name)
         with database.open_to_write(recount=False) as connection:
             for table in ("_audit_labels", "_sample_labels", "_samples", "_datasets"):

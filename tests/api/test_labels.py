@@ -98,7 +98,8 @@ def test_labels_follow_their_dataset_through_a_bundle_and_go_with_it(study, orig
     project.cli("delete", "run", "qa", "--yes")
     assert len(project.tuples(STORED)) == 2
     Spool(project.db).add_sample_labels("mine", ["s2"], {"failure": "late"})
-    project.cli("delete", "dataset", "mine")
+    assert "have labels or notes" in project.refused("delete", "dataset", "mine") and len(project.tuples(STORED)) == 3
+    project.cli("delete", "dataset", "mine", "--yes")
     assert not project.rows("FROM _sample_labels") and not Spool(project.db).files()
 
 
