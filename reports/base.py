@@ -50,6 +50,8 @@ class Report:
         ranges: Those of them that galleries can bound, by NAME_from and NAME_below.
         choices: Those that galleries offer a choice of, each with its values.
         parameters: Further numbers that a gallery's URL may give, for `decisions_query`.
+        grading_rules: A query, for `$run`, of each reply's `position`, `role` and, as `value`, the rule that read it.
+        meanings: For a built-in method: by the kind of code, such as `policy` or `role`, what each means.
         panel: A template of `pages`, shown on a run's page.
 
     Example:
@@ -76,6 +78,8 @@ class Report:
     ranges: ClassVar[Sequence[str]] = ()
     choices: ClassVar[Mapping[str, Sequence[str]]] = {}
     parameters: ClassVar[Sequence[str]] = ()
+    grading_rules: ClassVar[str | None] = None
+    meanings: ClassVar[Mapping[str, Mapping[str, str]]] = {}
     panel: ClassVar[str | None] = None
 
     def explain(self, trace: "SampleTrace") -> str:

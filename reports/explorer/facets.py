@@ -15,7 +15,6 @@ _VALUES = """
     FROM _run_samples WHERE run = $run
 """
 _CATEGORIES = "SELECT unnest(fields) AS field FROM _benchmark_runs WHERE run = $run"
-_RULES = "SELECT position, role, rule AS value FROM _qa_askings WHERE run = $run AND rule IS NOT NULL"
 
 
 def fields(data: Data, run: str) -> list[str]:
@@ -29,14 +28,14 @@ def categories(data: Data, run: str) -> list[str]:
 
 def names(data: Data, run: str) -> list[str]:
     """Of the run's filters of this kind."""
-    return [*(META + field for field in fields(data, run)), *(["rule"] if data.listed(run)["method"] == "qa" else [])]
+    return [*(META + field for field in fields(data, run)), *(["rule"] if data.report(run).grading_rules else [])]
 
 
 def all_values(data: Data, run: str, name: str) -> pa.Table:
     """Samples' `position` and `value`. A rule has a row for each reply."""
-    return (
-        data.query(_RULES, run=run) if name == "rule" else data.query(_VALUES, run=run, field=name.removeprefix(META))
-    )
+    if name == "rule" and (rules := data.report(run).grading_rules):
+        return data.query(rules, run=run)
+    return data.query(_VALUES, run=run, field=name.removeprefix(META))
 
 
 def values(data: Data, run: str, name: str, policy: str | None) -> pa.Table:

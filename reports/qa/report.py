@@ -178,6 +178,7 @@ class QaReport(Report):
     main_table = "qa_main"
     policies = _POLICIES
     options = ("by", "metric")
+    grading_rules = "SELECT position, role, rule AS value FROM _qa_askings WHERE run = $run AND rule IS NOT NULL"
 
     def after_main_table(self, context: Context) -> Sequence[str]:
         return [spec.name for spec in (_REPEATS, _CONTROLS, tool_scores.TABLE) if spec.is_wanted(context)]

@@ -50,9 +50,21 @@ _COUNTED = {
         "FROM _recap_flipped", ["variant"], ["flip_rate", "yes_to_no", "no_to_yes", "fixed", "broken"]
     ),
 }
+_MEANINGS = {
+    "role": {
+        "orig": "the question as it is",
+    },
+    "risk": {
+        "confidence": "how unsure the answer is",
+        "recap_evidence": "how little the probes support it",
+        "recap_selector": "the worse of confidence and evidence",
+        "prompt_sc": "its weakest paraphrase",
+    },
+}
 
 
 class RecapReport(Report):
+    meanings = _MEANINGS
     tables = TABLES
     counted = _COUNTED
     main_table = "recap_main"

@@ -106,9 +106,52 @@ _COUNTED = {
         for kind in ("semantic", "grounding")
     },
 }
+_MEANINGS = {
+    "filter": {
+        "tau": "Confidence that geometry needs (tau)",
+        "blame": "Error put down to",
+    },
+    "policy": {
+        "full": "on the whole image",
+        "marker": "on a crop with both things marked",
+        "margin": "the surer of full and marker",
+        "geometry_full": "the boxes' geometry, or else full",
+        "seer": "the boxes' geometry, or else the surer view",
+        "seer_reciprocal": "seer, checked with the roles swapped",
+        "auto_crop": "on the crop with no marks",
+        "text_bbox": "with the boxes written in the prompt",
+        "random_boxes": "with marks at random places",
+        "swapped_marks": "with the marks exchanged",
+        "wrong_pair": "with another sample's marks",
+        "graph_of_mark": "with numbered marks and an arrow",
+    },
+    "source": {
+        "geometry": "where the boxes lie",
+    },
+    "role": {
+        "ground": "finding both things",
+        "ground_subject": "finding the subject",
+        "ground_object": "finding the object",
+        "reverse_full": "full, with the roles swapped",
+        "reverse_marker": "marker, with the roles swapped",
+    },
+    "outcome": {
+        "invalid": "no usable pair of boxes",
+        "valid": "a usable pair of boxes",
+        "triggered": "checked with the roles swapped",
+    },
+    "blame": {
+        "invalid_grounding": "no usable pair of boxes",
+        "wrong_box": "a box misses its thing",
+        "swapped_roles": "each box is on the other thing",
+        "decision": "the boxes were right",
+        "unannotated": "no gold boxes to judge by",
+    },
+}
 
 
 class SeerReport(Report):
+    meanings = _MEANINGS
     tables = TABLES
     counted = _COUNTED
     main_table = "main"
