@@ -101,6 +101,8 @@ def check(db: DbOption = None) -> None:
 
 
 ADD_COMMANDS: Commands = {kind: _adding(kind) for kind in _ADDED} | {"reported": add_reported}
-DELETE_COMMANDS: Commands = {"run": delete_run, "dataset": delete_dataset} | {
-    kind: _deleting(kind) for kind in _DELETED
+DELETE_COMMANDS: Commands = {
+    "run": delete_run,
+    "dataset": delete_dataset,
+    **{kind: _deleting(kind) for kind in _DELETED},
 }
