@@ -96,7 +96,8 @@ def test_the_leaderboard_sets_apart_runs_of_different_n(study):
     ranks = {run: 1 + sum(other > own for other in right.values()) for run, own in right.items()}
     assert {row["run"]: row["rank"] for row in table.records()} == ranks | {"few": 1} and len(ranks) == 3
     for format in ("md", "latex", "html"):
-        assert re.findall(r"d, n = (\d+)", render([table], format)) == [str(table.records()[0]["n"]), "5"]
+        unfolded = render([table], format).partition("<details>")[0]
+        assert re.findall(r"d, n = (\d+)", unfolded) == [str(table.records()[0]["n"]), "5"]
     assert re.search(r"\n\n.*few", render([table], "table"))
 
 
