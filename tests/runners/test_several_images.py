@@ -5,7 +5,7 @@ from PIL import Image, ImageOps
 
 from seerdb.core.requests import Generate, Job, Score
 from seerdb.evidence import recipes
-from seerdb.runners.local import attention, generation
+from seerdb.runners.local import attention
 from seerdb.runners.local import runner as local
 from tests.support.plain_loop import PlainLoop
 from tests.support.running import answer_all, open_runner, view_of
@@ -44,9 +44,7 @@ def asked(cases, kind, last):
 
 
 @pytest.mark.parametrize("family", EACH_WAY)
-def test_scores_and_replies_equal_the_plain_loop_alone_and_batched(tiny, cases, family, monkeypatch, no_fallback):
-    for module in (local, generation):
-        monkeypatch.setattr(module, "reason_for", lambda error: pytest.fail(repr(error)))  # or it would be halved
+def test_scores_and_replies_equal_the_plain_loop_alone_and_batched(tiny, cases, family, monkeypatch, no_halving):
     monkeypatch.setattr(local, "free_memory", lambda: None)
     (scoring, scored), (generating, generated) = asked(cases, Score, OPTIONS), asked(cases, Generate, 3)
     runs = [answer_all(open_runner(tiny(family), batch_tokens=tokens), scoring + generating) for tokens in (1, 8000)]
