@@ -4,6 +4,7 @@ import itertools
 import statistics
 import urllib.request
 import uuid
+from contextlib import contextmanager
 
 import duckdb
 
@@ -36,8 +37,9 @@ def store_an_answer(project, name, position):
     flush(project.db)
 
 
-def bench(project, runs):
-    """The pages are of the first run."""
+@contextmanager
+def page_timer(project):
+    """Gives a function that times a page, after storing an answer in the run `changed` if one is named."""
     positions = itertools.count(20)
     with explorer(project) as address:
 
@@ -46,6 +48,12 @@ def bench(project, runs):
                 store_an_answer(project, changed, next(positions))
             return 1000 * timed(lambda: urllib.request.urlopen(address + url).read())[0]
 
+        yield milliseconds
+
+
+def bench(project, runs):
+    """The pages are of the first run."""
+    with page_timer(project) as milliseconds:
         print(f"{'':22}{'first after a change to it':>28}{'to another run':>17}{'then':>10}  (target 300 ms)")
         for name, (first, second) in PAGES.items():
             milliseconds(first)

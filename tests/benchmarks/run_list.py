@@ -1,15 +1,12 @@
 """The explorer's list of 1,000 runs with their scores, over HTTP."""
 
-import itertools
 import statistics
-import urllib.request
 
 import pyarrow as pa
 
 from seerdb.store.database import id_of
-from tests.benchmarks.common import fill, scratch_project, timed
-from tests.benchmarks.explorer import store_an_answer
-from tests.support.browser import explorer
+from tests.benchmarks.common import fill, scratch_project
+from tests.benchmarks.explorer import page_timer
 
 RUNS, SAMPLES = 1_000, 100
 # The second address of each differs from the first, so that no page is merely repeated.
@@ -41,14 +38,7 @@ def copy_run(project, names):
 
 
 def bench(project):
-    positions = itertools.count(20)
-    with explorer(project) as address:
-
-        def milliseconds(url, changed=None):
-            if changed:
-                store_an_answer(project, changed, next(positions))
-            return 1000 * timed(lambda: urllib.request.urlopen(address + url).read())[0]
-
+    with page_timer(project) as milliseconds:
         print(f"{'':20}{'first':>10}{'another such':>15}{'again':>10}{'after a change to a run':>26}  (target 300 ms)")
         for name, (first, second) in PAGES.items():
             cold, other, again = map(milliseconds, (first, second, first))
