@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
@@ -22,7 +22,7 @@ from seerdb.reports.tables import catalog
 from seerdb.reports.tables.marks import Mark, as_text, stored_marks
 from seerdb.store.database import Database, id_of, run_query
 from seerdb.store.datasets import dataset_info
-from seerdb.store.querying import RunsOnly
+from seerdb.store.querying import MethodsOnly, RunsOnly
 
 T = TypeVar("T")
 _MOST_CACHED = 64
@@ -135,7 +135,15 @@ class Data:
     def database_of(self, runs: Sequence[str]) -> Database:
         """The quickest way to read these runs, until the request ends."""
         self._hold()
-        return self._only(runs) if self._stand_alone(runs) else self.database
+        if not self._stand_alone(runs):
+            return self.database
+        every = self.runs()
+        are_most = 2 * self._size(runs) > self._size(every)  # then to leave the others out costs more than it saves
+        return MethodsOnly(self.database if are_most else self._only(runs), {every[run]["method"] for run in runs})
+
+    def _size(self, runs: Iterable[str]) -> int:
+        every = self.runs()
+        return sum(every[run]["n"] for run in runs)
 
     def _only(self, runs: Sequence[str], position: int | None = None) -> RunsOnly:
         borrows_results = any(version["borrows_results"] for version in self._versions(runs).values())

@@ -23,6 +23,7 @@ log = logging.getLogger("seerdb")
 
 _SHARED_ID = "SELECT sample_id FROM _samples GROUP BY sample_id HAVING count(*) > 1 LIMIT 1"
 _BY_RUN = ("_plans", "_steps", "_waiting")
+_OF_SOME_METHODS = "SELECT NULL::BOOLEAN AS hard, NULL::VARCHAR AS sample_status WHERE false"
 
 _FILE = "SELECT path FROM duckdb_databases() WHERE database_name = current_database()"
 
@@ -74,6 +75,22 @@ class RunsOnly(Database):
                     f"CREATE TEMP VIEW {table} AS FROM {identifier(catalog)}.main.{table} WHERE {condition}"
                 )
             yield connection
+
+
+class MethodsOnly(Database):
+    """As if no other built-in method had decisions. Their views take time to plan and to run even where they give no row."""
+
+    def __init__(self, database: Database, methods: Collection[str]) -> None:
+        super().__init__(database.path)
+        self._whole = database
+        self._views = " UNION ALL BY NAME ".join(f"FROM _{method}_decisions" for method in sorted(methods))
+
+    @contextmanager
+    def open_to_read(self, patience: float = PATIENCE) -> Iterator[Connection]:
+        with self._whole.open_to_read(patience) as connection:
+            yield connection.execute(
+                f"CREATE TEMP VIEW _built_in_decisions AS {self._views} UNION ALL BY NAME {_OF_SOME_METHODS}"
+            )
 
 
 class WithReadings(Database):
