@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,7 @@ def as_number(text: str) -> float | None:
     return number if math.isfinite(number) else None
 
 
+@lru_cache(maxsize=10_000)
 def natural_key(text: str) -> tuple[Any, ...]:
     """Numbers first, by size. Within other texts too, where v1.10 and 2.1.0 are versions and a hyphen is no minus.
 

@@ -26,6 +26,7 @@ def headlines(context: Context) -> dict[str, Headline]:
     """By chosen run. Nothing is ranked, so each is the same whichever others are chosen."""
     context.choices = Choices(rows=["run"], columns=["dataset"])
     source = ScoreSource(context)
+    source.only_final = True
     grid = Grid(source)
     add_caveats(grid, source)
     return {run: _headline(cell, source) for (run, _), cell in grid.cells.items()}

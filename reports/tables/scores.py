@@ -41,7 +41,7 @@ images AS (
         count(*) FILTER (correct) AS ups, sum(asked >> 32) AS samples,
         count(*) FILTER (status IN ('unparsed', 'undecided')) AS unparsed, count(*) FILTER (status = 'refused') AS refused,
         count(*) FILTER (status = 'failed') AS failed, count(*) FILTER (status = 'pending') AS pending
-    FROM _counted_decisions JOIN contents USING (run_id, position) WHERE {chosen} GROUP BY run, policy, image_id
+    FROM _counted_decisions JOIN contents USING (run_id, position) WHERE {chosen}{policies} GROUP BY run, policy, image_id
 )
 SELECT
     run, policy, size, ups, count(*) AS images, bool_or(is_final) AS is_final, bool_or(is_baseline) AS is_baseline,
@@ -136,6 +136,7 @@ class ScoreSource:
     headings: Mapping[str, str] = {}  # for those fields' values
     averages: "Averages | None" = None
     untested = ""  # why a comparison can have no test
+    only_final = False  # whether no other score of a run is wanted
 
     def __init__(self, context: Context, metric: str | None = None) -> None:
         """With no `metric`, a run has its benchmark's own."""
@@ -146,7 +147,7 @@ class ScoreSource:
     def scores(self) -> list[Score]:
         """Of every chosen run, by method, and each method's policies in its own order."""
         found: dict[tuple[str, str], Score] = {}
-        for row in self.context.rows(_SCORES.format(chosen=self.context.chosen())):
+        for row in self.context.rows(_SCORES.format(chosen=self.context.chosen(), policies=self._policies())):
             score = found.setdefault((row["run"], row["policy"]), Score(row["run"], row["policy"]))
             if row["size"]:
                 score.images.append(Images(row["size"], row["ups"], 0, row["images"]))
@@ -171,6 +172,11 @@ class ScoreSource:
             return run.method, not score.is_baseline, rank, natural_key(score.policy), natural_key(score.run)
 
         return sorted([*found.values(), *undecided], key=place)
+
+    def _policies(self) -> str:
+        """A further condition on the decisions. A benchmark's control stands for the final policy."""
+        controls = sorted({literal(own["control"]) for own in self.benchmarks.values() if own["control"]})
+        return f" AND (is_final OR policy IN ({', '.join(controls) or 'NULL'}))" if self.only_final else ""
 
     def notes(self, scores: Sequence[Score]) -> list[str]:
         """For a table that shows these."""
