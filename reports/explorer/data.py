@@ -1,5 +1,6 @@
 """What the explorer's pages read. A run's results are kept in memory until that run changes."""
 
+import math
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -27,6 +28,7 @@ from seerdb.store.querying import MethodsOnly, RunsOnly
 T = TypeVar("T")
 _MOST_CACHED = 64
 _PLOT_DPI = 170
+_RUNS = "SELECT run, n_samples AS n, created_at FROM _runs ORDER BY run"
 _SAMPLES = """
     SELECT
         s.position, sample_id, subject, object, question, relation, family, answer,
@@ -69,10 +71,6 @@ _VERSIONS = """
     ) USING (dataset_id)
     LEFT JOIN _run_tallies USING (run_id)
 """
-_RUNS = """
-    SELECT s.run, s.method, reference, dataset, s.n_samples AS n, oracle, s.model AS model_id, created_at
-    FROM _run_settings s JOIN _runs USING (run_id) ORDER BY s.run
-"""
 
 
 class Cache:
@@ -101,6 +99,7 @@ class Data:
         self.database = database
         self._cache = Cache()
         self._by_run: dict[tuple[str, str], tuple[object, Any]] = {}  # by kind and run: a version, and a value
+        self._making_by_run = threading.Lock()  # apart from the cache's, so that other pages need not wait
 
     def cached(self, key: Hashable, make: Callable[[], T], runs: Sequence[str] = ()) -> T:
         """Until the file changes; or, if it rests on some runs alone, until they do."""
@@ -114,18 +113,27 @@ class Data:
 
         return self._cache.get(key, version, made)
 
-    def cached_by_run(self, kind: str, runs: Sequence[str], make: Callable[[Context], dict[str, T]]) -> dict[str, T]:
-        """`make` gives a value for each chosen run. It is asked only about those that have changed."""
+    def cached_by_run(
+        self, kind: str, runs: Sequence[str], make: Callable[[Context], dict[str, T]], most_samples: float = math.inf
+    ) -> dict[str, T]:
+        """`make` gives a value for each chosen run. It is asked only about those that have changed.
 
-        def updated() -> dict[str, T]:
-            stored, stamp = self._versions(runs), self.database.stamp()
-            now = {run: stored.get(run) if self._stand_alone([run]) else stamp for run in runs}
-            if changed := [run for run in runs if self._by_run.get((kind, run), ((),))[0] != now[run]]:
-                with catalog.reporting(self.database_of(changed), changed) as context:
-                    self._by_run |= {(kind, run): (now[run], value) for run, value in make(context).items()}
-            return {run: self._by_run[kind, run][1] for run in runs}
+        If they have over `most_samples` together, they are left out instead.
+        """
+        stamp, alone = self.database.stamp(), self._standing_alone(runs)
+        now = dict.fromkeys(runs, stamp) | self._versions(alone)
 
-        return self.cached((kind, *runs), updated) if runs else {}
+        def changed() -> list[str]:
+            return [run for run in runs if self._by_run.get((kind, run), (None,))[0] != now[run]]
+
+        left_out = set(changed())
+        if left_out and self._size(left_out) <= most_samples:
+            with self._making_by_run:
+                if wanted := changed():  # another request may have made them meanwhile
+                    with catalog.reporting(self.database_of(wanted), wanted) as context:
+                        self._by_run |= {(kind, run): (now[run], value) for run, value in make(context).items()}
+            left_out.clear()
+        return {run: self._by_run[kind, run][1] for run in runs if run not in left_out}
 
     def query(self, sql: str, **parameters: Any) -> pa.Table:
         """With `$run`, it may read no run but that and `$other`."""
@@ -137,9 +145,12 @@ class Data:
         self._hold()
         if not self._stand_alone(runs):
             return self.database
-        every = self.runs()
-        are_most = 2 * self._size(runs) > self._size(every)  # then to leave the others out costs more than it saves
-        return MethodsOnly(self.database if are_most else self._only(runs), {every[run]["method"] for run in runs})
+        rows, every = self.database if self._are_most(runs) else self._only(runs), self.runs()
+        return MethodsOnly(rows, {every[run]["method"] for run in runs})
+
+    def _are_most(self, runs: Sequence[str]) -> bool:
+        """Of the file's samples. To leave the others out would then cost more than it saves."""
+        return 2 * self._size(runs) > self._size(self.runs())
 
     def _size(self, runs: Iterable[str]) -> int:
         every = self.runs()
@@ -157,18 +168,24 @@ class Data:
                 flask.g.held = stack.pop_all()
 
     def _stand_alone(self, runs: Sequence[str]) -> bool:
-        """Whether their numbers rest on no other run. Users' code and SQL may read any."""
-        are_built_in = all(self.listed(run)["reference"] in built_in_reports() for run in runs)
-        return bool(runs) and are_built_in and not self.query("FROM _plugins WHERE kind IN ('policy', 'risk')")
+        return bool(runs) and len(self._standing_alone(runs)) == len(runs)
 
-    def _versions(self, runs: Sequence[str]) -> dict[str, dict[str, Any]]:
-        """By run."""
+    def _standing_alone(self, runs: Sequence[str]) -> list[str]:
+        """Those whose numbers rest on no other run. Users' code and SQL may read any."""
+        if not runs:
+            return []
+        every, references = self.runs(), built_in_reports()
+        built_in = [run for run in runs if (every.get(run) or self.listed(run))["reference"] in references]
+        return [] if self.query("FROM _plugins WHERE kind IN ('policy', 'risk')") else built_in
 
-        def read() -> dict[str, dict[str, Any]]:
-            own = f"run_id IN ({', '.join(str(id_of(run)) for run in runs)})"
-            return {row["run"]: row for row in self.database.rows(_VERSIONS.format(own=own))}
-
-        return self.cached(("versions", *runs), read)
+    def _versions(self, runs: Sequence[str]) -> dict[str, Any]:
+        """By run. Each is read once after a change to the file."""
+        known: dict[str, dict[str, Any]] = self.cached("versions", dict)
+        if unread := [run for run in runs if run not in known]:
+            self._hold()
+            own = "true" if self._are_most(unread) else f"run_id IN ({', '.join(str(id_of(run)) for run in unread)})"
+            known |= {row["run"]: row for row in self.database.rows(_VERSIONS.format(own=own))}
+        return {run: known[run] for run in runs if run in known}
 
     def runs(self) -> dict[str, dict[str, Any]]:
         def listed() -> dict[str, dict[str, Any]]:
@@ -177,7 +194,14 @@ class Data:
             for row in rows:
                 facts = context.facts(row["run"])
                 row.update(
-                    model=facts.model_label, settings=facts.settings, tags=facts.tags, display_name=facts.display_name
+                    method=facts.method,
+                    reference=facts.reference,
+                    dataset=facts.dataset,
+                    model_id=facts.model,
+                    model=facts.model_label,
+                    settings=facts.settings,
+                    tags=facts.tags,
+                    display_name=facts.display_name,
                 )
             return {row["run"]: row for row in rows}
 
