@@ -120,20 +120,23 @@ class Data:
 
         If they have over `most_samples` together, they are left out instead.
         """
-        stamp, alone = self.database.stamp(), self._standing_alone(runs)
-        now = dict.fromkeys(runs, stamp) | self._versions(alone)
 
-        def changed() -> list[str]:
-            return [run for run in runs if self._by_run.get((kind, run), (None,))[0] != now[run]]
+        def versions() -> dict[str, object]:
+            return dict.fromkeys(runs, self.database.stamp()) | self._versions(self._standing_alone(runs))
 
-        left_out = set(changed())
-        if left_out and self._size(left_out) <= most_samples:
-            with self._making_by_run:
-                if wanted := changed():  # another request may have made them meanwhile
-                    with catalog.reporting(self.database_of(wanted), wanted) as context:
-                        self._by_run |= {(kind, run): (now[run], value) for run, value in make(context).items()}
-            left_out.clear()
-        return {run: self._by_run[kind, run][1] for run in runs if run not in left_out}
+        def current(now: dict[str, object]) -> dict[str, T]:
+            return {run: own[1] for run in runs if (own := self._by_run.get((kind, run))) and own[0] == now[run]}
+
+        found = current(versions())
+        if len(found) == len(runs) or self._size({*runs} - found.keys()) > most_samples:
+            return found
+        with self._making_by_run:  # by when another request may have made them
+            self._hold()
+            now = versions()
+            if changed := sorted({*runs} - current(now).keys()):
+                with catalog.reporting(self.database_of(changed), changed) as context:
+                    self._by_run |= {(kind, run): (now[run], value) for run, value in make(context).items()}
+            return current(now)
 
     def query(self, sql: str, **parameters: Any) -> pa.Table:
         """With `$run`, it may read no run but that and `$other`."""
@@ -154,7 +157,7 @@ class Data:
 
     def _size(self, runs: Iterable[str]) -> int:
         every = self.runs()
-        return sum(every[run]["n"] for run in runs)
+        return sum(every[run]["n"] for run in runs if run in every)
 
     def _only(self, runs: Sequence[str], position: int | None = None) -> RunsOnly:
         borrows_results = any(version["borrows_results"] for version in self._versions(runs).values())

@@ -1,13 +1,15 @@
 """The list of runs, with its search, filters, order and ticks."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import flask
 from flask import render_template, request
 
-from seerdb.core.errors import unknown
+from seerdb.core.errors import SeerdbError, unknown
 from seerdb.reports import tracking
 from seerdb.reports.explorer.data import Data, current_data
 from seerdb.reports.names import natural_key
@@ -17,6 +19,7 @@ from seerdb.store.spool import Spool
 Row = dict[str, Any]
 
 _PAGE = 50
+_SAMPLES_TO_WAIT_FOR, _SAMPLES_TO_SCORE_AHEAD = 20_000, 300_000
 _FILTERS = ("dataset", "model", "method", "state", "tag")
 _ORDERS = ("run", "score", "dataset", "model", "method", "date", "state")
 _NEWEST_FIRST = "-date"
@@ -33,25 +36,43 @@ def states() -> dict[str, Row]:
 
 
 def scores(data: Data, runs: Sequence[str]) -> dict[str, Headline]:
-    return data.cached_by_run("headline", runs, headlines)
+    """A page that a browser is opening goes without those that would keep it waiting. Its script then asks again."""
+    is_opening = request.headers.get("Sec-Fetch-Mode") == "navigate"
+    found = data.cached_by_run("headline", runs, headlines, _SAMPLES_TO_WAIT_FOR if is_opening else math.inf)
+    if len(found) < len(runs):
+        flask.g.version = ""
+    return found
+
+
+def score_ahead(app: flask.Flask) -> None:
+    """Prepares the list while its address is being opened. It holds the file, so it leaves a large study's scores."""
+    app.test_client().get("/", headers={"Sec-Fetch-Mode": "navigate"})
+    with app.test_request_context(), suppress(SeerdbError):  # which a page will tell of
+        data = current_data()
+        data.cached_by_run("headline", list(data.runs()), headlines, _SAMPLES_TO_SCORE_AHEAD)
 
 
 def runs() -> str:
     data = current_data()
     asked, every = _asked(), _rows(data)
-    found = _ordered(data, [row for row in every if _is_kept(row, asked)], asked.get("sort", _NEWEST_FIRST))
+    kept, order = [row for row in every if _is_kept(row, asked)], asked.get("sort", _NEWEST_FIRST)
+    is_by_score = order.removeprefix("-") == "score"
+    scored = scores(data, [row["run"] for row in kept]) if is_by_score else {}
+    found = _ordered(kept, order, scored)
     last = max(1, -(-len(found) // _PAGE))
     page = min(max(request.args.get("page", 1, int), 1), last)
     rows, spool = found[(page - 1) * _PAGE : page * _PAGE], Spool(data.database)
+    shown = [row["run"] for row in rows]
     return render_template(
         "runs.html",
         path=data.database.path.name,
         asked=asked,
-        order=asked.get("sort", _NEWEST_FIRST),
+        order=order,
+        unordered=len(kept) - len(scored) if is_by_score else 0,
         ticked=[run for run in ticked_runs() if run in data.runs()],
         choices={name: _counts(every, asked, name) for name in _FILTERS},
         rows=rows,
-        scores=scores(data, [row["run"] for row in rows]),
+        scores={run: scored[run] for run in shown if run in scored} if is_by_score else scores(data, shown),
         total=len(found),
         stored=len(every),
         only_spooled=sorted(set(spool.read(spool.files(), "runs")["run"].to_pylist()) - data.runs().keys()),
@@ -109,13 +130,13 @@ def _counts(rows: Sequence[Row], asked: Mapping[str, str], name: str) -> dict[st
     return {value: counts[value] for value in sorted(offered, key=natural_key)}
 
 
-def _ordered(data: Data, rows: list[Row], order: str) -> list[Row]:
+def _ordered(rows: list[Row], order: str, scored: Mapping[str, Headline]) -> list[Row]:
     """Runs with no score come last, whichever way they are ordered by it."""
     name, last = order.removeprefix("-"), []
     keys: dict[str, Callable[[Row], Any]] = {"date": lambda row: row["created_at"]}
     if name == "score":
-        values = {run: score.value for run, score in scores(data, [row["run"] for row in rows]).items()}
+        values = {run: score.value for run, score in scored.items()}
         keys["score"] = lambda row: values[row["run"]]
-        last = [row for row in rows if values[row["run"]] is None]
-        rows = [row for row in rows if values[row["run"]] is not None]
+        last = [row for row in rows if values.get(row["run"]) is None]
+        rows = [row for row in rows if values.get(row["run"]) is not None]
     return sorted(rows, key=keys.get(name, lambda row: natural_key(row[name])), reverse=order != name) + last

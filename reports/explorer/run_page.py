@@ -50,7 +50,7 @@ def run() -> str:
         run=data.run(chosen),
         report=report,
         state=states()[chosen],
-        score=scores(data, [chosen])[chosen],
+        score=scores(data, [chosen]).get(chosen),
         spooled=len(spooled_answers(data.database, chosen)),
         settings=list(settings_of(data.listed(chosen))),
         specs=data.tables(chosen).values(),

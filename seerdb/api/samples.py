@@ -89,6 +89,10 @@ class Explorer:
         self._thread.start()
 
     def wait(self) -> None:
+        from seerdb.reports.explorer.run_list import score_ahead
+
+        # Only here, since a notebook goes on to its next cell, which may need the file.
+        threading.Thread(target=score_ahead, args=[self._server.app], daemon=True).start()
         while self._thread.is_alive():
             self._thread.join(1)  # on Windows, Ctrl-C cannot end a wait that has no timeout
 

@@ -5,9 +5,12 @@ from dataclasses import replace
 import pytest
 from bs4 import BeautifulSoup
 
+from seerdb.api.samples import Explorer
 from seerdb.core.requests import Result
+from seerdb.methods.registry import METHODS
 from seerdb.reports.explorer import run_list
-from seerdb.reports.explorer.app import create_app
+from seerdb.reports.explorer.app import create_app, create_server
+from seerdb.store.querying import MethodsOnly
 from seerdb.store.runs import get_run
 from seerdb.store.spool import Spool
 from tests.support import reports
@@ -139,6 +142,37 @@ def test_the_spool_is_counted_and_only_a_changed_run_is_scored_again(site, monke
     assert {run.run for run in asked} == {"qa-10"}
 
 
+def test_a_page_opens_without_scores_that_would_keep_it_waiting_and_never_with_old_ones(project, monkeypatch):
+    project.add(images=4)
+    for seed, name in enumerate("ab"):
+        project.run(*SCORED, "--set", f"params.seed={seed}", method="qa", model=TALKER, name=name)
+    app = create_app(project.db)
+    monkeypatch.setattr(run_list, "_SAMPLES_TO_WAIT_FOR", 11)
+
+    def opened(url):
+        return BeautifulSoup(app.test_client().get(url, headers={"Sec-Fetch-Mode": "navigate"}).text, "html.parser")
+
+    assert len(opened("/").select(".scoring")) == 2
+    run_list.score_ahead(app)
+    assert column(opened("/"), ".score") == as_shown(accuracies(project)) and opened("/").body["data-version"]
+    reports.forget(project, "a", "position > 4")
+    for url in ("/", "/?sort=score", "/run?run=a", "/compare?tick=a&tick=b"):
+        assert len(opened(url).select(".scoring")) == 1 and not opened(url).body["data-version"], url
+    assert column(opened("/"), ".score") == as_shown(accuracies(project)) | {"a": ""}
+    assert "scoring 1 run" in opened("/?sort=score").select_one("#unordered").text
+    assert column(page(app.test_client()), ".score") == column(opened("/"), ".score") == as_shown(accuracies(project))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_one_methods_decisions_have_every_column_and_all_of_its_rows(site, method):
+    whole = site[0].db.query(
+        "FROM _decisions SEMI JOIN (FROM _runs WHERE method = ?) USING (run_id) ORDER BY run, position, policy",
+        [method],
+    )
+    alone = MethodsOnly(site[0].db, [method]).query("FROM _decisions ORDER BY run, position, policy")
+    assert sorted(alone.column_names) == sorted(whole.column_names) and alone.select(whole.column_names).equals(whole)
+
+
 def test_a_benchmarks_own_score_is_listed_with_why_it_is_not_official(project):
     project.add(rows=question_rows(project.folder, 8))
     project.run(*SCORED, "--limit", 7, method="qa", model=TALKER)
@@ -151,6 +185,36 @@ def test_a_benchmarks_own_score_is_listed_with_why_it_is_not_official(project):
     assert column(home, ".score") == as_shown({"r": cell["accuracy"]}) != as_shown(accuracies(project))
     assert column(home, ".mark") == {"r": cell["marks"]} == {"r": "limited to 7 of 8, not official"}
     assert column(home, ".number small") == {"r": "chance-adjusted accuracy"}
+
+
+def test_a_benchmarks_control_is_its_listed_score(project):
+    project.add(rows=[row | {"options": ["red", "blue"], "answer": "red"} for row in question_rows(project.folder, 8)])
+    project.run(*SCORED, "--set", "controls=circular", method="qa", model=TALKER)
+    with project.db.open_to_write() as connection:
+        entry = '{"benchmark": {"title": "Bench", "official": {"policy": "circular"}}}'
+        connection.execute("UPDATE _datasets SET summary = json_merge_patch(summary, ?)", [entry])
+    circular = project.value("SELECT 100 * avg(correct::INT) FROM decisions WHERE policy = 'circular'")
+    assert (
+        column(page(create_app(project.db).test_client()), ".score")
+        == as_shown({"r": circular})
+        != as_shown(accuracies(project))
+    )
+
+
+@pytest.mark.soak
+def test_in_a_browser_the_scores_follow_the_page(site, monkeypatch):
+    project, _ = site
+    monkeypatch.setattr(run_list, "_SAMPLES_TO_WAIT_FOR", 0)
+    with chromium() as browser, Explorer(create_server(project.db, 0)) as served:
+        browser.execute_cdp_cmd("Network.enable", {})
+        browser.execute_cdp_cmd("Network.setBlockedURLs", {"urls": ["*.js"]})
+        browser.get(f"{served.url}?sort=-score")
+        assert len(browser.find_elements("css selector", ".scoring")) == 4
+        browser.execute_cdp_cmd("Network.setBlockedURLs", {"urls": []})
+        browser.refresh()
+        browser.find_element("css selector", ".score")
+        shown = BeautifulSoup(browser.page_source, "html.parser")
+        assert column(shown, ".score") == as_shown(accuracies(project)) and not shown.select(".scoring, #unordered")
 
 
 @pytest.mark.soak
