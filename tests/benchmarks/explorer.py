@@ -5,6 +5,7 @@ import statistics
 import urllib.request
 import uuid
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import duckdb
 
@@ -17,6 +18,7 @@ from tests.benchmarks.common import SCORES_PER_SAMPLE, fill, scratch_project, ti
 from tests.support.browser import explorer
 
 SCORES = 10_000_000
+TARGET = "(target 300 ms; in brackets, until the scores that a page opened without are there)"
 # The second address of each differs from the first where it can, so that no page is merely repeated.
 PAGES = {
     "runs": ("", ""),
@@ -37,31 +39,46 @@ def store_an_answer(project, name, position):
     flush(project.db)
 
 
+class Wait(NamedTuple):
+    """In milliseconds."""
+
+    opened: float
+    scored: float | None  # in all, if the page opened without some scores
+
+    def __str__(self):
+        return f"{self.opened:.0f}{f' [{self.scored:.0f}]' if self.scored else ''} ms"
+
+
 @contextmanager
 def page_timer(project):
-    """Gives a function that times a page, after storing an answer in the run `changed` if one is named."""
+    """Gives a function that opens a page as a browser does, after storing an answer in the run `changed` if one is named."""
     positions = itertools.count(20)
     with explorer(project) as address:
 
-        def milliseconds(url, changed=None):
+        def get(url, mode):
+            request = urllib.request.Request(address + url, headers={"Sec-Fetch-Mode": mode})
+            seconds, page = timed(lambda: urllib.request.urlopen(request).read())
+            return 1000 * seconds, b'data-version=""' not in page
+
+        def wait(url, changed=None):
             if changed:
                 store_an_answer(project, changed, next(positions))
-            return 1000 * timed(lambda: urllib.request.urlopen(address + url).read())[0]
+            opened, is_whole = get(url, "navigate")
+            return Wait(opened, None if is_whole else opened + get(url, "cors")[0])
 
-        yield milliseconds
+        yield wait
 
 
 def bench(project, runs):
     """The pages are of the first run."""
-    with page_timer(project) as milliseconds:
-        print(f"{'':22}{'first after a change to it':>28}{'to another run':>17}{'then':>10}  (target 300 ms)")
+    with page_timer(project) as wait:
+        print(f"{'':22}{'first after a change to it':>28}{'to another run':>17}{'then':>10}  {TARGET}")
         for name, (first, second) in PAGES.items():
-            milliseconds(first)
+            wait(first)
             own, other = (
-                f"{statistics.median(milliseconds(first, run) for _ in range(3)):.0f} ms" if run else "-"
-                for run in (*runs, None)[:2]
+                statistics.median_low(wait(first, run) for _ in range(3)) if run else "-" for run in (*runs, None)[:2]
             )
-            print(f"{name:22}{own:>28}{other:>17}{milliseconds(second):7.0f} ms")
+            print(f"{name:22}{own!s:>28}{other!s:>17}{wait(second)!s:>10}")
 
 
 if __name__ == "__main__":

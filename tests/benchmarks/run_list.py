@@ -1,14 +1,16 @@
 """The explorer's list of 1,000 runs with their scores, over HTTP."""
 
 import statistics
+import time
 
 import pyarrow as pa
 
 from seerdb.store.database import id_of
 from tests.benchmarks.common import fill, scratch_project
-from tests.benchmarks.explorer import page_timer
+from tests.benchmarks.explorer import TARGET, page_timer
 
 RUNS, SAMPLES = 1_000, 100
+CLICK = 2  # seconds
 # The second address of each differs from the first, so that no page is merely repeated.
 PAGES = {
     "newest first": ("", "?sort=run"),
@@ -38,12 +40,16 @@ def copy_run(project, names):
 
 
 def bench(project):
-    with page_timer(project) as milliseconds:
-        print(f"{'':20}{'first':>10}{'another such':>15}{'again':>10}{'after a change to a run':>26}  (target 300 ms)")
-        for name, (first, second) in PAGES.items():
-            cold, other, again = map(milliseconds, (first, second, first))
-            changed = statistics.median(milliseconds(first, "r1") for _ in range(3))
-            print(f"{name:20}{cold:7.0f} ms{other:12.0f} ms{again:7.0f} ms{changed:23.0f} ms")
+    """Each first request is to a new explorer: as soon as it prints its address, and a click later."""
+    headings = ("first, at once", f"first, after {CLICK} s", "another such", "after a change to a run")
+    print(f"{'':20}{''.join(f'{each:>25}' for each in headings)}  {TARGET}")
+    for name, (first, second) in PAGES.items():
+        with page_timer(project) as wait:
+            cold = wait(first)
+        with page_timer(project) as wait:
+            time.sleep(CLICK)
+            waits = cold, wait(first), wait(second), statistics.median_low(wait(first, "r1") for _ in range(3))
+        print(f"{name:20}{''.join(f'{each!s:>25}' for each in waits)}")
 
 
 if __name__ == "__main__":
