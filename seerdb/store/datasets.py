@@ -19,6 +19,7 @@ from seerdb.core.hashing import canonical_json, file_matches, remembered_sha256
 from seerdb.core.plans import now
 from seerdb.core.samples import FurtherFile, ImageFile, Sample
 from seerdb.store.database import PATIENCE, Database, id_of
+from seerdb.store.shared_labels import inherit_labels
 from seerdb.store.sql import Connection
 
 _BOXES = ("subject_box", "object_box", "crop", "answer_box")
@@ -243,6 +244,7 @@ def insert_dataset(connection: Connection, dataset: Dataset, may_extend: bool = 
     for start in range(0, len(dataset.samples), _CHUNK):
         connection.register("chunk", _as_table(dataset.samples[start : start + _CHUNK], start))
         connection.execute("INSERT INTO _samples BY NAME SELECT ? AS dataset_id, * FROM chunk", [dataset_id])
+    inherit_labels(connection, dataset_id)
     return saved
 
 

@@ -227,6 +227,7 @@ def _store_labels(connection: Connection, labels: pa.Table) -> None:
 def _store_sample_labels(connection: Connection, labels: pa.Table) -> None:
     connection.register("spooled", _newest(labels, "dataset_id", "sample_id", "key"))
     connection.execute("""
-        DELETE FROM _sample_labels l USING spooled n WHERE l.dataset_id = n.dataset_id AND l.sample_id = n.sample_id AND l.key = n.key;
-        INSERT INTO _sample_labels BY NAME FROM spooled SEMI JOIN _samples USING (dataset_id, sample_id) WHERE value IS NOT NULL;
+        CREATE OR REPLACE TEMP TABLE passed AS FROM _passed_on('spooled');
+        DELETE FROM _sample_labels l USING passed n WHERE l.dataset_id = n.dataset_id AND l.sample_id = n.sample_id AND l.key = n.key;
+        INSERT INTO _sample_labels BY NAME FROM passed SEMI JOIN _samples USING (dataset_id, sample_id) WHERE value IS NOT NULL;
     """)

@@ -12,6 +12,7 @@ from seerdb.core.errors import InputError
 from seerdb.core.plans import Run
 from seerdb.store.database import Database, id_of
 from seerdb.store.datasets import insert_dataset
+from seerdb.store.shared_labels import inherit_labels
 from seerdb.store.spool import as_table, run_row
 from seerdb.store.sql import Connection, literal
 from seerdb.store.tallies import recount
@@ -49,6 +50,7 @@ def save_log(
         connection.register("new_run", as_table("runs", [run_row(run)])).execute(
             "INSERT INTO _runs BY NAME FROM new_run"
         )
+        inherit_labels(connection, id_of(dataset.name))  # its run names the dataset that it matches
         save_verdicts(connection, run.name, grading, verdicts)
         _insert_steps(connection, run, steps, texts)
         recount(connection, [id_of(run.name)])
@@ -59,10 +61,12 @@ def _delete_former(connection: Connection, run: Run) -> None:
     unused = """
         SELECT dataset_id FROM _runs WHERE run_id = $run AND dataset_id <> $dataset
         EXCEPT SELECT dataset_id FROM _runs WHERE run_id <> $run EXCEPT SELECT dataset_id FROM _audit_labels
+        EXCEPT SELECT dataset_id FROM _unshared_labels
     """
     ids = {"run": id_of(run.name), "dataset": id_of(run.dataset)}
-    for table in ("_samples", "_datasets"):
-        connection.execute(f"DELETE FROM {table} WHERE dataset_id IN ({unused})", ids)
+    for (dataset_id,) in connection.execute(unused, ids).fetchall():
+        for table in ("_sample_labels", "_samples", "_datasets"):
+            connection.execute(f"DELETE FROM {table} WHERE dataset_id = ?", [dataset_id])
     for table in ("_steps", "_plans", "_runs"):
         connection.execute(f"DELETE FROM {table} WHERE run_id = ?", [ids["run"]])
 

@@ -16,6 +16,7 @@ from seerdb.core.secrets import HIDDEN
 from seerdb.store.database import id_of
 from seerdb.store.matching import Row, dataset_differences, nearest_dataset, other_rules, same_dataset, sized_datasets
 from seerdb.store.quotes import insert_quotes, stored_quotes
+from seerdb.store.shared_labels import pass_labels_on
 from seerdb.store.sql import Connection, literal
 from seerdb.store.upkeep import RUN_TABLES
 
@@ -134,6 +135,11 @@ def merge(connection: Connection, prefix: str) -> Merged:
             f"{rekeyed:,} requests have other answers here than in the bundle. Each run keeps its own."
         )
     connection.execute(_INSERT)
+    in_bundle = "dataset_id IN (SELECT dataset_id FROM new_datasets)"
+    pass_labels_on(connection, "FROM new_sample_labels", f"NOT {in_bundle}")
+    pass_labels_on(
+        connection, "FROM _sample_labels ANTI JOIN new_sample_labels USING (dataset_id, sample_id, key)", in_bundle
+    )
     if rows := connection.execute(_OTHER_LABELS).fetchall():
         labels = (f"label '{key}' on sample '{sample_id}' of '{dataset}'" for dataset, sample_id, key in rows)
         merged.warnings.append(f"The bundle has another value of {first_few(labels)}. Those here are kept.")

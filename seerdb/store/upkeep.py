@@ -79,7 +79,7 @@ def delete_dataset(database: Database, name: str, with_labels: bool = False) -> 
         if users := sorted({user.run for user in claims if user.dataset == name} | _runs_on(database, name)):
             raise InputError(f"Dataset '{name}' is used by {first_few(users)}. Delete those runs first.")
         flush(database)  # or a spooled label could go to a later dataset of this name
-        if not with_labels and database.rows("FROM _sample_labels WHERE dataset_id = ? LIMIT 1", [id_of(name)]):
+        if not with_labels and database.rows("FROM _unshared_labels WHERE dataset_id = ? LIMIT 1", [id_of(name)]):
             raise InputError(
                 f"Samples of '{name}' have labels or notes, which would go with it. To delete those too, add --yes."
             )

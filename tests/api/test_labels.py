@@ -103,6 +103,43 @@ def test_labels_follow_their_dataset_through_a_bundle_and_go_with_it(study, orig
     assert not project.rows("FROM _sample_labels") and not Spool(project.db).files()
 
 
+def having(project, value):
+    return set(project.tuples("SELECT dataset, sample_id FROM sample_labels WHERE label_value = ?", value))
+
+
+def test_a_split_has_its_sources_labels_whenever_they_are_given_and_gives_its_own_back(study):
+    db, ids = seerdb.connect(study.db.path), [f"s{n}" for n in range(12)]
+    db.label("d", ids, "when=before")
+    db.split("partition", "d")
+    db.split("statements", "d-test", name="claims")
+    db.label("d", ids, "also=after")
+    every = set(study.tuples("SELECT dataset, sample_id FROM samples"))
+    assert having(study, "before") == having(study, "after") == every
+    claim = min(sample for dataset, sample in every if dataset == "claims" and ":" in sample)
+    row = claim.partition(":")[0]
+    db.label("claims", claim, "own=reworded")
+    db.label("d-test", row, "from=half", remove="when")
+    assert having(study, "reworded") == {("claims", claim)}
+    of_row = {each for each in every if each[1].partition(":")[0] == row}
+    assert len(of_row) == 4 and having(study, "half") == of_row == every - having(study, "before")
+    study.cli("delete", "dataset", "d-dev")  # whose labels all stay with its source
+    assert "have labels" in study.refused("delete", "dataset", "claims")
+
+
+def test_a_bundles_labels_reach_the_splits_here_and_those_here_reach_its_splits(study, original, project):
+    db = seerdb.connect(study.db.path)
+    db.split("test", "d", name="half")
+    study.run(method="qa", dataset="half", model=TALKER, name="on-half")
+    [(first,), (second,)] = study.tuples("SELECT sample_id FROM samples WHERE dataset = 'half' LIMIT 2")
+    db.label("d", first, "by=them")
+    study.cli("export", "bundle", "on-half", "--out", study.folder / "bundle")
+    project.cli("import", "table", original.folder / "d.jsonl", "--name", "mine")
+    project.cli("label", "mine", second, "by=us")
+    project.cli("load-bundle", study.folder / "bundle")
+    assert having(project, "them") == {("half", first), ("mine", first)}
+    assert having(project, "us") == {("half", second), ("mine", second)}
+
+
 def test_check_finds_labels_that_are_stored_twice_or_of_no_sample(study):
     with study.db.open_to_write() as connection:
         connection.execute("INSERT INTO _sample_labels SELECT 1, 'gone', 'a', 'b', '2026-01-01' FROM range(2)")
@@ -169,4 +206,4 @@ def test_a_policy_cannot_read_labels(study):
     file.write_text(
         "SELECT run, sample_id, label_value AS prediction FROM run_samples JOIN sample_labels USING (dataset, sample_id)"
     )
-    assert "sample_labels" in study.refused("add", "policy", file)
+    assert "`sample_labels`, whose labels can give the gold answer away" in study.refused("add", "policy", file)
