@@ -25,6 +25,7 @@ _COLUMNS = {
 _OF_ROLES = {"steps", "step_answers", "option_scores", "option_spellings", "evidence_views"}
 _OF_ITS_OWN_RUNS = {"runs", "boxes", *_OF_ROLES}  # for a method
 _WITHOUT_ADDITIONS = {"decisions", "risks", "run_samples"}  # for a policy or a risk
+_LABELS = {"sample_labels", "audit_labels", "audit_agreement"}
 _GENERATORS = {"unnest", "range", "generate_series", "json_each", "json_tree"}
 _UNREPEATABLE = {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "now", "today", "current_date"}
 _GOLD = {"answer", "correct", "baseline_correct", "subject_bbox", "object_bbox"}
@@ -164,9 +165,12 @@ def _check_reads(connection: Connection, plugin: Plugin, sql: str) -> None:
             views = connection.execute("SELECT view_name FROM duckdb_views() WHERE NOT internal").fetchall()
             choices = allowed & {view for (view,) in views}
             if name in _readable("table"):
-                raise InputError(
-                    f"its SQL reads `{name}`, which is made from its own rows. It may read {', '.join(sorted(choices))}."
+                why = (
+                    "whose labels can give the gold answer away"
+                    if name in _LABELS
+                    else "which is made from its own rows"
                 )
+                raise InputError(f"its SQL reads `{name}`, {why}. It may read {', '.join(sorted(choices))}.")
             raise InputError(f"its SQL may read only seerdb's public views. {unknown('view', name, choices)}")
 
 
