@@ -19,6 +19,7 @@ from tests.support.browser import explorer
 
 SCORES = 10_000_000
 TARGET = "(target 300 ms; in brackets, until the scores that a page opened without are there)"
+POSITIONS = itertools.count(20)  # to answer one sample twice would change nothing
 # The second address of each differs from the first where it can, so that no page is merely repeated.
 PAGES = {
     "runs": ("", ""),
@@ -52,7 +53,6 @@ class Wait(NamedTuple):
 @contextmanager
 def page_timer(project):
     """Gives a function that opens a page as a browser does, after storing an answer in the run `changed` if one is named."""
-    positions = itertools.count(20)
     with explorer(project) as address:
 
         def get(url, mode):
@@ -62,7 +62,7 @@ def page_timer(project):
 
         def wait(url, changed=None):
             if changed:
-                store_an_answer(project, changed, next(positions))
+                store_an_answer(project, changed, next(POSITIONS))
             opened, is_whole = get(url, "navigate")
             return Wait(opened, None if is_whole else opened + get(url, "cors")[0])
 
