@@ -97,6 +97,7 @@ class Data:
 
     def __init__(self, database: Database) -> None:
         self.database = database
+        self.keyed_labels: dict[str, list[tuple[str, str]]] = {}  # by dataset, in the order of their digits
         self._cache = Cache()
         self._by_run: dict[tuple[str, str], tuple[object, Any]] = {}  # by kind and run: a version, and a value
         self._making_by_run = threading.Lock()  # apart from the cache's, so that other pages need not wait

@@ -1,7 +1,7 @@
 """Labels in the explorer: giving them on a sample's page, filtering by them, and the table of their values."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import flask
@@ -44,11 +44,11 @@ def write() -> tuple[str | Response, int]:
 
 @pages.app_template_global()
 def label_bar(run: str, sample_id: str) -> dict[str, Any]:
-    """Digits go to labels in the order of their first use, so a new one moves none."""
-    labels = labels_on(current_data(), run)
+    data = current_data()
+    labels, dataset = labels_on(data, run), data.listed(run)["dataset"]
     own = {label.key: label.value for label in labels if label.sample_id == sample_id}
     used = list(dict.fromkeys((label.key, label.value) for label in labels if label.key != NOTE))
-    keyed = used[:_MOST_KEYS]
+    keyed = data.keyed_labels[dataset] = _keyed(data.keyed_labels.get(dataset, []), used)
     return {
         "note": own.pop(NOTE, ""),
         "own": own,
@@ -56,6 +56,19 @@ def label_bar(run: str, sample_id: str) -> dict[str, Any]:
         "shown": [*keyed, *(each for each in own.items() if each not in keyed)],
         "n_keyed": len(keyed),
     }
+
+
+def _keyed(before: Sequence[tuple[str, str]], used: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+    """A label keeps its digit, even when no sample has it. Only then, and with no digit free, does another take it."""
+    keyed = list(before)
+    for label in (each for each in used if each not in before):
+        if len(keyed) < _MOST_KEYS:
+            keyed.append(label)
+        elif idle := [each for each in keyed if each not in used]:
+            keyed[keyed.index(idle[0])] = label
+        else:
+            break
+    return keyed
 
 
 @pages.get("/labels")

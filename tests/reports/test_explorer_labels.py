@@ -82,6 +82,22 @@ def test_the_table_counts_each_value_and_its_links_open_those_samples(study):
     assert sorted(link.text for link in links) == sorted(wrong)
 
 
+def test_a_label_keeps_its_digit_whatever_becomes_of_the_others(study):
+    client = create_app(study.db).test_client()
+
+    def digits_after(*changes):
+        for sample, change in changes:
+            client.post("/label", data={"dataset": "d", "id": sample, **change}, headers={"Origin": "http://localhost"})
+        bar = BeautifulSoup(page(client, "/sample", run="r", id="s0"), "html.parser")
+        return "".join(button["value"] for button in bar.select(".label[data-key]"))
+
+    assert digits_after(("s0", {"label": "f=a"}), ("s1", {"label": "f=b"}), ("s2", {"label": "f=a"})) == "ab"
+    assert digits_after(("s0", {"label": "f=c"})) == "abc"  # b is now the oldest in use
+    assert digits_after(("s1", {"remove": "f"})) == "abc"
+    assert digits_after(("s3", {"label": [f"{key}={key}" for key in "defghi"]})) == "abcdefghi"
+    assert digits_after(("s4", {"label": ["j=j", "k=k"]})) == "ajcdefghi"
+
+
 @pytest.mark.soak
 def test_keys_label_the_samples_while_stepping_through_and_the_labels_outlast_the_explorer(study):
     study.cli("label", "d", "s0", "failure=depth")
@@ -104,7 +120,9 @@ def test_keys_label_the_samples_while_stepping_through_and_the_labels_outlast_th
             shows("#labels [aria-pressed=true]", "2 failure: junk")
             press("j")
             shows("#sample-id", "s2")
-            press("2", "2", "1", "j")
+            # All at once, so that the last key comes before the next sample does.
+            keys = "for (const key of '221j2') document.body.dispatchEvent(new KeyboardEvent('keydown', {key, bubbles: true}))"
+            browser.execute_script(keys)
             shows("#sample-id", "s3")
             press("n", "look 1 j", Keys.ENTER)
             shows("#sample-note", "N Note: look 1 j")

@@ -7,6 +7,7 @@
 
   let queue = Promise.resolve(); // one write at a time, so that the last key pressed stands
   let unsaved = 0;
+  let isLeaving = false; // a key pressed now is meant for the next sample, and must not label this one
 
   async function post(change) {
     const { action, dataset, id } = one("#label-forms").dataset;
@@ -24,7 +25,8 @@
     queue = queue.then(async () => {
       const problem = await post(change);
       unsaved -= 1;
-      if (!unsaved) refresh();
+      if (problem) isLeaving = false;
+      if (!unsaved && !isLeaving) refresh();
       return problem;
     });
     return queue;
@@ -51,6 +53,7 @@
   document.addEventListener("click", (event) => {
     const button = event.target.closest("#labels button, #label-forms .cancel");
     const link = event.target.closest("a[href]");
+    if (link?.rel && !event.ctrlKey && !event.metaKey && !event.shiftKey) isLeaving = true;
     if (button?.matches(".cancel")) button.closest("dialog").close();
     else if (button?.dataset.opens) open(one(`#${button.dataset.opens}`));
     else if (button) toggle(button);
@@ -83,9 +86,13 @@
     const button = [...document.querySelectorAll("#labels [data-key]")].find((each) => each.dataset.key === event.key.toLowerCase());
     if (!button) return;
     event.preventDefault();
-    button.click();
+    if (!isLeaving) button.click();
   }
 
   addEventListener("keydown", onKey, true);
+  addEventListener("pageshow", (event) => {
+    isLeaving = false;
+    if (event.persisted) refresh();
+  });
   addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
 })();
