@@ -92,7 +92,8 @@ class Explorer:
         from seerdb.reports.explorer.run_list import score_ahead
 
         # Only here, since a notebook goes on to its next cell, which may need the file.
-        threading.Thread(target=score_ahead, args=[self._server.app], daemon=True).start()
+        # It is no daemon, as DuckDB aborts a process that ends during a query.
+        threading.Thread(target=score_ahead, args=[self._server.app]).start()
         while self._thread.is_alive():
             self._thread.join(1)  # on Windows, Ctrl-C cannot end a wait that has no timeout
 
