@@ -40,5 +40,5 @@ ORDER = (
     "common/labels",
     "common/check",
 )
-# A method's `sql` is a bare query, as a user's is. These become views, and together `_built_in_decisions`.
+# A method's `sql` is a bare query, as a user's is. These become views, and together `_all_built_in_decisions`.
 DECISIONS = tuple(name for name in ORDER if name.endswith("/decisions") and not name.startswith("common/"))

@@ -13,11 +13,12 @@ from seerdb.core.errors import InputError
 from seerdb.core.paths import last_part
 from seerdb.reports.names import natural_key
 from seerdb.reports.render.table import RUN_COLUMNS, Table
-from seerdb.reports.tables.marks import Mark, add_marks, stored_marks
+from seerdb.reports.tables.marks import Mark, add_marks, over_all_samples, stored_marks
 from seerdb.store.database import as_frame, id_of, run_query
 from seerdb.store.labels import stored_labels
 from seerdb.store.plugins import Plugin, stored_plugins
 from seerdb.store.runs import choose
+from seerdb.store.sample_labels import EXCLUDED
 from seerdb.store.sql import Connection, literal
 
 if TYPE_CHECKING:
@@ -256,10 +257,15 @@ class Context:
     def _add_marks(self, table: Table, spec: "TableSpec") -> None:
         places = [place for place, column in enumerate(table.columns) if column in RUN_COLUMNS]
         named = [[row[p] for p in places if isinstance(row[p], str) and row[p] in self._known] for row in table.rows]
-        marks = [[mark for run in runs for mark in self.marks_of(run)] for runs in named]
+        by_run = self.marks | {
+            run.run: over_all_samples(self.marks_of(run.run))
+            for run in self.runs
+            if self.has_mark(run.run, EXCLUDED) and spec.over_all_samples(self, run)
+        }
+        marks = [[mark for run in runs for mark in by_run.get(run, [])] for runs in named]
         if spec.marks_of:
             marks = [own + more for own, more in zip(marks, spec.marks_of(self, table), strict=True)]
-        add_marks(table, marks, self.marks)
+        add_marks(table, marks, by_run)
         table.runs = sorted({run for runs in named for run in runs})
 
     def _add_names(self, table: Table) -> None:
@@ -304,6 +310,7 @@ class TableSpec:
     across_runs: bool = False  # whether it says nothing of one run alone
     passes_over: str = ""  # why it has no place for some of its method's runs, and so refuses one that is named
     is_wanted: Callable[[Context], bool] = lambda _: True  # in a whole report
+    over_all_samples: Callable[[Context, RunFacts], bool] = lambda *_: False  # whether it counts a run's excluded ones
     only_by_name: bool = False  # whether it has no one form that a whole report could hold
 
 

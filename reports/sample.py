@@ -25,11 +25,15 @@ from seerdb.reports.render.table import Table
 from seerdb.store.database import Database, run_query
 from seerdb.store.datasets import dataset_info
 from seerdb.store.labels import stored_labels
+from seerdb.store.querying import WithExcluded
 from seerdb.store.runs import get_run
 from seerdb.store.sql import Connection, query_tables
 
 _SUGGESTIONS = 5000  # sample ids searched for a near match
-_SAMPLE = "FROM _run_samples WHERE run = ? AND sample_id = ?"
+_SAMPLE = """
+    SELECT *, (dataset, sample_id) IN (SELECT (dataset, sample_id) FROM _exclusions) AS is_excluded
+    FROM _all_run_samples WHERE run = ? AND sample_id = ?
+"""
 _OVERLAPS = "SELECT iou, swapped_iou FROM boxes WHERE run = ? AND sample_id = ? ORDER BY entity = 'object'"
 # `shown` may be at other parameters than the run's `own`.
 _COUNTED = """
@@ -200,6 +204,8 @@ def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf |
             model_name = stored_labels(connection)[sample["run_id"]].model_name
     if not found:
         raise _unknown_sample(database, run, sample_id)
+    if sample["is_excluded"]:  # so that no view has its rows
+        database, rows_of = WithExcluded(database), None
     counted = query_tables(_COUNTED, [], {"shown": rows("decisions"), "own": rows("_decisions")})
     decisions, risks = Table.of("decisions", "", counted), Table("risks", "", [], [])
     if report.risks:
@@ -219,7 +225,7 @@ def trace_sample(database: Database, run: str, sample_id: str, rows_of: RowsOf |
 
 def _unknown_sample(database: Database, run: str, sample_id: str) -> InputError:
     get_run(database, run)
-    ids = database.query("SELECT sample_id FROM _run_samples WHERE run = ? LIMIT ?", [run, _SUGGESTIONS])
+    ids = database.query("SELECT sample_id FROM _all_run_samples WHERE run = ? LIMIT ?", [run, _SUGGESTIONS])
     return unknown("sample", sample_id, ids["sample_id"].to_pylist())
 
 
@@ -301,7 +307,7 @@ def _whose_boxes(sample: dict[str, Any]) -> str:
 
 # Not through `_same_samples`, which would match every sample of every run to say so.
 _ASKING = """
-    WITH own AS MATERIALIZED (SELECT dataset_id, position, image_sha256 FROM _run_samples WHERE run = $run AND sample_id = $sample),
+    WITH own AS MATERIALIZED (SELECT dataset_id, position, image_sha256 FROM _all_run_samples WHERE run = $run AND sample_id = $sample),
     of_its_image AS (FROM _contents c SEMI JOIN own ON c.image_sha256 IS NOT DISTINCT FROM own.image_sha256)
     SELECT run, sample_id FROM _matched('of_its_image') m JOIN _runs USING (dataset_id)
     SEMI JOIN own ON own.dataset_id = baseline_dataset_id AND own.position = baseline_position

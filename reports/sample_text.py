@@ -24,7 +24,7 @@ def _what_was_asked(trace: SampleTrace) -> str:
     sample, is_several = trace.sample, len(trace.pictures) > 1
     what = "video" if sample["n_frames"] else "image"
     facts = {
-        "sample": sample["sample_id"],
+        "sample": sample["sample_id"] + (" (excluded from tables)" if sample["is_excluded"] else ""),
         **{f"image {number}" if is_several else what: each.path for number, each in enumerate(trace.pictures, 1)},
         **{name: sample[name] for name in ("subject", "object", "question")},
         "claim": sample["relation"] if sample["kind"] == "statement" else None,

@@ -103,6 +103,10 @@ marks AS (
     UNION ALL
     SELECT run_id, 'limited', format('to {} of {}', n_samples, whole) FROM _run_settings JOIN sizes USING (dataset) WHERE n_samples < whole
     UNION ALL
+    -- Not from `_exclusions`, which a page that shows excluded samples hides.
+    SELECT run_id, 'excluded', format('{:,} sample{} of {}', count(*), CASE WHEN count(*) > 1 THEN 's' ELSE '' END, dataset)
+    FROM _all_run_samples SEMI JOIN (FROM _sample_labels WHERE key = 'excluded') USING (dataset_id, sample_id) GROUP BY run_id, dataset
+    UNION ALL
     SELECT run_id, 'frames', format('{} at {}x{} as {}', frames, frame_width, frame_height, video_as) FROM run_videos JOIN _runs USING (run)
     UNION ALL
     SELECT run_id, 'mixed libraries', provenance ->> 'mixed_libraries' FROM _runs WHERE (provenance ->> 'mixed_libraries') IS NOT NULL
@@ -126,7 +130,8 @@ COMMENT ON VIEW run_marks IS 'One row per run and mark: what a reader of its num
 
 -- This, `runs` and `run_marks` speak of SEER's boxes because they were released so.
 CREATE OR REPLACE VIEW integrity AS
-WITH findings AS (
+WITH grounded AS (SELECT run, valid, problem, oracle FROM _run_samples LEFT JOIN _plans USING (run_id, position) WHERE method = 'seer' OR NOT valid),
+findings AS (
     SELECT run, 'unfinished samples' AS finding, n - finished AS count FROM _completion
     UNION ALL
     SELECT run, unnest(['pending requests', 'failed requests']), unnest([pending, failed])
@@ -136,11 +141,11 @@ WITH findings AS (
     )
     UNION ALL
     SELECT run, 'invalid pairs', count(*) FILTER (NOT valid)
-    FROM _runs LEFT JOIN _plans USING (run_id) WHERE method = 'seer' GROUP BY run
+    FROM _runs LEFT JOIN grounded USING (run) WHERE method = 'seer' GROUP BY run
     UNION ALL
-    SELECT run, 'invalid pairs: ' || problem, count(*) FROM _runs JOIN _plans USING (run_id) WHERE NOT valid GROUP BY run, problem
+    SELECT run, 'invalid pairs: ' || problem, count(*) FROM grounded WHERE NOT valid GROUP BY run, problem
     UNION ALL
-    SELECT run, 'samples grounded by the oracle', oracle::INTEGER * n_samples FROM _run_settings WHERE method = 'seer'
+    SELECT run, 'samples grounded by the oracle', count(*) FILTER (oracle) FROM _runs LEFT JOIN grounded USING (run) WHERE method = 'seer' GROUP BY run
     UNION ALL
     SELECT run, 'split violates ' || invariant, violations FROM _run_settings JOIN split_audit USING (dataset) WHERE required
     UNION ALL

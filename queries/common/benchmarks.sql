@@ -59,7 +59,7 @@ WITH graded AS (
         CASE WHEN gold <> 0 THEN coalesce(TRY_CAST(prediction AS DOUBLE), _as_number(prediction)) END AS number,
         CASE WHEN own_metric = 'pointing' AND s.mask IS NOT NULL THEN _mean_credit(prediction, s.mask, s.width, s.height) END AS credit,
         CASE WHEN own_metric = 'caa' THEN coalesce(_caa_unit() // len(s.options), 0) ELSE 0 END AS chance
-    FROM query_table(decision_rows) d JOIN _run_samples s USING (run_id, position) JOIN _benchmark_runs b USING (run_id)
+    FROM query_table(decision_rows) d JOIN _all_run_samples s USING (run_id, position) JOIN _benchmark_runs b USING (run_id)
     LEFT JOIN (SELECT run_id, position, credit AS given_credit FROM _verdicts) USING (run_id, position)
 )
 SELECT
@@ -79,19 +79,24 @@ SELECT
     END) AS out_of
 FROM graded;
 
+CREATE OR REPLACE VIEW _whole_benchmarks AS SELECT dataset FROM _datasets WHERE (summary ->> '$.benchmark.title') IS NOT NULL AND manifest IS NULL;
+COMMENT ON VIEW _whole_benchmarks IS 'Private. The datasets that can have an official score, which no split has.';
+
 -- The final answer counts, or the control that the benchmark requires where the run has it.
-CREATE OR REPLACE VIEW _benchmark_samples AS
+-- An official score is over all samples, so `officially` a whole benchmark keeps its excluded ones.
+CREATE OR REPLACE MACRO _benchmark_samples(officially) AS TABLE
 WITH counted AS (
     SELECT d.*, fields, bool_or(correct) FILTER (is_final) OVER (PARTITION BY d.run, position) AS plainly_correct
-    FROM _method_decisions d JOIN _benchmark_runs USING (run_id) WHERE is_final OR policy = control
+    FROM _all_method_decisions d JOIN _benchmark_runs USING (run_id)
+    ANTI JOIN (FROM _exclusions ANTI JOIN (FROM _whole_benchmarks WHERE officially) USING (dataset)) USING (dataset, sample_id)
+    WHERE is_final OR policy = control
     QUALIFY CASE WHEN has_control THEN policy = control ELSE is_final END
 )
 FROM _with_points('counted', NULL::VARCHAR);
-COMMENT ON VIEW _benchmark_samples IS 'Private. One row per sample of a run, with its points by the benchmark''s metric.';
 
 -- A row's score is the mean over its `major` groups of the mean over their `minor` groups. A NULL field is the overall row.
-CREATE OR REPLACE VIEW _benchmark_cells AS
-WITH spread AS (SELECT *, unnest(list_append(fields, NULL)) AS field FROM _benchmark_samples)
+CREATE OR REPLACE MACRO _category_cells(officially) AS TABLE
+WITH spread AS (SELECT *, unnest(list_append(fields, NULL)) AS field FROM _benchmark_samples(officially))
 SELECT
     run_id, run, field, CASE WHEN field IS NULL THEN 'overall' ELSE _metadata_field(metadata, field) END AS category,
     _metadata_field(metadata, CASE WHEN field IS NULL THEN mean_over[1] END) AS major,
@@ -100,6 +105,8 @@ SELECT
     status IN ('unparsed', 'undecided') AS unparsed, status = 'refused' AS refused, status = 'failed' AS failed, status = 'pending' AS pending
 FROM spread
 WHERE field IS NOT NULL OR in_overall;
+
+CREATE OR REPLACE VIEW _benchmark_cells AS FROM _category_cells(true);
 COMMENT ON VIEW _benchmark_cells IS 'Private. One row per sample and row of `benchmark_scores` that it counts in, with its flags.';
 
 CREATE OR REPLACE VIEW _benchmark_caveats AS
@@ -155,7 +162,7 @@ JOIN (
 ) USING (run_id);
 COMMENT ON VIEW _benchmark_caveats IS 'Private. One row per run on a benchmark: the `reasons`, if any, why its score is not official.';
 
-CREATE OR REPLACE VIEW benchmark_scores AS
+CREATE OR REPLACE MACRO _category_scores(officially) AS TABLE
 WITH parts AS (
     SELECT
         run, field, category, major, minor, percent(sum(points), sum(out_of)) AS part_score,
@@ -165,7 +172,7 @@ WITH parts AS (
         -- A group with no answer has no part in the mean.
         count(DISTINCT major) FILTER (bool_or(answered)) OVER (PARTITION BY run, field, category)
             * count(*) FILTER (bool_or(answered)) OVER (PARTITION BY run, field, category, major) AS divisor
-    FROM _benchmark_cells GROUP BY run, field, category, major, minor
+    FROM _category_cells(officially) GROUP BY run, field, category, major, minor
 ),
 scores AS (
     SELECT
@@ -189,13 +196,15 @@ SELECT
     CASE WHEN n IS NULL THEN 'it has no decisions' ELSE nullif(coalesce(reasons, 'its dataset has no catalogue entry'), '') END AS caveat
 FROM _benchmark_runs LEFT JOIN scores USING (run) JOIN (SELECT run_id, model, dataset FROM _run_settings) USING (run_id)
 LEFT JOIN (SELECT run_id, reasons FROM _benchmark_caveats) USING (run_id);
-COMMENT ON VIEW benchmark_scores IS 'Per run, one row per category and one overall, aggregated as the benchmark''s authors do.';
+
+CREATE OR REPLACE VIEW benchmark_scores AS FROM _category_scores(true);
+COMMENT ON VIEW benchmark_scores IS 'Per run, one row per category and one overall, aggregated as the benchmark''s authors do. A whole benchmark keeps its excluded samples here.';
 
 -- Both gradings are aggregated alike, so they differ only by how replies were read. seerdb's is circular where the benchmark is.
 CREATE OR REPLACE VIEW tool_scores AS
 WITH sides AS (
     SELECT d.*, d.policy = t.policy AS is_theirs
-    FROM _method_decisions d JOIN _tool_gradings t USING (run_id) JOIN (SELECT run_id, dataset_id, controls FROM _run_settings) USING (run_id)
+    FROM _all_method_decisions d JOIN _tool_gradings t USING (run_id) JOIN (SELECT run_id, dataset_id, controls FROM _run_settings) USING (run_id)
     JOIN (SELECT dataset_id, summary ->> '$.benchmark.official.policy' AS required FROM _datasets) USING (dataset_id)
     WHERE d.policy IN (t.policy, CASE WHEN list_contains(controls, required) THEN required ELSE 'direct' END)
 ),
@@ -220,4 +229,4 @@ SELECT
     t.run, model, dataset, tool, n_samples AS n, metric, score AS published, CASE WHEN stands THEN score ELSE theirs END AS logged,
     ours AS direct, direct_policy, CASE WHEN has_verdicts THEN disagreements END AS disagreements, scores AS published_scores
 FROM _tool_gradings t JOIN _run_settings USING (run_id) LEFT JOIN totals USING (run_id) LEFT JOIN differing USING (run_id);
-COMMENT ON VIEW tool_scores IS 'One row per run that another tool graded: the score that it gave, beside seerdb''s of the same replies.';
+COMMENT ON VIEW tool_scores IS 'One row per run that another tool graded: the score that it gave, beside seerdb''s of the same replies, excluded or not.';

@@ -16,10 +16,10 @@ SELECT unnest(checks, max_depth := 2) FROM (SELECT [
     {'finding': 'runs that lack samples', 'count': (
         SELECT count(*) FROM _runs r WHERE n_samples > (SELECT count(*) FROM _samples s WHERE s.dataset_id = r.dataset_id)
     )},
-    {'finding': 'plans of no sample', 'count': (SELECT count(*) FROM _plans ANTI JOIN _run_samples USING (run_id, position))},
+    {'finding': 'plans of no sample', 'count': (SELECT count(*) FROM _plans ANTI JOIN _all_run_samples USING (run_id, position))},
     {'finding': 'steps of no plan', 'count': (SELECT count(*) FROM _steps ANTI JOIN _plans USING (run_id, position))},
     {'finding': 'verdicts stored twice', 'count': (SELECT count(*) - count(DISTINCT (run_id, position)) FROM _verdicts)},
-    {'finding': 'verdicts on no sample', 'count': (SELECT count(*) FROM _verdicts ANTI JOIN _run_samples USING (run_id, position))},
+    {'finding': 'verdicts on no sample', 'count': (SELECT count(*) FROM _verdicts ANTI JOIN _all_run_samples USING (run_id, position))},
     {'finding': 'audit labels of no sample', 'count': (SELECT count(*) FROM _audit_labels ANTI JOIN _samples USING (dataset_id, position))},
     {'finding': 'labels stored twice', 'count': (SELECT count(*) - count(DISTINCT (dataset_id, sample_id, key)) FROM _sample_labels)},
     {'finding': 'labels on unknown samples', 'count': (SELECT count(*) FROM _sample_labels ANTI JOIN _samples USING (dataset_id, sample_id))},

@@ -1,7 +1,10 @@
 -- Runs' answers by their own methods. A user's policy or risk reads these under the public names, and so never itself.
 
-CREATE OR REPLACE VIEW _method_decisions AS FROM _counted('_built_in_decisions') UNION ALL BY NAME FROM _plugin_method_decisions;
-COMMENT ON VIEW _method_decisions IS 'Private. One row per run, sample and policy of the run''s own method.';
+CREATE OR REPLACE VIEW _all_method_decisions AS FROM _counted('_all_built_in_decisions') UNION ALL BY NAME FROM _plugin_method_decisions;
+COMMENT ON VIEW _all_method_decisions IS 'Private. One row per run, sample and policy of the run''s own method.';
+
+CREATE OR REPLACE VIEW _method_decisions AS FROM _kept('_all_method_decisions');
+COMMENT ON VIEW _method_decisions IS 'Private. The same, less excluded samples.';
 
 CREATE OR REPLACE VIEW _own_decisions AS
 SELECT run, model, sample_id, policy, source, prediction, correct, answer, status FROM _method_decisions;

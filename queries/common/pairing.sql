@@ -14,6 +14,10 @@ SELECT
 FROM _samples;
 COMMENT ON VIEW _contents IS 'Private. One row per sample of a dataset, with hashes of what it shows, asks and takes as right. `asked` is of all.';
 
+CREATE OR REPLACE VIEW _kept_contents AS
+WITH named AS (SELECT c.*, dataset FROM _contents c JOIN _datasets USING (dataset_id)) FROM _kept('named');
+COMMENT ON VIEW _kept_contents IS 'Private. The same, less excluded samples.';
+
 -- Of rows of `_contents`. Content that a dataset repeats pairs only under one id, so no sample has two partners in a dataset.
 CREATE OR REPLACE MACRO _matched(content_rows) AS TABLE
 WITH counted AS MATERIALIZED (
@@ -36,9 +40,9 @@ FROM (SELECT DISTINCT unnest(pairs) AS pair) JOIN _runs a ON a.run = pair[1] JOI
 CREATE OR REPLACE MACRO _same_samples(pairs) AS TABLE
 WITH wanted AS MATERIALIZED (FROM _run_pairs(pairs)),
 across AS (FROM wanted WHERE baseline_dataset_id <> dataset_id),
-their_contents AS (FROM _contents WHERE dataset_id IN (SELECT unnest([baseline_dataset_id, dataset_id]) FROM across))
+their_contents AS (FROM _kept_contents WHERE dataset_id IN (SELECT unnest([baseline_dataset_id, dataset_id]) FROM across))
 SELECT baseline, run, position AS baseline_position, sample_id AS baseline_sample_id, position, sample_id
-FROM (FROM wanted WHERE baseline_dataset_id = dataset_id) JOIN _samples USING (dataset_id) WHERE position < least(baseline_n, n)
+FROM (FROM wanted WHERE baseline_dataset_id = dataset_id) JOIN _kept_contents USING (dataset_id) WHERE position < least(baseline_n, n)
 UNION ALL
 SELECT baseline, run, baseline_position, baseline_sample_id, position, sample_id
 FROM across JOIN _matched('their_contents') USING (baseline_dataset_id, dataset_id) WHERE baseline_position < baseline_n AND position < n;
@@ -47,9 +51,9 @@ FROM across JOIN _matched('their_contents') USING (baseline_dataset_id, dataset_
 CREATE OR REPLACE MACRO _near_samples(pairs) AS TABLE
 WITH across AS MATERIALIZED (FROM _run_pairs(pairs) WHERE baseline_dataset_id <> dataset_id),
 same AS MATERIALIZED (FROM _same_samples(pairs)),
-ours AS MATERIALIZED (FROM (FROM across JOIN _contents USING (dataset_id) WHERE position < n) ANTI JOIN same USING (baseline, run, position)),
+ours AS MATERIALIZED (FROM (FROM across JOIN _kept_contents USING (dataset_id) WHERE position < n) ANTI JOIN same USING (baseline, run, position)),
 theirs AS MATERIALIZED (
-    FROM (SELECT baseline, run, c.*, position AS baseline_position FROM across JOIN _contents c ON c.dataset_id = baseline_dataset_id WHERE position < baseline_n)
+    FROM (SELECT baseline, run, c.*, position AS baseline_position FROM across JOIN _kept_contents c ON c.dataset_id = baseline_dataset_id WHERE position < baseline_n)
     ANTI JOIN same USING (baseline, run, baseline_position)
 ),
 candidates AS (

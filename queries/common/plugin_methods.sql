@@ -10,7 +10,7 @@ WITH once AS (
     FROM query_table(given) GROUP BY run, sample_id, policy
 )
 SELECT run_id, position, policy, source, prediction, reason
-FROM once JOIN _run_samples USING (run, sample_id)
+FROM once JOIN _all_run_samples USING (run, sample_id)
 WHERE CASE
     WHEN policy IS NULL THEN error(concat('it gives a row with no policy for sample ', sample_id, ' of run ', run))
     WHEN n_rows > 1 THEN error(concat('it gives ', n_rows, ' rows of policy ', policy, ' for sample ', sample_id, ' of run ', run))
@@ -31,7 +31,7 @@ WITH final AS (
 ),
 asked AS (
     SELECT DISTINCT run, sample_id, unnest([0, _rotation_of(role)]) AS rotation, coalesce(accepted, [answer]) AS golds
-    FROM _steps JOIN _run_samples USING (run_id, position) WHERE run IN (SELECT run FROM final)
+    FROM _steps JOIN _all_run_samples USING (run_id, position) WHERE run IN (SELECT run FROM final)
 )
 SELECT * EXCLUDE (rotation) FROM query_table(rotated_rows) WHERE rotation = 0
 UNION ALL BY NAME
@@ -52,7 +52,7 @@ SELECT
         WHEN failed IS NULL AND p.final AND p.plan_version = s.plan_version THEN 'done'
         ELSE 'pending'
     END AS state
-FROM _run_samples s LEFT JOIN _plans p USING (run_id, position) LEFT JOIN waiting USING (run_id, position)
+FROM _all_run_samples s LEFT JOIN _plans p USING (run_id, position) LEFT JOIN waiting USING (run_id, position)
 LEFT JOIN refusals USING (run_id, position);
 COMMENT ON VIEW _sample_states IS 'Private. One row per sample of a run: whether all of its steps are answered.';
 
@@ -90,7 +90,7 @@ policies AS (
 ),
 wanted_of_methods AS (
     SELECT run_id, position, policy, policy = final_policy AS is_final, policy = baseline AS is_baseline, NULL AS baseline_correct
-    FROM policies JOIN declared USING (run_id) JOIN _run_samples USING (run_id)
+    FROM policies JOIN declared USING (run_id) JOIN _all_run_samples USING (run_id)
 )
 SELECT
     * REPLACE (bool_or(correct) FILTER (is_baseline) OVER (PARTITION BY run, position) AS baseline_correct),

@@ -89,12 +89,23 @@ SELECT
 FROM (FROM _annotations WHERE kind = 'launch') JOIN _runs USING (run_id);
 COMMENT ON VIEW run_launches IS 'One row per command that began a run or worked on it, unless it repeats the one before.';
 
-CREATE OR REPLACE VIEW _run_samples AS
+CREATE OR REPLACE VIEW _exclusions AS
+SELECT dataset, sample_id FROM _sample_labels JOIN _datasets USING (dataset_id) WHERE key = 'excluded';
+COMMENT ON VIEW _exclusions IS 'Private. One row per sample that tables leave out.';
+
+-- Tables read only views that have passed through this. Those named `_all_` have not: they are for what was asked and
+-- answered, and for official scores.
+CREATE OR REPLACE MACRO _kept(sample_rows) AS TABLE FROM query_table(sample_rows) ANTI JOIN _exclusions USING (dataset, sample_id);
+
+CREATE OR REPLACE VIEW _all_run_samples AS
 SELECT r.* EXCLUDE (dataset_id), s.* REPLACE (coalesce(cluster, image_id) AS image_id)
 -- With `=`, DuckDB 1.5 derives a BETWEEN from the join's statistics, on which `QUALIFY row_number() OVER (...) = 1` crashes.
 FROM _run_settings r JOIN _samples s ON s.dataset_id IS NOT DISTINCT FROM r.dataset_id
 WHERE s.position < r.n_samples;
-COMMENT ON VIEW _run_samples IS 'Private. One row per sample of a run: every denominator comes from here.';
+COMMENT ON VIEW _all_run_samples IS 'Private. One row per sample of a run.';
+
+CREATE OR REPLACE VIEW _run_samples AS FROM _kept('_all_run_samples');
+COMMENT ON VIEW _run_samples IS 'Private. The same, less excluded samples: every denominator comes from here.';
 
 CREATE OR REPLACE VIEW steps AS
 SELECT
@@ -104,7 +115,7 @@ SELECT
     nullif(r.input_tokens, 0) AS input_tokens, CASE WHEN r.input_tokens > 0 THEN r.output_tokens END AS output_tokens, cost,
     refusal, answered_by
 FROM _steps t
-JOIN _run_samples USING (run_id, position)
+JOIN _all_run_samples USING (run_id, position)
 LEFT JOIN _results r ON r.request = t.request
 LEFT JOIN _failures f ON f.request = t.request;
 COMMENT ON VIEW steps IS 'One row per run, sample and role: its request, its state, any generated reply, and its cost.';
@@ -112,7 +123,7 @@ COMMENT ON VIEW steps IS 'One row per run, sample and role: its request, its sta
 CREATE OR REPLACE VIEW step_messages AS
 WITH said AS (
     SELECT run, model, sample_id, role, recipe, unnest(messages::JSON[]) AS whole, generate_subscripts(messages::JSON[], 1) AS turn
-    FROM _steps JOIN _run_samples USING (run_id, position) WHERE messages IS NOT NULL
+    FROM _steps JOIN _all_run_samples USING (run_id, position) WHERE messages IS NOT NULL
 ),
 parted AS (SELECT *, (whole -> 'content')::JSON[] AS parts FROM said)
 SELECT
@@ -134,7 +145,7 @@ SELECT
         ELSE reading
     END AS prediction,
     margin, reply, _option_mass(logprobs, option_logprobs) AS option_mass
-FROM _steps t JOIN _run_samples s USING (run_id, position) JOIN _results USING (request);
+FROM _steps t JOIN _all_run_samples s USING (run_id, position) JOIN _results USING (request);
 COMMENT ON VIEW step_answers IS 'One row per run, sample and answered role: the best option, its margin and the options'' mass, or the reply and how it reads.';
 
 CREATE OR REPLACE MACRO _is_impossible(nll) AS list_min(nll) < -1e-5 OR list_max(nll) > 3.5e38;
@@ -181,7 +192,7 @@ WITH pairs AS (
     SELECT
         run, model, sample_id, subject, object, grounder, grounding, valid, problem, p.subject_box, p.object_box,
         _clipped(s.subject_box, width, height) AS subject_true, _clipped(s.object_box, width, height) AS object_true
-    FROM _plans p JOIN _run_samples s USING (run_id, position)
+    FROM _plans p JOIN _all_run_samples s USING (run_id, position)
     WHERE valid IS NOT NULL
 ),
 entities AS (
@@ -198,7 +209,7 @@ COMMENT ON VIEW boxes IS 'Two rows per grounded sample of a run: the subject''s 
 
 CREATE OR REPLACE VIEW evidence_views AS
 SELECT run, model, sample_id, role, recipe::JSON AS recipe, t.width, t.height
-FROM _steps t JOIN _run_samples USING (run_id, position)
+FROM _steps t JOIN _all_run_samples USING (run_id, position)
 WHERE recipe IS NOT NULL;
 COMMENT ON VIEW evidence_views IS 'One row per step that shows an image. `seerdb show --out` redraws it from its recipe.';
 
@@ -215,7 +226,7 @@ WITH scored AS (
         unnest(t.options) AS option, generate_subscripts(t.options, 1) AS option_position,
         unnest(continuations) AS continuation, unnest(nll) AS nll, unnest(logprobs) AS token_logprobs,
         unnest(option_logprobs) AS summed, unnest(option_lengths) AS length
-    FROM _steps t JOIN _run_samples USING (run_id, position) JOIN _results r USING (request)
+    FROM _steps t JOIN _all_run_samples USING (run_id, position) JOIN _results r USING (request)
     WHERE r.nll IS NOT NULL
 )
 SELECT
@@ -229,7 +240,7 @@ WITH options AS (
     SELECT
         run, model, sample_id, role, unnest(t.options) AS option, generate_subscripts(t.options, 1) AS option_position,
         unnest(spellings) AS spellings
-    FROM _steps t JOIN _run_samples USING (run_id, position) JOIN _results r USING (request)
+    FROM _steps t JOIN _all_run_samples USING (run_id, position) JOIN _results r USING (request)
     WHERE r.spellings IS NOT NULL
 ),
 spelled AS (SELECT * EXCLUDE (spellings), unnest(spellings) AS own FROM options)

@@ -1,7 +1,7 @@
 -- Question answering: each sample's graded reply, and the tables of them.
 
 -- A reading counts only while its plan is current, so that a stopped change of grader mixes none.
-CREATE OR REPLACE VIEW _qa_askings AS
+CREATE OR REPLACE VIEW _all_qa_askings AS
 WITH asked AS (
     SELECT
         run_id, position, role, prompt, t.options[best] AS scored, t.options AS shown, reply, cut_off, reading, rule AS stored_rule,
@@ -27,7 +27,7 @@ said AS (
             THEN list_transform(coalesce(accepted, [answer]), lambda own: CASE WHEN grader = 'exact' THEN normalised(own) ELSE _folded(own) END)
             ELSE coalesce(accepted, [answer])
         END AS golds
-    FROM _run_samples s
+    FROM _all_run_samples s
     LEFT JOIN (FROM asked LEFT JOIN failed_judges USING (run_id, position, role)) a USING (run_id, position)
     LEFT JOIN _plans p USING (run_id, position)
     WHERE method = 'qa'
@@ -60,7 +60,10 @@ SELECT
     END AS status,
     _if_answered(status, hit IS NOT NULL) AS correct
 FROM matched;
-COMMENT ON VIEW _qa_askings IS 'Private. One row per time that a question-answering run asks a sample, graded.';
+COMMENT ON VIEW _all_qa_askings IS 'Private. One row per time that a question-answering run asks a sample, graded.';
+
+CREATE OR REPLACE VIEW _qa_askings AS FROM _kept('_all_qa_askings');
+COMMENT ON VIEW _qa_askings IS 'Private. The same, less excluded samples.';
 
 CREATE OR REPLACE VIEW _qa_answers AS FROM _qa_askings WHERE role = 'answer';
 COMMENT ON VIEW _qa_answers IS 'Private. One row per sample of a question-answering run, graded.';

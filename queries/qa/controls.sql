@@ -25,8 +25,8 @@ COMMENT ON VIEW qa_controls IS 'One row per question-answering run that has cont
 CREATE OR REPLACE VIEW qa_leaderboard AS
 WITH ranks AS (
     SELECT run, rank() OVER (PARTITION BY dataset, c.n, metric ORDER BY round(score, 9) DESC) AS rank
-    FROM benchmark_scores JOIN _completion c USING (run) SEMI JOIN (FROM _runs WHERE method = 'qa') USING (run)
+    FROM _category_scores(false) JOIN _completion c USING (run) SEMI JOIN (FROM _runs WHERE method = 'qa') USING (run)
     WHERE field IS NULL AND complete AND score IS NOT NULL
 )
 SELECT dataset, rank, qa_main.* EXCLUDE (dataset) FROM qa_main LEFT JOIN ranks USING (run);
-COMMENT ON VIEW qa_leaderboard IS 'Question-answering runs. The finished ones are ranked by their overall score in `benchmark_scores`.';
+COMMENT ON VIEW qa_leaderboard IS 'Question-answering runs. The finished ones are ranked by their overall score in `benchmark_scores`, less any excluded samples.';

@@ -1,5 +1,5 @@
 -- One row per sample, and one more for each control, for the vote of its repeats and for another tool's verdict. Each group holds the plain answer, which is the baseline.
-WITH askings AS (FROM _qa_askings), -- named once, since planning it is most of a small query's time
+WITH askings AS (FROM _all_qa_askings), -- named once, since planning it is most of a small query's time
 spread AS (
     SELECT
         *,

@@ -5,7 +5,7 @@ CREATE OR REPLACE MACRO _repeats_in(asking_rows) AS TABLE
 WITH wanted AS (
     SELECT run_id, position, run, model, dataset, sample_id, image_id, family, relation, answer, options, repeats,
         unnest(generate_series(1, repeats)) AS repeat
-    FROM _run_samples WHERE method = 'qa'
+    FROM _all_run_samples WHERE method = 'qa'
 )
 SELECT
     w.*, reply, cut_off, prediction, correct, coalesce(status, 'pending') AS status
@@ -16,7 +16,7 @@ LEFT JOIN query_table(asking_rows) a
 -- The mean and the vote rest on the same samples: those whose every repeat is answered.
 CREATE OR REPLACE VIEW _qa_repeats AS
 SELECT *, CASE WHEN bool_and(_is_answered(status)) OVER (PARTITION BY run, position) THEN correct END AS accuracy
-FROM _repeats_in('_qa_askings');
+FROM _repeats_in('_all_qa_askings') ANTI JOIN _exclusions USING (dataset, sample_id);
 COMMENT ON VIEW _qa_repeats IS 'Private. One row per sample of a question-answering run and repeat, graded.';
 
 CREATE OR REPLACE VIEW repeat_answers AS
@@ -56,7 +56,8 @@ WITH each_repeat AS (
         count(*) FILTER (status = 'failed') AS failed, count(*) FILTER (status = 'pending') AS pending
     FROM _qa_repeats GROUP BY ALL
 ),
-voted AS (SELECT run_id, _percent_true(correct) AS majority FROM _majorities_in('_qa_askings') GROUP BY run_id)
+votes AS (FROM _majorities_in('_all_qa_askings')),
+voted AS (SELECT run_id, _percent_true(correct) AS majority FROM _kept('votes') GROUP BY run_id)
 SELECT
     run, model, dataset, n, answered, count(*) AS repeats,
     percent(sum(n_correct), sum(answered)) AS mean_accuracy,

@@ -3,4 +3,4 @@ SELECT
     * EXCLUDE (failed),
     prediction = answer AS correct, correct AS baseline_correct, decision_status(prediction, failed) AS status,
     true AS is_final, true AS is_baseline, true AS is_compared
-FROM _recap_direct
+FROM _all_recap_direct

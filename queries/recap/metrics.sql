@@ -82,8 +82,8 @@ WITH answers AS (
         count(*) FILTER (prediction IS NULL AND NOT failed) AS pending
     FROM _recap_direct GROUP BY run
 )
-SELECT run, model, dataset, answers.* EXCLUDE (run), n_samples - n AS no_probes
-FROM _run_settings JOIN answers USING (run);
+SELECT run, model, dataset, answers.* EXCLUDE (run), size - n AS no_probes
+FROM (SELECT run, model, dataset, count(*) AS size FROM _run_samples WHERE method = 'recap' GROUP BY ALL) JOIN answers USING (run);
 COMMENT ON VIEW recap_direct IS 'One row per RECAP run: how its answers do with none rejected.';
 
 -- The views below have fixed coverages. A report at another one calls their macros.

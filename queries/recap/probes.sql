@@ -31,7 +31,7 @@ COMMENT ON VIEW _probes IS 'Private. One row per probe of a RECAP run, with its 
 
 CREATE OR REPLACE VIEW probes AS
 SELECT run, model, sample_id, template, probe, prompt, yes_loss, no_loss, margin
-FROM _probes JOIN _run_samples USING (run_id, position);
+FROM _probes JOIN _all_run_samples USING (run_id, position);
 COMMENT ON VIEW probes IS 'One row per probe of a RECAP run.';
 
 -- With low_cost, `orig` stands in for the claim's image probe wherever canonicalising did not swap the roles.
@@ -136,7 +136,7 @@ COMMENT ON VIEW _probe_risks IS 'Private. One row per sample, prompt template an
 CREATE OR REPLACE VIEW _own_risks AS SELECT run, model, sample_id, risk, value FROM _probe_risks WHERE template = 'canonical';
 COMMENT ON VIEW _own_risks IS 'Private. `risks`, less users'' own.';
 
-CREATE OR REPLACE VIEW _recap_direct AS
+CREATE OR REPLACE VIEW _all_recap_direct AS
 WITH asked AS (
     SELECT run_id, position, best, error IS NOT NULL AS failed
     FROM _steps LEFT JOIN _results USING (request) LEFT JOIN _failures USING (request)
@@ -145,6 +145,9 @@ WITH asked AS (
 SELECT
     run_id, position, run, model, dataset, sample_id, image_id, family, relation, answer, 'direct' AS policy, 'full' AS source,
     options[best] AS prediction, coalesce(failed, false) AS failed
-FROM _run_samples LEFT JOIN asked USING (run_id, position)
+FROM _all_run_samples LEFT JOIN asked USING (run_id, position)
 WHERE method = 'recap' AND has_probes(family);
-COMMENT ON VIEW _recap_direct IS 'Private. The model''s own answer to each statement that RECAP has probes for.';
+COMMENT ON VIEW _all_recap_direct IS 'Private. The model''s own answer to each statement that RECAP has probes for.';
+
+CREATE OR REPLACE VIEW _recap_direct AS FROM _kept('_all_recap_direct');
+COMMENT ON VIEW _recap_direct IS 'Private. The same, less excluded samples.';

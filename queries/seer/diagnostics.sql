@@ -80,13 +80,14 @@ policies AS (
     FROM _run_settings WHERE method = 'seer'
 )
 SELECT
-    run, model, dataset, policy, tau, n_samples AS n, coalesce(n_done, 0) AS answered,
+    run, model, dataset, policy, tau, coalesce(n, 0) AS n, coalesce(n_done, 0) AS answered,
     coalesce(calls, 0) / n_done AS calls_per_sample,
     coalesce(passes, 0) / n_done AS encoder_passes_per_sample,
     CASE WHEN has_unknown_tokens IS NOT true THEN coalesce(tokens, 0) / n_done END AS tokens_per_sample,
     coalesce(seconds, 0) / n_done AS seconds_per_sample,
     percent(reused, calls) AS reused
 FROM policies
+LEFT JOIN (SELECT run_id, count(*) AS n FROM _run_samples WHERE method = 'seer' GROUP BY run_id) USING (run_id)
 LEFT JOIN (SELECT run_id, policy, count(*) AS n_done FROM done GROUP BY ALL) USING (run_id, policy)
 LEFT JOIN costs USING (run_id, policy);
 COMMENT ON VIEW seer_efficiency IS 'One row per SEER run and policy: the cost of the distinct requests that its answered samples need.';

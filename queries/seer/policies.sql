@@ -1,6 +1,6 @@
 -- From a sample's boxes and scores to each SEER policy's answer.
 
-CREATE OR REPLACE VIEW _seer_evidence AS
+CREATE OR REPLACE VIEW _all_seer_evidence AS
 WITH scores AS (
     SELECT
         run_id, position,
@@ -24,7 +24,7 @@ leaning AS (
         s.*, valid, p.subject_box AS subject_found, p.object_box AS object_found,
         CASE WHEN kind = 'statement' THEN relation END AS claim,
         CASE WHEN valid THEN geometry_lean(family, p.subject_box, p.object_box, grounding <> 'scan') END AS lean
-    FROM _run_samples s LEFT JOIN _plans p USING (run_id, position)
+    FROM _all_run_samples s LEFT JOIN _plans p USING (run_id, position)
     WHERE method = 'seer'
 ),
 placed AS (SELECT *, geometry_relation(family, lean) AS placement FROM leaning)
@@ -40,10 +40,13 @@ SELECT
     -- Geometry can decide a sample before the views are scored. To judge it then would score SEER on its easiest samples.
     coalesce(full_best IS NOT NULL AND (NOT valid OR marker_best IS NOT NULL), false) AS answered
 FROM placed LEFT JOIN scores USING (run_id, position) LEFT JOIN failures USING (run_id, position);
-COMMENT ON VIEW _seer_evidence IS 'Private. One row per sample of a SEER run: all that a policy reads.';
+COMMENT ON VIEW _all_seer_evidence IS 'Private. One row per sample of a SEER run: all that a policy reads.';
 
-CREATE OR REPLACE VIEW _seer_decided AS
-WITH judged AS (SELECT *, geometry_eligible(geometry_prediction, confidence, tau) AS eligible FROM _seer_evidence),
+CREATE OR REPLACE VIEW _seer_evidence AS FROM _kept('_all_seer_evidence');
+COMMENT ON VIEW _seer_evidence IS 'Private. The same, less excluded samples.';
+
+CREATE OR REPLACE VIEW _all_seer_decided AS
+WITH judged AS (SELECT *, geometry_eligible(geometry_prediction, confidence, tau) AS eligible FROM _all_seer_evidence),
 sourced AS (
     SELECT
         *,
@@ -61,7 +64,10 @@ SELECT
         is_consistent(claim, marker_prediction, reverse_marker_prediction)
     ) AS checked_source
 FROM sourced;
-COMMENT ON VIEW _seer_decided IS 'Private. The evidence, with SEER''s decision at the run''s own tau.';
+COMMENT ON VIEW _all_seer_decided IS 'Private. The evidence, with SEER''s decision at the run''s own tau.';
+
+CREATE OR REPLACE VIEW _seer_decided AS FROM _kept('_all_seer_decided');
+COMMENT ON VIEW _seer_decided IS 'Private. The same, less excluded samples.';
 
 CREATE OR REPLACE VIEW seer_evidence AS
 SELECT
@@ -71,14 +77,17 @@ SELECT
 FROM _seer_decided;
 COMMENT ON VIEW seer_evidence IS 'One row per sample of a SEER run: what geometry, Full and Marker each said, and which won.';
 
-CREATE OR REPLACE VIEW _seer_outcomes AS
+CREATE OR REPLACE VIEW _all_seer_outcomes AS
 SELECT
     *, decision_status(nullif(answered, false), list_has_any(failed_roles, ['ground', 'full', 'marker'])) AS status,
     CASE WHEN answered THEN full_prediction = answer END AS full_correct,
     CASE WHEN answered THEN source_prediction(marker_source, NULL, full_prediction, marker_prediction) = answer END AS marker_correct,
     CASE WHEN answered THEN prediction = answer END AS seer_correct
-FROM _seer_decided;
-COMMENT ON VIEW _seer_outcomes IS 'Private. One row per sample, with Full, Marker and SEER side by side.';
+FROM _all_seer_decided;
+COMMENT ON VIEW _all_seer_outcomes IS 'Private. One row per sample, with Full, Marker and SEER side by side.';
+
+CREATE OR REPLACE VIEW _seer_outcomes AS FROM _kept('_all_seer_outcomes');
+COMMENT ON VIEW _seer_outcomes IS 'Private. The same, less excluded samples.';
 
 CREATE OR REPLACE MACRO seer_at(tau) AS TABLE
 WITH sourced AS (
@@ -93,10 +102,10 @@ decided AS (
 SELECT run, model, sample_id, source, prediction, CASE WHEN answered THEN prediction = answer END AS correct FROM decided;
 COMMENT ON MACRO TABLE seer_at IS 'SEER''s decisions at any threshold, with no new inference.';
 
-CREATE OR REPLACE VIEW _seer_policies AS
+CREATE OR REPLACE VIEW _all_seer_policies AS
 WITH choices AS (
     SELECT *, unnest(['full', 'marker', 'margin', 'geometry_full', 'seer', 'seer_reciprocal'] || controls) AS policy
-    FROM _seer_outcomes
+    FROM _all_seer_outcomes
 ),
 control_scores AS (
     SELECT run_id, position, role AS policy, best AS control_best
@@ -134,4 +143,7 @@ SELECT
             OR (policy = 'seer_reciprocal' AND list_has_any(failed_roles, ['reverse_full', 'reverse_marker']))
     END AS failed
 FROM sourced;
-COMMENT ON VIEW _seer_policies IS 'Private. One row per sample and policy, controls included. An invalid pair keeps the Full answer.';
+COMMENT ON VIEW _all_seer_policies IS 'Private. One row per sample and policy, controls included. An invalid pair keeps the Full answer.';
+
+CREATE OR REPLACE VIEW _seer_policies AS FROM _kept('_all_seer_policies');
+COMMENT ON VIEW _seer_policies IS 'Private. The same, less excluded samples.';

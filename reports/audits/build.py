@@ -109,7 +109,7 @@ def _rows_of(database: Database, kind: str, name: str) -> list[Row]:
             dataset, sample_id, relation, subject, object, claim, options, subject_box, object_box, subject_found,
             object_found, crop, image_path, image_sha256, width, height, valid, count(*) OVER () AS run_size,
             valid IS NULL AND list_contains(failed_roles, 'ground') IS NOT TRUE AS is_pending
-        FROM _seer_evidence WHERE run = ?
+        FROM _all_seer_evidence WHERE run = ?
         """,
         [name],
     )

@@ -16,7 +16,7 @@ from seerdb.reports.context import Context, NotApplicable
 from seerdb.reports.gap.sides import Side, sides_of
 from seerdb.reports.tables import catalog, pairing
 from seerdb.reports.tables.benchmarks import PARTIAL_CREDIT, as_ratios
-from seerdb.reports.tables.marks import as_text
+from seerdb.reports.tables.marks import as_text, exclusion_notes
 from seerdb.reports.tables.scores import TIE
 from seerdb.store.database import Database
 from seerdb.store.sql import query_tables
@@ -220,7 +220,8 @@ def _standard_grades(
 
 def _notes(context: Context, a: Side, b: Side) -> list[str]:
     marked = (f"{run} has the marks: {as_text(own)}." for run in (a.run, b.run) if (own := context.marks_of(run)))
-    return [*dict.fromkeys(marked), *pairing.unpaired_notes(context, [(a.run, b.run)])]
+    excluded = exclusion_notes([*context.marks_of(a.run), *context.marks_of(b.run)])
+    return [*dict.fromkeys(marked), *excluded, *pairing.unpaired_notes(context, [(a.run, b.run)])]
 
 
 def _split(

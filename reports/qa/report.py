@@ -213,7 +213,9 @@ class QaReport(Report):
             totals |= database.rows("SELECT failed, pending FROM _unfinished_samples WHERE run = ?", [run])[0]
         size = totals.pop("n")
         shares = {name: None if totals[name] is None else totals[name] / 100 for name in ("accuracy", "f1", "yes_rate")}
-        scored = f"SELECT score FROM benchmark_scores WHERE run = ? AND field IS NULL AND metric IN {PARTIAL_CREDIT}"
+        scored = (
+            f"SELECT score FROM _category_scores(false) WHERE run = ? AND field IS NULL AND metric IN {PARTIAL_CREDIT}"
+        )
         for row in database.rows(scored, [run]):
             shares["score"] = row["score"] and row["score"] / 100
         counts = {

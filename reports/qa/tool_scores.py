@@ -39,4 +39,5 @@ TABLE = TableSpec(
     finish=label_runs,
     passes_over="was graded by no other tool",
     is_wanted=_has_tools,
+    over_all_samples=lambda context, run: True,  # as the tool's own figure is
 )

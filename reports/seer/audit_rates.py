@@ -18,9 +18,10 @@ _UNKNOWN_DRAW = (
     "Build it again with the same runs, --n and --seed, and load its sheets with the new --key and --name {audit}."
 )
 # Of every run, chosen or not, since they tell from which the cards were drawn.
+# And of every sample: to drop the cards that were found wrong would leave only those found right.
 _SAMPLES = """
 SELECT run, dataset, position, relation, image_id, valid, _edges(subject_found, object_found) AS boxes
-FROM _seer_evidence SEMI JOIN _audit_labels USING (dataset_id) ORDER BY run, position"""
+FROM _all_seer_evidence SEMI JOIN _audit_labels USING (dataset_id) ORDER BY run, position"""
 
 
 def audit_rates(context: Context) -> Table:

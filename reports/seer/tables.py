@@ -238,6 +238,7 @@ TABLES = [
         (_RATES_NOTE,),
         finish=_for_print,
         across_runs=True,  # the other runs tell from which the cards were drawn
+        over_all_samples=lambda context, run: True,
     ),
     TableSpec(
         "audit_semantic",

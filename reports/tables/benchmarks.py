@@ -21,6 +21,7 @@ from seerdb.reports.statistics import (
     ratios_estimate,
     tallied,
 )
+from seerdb.reports.tables.marks import INCLUDED
 
 # Splitting a table by a field of the samples, and users' own metrics, for runs of any method.
 
@@ -284,6 +285,7 @@ COUNTED = Counted(
     "FROM _benchmark_cells",
     ["field", "category"],
     ["answered", "plain_accuracy", "unparsed", "refused", "failed", "pending"],
+    shown_as=lambda record, _: {"gold": "any"} if INCLUDED in record.get("marks", "") else {},
 )
 TABLE = TableSpec(
     "benchmark_scores",
@@ -294,4 +296,5 @@ TABLE = TableSpec(
     (_NOTE,),
     finish=label_runs,
     is_wanted=lambda context: any(run["is_split"] for run in _runs(context)),
+    over_all_samples=lambda context, run: {"dataset": run.dataset} in context.remembered("FROM _whole_benchmarks"),
 )

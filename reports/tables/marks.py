@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 
 from seerdb.core.paths import last_part
 from seerdb.reports.render.table import RUN_COLUMNS, Table
+from seerdb.store.sample_labels import EXCLUDED
 from seerdb.store.sql import Connection
+
+INCLUDED = "including the excluded"  # in place of that mark, where a table counts them all the same
 
 # In the order in which they are listed.
 _NOTES = {
@@ -24,6 +27,8 @@ _NOTES = {
     "leak": "Leak: the dataset shares images with the one that its settings were chosen on, so its numbers are optimistic.",
     "qualifying rows": "Qualifying rows: only those of the source that are a relation between two named things.",
     "limited": "Limited: only the first samples of the dataset.",
+    EXCLUDED: "",  # these two have their short note, which says how many
+    INCLUDED: "",
     "frames": (
         "Frames: the most that a video was shown by, the largest size at which the model received them, and whether as video "
         "or as images. Scores depend on all three."
@@ -44,6 +49,8 @@ _MEANINGS = {
     "oracle": "the boxes are the dataset's annotations",
     "detector": "it found the boxes, and not the model",
     "leak": "they are also in the data that its settings were chosen on",
+    EXCLUDED: "left out of all numbers but a benchmark's official score or another tool's own, which stay over all samples",
+    INCLUDED: "this table is over all samples, as an official score is, though the others leave those out",
     "no valid pair": "every policy kept the Full answer",
     "bad scores": "some are no log-probabilities",
     "low option mass": "the model would mostly have said none of the options",
@@ -70,6 +77,14 @@ def stored_marks(connection: Connection) -> dict[str, list[Mark]]:
     return marks
 
 
+def over_all_samples(marks: Iterable[Mark]) -> list[Mark]:
+    return [Mark(INCLUDED, m.text.replace(EXCLUDED, INCLUDED, 1)) if m.kind == EXCLUDED else m for m in marks]
+
+
+def exclusion_notes(marks: Iterable[Mark]) -> list[str]:
+    return sorted({mark.short_note for mark in marks if mark.kind in (EXCLUDED, INCLUDED)})
+
+
 def as_text(marks: Iterable[Mark]) -> str:
     return ", ".join(mark.text for mark in sorted(set(marks), key=lambda mark: (list(_NOTES).index(mark.kind), mark)))
 
@@ -81,7 +96,8 @@ def add_marks(table: Table, of_rows: Sequence[list[Mark]], by_run: Mapping[str, 
         table.columns = ["marks (field)" if column == "marks" else column for column in table.columns]
         table.add_column("marks", texts)
     kinds = {mark.kind for marks in of_rows for mark in marks}
-    table.notes += [note for kind, note in _NOTES.items() if kind in kinds]
+    table.notes += [note for kind, note in _NOTES.items() if kind in kinds and note]
+    table.notes += exclusion_notes(mark for marks in of_rows for mark in marks)
 
 
 def _row_text(record: dict[str, Any], marks: list[Mark], by_run: Mapping[str, list[Mark]]) -> str:

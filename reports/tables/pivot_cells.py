@@ -28,6 +28,7 @@ from seerdb.reports.tables.pivot_tests import (
 )
 from seerdb.reports.tables.scores import TIE, Score, ScoreSource, aggregated_otherwise, outsiders
 from seerdb.store.plugins import oracle_note
+from seerdb.store.sample_labels import EXCLUDED
 
 # What the runs behind a table's cells oblige it to say.
 
@@ -101,7 +102,10 @@ def _why_not_official(score: Score, source: ScoreSource, reasons: str) -> str:
     )
     if not is_its_metric:
         return f"the metric is {'plain ' if source.metric == 'accuracy' else ''}{source.metric}"
-    return reasons if score.is_final else "the policy is not the one that counts"
+    if not score.is_final:
+        return "the policy is not the one that counts"
+    has_fewer = score.published is None and source.context.has_mark(score.run, EXCLUDED)
+    return "; ".join(filter(None, [reasons, "some samples are excluded" if has_fewer else ""]))
 
 
 # The means over datasets, and the best cells.

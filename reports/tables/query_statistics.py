@@ -33,7 +33,8 @@ _OWN = ("n", "answered", "mean", "mean_low", "mean_high")
 _PAIRED = ("paired", "paired_mean", "baseline_mean", "gain", "gain_low", "gain_high", "p", "fixed", "broken")
 # `partner` is the sample's id in the run that it is tested against.
 _SAMPLES = """
-SELECT run, a.sample_id, image_id, baseline_sample_id AS partner, _is_answered(state) AS is_finished
+SELECT run, a.sample_id, image_id, baseline_sample_id AS partner, _is_answered(state) AS is_finished,
+    (dataset, a.sample_id) IN (SELECT (dataset, sample_id) FROM _exclusions) AS is_excluded
 FROM _sample_states a LEFT JOIN _same_samples({pairs}) USING (run, position) WHERE run IN ({runs})"""
 
 
@@ -168,11 +169,12 @@ def _checked(context: Context, rows: pa.Table, question: _Question) -> pa.Table:
     groups = "".join(f", r.{identifier(name)} AS g{place}" for place, name in enumerate(question.groups))
     numbers = {"value": question.value, "beside": question.beside or question.value}
     values = "".join(f", r.{identifier(name)}::DOUBLE AS {alias}" for alias, name in numbers.items())
-    where = f"WHERE r.run::VARCHAR IN ({names})" if len(context.runs) < len(context.every_run) else ""
+    where = f"AND r.run::VARCHAR IN ({names})" if len(context.runs) < len(context.every_run) else ""
     given = query_tables(
         f"SELECT r.run::VARCHAR AS run, r.sample_id::VARCHAR AS sample_id, s.run IS NOT NULL AS is_known, "
         f"s.image_id, s.partner, s.is_finished{groups}{values} "
-        f"FROM own r LEFT JOIN samples s ON s.run = r.run::VARCHAR AND s.sample_id = r.sample_id::VARCHAR {where}",
+        f"FROM own r LEFT JOIN samples s ON s.run = r.run::VARCHAR AND s.sample_id = r.sample_id::VARCHAR "
+        f"WHERE s.is_excluded IS NOT TRUE {where}",
         [],
         {"own": rows, "samples": context.arrow(_SAMPLES.format(runs=names, pairs=pairs))},
     )

@@ -18,25 +18,28 @@ class Labels(Subject):
         *,
         remove: Names = (),
         note: str | None = None,
+        exclude: bool | None = None,
     ) -> list[str]:
-        """Give samples labels or a note, or take them off, as `seerdb label` does.
+        """Give samples labels or a note, take them off, or exclude the samples, as `seerdb label` does.
 
         Args:
-            dataset: The dataset's name. Its labels are the same for every run on it.
+            dataset: The dataset's name. Its labels are the same for every run on it, and on its splits.
             samples: The samples' ids.
             labels: The labels to give. A sample has one value of each key.
             remove: The keys of the labels to take off.
             note: The samples' note. Empty text removes it.
+            exclude: True leaves the samples out of every table but an official score. False takes that back.
 
         Returns:
             The ids of the samples.
 
         Example:
             db.label("demo", ["1", "2"], {"failure": "depth"}, note="The cup is hidden.")
+            db.label("demo", "3", exclude=True, note="The gold answer is wrong.")
         """
         given = [samples] if isinstance(samples, str) or not isinstance(samples, Iterable) else samples
         ids = list(dict.fromkeys(map(str, given)))
-        label_samples(self._database, dataset, ids, labels, listed(remove), note)
+        label_samples(self._database, dataset, ids, labels, listed(remove), note, exclude)
         return ids
 
     def disputed(self, dataset: str, *, format: str | None = None) -> FrameOrText:

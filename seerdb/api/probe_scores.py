@@ -29,7 +29,7 @@ _DEFAULT_BETA = 0.5
 _METADATA = ("dataset", "source_dataset", "image", "source_caption")
 _PROBES = """
     SELECT p.*, sample_id, dataset, relation, subject, object, answer, image_id, image_path, metadata
-    FROM _probes p JOIN _run_samples USING (run_id, position)
+    FROM _probes p JOIN _all_run_samples USING (run_id, position)
     WHERE run = ? AND margin IS NOT NULL
     QUALIFY bool_or(role = 'orig') OVER (PARTITION BY position)
     ORDER BY position, role <> 'orig', role

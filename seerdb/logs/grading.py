@@ -12,7 +12,7 @@ from seerdb.store.results import ReadingRow
 
 _STORED = """
 SELECT position, role, sample_id, reply, t.options, lettered, s.options IS NULL AND _as_number(answer) IS NOT NULL, cut_off, question
-FROM _steps t JOIN _run_samples s USING (run_id, position) JOIN _results USING (request) WHERE run_id = ?"""
+FROM _steps t JOIN _all_run_samples s USING (run_id, position) JOIN _results USING (request) WHERE run_id = ?"""
 
 
 class Replied(NamedTuple):

@@ -271,7 +271,7 @@ def mark_dark_images(database: Database, run: Run) -> None:
         return
     deep = check_images(database, dataset_info(database, run.dataset), run.n_samples).white_levels
     query = """
-        SELECT DISTINCT position FROM _steps SEMI JOIN _results USING (request) JOIN _run_samples USING (run_id, position)
+        SELECT DISTINCT position FROM _steps SEMI JOIN _results USING (request) JOIN _all_run_samples USING (run_id, position)
         WHERE run_id = ? AND image_sha256 IN (SELECT unnest(?)) AND NOT contains(recipe, '"white"')
     """
     if deep and (dark := database.rows(query, [id_of(run.name), list(deep)])):

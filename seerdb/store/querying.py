@@ -83,14 +83,30 @@ class MethodsOnly(Database):
     def __init__(self, database: Database, methods: Collection[str]) -> None:
         super().__init__(database.path)
         self._whole = database
-        self._views = " UNION ALL BY NAME ".join(f"FROM _{method}_decisions" for method in sorted(methods))
+        self._views = " UNION ALL BY NAME ".join(f"FROM _all_{method}_decisions" for method in sorted(methods))
 
     @contextmanager
     def open_to_read(self, patience: float = PATIENCE) -> Iterator[Connection]:
         with self._whole.open_to_read(patience) as connection:
             yield connection.execute(
-                f"CREATE TEMP VIEW _built_in_decisions AS {self._views} UNION ALL BY NAME {_OF_SOME_METHODS}"
+                f"CREATE TEMP VIEW _all_built_in_decisions AS {self._views} UNION ALL BY NAME {_OF_SOME_METHODS}"
             )
+
+
+class WithExcluded(Database):
+    """As if no sample were excluded, to look at those that are."""
+
+    def __init__(self, database: Database) -> None:
+        super().__init__(database.path)
+        self._whole = database
+
+    @contextmanager
+    def open_to_read(self, patience: float = PATIENCE) -> Iterator[Connection]:
+        with self._whole.open_to_read(patience) as connection:
+            connection.execute(
+                "CREATE OR REPLACE TEMP VIEW _exclusions AS SELECT '' AS dataset, '' AS sample_id WHERE false"
+            )
+            yield connection
 
 
 class WithReadings(Database):

@@ -153,7 +153,7 @@ def failures(database: Database, name: str) -> list[Failure]:
     """The run's distinct errors, the most frequent first."""
     rows = database.rows(f"""
         SELECT error, count(DISTINCT request) AS requests, list(DISTINCT sample_id ORDER BY sample_id) AS samples
-        FROM _unanswered JOIN _run_samples USING (run_id, position)
+        FROM _unanswered JOIN _all_run_samples USING (run_id, position)
         WHERE run_id = {id_of(name)} AND error IS NOT NULL GROUP BY error ORDER BY requests DESC, error
     """)
     return [Failure(**row) for row in rows]
@@ -162,7 +162,7 @@ def failures(database: Database, name: str) -> list[Failure]:
 def grader_failures(database: Database, name: str) -> list[dict[str, Any]]:
     """Each distinct `error`, with its `samples`."""
     query = """
-        SELECT error, list(DISTINCT sample_id ORDER BY sample_id) AS samples FROM _ungraded JOIN _run_samples USING (run_id, position)
+        SELECT error, list(DISTINCT sample_id ORDER BY sample_id) AS samples FROM _ungraded JOIN _all_run_samples USING (run_id, position)
         WHERE run_id = ? GROUP BY error ORDER BY len(samples) DESC, error
     """
     return database.rows(query, [id_of(name)])

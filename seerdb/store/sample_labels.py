@@ -14,6 +14,7 @@ from seerdb.store.spool import Spool
 from seerdb.store.upkeep import BRIEF_PATIENCE
 
 NOTE = "note"  # the key of a sample's note
+EXCLUDED = "excluded"  # and of the label that leaves it out of tables, as the view `_exclusions` has it
 
 
 class SampleLabel(NamedTuple):
@@ -41,9 +42,10 @@ def label_samples(
     labels: Mapping[str, Any] | Sequence[str] = (),
     remove: Sequence[str] = (),
     note: str | None = None,
+    exclude: bool | None = None,
 ) -> None:
-    """All of them or none. None leaves a note as it is, and empty text removes it."""
-    changes = _changes(labels, remove, note)
+    """All of them or none. None leaves a note or an exclusion as it is, and empty text removes a note."""
+    changes = _changes(labels, remove, note, exclude)
     check_dataset(database, dataset)  # before a lock makes a folder beside a database that is not there
     with live_runs(database):  # so that the dataset is not deleted meanwhile
         with database.open_to_read():
@@ -63,9 +65,13 @@ def check_dataset(database: Database, dataset: str) -> None:
 
 
 def _changes(
-    labels: Mapping[str, Any] | Sequence[str], remove: Sequence[str], note: str | None
+    labels: Mapping[str, Any] | Sequence[str], remove: Sequence[str], note: str | None, exclude: bool | None
 ) -> dict[str, str | None]:
     changes: dict[str, str | None] = dict(checked_tags(labels, "label"))
+    if EXCLUDED in changes:  # or excluded=no would exclude
+        raise InputError(f"The label '{EXCLUDED}' is seerdb's own. Give --exclude or --include, or use another key.")
+    if exclude is not None:
+        changes[EXCLUDED] = "true" if exclude else None
     if note is not None:
         if NOTE in changes:
             raise InputError(f"The note is given twice, as {NOTE}=TEXT and as --note. Keep one of them.")
@@ -74,7 +80,7 @@ def _changes(
         if changes.setdefault(key, None) is not None:
             raise InputError(f"Label '{key}' is both given and removed. Do one of the two.")
     if not changes:
-        raise InputError("There is nothing to change. Give KEY=VALUE, --remove KEY or --note.")
+        raise InputError("There is nothing to change. Give KEY=VALUE, --remove KEY, --note, --exclude or --include.")
     return changes
 
 

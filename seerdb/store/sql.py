@@ -27,15 +27,19 @@ def queries() -> dict[str, str]:
     scripts = {"relations": _relations()}
     for name in ORDER:
         text = (QUERIES / f"{name}.sql").read_text(encoding="utf-8")
-        scripts[name] = _private_view(_view_of(name), text) if name in DECISIONS else text
+        scripts[name] = _decision_views(_view_of(name), text) if name in DECISIONS else text
         if name == DECISIONS[-1]:
-            union = " UNION ALL BY NAME ".join(f"FROM {_view_of(each)}" for each in DECISIONS)
-            scripts[name] += _private_view("_built_in_decisions", union)
+            union = " UNION ALL BY NAME ".join(f"FROM _all{_view_of(each)}" for each in DECISIONS)
+            scripts[name] += _private_view("_all_built_in_decisions", union)
     return scripts
 
 
 def _view_of(name: str) -> str:
     return "_" + name.replace("/", "_")
+
+
+def _decision_views(view: str, query: str) -> str:
+    return _private_view(f"_all{view}", query) + _private_view(view, f"FROM _kept('_all{view}')")
 
 
 def _private_view(name: str, query: str) -> str:

@@ -89,7 +89,9 @@ class Seer(Method):
     def tune(self, database: Database, dev: Run) -> dict[str, float]:
         """Of equally accurate thresholds, the nearest to the default: it takes evidence to move it."""
         query = "SELECT tau FROM seer_sweep WHERE run = ? ORDER BY accuracy DESC, round(abs(tau - ?), 6), tau LIMIT 1"
-        return database.rows(query, [dev.name, default_tau(self.settings.grounding)])[0]
+        if not (best := database.rows(query, [dev.name, default_tau(self.settings.grounding)])):
+            raise InputError(f"All samples of run '{dev.name}' are excluded, so it gives no tau. Name another run.")
+        return best[0]
 
     def code(self) -> dict[str, str]:
         return dict(identified(control) for control in self.settings.controls if control not in CONTROLS)
