@@ -272,7 +272,7 @@ consensus: The group of audited samples.
 kappa: Cohen's kappa; NULL if both sheets give one and the same label throughout.
 label_a: Sheet A's label.
 label_b: Sheet B's label.
-mark: "`incomplete`, `oracle`, `borrowed grounder`, `detector`, `judged by`, `tuned`, `leak`, `qualifying rows`, `limited`, `mixed libraries`, `mixed models`, `no valid pair`, `low option mass`, `bad scores`, `earlier boxes` or `dark images`."
+mark: "`incomplete`, `oracle`, `borrowed grounder`, `detector`, `judged by`, `tuned`, `leak`, `qualifying rows`, `limited`, `excluded`, `mixed libraries`, `mixed models`, `no valid pair`, `low option mass`, `bad scores`, `earlier boxes` or `dark images`."
 detail: The grounder's name, the development data, or how much of the dataset the run has.
 run_tuning.chosen: The settings that were chosen, with their values, as JSON.
 dev_run: The run that they were chosen on, by the name that it had then.
@@ -315,7 +315,7 @@ undecided: Answered samples for which a user's SQL gives no prediction; they cou
 policy_accuracy.broken: Samples that the baseline gets right and this policy wrong.
 policy_accuracy.fixed: Samples that the baseline gets wrong and this policy right.
 policy_accuracy.gain: Accuracy minus the baseline's, in points.
-sample_labels.label: The label's key, or `note`.
+sample_labels.label: The label's key, `note`, or `excluded` for a sample that tables leave out.
 label_value: The label's value, or the note, as text.
 labelled_at: When the label was last set (UTC).
 agreed_answer: The answer that nearly all runs give.
