@@ -135,9 +135,12 @@ class Sheet:
         """By run: the number of its model, and that of its name among the model's."""
         # All checkpoints of one training have its colour.
         order = list(dict.fromkeys(checkpoint_of(model)[0] for model in (*self.models, *sorted(models.values()))))
+        places = {run: order.index(checkpoint_of(model)[0]) for run, model in models.items()}
+        tags = {run: facts.tags["training"] for run, facts in self.facts.items() if facts.tags.get("training")}
+        of_trainings = {tags[run]: places[run] for run in sorted(tags.keys() & places.keys(), key=places.__getitem__)}
         numbers = defaultdict[str, int](int)
         for run, name in names.items():
-            numbers[name] = max(numbers[name], order.index(checkpoint_of(models[run])[0]))
+            numbers[name] = max(numbers[name], of_trainings[tags[run]] if run in tags else places[run])
         looks, earlier = {}, Counter[int]()
         for name, number in sorted(numbers.items(), key=lambda item: natural_key(item[0])):
             looks[name] = number, earlier[number]

@@ -6,6 +6,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.markers import MarkerStyle
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from seerdb.reports.plots.figures import LINE, SMALL, Drawing, Plot, Records, Series, Sheet, inches, series, wrapped
@@ -103,7 +104,12 @@ def _curve(records: Records, sheet: Sheet) -> Figure:
     panels, trainings = sheet.panels(records), sheet.series(records, _curve_names(records, sheet))
     finals = {record["run"]: record["policy"] for record in reversed(records)}
     baselines = sorted({sheet.name(row["policy"]) for row in records if row["policy"] != finals[row["run"]]})
-    keys = [training.key() for training in trainings]
+    looks = {run: each.point for each in sheet.series(records) for run in each.runs}
+    keys = []
+    for training in trainings:
+        first = looks[training.own(records)[0]["run"]]
+        keys.append(key := training.key())
+        key.set(marker=first["marker"], fillstyle=first["fillstyle"])
     if baselines:
         keys.append(grey_key(" or ".join(sorted(map(sheet.name, set(finals.values()))))))
         keys.append(grey_key(" or ".join(baselines), **DOTTED))
@@ -114,6 +120,7 @@ def _curve(records: Records, sheet: Sheet) -> Figure:
     for axes, rows in zip(grid, panels.values(), strict=True):
         for training in trainings:
             _add_training(axes, training, training.own(rows), finals, y)
+        _add_points(axes, rows, looks, finals, y)
         axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
         axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
         if axes.get_xlim()[1] >= 10_000:
@@ -124,11 +131,20 @@ def _curve(records: Records, sheet: Sheet) -> Figure:
 def _add_training(axes: Axes, training: Series, rows: Records, finals: dict[str, str], y: str) -> None:
     if final := [row for row in rows if row["policy"] == finals[row["run"]]]:
         add_band(axes, final, "step", training.colour, y)
-        axes.plot(series(final, "step"), series(final, y), **training.line)
+        axes.plot(series(final, "step"), series(final, y), color=training.colour, linestyle=training.line["linestyle"])
         add_counts(axes, final, series(final, "step"), series(final, y))
     if baseline := [row for row in rows if row["policy"] != finals[row["run"]]]:
-        style: dict[str, Any] = training.point | DOTTED | {"markersize": 2}
-        axes.plot(series(baseline, "step"), series(baseline, y), **style)
+        axes.plot(series(baseline, "step"), series(baseline, y), color=training.colour, **DOTTED)
+
+
+def _add_points(axes: Axes, rows: Records, looks: dict[str, dict[str, Any]], finals: dict[str, str], y: str) -> None:
+    """A line is many runs, and each looks as it does in other plots."""
+    for row in rows:
+        look, size = looks[row["run"]], 3.5 if row["policy"] == finals[row["run"]] else 2
+        marker = MarkerStyle(look["marker"], look["fillstyle"])
+        axes.scatter(
+            row["step"], series([row], y), size**2, color=look["color"], marker=marker, linewidths=0.7, zorder=3
+        )
 
 
 PLOTS: dict[str, Plot] = {"ablation": ("ablation", Drawing(_ablation)), "curve": ("curve", Drawing(_curve))}

@@ -7,7 +7,9 @@ from itertools import pairwise
 from xml.etree import ElementTree
 
 import pytest
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from matplotlib.markers import MarkerStyle
 from matplotlib.text import Text
 
 from seerdb.core.errors import InputError
@@ -126,6 +128,26 @@ def test_recaps_curves_and_bars_are_its_tables(project):
     selector = bounds["recap_selector", "selective_accuracy"]
     bar = min((each.get_segments()[0] for each in axes.collections), key=lambda bar: bar[0][0])
     assert list(bar[:, 1]) == [1 - selector["high"], 1 - selector["low"]]
+
+
+def test_in_a_curve_each_run_looks_as_it_does_in_other_plots(project):
+    project.add(images=2)
+    for step, model in enumerate((TALKER, TALKER, SCORER)):
+        tags = ("--tag", f"step={step}", "--tag", "training=mine")
+        project.run(*tags, "--grounder", "annotated", "--set", f"params.seed={step}", model=model, name=f"s{step}")
+    dots = [line for line in figure(project, "ablation").axes[0].lines if line.get_marker() != "None"]
+    elsewhere = {(line.get_color(), outline(MarkerStyle(line.get_marker(), line.get_fillstyle()))) for line in dots}
+    [axes] = figure(project, "curve").axes
+    points = {
+        (to_hex(each.get_edgecolor()[0]).upper(), each.get_paths()[0].vertices.tobytes())
+        for each in axes.collections[1:]
+    }
+    assert points == elsewhere and len(dots) == 3
+    assert {colour for colour, _ in points} == {axes.lines[0].get_color()}
+
+
+def outline(marker):
+    return marker.get_path().transformed(marker.get_transform()).vertices.tobytes()
 
 
 def test_a_mark_says_where_it_holds():
