@@ -37,6 +37,7 @@ _OUTCOMES = {
 }
 # With no policy chosen, these are about all of a sample's steps.
 _OF_ANY_STEP = {"unfinished": "state <> 'done'", "failed": "state = 'failed'", "pending": "state = 'pending'"}
+_STATES = "SELECT sample_id, state FROM _sample_states WHERE run = $run"
 _AGAINST = {"fixed": "accuracy AND NOT against_accuracy", "broken": "against_accuracy AND NOT accuracy"}
 OTHER_RUNS = ("differs", "against")
 # An answer that tables cannot count yet is not shown.
@@ -308,14 +309,30 @@ def _by_outcome(data: Data, run: str, filters: Mapping[str, str]) -> tuple[dict[
     if outcome and outcome in report.filters:
         tables["wanted"] = _wanted(data, run, outcome)
     elif outcome in _OF_ANY_STEP and "policy" not in filters:
-        query = f"SELECT sample_id FROM _sample_states WHERE run = $run AND {_OF_ANY_STEP[outcome]}"
-        tables["wanted"] = data.query(query, run=run)
+        tables["states"] = data.query(_STATES, run=run)
+        conditions.append(_OF_ANY_STEP[outcome])
     elif outcome:
         known = {**_OUTCOMES, **(_AGAINST if against else {}), **report.outcomes}
         if outcome not in known:
             raise unknown("outcome", outcome, outcomes(report))
         conditions.append(f"({known[outcome]})")
     return tables, conditions
+
+
+def outcome_counts(data: Data, run: str, filters: Mapping[str, str]) -> dict[str, int]:
+    """Among the samples that the other filters keep. A method's own outcomes would each take a query, and have none."""
+    kept = matching(data, run, {name: value for name, value in filters.items() if name != "outcome"})
+    tables, conditions = {"decisions": decisions_under(data, run, filters)}, dict(_OUTCOMES)
+    if against := _baseline_run(data, run, filters):
+        tables["against"] = _theirs(data, run, against, filters.get("policy"), "against")
+        conditions |= _AGAINST
+    if "policy" not in filters:
+        tables["states"] = data.query(_STATES, run=run)
+        conditions |= _OF_ANY_STEP
+    own = {*data.report(run).outcomes, *data.report(run).filters}
+    counts = ", ".join(f'count(*) FILTER ({sql}) AS "{name}"' for name, sql in conditions.items() if name not in own)
+    query = f"SELECT {counts} FROM kept {_joins(tables)}"
+    return query_tables(query, [], {"kept": kept.select(["sample_id", "valid"]), **tables}).to_pylist()[0]
 
 
 def _joins(tables: Mapping[str, pa.Table]) -> str:

@@ -62,7 +62,9 @@ def choices(data: Data, run: str, filters: Mapping[str, str], field: str | None)
     opened = [facets.META + name for name in (*facets.categories(data, run), field) if name]
     own = [name for name in facets.names(data, run) if name in (*opened, *filters, "rule")]
     has_policies = len(data.policies(run)) > 1
-    offered = {"outcome": [Choice(value, None) for value in gallery.outcomes(report)]}
+    counts, always = gallery.outcome_counts(data, run, filters), ("right", "wrong", filters.get("outcome"))
+    outcomes = (Choice(value, counts.get(value)) for value in gallery.outcomes(report))
+    offered = {"outcome": [choice for choice in outcomes if choice.n != 0 or choice.value in always]}
     for name in (*own, "relation", *(["source"] if has_policies else [])):
         offered[name] = _counted(data, run, filters, name)
     kept = gallery.matching(data, run, {name: value for name, value in filters.items() if name != "label"})

@@ -83,6 +83,21 @@ def test_each_count_is_what_its_choice_leaves(site):
         assert "Unknown" in client.get(f"/samples?run=r&{query}").text
 
 
+def test_under_a_policy_a_search_reads_that_policys_reply_alone(site):
+    _, client = site
+    assert ids(client, search="no image") == ids(client, search="no image", policy="blind") == list(RULES)
+    assert not ids(client, search="no image", policy="direct") and not ids(client, search="depth", policy="blind")
+    assert ids(client, search="number 11", policy="blind") == ["q11"]
+
+
+@pytest.mark.parametrize("query", [{}, {"meta.category": "b", "policy": "blind"}, {"against": "r", "outcome": "fixed"}])
+def test_an_outcome_is_offered_with_what_it_leaves(site, query):
+    _, client = site
+    offered = counts(page(client, run="r", **query), "outcome")
+    assert offered == {outcome: len(ids(client, **(query | {"outcome": outcome}))) for outcome in offered}
+    assert offered["unparsed"] == 4 and not offered.keys() & {"invalid", "pending"}
+
+
 def test_a_partly_right_card_gives_its_score(project):
     project.add(rows=masked_rows(project.folder, 10))
     project.run(method="qa", model=POINTER)
