@@ -204,6 +204,7 @@ class Data:
                     model_id=facts.model,
                     model=facts.model_label,
                     settings=facts.settings,
+                    identity=facts.identity,
                     tags=facts.tags,
                     display_name=facts.display_name,
                 )

@@ -1,6 +1,8 @@
 """A run's page: its headline, its settings in words, and one of its tables with its plots."""
 
+import json
 import re
+import shlex
 from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
@@ -20,11 +22,12 @@ from seerdb.reports.tables.own import BrokenTable
 from seerdb.runners.custom import CustomSettings
 from seerdb.runners.local.checkpoint import LocalSettings
 from seerdb.runners.registry import is_remote, settings_class
-from seerdb.store.runs import spooled_answers
+from seerdb.store.runs import failures, spooled_answers
 
 _COMMENTS = "SELECT table_name, column_name, comment FROM duckdb_columns() WHERE comment IS NOT NULL AND NOT internal"
 _GROUPS = {"params": "An argument of the model's class.", "prompts": "The wording of a prompt."}
-_CODED = ("rule", "blame", "risk")
+_CODED = ("rule", "blame", "policy", "risk", "against", "evidence", "variant", "template", "other_template", "metric")
+_MOST_ERRORS = 3
 _ENDS = {"low": "lower", "high": "upper"}
 
 
@@ -37,7 +40,7 @@ class Setting(NamedTuple):
 
 def run() -> str:
     data, chosen = current_data(), chosen_run()["run"]
-    report = data.report(chosen)
+    report, state = data.report(chosen), states()[chosen]
     name = request.args.get("table") or report.main_table
     table, absent = None, None
     try:
@@ -49,7 +52,11 @@ def run() -> str:
         "run.html",
         run=data.run(chosen),
         report=report,
-        state=states()[chosen],
+        state=state,
+        errors=data.cached(("errors", chosen), lambda: failures(data.database, chosen)[:_MOST_ERRORS], [chosen])
+        if state["failed"]
+        else [],
+        resume=shlex.join(["seerdb", "resume", chosen, "--db", str(data.database.path)]),
         score=scores(data, [chosen]).get(chosen),
         spooled=len(spooled_answers(data.database, chosen)),
         settings=list(settings_of(data.listed(chosen))),
@@ -67,7 +74,10 @@ def settings_of(run: dict[str, Any]) -> Iterator[Setting]:
     of_model = [settings_class(run["model_id"])] if is_remote(run["model_id"]) else [LocalSettings, CustomSettings]
     of_method = [METHODS[run["reference"]].settings] if run["reference"] in METHODS else []
     fields = {name: field for kind in (*of_model, *of_method) for name, field in kind.model_fields.items()}
-    for name, value in sorted(settings_as_run(run["reference"], run["model_id"], run["settings"]).items()):
+    settings = settings_as_run(run["reference"], run["model_id"], run["settings"])
+    if arguments := json.loads(run["identity"] or "{}").get("arguments"):  # a model object's, in place of `params`
+        settings["params"] = arguments
+    for name, value in sorted(settings.items()):
         field = fields.get(name)
         if name in _GROUPS and isinstance(value, dict):
             for key, inner in value.items():
@@ -95,6 +105,8 @@ def _meanings(data: Data, table: Table) -> dict[str, str]:
             found[column] = f"The {_ENDS[end]} end of the 95% interval."
         codes = dict.fromkeys(record[column] for record in table.records()) if column in _CODED else {}
         if said := [f"`{code}`: {words}" for code in codes if (words := meaning(column, code))]:
-            found[column] = f"{found.get(column, '')} {'; '.join(said)}."
+            found[column] = "\n".join([found.get(column, ""), *said]).strip()
+        if column not in found and table.name.startswith("recap_") and (words := meaning("risk", column)):
+            found[column] = f"For the risk `{column}`: {words}."
     found = {column: found[column] for column in found.keys() - {"run", "model", "dataset"}}  # the page's own
     return found | {"marks": "What a reader of the run's numbers must know."}

@@ -1,6 +1,7 @@
 """A sample's page, its images and boxes, and the figure of the samples that are ticked."""
 
 import io
+import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -66,6 +67,7 @@ def sample() -> str:
         run=data.run(chosen["run"]),
         filters=with_beside(filters),
         trace=trace,
+        metadata=json.loads(trace.sample["metadata"] or "{}"),
         columns=columns,
         beside=beside,
         others=others,
@@ -116,6 +118,16 @@ def card_overlays(run: str, cards: Sequence[Mapping[str, Any]]) -> dict[int, dic
     return overlays
 
 
+def other_runs(run: str) -> dict[str, list[str]]:
+    """By dataset, its own first: a run on another may ask the same questions, but seldom does."""
+    data = current_data()
+    by_dataset: dict[str, list[str]] = {data.listed(run)["dataset"]: []}
+    for name, other in data.runs().items():
+        if name != run:
+            by_dataset.setdefault(other["dataset"], []).append(name)
+    return {dataset: names for dataset, names in by_dataset.items() if names}
+
+
 def figure_tray(run: str, filters: Mapping[str, str]) -> dict[str, Any]:
     """The figure shows the answers that the page does: under its policy and parameters, and beside its other run."""
     data = current_data()
@@ -124,7 +136,7 @@ def figure_tray(run: str, filters: Mapping[str, str]) -> dict[str, Any]:
         "key": f"figure {digest([str(data.database.path), run])}",
         "most": MOST_SAMPLES,
         "settings": {name: active[name] for name in ("policy", *data.report(run).parameters) if name in active},
-        "others": [name for name in data.runs() if name != run],
+        "others": other_runs(run),
         "beside": _run_beside(filters),
     }
 

@@ -50,6 +50,13 @@ _POLICIES = {
     "majority": "the vote of the repeats",
     "logged": "another tool's verdict",
 }
+_STATUSES = {
+    "failed": "a request gave an error",
+    "pending": "not asked yet",
+    "unparsed": "no answer could be read",
+    "refused": "the service would not reply",
+    "undecided": "the method gives no answer",
+}
 _MEANINGS = {
     "filter": _FILTERS,
     "policy": _POLICIES,
@@ -63,13 +70,10 @@ _MEANINGS = {
         "broken": "wrong where the baseline is right",
         "answered": "neither failed nor pending",
         "unfinished": "failed or pending",
-        "failed": "a request gave an error",
-        "pending": "not asked yet",
-        "unparsed": "no answer could be read",
-        "refused": "the service would not reply",
-        "undecided": "the method gives no answer",
+        **_STATUSES,
         "unanswered": "no answer, for any reason",
     },
+    "status": _STATUSES,
     "rule": {
         "tagged": "in answer tags",
         "whole": "the reply is only an answer",
@@ -118,8 +122,9 @@ def column_title(name: str) -> str:
 
 
 def meaning(kind: str, code: str | None) -> str:
-    """Roles that differ only in their number mean the same."""
-    return _words(kind).get(re.sub(r"_?\d+$", "", code or ""), "")
+    """Roles that differ only in their number, or in the relation that a probe asks, mean the same."""
+    known, code = _words(kind), re.sub(r"_?\d+$", "", code or "")
+    return known.get(code) or known.get(code.rpartition("__")[0], "")
 
 
 def explained(kind: str, code: str) -> str:

@@ -7,6 +7,7 @@ from seerdb.reports.base import Report
 from seerdb.reports.context import Context, Counted, Record
 from seerdb.reports.recap.selective import METRICS
 from seerdb.reports.recap.tables import MECHANISMS, RISKS, TABLES
+from seerdb.reports.recap.words import FOLDED_ROLES, MEANINGS
 from seerdb.reports.render.table import Table
 from seerdb.reports.sample import SampleTrace
 
@@ -50,21 +51,11 @@ _COUNTED = {
         "FROM _recap_flipped", ["variant"], ["flip_rate", "yes_to_no", "no_to_yes", "fixed", "broken"]
     ),
 }
-_MEANINGS = {
-    "role": {
-        "orig": "the question as it is",
-    },
-    "risk": {
-        "confidence": "how unsure the answer is",
-        "recap_evidence": "how little the probes support it",
-        "recap_selector": "the worse of confidence and evidence",
-        "prompt_sc": "its weakest paraphrase",
-    },
-}
 
 
 class RecapReport(Report):
-    meanings = _MEANINGS
+    meanings = MEANINGS
+    folded_roles = FOLDED_ROLES
     tables = TABLES
     counted = _COUNTED
     main_table = "recap_main"

@@ -221,7 +221,7 @@ def test_a_tau_holds_from_the_slider_to_the_sample(site):
     moved = min(samples(client, low) - samples(client, own["links"]["geometry_coverage"]))
     [link] = re.findall(rf'href="(/sample\?[^"]*id={moved}&[^"]+)"', page(client, low))
     text = page(client, link)
-    assert "which reaches tau 0." in text and re.search(r'>seer</td>\s*<td data-column="source">geometry<', text)
+    assert "which reaches tau 0." in text and re.search(r'>seer<span.*</td>\s*<td data-column="source">geometry<', text)
     assert "reaches tau" not in page(client, "/sample", run="r", id=moved)
 
 
