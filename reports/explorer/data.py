@@ -5,6 +5,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from typing import Any, TypeVar
 
 import flask
@@ -23,7 +24,7 @@ from seerdb.reports.tables import catalog
 from seerdb.reports.tables.marks import Mark, as_text, stored_marks
 from seerdb.store.database import Database, id_of, run_query
 from seerdb.store.datasets import dataset_info
-from seerdb.store.querying import MethodsOnly, RunsOnly
+from seerdb.store.querying import MethodsOnly, RunsOnly, WithExcluded
 
 T = TypeVar("T")
 _MOST_CACHED = 64
@@ -35,7 +36,7 @@ _SAMPLES = """
         CASE WHEN hard THEN 'hard' WHEN NOT hard THEN 'not hard' END AS subset,
         len(options) AS n_options, list_position(options, answer) AS answer_position,
         image_path, image_sha256, width, height, images, n_frames, valid
-    FROM _run_samples s LEFT JOIN _plans USING (run_id, position)
+    FROM _all_run_samples s LEFT JOIN _plans USING (run_id, position)
     WHERE run = $run ORDER BY position
 """
 # Methods' own views lack some of the columns.
@@ -61,6 +62,7 @@ _VERSIONS = """
     ),
     of_datasets AS (
         SELECT dataset_id, hash(position, sample_id, answer, image_path) AS state FROM _samples
+        UNION ALL SELECT dataset_id, hash(key, sample_id) FROM _sample_labels WHERE key = 'excluded'
     ),
     of_all AS (SELECT hash(_datasets) AS state FROM _datasets UNION ALL SELECT hash(_audit_labels) FROM _audit_labels)
     SELECT run, done > computed AS borrows_results, hash(of_run, of_dataset, (SELECT sum(state) FROM of_all)) AS state
@@ -101,6 +103,11 @@ class Data:
         self._cache = Cache()
         self._by_run: dict[tuple[str, str], tuple[object, Any]] = {}  # by kind and run: a version, and a value
         self._making_by_run = threading.Lock()  # apart from the cache's, so that other pages need not wait
+
+    @cached_property
+    def with_excluded(self) -> "Data":
+        """For the pages that show excluded samples."""
+        return self if isinstance(self.database, WithExcluded) else Data(WithExcluded(self.database))
 
     def cached(self, key: Hashable, make: Callable[[], T], runs: Sequence[str] = ()) -> T:
         """Until the file changes; or, if it rests on some runs alone, until they do."""
@@ -268,6 +275,7 @@ class Data:
         return self.cached(("plot", run, name), draw, [run])
 
     def samples(self, run: str) -> pa.Table:
+        """By position, and so with the excluded ones, which have no decisions."""
         return self.query(_SAMPLES, run=run)
 
     def decisions(self, run: str, policy: str | None = None) -> pa.Table:
@@ -321,7 +329,7 @@ class Data:
 
 
 def current_data() -> Data:
-    return flask.current_app.extensions["data"]
+    return flask.g.get("data") or flask.current_app.extensions["data"]
 
 
 def let_go(_: BaseException | None) -> None:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from seerdb.core.errors import InputError, unknown
 from seerdb.reports.base import Report
-from seerdb.reports.explorer import facets, label_filter, search
+from seerdb.reports.explorer import facets, gold_filter, label_filter, search
 from seerdb.reports.explorer.cells import EQUAL, cell_of
 from seerdb.reports.explorer.data import Data, chosen_run, current_data
 from seerdb.reports.names import as_number
@@ -76,6 +76,7 @@ def _filters_in(arguments: Mapping[str, str], report: Report, of_facets: Sequenc
         *search.FILTERS,
         *of_facets,
         "label",
+        "gold",
         "outcome",
         "policy",
         *own,
@@ -107,8 +108,8 @@ def _known_values(data: Data, run: str, name: str, filters: Mapping[str, str]) -
         return [*{*answers, *(value for rows in under for value in values_of(rows, name))}]
     if name in facets.names(data, run):
         return values_of(facets.all_values(data, run, name), "value")
-    if name == "search_in":
-        return search.PLACES
+    if name in ("search_in", "gold"):
+        return search.PLACES if name == "search_in" else gold_filter.VALUES
     if name in EQUAL:
         return values_of(data.samples(run), name)
     if name in ("policy", "risk"):
@@ -209,10 +210,13 @@ def _common_samples(data: Data, run: str, other: str) -> pa.Table:
 def matching(data: Data, run: str, filters: Mapping[str, str]) -> pa.Table:
     """In dataset order; with a risk, the riskiest first."""
     rest = {
-        name: value for name, value in filters.items() if name not in ("cell", "row", "rule", "label", *search.FILTERS)
+        name: value
+        for name, value in filters.items()
+        if name not in ("cell", "row", "rule", "label", "gold", *search.FILTERS)
     }
     runs = [run, *(rest[name] for name in OTHER_RUNS if name in rest)]
     found = data.cached(("gallery", run, *sorted(rest.items())), lambda: _matching(data, run, rest), runs)
+    found = gold_filter.having(data, run, found, filters)
     if "rule" in filters:
         found = facets.having(data, run, found, "rule", filters)
     if "label" in filters:

@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 from flask import render_template, request
 
 from seerdb.core.errors import unknown
-from seerdb.reports.explorer import facets, gallery, label_filter, search
+from seerdb.reports.explorer import facets, gallery, gold_filter, label_filter, search
 from seerdb.reports.explorer.cells import cell_of
-from seerdb.reports.explorer.data import Data, chosen_run, current_data
+from seerdb.reports.explorer.data import Data, chosen_run
 from seerdb.reports.explorer.sample_scores import partial_scores
 from seerdb.reports.names import natural_key
 
@@ -25,7 +25,7 @@ class Choice(NamedTuple):
 
 
 def samples() -> str:
-    data, run, filters = current_data(), chosen_run()["run"], gallery.chosen_filters()
+    data, run, filters = gold_filter.page_data(), chosen_run()["run"], gallery.chosen_filters()
     if (view := request.args.get("view") or "gallery") not in _VIEWS:
         raise unknown("view", view, _VIEWS)
     if (field := request.args.get("field")) and field not in facets.fields(data, run):
@@ -48,6 +48,7 @@ def samples() -> str:
         remarks=gallery.remarks(data, run, filters),
         view=view,
         rows=rows,
+        excluded=gold_filter.excluded_ids(data, run),
         scores=partial_scores(run, filters.get("policy"), positions),
         passages=search.passages(data, run, positions, filters) if shows_replies else {},
         total=found.num_rows,
@@ -69,6 +70,7 @@ def choices(data: Data, run: str, filters: Mapping[str, str], field: str | None)
         offered[name] = _counted(data, run, filters, name)
     kept = gallery.matching(data, run, {name: value for name, value in filters.items() if name != "label"})
     offered["label"] = [Choice(*each) for each in label_filter.counts(data, run, kept).items()]
+    offered["gold"] = _gold_choices(data, run, filters)
     if len(offered.get("source", ())) == 1 and "source" not in filters:
         del offered["source"]
     plain = {**report.choices, "policy": data.policies(run) if has_policies else [], "risk": data.risks(run)}
@@ -78,6 +80,17 @@ def choices(data: Data, run: str, filters: Mapping[str, str], field: str | None)
         if all(choice.value != filters[name] for choice in offered[name]):
             offered[name].append(Choice(filters[name], None))
     return {name: values for name, values in offered.items() if values}
+
+
+def _gold_choices(data: Data, run: str, filters: Mapping[str, str]) -> list[Choice]:
+    """Disputed samples have no count, for which every run would have to be read."""
+    offered = [Choice("disputed", None)]
+    if gold_filter.excluded_ids(data, run):
+        for value in gold_filter.VALUES[1:]:
+            offered.append(
+                Choice(value, gallery.matching(data.with_excluded, run, {**filters, "gold": value}).num_rows)
+            )
+    return offered
 
 
 def _counted(data: Data, run: str, filters: Mapping[str, str], name: str) -> list[Choice]:

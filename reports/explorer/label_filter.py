@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from seerdb.core.errors import unknown
 from seerdb.reports.explorer.data import Data
-from seerdb.store.sample_labels import NOTE, SampleLabel, labels_of
+from seerdb.store.sample_labels import EXCLUDED, NOTE, SampleLabel, labels_of
 from seerdb.store.spool import Spool
 
 
@@ -36,7 +36,7 @@ def counts(data: Data, run: str, rows: pa.Table) -> dict[str, int]:
     ids, labels = set(rows["sample_id"].to_pylist()), labels_on(data, run)
     found = Counter((label.key, label.value) for label in labels if label.sample_id in ids)
     offered: dict[str, int] = {}
-    for key in sorted({label.key for label in labels}):
+    for key in sorted({label.key for label in labels} - {EXCLUDED}):
         own = {value: found[key, value] for value in sorted({label.value for label in labels if label.key == key})}
         if key != NOTE:
             offered |= {f"{key}={value}": n for value, n in own.items()}

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 from flask import Response, render_template, request
 
 from seerdb.core.errors import SeerdbError
-from seerdb.reports.explorer import gallery
+from seerdb.reports.explorer import gallery, gold_filter
 from seerdb.reports.explorer.data import chosen_run, current_data
 from seerdb.reports.explorer.label_filter import label_words, labels_on
-from seerdb.store.sample_labels import NOTE, SampleLabel, label_samples
+from seerdb.store.sample_labels import EXCLUDED, NOTE, SampleLabel, label_samples
 
 _MOST_KEYS = 9  # the digits
 _MOST_DISPUTED = 200
@@ -36,6 +36,7 @@ def write() -> tuple[str | Response, int]:
             form.getlist("label"),
             form.getlist("remove"),
             form.get(NOTE),
+            {"true": True, "false": False}.get(form.get("exclude", "")),
         )
     except SeerdbError as error:
         return flask.jsonify(problem=str(error)), 400
@@ -47,10 +48,11 @@ def label_bar(run: str, sample_id: str) -> dict[str, Any]:
     data = current_data()
     labels, dataset = labels_on(data, run), data.listed(run)["dataset"]
     own = {label.key: label.value for label in labels if label.sample_id == sample_id}
-    used = list(dict.fromkeys((label.key, label.value) for label in labels if label.key != NOTE))
+    used = list(dict.fromkeys((label.key, label.value) for label in labels if label.key not in (NOTE, EXCLUDED)))
     keyed = data.keyed_labels[dataset] = _keyed(data.keyed_labels.get(dataset, []), used)
     return {
         "note": own.pop(NOTE, ""),
+        "is_excluded": bool(own.pop(EXCLUDED, "")),
         "own": own,
         "used": used,
         "shown": [*keyed, *(each for each in own.items() if each not in keyed)],
@@ -79,6 +81,7 @@ def table() -> str:
     by_key = defaultdict(list)
     for label in labels_on(data, run):
         by_key[label.key].append(label)
+    by_key.pop(EXCLUDED, None)
     notes = [label for label in by_key.pop(NOTE, []) if label.sample_id in correct]
     return render_template(
         "labels.html",
@@ -99,8 +102,8 @@ def _counts(labels: Iterable[SampleLabel], correct: Mapping[str, bool | None]) -
 
 @pages.get("/disputed")
 def disputed() -> str:
-    data, chosen = current_data(), chosen_run()
-    rows = data.query("FROM disputed_samples WHERE dataset = $dataset", dataset=chosen["dataset"])
+    data, chosen = gold_filter.page_data(always=True), chosen_run()
+    rows = gold_filter.disputed(data, chosen["run"])
     samples = data.samples(chosen["run"])
     own: pa.Table = rows.filter(pc.is_in(rows["sample_id"], samples["sample_id"]))
     shown = own.slice(0, _MOST_DISPUTED)

@@ -20,7 +20,7 @@ from seerdb.evidence.draw import draw, preview
 from seerdb.evidence.images import with_white_level
 from seerdb.evidence.video import clip
 from seerdb.reports.conversations import with_further_pictures
-from seerdb.reports.explorer import gallery
+from seerdb.reports.explorer import gallery, gold_filter
 from seerdb.reports.explorer.data import chosen_run, current_data
 from seerdb.reports.plots.samples import sample_figure_file
 from seerdb.reports.sample import Answer, SampleTrace, not_asked, policy_beside, runs_asking, trace_sample
@@ -43,7 +43,7 @@ Outlines = list[tuple[str, Sequence[float]]]  # each box's CSS classes and edges
 
 
 def sample() -> str:
-    data, chosen, filters = current_data(), chosen_run(), gallery.chosen_filters()
+    data, chosen, filters = gold_filter.page_data(), chosen_run(), gallery.chosen_filters()
     sample_id, beside = request.args.get("id", ""), _run_beside(filters)
     trace = trace_sample(data.database_of([chosen["run"]]), chosen["run"], sample_id, gallery.rows_under(data, filters))
     ids = gallery.matching(data, chosen["run"], filters)["sample_id"]

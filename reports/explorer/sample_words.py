@@ -18,6 +18,7 @@ _FILTERS = {
     "answer_position": "Gold answer's place among the options",
     "policy": "Policy",
     "rule": "Grading rule",
+    "gold": "Disputed or excluded",
     "risk": "Riskiest first, by",
     "coverage": "Share accepted",
     "differs": "Differs from run",
@@ -93,6 +94,7 @@ _MEANINGS = {
         "several": "it names several answers",
         "none": "it names no answer",
     },
+    "gold": {"disputed": "nearly all runs agree on another answer", "any": "excluded or not"},
     "metric": {
         "pointing": "the share of its points inside",
         "mra": "mean relative accuracy",

@@ -43,6 +43,14 @@
     tell(one("#label-trouble"), problem);
   }
 
+  async function exclude(button) {
+    const before = button.ariaPressed;
+    button.ariaPressed = String(before !== "true");
+    const problem = await save({ exclude: button.ariaPressed });
+    if (problem) button.ariaPressed = before;
+    tell(one("#label-trouble"), problem);
+  }
+
   function open(form) {
     const field = form.elements[0];
     field.value = field.name === "note" ? one("#labels").dataset.note : "";
@@ -56,6 +64,7 @@
     if (link?.rel && !event.ctrlKey && !event.metaKey && !event.shiftKey) isLeaving = true;
     if (button?.matches(".cancel")) button.closest("dialog").close();
     else if (button?.dataset.opens) open(one(`#${button.dataset.opens}`));
+    else if (button?.id === "exclude") exclude(button);
     else if (button) toggle(button);
     else if (link && unsaved) {
       event.preventDefault(); // the next sample waits, so that a failure is seen
