@@ -160,7 +160,11 @@ def _telling_keys(groups: list[list[RunFacts]], known: set[str], additive: Colle
 def _setting(key: str, value: Any) -> str:
     if key == "params" and isinstance(value, dict):  # a class's arguments, by their own names
         return ", ".join(_setting(name, inner) for name, inner in sorted(value.items()))
-    text = portable(value) if isinstance(value, str) else json.dumps(portable(value), ensure_ascii=False)
+    text = (
+        value_text(portable(value))
+        if isinstance(value, str | list)
+        else json.dumps(portable(value), ensure_ascii=False)
+    )
     if isinstance(value, str) and len(text) > _LONGEST_VALUE:
         text = re.split("[/:]", text)[-1]  # a model's name
     return f"{key}={text if len(text) <= _LONGEST_VALUE else digest(value)[:6]}"

@@ -14,6 +14,7 @@ from matplotlib.text import Text
 
 from seerdb.core.errors import InputError
 from seerdb.core.relations import INVERSE
+from seerdb.reports.context import RunFacts
 from seerdb.reports.names import variants
 from seerdb.reports.plots import figures
 from seerdb.reports.plots.figures import Sheet, drawn, saved
@@ -144,6 +145,13 @@ def test_in_a_curve_each_run_looks_as_it_does_in_other_plots(project):
     }
     assert points == elsewhere and len(dots) == 3
     assert {colour for colour, _ in points} == {axes.lines[0].get_color()}
+
+
+def test_a_list_in_a_runs_name_is_given_in_words():
+    controls = {"all": ["circular", "blind", "mirror"], "plain": []}
+    facts = {run: RunFacts(run, "qa", "m", "d", "qa", {"controls": own}, None, None) for run, own in controls.items()}
+    series = Sheet(facts=facts).series([{"run": run, "dataset": "d", "marks": ""} for run in facts])
+    assert {each.name for each in series} == {"m, controls=circular+blind+mirror", "m, controls=(none)"}
 
 
 def outline(marker):
