@@ -180,11 +180,15 @@ def test_labels_that_are_given_during_a_run_are_all_kept_and_change_no_request(p
         if job.poll() is not None:
             break
         given[f"s{step % 120}"] = f"v{step}"
-        db.label("d", f"s{step % 120}", {"failure": f"v{step}"})
+        db.label("d", f"s{step % 120}", {"failure": f"v{step}"}, exclude=step % 2 == 0)
     job.communicate()
     project.cli("check")
     assert job.returncode == 0 and len(given) > 5
-    assert project.tuples(STORED) == sorted((sample, "failure", value) for sample, value in given.items())
+    excluded = [(sample, "excluded", "true") for sample in given if int(sample[1:]) % 2 == 0]
+    assert project.tuples(STORED) == sorted(
+        [*excluded, *((sample, "failure", value) for sample, value in given.items())]
+    )
+    assert project.tuples("SELECT finished, q.n FROM run_progress, qa_main q") == [(120, 120 - len(excluded))]
     asked = Counter(project.calls())
     project.run(method="qa", model=TALKER, name="again")
     assert Counter(project.calls()) == asked

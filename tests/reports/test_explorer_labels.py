@@ -133,3 +133,25 @@ def test_keys_label_the_samples_while_stepping_through_and_the_labels_outlast_th
             shows("#labels [aria-pressed=true]", "1 failure: depth")
     failures = [("s0", "failure", "depth"), ("s1", "failure", "junk"), ("s2", "failure", "depth")]
     assert study.tuples(STORED) == [*failures, ("s3", "note", "look 1 j")]
+
+
+@pytest.mark.soak
+def test_x_excludes_disputed_samples_while_stepping_through_them(study):
+    [(first,), (second,), *_] = study.tuples(
+        "SELECT sample_id FROM disputed_samples JOIN samples USING (sample_id) ORDER BY position"
+    )
+
+    def press(key, selector, text):
+        ActionChains(browser).send_keys(key).perform()
+        script = "return document.readyState == 'complete' && document.querySelector(arguments[0])?.innerText"
+        wait_until(lambda: browser.execute_script(script, selector) == text, 30)
+
+    with chromium() as browser, explorer(study) as address:
+        browser.get(f"{address.rstrip('/')}/disputed?run=r")
+        browser.get(browser.find_element("link text", first).get_attribute("href"))
+        press("x", "#exclude", "X Excluded from tables")
+        press("j", "#sample-id", second)
+        press("x", "#exclude", "X Excluded from tables")
+        press("k", "#sample-id", first)
+        press("x", "#exclude", "X Exclude")
+    assert study.tuples(STORED) == [(second, "excluded", "true")]
