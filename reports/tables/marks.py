@@ -27,8 +27,8 @@ _NOTES = {
     "leak": "Leak: the dataset shares images with the one that its settings were chosen on, so its numbers are optimistic.",
     "qualifying rows": "Qualifying rows: only those of the source that are a relation between two named things.",
     "limited": "Limited: only the first samples of the dataset.",
-    EXCLUDED: "",  # these two have their short note, which says how many
-    INCLUDED: "",
+    EXCLUDED: "Excluded: `seerdb label --exclude` left that many samples out of all numbers but an official score.",
+    INCLUDED: "Including the excluded: this table is over all samples, as an official score is.",
     "frames": (
         "Frames: the most that a video was shown by, the largest size at which the model received them, and whether as video "
         "or as images. Scores depend on all three."
@@ -82,6 +82,7 @@ def over_all_samples(marks: Iterable[Mark]) -> list[Mark]:
 
 
 def exclusion_notes(marks: Iterable[Mark]) -> list[str]:
+    """The short ones, since those say how many samples, and of which dataset."""
     return sorted({mark.short_note for mark in marks if mark.kind in (EXCLUDED, INCLUDED)})
 
 
@@ -95,8 +96,8 @@ def add_marks(table: Table, of_rows: Sequence[list[Mark]], by_run: Mapping[str, 
         texts = [_row_text(record, marks, by_run) for record, marks in zip(table.records(), of_rows, strict=True)]
         table.columns = ["marks (field)" if column == "marks" else column for column in table.columns]
         table.add_column("marks", texts)
-    kinds = {mark.kind for marks in of_rows for mark in marks}
-    table.notes += [note for kind, note in _NOTES.items() if kind in kinds and note]
+    kinds = {mark.kind for marks in of_rows for mark in marks} - {EXCLUDED, INCLUDED}
+    table.notes += [note for kind, note in _NOTES.items() if kind in kinds]
     table.notes += exclusion_notes(mark for marks in of_rows for mark in marks)
 
 
