@@ -6,7 +6,7 @@ from seerdb.reports.context import Choices, Context
 from seerdb.reports.render.table import Origin
 from seerdb.reports.tables.marks import as_text
 from seerdb.reports.tables.pivot import origin_of
-from seerdb.reports.tables.pivot_cells import add_caveats, metric_in_words
+from seerdb.reports.tables.pivot_cells import add_caveats, metric_in_words, score_marks
 from seerdb.reports.tables.pivot_layout import Cell, Grid
 from seerdb.reports.tables.scores import ScoreSource
 
@@ -34,7 +34,7 @@ def headlines(context: Context) -> dict[str, Headline]:
 
 def _headline(cell: Cell, source: ScoreSource) -> Headline:
     [score] = cell.scores
-    marks, caveats = source.context.marks_of(score.run), [each for each in cell.caveats if not each.is_unranked]
+    marks, caveats = score_marks(score, source.context), [each for each in cell.caveats if not each.is_unranked]
     further = [each.text for each in caveats if each.text not in {mark.text for mark in marks}]
     return Headline(
         cell.value,

@@ -50,7 +50,7 @@ _MEANINGS = {
     "detector": "it found the boxes, and not the model",
     "leak": "they are also in the data that its settings were chosen on",
     EXCLUDED: "left out of all numbers but a benchmark's official score or another tool's own, which stay over all samples",
-    INCLUDED: "this table is over all samples, as an official score is, though the others leave those out",
+    INCLUDED: "this is over all samples, as an official score is, though other numbers leave those out",
     "no valid pair": "every policy kept the Full answer",
     "bad scores": "some are no log-probabilities",
     "low option mass": "the model would mostly have said none of the options",

@@ -12,6 +12,7 @@ from seerdb.reports.context import Context
 from seerdb.reports.statistics import Estimate
 from seerdb.reports.tables import pairing
 from seerdb.reports.tables.benchmarks import BUILT_IN, described_metric, grader_notes, wording_notes
+from seerdb.reports.tables.marks import Mark, over_all_samples
 from seerdb.reports.tables.pivot_averages import Averages
 from seerdb.reports.tables.pivot_layout import Caveat, Cell, Grid, Key, bare
 from seerdb.reports.tables.pivot_references import add_guesses, add_quotes
@@ -51,7 +52,7 @@ def add_caveats(grid: Grid, source: ScoreSource) -> None:
     }
     for cell in (cell for cell in grid.cells.values() if cell.value is not None):
         for score in cell.scores:
-            cell.caveats += [Caveat(mark.text, mark.short_note) for mark in sorted(context.marks_of(score.run))]
+            cell.caveats += [Caveat(mark.text, mark.short_note) for mark in sorted(score_marks(score, context))]
             is_theirs = score.policy == tools.get(score.run, {}).get("policy")
             if score.run in tools:
                 cell.caveats.append(_graded_by(tools[score.run]["tool"] if is_theirs else "seerdb", score))
@@ -69,6 +70,12 @@ def add_caveats(grid: Grid, source: ScoreSource) -> None:
                 text = f"{'vote' if score.policy == _VOTE else 'first'} of {repeats[score.run]} repeats"
                 cell.caveats.append(Caveat(text, f"The {text}, not their mean."))
         cell.caveats = list(dict.fromkeys(cell.caveats))
+
+
+def score_marks(score: Score, context: Context) -> list[Mark]:
+    """Its run's, but no sample can be taken out of a tool's own figure."""
+    marks = context.marks_of(score.run)
+    return marks if score.published is None else over_all_samples(marks)
 
 
 def _graded_by(tool: str, score: Score) -> Caveat:

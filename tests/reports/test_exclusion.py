@@ -275,3 +275,13 @@ def test_a_threshold_is_chosen_without_them_and_then_kept(project):
     with pytest.raises(seerdb.SeerdbError, match="are excluded"):
         tuned("third")
     project.cli("report", "--run", "on-dev", "--out", project.folder / "report")
+
+
+@pytest.mark.soak
+def test_a_score_that_only_another_tool_can_aggregate_says_that_it_includes_them(project):
+    add_benchmark(project)
+    db = seerdb.connect(project.db.path)
+    db.load_logs(write_lmms(project.folder / "log", log_rows([9, 2, 3, 4, 5, 6]), {"exact_match": 0.123}))
+    db.label("d", "q2", exclude=True)
+    [cell] = project.report("pivot", "--cells")
+    assert cell["accuracy"] == approx(12.3) and "including the excluded 1 sample" in cell["marks"]
