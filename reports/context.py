@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from seerdb.core.errors import InputError
+from seerdb.core.errors import InputError, first_few
 from seerdb.core.paths import last_part
 from seerdb.reports.names import natural_key
 from seerdb.reports.render.table import RUN_COLUMNS, Table
@@ -26,6 +26,11 @@ if TYPE_CHECKING:
 
 
 _OF_A_CHECKPOINT = ("weights", "checkpoint", "base_url", "code", "version", "declared_version", "arguments", "uncut")
+_EXCLUDED = """
+    SELECT run, count(*) AS n, count(*) = any_value(r.n_samples) AS is_all
+    FROM _runs r JOIN _datasets USING (dataset_id) JOIN _samples USING (dataset_id) JOIN _exclusions USING (dataset, sample_id)
+    WHERE position < r.n_samples GROUP BY run
+"""
 Metrics = Mapping[str, Callable[..., Any]]  # users' own, by column name
 Record = Mapping[str, Any]  # a table's row, by column
 
@@ -235,13 +240,28 @@ class Context:
     def has_mark(self, run: str, kind: str) -> bool:
         return any(mark.kind == kind for mark in self.marks_of(run))
 
+    @cached_property
+    def _exclusions(self) -> dict[str, dict[str, Any]]:
+        return {row["run"]: row for row in run_query(self.connection, _EXCLUDED).to_pylist()}
+
+    def excluded_count(self, run: str) -> int:
+        return self._exclusions[run]["n"] if self.has_mark(run, EXCLUDED) else 0
+
+    def _emptied_notes(self, spec: "TableSpec") -> list[str]:
+        """A run with no sample left has no row or cell to carry its mark."""
+        runs = (run for run in self.of_method(spec.method) if self.has_mark(run.run, EXCLUDED))
+        emptied = [
+            run.run for run in runs if self._exclusions[run.run]["is_all"] and not spec.over_all_samples(self, run)
+        ]
+        return [f"No sample is left of {first_few(emptied)}: all are excluded."] if emptied else []
+
     def build(self, spec: "TableSpec") -> Table:
         """The table, with its title, notes and SQL, and its runs' marks and names."""
         self._queries = []
         table = spec.build(self)
         table.name, table.title, table.percent = spec.name, table.title or spec.title, table.percent or spec.percent
         table.sql = "".join(f"{query.strip().rstrip(';')};\n" for query in self._queries)
-        table.notes = [*spec.notes, *table.notes]
+        table.notes = [*spec.notes, *table.notes, *self._emptied_notes(spec)]
         if not table.is_laid_out:
             self._add_marks(table, spec)
             if spec.finish:

@@ -138,7 +138,8 @@ def _side(source: ScoreSource, scores: Sequence[Score], run: str, policy: str) -
         raise InputError(f"Run '{run}': {unknown('policy', policy, own)}")
     score = own.get(policy, final)
     if not score.answered:
-        raise NotApplicable(f"Run '{run}' has no score yet, so there is no gap to explain.")
+        why = "no sample that is not excluded" if context.excluded_count(run) and not score.n else "no score yet"
+        raise NotApplicable(f"Run '{run}' has {why}, so there is no gap to explain.")
     if source.metric:
         source.measure([score])  # which refuses a metric that does not suit the samples
     stands = policy in ("", facts["tool_policy"]) and not source.metric

@@ -82,13 +82,14 @@ class Score:
     measure: Measure | None = None  # where that is no plain accuracy
     lacks_control: bool = False  # one that its benchmark's score requires
     published: float | None = None  # its value, where only another tool's code can give that
+    excluded: int = 0  # samples that its published value counts all the same
     groups: str = ""  # those over which its value is a mean, and those that it leaves out
     fields: Mapping[str, str] = field(default_factory=dict)  # its values of its source's own
     is_lower_better: bool = False
 
     @property
     def answered(self) -> int:
-        return sum(kind.size * kind.count for kind in self.images)
+        return sum(kind.size * kind.count for kind in self.images) + self.excluded
 
     @property
     def n(self) -> int:
@@ -100,7 +101,8 @@ class Score:
 
     @property
     def accuracy(self) -> float | None:
-        return 100 * sum(kind.ups * kind.count for kind in self.images) / self.answered if self.images else None
+        graded = self.answered - self.excluded
+        return 100 * sum(kind.ups * kind.count for kind in self.images) / graded if self.images else None
 
     @property
     def value(self) -> float | None:
@@ -188,8 +190,9 @@ class ScoreSource:
             benchmark = self.benchmarks.get(final.run, {})
             if (value := benchmark.get("standing_score")) is not None:
                 policy, metric = benchmark["tool_policy"], f"{benchmark['tool']}'s {benchmark['tool_metric']}"
+                excluded = self.context.excluded_count(final.run)
                 found[final.run, policy] = replace(
-                    final, policy=policy, metric=metric, published=value, is_baseline=False
+                    final, policy=policy, metric=metric, published=value, excluded=excluded, is_baseline=False
                 )
                 final.is_final = False
 
