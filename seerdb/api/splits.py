@@ -1,6 +1,7 @@
 """Making splits of a stored dataset, each with a manifest from which it can be rebuilt."""
 
 import json
+import logging
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,9 @@ from seerdb.datasets.splits import DEV_SHARE, SIDES, SPLIT_OPTIONS
 from seerdb.reports.render.table import Table
 from seerdb.store.database import Database
 from seerdb.store.datasets import check_fits, dataset_info, save_dataset
+from seerdb.store.sample_labels import EXCLUDED, labels_of
+
+log = logging.getLogger("seerdb")
 
 _INVARIANTS = """
     SELECT invariant, required, violations, passed FROM split_audit WHERE dataset = $1
@@ -159,6 +163,10 @@ def _check_replaceable(manifest: PathLike | None) -> None:
 def _store(database: Database, split: Dataset, manifest: PathLike | None = None) -> DatasetSummary:
     _check_replaceable(manifest)
     summary = DatasetSummary(split, save_dataset(database, split, may_extend=False))
+    if excluded := sum(label.key == EXCLUDED for label in labels_of(database, split.name)):
+        log.warning(
+            f"Tables leave out {excluded:,} of the samples of '{split.name}' as excluded. Its size and balance count them."
+        )
     if manifest:
         write_file(Path(manifest), json.dumps(dataset_info(database, split.name).manifest, indent=1) + "\n")
     return summary

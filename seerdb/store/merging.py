@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import shlex
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, count
@@ -103,6 +104,10 @@ _OTHER_LABELS = """
     FROM new_sample_labels n JOIN _sample_labels l USING (dataset_id, sample_id, key) JOIN _datasets USING (dataset_id)
     WHERE n.value <> l.value ORDER BY ALL
 """
+_NEWLY_EXCLUDED = """
+    SELECT dataset, list(sample_id ORDER BY sample_id) FROM (FROM _exclusions EXCEPT FROM excluded_before) JOIN _datasets USING (dataset)
+    WHERE dataset_id IN (SELECT dataset_id FROM _runs ANTI JOIN new_runs USING (run_id)) GROUP BY dataset ORDER BY dataset
+"""
 
 
 @dataclass
@@ -134,12 +139,14 @@ def merge(connection: Connection, prefix: str) -> Merged:
         merged.warnings.append(
             f"{rekeyed:,} requests have other answers here than in the bundle. Each run keeps its own."
         )
+    connection.execute("CREATE TEMP TABLE excluded_before AS FROM _exclusions")
     connection.execute(_INSERT)
     in_bundle = "dataset_id IN (SELECT dataset_id FROM new_datasets)"
     pass_labels_on(connection, "FROM new_sample_labels", f"NOT {in_bundle}")
     pass_labels_on(
         connection, "FROM _sample_labels ANTI JOIN new_sample_labels USING (dataset_id, sample_id, key)", in_bundle
     )
+    merged.warnings += _exclusion_warnings(connection)
     if rows := connection.execute(_OTHER_LABELS).fetchall():
         labels = (f"label '{key}' on sample '{sample_id}' of '{dataset}'" for dataset, sample_id, key in rows)
         merged.warnings.append(f"The bundle has another value of {first_few(labels)}. Those here are kept.")
@@ -157,6 +164,15 @@ def merge(connection: Connection, prefix: str) -> Merged:
                 f"and pairs with it where samples are the same:{one_per_line(dataset_differences(connection, here, ours))}"
             )
     return merged
+
+
+def _exclusion_warnings(connection: Connection) -> list[str]:
+    """Exclusions are all that a bundle can change in the numbers of runs that were here."""
+    return [
+        f"The bundle excludes {len(ids):,} more of the samples of '{dataset}', so the runs that were here on it have "
+        f"other numbers now. To take that back: {shlex.join(['seerdb', 'label', dataset, *ids, '--include'])}"
+        for dataset, ids in connection.execute(_NEWLY_EXCLUDED).fetchall()
+    ]
 
 
 def _column(connection: Connection, query: str, *parameters: Any) -> list[Any]:
