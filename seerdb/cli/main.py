@@ -97,6 +97,8 @@ class _Strict(TyperCommand):
         names = {each.opts[0] for each in given}
         for each, count in given.items():
             is_before_command = ctx.find_root().params.get(each.name)  # as --db may be
+            if count > 1 and each.secondary_opts and {each.opts[0], each.secondary_opts[0]} <= set(args):
+                ctx.fail(f"{each.opts[0]} and {each.secondary_opts[0]} are opposites. Keep one.")
             if (count > 1 or is_before_command) and not each.multiple:
                 ctx.fail(f"{each.opts[0]} is given twice, and takes one value. Keep one.")
         for option in sorted(names & _IDLE_BESIDE.keys()):
