@@ -89,7 +89,7 @@ def _fitting(grid: Grid, source: ScoreSource) -> list[tuple[Quote, str]]:
             found.append((quote, fitting[0]))
         else:
             unlike.append(f"{quote.model} on {quote.dataset}")
-    if unlike:
+    if unlike and not source.context.choices.read("unseen"):
         log.info(f"Quoted in another metric than this table's, and so left out: {first_few(unlike)}.")
     return list(dict.fromkeys(found))
 

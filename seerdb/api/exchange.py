@@ -43,6 +43,7 @@ class Exchange(Subject):
         datasets = sorted({name for run in chosen for name in get_run(database, run).datasets}) if images else []
         found, lost = find_images(database, datasets)
         with catalog.reporting(database, sorted(chosen)) as context:
+            context.choices = context.choices.including(unseen=True)  # its tables are made only for their checksums
             write_bundle(context.connection, chosen, folder, catalog.describe_tables(context), found)
             incomplete = [run for run in chosen if "incomplete" in dict(context.marks.get(run, []))]
         log.info(f"Wrote {folder}" + (f"; incomplete: {first_few(incomplete)}" if incomplete else ""))
