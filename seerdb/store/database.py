@@ -336,7 +336,8 @@ def run_query(connection: Connection, sql: str, parameters: Sequence[Any] | dict
 
 def as_frame(connection: Connection, table: pa.Table) -> Any:
     """A pandas DataFrame, through DuckDB, which makes sums plain numbers where Arrow would make Decimals."""
-    return connection.from_arrow(table).df().set_axis(table.column_names, axis=1)
+    numbered = table.rename_columns([f"c{place}" for place in range(table.num_columns)])  # a join may repeat a name
+    return connection.from_arrow(numbered).df().set_axis(table.column_names, axis=1)
 
 
 class _Hold(threading.Thread):

@@ -211,3 +211,10 @@ def test_a_policy_cannot_read_labels(study):
         "SELECT run, sample_id, label_value AS prediction FROM run_samples JOIN sample_labels USING (dataset, sample_id)"
     )
     assert "`sample_labels`, whose labels can give the gold answer away" in study.refused("add", "policy", file)
+
+
+def test_a_join_with_labels_may_repeat_a_columns_name(study):
+    db = seerdb.connect(study.db.path)
+    db.label("d", "s0", {"failure": "depth"})
+    frame = db.sql("SELECT a.label, b.label_value AS label FROM sample_labels a, sample_labels b")
+    assert list(frame.columns) == ["label", "label"] and frame.to_numpy().tolist() == [["failure", "depth"]]
