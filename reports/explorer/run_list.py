@@ -23,6 +23,7 @@ _SAMPLES_TO_WAIT_FOR, _SAMPLES_TO_SCORE_AHEAD = 20_000, 300_000
 _FILTERS = ("dataset", "model", "method", "state", "tag")
 _ORDERS = ("run", "score", "dataset", "model", "method", "date", "state")
 _NEWEST_FIRST = "-date"
+_STATES = ("complete", "running", "stopped", "failed")  # known even while no run is in one
 _STATE_WORDS = {"incomplete": "stopped"}
 
 
@@ -54,7 +55,8 @@ def score_ahead(app: flask.Flask) -> None:
 
 def runs() -> str:
     data = current_data()
-    asked, every = _asked(), _rows(data)
+    every = _rows(data)
+    asked = _asked(every)
     kept, order = [row for row in every if _is_kept(row, asked)], asked.get("sort", _NEWEST_FIRST)
     is_by_score = order.removeprefix("-") == "score"
     scored = scores(data, [row["run"] for row in kept]) if is_by_score else {}
@@ -81,13 +83,17 @@ def runs() -> str:
     )
 
 
-def _asked() -> dict[str, str]:
+def _asked(rows: Sequence[Row]) -> dict[str, str]:
     known = ("q", *_FILTERS, "sort")
     if strange := sorted(request.args.keys() - {*known, "page", "tick"}):
         raise unknown("filter", strange[0], known)
     asked = {name: request.args[name] for name in known if request.args.get(name)}
     if (order := asked.get("sort", _NEWEST_FIRST).removeprefix("-")) not in _ORDERS:
         raise unknown("order", order, _ORDERS)
+    for name in (name for name in _FILTERS if name in asked):
+        values = {value for row in rows for value in _values(row, name)} | set(_STATES if name == "state" else ())
+        if asked[name] not in values:
+            raise unknown(name, asked[name], values, f"No run has a {name}.")
     return asked
 
 

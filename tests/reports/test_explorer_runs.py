@@ -76,7 +76,9 @@ def test_search_filters_order_and_pages(site, monkeypatch):
     assert names(client) == ["qa-9", "failing", LONG, "qa-10"]
     assert names(client, q="QA- talker", sort="run") == ["qa-9", "qa-10"]
     assert names(client, tag="size=large") == names(client, q="large") == [LONG]
-    assert names(client, method="qa", state="stopped") == ["qa-9"] and names(client, dataset="other") == []
+    assert names(client, method="qa", state="stopped") == ["qa-9"] and names(client, state="running") == []
+    for name in ("state", "dataset", "model", "method", "tag"):
+        assert f"Unknown {name} &#39;zz&#39;" in client.get(f"/?{name}=zz").text
     offered = [option.text for option in page(client, method="qa", state="stopped").select("[name=state] option")]
     assert offered == ["Any state", "complete (2)", "stopped (1)"]
     values = accuracies(project)
