@@ -49,6 +49,7 @@ def samples() -> str:
         view=view,
         rows=rows,
         excluded=gold_filter.excluded_ids(data, run),
+        labels=label_filter.by_sample(data, run),
         scores=partial_scores(run, filters.get("policy"), positions),
         passages=search.passages(data, run, positions, filters) if shows_replies else {},
         total=found.num_rows,

@@ -1,6 +1,6 @@
 """The gallery's filter `label`: KEY=VALUE, KEY for any value, or KEY= for the samples that lack it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 import flask
 import pyarrow as pa
@@ -17,6 +17,15 @@ def labels_on(data: Data, run: str) -> list[SampleLabel]:
     dataset, spooled = data.listed(run)["dataset"], Spool(data.database).files()
     waiting = [file.name for file in spooled if ".sample_labels." in file.name]
     return data.cached(("labels", dataset, *waiting), lambda: labels_of(data.database, dataset))
+
+
+def by_sample(data: Data, run: str) -> dict[str, list[str]]:
+    """Each sample's labels in words. A note is too long for a card, which says only that there is one."""
+    found = defaultdict(list)
+    for label in labels_on(data, run):
+        if label.key != EXCLUDED:
+            found[label.sample_id].append("has a note" if label.key == NOTE else f"{label.key}: {label.value}")
+    return dict(found)
 
 
 def having(data: Data, run: str, rows: pa.Table, wanted: str) -> pa.Table:

@@ -61,6 +61,7 @@ _STATUSES = {
 _MEANINGS = {
     "filter": _FILTERS,
     "policy": _POLICIES,
+    "source": {"full": "the model's answer on the whole image"},
     "role": {
         "answer": "the question as it is",
         "rotation": "with the options rotated",
