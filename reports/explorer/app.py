@@ -110,11 +110,12 @@ def plot() -> Response:
 
 @pages.before_app_request
 def _note_the_moment() -> None:
-    """Before a page reads anything, so that it is never older than its version. It does not open the file."""
+    """Before a page reads anything, so that it is never older than its version. It opens the file only to store exclusions."""
     if request.endpoint not in ("static", "pages.image"):
         database = current_data().database
         flask.g.live = live_names(database)
-        flask.g.version = digest([database.stamp(), sorted(flask.g.live)])
+        flask.g.unstored_exclusions = labels.unstored_exclusions(database)
+        flask.g.version = digest([database.stamp(), sorted(flask.g.live), flask.g.unstored_exclusions])
 
 
 @pages.app_template_global()
@@ -140,7 +141,10 @@ def main_table() -> tuple[str, int]:
     try:
         shown = data.cached(("main table", *map(tuple, asked.values())), lambda: _main_table(asked))
     except Crowded as error:
-        shown = {"problem": str(error), "remedies": {field: ", ".join([*error.rows, field]) for field in error.fields}}
+        shown = {
+            "problem": error.problem,
+            "remedies": {field: ", ".join([*error.rows, field]) for field in error.fields},
+        }
     except InputError as error:  # beside the form, so that it can be put right
         shown = {"problem": str(error)}
     status = 400 if "problem" in shown and request.args else 200

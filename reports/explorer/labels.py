@@ -13,7 +13,10 @@ from seerdb.core.errors import SeerdbError
 from seerdb.reports.explorer import gallery, gold_filter
 from seerdb.reports.explorer.data import chosen_run, current_data
 from seerdb.reports.explorer.label_filter import label_words, labels_on
+from seerdb.store.database import Database
+from seerdb.store.flush import flush_if_free
 from seerdb.store.sample_labels import EXCLUDED, NOTE, SampleLabel, label_samples
+from seerdb.store.spool import Spool
 
 _MOST_KEYS = 9  # the digits
 _MOST_DISPUTED = 200
@@ -41,6 +44,20 @@ def write() -> tuple[str | Response, int]:
     except SeerdbError as error:
         return flask.jsonify(problem=str(error)), 400
     return "", 204
+
+
+def unstored_exclusions(database: Database) -> int:
+    """The samples whose exclusion, or its taking back, is in no number yet. It is stored as soon as the file is free."""
+    spool = Spool(database)
+
+    def waiting() -> int:
+        rows = spool.read(spool.files(), "sample_labels").to_pylist()
+        return len({(row["dataset_id"], row["sample_id"]) for row in rows if row["key"] == EXCLUDED})
+
+    if not waiting():
+        return 0
+    flush_if_free(database)
+    return waiting()
 
 
 @pages.app_template_global()

@@ -27,9 +27,9 @@ Key = tuple[str, ...]  # a value of each field: those of the rows, then those of
 class Crowded(InputError):
     """Several scores fall into one cell. Any of `fields`, added to `rows`, tells some of them apart."""
 
-    def __init__(self, message: str, rows: Sequence[str] = (), fields: Sequence[str] = ()) -> None:
-        super().__init__(message)
-        self.rows, self.fields = rows, fields
+    def __init__(self, problem: str, advice: str = "", rows: Sequence[str] = (), fields: Sequence[str] = ()) -> None:
+        super().__init__(f"{problem} {advice}".rstrip())
+        self.problem, self.rows, self.fields = problem, rows, fields
 
 
 def bare(field: str) -> str:
@@ -359,7 +359,8 @@ class Grid:
         if len(runs) == 1:
             return Crowded(
                 f"Policies {first_few((score.policy for score in scores), 6)} of run '{runs[0]}' fall into one cell "
-                f"({cell}). Add policy to the rows or columns, or keep only one.",
+                f"({cell}).",
+                "Add policy to the rows or columns, or keep only one.",
                 self.rows,
                 ["policy"],
             )
@@ -369,7 +370,8 @@ class Grid:
         telling = [name for name in differing if name not in ("run", "name")] or ["run"]
         return Crowded(
             f"Runs {first_few((repr(run) for run in runs), 8)} fall into one cell ({cell}). "
-            f"They differ in {first_few(telling, 8)}. Add such a field to the rows or columns, "
+            f"They differ in {first_few(telling, 8)}.",
+            "Add such a field to the rows or columns, "
             f"{'' if self.over else 'take the mean over it with --over, '}"
             "or choose fewer runs with --run, --tag or --where.",
             self.rows,

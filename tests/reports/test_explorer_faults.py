@@ -30,7 +30,8 @@ def site(new_project):
 def test_runs_that_share_a_cell_get_rows_of_their_own_or_a_choice_of_field(site):
     _, client = site
     assert set(re.findall(r'href="/samples\?run=(\w+)', page(client, "/main-table"))) == {"a", "b", "plain"}
-    remedies = client.get("/main-table?rows=model").text.partition('id="remedies"')[2]
+    problem, _, remedies = client.get("/main-table?rows=model").text.partition('id="remedies"')
+    assert "fall into one cell" in problem and "--" not in problem.partition('id="problem"')[2]
     [link] = re.findall(r'href="([^"]+)">setting.controls<', remedies)
     assert page(client, link).count('href="/samples?') == 3
 
