@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import duckdb
 import pytest
 from bs4 import BeautifulSoup
 from pytest import approx
@@ -285,3 +286,42 @@ def test_a_score_that_only_another_tool_can_aggregate_says_that_it_includes_them
     db.label("d", "q2", exclude=True)
     [cell] = project.report("pivot", "--cells")
     assert cell["accuracy"] == approx(12.3) and "including the excluded 1 sample" in cell["marks"]
+    assert (cell["n"], cell["answered"]) == (6, 6) and "n = 6 " in built(project, "pivot").notes[0]
+    assert [row["n"] for row in project.report("leaderboard")] == [6]
+
+
+def test_pages_say_that_an_exclusion_waits_for_the_file_and_count_it_once_that_is_free(study, monkeypatch):
+    project, _, wrong = study
+    monkeypatch.setattr("seerdb.store.sample_labels.BRIEF_PATIENCE", 0)
+    client = create_app(project.db).test_client()
+    with duckdb.connect(str(project.db.path), read_only=True):
+        seerdb.connect(project.db.path).label("pope", wrong, {"failure": "<depth>"}, exclude=True)
+        assert "before you excluded or included 1 sample." in (held := page(client, run="r"))
+        assert number("total", held) == 8
+    assert number("total", free := page(client, run="r")) == 7 and 'id="unstored"' not in free
+    for view in ("gallery", "list"):
+        soup = BeautifulSoup(page(client, run="r", gold="any", view=view), "html.parser")
+        assert [each.text for each in soup.select(".own-labels")] == ["failure: <depth>"]
+    assert "answer on the whole image" in page(client, "/sample", run="r", id=wrong)
+
+
+def test_a_bundle_says_when_its_exclusions_change_the_runs_here(study):
+    project, _, wrong = study
+    (quoted := project.folder / "quoted.csv").write_text("model,dataset,score,metric,source\nm,pope,50,f1,A paper\n")
+    project.cli("add", "reported", quoted)
+    assert "another metric" in project.cli("report", "pivot").stderr
+    assert "are opposites" in project.refused("label", "pope", wrong, "--exclude", "--include")
+    project.cli("label", "pope", wrong, "--exclude")
+    assert "another metric" not in project.cli("export", "bundle", "r", "--out", project.folder / "b").stderr
+    assert "excludes" not in project.cli("load-bundle", project.folder / "b").stderr
+    project.cli("label", "pope", wrong, "--include")
+    assert f"seerdb label pope {wrong} --include" in project.cli("load-bundle", project.folder / "b").stderr
+
+
+def test_tables_and_splits_say_that_every_sample_is_excluded(study):
+    project, right, _ = study
+    project.cli("label", "pope", *right, "--exclude")
+    for name in ("qa_main", "pivot", "benchmark_scores"):
+        is_said = "No sample is left of r: all are excluded." in built(project, name).notes
+        assert is_said == (name != "benchmark_scores")
+    assert "of 'pope-dev' as excluded" in project.cli("split", "partition", "pope", "--allow-short").stderr
