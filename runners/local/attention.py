@@ -17,6 +17,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from seerdb.runners.local.cpu_kernels import cpu_kernels
 from seerdb.runners.local.families import Family
 from seerdb.runners.local.rows import Row
 
@@ -37,6 +38,7 @@ class Architecture:
     recurrent_layers: tuple[int, ...]  # they heed no mask, so prompts cannot branch or be padded in front
     has_unknown_layers: bool  # such as sparse attention, for which only the model's own cache is right
     cache_keyword: str
+    kernels: AbstractContextManager[Any]  # for each pass of a fast path
 
     @classmethod
     def of(cls, model: Any, family: Family) -> "Architecture":
@@ -47,6 +49,7 @@ class Architecture:
             tuple(layer for layer, kind in enumerate(kinds) if kind == _RECURRENT),
             bool(set(kinds) - {*_ATTENTION, _RECURRENT}),
             "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values",
+            cpu_kernels(model),
         )
 
     @property

@@ -214,11 +214,12 @@ class Pool:
 
     def _forward(self, tokens: list[int], states: list[State], cache: Any) -> torch.Tensor:
         tokens_in, positions = torch.tensor([tokens, [s.next_position for s in states]], device=self._model.device)
-        return self._model(
-            input_ids=tokens_in[:, None],
-            position_ids=self._architecture.position_ids(positions[None, :, None]),
-            **self._architecture.cache_inputs(cache),
-        ).logits[:, -1]
+        with self._architecture.kernels:
+            return self._model(
+                input_ids=tokens_in[:, None],
+                position_ids=self._architecture.position_ids(positions[None, :, None]),
+                **self._architecture.cache_inputs(cache),
+            ).logits[:, -1]
 
     def _add_to_bucket(self, member: Hashable, length: int, pairs: Mapping[int, torch.Tensor]) -> None:
         tokens = _bucket_for(length)

@@ -104,7 +104,8 @@ class _Pass:
         # card of a model that is spread over several, and the head is on the last.
         with model.get_output_embeddings().register_forward_pre_hook(lambda _, hidden: (hidden[0][tuple(wanted.T)],)):
             is_own = architecture.has_unknown_layers
-            with plain_kernels(model) if is_own else attending(model, self._attend, self._own_masks):
+            attention = plain_kernels(model) if is_own else attending(model, self._attend, self._own_masks)
+            with attention, architecture.kernels:
                 return model(**inputs).logits
 
     def _attend(self, call: Call) -> torch.Tensor:
