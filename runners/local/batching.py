@@ -9,6 +9,8 @@ from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from seerdb.core.errors import RequestError
 from seerdb.core.markup import up_to_last_image
 from seerdb.core.requests import (
@@ -27,7 +29,7 @@ from seerdb.evidence.draw import draw
 from seerdb.evidence.video import clip
 from seerdb.runners.local.chat import Chat, Visual
 from seerdb.runners.local.families import Family, fit
-from seerdb.runners.local.rows import Row, Tree
+from seerdb.runners.local.rows import Row, Tree, converted
 from seerdb.runners.local.safeguards import reason_for
 from seerdb.runners.local.video import fitted_clip
 
@@ -86,7 +88,7 @@ def too_long(request: Request, length: int, context: int, whose: str = "model") 
     )
 
 
-@dataclass
+@dataclass(eq=False)
 class Unit:
     """One row of a batch, and the requests that its questions stand for."""
 
@@ -106,6 +108,14 @@ class Unit:
     def part(self, start: int, stop: int | None = None) -> "Unit":
         return Unit(self.row.part(start, stop), self.requests[start:stop], self.job, self.frame)
 
+    def distance(self, other: "Unit") -> tuple[bool, int]:
+        """Text alone never shares a pass with images."""
+        return bool(self.row.vision) != bool(other.row.vision), abs(self.tokens - other.tokens)
+
+
+def padded_tokens(batch: Sequence[Unit]) -> int:
+    return max(unit.tokens for unit in batch) * len(batch)
+
 
 Prepared = tuple[list[Unit], list[Result]]  # and the requests that cannot be asked
 
@@ -117,6 +127,7 @@ class Preparer:
     image_processor: Any
     max_pixels: int | None
     context: int
+    dtype: torch.dtype  # pixels take it in the preparing thread, so that a pass need not wait for the copy
 
     def __call__(self, job: Job) -> Prepared:
         askable, failures = split_off_unaskable(self.chat, job.requests)
@@ -137,6 +148,7 @@ class Preparer:
                 else:
                     failures.append(Result(request.key, too_long(request, length, self.context)))
             if fitting:
+                row.vision = converted(row.vision, self.dtype)
                 row.questions = [question for question, _ in fitting]
                 in_order = [views[part] for part in layout_of(fitting[0][1]) if isinstance(part, int)]
                 row.images = tuple(
@@ -192,7 +204,7 @@ class JobQueue:
         longest_prompt = 0
         while self._ready:
             unit = self._ready[0]
-            if batch and max(member.tokens for member in (*batch, unit)) * (len(batch) + 1) > budget:
+            if batch and padded_tokens([*batch, unit]) > budget:
                 break
             longest_prompt = max(longest_prompt, *(len(question.prompt) for question in unit.row.questions))
             places = room(longest_prompt) - sum(len(each.requests) for each in batch) if room else len(unit.requests)
@@ -203,6 +215,18 @@ class JobQueue:
                 self._ready.appendleft(unit.part(places))
                 unit = unit.part(0, places)
             batch.append(unit)
+        return batch
+
+    def take_alike(self, budget: int) -> list[Unit]:
+        """The oldest unit, and those nearest to it in length that fit the budget once padded. Few tokens are then padding."""
+        batch: list[Unit] = []
+        for unit in sorted(self._ready, key=lambda unit: unit.distance(self._ready[0])):
+            if batch and padded_tokens([*batch, unit]) > budget:
+                break
+            batch.append(unit)
+        batch.sort(key=self._ready.index)
+        for unit in batch:
+            self._ready.remove(unit)
         return batch
 
     def _prepare_ahead(self) -> None:

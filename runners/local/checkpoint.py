@@ -57,7 +57,7 @@ class LocalSettings(DecodingSettings):
     batch_tokens: int | None = Field(
         None,
         ge=1,
-        description="The most padded tokens in one pass over prompts. By default 8,192 on a GPU, and one view on a CPU.",
+        description="The most padded tokens in one pass over prompts. By default 8,192 on a GPU, and 256 on a CPU.",
     )
     batch_replies: Annotated[int | None, Added(None)] = Field(
         None, ge=1, description="The most replies that are written at once. By default 256 on a GPU and 64 on a CPU."

@@ -94,7 +94,7 @@ class _Pass:
     def _forward(self, tokens: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
         model, architecture = self._model, self._architecture
         inputs = {"input_ids": tokens, "position_ids": architecture.position_ids(self._positions)}
-        inputs |= stack_vision([piece.vision for piece in self._pieces])
+        inputs |= stack_vision([to_model(model, piece.vision) for piece in self._pieces])
         if self._own_masks:
             kinds = [piece.token_kinds(tokens.shape[1], model.config.model_type) for piece in self._pieces]
             inputs |= {name: torch.cat([each[name] for each in kinds]) for name in kinds[0]}

@@ -74,7 +74,7 @@ def stack_vision(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
     stacked = {}
     for name in rows[0]:
         parts = [torch.as_tensor(row[name]) for row in rows]
-        if parts[0].ndim > 1:
+        if len({part.shape[1:] for part in parts}) > 1:
             tiles = max(part.shape[1] for part in parts)
             parts = [torch.cat([p, p.new_zeros(len(p), tiles - p.shape[1], *p.shape[2:])], dim=1) for p in parts]
         stacked[name] = torch.cat(parts)
@@ -82,11 +82,13 @@ def stack_vision(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 
 def to_model(model: Any, inputs: dict[str, Any]) -> dict[str, Any]:
-    """Put inputs on the model's device, pixels in its precision. Qwen2.5-VL's positions come from its seconds."""
+    return converted(inputs, model.dtype, model.device)
+
+
+def converted(inputs: dict[str, Any], dtype: torch.dtype, device: torch.device | None = None) -> dict[str, Any]:
+    """Pixels take the precision. Qwen2.5-VL's seconds keep theirs, since its positions come from them."""
     return {
-        name: value.to(
-            model.device, model.dtype if value.is_floating_point() and name != "second_per_grid_ts" else None
-        )
+        name: value.to(device, dtype if value.is_floating_point() and name != "second_per_grid_ts" else None)
         if torch.is_tensor(value)
         else value
         for name, value in inputs.items()

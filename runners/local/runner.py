@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -15,7 +16,7 @@ from typing import Any
 from seerdb.core.machine import usable_cores
 from seerdb.core.requests import Generate, Job, Result, is_framed
 from seerdb.runners.local.attention import Architecture
-from seerdb.runners.local.batching import JobQueue, Preparer, Unit, context_of, options_of
+from seerdb.runners.local.batching import JobQueue, Preparer, Unit, context_of, options_of, padded_tokens
 from seerdb.runners.local.chat import Chat
 from seerdb.runners.local.families import Family
 from seerdb.runners.local.generation import (
@@ -36,6 +37,8 @@ from seerdb.runners.spellings import Search, Wanted
 log = logging.getLogger("seerdb")
 
 _GPU_BATCH_TOKENS = 8192
+_CPU_BATCH_TOKENS = 256  # with more, an encoder's values leave the cache
+_SORTED_BATCHES = 2  # of scores that are ready, from which one of like lengths is taken
 _FOR_PREFIXES = 0.15  # of the free memory
 _MOST_CPU_PREFIX_BYTES = 1 << 30
 _PATIENCE = 8  # steps for which less than a full batch waits, since every pass holds up the replies in flight
@@ -65,8 +68,7 @@ class LocalRunner:
     ) -> None:
         self._model, self._chat, self._float32_head = model, chat, float32_head
         on_cpu, free = model.device.type == "cpu", free_bytes(model)
-        # A CPU gains nothing from several views in one pass.
-        self._budget = (batch_tokens or (1 if on_cpu else _GPU_BATCH_TOKENS)) if family.packs else 1
+        self._budget = (batch_tokens or (_CPU_BATCH_TOKENS if on_cpu else _GPU_BATCH_TOKENS)) if family.packs else 1
         context = context_of(model.config)
         stop_ids = chat.stop_ids(model.generation_config.eos_token_id)
         pad_id = next(i for i in (chat.tokenizer.pad_token_id, *stop_ids, 0) if i is not None)
@@ -80,8 +82,10 @@ class LocalRunner:
         self._too_many_tokens = math.inf  # even with all memory free, so that no reply makes way for as many again
         self._steps_since_pass = 0
         self._threads = ThreadPoolExecutor(1 if on_cpu else min(8, usable_cores()), "seerdb-prepare")
-        prepare = Preparer(chat, family, getattr(processor, "image_processor", None), max_pixels, context)
-        self._ahead = 2 + self._budget // 128
+        prepare = Preparer(chat, family, getattr(processor, "image_processor", None), max_pixels, context, model.dtype)
+        self._ahead = (
+            2 + (_SORTED_BATCHES + 1) * self._budget // 128
+        )  # jobs of small views, so one batch is being prepared
         self._to_score, self._to_reply = (JobQueue(prepare, self._threads, self._ahead) for _ in range(2))
         self._replier = Replier(flight, self._reply_check, chat, context, self._to_reply.add_first)
 
@@ -99,10 +103,13 @@ class LocalRunner:
 
     def collect(self) -> list[Result]:
         """At most one batch of scores, one of prompts, and one step of the replies. Timing never decides which."""
-        results = self._to_score.fill(self._budget) + self._to_reply.fill(self._budget)
+        results = self._to_score.fill(_SORTED_BATCHES * self._budget) + self._to_reply.fill(self._budget)
         is_due, room = not self._replier or self._steps_since_pass >= _PATIENCE, self._replier.room
-        for queue, work, limit in ((self._to_score, self._score, None), (self._to_reply, self._begin, room)):
-            if (is_due or queue.is_full(self._budget)) and (batch := queue.take(self._budget, limit)):
+        for queue, take, work in (
+            (self._to_score, self._to_score.take_alike, self._score),
+            (self._to_reply, partial(self._to_reply.take, room=room), self._begin),
+        ):
+            if (is_due or queue.is_full(self._budget)) and (batch := take(self._budget)):
                 results += self._run(work, batch)
                 self._steps_since_pass = 0
         self._steps_since_pass += 1
@@ -125,7 +132,7 @@ class LocalRunner:
         if reason == OUT_OF_MEMORY:
             free_memory()
             if len(batch) > 1:
-                self._budget = min(self._budget, max(unit.tokens for unit in batch) * len(batch) // 2)
+                self._budget = min(self._budget, padded_tokens(batch) // 2)
                 log.warning(f"Out of memory; going on with batches of at most {self._budget:,} tokens.")
         if len(batch) > 1:
             return self._run(work, batch[: len(batch) // 2]) + self._run(work, batch[len(batch) // 2 :])

@@ -228,7 +228,7 @@ def test_requests_that_never_fit_restart_the_replies_only_once(tiny, views, monk
     assert reply.encoder_passes == 2 == len(encoded) - 1  # and once for the check
 
 
-def test_a_passing_fault_does_not_lower_the_batch_for_good(tiny, views, monkeypatch, steps):
+def test_a_passing_fault_does_not_lower_the_batch_for_good(tiny, views, monkeypatch, steps, unchecked):
     step, faults = kv_cache.Pool.step, [ValueError("once")]
 
     def failing_once(self, tokens):

@@ -147,3 +147,20 @@ def test_bfloat16_stays_within_its_stated_tolerance(tiny, tmp_path):
     )
     gaps = [abs(a - b) for key in low for a, b in zip(low[key].nll(), high[key].nll(), strict=True)]
     assert 0 < max(gaps) < 0.5
+
+
+def test_a_batch_is_of_like_lengths_and_never_passes_over_the_oldest_job(tiny, no_halving, unchecked):
+    runner, shapes = open_runner(tiny("qwen3-vl"), answer_tokens="option", batch_tokens=1000), []
+    runner._model.register_forward_pre_hook(
+        lambda _, __, given: shapes.append(given["input_ids"].shape), with_kwargs=True
+    )
+    requests = [Score("m", None, f"{n} " + "cat " * (100 if n % 2 else 2), ("a", "b")) for n in range(10, 34)]
+    for request in requests:
+        runner.submit(Job(None, [request]))
+    waiting, tokens = [request.key for request in requests], 0
+    while waiting:
+        results = {result.key: result for result in runner.collect()}
+        assert waiting[0] in results
+        waiting = [key for key in waiting if key not in results]
+        tokens += sum(result.input_tokens for result in results.values())
+    assert sum(rows * length for rows, length in shapes) < 1.2 * tokens  # in their own order, nearly twice
