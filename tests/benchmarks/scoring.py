@@ -1,19 +1,20 @@
-"""A whole job on the real SmolVLM-256M, against plain loops and against the vision encoder alone, in one run.
+"""Whole jobs on the real SmolVLM-256M, against vLLM, plain loops and the vision encoder alone, in one run.
 
-The plain loops take many times as long as the job, so they are timed on a seeded part of its work and scaled, unless
---exact is given. They score one spelling of each option, where the job sums many. Loading the model is left
-out of every figure.
+Both runners are first warmed on other images, so loading and start-up are in no figure. vLLM is left out unless it is
+installed. The plain loops take many times as long as the job, so they are timed on a seeded part of its work and scaled,
+unless --exact is given. They score one spelling of each option, where the job sums many.
 """
 
 import argparse
 import random
+import shutil
+from contextlib import ExitStack
 from itertools import groupby
 
 import torch
 
 from seerdb.engine.loop import execute
-from seerdb.engine.models import ModelLoader
-from seerdb.runners.local.checkpoint import Checkpoint, LocalSettings
+from seerdb.engine.models import ModelLoader, model_loader
 from seerdb.runs.spec import RunSpec
 from tests.benchmarks.common import DATA, scratch_project, time_in, timed
 from tests.support.plain_loop import PlainLoop
@@ -21,10 +22,58 @@ from tests.support.project import SMOLVLM
 
 FAMILIES = "left_right,vertical,topology,depth"
 JOBS = {
-    "seer": (["coco", DATA / "coco/annotations/instances_val2017.json", "--families", "left_right"], 40),
+    "seer": (["coco", DATA / "coco/annotations/instances_val2017.json", "--families", "left_right"], 10),
     "recap": (["vsr", DATA / "vsr/data_files/all_vsr_validated_data.jsonl", "--families", FAMILIES], None),
 }
+PHOTOGRAPHS, REPLY_TOKENS = 12, 64
+QUESTIONS = ("Describe the scene.", "What is on the left?", "What is nearest to the camera?", "Where is this, and why?")
 TIMED = 16  # passes of each baseline
+
+
+class Side:
+    """A model that stays open from one job to the next."""
+
+    def __init__(self, name, model, loader: ModelLoader, settings):
+        self.name, self._model, self._loader, self._settings = name, model, loader, settings
+        self.runner = None
+
+    def seconds(self, project, method, samples=None, **settings):
+        spec = RunSpec(method, "d", self._model, self.name, samples, self._settings | settings)
+        seconds, outcome = timed(execute, project.db, spec, self._loader, True)
+        assert not outcome.problems, outcome.problems
+        assert self.runner in (None, self._loader._held[1]), "the model was opened again, and that was timed"
+        self.runner = self._loader._held[1]
+        return seconds
+
+
+def ask_for_replies(project, photographs):
+    project.add(
+        rows=[{"image": str(path), "question": each, "answer": "x"} for path in photographs for each in QUESTIONS]
+    )
+
+
+def warm(sides):
+    for side in sides:
+        with scratch_project() as project:
+            project.add(images=1)
+            side.seconds(project, "seer")
+        with scratch_project() as project:
+            ask_for_replies(project, sorted((DATA / "coco/val2017").glob("*.jpg"))[-1:])
+            side.seconds(project, "qa", max_tokens=REPLY_TOKENS)
+
+
+def bench_replies(project, ours, peer):
+    ask_for_replies(project, sorted((DATA / "coco/val2017").glob("*.jpg"))[-1 - PHOTOGRAPHS : -1])
+    job = ours.seconds(project, "qa", max_tokens=REPLY_TOKENS)
+    [(replies, tokens)] = project.tuples("SELECT count(*), sum(output_tokens) FROM steps")
+    print(f"replies: {replies} of {tokens:,} tokens, on {PHOTOGRAPHS} photographs")
+    print(f"  whole job                    {job:7.1f} s", flush=True)
+    if peer:
+        theirs = peer.seconds(project, "qa", max_tokens=REPLY_TOKENS)
+        same = project.value("SELECT count(*) FROM steps a JOIN steps b USING (sample_id, reply) WHERE a.run < b.run")
+        print(
+            f"  through vLLM                 {theirs:7.1f} s   the job is {theirs / job:.2f} times as fast; {same} replies equal"
+        )
 
 
 def scaled(work, units, exact, most=TIMED, size=lambda unit: 1):
@@ -51,13 +100,11 @@ def padded_batch(plain, scores):
     ).logits.log_softmax(-1)
 
 
-def bench(project, method, samples, exact, plain):
+def bench(project, method, options, plain, ours, peer):
+    exact, samples = options.exact, options.samples or JOBS[method][1]
     project.cli("import", *JOBS[method][0], "--name", "d")
-    loader = ModelLoader()
-    runner = loader.runner(Checkpoint(SMOLVLM, LocalSettings(device="cpu")))
-    encoder_spans = time_in(runner._model.model.vision_model)
-    spec = RunSpec(method, "d", SMOLVLM, "r", samples or JOBS[method][1], {"device": "cpu"})
-    job, _ = timed(execute, project.db, spec, loader, True)
+    encoder_spans = time_in(ours.runner._model.model.vision_model)
+    job, own_encoder = ours.seconds(project, method, samples), sum(encoder_spans)
 
     every = list(project.scores_with_images())
     distinct = list(
@@ -80,7 +127,7 @@ def bench(project, method, samples, exact, plain):
     loop = sum(scaled(one_pass, kind, exact) for kind in kinds)
     batches = [[list(group) for _, group in groupby(kind, lambda score: score[0]["sample_id"])] for kind in kinds]
     batched = sum(scaled(lambda batch: padded_batch(plain, batch), kind, exact, size=len) for kind in batches)
-    pixels = [plain.inputs(image, "")["pixel_values"] for image in views]
+    pixels = [plain.inputs(image, "?")["pixel_values"] for image in views]
     encoder = scaled(torch.inference_mode()(lambda values: plain.model.get_image_features(values)), pixels, exact)
 
     n, passes = (
@@ -90,29 +137,53 @@ def bench(project, method, samples, exact, plain):
     print(
         f"{method}: {n} samples, {len(scores)} continuations, {len(views)} distinct views, {passes:.0f} encoder passes"
     )
-    print(
-        f"  whole job                    {job:7.1f} s   {1 - sum(encoder_spans) / job:.1%} of it outside the vision encoder"
-    )
+    print(f"  whole job                    {job:7.1f} s")
+    print(f"  its own encoder passes       {own_encoder:7.1f} s   the job takes {job / own_encoder:.2f} times as long")
     print(
         f"  one pass per continuation    {loop:7.1f} s   the job is {loop / job:.2f} times as fast; scores within {max(gaps):.1e}"
     )
     print(f"  one padded batch per sample  {batched:7.1f} s   the job is {batched / job:.2f} times as fast")
-    print(f"  vision encoder alone         {encoder:7.1f} s   the job takes {job / encoder:.2f} times as long")
+    print(
+        f"  transformers' encoder alone  {encoder:7.1f} s   the job takes {job / encoder:.2f} times as long", flush=True
+    )
+    if peer:
+        theirs = peer.seconds(project, method, samples)
+        gap = project.value(
+            "SELECT max(abs(a.nll - b.nll)) FROM option_scores a JOIN option_scores b USING (sample_id, role, option)"
+        )
+        print(
+            f"  through vLLM                 {theirs:7.1f} s   the job is {theirs / job:.2f} times as fast; scores within {gap:.1e}"
+        )
 
 
-if __name__ == "__main__":
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--method", choices=JOBS, nargs="+", default=list(JOBS))
+    parser.add_argument("--method", choices=[*JOBS, "qa"], nargs="+", default=[*JOBS, "qa"])
     parser.add_argument("--samples", type=int)
     parser.add_argument("--exact", action="store_true", help="time every pass of the baselines")
+    parser.add_argument("--answer-tokens", default="spellings", help="with option, vLLM is sent the fewest requests")
+    parser.add_argument("--base-url", help="of a vLLM that is already running")
     options = parser.parse_args()
     if not DATA.is_dir():
         parser.error(f"no sample data at {DATA}; set SEERDB_TEST_DATA")
-    print(
-        f"{SMOLVLM}, float32, {torch.get_num_threads()} CPU threads"
-        + ("" if options.exact else f"; baselines scaled from {TIMED} passes")
-    )
-    reference = PlainLoop(SMOLVLM)
-    for each in options.method:
-        with scratch_project() as scratch:
-            bench(scratch, each, options.samples, options.exact, reference)
+    scaling = "" if options.exact else f"; baselines scaled from {TIMED} passes"
+    print(f"{SMOLVLM}, float32, {torch.get_num_threads()} CPU threads{scaling}")
+    with ExitStack() as stack:
+        shared, plain, peer = {"answer_tokens": options.answer_tokens}, PlainLoop(SMOLVLM), None
+        ours = Side("r", SMOLVLM, stack.enter_context(model_loader()), shared | {"device": "cpu"})
+        if options.base_url or shutil.which("vllm"):
+            server = {"base_url": options.base_url} if options.base_url else {"dtype": "float32"}
+            peer = Side("v", f"vllm:{SMOLVLM}", stack.enter_context(model_loader()), shared | server)
+        else:
+            print("No vllm command is on the PATH, so there is no peer.")
+        warm(filter(None, (ours, peer)))
+        for method in options.method:
+            with scratch_project() as project:
+                if method == "qa":
+                    bench_replies(project, ours, peer)
+                else:
+                    bench(project, method, options, plain, ours, peer)
+
+
+if __name__ == "__main__":
+    main()
