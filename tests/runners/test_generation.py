@@ -12,7 +12,7 @@ from scipy.stats import chisquare
 from seerdb.core.requests import Generate, Job, Sampling, Score
 from seerdb.evidence.draw import draw
 from seerdb.runners.local import generation, kv_cache, safeguards
-from seerdb.runners.local.generation import Sampler, choose
+from seerdb.runners.local.sampling import Sampler, choose
 from tests.support.plain_loop import PlainLoop
 from tests.support.running import answer_all, encoded_images, open_runner, view_of
 from tests.support.served import open_served, stand_in
