@@ -51,6 +51,7 @@ docs: $(VENV)/installed
 
 bench: $(VENV)/installed
 	$(BIN)/python -m tests.benchmarks.generation
+	$(BIN)/python -m tests.benchmarks.reply_memory
 	$(BIN)/python -m tests.benchmarks.scoring_rounds
 	$(BIN)/python -m tests.benchmarks.scoring $(ARGS)
 
