@@ -56,6 +56,9 @@ bench: $(VENV)/installed
 	$(BIN)/python -m tests.benchmarks.scoring $(ARGS)
 
 bench-scale: $(VENV)/installed
+	$(BIN)/python -m tests.benchmarks.commands --samples 20
+	$(BIN)/python -m tests.benchmarks.commands
+	$(BIN)/python -m tests.benchmarks.commands --python
 	$(BIN)/python -m tests.benchmarks.importing
 	$(BIN)/python -m tests.benchmarks.logs
 	$(BIN)/python -m tests.benchmarks.video
