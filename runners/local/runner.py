@@ -5,6 +5,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,15 +16,7 @@ from typing import Any
 from seerdb.core.machine import usable_cores
 from seerdb.core.requests import Generate, Job, Result, is_framed
 from seerdb.runners.local.attention import Architecture
-from seerdb.runners.local.batching import (
-    JobQueue,
-    Preparer,
-    Unit,
-    context_of,
-    options_of,
-    padded_tokens,
-    preparing_threads,
-)
+from seerdb.runners.local.batching import JobQueue, Preparer, Unit, context_of, options_of, padded_tokens
 from seerdb.runners.local.chat import Chat
 from seerdb.runners.local.families import Family
 from seerdb.runners.local.generation import (
@@ -88,7 +81,7 @@ class LocalRunner:
         self._reply_check = FastPathCheck(self._prefiller, self._batches_replies)
         self._too_many_tokens = math.inf  # even with all memory free, so that no reply makes way for as many again
         self._steps_since_pass = 0
-        self._threads = preparing_threads(1 if on_cpu else min(8, usable_cores()))
+        self._threads = ThreadPoolExecutor(1 if on_cpu else min(8, usable_cores()), "seerdb-prepare")
         prepare = Preparer(chat, family, getattr(processor, "image_processor", None), max_pixels, context, model.dtype)
         self._ahead = (
             2 + (_SORTED_BATCHES + 1) * self._budget // 128
