@@ -181,14 +181,19 @@ class Checkpoint:
     def _device_map(self) -> str:
         """The first card if the model takes at most two thirds of it. Spreading one that fits only adds transfers."""
         import torch
-        from transformers import AutoConfig, AutoModelForImageTextToText
 
-        location, trusts = self._files.model, self.settings.trust_remote_code
-        with torch.device("meta"):
-            config = AutoConfig.from_pretrained(location.name, revision=location.commit, trust_remote_code=trusts)
-            outline = AutoModelForImageTextToText.from_config(config, trust_remote_code=trusts)
-        size = outline.num_parameters() * getattr(torch, self.settings.dtype).itemsize
+        size = weight_bytes(self._files.model, self.settings.dtype, self.settings.trust_remote_code)
         return "cuda:0" if size <= torch.cuda.mem_get_info(0)[0] * 2 / 3 else "auto"
+
+
+def weight_bytes(location: Location, dtype: str, trusts: bool) -> int:
+    import torch
+    from transformers import AutoConfig, AutoModelForImageTextToText
+
+    with torch.device("meta"):
+        config = AutoConfig.from_pretrained(location.name, revision=location.commit, trust_remote_code=trusts)
+        outline = AutoModelForImageTextToText.from_config(config, trust_remote_code=trusts)
+    return int(outline.num_parameters() * getattr(torch, dtype).itemsize)
 
 
 @dataclass(frozen=True)
