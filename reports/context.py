@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-_OF_A_CHECKPOINT = ("weights", "checkpoint", "base_url", "code", "version", "declared_version", "arguments", "uncut")
+_OF_A_CHECKPOINT = "weights checkpoint base_url server_args code version declared_version arguments uncut".split()
 _EXCLUDED = """
     SELECT run, count(*) AS n, count(*) = any_value(r.n_samples) AS is_all
     FROM _runs r JOIN _datasets USING (dataset_id) JOIN _samples USING (dataset_id) JOIN _exclusions USING (dataset, sample_id)

@@ -47,6 +47,7 @@ class Endpoint:
     """`get` and `post` make one attempt, from any thread, and raise TryAgain, RequestError or a fatal SeerdbError.
 
     `model` and `key_variable` are for messages. Only OpenAI's own models are sent its organisation and project.
+    One that `is_direct` is reached past any proxy that the environment names.
     """
 
     def __init__(
@@ -58,6 +59,7 @@ class Endpoint:
         key: str,
         key_variable: str,
         headers: Mapping[str, str] | None = None,
+        is_direct: bool = False,
     ) -> None:
         self.base_url, self._model, self._timeout = base_url, model, timeout
         self._key_variable = key_variable
@@ -67,7 +69,7 @@ class Endpoint:
             timeout=timeout,
             max_retries=0,  # its own retries would miss an error inside a 200 reply
             default_headers=headers,
-            http_client=openai.DefaultHttpxClient(event_hooks={"response": [_limit_size]}),
+            http_client=openai.DefaultHttpxClient(event_hooks={"response": [_limit_size]}, trust_env=not is_direct),
         )
         if key_variable != "OPENAI_API_KEY":
             self._client.organization = self._client.project = None  # which the client reads from OpenAI's variables

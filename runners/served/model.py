@@ -1,16 +1,17 @@
 """`vllm:NAME` and `sglang:NAME`: their settings, and their identity, which comes from the checkpoint's small files.
 
-No server is asked until there is something to compute.
+No server is started or asked until there is something to compute.
 """
 
+import shlex
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
 from seerdb.core.errors import InputError
 from seerdb.core.models import Runner
-from seerdb.core.settings import DecodingSettings
+from seerdb.core.settings import Added, DecodingSettings
 from seerdb.runners.hosted.model import checked_url, split_name
 from seerdb.runners.hosted.retries import ConnectionSettings
 from seerdb.runners.local.checkpoint import (
@@ -33,6 +34,7 @@ from seerdb.runners.local.checkpoint_files import (
     matching,
     weight_files,
 )
+from seerdb.runners.served.vllm_command import Installed, find_installed, options_in, shaping_arguments
 from seerdb.runners.spellings import AnswerTokens
 
 SERVERS = ("vllm", "sglang")
@@ -49,7 +51,16 @@ def _as_local(setting: str) -> str | None:
 class ServedSettings(DecodingSettings, ConnectionSettings):
     base_url: str | None = Field(
         None,
-        description="The address of each server, between commas, with or without /v1. It is required, and may change on a resume.",
+        description="The address of each server, between commas, with or without /v1. It may change on a resume. "
+        "Without it, seerdb starts the installed vLLM.",
+    )
+    dtype: Annotated[Literal["auto", "float32", "bfloat16", "float16"], Added("auto")] = Field(
+        "auto", description=f"{_as_local('dtype')} Only for a vLLM that seerdb starts."
+    )
+    server_args: Annotated[str | None, Added(None)] = Field(
+        None,
+        description="Further arguments of a vLLM that seerdb starts, as a shell would take them. "
+        "Any that may change an answer makes it another model.",
     )
     checkpoint: str | None = Field(
         None,
@@ -58,7 +69,7 @@ class ServedSettings(DecodingSettings, ConnectionSettings):
     )
     revision: str | None = Field(
         None,
-        description="The branch, tag or commit of a model on the Hugging Face Hub. Give the server the same --revision.",
+        description="The branch, tag or commit of a model on the Hugging Face Hub. Give a server of your own the same --revision.",
     )
     base_model: str | None = Field(None, description=_as_local("base_model"))
     processor: str | None = Field(None, description=_as_local("processor"))
@@ -73,9 +84,10 @@ class ServedSettings(DecodingSettings, ConnectionSettings):
     )
 
     # A cluster's job gets another host each time, so the addresses are no part of the model. Nor are the last two, which
-    # only say where files are.
+    # only say where files are. Those of the server's arguments that matter are in the identity.
     operational: ClassVar[frozenset[str]] = ConnectionSettings.operational | {
         "base_url",
+        "server_args",
         "trust_remote_code",
         "base_model",
         "processor",
@@ -86,6 +98,14 @@ class ServedSettings(DecodingSettings, ConnectionSettings):
     def _as_one_text(cls, given: Any) -> Any:
         return ",".join(map(str, given)) if isinstance(given, list | tuple) else given
 
+    @field_validator("server_args", mode="before")
+    @classmethod
+    def _as_a_command_line(cls, given: Any) -> Any:
+        text = shlex.join(map(str, given)) if isinstance(given, list | tuple) else given
+        if isinstance(text, str):
+            options_in(text)
+        return text or None
+
 
 class ServedModel:
     def __init__(self, name: str, settings: ServedSettings, stored: dict[str, Any] | None = None) -> None:
@@ -94,19 +114,26 @@ class ServedModel:
 
         stored = stored or {}
         self.kind, self.served_name, self.key_variable = split_name(name)
-        self.addresses = _addresses(name, settings.base_url, self.key_variable)
+        self.addresses = _addresses(name, settings, self.key_variable)
+        self.installed = None if self.addresses else find_installed(name)  # the vLLM that is to be started
         self.checkpoint = full_name(settings.checkpoint or self.served_name)
         on_hub = None if Path(self.checkpoint).is_dir() else self.checkpoint
-        pinned = stored.get("checkpoint") if stored.get("hub_id") == on_hub else None
-        self._files = files = _find_files(self.checkpoint, settings, pinned)
+        pinned = stored.get("checkpoint", stored) if stored.get("hub_id") == on_hub else None
+        if self.installed:
+            files = find_files(self.checkpoint, settings.revision, settings.base_model, settings.processor, pinned)
+        else:
+            files = _find_files(self.checkpoint, settings, pinned)
+        self.files = files
         described = describe(files, settings.trust_remote_code, stored)
         self.config, self.processor, self.family = described.config, described.processor, described.family
 
         self.chat = Chat(self.processor, self.family, settings.answer_tokens, settings.thinking)
         settings = with_sampling(settings, files, self.family, self.chat.thinks)
         others = {key: full_name(given) for key in ("base_model", "processor") if (given := getattr(settings, key))}
+        if self.installed and settings.dtype == "auto":
+            others["dtype"] = self.installed.default_dtype()
         self.settings = settings.model_copy(
-            update={"base_url": ",".join(self.addresses), "checkpoint": self.checkpoint, **others}
+            update={"base_url": ",".join(self.addresses) or None, "checkpoint": self.checkpoint, **others}
         )
         identity = {
             "server": self.kind,
@@ -120,10 +147,22 @@ class ServedModel:
             **self.chat.identity,
             **settings.declared(),
         }
+        if self.installed:
+            identity = self._with_what_is_loaded(identity, self.installed)
         self.info = info_of(name, identity, "hosted", self.family, settings, self.chat)
 
+    def _with_what_is_loaded(self, identity: dict[str, Any], installed: Installed) -> dict[str, Any]:
+        """seerdb knows the weights of a server that it starts, and how they are run."""
+        known = {key: value for key, value in identity.items() if key not in ("name", "checkpoint")}
+        libraries = library_versions(["pillow", "peft"] if self.files.adapter else ["pillow"])
+        known |= {**self.files.identity, "dtype": self.settings.dtype}
+        known["libraries"] = {"vllm": installed.release, **libraries}
+        if shaping := shaping_arguments(self.settings.server_args):
+            known["server_args"] = shaping
+        return known
+
     def stop_ids(self) -> list[int]:
-        if (config := generation_config(self._files)) is not None:
+        if (config := generation_config(self.files)) is not None:
             return self.chat.stop_ids(config.get("eos_token_id"))
         return self.chat.stop_ids(getattr(self.config.get_text_config(), "eos_token_id", None))
 
@@ -133,11 +172,16 @@ class ServedModel:
         return ServedRunner(self)
 
 
-def _addresses(model: str, base_url: str | None, key_variable: str) -> list[str]:
+def _addresses(model: str, settings: ServedSettings, key_variable: str) -> list[str]:
     """Each server's root, since some of its routes lie outside /v1."""
-    given = [part.strip() for part in (base_url or "").split(",") if part.strip()]
-    if not given:
+    given = [part.strip() for part in (settings.base_url or "").split(",") if part.strip()]
+    # An empty one is more likely a variable that was not set than a wish for a server here.
+    if not given and (settings.base_url is not None or not model.startswith("vllm:")):
         raise InputError(f"Model '{model}' needs its server's address. Add --set base_url=http://HOST:PORT.")
+    if given and (idle := "server_args" if settings.server_args else "dtype" if settings.dtype != "auto" else None):
+        raise InputError(
+            f"Setting {idle} is for a vLLM that seerdb starts, and cannot change the server at base_url. Leave one of them out."
+        )
     return list(dict.fromkeys(checked_url(url, key_variable).removesuffix("/v1") for url in given))
 
 

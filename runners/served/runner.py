@@ -34,6 +34,7 @@ from seerdb.runners.local.batching import (
     too_long,
 )
 from seerdb.runners.local.families import fit
+from seerdb.runners.served.launch import Launched
 from seerdb.runners.served.model import ServedModel
 from seerdb.runners.served.server import Prompt, ReplyOptions, Server, following, is_same_checkpoint, prompts_of
 from seerdb.runners.served.sglang import Sglang
@@ -72,11 +73,18 @@ class ServedRunner:
     def __init__(self, model: ServedModel) -> None:
         self._model, self._stop_ids = model, model.stop_ids()
         self._context = context_of(model.config)
-        servers = [_KINDS[model.kind](address, model) for address in model.addresses]
         gradient = Image.linear_gradient("L").resize(_PROBE_SIZE).convert("RGB")
         image, _ = fit(gradient, model.family, model.processor.image_processor, model.settings.max_pixels)
         [probe] = prompts_of(model.chat, [image], [([0, "Where is the dark side?"], ["at the top"])])
-        self._fleet = _Fleet(servers, probe)
+        self._launched = launched = Launched(model, model.installed) if model.installed else None
+        try:
+            addresses, own_key = (launched.addresses, launched.key) if launched else (model.addresses, None)
+            servers = [_KINDS[model.kind](address, model, own_key) for address in addresses]
+            self._fleet = _Fleet(servers, probe, launched)
+        except BaseException:
+            if launched:
+                launched.close()
+            raise
         in_all = model.settings.model_copy(update={"concurrency": model.settings.concurrency * len(servers)})
         self._dispatcher = Dispatcher(self._attempt, in_all)
         self._prepared: dict[str, _Prepared] = {}
@@ -101,6 +109,8 @@ class ServedRunner:
 
     def close(self) -> None:
         self._dispatcher.close()
+        if self._launched:
+            self._launched.close()
 
     def _attempt(self, request: Request, result: Result) -> None:
         prepared, view = self._prepared[request.key], request.view
@@ -172,13 +182,15 @@ class _Member:
 class _Fleet:
     """The servers of one model. Each is checked at the start and after its faults, since it may come back with another."""
 
-    def __init__(self, servers: Sequence[Server], probe: Prompt) -> None:
-        self._members, self._probe = [_Member(server) for server in servers], probe
+    def __init__(self, servers: Sequence[Server], probe: Prompt, launched: Launched | None) -> None:
+        self._members, self._probe, self._launched = [_Member(server) for server in servers], probe, launched
         self._loaded: tuple[str, str] | None = None  # the address and model of the first that passed
         with ThreadPoolExecutor(len(servers)) as pool:
             list(pool.map(self._check, self._members))
         down = [member for member in self._members if member.fault]
         if len(down) == len(servers):
+            if launched:
+                raise InputError(f"vLLM failed its first request: {launched.why_all_stopped() or down[0].fault}")
             raise InputError(f"{self._none_answers()} Start it and wait until it is ready, or correct base_url.")
         for member in down:
             self._tell_of(member)
@@ -195,10 +207,12 @@ class _Fleet:
             except TryAgain as error:
                 if self._is_up_since(member, time.monotonic()):
                     raise TryAgain(str(error), error.wait) from None
-        stopped = SeerdbError(
-            f"{self._none_answers()} Finished work is saved. When it is back, run the command again, with its new "
-            "base_url if it has one."
-        )
+        remedy = "When it is back, run the command again, with its new base_url if it has one."
+        if self._launched:
+            remedy = "To go on, run the command again."
+            if cause := self._launched.why_all_stopped():
+                raise SeerdbError(f"vLLM has stopped: {cause} Finished work is saved. {remedy}")
+        stopped = SeerdbError(f"{self._none_answers()} Finished work is saved. {remedy}")
         raise TryAgain("no server answers", if_lasting=stopped)
 
     def _is_back(self, member: _Member, began: float) -> bool:

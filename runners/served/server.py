@@ -103,13 +103,21 @@ class ReplyOptions(NamedTuple):
 
 
 class Server(ABC):
-    def __init__(self, address: str, model: ServedModel) -> None:
+    def __init__(self, address: str, model: ServedModel, own_key: str | None = None) -> None:
+        """`own_key` is that of a server that seerdb has started."""
         self.address, self._model = address, model
         self.context: int | None = None  # the most tokens in a prompt and its reply
         self.loaded = ""  # the Hub id or path that it was started with
-        key, timeout = key_in(model.key_variable), model.settings.timeout
+        key, timeout = own_key or key_in(model.key_variable), model.settings.timeout
         self.endpoint, self._lister = (
-            Endpoint(address, model=model.served_name, timeout=seconds, key=key, key_variable=model.key_variable)
+            Endpoint(
+                address,
+                model=model.served_name,
+                timeout=seconds,
+                key=key,
+                key_variable=model.key_variable,
+                is_direct=bool(own_key),
+            )
             for seconds in (timeout, min(timeout, _LISTING_SECONDS))
         )
 
@@ -167,7 +175,8 @@ class Server(ABC):
     def _check_loaded(self) -> None:
         """A server can give any model any name, and answers are stored under the checkpoint's."""
         model = self._model
-        if model.settings.version is None and not is_same_checkpoint(self.loaded, model.checkpoint):
+        is_vouched_for = model.installed or model.settings.version is not None
+        if not is_vouched_for and not is_same_checkpoint(self.loaded, model.checkpoint):
             raise InputError(
                 f"The server at {self.address} serves {self.loaded} as '{model.served_name}', not {model.checkpoint}. "
                 "Correct base_url or --set checkpoint. If it is a copy or fine-tune that cannot be read here, "

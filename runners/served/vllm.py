@@ -1,25 +1,25 @@
 """Asking vLLM: in tokens where it was started to take them, else through chat completions."""
 
 import json
-import re
 from functools import cached_property
 from typing import Any
 
-from seerdb.core.errors import RequestError, SeerdbError
+from seerdb.core.errors import InputError, RequestError, SeerdbError
 from seerdb.core.markup import Layout, turns
 from seerdb.core.requests import GREEDY, Sampling
 from seerdb.runners.served.server import NOTHING, Option, Prompt, ReplyOptions, Server
+from seerdb.runners.served.vllm_command import TAKES_TOKENS_FROM, minor_release
 
 _TOKENS, _CHAT = "/inference/v1/generate", "/v1/chat/completions"
-_TAKES_TOKENS_FROM = (0, 36)  # an earlier release may ignore the fields that it lacks, and with them the images
-_MOST_CANDIDATES = 20  # the default of --max-logprobs
+_SKIPS_PROMPTS_FROM = (0, 36)  # before it, the log-probabilities of a prompt are those of all of it
+_MOST_CANDIDATES = 19  # with one to spare, the default of --max-logprobs
 _MOST_CHAT_CANDIDATES = 128  # to which that does not apply
-_TAKE_TOKENS = "vLLM 0.36 or later with --enable-scale-out"
+_TAKE_TOKENS = "vLLM 0.32 or later with --enable-scale-out"
 _SENTINEL = "WHERE THE TEXT BEGINS"
 
 
 class Vllm(Server):
-    _takes_tokens = False
+    _takes_tokens = _skips_prompts = False
 
     def next_logprobs(self, prompt: Prompt, begun: Option, tokens: list[int]) -> dict[int, float]:
         ends_in_space = begun.text[-1].isspace() if begun.text else prompt.goes_on and prompt.text[-1].isspace()
@@ -39,7 +39,9 @@ class Vllm(Server):
     def _candidates(self, prompt: Prompt, begun: Option, tokens: list[int]) -> dict[int, float]:
         params = {**_explicit(GREEDY, 1), "logprob_token_ids": tokens}
         if self._takes_tokens:
-            first = _first_token(self._in_tokens(prompt, begun.tokens, {**params, "logprobs": len(tokens)}))
+            # It lists as many as were asked for, and the likeliest token takes one of those places.
+            params |= {"logprob_token_ids": [*tokens, tokens[-1]], "logprobs": len(tokens) + 1}
+            first = _first_token(self._in_tokens(prompt, begun.tokens, params))
             return {entry["token_id"]: entry["logprob"] for entry in first["top_logprobs"]}
         params |= {"logprobs": True, "return_tokens_as_token_ids": True}
         first = _first_token(self._in_chat(prompt, params, begun))
@@ -47,13 +49,22 @@ class Vllm(Server):
 
     def logprobs(self, prompt: Prompt, option: Option) -> list[float]:
         start, params = len(prompt.tokens), {**_explicit(GREEDY, 1), "prompt_logprobs": 0}
-        if self._takes_tokens:
+        if not self._takes_tokens:
+            answer = self._in_open_turn(prompt, option, params)
+        elif self._skips_prompts:
             from_cache = {"prompt_logprob_start": start - 1, "skip_reading_prefix_cache": False}
             answer = self._in_tokens(prompt, option.tokens, params | from_cache)
+        elif self._has_logits(prompt):
+            answer = self._in_tokens(prompt, option.tokens, params)
         else:
-            answer = self._in_open_turn(prompt, option, params)
+            steps = [(option._replace(tokens=option.tokens[:n]), token) for n, token in enumerate(option.tokens)]
+            return [self._candidates(prompt, begun, [token])[token] for begun, token in steps]
         rows = answer["prompt_logprobs"]
         return [rows[place][str(token)]["logprob"] for place, token in enumerate(option.tokens, start)]
+
+    def _has_logits(self, prompt: Prompt) -> bool:
+        """Molmo2's image tokens lie past its vocabulary."""
+        return bool(max(prompt.tokens) < self._model.config.get_text_config().vocab_size)
 
     def reply(self, prompt: Prompt, options: ReplyOptions) -> tuple[list[int], bool]:
         params = {**_explicit(options.sampling, options.max_tokens), **options.stops()}
@@ -77,7 +88,7 @@ class Vllm(Server):
     def _in_open_turn(self, prompt: Prompt, option: Option, params: dict[str, Any]) -> Any:
         if not option.joins_cleanly:
             raise RequestError(f"as text, the option {option.text!r} merges with the prompt's end; use {_TAKE_TOKENS}")
-        if max(prompt.tokens) >= self._model.config.get_text_config().vocab_size:
+        if not self._has_logits(prompt):
             raise RequestError(
                 f"chat completions would score the image's tokens, which have no logits; use {_TAKE_TOKENS}"
             )
@@ -115,12 +126,19 @@ class Vllm(Server):
         return self._post(path, {"model": self._model.served_name, "return_token_ids": True, **body})
 
     def _identify(self, card: dict[str, Any]) -> str:
+        version, installed = "", self._model.installed
         try:
-            release = tuple(map(int, re.findall(r"\d+", self._lister.get("/version")["version"])[:2]))
-            one_token = {"token_ids": [0], "sampling_params": {"max_tokens": 1}}
-            self._takes_tokens = release >= _TAKES_TOKENS_FROM and bool(self._ask(_TOKENS, one_token))
+            version = self._lister.get("/version")["version"]
+            release, one_token = minor_release(version), {"token_ids": [0], "sampling_params": {"max_tokens": 1}}
+            self._takes_tokens = release >= TAKES_TOKENS_FROM and bool(self._ask(_TOKENS, one_token))
+            self._skips_prompts = release >= _SKIPS_PROMPTS_FROM
         except SeerdbError:  # the route is off, or a proxy passes on only /v1
             self._takes_tokens = False
+        if installed and version.partition("+")[0] != installed.release:  # under which its answers would be stored
+            raise InputError(
+                f"{installed.command} started vLLM {version}, and not the {installed.release} that is installed beside it. "
+                "Put the folder of the vllm that you mean first on the PATH, and run the command again."
+            )
         return card["root"]
 
     def _how_to_match(self) -> str:

@@ -80,7 +80,7 @@ def _with_workers_dtype(
 def provenance_of(spec: RunSpec, models: Mapping[str, Model], stored_runs: Collection[Run]) -> dict[str, Any]:
     """What a new run records of its models and of the software that asks them."""
     provenance: dict[str, Any] = {role: model.info.identity for role, model in models.items()}
-    provenance |= {"device": models["model"].info.device, "versions": _versions(), "rules": RULES}
+    provenance |= {"device": models["model"].info.device, "versions": _versions(models), "rules": RULES}
     if labels := _answer_labels(stored_runs, models, spec.recompute):
         provenance["answers"] = labels
     if spec.recompute:
@@ -90,8 +90,10 @@ def provenance_of(spec: RunSpec, models: Mapping[str, Model], stored_runs: Colle
     return provenance
 
 
-def _versions() -> dict[str, str]:
+def _versions(models: Mapping[str, Model]) -> dict[str, str]:
     versions = {"seerdb": seerdb.__version__, "python": platform.python_version()}
+    for model in models.values():
+        versions |= model.info.identity.get("libraries", {})  # vLLM may be in another environment
     for library in _RECORDED_LIBRARIES:
         with suppress(PackageNotFoundError):  # a machine that only calls hosted models needs no PyTorch
             versions[library] = version(library)

@@ -21,9 +21,10 @@ _NOT_INHERITED = frozenset(
     | DecodingSettings.model_fields.keys() - {"version"}
 )
 # These say which model a name stands for, so they reach only a further model of the same name and address.
-_OF_ONE_NAME = frozenset({"version", "base_model", "processor", "checkpoint", "served_as"})
+_OF_ONE_NAME = frozenset({"version", "base_model", "processor", "checkpoint", "served_as", "server_args"})
 # With the address, the other model's key would go to the wrong service too.
 _OF_ONE_SERVICE = frozenset({"base_url", "input_price", "output_price"})
+_OF_ONE_MACHINE = frozenset({"dtype", "server_args"})  # they do not reach a model at a base_url
 
 
 # The default dtype of a cluster's workers, given the setting `device`. It joins the cluster, and may wait for a worker.
@@ -103,6 +104,8 @@ def sort_settings(spec: RunSpec) -> SortedSettings:
     models_own = set(model.model_fields)
     if not is_hosted(spec.model) and any("temperature" in keys for keys in inherited.values()):
         models_own.discard("temperature")  # it is the further model's
+    if given.get("base_url") and is_remote(spec.model) and not all(map(is_remote, names.values())):
+        models_own.discard("dtype")  # likewise
     settings = SortedSettings(of_method, parse_settings(model, _only(given, models_own)), {})
     for role, name in names.items():
         settings.others[role] = _of_other_model(
@@ -127,6 +130,8 @@ def _of_other_model(role: str, name: str, own: dict[str, Any], given: dict[str, 
     _nest(own, "params", take_params(own))
     if own.get("base_url", given.get("base_url")) != given.get("base_url"):
         inherited = inherited - _OF_ONE_NAME
+    if (_only(given, inherited) | own).get("base_url"):
+        inherited = inherited - _OF_ONE_MACHINE
     return parse_settings(settings_class(name), _only(given, inherited) | own, f"{role}.")
 
 

@@ -36,6 +36,13 @@ def test_a_hosted_grounder_takes_the_temperature_and_no_later_setting():
     assert given_to("grounder", "openai:two", "lab/one", **warm) == ({}, warm)
 
 
+def test_a_dtype_reaches_only_the_models_that_seerdb_loads():
+    half, there = {"dtype": "float16"}, {"base_url": "http://127.0.0.1:1"}
+    assert given_to("judge", "lab/two", "vllm:one", **half, **there) == (there, half)
+    assert given_to("judge", "vllm:two", "lab/one", **half, **there) == (half, there)
+    assert given_to("judge", "vllm:two", "vllm:one", server_args="-q fp8", **half)[1] == half
+
+
 def test_a_base_and_processor_reach_only_the_same_fine_tune():
     places = {"base_model": "lab/base", "processor": "lab/processor"}
     assert given_to("judge", "lab/two", "lab/one", device="cpu", **places)[1] == {"device": "cpu"}

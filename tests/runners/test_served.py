@@ -160,8 +160,15 @@ def test_options_of_one_token_share_a_pass_and_longer_ones_read_the_cache(tiny, 
         server.bodies.clear()
         result = answer_one(runner, request)
     singles, longer = (body["sampling_params"] for _, body in server.bodies)
-    assert len(singles["logprob_token_ids"]) == 2
+    assert len(set(singles["logprob_token_ids"])) == 2
     assert (longer["prompt_logprob_start"], longer["skip_reading_prefix_cache"]) == (result.input_tokens - 1, False)
+
+
+@pytest.mark.parametrize("family", ["qwen2.5-vl", pytest.param("molmo2", marks=pytest.mark.soak)])
+def test_a_release_that_cannot_skip_a_prompts_logprobs_is_still_sent_tokens(tiny, jobs, local, family):
+    with stand_in("vllm-tokens", tiny(family), version="0.32.0") as server:
+        assert_alike(answer_all(open_served(server), jobs), local(family))
+    assert server.bodies[-1][0] == ROUTES["vllm-tokens"]
 
 
 @pytest.mark.parametrize("route, older", [("vllm-tokens", {"version": "0.11.0"}), ("sglang", {"is_old": True})])

@@ -234,7 +234,7 @@ def test_the_key_is_sent_and_the_checkpoints_small_files_are_enough(questions, t
 def test_a_model_with_no_address_name_or_checkpoint_gets_one_message(questions, tiny):
     with serving(lambda request: request.reply(200, b"[]")) as address:
         given = ["--set", f"base_url={address}"]
-        assert "--set base_url=" in refusal(questions, "vllm:alias")
+        assert "--set base_url=" in refusal(questions, "sglang:alias")
         assert "vllm:NAME" in refusal(questions, "vllm:", *given)
         assert "--set checkpoint=" in refusal(questions, "sglang:not/a/hub/id", *given)
         assert "does not answer as vllm does" in refusal(questions, f"vllm:{tiny('smolvlm')}", *given)

@@ -1,4 +1,4 @@
-"""vLLM 0.36, after its entrypoints/openai/chat_completion, entrypoints/scale_out and sampling_params.py."""
+"""vLLM 0.32 and 0.36, after their entrypoints/openai/chat_completion, entrypoints/scale_out and sampling_params.py."""
 
 from tests.support.stand_ins.engine import JsonServer, image_from, require
 
@@ -28,11 +28,13 @@ class Vllm(JsonServer):
     ):
         """An older `version` ignores the fields that it does not know, as any does."""
         super().__init__(engine, name, **options)
-        self._scale_out, self._is_old, self._gives_logits = scale_out, version < "0.36", "logits" in logprobs_mode
+        self._scale_out, self._is_old, self._gives_logits = scale_out, version < "0.32", "logits" in logprobs_mode
+        self._skips_prompts = version >= "0.36"
         self._template = chat_template or engine.processor.chat_template
         self._defaults = engine.model.generation_config.to_diff_dict() | (generation_config or {})
         self._most_tokens = (generation_config or {}).get("max_new_tokens", self.context)
         self.routes = {
+            ("GET", "/health"): lambda _: None,
             ("GET", "/version"): lambda _: {"version": version},
             ("GET", "/v1/models"): self._models,
             ("POST", "/v1/chat/completions"): self._chat,
@@ -117,10 +119,12 @@ class Vllm(JsonServer):
         require(all(part["type"] == "image_url" for part in parts), "Unsupported content_parts type.")
         params = _NEUTRAL | {"max_tokens": self._most_tokens} | body["sampling_params"]
         require((params.get("logprobs") or 0) <= 20, "Requested sample logprobs greater than max allowed: 20")
+        can_skip = self._skips_prompts or params.get("prompt_logprob_start") is None
+        require(can_skip, "prompt_logprob_start requires prompt_logprob_token_ids.")
         images = [image_from(part["url"]) for part in parts]
         prompt, tokens, reason, candidates, prompt_logprobs = self._run(engine, body["token_ids"], images, params)
         listed = [{"token_id": token, "logprob": logprob} for token, logprob in candidates.items()]
-        logprobs = {"content": [listed[0] | {"top_logprobs": listed}]} if listed else None
+        logprobs = {"content": [listed[0] | {"top_logprobs": listed[: max(params["logprobs"], 1)]}]} if listed else None
         choice = {"logprobs": logprobs, "finish_reason": reason, "token_ids": tokens}
         return _response(body, choice, prompt, tokens, prompt_logprobs)
 
@@ -166,7 +170,7 @@ def _verify(params):
     unmodelled = [name for name in ("min_p", "frequency_penalty") if params[name]]
     require(not unmodelled, f"The stand-in does not apply {unmodelled}.", 501)
     if wanted := params.get("logprob_token_ids"):
-        require(len(wanted) <= 256, "Requested logprob_token_ids of a length greater than max allowed: 256")
+        require(len(wanted) <= 128, "Requested logprob_token_ids of a length greater than max allowed: 128")
         require(params.get("logprobs") in (None, len(wanted)), "logprobs must equal len(logprob_token_ids).")
     if params.get("prompt_logprob_start") is not None:
         require(params.get("prompt_logprobs") is not None, "prompt_logprob_start requires prompt_logprobs.")
