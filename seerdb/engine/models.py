@@ -9,6 +9,7 @@ from typing import Any
 from seerdb.core.errors import InputError
 from seerdb.core.models import Model, Runner
 from seerdb.core.requests import Job, Result
+from seerdb.core.settings import DecodingSettings
 from seerdb.runners.registry import is_remote
 from seerdb.runs.identities import ON_WORKERS
 from seerdb.runs.setup import Setup
@@ -36,7 +37,9 @@ class ModelLoader:
         self._held: tuple[object, Runner] | None = None
 
     def runner(self, model: Model) -> Runner:
-        wanted = (model.info.identity, model.settings)
+        # Requests to known weights carry their own sampling, so a sweep of seeds loads them once.
+        carried = set(DecodingSettings.model_fields) if "weights" in model.info.identity else set()
+        wanted = (model.info.identity, {name: value for name, value in model.settings if name not in carried})
         if self._held is None or self._held[0] != wanted:
             self.release()
             if model.info.device != "hosted":
