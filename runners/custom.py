@@ -118,7 +118,7 @@ def _as_files(view: View) -> Iterator[list[tuple[str, bytes]]]:
     """An image, or a video's frames."""
     from seerdb.evidence.draw import encoded, encoded_frames
 
-    files = encoded_frames(view) if view.frames else [encoded(view)]
+    files = encoded_frames(view) if view.frames else [encoded(view, stays_here=True)]
     data, media_type, is_original = files[0]
     if is_original and view.picture.data is None:
         yield [(view.picture.path, data)]

@@ -3,6 +3,8 @@
 import io
 import json
 import math
+import struct
+import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -29,6 +31,8 @@ _GLYPHS = {
     "2": (".###.", "#...#", "....#", "...#.", "..#..", ".#...", "#####"),
 }
 _TAG_COLUMNS, _TAG_ROWS = 7, 9  # a glyph and its border
+# In pixels. A smaller view is quick to compress, and a larger one might be too big for a service that it is passed on to.
+_LEFT_UNCOMPRESSED = range(2**14, 2**20)
 
 Recipe = dict[str, Any]
 
@@ -54,13 +58,16 @@ def preview(view: View) -> Image.Image:
     return contact_sheet(clip(view).frames) if view.frames else draw(view)
 
 
-def encoded(view: View) -> tuple[bytes, str, bool]:
+def encoded(view: View, stays_here: bool = False) -> tuple[bytes, str, bool]:
     """The view as a file for another program, its media type, and whether those are the original's own bytes."""
     if _recipe(view) == {"kind": "full"}:
         data = read_bytes(view.picture)
         if media_type := plain_media_type(data):
             return data, media_type, True
-    return _as_png(draw(view))
+    image = draw(view)
+    if stays_here and image.width * image.height in _LEFT_UNCOMPRESSED:
+        return _uncompressed_png(image), "image/png", False
+    return _as_png(image)
 
 
 def encoded_frames(view: View) -> list[tuple[bytes, str, bool]]:
@@ -71,6 +78,17 @@ def _as_png(image: Image.Image) -> tuple[bytes, str, bool]:
     buffer = io.BytesIO()
     image.save(buffer, "PNG", compress_level=1)
     return buffer.getvalue(), "image/png", False
+
+
+def _uncompressed_png(image: Image.Image) -> bytes:
+    """Pillow tries filters on every row even where it does not compress, which takes ten times as long as this."""
+    rows = np.zeros((image.height, 1 + 3 * image.width), np.uint8)  # each begins with its filter, which is none
+    rows[:, 1:] = np.asarray(image).reshape(image.height, -1)
+    header = struct.pack(">IIBBBBB", *image.size, 8, 2, 0, 0, 0)  # 8-bit RGB
+    parts = [b"\x89PNG\r\n\x1a\n"]
+    for kind, data in ((b"IHDR", header), (b"IDAT", zlib.compress(rows.data, 0)), (b"IEND", b"")):
+        parts += [len(data).to_bytes(4), kind, data, zlib.crc32(data, zlib.crc32(kind)).to_bytes(4)]
+    return b"".join(parts)
 
 
 def _recipe(view: View) -> Recipe:

@@ -87,3 +87,13 @@ def test_noise_is_seeded(tmp_path):
     picture = picture_of(tmp_path / "a.png", saved(Image.new("RGB", (90, 90), "grey"), "PNG"))
     first, again, other = (np.asarray(draw(recipes.noise(picture, 0.1, seed)), float) for seed in (1, 1, 2))
     assert (first == again).all() and (first != other).any() and first.std() == pytest.approx(25.5, rel=0.03)
+
+
+@pytest.mark.parametrize(("size", "is_compressed"), [((333, 201), False), ((1100, 1000), True)])
+def test_a_view_for_a_class_has_the_same_pixels_whether_it_is_compressed_or_not(size, is_compressed, tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 4, (size[1], size[0], 3), np.uint8)
+    picture = picture_of(tmp_path / "a", saved(Image.fromarray(pixels), "BMP"))
+    data, media_type, _ = encoded(recipes.mirrored(picture), stays_here=True)
+    Image.open(io.BytesIO(data)).verify()  # its checksums
+    assert np.array_equal(Image.open(io.BytesIO(data)), pixels[:, ::-1]) and media_type == "image/png"
+    assert (len(data) < pixels.size) == is_compressed
