@@ -134,6 +134,8 @@ def as_table(kind: str, rows: Sequence[tuple[Any, ...]]) -> pa.Table:
 
 def _conformed(table: pa.Table, kind: str) -> pa.Table:
     """A file from before a column was added has NULL in it."""
+    if table.schema == _SCHEMAS[kind]:
+        return table
     for place, column in enumerate(_SCHEMAS[kind]):
         if column.name not in table.column_names:
             table = table.add_column(place, column, pa.nulls(len(table), column.type))
