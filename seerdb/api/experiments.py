@@ -236,9 +236,9 @@ def _named_and_checked(
     database: Database, specs: list["RunSpec"], loader: "ModelLoader", recompute: bool
 ) -> list["RunSpec"]:
     """Before any is run, each is checked against its dataset, its model and any stored run of its name."""
+    from seerdb.engine.sweeps import check_runs
     from seerdb.runs.naming import run_name
     from seerdb.runs.reuse import ask_afresh
-    from seerdb.runs.setup import set_up
     from seerdb.runs.spec import development_of
 
     by_name: dict[str, RunSpec] = {}
@@ -252,10 +252,11 @@ def _named_and_checked(
     if recompute:
         ask_afresh(database, by_name.values())
     planned = {*by_name, *(spec.dataset for spec in by_name.values() if not development_of(spec))}
-    for name, spec in by_name.items():
+    specs = list(by_name.values())
+    for spec in specs:
         spec.awaits_development = development_of(spec) in planned
-        set_up(database, spec, name, loader.workers_dtype)
-    return list(by_name.values())
+    check_runs(database, specs, loader)
+    return specs
 
 
 def _run_grid(database: Database, experiment: Experiment, specs: list["RunSpec"], loader: "ModelLoader") -> list[str]:
@@ -284,17 +285,23 @@ def _run_by_model(
     database: Database, specs: list["RunSpec"], loader: "ModelLoader", quiet: bool
 ) -> Iterator[tuple["RunSpec", "Outcome"]]:
     """Each model loads once. One that others' runs begin with, as a borrowed grounder, does that before its own runs."""
-    from seerdb.engine.loop import execute
+    from seerdb.engine.loop import Outcome, execute
+    from seerdb.engine.sweeps import store_copies
     from seerdb.runs.spec import other_models
 
+    copied: list[str] = []
     first_models = [next(iter(other_models(spec).values()), None) for spec in specs]
     for model in dict.fromkeys([*filter(None, first_models), *(spec.model for spec in specs)]):
         for spec, first_model in zip(specs, first_models, strict=True):
-            if first_model == model:
+            if first_model == model and not spec.copy_of:
                 execute(database, spec, loader, quiet, first_pass_only=True)
         for spec in specs:
-            if spec.model == model:
-                yield spec, execute(database, spec, loader, quiet)
+            if spec.model == model and spec.name in copied:
+                yield spec, Outcome(spec.name, 0, [])
+            elif spec.model == model:
+                outcome = execute(database, spec, loader, quiet)
+                copied += [] if outcome.problems else store_copies(database, outcome.run, specs)
+                yield spec, outcome
 
 
 def _write_leaderboard(database: Database, runs: Sequence[str], folder: Path) -> None:

@@ -68,6 +68,10 @@ class Settings(BaseModel):
         """Those that the others leave with no effect, each with what it needs. A new run refuses them."""
         return {}
 
+    def only_deciding(self) -> set[str]:
+        """Those of a built-in method that are given, and that only its SQL reads: no plan depends on them."""
+        return set()
+
     @classmethod
     def former_values(cls) -> dict[str, Any]:
         fields = cls.model_fields.items()

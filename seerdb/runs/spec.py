@@ -8,6 +8,7 @@ from typing import Any
 
 from seerdb.core.errors import InputError, unknown
 from seerdb.core.extensions import in_users_code
+from seerdb.core.plans import Run
 from seerdb.core.secrets import secret_settings
 from seerdb.core.settings import DecodingSettings, Settings, parse_settings
 from seerdb.methods.registry import find_method
@@ -51,6 +52,7 @@ class RunSpec:
     )  # its experiment file's, which give way to those set by hand
     resumes: bool = False  # whether it stands for a stored run as that is, and not for a command that meets one
     awaits_development: bool = False  # whether its experiment has yet to make the run that its settings are chosen on
+    copy_of: Run | None = None  # an earlier run of its experiment, which plans the same steps
 
     def labels(self) -> GivenLabels:
         given = label_changes(self.tags, self.note, self.display_name)

@@ -19,7 +19,7 @@ from seerdb.core.tags import checked_text
 from seerdb.store.database import Database, DatabaseBusy, id_of
 from seerdb.store.datasets import dataset_info, image_files, image_roots, insert_dataset
 from seerdb.store.flush import flush
-from seerdb.store.labels import label_changes
+from seerdb.store.labels import LabelChanges, label_changes
 from seerdb.store.plugins import follow_runs
 from seerdb.store.runs import RunInUse, all_runs, choose, get_run, known_runs, live_runs, no_match
 from seerdb.store.spool import Spool, as_table, run_row
@@ -164,6 +164,33 @@ def rename_run(database: Database, old: str, new: str) -> None:
             )
         with database.open_to_write(recount=False) as connection:
             _rename_rows(connection, old, new)
+
+
+def copy_run(database: Database, original: Run, copies: Sequence[tuple[Run, LabelChanges]]) -> list[str]:
+    """Store new runs with the plans of a complete one. Returns their names, less any that is taken."""
+    with live_runs(database) as claims:
+        flush(database)
+        with database.open_to_read():
+            stored = all_runs(database)
+            is_complete = database.rows(f"FROM _completion WHERE run_id = {id_of(original.name)} AND complete")
+        taken = {*stored, *(claim.run for claim in claims)}
+        copies = [(run, labels) for run, labels in copies if run.name not in taken]
+        if not copies or not is_complete or stored[original.name] != original:
+            return []
+        said = [
+            (id_of(run.name), *place, value) for run, own in copies for place, value in own.items() if value is not None
+        ]
+        with database.open_to_write(recount=False) as connection:
+            connection.register("copies", as_table("runs", [run_row(run) for run, _ in copies]))
+            connection.register("said", as_table("annotations", said))
+            connection.execute("INSERT INTO _runs BY NAME FROM copies; INSERT INTO _annotations BY NAME FROM said")
+            for table, order in (("_plans", "position"), ("_steps", "position, role")):
+                connection.execute(f"""
+                    INSERT INTO {table} SELECT t.* REPLACE (c.run_id AS run_id) FROM {table} t, copies c
+                    WHERE t.run_id = {id_of(original.name)} ORDER BY c.run_id, {order}
+                """)
+            recount(connection, [id_of(run.name) for run, _ in copies])
+    return [run.name for run, _ in copies]
 
 
 def _rename_rows(connection: Connection, old: str, new: str) -> None:

@@ -51,8 +51,8 @@ def write_inputs(folder, samples):
         row = {"id": f"s{number}", "image": f"{image}.jpg", "subject": subject, "object": object}
         rows.append(row | {"options": options, "answer": chance.choice(options)})
     write_jsonl(folder / "d.jsonl", rows)
-    sweep = {"method": "seer", "limit": 20, "name": "tau-{tau}", "settings": {"tau": [n / 100 for n in range(100)]}}
-    datasets = [{"name": "d", "format": "table", "path": "d.jsonl"}]
+    sweep = {"method": "seer", "name": "tau-{tau}", "settings": {"tau": [n / 100 for n in range(100)]}}
+    datasets = [{"name": "few", "format": "table", "path": str(write_jsonl(folder / "few.jsonl", rows[:20]))}]
     (folder / "sweep.yaml").write_text(json.dumps({"datasets": datasets, "models": [MODEL], "runs": [sweep]}))
 
 

@@ -2,11 +2,13 @@
 
 import json
 import re
+from unittest import mock
 
 import pytest
 
 import seerdb
 from seerdb.core.errors import InputError
+from seerdb.engine.loop import execute
 from seerdb.experiments.experiment_file import read_experiment
 from seerdb.reports.explorer.app import create_app
 from seerdb.reports.names import natural_key
@@ -112,3 +114,35 @@ def test_numbers_within_names_sort_by_size():
     ordered = ["b=-2", "b=-1", "b=1", "lr1e-5", "lr3e-4", "lr0.25", "lr0.5", "lr2", "step-500", "step-2000"]
     ordered += ["torch2.9.1", "torch2.10.0", "v1", "v1.9", "v1.10", "x"]
     assert sorted(set(ordered), key=natural_key) == ordered
+
+
+@pytest.mark.parametrize(
+    ("more", "carried_out"), [("controls: [auto_crop]", 1), pytest.param("reciprocal: true", 3, marks=pytest.mark.soak)]
+)
+def test_runs_that_differ_only_in_tau_are_stored_as_each_would_be_alone(project, more, carried_out):
+    project.add(images=2)
+    entry = f"{{method: seer, name: 'at-{{tau}}', tags: {{tau: '{{tau}}'}}, settings: {{tau: [0, 0.3, 1], {more}}}}}"
+    with mock.patch("seerdb.engine.loop.execute", side_effect=execute) as executed:
+        assert seerdb.connect(project.db.path).run_experiment(written(project.folder, entry)) == [
+            "at-0",
+            "at-0.3",
+            "at-1",
+        ]
+    assert executed.call_count == carried_out
+    project.run("--set", "tau=1", "--set", re.sub(r"[][ ]", "", more).replace(":", "="), model=TALKER, name="alone")
+    assert project.content("at-1") == project.content("alone") != project.content("at-0")
+    query = """
+        SELECT settings, provenance, planned, done, finished, complete FROM runs JOIN run_progress USING (run) WHERE run = ?
+    """
+    assert project.rows(query, "at-1") == project.rows(query, "alone")
+    query = "SELECT tags FROM run_labels JOIN run_launches USING (run) WHERE run = 'at-0.3'"
+    assert json.loads(project.value(query)) == {"paper": "1.10", "tau": "0.3"}
+    project.cli("check")
+
+
+def test_each_run_of_a_sweep_asks_a_model_that_shares_no_answers(project):
+    project.add(images=1, per_image=1)
+    path = written(project.folder, "{method: seer, settings: {tau: [0.2, 0.4], grounder: annotated}}")
+    with mock.patch("tests.support.fakes.Scorer.version", None):
+        seerdb.connect(project.db.path).run_experiment(path)
+    assert project.tuples("SELECT computed FROM run_progress") == [(2,), (2,)]

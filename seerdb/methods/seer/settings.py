@@ -154,6 +154,10 @@ class SeerSettings(PromptedSettings):
         of_control = {} if "random_boxes" in self.controls else {"seed": "--controls random_boxes"}
         return dict.fromkeys(of_boxes, "grounding=boxes") | of_control
 
+    def only_deciding(self) -> set[str]:
+        """The reciprocal check's trigger reads tau."""
+        return set() if self.tau is None or self.reciprocal is True else {"tau"}
+
     def resolved(self, grounder: ModelInfo) -> "SeerSettings":
         """With the defaults that depend on the grounding model filled in."""
         grounding = self._grounding_by(grounder)
