@@ -6,6 +6,7 @@ For a conversation it needs `predict_conversation` or `score_conversation`, whic
 
 import dis
 import inspect
+import itertools
 import re
 import tempfile
 import time
@@ -114,8 +115,8 @@ class CustomModel:
 
 
 @contextmanager
-def _as_files(view: View) -> Iterator[list[tuple[str, bytes]]]:
-    """An image, or a video's frames."""
+def _as_files(view: View, stem: Path) -> Iterator[list[tuple[str, bytes]]]:
+    """An image, or a video's frames. Any that are written have paths that begin with `stem`."""
     from seerdb.evidence.draw import encoded, encoded_frames
 
     files = encoded_frames(view) if view.frames else [encoded(view, stays_here=True)]
@@ -123,10 +124,11 @@ def _as_files(view: View) -> Iterator[list[tuple[str, bytes]]]:
     if is_original and view.picture.data is None:
         yield [(view.picture.path, data)]
         return
-    with tempfile.TemporaryDirectory(prefix="seerdb-") as folder:
-        names = [f"frame{number:04}" for number in range(len(files))] if view.frames else ["view"]
-        paths = [Path(folder) / f"{name}.{media_type.rpartition('/')[2]}" for name in names]
+    names = [f"frame{number:04}" for number in range(len(files))] if view.frames else ["view"]
+    paths = [Path(f"{stem}-{name}.{media_type.rpartition('/')[2]}") for name in names]
+    with ExitStack() as written:
         for path, (data, _, _) in zip(paths, files, strict=True):
+            written.callback(path.unlink, missing_ok=True)
             path.write_bytes(data)
         yield [(str(path), data) for path, (data, _, _) in zip(paths, files, strict=True)]
 
@@ -138,6 +140,10 @@ class _CustomRunner:
         self._model = model
         self._jobs: deque[Job] = deque()
         self._open, self._files = ExitStack(), list[tuple[str, bytes]]()  # of the job in hand
+        self._folder = tempfile.TemporaryDirectory(prefix="seerdb-")
+        self._stems = (
+            Path(self._folder.name, str(number)) for number in itertools.count()
+        )  # a model may cache by path
 
     def submit(self, job: Job) -> None:
         self._jobs.append(job)
@@ -148,7 +154,9 @@ class _CustomRunner:
         count = 1 if isinstance(job.requests[0], Generate) else len(job.requests)
         try:
             self._files = self._files or [
-                file for view in shown_images(job.view) for file in self._open.enter_context(_as_files(view))
+                file
+                for view in shown_images(job.view)
+                for file in self._open.enter_context(_as_files(view, next(self._stems)))
             ]
         except RequestError as error:
             self._open.close()
@@ -163,6 +171,7 @@ class _CustomRunner:
     def close(self) -> None:
         self._jobs.clear()
         self._drop_files()
+        self._folder.cleanup()
 
     def _drop_files(self) -> None:
         self._files = []
