@@ -56,9 +56,10 @@ def write_inputs(folder, samples):
     (folder / "sweep.yaml").write_text(json.dumps({"datasets": datasets, "models": [MODEL], "runs": [sweep]}))
 
 
-def seer(name, tau):
-    command = f"run seer --dataset d --model {MODEL} --name {name} --set controls=all --set tau={tau}"
-    return command, lambda db: db.run("seer", "d", MODEL, name=name, controls="all", tau=tau, quiet=True)
+def seer(name, **settings):
+    given = "".join(f" --set {key}={value}" for key, value in settings.items())
+    command = f"run seer --dataset d --model {MODEL} --name {name} --set controls=all{given}"
+    return command, lambda db: db.run("seer", "d", MODEL, name=name, controls="all", quiet=True, **settings)
 
 
 def beside(db, name):
@@ -71,7 +72,7 @@ def beside(db, name):
 JOBS = {
     "help": ("--help", None),
     "import": ("import table d.jsonl --name d", lambda db: db.import_dataset("table", "d.jsonl", name="d")),
-    "run": seer("r", 0.5),
+    "run": seer("r", tau=0.5),
     "report": ("report --out report", lambda db: db.write_report("report")),
     "bundle": ("export bundle r --out bundle", lambda db: db.export_bundle("r", "bundle")),
     "sweep": ("run sweep.yaml --db sweep.duckdb", lambda db: beside(db, "sweep.duckdb").run_experiment("sweep.yaml")),
@@ -82,7 +83,7 @@ JOBS = {
     "load-bundle": ("load-bundle bundle --db copy.duckdb", lambda db: beside(db, "copy.duckdb").load_bundle("bundle")),
     "resume": ("resume r", lambda db: db.resume("r")),
     "dry-run": ("resume r --dry-run", lambda db: db.resume("r", dry_run=True)),
-    "run-cached": seer("other", 0.3),
+    "run-cached": seer("other", tau=0.3),
     "status": ("status", lambda db: db.status()),
     "list": ("list", lambda db: db.runs()),
     "main-table": ("report", lambda db: db.report()),
@@ -106,6 +107,9 @@ JOBS = {
     "snapshot": ("snapshot --out snapshot.duckdb", lambda db: db.snapshot("snapshot.duckdb")),
     "rename": ("rename run other renamed", lambda db: db.rename("other", "renamed")),
     "delete": ("delete run renamed --purge", lambda db: db.delete("run", "renamed", purge=True)),
+    "run-scan": seer("scan", grounding="scan"),
+    "report-scan": ("report --run scan --out scan", lambda db: db.write_report("scan", runs="scan")),
+    "bundle-scan": ("export bundle scan --out scan-bundle", lambda db: db.export_bundle("scan", "scan-bundle")),
 }
 
 
