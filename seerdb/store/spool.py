@@ -1,20 +1,22 @@
-"""Finished work waits here, in Parquet files beside the database, until a flush can take the write lock.
+"""Finished work waits here, in files beside the database, until a flush can take the write lock.
 
 File names sort in the order written and end in their kind and format version. A released format must stay readable.
+They are Arrow streams in gzip, for its checksum. Format v1 was Parquet, which takes ten times as long for a few rows.
 """
 
+import gzip
 import itertools
 import json
 import logging
 import os
 import shutil
 import time
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from seerdb.core.boxes import Box
 from seerdb.core.errors import InputError
@@ -24,7 +26,7 @@ from seerdb.store.database import Database, id_of
 
 log = logging.getLogger("seerdb")
 
-FORMAT = "v1"
+FORMAT, _FIRST_FORMAT = "v2.arrow.gz", "v1.parquet"
 _TEXT, _REAL, _FLAG = pa.string(), pa.float64(), pa.bool_()
 _INT, _ID, _TIME = pa.int32(), pa.int64(), pa.timestamp("us")
 _BOX = pa.struct(dict.fromkeys(Box._fields, _REAL))
@@ -142,6 +144,20 @@ def _conformed(table: pa.Table, kind: str) -> pa.Table:
     return table.cast(_SCHEMAS[kind])
 
 
+def _encoded(table: pa.Table) -> bytes:
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
+        writer.write(table)
+    return gzip.compress(sink.getvalue(), compresslevel=1, mtime=0)
+
+
+def _decoded(name: str, data: bytes) -> pa.Table:
+    if name.endswith(FORMAT):
+        return pa.ipc.open_stream(gzip.decompress(data)).read_all()
+    import pyarrow.parquet as pq
+
+    return pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read()
+
+
 class Spool:
     def __init__(self, database: Database, folder: Path | None = None) -> None:
         self._database = database
@@ -190,9 +206,9 @@ class Spool:
         self._write("sample_labels", rows)
 
     def files(self) -> list[Path]:
-        files = sorted(self.folder.glob("*.parquet"))
+        files = sorted(file for file in self.folder.glob("[0-9]*.v[0-9]*") if file.suffix not in (".partial", ".torn"))
         for file in files:
-            if not file.name.endswith(f".{FORMAT}.parquet"):
+            if not file.name.endswith((FORMAT, _FIRST_FORMAT)):
                 raise InputError(f"{file} was written by a newer seerdb. Upgrade seerdb to store it.")
         return files
 
@@ -200,15 +216,14 @@ class Spool:
         """The rows of one kind, oldest first. A file that cannot be read is set aside."""
         tables = [pa.Table.from_batches([], _SCHEMAS[kind])]  # empty_table() would import pandas
         for file in files:
-            if file.name.endswith(f".{kind}.{FORMAT}.parquet"):
+            if f".{kind}." in file.name:
                 try:
-                    data = pa.BufferReader(file.read_bytes())
+                    data = file.read_bytes()
                 except FileNotFoundError:
                     continue  # another process stored it meanwhile
                 try:
-                    parquet = pq.ParquetFile(data, page_checksum_verification=True, pre_buffer=False)
-                    tables.append(_conformed(parquet.read(use_threads=False), kind))  # too small for threads to pay
-                except (pa.ArrowException, OSError, ValueError):
+                    tables.append(_conformed(_decoded(file.name, data), kind))
+                except (pa.ArrowException, OSError, ValueError, EOFError, zlib.error):
                     file.replace(file.with_suffix(".torn"))
                     log.warning(f"{file} is damaged and was set aside. A resume computes its contents again.")
         return pa.concat_tables(tables)
@@ -222,9 +237,9 @@ class Spool:
             self.folder.mkdir(exist_ok=True)
             try:
                 with draft.open("wb") as stream:
-                    pq.write_table(as_table(kind, rows), stream, write_page_checksum=True, write_statistics=False)
+                    stream.write(_encoded(as_table(kind, rows)))
                     stream.flush()
                     os.fsync(stream.fileno())
-                draft.replace(self.folder / f"{name}.parquet")
+                draft.replace(self.folder / name)
             finally:
                 draft.unlink(missing_ok=True)

@@ -128,7 +128,7 @@ def _leave_a_spool(observe, study, pins):
     queries = [f"{query} WHERE run = 'spooled'" for query in pins["rows"] if query.split()[-1] in _RECORDS]
     pins["spool"] = {"command": study.SPOOLED, "rows": {q: observe.select(q, "flushed.duckdb") for q in queries}}
     Path("spool").mkdir()
-    for file in Path(f"{observe.DATABASE}.spool").glob("*.parquet"):
+    for file in Path(f"{observe.DATABASE}.spool").glob("*.v[0-9].*"):
         file.rename(Path("spool", file.name))
 
 

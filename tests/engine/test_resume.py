@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from seerdb.engine.rechecking import RECHECKED
+from seerdb.store.spool import Spool
 from tests.support.faults import RUN
 from tests.support.project import SCORER, TALKER, wait_until
 from tests.support.tables import relation_rows, write_image
@@ -51,7 +52,7 @@ def test_a_signal_flushes_and_says_how_to_resume(project, stop, code):
 
     assert process.returncode == code
     assert "seerdb resume r" in errors and "Traceback" not in errors
-    assert not list(project.db.beside("spool").glob("*.parquet"))
+    assert not Spool(project.db).files()
     done, finished, n = project.tuples("SELECT done, finished, n FROM run_progress")[0]
     assert done >= 50 and 0 < finished < n
 
