@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -198,19 +199,27 @@ class JobQueue:
     def is_full(self, budget: int) -> bool:
         return sum(unit.tokens for unit in self._ready) >= budget
 
-    def take(self, budget: int, room: Callable[[int], int] | None = None) -> list[Unit]:
-        """The oldest units that fit the budget once padded. `room` says how many requests of a length may come."""
-        batch: list[Unit] = []
-        longest_prompt = 0
-        while self._ready:
-            unit = self._ready[0]
-            if batch and padded_tokens([*batch, unit]) > budget:
+    def portions(self, budget: int, room: Callable[[int], int] | None = None) -> list[int]:
+        """How many requests of each of the oldest units fit the budget once padded. `room` says how many of a length may come."""
+        portions: list[int] = []
+        longest = longest_prompt = 0
+        room = room and cache(room)
+        for unit in self._ready:
+            longest = max(longest, unit.tokens)
+            if portions and longest * (len(portions) + 1) > budget:
                 break
             longest_prompt = max(longest_prompt, *(len(question.prompt) for question in unit.row.questions))
-            places = room(longest_prompt) - sum(len(each.requests) for each in batch) if room else len(unit.requests)
+            places = room(longest_prompt) - sum(portions) if room else len(unit.requests)
             if places <= 0:
                 break
-            self._ready.popleft()
+            portions.append(min(places, len(unit.requests)))
+        return portions
+
+    def take(self, budget: int, room: Callable[[int], int]) -> list[Unit]:
+        """Their `portions`."""
+        batch: list[Unit] = []
+        for places in self.portions(budget, room):
+            unit = self._ready.popleft()
             if places < len(unit.requests):
                 self._ready.appendleft(unit.part(places))
                 unit = unit.part(0, places)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -19,14 +18,7 @@ from seerdb.runners.local.attention import Architecture
 from seerdb.runners.local.batching import JobQueue, Preparer, Unit, context_of, options_of, padded_tokens
 from seerdb.runners.local.chat import Chat
 from seerdb.runners.local.families import Family
-from seerdb.runners.local.generation import (
-    CPU_REPLIES,
-    FOR_REPLIES,
-    GPU_REPLIES,
-    ContinuousBatch,
-    Replier,
-    constraints_of,
-)
+from seerdb.runners.local.generation import CPU_REPLIES, GPU_REPLIES, ContinuousBatch, Replier, constraints_of
 from seerdb.runners.local.kv_cache import Prefixes, free_bytes
 from seerdb.runners.local.prefill import Prefiller
 from seerdb.runners.local.rows import Question, Row
@@ -41,7 +33,13 @@ _CPU_BATCH_TOKENS = 256  # with more, an encoder's values leave the cache
 _SORTED_BATCHES = 2  # of scores that are ready, from which one of like lengths is taken
 _FOR_PREFIXES = 0.15  # of the free memory
 _MOST_CPU_PREFIX_BYTES = 1 << 30
+_FOR_FRAGMENTS = 0.05  # of a card's free memory, for the gaps that its allocator leaves
+_LEAST_FOR_REPLIES = 0.25  # of the free memory, and all that they get on a CPU, whose memory others share
+# What a pass holds for each token, in hidden states. Qwen3-VL-8B needs 88: 18 for its keys and values, which are there
+# three times, 17 for a layer's own values and 17 for the encoder's.
+_PASS_WIDTHS = 100
 _PATIENCE = 8  # steps for which less than a full batch waits, since every pass holds up the replies in flight
+_STEPS_OF_A_PASS = 2  # what a pass over prompts costs besides its tokens: the encoder's calls and the language model's
 
 
 @dataclass(eq=False)
@@ -52,6 +50,13 @@ class _Scoring:
     prompt: list[int]
     search: Search
     result: Result
+
+
+def _bytes_for_replies(model: Any, free: float, batch_tokens: int) -> float:
+    """On a card, all that views' states and a pass leave. Sampling takes less than a pass, and never at the same time."""
+    a_pass = batch_tokens * _PASS_WIDTHS * model.config.get_text_config().hidden_size * model.dtype.itemsize
+    left = free * (1 - _FOR_PREFIXES - _FOR_FRAGMENTS) - a_pass
+    return max(free * _LEAST_FOR_REPLIES, left if model.device.type == "cuda" else 0)
 
 
 class LocalRunner:
@@ -76,11 +81,11 @@ class LocalRunner:
         self._prefiller = Prefiller(model, Architecture.of(model, family), pad_id, prefixes)
         self._check = FastPathCheck(self._prefiller, family.packs)
         most_replies = batch_replies or (CPU_REPLIES if on_cpu else GPU_REPLIES)
-        flight = ContinuousBatch(self._prefiller, stop_ids, most_replies, free * FOR_REPLIES)
+        flight = ContinuousBatch(self._prefiller, stop_ids, most_replies, _bytes_for_replies(model, free, self._budget))
         self._batches_replies = family.packs and not constraints_of(model)
         self._reply_check = FastPathCheck(self._prefiller, self._batches_replies)
         self._too_many_tokens = math.inf  # even with all memory free, so that no reply makes way for as many again
-        self._steps_since_pass = 0
+        self._steps_since_pass = self._idle_places = 0
         self._threads = ThreadPoolExecutor(1 if on_cpu else min(8, usable_cores()), "seerdb-prepare")
         prepare = Preparer(chat, family, getattr(processor, "image_processor", None), max_pixels, context, model.dtype)
         self._ahead = (
@@ -104,14 +109,13 @@ class LocalRunner:
     def collect(self) -> list[Result]:
         """At most one batch of scores, one of prompts, and one step of the replies. Timing never decides which."""
         results = self._to_score.fill(_SORTED_BATCHES * self._budget) + self._to_reply.fill(self._budget)
-        is_due, room = not self._replier or self._steps_since_pass >= _PATIENCE, self._replier.room
-        for queue, take, work in (
-            (self._to_score, self._to_score.take_alike, self._score),
-            (self._to_reply, partial(self._to_reply.take, room=room), self._begin),
-        ):
-            if (is_due or queue.is_full(self._budget)) and (batch := take(self._budget)):
-                results += self._run(work, batch)
-                self._steps_since_pass = 0
+        is_due = not self._replier or self._steps_since_pass >= _PATIENCE
+        if (is_due or self._to_score.is_full(self._budget)) and (batch := self._to_score.take_alike(self._budget)):
+            results += self._run(self._score, batch)
+            self._steps_since_pass = 0
+        if self._are_prompts_due(is_due) and (batch := self._to_reply.take(self._budget, self._replier.room)):
+            results += self._run(self._begin, batch)
+            self._steps_since_pass = self._idle_places = 0
         self._steps_since_pass += 1
         return results + self._replier.step()
 
@@ -121,6 +125,15 @@ class LocalRunner:
             dict.fromkeys(["_model", "_prefiller", "_check", "_reply_check", "_replier"])
         )  # each holds the weights
         free_memory()
+
+    def _are_prompts_due(self, is_due: bool) -> bool:
+        """Short of room for a whole batch, they wait until the places left empty have cost as much as a pass."""
+        if not (places := self._to_reply.portions(self._budget, self._replier.room)):
+            return False
+        if places == self._to_reply.portions(self._budget):
+            return is_due or self._to_reply.is_full(self._budget)
+        self._idle_places += sum(places)
+        return self._idle_places >= _STEPS_OF_A_PASS * len(self._replier)
 
     def _run(self, work: Callable[[list[Unit]], list[Result]], batch: list[Unit]) -> list[Result]:
         """If a batch fails, halve it until the failure belongs to one request."""
