@@ -6,17 +6,19 @@ The plain path writes one at a time through `generate`.
 import logging
 import time
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, cast
 
 import torch
 
+from seerdb.core.machine import free_host_bytes
 from seerdb.core.requests import Generate, Job, Result, is_framed
 from seerdb.runners.local.attention import plain_kernels
 from seerdb.runners.local.batching import Unit
 from seerdb.runners.local.chat import Chat
-from seerdb.runners.local.kv_cache import Footprint, Pool, State
+from seerdb.runners.local.kv_cache import Pool, State
 from seerdb.runners.local.prefill import Line, Prefiller
 from seerdb.runners.local.rows import Row, forget_positions, to_model
 from seerdb.runners.local.safeguards import OUT_OF_MEMORY, FastPathCheck, free_memory, reason_for
@@ -25,8 +27,8 @@ from seerdb.runners.local.sampling import Sampler, choose
 log = logging.getLogger("seerdb")
 
 GPU_REPLIES, CPU_REPLIES = 256, 64  # beyond these a step takes longer in proportion
-FOR_REPLIES = 0.5  # of the free memory, which must also hold views' states and the passes themselves
-_JOINS_UP_TO = 2 / 3  # of that; the rest is for the replies to grow into
+_JOINS_UP_TO = 0.95  # of the replies' memory; the rest is for them to grow into
+_FOR_PARKED = 0.5  # of the host's memory that is still free
 _AFTER_A_FULL_STEP = 0.75  # of what the replies held when memory ran out
 # Of a generation config, which only `generate` applies.
 _CONSTRAINTS = (
@@ -43,7 +45,7 @@ class Reply:
     tokens: list[int] = field(default_factory=list)  # without the stop token
     end: Literal["stop", "limit", "fault"] | None = None
     seconds: float = 0.0  # its share of the passes that it was in
-    prefix: tuple[Any, State] | None = None  # its view's key and state, which later rounds will ask for
+    prefix: tuple[Any, State] | None = None  # its view's key, and its state but for the keys and values
     has_stopped: Callable[[list[int]], bool] | None = None  # whether its tokens end in a stop string
 
     def take(self, token: int | None, stop_ids: Collection[int]) -> None:
@@ -62,13 +64,16 @@ def constraints_of(model: Any) -> list[str]:
 
 
 class ContinuousBatch:
-    """The replies under way. How many there are follows from their states' size and `most_bytes`."""
+    """The replies under way. How many are in flight follows from their states' size and `most_bytes`.
+
+    When they outgrow it, the youngest are parked: their states wait in the host's memory until there is room again.
+    """
 
     def __init__(self, prefiller: Prefiller, stop_ids: Collection[int], most_replies: int, most_bytes: float) -> None:
         self.prefiller, self.stop_ids = prefiller, stop_ids
         self._pool = Pool(prefiller.model, prefiller.architecture)
         self._suppressed = list(getattr(prefiller.model.generation_config, "suppress_tokens", None) or ())
-        self._footprint: Footprint | None = None
+        self.parked: dict[Reply, State] = {}
         self.most_replies = 1 if prefiller.architecture.has_unknown_layers else most_replies
         self.most_bytes = most_bytes
 
@@ -77,19 +82,11 @@ class ContinuousBatch:
         return self._pool.members
 
     def room(self, length: int) -> int:
-        """How many more may join, with prompts of this length."""
-        if self._footprint is None:
-            return 1
-        each = self._footprint.in_pool(length) + self._footprint.each_token * length  # with its view's state
-        fitting = int((self.most_bytes * _JOINS_UP_TO - self.nbytes()) // each)
-        return max(min(fitting, self.most_replies - len(self.replies)), 0 if self.replies else 1)
+        """How many more may join, with prompts of this length. The parked go first."""
+        return 0 if self.parked else self._places(length)
 
     def nbytes(self) -> float:
-        if self._footprint is None:
-            return 0
-        prefixes = {reply.prefix[1] for reply in self.replies if reply.prefix}
-        own = sum(self._footprint.in_pool(len(reply.prompt) + len(reply.tokens)) for reply in self.replies)
-        return own + sum(state.nbytes for state in prefixes)
+        return self._pool.nbytes() + self._bytes_of_views()
 
     def begin(self, joining: Sequence[tuple[Row, Reply]]) -> list[State]:
         """Prefill the prompts and choose each first token. The replies in flight are untouched, even by a failure."""
@@ -100,34 +97,73 @@ class ContinuousBatch:
         for line, (row, reply) in zip(lines, joining, strict=True):
             self.prefiller.keep_turn(line)
             if prefix := self.prefiller.prefixes.get(row.prefix_key):
-                reply.prefix = (row.prefix_key, prefix)
+                reply.prefix = (row.prefix_key, replace(prefix, pairs={}))  # the reply's own begin with them
         return [line.state for line in lines if line.state]
 
     def join(self, reply: Reply, state: State) -> None:
-        self._footprint = self._footprint or Footprint.of(state)
         if not reply.end:
             self._pool.add(reply, state)
 
     def step(self) -> list[Reply]:
         """One more token of each. Returns those that leave: they have ended, or must begin again for want of memory."""
-        started, replies = time.perf_counter(), list(self.replies)
+        while self.parked and self._places(self.parked[last := next(reversed(self.parked))].length):
+            self._pool.add(last, self.parked.pop(last))
+        if not self._pool:
+            return []
+        leaving = self._make_room()
+        started, replies = time.perf_counter(), self.replies
         self._advance(replies, self._pool.step([reply.tokens[-1] for reply in replies]), started)
-        leaving = [reply for reply in replies if reply.end]
-        for reply in leaving:
-            self._leave(reply)
-        while len(self.replies) > 1 and self.nbytes() > self.most_bytes:
-            leaving.append(min(self.replies, key=lambda reply: len(reply.tokens)))
-            self._leave(leaving[-1])
+        for reply in replies:
+            if reply.end:
+                self._leave(reply)
+                leaving.append(reply)
         return leaving
 
+    def park_all(self) -> None:
+        """As far as the host can take them, the oldest first."""
+        with suppress(torch.OutOfMemoryError):  # of the copy that a card makes of each layer on its way
+            for reply in sorted(self.replies, key=lambda reply: -len(reply.tokens)):
+                self._park(reply)
+
     def abandon(self) -> None:
-        self._pool = Pool(self.prefiller.model, self.prefiller.architecture)
+        """Those in flight."""
+        self._pool.clear()
+
+    def _places(self, length: int) -> int:
+        if self._pool.footprint is None:
+            return 1
+        fitting = int((self.most_bytes * _JOINS_UP_TO - self.nbytes()) // self._pool.bytes_to_add(length))
+        return max(min(fitting, self.most_replies - len(self._pool)), 0 if self._pool else 1)
+
+    def _bytes_of_views(self) -> int:
+        return sum(reply.prefix[1].nbytes for reply in (*self.replies, *self.parked) if reply.prefix)
+
+    def _make_room(self) -> list[Reply]:
+        """For the next step. Returns those that the host could not take."""
+        dropped, most_bytes = [], self.most_bytes - self._bytes_of_views()
+        while len(self._pool) > 1 and self._pool.outgrows(most_bytes):
+            if not self._park(youngest := min(self.replies, key=lambda reply: len(reply.tokens))):
+                self._leave(youngest)
+                dropped.append(youngest)
+        self._pool.arrange(most_bytes)
+        return dropped
+
+    def _park(self, reply: Reply) -> bool:
+        state = self._pool.state_of(reply)
+        fits = sum(each.nbytes for each in (state, *self.parked.values())) <= _FOR_PARKED * free_host_bytes()
+        if not fits or state.own_cache is not None:
+            return False
+        self.parked[reply] = state.on_host()
+        self._pool.remove(reply)
+        return True
 
     def _leave(self, reply: Reply) -> None:
+        """Its view's state is kept, since later rounds will ask for it."""
+        if reply.prefix and self.prefiller.prefixes.get(reply.prefix[0]) is None:
+            (key, view), own = reply.prefix, self._pool.state_of(reply).pairs
+            pairs = {layer: pair[:, :, : view.length].clone() for layer, pair in own.items()}
+            self.prefiller.prefixes.put(key, replace(view, pairs=pairs))
         self._pool.remove(reply)
-        if reply.prefix:
-            self.prefiller.prefixes.put(*reply.prefix)
-            reply.prefix = None
 
     @torch.inference_mode()
     def _advance(self, replies: list[Reply], logits: torch.Tensor, started: float) -> None:
@@ -220,7 +256,7 @@ class Replier:
         try:
             while self._joining:
                 self._flight.join(*self._joining.pop(0))
-            leaving = self._flight.step() if self._flight.replies else []
+            leaving = self._flight.step()
         except Exception as error:
             reason = reason_for(error)
         else:
@@ -233,17 +269,13 @@ class Replier:
         return results + self._after_failed_step(reason)  # outside the handler, whose traceback holds tensors
 
     def give_up_memory(self) -> None:
-        """Drop every state. The replies in flight begin again."""
-        for reply in list(self._under_way):
-            self._begin_again(reply)
-        self._joining.clear()
-        self._flight.abandon()
-        self._flight.prefiller.prefixes.clear()
-        free_memory()
+        """Between steps, when the replies' states are whole."""
+        self._flight.park_all()
+        self._drop_states()
 
     def holds_memory(self) -> bool:
         """Besides that of one request's view."""
-        return bool(self._under_way) or len(self._flight.prefiller.prefixes) > 1
+        return bool(self._in_flight()) or len(self._flight.prefiller.prefixes) > 1
 
     def lower_memory_limit(self, most_bytes: float | None = None) -> None:
         """By default, to half."""
@@ -255,18 +287,30 @@ class Replier:
 
     def _after_failed_step(self, reason: str) -> list[Result]:
         """Its states may be half written, so every reply begins again, in smaller company, until one fails alone."""
-        failed, others_hold_memory = [], len(self._flight.prefiller.prefixes) > 1
-        if len(self) == 1 and not (reason == OUT_OF_MEMORY and others_hold_memory):
-            failed = [Result(self._under_way.popitem()[1][1].key, reason)]
+        failed, in_step, others_hold_memory = [], self._in_flight(), len(self._flight.prefiller.prefixes) > 1
+        if len(in_step) == 1 and not (reason == OUT_OF_MEMORY and others_hold_memory):
+            failed = [Result(self._under_way.pop(in_step[0])[1].key, reason)]
             self._suspects.clear()
             self._forget(failed[0].key)
         elif reason != OUT_OF_MEMORY:
-            self._suspects = {result.key for _, result in self._under_way.values()}
-            self._flight.most_replies = len(self) // 2
-        elif len(self) > 1:
+            self._suspects = {self._under_way[reply][1].key for reply in in_step}
+            self._flight.most_replies = len(in_step) // 2
+        elif len(in_step) > 1:
             self.lower_memory_limit(_AFTER_A_FULL_STEP * self._flight.nbytes())
-        self.give_up_memory()
+        self._drop_states()
         return failed
+
+    def _drop_states(self) -> None:
+        """All but the parked. The replies in flight begin again."""
+        for reply in self._in_flight():
+            self._begin_again(reply)
+        self._joining.clear()
+        self._flight.abandon()
+        self._flight.prefiller.prefixes.clear()
+        free_memory()
+
+    def _in_flight(self) -> list[Reply]:
+        return [reply for reply in self._under_way if reply not in self._flight.parked]
 
     def _begin_again(self, reply: Reply) -> None:
         job, result = self._under_way.pop(reply)

@@ -18,6 +18,7 @@ from unittest.mock import patch
 import torch
 
 from seerdb.core.requests import Generate, Job
+from seerdb.runners.local import generation
 from seerdb.runners.local import runner as local
 from seerdb.runners.local.batching import Unit
 from seerdb.runners.local.families import FAMILIES
@@ -25,7 +26,7 @@ from seerdb.runners.local.kv_cache import State
 from seerdb.runners.local.prefill import Prefiller
 from seerdb.runners.local.rows import Question, Row
 
-CARD, HOST, WEIGHTS = 80e9, 128e9, 2 * 8_767_123_696
+CARD, WEIGHTS = 80e9, 2 * 8_767_123_696
 LAYERS, KEY_HEADS, HEAD_WIDTH, WIDTH, MLP_WIDTH, VOCABULARY = 36, 8, 128, 4096, 12288, 151936
 ENCODER_WIDTH, ENCODER_MLP_WIDTH, PATCHES_OF_A_TOKEN, PATCH_VALUES = 1152, 4304, 4, 1536
 SCALE = KEY_HEADS * HEAD_WIDTH * 2
@@ -63,7 +64,7 @@ class Memory:
 
 
 class OnCard(torch.Tensor):
-    """What is made of such a tensor is on the card too, unless `cpu` made it."""
+    """What is made of such a tensor is on the card too, unless `to` took it away."""
 
     card = host = None
 
@@ -71,8 +72,8 @@ class OnCard(torch.Tensor):
     def __torch_function__(cls, function, types, args=(), kwargs=None):
         with torch._C.DisableTorchFunctionSubclass():
             made = function(*args, **kwargs or {})
-            if function is torch.Tensor.cpu:
-                cls.host.count(made := made.as_subclass(torch.Tensor).clone())
+            if function is torch.Tensor.to:
+                cls.host.count(made)
             elif isinstance(made, torch.Tensor):
                 cls.card.count(made := made.as_subclass(cls))
         return made
@@ -90,7 +91,7 @@ class Model:
     generation_config = SimpleNamespace(eos_token_id=1)
 
     def __init__(self):
-        text = SimpleNamespace(hidden_size=WIDTH, max_position_embeddings=262144, _attn_implementation="sdpa")
+        text = SimpleNamespace(hidden_size=WIDTH / SCALE, max_position_embeddings=262144, _attn_implementation="sdpa")
         self.config, self.counts = SimpleNamespace(get_text_config=lambda: text), Counter()
 
     def forward(self, input_ids, **_):
@@ -150,7 +151,7 @@ def requests_of(count, median, limit):
     return [Generate("m", None, f"{n} {chance.randint(*PROMPT_TOKENS)}", length) for n, length in enumerate(lengths)]
 
 
-def simulate(requests):
+def simulate(requests, host):
     """Sums over all steps, and over those before the tail, which begins when no request waits for room any more."""
     OnCard.card, OnCard.host, model = Memory(), Memory(), Model()
     runner, results, sent = open_runner(model), [], 0
@@ -163,7 +164,10 @@ def simulate(requests):
         sums["calls"] += len(flight._pool._buckets)
         return model.forward(input_ids)
 
-    with patch.object(Model, "__call__", staticmethod(count_step)):
+    with (
+        patch.object(Model, "__call__", staticmethod(count_step)),
+        patch.object(generation, "free_host_bytes", lambda: (host - OnCard.host.held) / SCALE),
+    ):
         while len(results) < len(requests):
             for request in requests[sent : len(results) + runner.capacity]:
                 runner.submit(Job(None, [request]))
@@ -191,12 +195,14 @@ def simulate(requests):
 
 
 def main():
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--host-gb", type=float, default=128, help="the memory that is free beside the card")
+    options = parser.parse_args()
     torch.set_num_threads(1)
     overflows = False
     for name, case in CASES.items():
         print(f"Simulated Qwen3-VL-8B, {name}: {case[0]:,} with a median of {case[1]:,} tokens")
-        for figure, value in simulate(requests_of(*case)).items():
+        for figure, value in simulate(requests_of(*case), options.host_gb * 1e9).items():
             print(f"  {figure:36}{value}", flush=True)
         overflows |= WEIGHTS + OnCard.card.peak > CARD
     return int(overflows)

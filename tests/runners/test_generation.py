@@ -4,6 +4,8 @@ import json
 import random
 import shutil
 from collections import Counter
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,9 +14,10 @@ from scipy.stats import chisquare
 from seerdb.core.requests import Generate, Job, Sampling, Score
 from seerdb.evidence.draw import draw
 from seerdb.runners.local import generation, kv_cache, safeguards
+from seerdb.runners.local.attention import Architecture
 from seerdb.runners.local.sampling import Sampler, choose
 from tests.support.plain_loop import PlainLoop
-from tests.support.running import answer_all, encoded_images, open_runner, view_of
+from tests.support.running import answer_all, answer_one, encoded_images, open_runner, view_of
 from tests.support.served import open_served, stand_in
 from tests.support.tiny_models import BUILDERS, VARIANTS, quick_and_soak
 
@@ -24,8 +27,9 @@ SAMPLED = Sampling(temperature=1.3, top_p=0.9, top_k=40, repetition_penalty=1.2,
 
 @pytest.fixture(autouse=True)
 def small_buckets(monkeypatch):
-    """So that short replies outgrow theirs."""
-    monkeypatch.setattr(kv_cache, "_SMALLEST_BUCKET", 8)
+    """So that short replies have several, and outgrow them."""
+    monkeypatch.setattr(kv_cache, "_STEPS_AHEAD", 6)
+    monkeypatch.setattr(kv_cache, "_LEAST_SAVING", 8)
     monkeypatch.setattr(generation, "free_memory", lambda: None)
 
 
@@ -174,25 +178,83 @@ def test_logits_that_are_not_numbers_give_no_token():
     assert choose(logits, [Sampler(Sampling(), 0, [0])] * 3) == [1, None, None]
 
 
-def test_the_number_in_flight_follows_memory_and_not_max_tokens(tiny, views, steps, monkeypatch):
-    jobs = jobs_on(views, (100, 101, 102), sampling=SAMPLED)
-    expected = replies(open_runner(tiny("qwen3-vl"), batch_tokens=4000), jobs)
-    assert max(steps) >= 10
-
-    tight, held = open_runner(tiny("qwen3-vl"), batch_tokens=4000), []
-    flight = tight._replier._flight
-    flight.most_bytes, step = 120_000, flight.step
-    again, tight._replier._again = [], lambda job: again.append(job) or tight.submit(job)
+def squeeze(runner, monkeypatch, most_bytes):
+    """Holds every step to that memory. Gives a list of how many replies are parked at each."""
+    flight, parked = runner._replier._flight, []
+    flight.most_bytes, step = most_bytes, flight.step
 
     def measured_step():
-        leaving = step()
-        held.append(sum(each.nbytes for bucket in flight._pool._buckets.values() for each in bucket.tensors.values()))
+        leaving, pool = step(), flight._pool
+        held = sum(each.nbytes for bucket in (*pool._buckets, *pool._recurrent) for each in bucket.tensors.values())
+        assert held <= most_bytes or len(pool) < 2
+        parked.append(len(flight.parked))
         return leaving
 
     monkeypatch.setattr(flight, "step", measured_step)
+    return parked
+
+
+@pytest.mark.parametrize(("family", "most_bytes"), [("qwen3-vl", 120_000), ("qwen3.5", 120_000)])
+def test_replies_that_outgrow_the_memory_are_parked_and_compute_nothing_twice(
+    tiny, views, family, most_bytes, steps, monkeypatch, no_halving, unchecked
+):
+    jobs = jobs_on(views, (40, 41, 42), sampling=SAMPLED)
+    expected = replies(open_runner(tiny(family), batch_tokens=4000), jobs)
+    roomy = steps.copy()
     steps.clear()
+    parked = squeeze(tight := open_runner(tiny(family), batch_tokens=4000), monkeypatch, most_bytes)
     assert replies(tight, jobs) == expected
-    assert again and 1 < max(steps) < 8 and max(held) <= 120_000
+    assert max(parked) > 0 and 1 < max(steps) < max(roomy) and sum(steps) == sum(roomy)
+
+
+def test_a_reply_that_the_host_cannot_take_begins_again(tiny, views, steps, monkeypatch, no_halving, unchecked):
+    jobs = jobs_on(views[:2], (40, 41, 42), sampling=SAMPLED)
+    expected, needed = replies(open_runner(tiny("qwen3-vl"), batch_tokens=4000), jobs), sum(steps)
+    monkeypatch.setattr(generation, "free_host_bytes", lambda: 0)
+    parked = squeeze(tight := open_runner(tiny("qwen3-vl"), batch_tokens=4000), monkeypatch, 120_000)
+    assert replies(tight, jobs) == expected
+    assert not any(parked) and sum(steps) > 2 * needed
+
+
+def test_parked_replies_outlast_a_step_that_runs_out_of_memory(tiny, views, monkeypatch, warnings, unchecked):
+    jobs, step = jobs_on(views[:2], (40, 41, 42), sampling=SAMPLED), kv_cache.Pool.step
+    expected = replies(open_runner(tiny("qwen3-vl"), batch_tokens=4000), jobs)
+    parked = squeeze(tight := open_runner(tiny("qwen3-vl"), batch_tokens=4000), monkeypatch, 120_000)
+    flight, survivors = tight._replier._flight, []
+
+    def failing_once(self, tokens):
+        if any(parked) and not survivors:
+            survivors.extend(flight.parked)
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return step(self, tokens)
+
+    monkeypatch.setattr(kv_cache.Pool, "step", failing_once)
+    assert replies(tight, jobs) == expected
+    assert survivors and all(reply.end for reply in survivors) and len(warnings) == 1
+
+
+@pytest.mark.parametrize("family", ["qwen3-vl", "qwen3.5", *quick_and_soak(["gemma4"], ())])
+def test_a_reply_gives_back_the_state_of_its_view(tiny, views, family, no_halving, unchecked):
+    runner, plain = open_runner(tiny(family)), PlainLoop(tiny(family))
+    encoded, score = encoded_images(runner), Score("m", views[0], "Is it?", ("far left",))
+    runner.submit(Job(views[0], [Generate("m", views[0], "Where is the cat?", 9)]))
+    assert not runner.collect()
+    runner._prefiller.prefixes.clear()
+    while not runner.collect():
+        pass
+    result = answer_one(runner, score)
+    expected = plain.logprobs(draw(views[0]), score.prompt, result.continuations[0], result.input_tokens)
+    assert len(encoded) == 1 and result.logprobs[0] == pytest.approx(expected, abs=1e-4)
+
+
+def test_prompts_wait_for_more_places_than_one(tiny, monkeypatch, unchecked):
+    begin, sizes = generation.ContinuousBatch.begin, []
+    monkeypatch.setattr(
+        generation.ContinuousBatch, "begin", lambda self, new: sizes.append(len(new)) or begin(self, new)
+    )
+    jobs = [Job(None, [Generate("m", None, f"Where is cat {n}?", 2 + n % 16)]) for n in range(48)]
+    replies(open_runner(tiny("qwen3-vl"), batch_tokens=600, batch_replies=16), jobs)
+    assert sum(sizes) == 48 and len(sizes) <= 9  # a place comes free at nearly every step
 
 
 def test_a_step_that_runs_out_of_memory_goes_on_with_fewer(tiny, views, monkeypatch, warnings):
@@ -207,15 +269,17 @@ def test_a_step_that_runs_out_of_memory_goes_on_with_fewer(tiny, views, monkeypa
 
     monkeypatch.setattr(kv_cache.Pool, "step", small_card)
     warnings.clear()  # of slow kernels
-    assert replies(open_runner(tiny("qwen3.5")), jobs) == expected
+    assert replies(open_runner(tiny("qwen3.5"), batch_tokens=1), jobs) == expected
     assert 1 <= len(warnings) <= 2 and warnings[0].startswith("Out of memory; going on with")
 
 
-def test_requests_that_never_fit_restart_the_replies_only_once(tiny, views, monkeypatch, steps):
+@pytest.mark.parametrize(("host_bytes", "encodings"), [(0, 2), (1 << 30, 1)])
+def test_replies_make_way_only_once_for_requests_that_never_fit(tiny, views, monkeypatch, host_bytes, encodings):
     def too_large(*_):
         raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")
 
     monkeypatch.setattr(safeguards, "score_packed", too_large)
+    monkeypatch.setattr(generation, "free_host_bytes", lambda: host_bytes)
     runner, results = open_runner(tiny("qwen3-vl")), []
     encoded = encoded_images(runner)
     runner.submit(Job(views[0], [long := Generate("m", views[0], "Where is the cat?", 20)]))
@@ -225,7 +289,7 @@ def test_requests_that_never_fit_restart_the_replies_only_once(tiny, views, monk
         results += runner.collect()
     [reply] = [result for result in results if not result.error]
     assert (reply.key, reply.output_tokens) == (long.key, 20) and len(results) == 10
-    assert reply.encoder_passes == 2 == len(encoded) - 1  # and once for the check
+    assert reply.encoder_passes == encodings == len(encoded) - 1  # and once for the check
 
 
 def test_a_passing_fault_does_not_lower_the_batch_for_good(tiny, views, monkeypatch, steps, unchecked):
@@ -237,20 +301,11 @@ def test_a_passing_fault_does_not_lower_the_batch_for_good(tiny, views, monkeypa
         return step(self, tokens)
 
     monkeypatch.setattr(kv_cache.Pool, "step", failing_once)
-    runner = open_runner(tiny("qwen3-vl"))
+    runner = open_runner(tiny("qwen3-vl"), batch_tokens=1)
     answer_all(runner, jobs_on(views[:1], (4, 5)), close=False)
     assert not faults
     answer_all(runner, jobs_on(views, (9, 10)))
     assert max(steps) > 4
-
-
-def test_an_entry_keeps_nothing_of_its_last_member():
-    stacked = kv_cache._Stacked(tokens=8)
-    for member in range(9):
-        stacked.add(member, {0: torch.full((6, 2), torch.nan)})
-    stacked.remove(8)
-    stacked.add(9, {0: torch.ones(3, 2)})
-    assert stacked.tensors[0][8].sum() == 6
 
 
 @pytest.mark.parametrize("fault", [ValueError("bad"), torch.OutOfMemoryError("CUDA out of memory")])
@@ -282,11 +337,39 @@ def test_a_wrong_step_is_caught_and_replaced(tiny, views, monkeypatch, warnings)
     assert len(warnings) == 1 and "differs from the plain one" in warnings[0]
 
 
-def test_stacked_tensors_keep_each_members_values_through_any_joins_and_leaves():
-    chance, stacked = random.Random(0), kv_cache._Stacked()
+class Unmoved:
+    """A model that writes nothing, so that a step only lengthens its members."""
+
+    device, config = "cpu", SimpleNamespace(get_text_config=lambda: SimpleNamespace(_attn_implementation=None))
+
+    def __call__(self, input_ids, **_):
+        return SimpleNamespace(logits=input_ids[:, None])
+
+
+def test_a_pool_keeps_each_members_values_through_any_joins_steps_and_leaves():
+    chance, given = random.Random(0), {}
+    pool = kv_cache.Pool(Unmoved(), Architecture(False, False, (), False, "cache", nullcontext()))
     for member in range(300):
-        stacked.add(member, {"x": torch.full((2, 3), member)})
-        while stacked.members and chance.random() < (0.3 if member < 150 else 0.7):
-            stacked.remove(chance.choice(stacked.members))
-        assert stacked.tensors["x"][: len(stacked.members), 1, 2].tolist() == stacked.members
-        assert len(stacked.tensors["x"]) <= 1.6 * len(stacked.members) + 1
+        length = round(2 ** chance.uniform(0, 9))
+        given[member] = torch.full((2, 1, length, 1), torch.nan if member % 3 else float(member))
+        pool.add(member, kv_cache.State(length, length, {0: given[member]}))
+        while given and chance.random() < (0.3 if member < 150 else 0.7):
+            pool.remove(leaver := chance.choice(list(given)))
+            del given[leaver]
+        if given and chance.random() < 0.7:
+            assert pool.step(list(given)).flatten().tolist() == list(given) == pool.members
+            assert len(pool._buckets) <= 8
+        for clean in (each for each in given if not each % 3):
+            held, own = pool._buckets.values_of(clean)[0], given[clean]
+            assert held[:, :, : own.shape[2]].equal(own) and not held[:, :, own.shape[2] :].any()
+
+
+def test_a_state_from_the_host_goes_to_the_pools_own_device():
+    pool = kv_cache.Pool(Unmoved(), Architecture(False, False, (), False, "cache", nullcontext()))
+    for device in ("meta", "cpu"):
+        pool.clear()
+        values = torch.ones(2, 1, 3, 1, device=device)
+        pool.add(device, kv_cache.State(3, 3, {0: values}, {(1, "conv_states"): values}))
+        pool.arrange()
+    state = pool.state_of("cpu")
+    assert state.pairs[0].is_meta and state.recurrent[1, "conv_states"].is_meta
