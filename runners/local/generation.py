@@ -18,7 +18,8 @@ from seerdb.core.requests import Generate, Job, Result, is_framed
 from seerdb.runners.local.attention import plain_kernels
 from seerdb.runners.local.batching import Unit
 from seerdb.runners.local.chat import Chat
-from seerdb.runners.local.kv_cache import Pool, State
+from seerdb.runners.local.kv_cache import State
+from seerdb.runners.local.pool import Pool
 from seerdb.runners.local.prefill import Line, Prefiller
 from seerdb.runners.local.rows import Row, forget_positions, to_model
 from seerdb.runners.local.safeguards import OUT_OF_MEMORY, FastPathCheck, free_memory, reason_for

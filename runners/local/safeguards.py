@@ -11,7 +11,7 @@ from dataclasses import replace
 import torch
 
 from seerdb.core.errors import RequestError, SeerdbError, described, first_line
-from seerdb.runners.local.kv_cache import Pool
+from seerdb.runners.local.pool import Pool
 from seerdb.runners.local.prefill import Line, Prefiller
 from seerdb.runners.local.rows import Question, Row
 from seerdb.runners.local.scoring import Scores, gap, score_packed, score_plain, tolerance

@@ -13,8 +13,10 @@ from scipy.stats import chisquare
 
 from seerdb.core.requests import Generate, Job, Sampling, Score
 from seerdb.evidence.draw import draw
-from seerdb.runners.local import generation, kv_cache, safeguards
+from seerdb.runners.local import generation, safeguards
 from seerdb.runners.local.attention import Architecture
+from seerdb.runners.local.kv_cache import State
+from seerdb.runners.local.pool import Pool
 from seerdb.runners.local.sampling import Sampler, choose
 from tests.support.plain_loop import PlainLoop
 from tests.support.running import answer_all, answer_one, encoded_images, open_runner, view_of
@@ -28,8 +30,8 @@ SAMPLED = Sampling(temperature=1.3, top_p=0.9, top_k=40, repetition_penalty=1.2,
 @pytest.fixture(autouse=True)
 def small_buckets(monkeypatch):
     """So that short replies have several, and outgrow them."""
-    monkeypatch.setattr(kv_cache, "_STEPS_AHEAD", 6)
-    monkeypatch.setattr(kv_cache, "_LEAST_SAVING", 8)
+    monkeypatch.setattr("seerdb.runners.local.pool._STEPS_AHEAD", 6)
+    monkeypatch.setattr("seerdb.runners.local.pool._LEAST_SAVING", 8)
     monkeypatch.setattr(generation, "free_memory", lambda: None)
 
 
@@ -54,13 +56,13 @@ def replies(runner, jobs):
 @pytest.fixture
 def steps(monkeypatch):
     """The number of replies in each step."""
-    sizes, step = [], kv_cache.Pool.step
+    sizes, step = [], Pool.step
 
     def counted(self, tokens):
         sizes.append(len(tokens))
         return step(self, tokens)
 
-    monkeypatch.setattr(kv_cache.Pool, "step", counted)
+    monkeypatch.setattr(Pool, "step", counted)
     return sizes
 
 
@@ -217,7 +219,7 @@ def test_a_reply_that_the_host_cannot_take_begins_again(tiny, views, steps, monk
 
 
 def test_parked_replies_outlast_a_step_that_runs_out_of_memory(tiny, views, monkeypatch, warnings, unchecked):
-    jobs, step = jobs_on(views[:2], (40, 41, 42), sampling=SAMPLED), kv_cache.Pool.step
+    jobs, step = jobs_on(views[:2], (40, 41, 42), sampling=SAMPLED), Pool.step
     expected = replies(open_runner(tiny("qwen3-vl"), batch_tokens=4000), jobs)
     parked = squeeze(tight := open_runner(tiny("qwen3-vl"), batch_tokens=4000), monkeypatch, 120_000)
     flight, survivors = tight._replier._flight, []
@@ -228,7 +230,7 @@ def test_parked_replies_outlast_a_step_that_runs_out_of_memory(tiny, views, monk
             raise torch.OutOfMemoryError("CUDA out of memory")
         return step(self, tokens)
 
-    monkeypatch.setattr(kv_cache.Pool, "step", failing_once)
+    monkeypatch.setattr(Pool, "step", failing_once)
     assert replies(tight, jobs) == expected
     assert survivors and all(reply.end for reply in survivors) and len(warnings) == 1
 
@@ -258,7 +260,7 @@ def test_prompts_wait_for_more_places_than_one(tiny, monkeypatch, unchecked):
 
 
 def test_a_step_that_runs_out_of_memory_goes_on_with_fewer(tiny, views, monkeypatch, warnings):
-    jobs, step = jobs_on(views, sampling=SAMPLED), kv_cache.Pool.step
+    jobs, step = jobs_on(views, sampling=SAMPLED), Pool.step
     expected = replies(open_runner(tiny("qwen3.5")), jobs)
 
     def small_card(self, tokens):
@@ -267,7 +269,7 @@ def test_a_step_that_runs_out_of_memory_goes_on_with_fewer(tiny, views, monkeypa
             raise torch.OutOfMemoryError("CUDA out of memory")
         return logits
 
-    monkeypatch.setattr(kv_cache.Pool, "step", small_card)
+    monkeypatch.setattr(Pool, "step", small_card)
     warnings.clear()  # of slow kernels
     assert replies(open_runner(tiny("qwen3.5"), batch_tokens=1), jobs) == expected
     assert 1 <= len(warnings) <= 2 and warnings[0].startswith("Out of memory; going on with")
@@ -293,14 +295,14 @@ def test_replies_make_way_only_once_for_requests_that_never_fit(tiny, views, mon
 
 
 def test_a_passing_fault_does_not_lower_the_batch_for_good(tiny, views, monkeypatch, steps, unchecked):
-    step, faults = kv_cache.Pool.step, [ValueError("once")]
+    step, faults = Pool.step, [ValueError("once")]
 
     def failing_once(self, tokens):
         if len(tokens) == 2 and faults:
             raise faults.pop()
         return step(self, tokens)
 
-    monkeypatch.setattr(kv_cache.Pool, "step", failing_once)
+    monkeypatch.setattr(Pool, "step", failing_once)
     runner = open_runner(tiny("qwen3-vl"), batch_tokens=1)
     answer_all(runner, jobs_on(views[:1], (4, 5)), close=False)
     assert not faults
@@ -310,7 +312,7 @@ def test_a_passing_fault_does_not_lower_the_batch_for_good(tiny, views, monkeypa
 
 @pytest.mark.parametrize("fault", [ValueError("bad"), torch.OutOfMemoryError("CUDA out of memory")])
 def test_a_reply_that_breaks_its_step_fails_alone(tiny, views, monkeypatch, fault):
-    jobs, step = jobs_on(views, (5, 9)), kv_cache.Pool.step
+    jobs, step = jobs_on(views, (5, 9)), Pool.step
     expected = replies(open_runner(tiny("qwen3-vl")), jobs)
 
     def poisoned(self, tokens):
@@ -318,21 +320,21 @@ def test_a_reply_that_breaks_its_step_fails_alone(tiny, views, monkeypatch, faul
             raise fault
         return step(self, tokens)
 
-    monkeypatch.setattr(kv_cache.Pool, "step", poisoned)
+    monkeypatch.setattr(Pool, "step", poisoned)
     got = replies(open_runner(tiny("qwen3-vl")), jobs)
     assert got.pop(3).startswith("ValueError: bad" if isinstance(fault, ValueError) else "out of memory on a single")
     assert got == expected[:3] + expected[4:]
 
 
 def test_a_wrong_step_is_caught_and_replaced(tiny, views, monkeypatch, warnings):
-    jobs, add = jobs_on(views[1:2], (6,)), kv_cache.Pool.add
+    jobs, add = jobs_on(views[1:2], (6,)), Pool.add
     expected = replies(open_runner(tiny("qwen3-vl")), jobs)
 
     def with_plain_positions(self, member, state):
         state.next_position = state.length
         add(self, member, state)
 
-    monkeypatch.setattr(kv_cache.Pool, "add", with_plain_positions)
+    monkeypatch.setattr(Pool, "add", with_plain_positions)
     assert replies(open_runner(tiny("qwen3-vl")), jobs) == expected
     assert len(warnings) == 1 and "differs from the plain one" in warnings[0]
 
@@ -348,11 +350,11 @@ class Unmoved:
 
 def test_a_pool_keeps_each_members_values_through_any_joins_steps_and_leaves():
     chance, given = random.Random(0), {}
-    pool = kv_cache.Pool(Unmoved(), Architecture(False, False, (), False, "cache", nullcontext()))
+    pool = Pool(Unmoved(), Architecture(False, False, (), False, "cache", nullcontext()))
     for member in range(300):
         length = round(2 ** chance.uniform(0, 9))
         given[member] = torch.full((2, 1, length, 1), torch.nan if member % 3 else float(member))
-        pool.add(member, kv_cache.State(length, length, {0: given[member]}))
+        pool.add(member, State(length, length, {0: given[member]}))
         while given and chance.random() < (0.3 if member < 150 else 0.7):
             pool.remove(leaver := chance.choice(list(given)))
             del given[leaver]
@@ -365,11 +367,11 @@ def test_a_pool_keeps_each_members_values_through_any_joins_steps_and_leaves():
 
 
 def test_a_state_from_the_host_goes_to_the_pools_own_device():
-    pool = kv_cache.Pool(Unmoved(), Architecture(False, False, (), False, "cache", nullcontext()))
+    pool = Pool(Unmoved(), Architecture(False, False, (), False, "cache", nullcontext()))
     for device in ("meta", "cpu"):
         pool.clear()
         values = torch.ones(2, 1, 3, 1, device=device)
-        pool.add(device, kv_cache.State(3, 3, {0: values}, {(1, "conv_states"): values}))
+        pool.add(device, State(3, 3, {0: values}, {(1, "conv_states"): values}))
         pool.arrange()
     state = pool.state_of("cpu")
     assert state.pairs[0].is_meta and state.recurrent[1, "conv_states"].is_meta
