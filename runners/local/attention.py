@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -118,6 +119,7 @@ def attending(model: Any, attend: Attend, with_own_masks: bool = False) -> Itera
 
 # On CUDA, PyTorch's efficient kernel gives a wrong last row, under a mask and at a length such as 65, where one head of
 # keys is broadcast to all heads. transformers does that for a model with one key head, such as some of Gemma 4.
+_has_one_key_head: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()  # by model, since a step must not walk its layers
 
 
 def attention_of(call: Call, pair: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
@@ -130,10 +132,11 @@ def attention_of(call: Call, pair: torch.Tensor, mask: torch.Tensor | None) -> t
 
 def plain_kernels(model: Any) -> AbstractContextManager[Any]:
     """For a pass in which the model's own attention runs."""
-    heads = getattr(model.config.get_text_config(), "num_attention_heads", 1)
-    if heads > 1 and any(getattr(module, "num_key_value_groups", 1) == heads for module in model.modules()):
-        return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH])
-    return nullcontext()
+    if model not in _has_one_key_head:
+        heads = getattr(model.config.get_text_config(), "num_attention_heads", 1)
+        groups = (getattr(module, "num_key_value_groups", 1) for module in model.modules())
+        _has_one_key_head[model] = heads > 1 and heads in groups
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]) if _has_one_key_head[model] else nullcontext()
 
 
 def additive(visible: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
