@@ -9,6 +9,9 @@ from transformers import RepetitionPenaltyLogitsProcessor, TopKLogitsWarper, Top
 
 from seerdb.core.requests import Sampling
 
+_HEAD = 256  # of the likeliest tokens, beyond `top_k`; the others are seldom left to choose from
+_ROUNDING = 1e-4  # more than a sum of a vocabulary's probabilities can be off by
+
 
 class _Tokens:
     def __init__(self, tokens: Sequence[int] = ()) -> None:
@@ -49,7 +52,9 @@ def choose(logits: torch.Tensor, samplers: Sequence[Sampler]) -> list[int | None
     tokens: list[int | None] = [None] * len(samplers)
     for sampling, rows in rows_of.items():
         own = logits if len(rows_of) == 1 else logits[rows]
-        chosen = _scores(own.float(), sampling, [samplers[row] for row in rows]).argmax(-1)
+        alike = [samplers[row] for row in rows]
+        scores = _penalised(own.float(), sampling, alike)
+        chosen = _drawn(scores, sampling, alike) if sampling.temperature else scores.argmax(-1)
         for row, token in zip(rows, chosen.where(own.amax(-1).isfinite(), -1).tolist(), strict=True):
             if token >= 0:
                 tokens[row] = token
@@ -57,8 +62,7 @@ def choose(logits: torch.Tensor, samplers: Sequence[Sampler]) -> list[int | None
     return tokens
 
 
-def _scores(logits: torch.Tensor, sampling: Sampling, samplers: list[Sampler]) -> torch.Tensor:
-    """The chosen token has the highest."""
+def _penalised(logits: torch.Tensor, sampling: Sampling, samplers: list[Sampler]) -> torch.Tensor:
     if sampling.repetition_penalty != 1:
         seen = pad_sequence([sampler.repeated.ids for sampler in samplers if sampler.repeated], True, -1)
         seen = seen.where(seen >= 0, seen[:, :1]).to(logits.device)
@@ -67,15 +71,52 @@ def _scores(logits: torch.Tensor, sampling: Sampling, samplers: list[Sampler]) -
         rows = torch.arange(len(present)).repeat_interleave(torch.tensor([len(ids) for ids in present]))
         places = (rows.to(logits.device), torch.cat(present).to(logits.device))
         logits = logits.index_put(places, logits[places] - sampling.presence_penalty)
-    if not sampling.temperature:
-        return logits
-    logits = (logits - logits.amax(-1, keepdim=True)) / sampling.temperature
-    if sampling.top_k:
-        logits = TopKLogitsWarper(sampling.top_k)(None, logits)
-    if sampling.top_p < 1:
-        logits = TopPLogitsWarper(sampling.top_p)(None, logits)
-    # Gumbel noise, and not a draw from the running sum: there, a batch's rounding would move every rare token's place.
+    return logits
+
+
+def _drawn(logits: torch.Tensor, sampling: Sampling, samplers: list[Sampler]) -> torch.Tensor:
+    """Every token has its random number, whether it is left or not, so that a seed gives one reply however it is found."""
+    logits = (logits - logits.amax(-1, keepdim=True)).div_(sampling.temperature)
     uniform = torch.empty_like(logits)
     for row, sampler in zip(uniform, samplers, strict=True):
         sampler.fill(row)
-    return logits - uniform.clamp_(min=1e-10).log_().neg_().log_()
+    if not sampling.top_k and sampling.top_p >= 1:
+        return _luckiest(logits, uniform)
+    tokens, is_sure = _drawn_from_head(logits, uniform, sampling)
+    if unsure := (~is_sure).nonzero().flatten().tolist():
+        tokens[unsure] = _luckiest(_cut(logits[unsure], sampling), uniform[unsure])
+    return tokens
+
+
+def _cut(logits: torch.Tensor, sampling: Sampling) -> torch.Tensor:
+    """For `top_p` it sorts the whole vocabulary."""
+    if sampling.top_k:
+        logits = TopKLogitsWarper(sampling.top_k)(None, logits)
+    return TopPLogitsWarper(sampling.top_p)(None, logits) if sampling.top_p < 1 else logits
+
+
+def _drawn_from_head(
+    logits: torch.Tensor, uniform: torch.Tensor, sampling: Sampling
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Of each row, the luckiest token that `_cut` may leave, and whether it is sure to be left and to have no rival.
+
+    Where `top_p` cuts between tokens that tie, as they do in half precision, only the whole sort can say which are left.
+    """
+    head, ids = logits.topk(min(sampling.top_k + _HEAD, logits.shape[1]))
+    if sampling.top_k:
+        head = head.masked_fill(head < head[:, : sampling.top_k].amin(-1, keepdim=True), -torch.inf)
+    left, highest_in_doubt = head, torch.full_like(head[:, :1], -torch.inf)
+    if sampling.top_p < 1:
+        chances = (head - (head if sampling.top_k else logits).logsumexp(-1, keepdim=True)).exp()
+        beyond = chances.cumsum(-1) - chances - sampling.top_p  # a token is left if the likelier ones fall short
+        lowest = head.where(beyond < _ROUNDING, torch.inf).amin(-1, keepdim=True)
+        highest_in_doubt = head.where(beyond > -_ROUNDING, -torch.inf).amax(-1, keepdim=True)
+        left = head.where(head >= lowest, -torch.inf)
+    place = _luckiest(left, uniform.gather(1, ids))[:, None]
+    has_all = (head if sampling.top_k else left)[:, -1:].isneginf()  # all that `top_k` leaves count for `top_p`
+    return ids.gather(1, place)[:, 0], (has_all & (head.gather(1, place) > highest_in_doubt))[:, 0]
+
+
+def _luckiest(logits: torch.Tensor, uniform: torch.Tensor) -> torch.Tensor:
+    """By Gumbel noise, and not a draw from the running sum: there, a batch's rounding would move every rare token's place."""
+    return (logits - uniform.clamp_(min=1e-10).log_().neg_().log_()).argmax(-1)

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from scipy.stats import chisquare
+from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 from seerdb.core.requests import Generate, Job, Sampling, Score
 from seerdb.evidence.draw import draw
@@ -159,6 +160,21 @@ def test_tokens_are_drawn_with_their_probabilities(sampling, weights):
     assert sorted(counts) == list(range(len(weights)))
     expected = [3000 * weight / sum(weights) for weight in weights]
     assert chisquare([counts[token] for token in range(len(weights))], expected).pvalue > 0.001
+
+
+@pytest.mark.parametrize("top_k", [0, 1, 20, 5000])
+@pytest.mark.parametrize("top_p", [1, 0.95, 0.3])
+def test_a_seed_draws_what_it_would_from_the_whole_sorted_vocabulary(top_k, top_p):
+    """Stored replies are keyed on their seeds. Rows run from flat to peaked, with the ties of half precision and worse."""
+    noise = torch.randn(90, 1500, generator=torch.Generator().manual_seed(0))
+    logits = (noise * torch.logspace(-1, 1, 90)[:, None]).bfloat16()
+    logits[::3], logits[1::9, 100:] = logits[::3].round(), -torch.inf
+    scores = (logits.float() - logits.float().amax(-1, keepdim=True)) / 0.7
+    scores = TopKLogitsWarper(top_k)(None, scores) if top_k else scores
+    scores = TopPLogitsWarper(top_p)(None, scores) if top_p < 1 else scores
+    uniform = torch.stack([torch.rand(1500, generator=torch.Generator().manual_seed(seed)) for seed in range(90)])
+    samplers = [Sampler(Sampling(0.7, top_p=top_p, top_k=top_k), seed, []) for seed in range(90)]
+    assert choose(logits, samplers) == (scores - (-uniform.log()).log()).argmax(-1).tolist()
 
 
 def test_a_draw_of_zero_still_gives_the_only_token_left(monkeypatch):
