@@ -127,11 +127,14 @@ class LocalRunner:
         free_memory()
 
     def _are_prompts_due(self, is_due: bool) -> bool:
-        """Short of room for a whole batch, they wait until the places left empty have cost as much as a pass."""
+        """A batch is whole if one more of their size would not fit.
+
+        Short of room for one, they wait until the places left empty have cost as much as a pass.
+        """
         if not (places := self._to_reply.portions(self._budget, self._replier.room)):
             return False
         if places == self._to_reply.portions(self._budget):
-            return is_due or self._to_reply.is_full(self._budget)
+            return is_due or self._to_reply.is_full(self._budget * len(places) // (len(places) + 1))
         self._idle_places += sum(places)
         return self._idle_places >= _STEPS_OF_A_PASS * len(self._replier)
 
