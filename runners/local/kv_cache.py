@@ -42,10 +42,8 @@ class State:
 
     def on_host(self) -> "State":
         """Where it is there already, it is copied, since a view would keep all of a pool's tensor."""
-        pairs, recurrent = (
-            {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()}
-            for tensors in (self.pairs, self.recurrent)
-        )
+        pairs = {layer: pair.to("cpu", copy=True) for layer, pair in self.pairs.items()}
+        recurrent = {name: tensor.to("cpu", copy=True) for name, tensor in self.recurrent.items()}
         return replace(self, pairs=pairs, recurrent=recurrent)
 
 

@@ -54,8 +54,11 @@ class _Scoring:
 
 def _bytes_for_replies(model: Any, free: float, batch_tokens: int) -> float:
     """On a card, all that views' states and a pass leave. Sampling takes less than a pass, and never at the same time."""
-    a_pass = batch_tokens * _PASS_WIDTHS * model.config.get_text_config().hidden_size * model.dtype.itemsize
+    tokens = max(batch_tokens, _GPU_BATCH_TOKENS)  # one prompt is never split, however small batches are
+    a_pass = tokens * _PASS_WIDTHS * model.config.get_text_config().hidden_size * model.dtype.itemsize
     left = free * (1 - _FOR_PREFIXES - _FOR_FRAGMENTS) - a_pass
+    if len(set(getattr(model, "hf_device_map", {}).values())) > 1:
+        left = min(left, free / 2)  # some cards have more layers than others
     return max(free * _LEAST_FOR_REPLIES, left if model.device.type == "cuda" else 0)
 
 

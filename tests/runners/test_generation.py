@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from scipy.stats import chisquare
-from transformers import TopKLogitsWarper, TopPLogitsWarper
+from transformers import Qwen3Config, TopKLogitsWarper, TopPLogitsWarper
 
 from seerdb.core.requests import Generate, Job, Sampling, Score
 from seerdb.evidence.draw import draw
@@ -18,6 +18,7 @@ from seerdb.runners.local import generation, safeguards
 from seerdb.runners.local.attention import Architecture
 from seerdb.runners.local.kv_cache import State
 from seerdb.runners.local.pool import Pool
+from seerdb.runners.local.runner import _bytes_for_replies
 from seerdb.runners.local.sampling import Sampler, choose
 from tests.support.plain_loop import PlainLoop
 from tests.support.running import answer_all, answer_one, encoded_images, open_runner, view_of
@@ -263,6 +264,20 @@ def test_a_reply_gives_back_the_state_of_its_view(tiny, views, family, no_halvin
     result = answer_one(runner, score)
     expected = plain.logprobs(draw(views[0]), score.prompt, result.continuations[0], result.input_tokens)
     assert len(encoded) == 1 and result.logprobs[0] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("devices", "free", "expected"),
+    [(["cuda:0"], 60, 48 - 6.71), (["cuda:0"], 6, 1.5), (["cuda:0", "cuda:1"], 140, 70), (["cpu"], 60, 15)],
+)
+def test_replies_get_what_a_pass_leaves_of_a_card_and_a_quarter_of_a_host(devices, free, expected):
+    model = SimpleNamespace(
+        config=Qwen3Config(hidden_size=4096),
+        dtype=torch.bfloat16,
+        device=torch.device(devices[0]),
+        hf_device_map=dict(enumerate(devices)),
+    )
+    assert _bytes_for_replies(model, free * 1e9, 1) == pytest.approx(expected * 1e9, rel=1e-3)
 
 
 def test_prompts_wait_for_more_places_than_one(tiny, monkeypatch, unchecked):
