@@ -5,9 +5,10 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
+from threading import Barrier
 from typing import Any
 
 import torch
@@ -167,6 +168,23 @@ def _within_limits(unit: Unit) -> list[Unit]:
     if half and unit.tokens - len(unit.row.questions[0].prompt) > _MOST_BRANCH_TOKENS:
         return _within_limits(unit.part(0, half)) + _within_limits(unit.part(half))
     return [unit]
+
+
+def preparing_threads(count: int) -> ThreadPoolExecutor:
+    """In each, PyTorch uses one core. With more threads than cores, OpenMP's sleep between the model's operations."""
+    usual, all_set = torch.get_num_threads(), Barrier(count + 1)
+
+    def keep_to_one_core() -> None:
+        torch.get_num_threads()  # a thread's first call takes the default, which would undo the next line
+        torch.set_num_threads(1)
+        all_set.wait()
+
+    threads = ThreadPoolExecutor(count, "seerdb-prepare")
+    for _ in range(count):
+        threads.submit(keep_to_one_core)
+    all_set.wait()
+    torch.set_num_threads(usual)  # they also set the default of later threads
+    return threads
 
 
 class JobQueue:

@@ -5,7 +5,6 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -15,7 +14,15 @@ from typing import Any
 from seerdb.core.machine import usable_cores
 from seerdb.core.requests import Generate, Job, Result, is_framed
 from seerdb.runners.local.attention import Architecture
-from seerdb.runners.local.batching import JobQueue, Preparer, Unit, context_of, options_of, padded_tokens
+from seerdb.runners.local.batching import (
+    JobQueue,
+    Preparer,
+    Unit,
+    context_of,
+    options_of,
+    padded_tokens,
+    preparing_threads,
+)
 from seerdb.runners.local.chat import Chat
 from seerdb.runners.local.families import Family
 from seerdb.runners.local.generation import CPU_REPLIES, GPU_REPLIES, ContinuousBatch, Replier, constraints_of
@@ -89,11 +96,10 @@ class LocalRunner:
         self._reply_check = FastPathCheck(self._prefiller, self._batches_replies)
         self._too_many_tokens = math.inf  # even with all memory free, so that no reply makes way for as many again
         self._steps_since_pass = self._idle_places = 0
-        self._threads = ThreadPoolExecutor(1 if on_cpu else min(8, usable_cores()), "seerdb-prepare")
+        self._threads = preparing_threads(1 if on_cpu else min(8, usable_cores()))
         prepare = Preparer(chat, family, getattr(processor, "image_processor", None), max_pixels, context, model.dtype)
-        self._ahead = (
-            2 + (_SORTED_BATCHES + 1) * self._budget // 128
-        )  # jobs of small views, so one batch is being prepared
+        # Enough jobs of small views that one batch is always being prepared.
+        self._ahead = 2 + (_SORTED_BATCHES + 1) * self._budget // 128
         self._to_score, self._to_reply = (JobQueue(prepare, self._threads, self._ahead) for _ in range(2))
         self._replier = Replier(flight, self._reply_check, chat, context, self._to_reply.add_first)
 

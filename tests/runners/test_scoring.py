@@ -2,6 +2,7 @@
 
 import json
 import math
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
 import pytest
@@ -13,7 +14,7 @@ from seerdb.core.requests import Generate, Job, Score
 from seerdb.core.samples import Picture
 from seerdb.evidence import recipes
 from seerdb.evidence.draw import draw
-from seerdb.runners.local import attention, prefill, safeguards
+from seerdb.runners.local import attention, batching, prefill, safeguards
 from tests.support.plain_loop import PlainLoop
 from tests.support.project import SMOLVLM
 from tests.support.running import answer_all, answer_one, open_runner, view_of
@@ -164,3 +165,14 @@ def test_a_batch_is_of_like_lengths_and_never_passes_over_the_oldest_job(tiny, n
         waiting = [key for key in waiting if key not in results]
         tokens += sum(result.input_tokens for result in results.values())
     assert sum(rows * length for rows, length in shapes) < 1.2 * tokens  # in their own order, nearly twice
+
+
+def test_only_the_preparing_threads_are_kept_to_one_core():
+    usual = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        with batching.preparing_threads(2) as preparing, ThreadPoolExecutor() as later:
+            assert {preparing.submit(torch.get_num_threads).result() for _ in range(8)} == {1}
+            assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 3
+    finally:
+        torch.set_num_threads(usual)
