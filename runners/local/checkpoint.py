@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 from pydantic import Field, field_validator
 
 from seerdb.core.errors import InputError, SeerdbError, first_few, first_line
+from seerdb.core.hashing import digest
 from seerdb.core.models import ModelInfo, Runner, default_limit
 from seerdb.core.requests import Generate, Score
 from seerdb.core.settings import Added, D, DecodingSettings
@@ -257,16 +259,22 @@ def _read_config(location: Location, trust_remote_code: bool) -> Any:
 
 
 def _read_processor(files: CheckpointFiles, family: Family, trust_remote_code: bool) -> Any:
-    from transformers import AutoProcessor
-
     if not files.processor.has_processor():
         raise InputError(
             f"Model '{files.name}' has no processor files: {files.processor.name} lacks a tokenizer or an image processor. "
             "Name the model that it was trained from, with --set processor=FOLDER or a Hub id."
         )
-    whole, options = files.processor, {"trust_remote_code": trust_remote_code, **family.processor_options}
+    options = {"trust_remote_code": trust_remote_code, **family.processor_options}
+    return _processor_in(files.processor, tuple(files.own_components.items()), digest(files.identity), **options)
+
+
+@lru_cache(maxsize=2)
+def _processor_in(whole: Location, components: tuple[tuple[str, Location], ...], _contents: str, **options: Any) -> Any:
+    """Kept while the files' contents stay the same, since every run of a sweep identifies its model."""
+    from transformers import AutoProcessor
+
     processor = AutoProcessor.from_pretrained(whole.name, revision=whole.commit, **options)
-    for component, location in files.own_components.items():
+    for component, location in components:
         own_options = options if component == "image_processor" else {}
         setattr(processor, component, type(getattr(processor, component)).from_pretrained(location.name, **own_options))
     return processor

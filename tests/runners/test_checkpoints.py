@@ -92,3 +92,15 @@ def test_a_model_that_is_offloaded_or_takes_slow_kernels_says_so(tiny, caplog, m
     )
     model(input_ids=torch.tensor([[5, 6]]))
     assert "% of the weights" in caplog.text and "This is correct but much slower" in caplog.text
+
+
+def test_a_processor_is_read_again_only_once_its_files_change(tiny, tmp_path):
+    folder = shutil.copytree(tiny("smolvlm"), tmp_path / "checkpoint")
+
+    def processor():
+        return checkpoint.Checkpoint(str(folder), checkpoint.LocalSettings())._processor
+
+    first = processor()
+    assert processor() is first
+    (folder / "chat_template.jinja").write_text("Be brief. " + first.chat_template)
+    assert processor().chat_template.startswith("Be brief.")
