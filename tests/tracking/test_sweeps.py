@@ -14,6 +14,7 @@ from seerdb.reports.explorer.app import create_app
 from seerdb.reports.names import natural_key
 from seerdb.reports.plots.figures import Sheet
 from seerdb.reports.tables.catalog import TABLES, reporting
+from tests.support.faults import patch_runs
 from tests.support.project import TALKER
 
 
@@ -138,6 +139,22 @@ def test_runs_that_differ_only_in_tau_are_stored_as_each_would_be_alone(project,
     query = "SELECT tags FROM run_labels JOIN run_launches USING (run) WHERE run = 'at-0.3'"
     assert json.loads(project.value(query)) == {"paper": "1.10", "tau": "0.3"}
     project.cli("check")
+
+
+@pytest.mark.soak
+def test_a_sweep_of_tau_is_relabelled_grown_and_refused_as_its_runs_would_be(project):
+    project.add(images=1, per_image=2)
+    db = seerdb.connect(project.db.path)
+    path = written(project.folder, "{method: seer, name: 'at-{tau}', settings: {tau: [0.2, 0.4]}}")
+    db.run_experiment(path, limit=1)
+    with mock.patch("seerdb.engine.loop.execute", side_effect=execute) as executed:
+        db.run_experiment(path, limit=1, note="again")
+    assert executed.call_count == 1 and project.tuples("SELECT note FROM run_labels") == [("again",)] * 2
+    db.run_experiment(path)
+    assert project.tuples("SELECT finished FROM run_progress") == [(2,)] * 2
+    patch_runs(project, "settings", {"tau": 0.2})
+    with pytest.raises(InputError, match=r"tau: was 0\.2"):
+        db.run_experiment(path)
 
 
 def test_each_run_of_a_sweep_asks_a_model_that_shares_no_answers(project):
