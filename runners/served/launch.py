@@ -30,8 +30,8 @@ _HOST = "127.0.0.1"
 _LINE_EVERY, _EXIT_SECONDS = 10.0, 10.0
 _LONGEST_LINE, _LONGEST_ERROR = 160, 800
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
-# As in "(EngineCore pid=7) ERROR 01-02 08:00:00 [core.py:90] "
-_PREFIX = re.compile(r"(?:\(\S+ pid=\d+\) ?)*(?:(?P<level>[A-Z]+) [\d-]+ [\d:.]+ \[\S+\] ?)?")
+# As in "(EngineCore pid=7) ERROR 01-02 08:00:00 [core.py:90] ", or PyTorch's "W0102 ".
+_PREFIX = re.compile(r"(?:\(\S+ pid=\d+\) ?)*(?:(?P<level>[A-Z]+)(?: [\d-]+ [\d:.]+ \[\S+\] ?|\d{4} ))?")
 _ERROR = re.compile(r"^(?:[\w.]*(?:Error|Exception)|vllm[\w ]*: error): .*(?:\n +(?!File |For further)\S.*)*", re.M)
 
 
@@ -140,7 +140,7 @@ class Launched:
 def _messages(output: str) -> list[str]:
     """Its lines, without what vLLM puts before them, and without warnings, which may quote harmless errors."""
     lines = (_PREFIX.match(line) for line in _COLOUR.sub("", output).splitlines())
-    messages = (line.string[line.end() :] for line in lines if line and line["level"] not in ("WARNING", "DEBUG"))
+    messages = (line.string[line.end() :] for line in lines if line and line["level"] not in ("WARNING", "W", "DEBUG"))
     return [message for message in messages if message.strip()]
 
 
