@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 LINKS := build/links
 
-.PHONY: demo test test-quick test-oldest lint format docs bench bench-scale soak gpu-check
+.PHONY: demo test test-quick test-oldest lint format docs bench bench-scale soak gpu-check vllm-check
 
 $(VENV)/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -75,6 +75,10 @@ bench-scale: $(VENV)/installed
 soak: $(VENV)/installed
 	$(MAKE) test ARGS="-m soak" ONE_DUCKDB_THREAD=
 	$(BIN)/python -m tests.support.soak
+
+# It needs a vllm command, which is no dependency.
+vllm-check: $(VENV)/installed
+	$(BIN)/python -m tests.support.vllm_check
 
 # Installs nothing: it is for a GPU machine that may have only what the script names.
 gpu-check:
