@@ -12,7 +12,7 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from seerdb.core.machine import free_host_bytes
+from seerdb.core.machine import free_host_bytes, keep_freed_memory
 
 _NARROWEST_MODEL = 256  # below it, oneDNN's planning for each new shape costs more than it saves
 _SCORES_OF_A_HEAD = range(1 << 16, 1 << 22)  # fewer are not worth a call, and more do not stay in the cache
@@ -34,6 +34,7 @@ def has_onednn() -> bool:
 
 class _OneDnn(TorchFunctionMode):
     def __init__(self, model: Any) -> None:
+        keep_freed_memory()
         weights = {layer.weight for layer in model.modules() if isinstance(layer, torch.nn.Linear)}
         fit_twice = sum(weight.nbytes for weight in weights) <= _FOR_LAID_OUT_WEIGHTS * free_host_bytes()
         self._uses = dict.fromkeys(weights if fit_twice else (), 0)

@@ -1,6 +1,8 @@
 """What this process may use of the machine."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +12,16 @@ _MEMORY_FILES = {
     "": ("sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"),
     "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 }
+
+# The options of glibc's mallopt, with the most free bytes that it keeps and the largest block that it takes from them.
+_KEEPING = {"M_TRIM_THRESHOLD": (-1, 1 << 29), "M_MMAP_THRESHOLD": (-3, 1 << 25)}
+
+
+def keep_freed_memory() -> None:
+    """For the rest of the process. glibc would hand each layer's values back, and the next would fault them in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in _KEEPING.values():
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def usable_cores() -> int:
