@@ -25,7 +25,7 @@ JOBS = {
     "seer": (["coco", DATA / "coco/annotations/instances_val2017.json", "--families", "left_right"], 10),
     "recap": (["vsr", DATA / "vsr/data_files/all_vsr_validated_data.jsonl", "--families", FAMILIES], None),
 }
-PHOTOGRAPHS, REPLY_TOKENS = 12, 64
+PHOTOGRAPHS, TO_WARM, REPLY_TOKENS = 12, 3, 64
 QUESTIONS = ("Describe the scene.", "What is on the left?", "What is nearest to the camera?", "Where is this, and why?")
 TIMED = 16  # passes of each baseline
 
@@ -58,12 +58,12 @@ def warm(sides):
             project.add(images=1)
             side.seconds(project, "seer")
         with scratch_project() as project:
-            ask_for_replies(project, sorted((DATA / "coco/val2017").glob("*.jpg"))[-1:])
+            ask_for_replies(project, sorted((DATA / "coco/val2017").glob("*.jpg"))[-TO_WARM:])
             side.seconds(project, "qa", max_tokens=REPLY_TOKENS)
 
 
 def bench_replies(project, ours, peer):
-    ask_for_replies(project, sorted((DATA / "coco/val2017").glob("*.jpg"))[-1 - PHOTOGRAPHS : -1])
+    ask_for_replies(project, sorted((DATA / "coco/val2017").glob("*.jpg"))[-TO_WARM - PHOTOGRAPHS : -TO_WARM])
     job = ours.seconds(project, "qa", max_tokens=REPLY_TOKENS)
     [(replies, tokens)] = project.tuples("SELECT count(*), sum(output_tokens) FROM steps")
     print(f"replies: {replies} of {tokens:,} tokens, on {PHOTOGRAPHS} photographs")
