@@ -87,6 +87,8 @@ def portable(value: Any) -> Any:
 
 def home_in(text: str) -> str | None:
     """The first home folder in any text, of any system. It names a person, as a shared mount does not."""
+    if "/" not in text and "\\" not in text:  # which is far quicker to tell, in all the prompts of a bundle
+        return None
     found = _HOME.search(text) or _own_home(os.path.expanduser("~")).search(text)
     return found[0] if found else None
 
