@@ -22,12 +22,12 @@ CORRECT = "SELECT run, sample_id, policy, correct FROM decisions"
 
 
 class Instant:
-    """Is handed every view as a file and as bytes, and opens none. Its answers are seeded by the question."""
+    """Is handed every view as a file and as bytes, and decodes none. Its scores are seeded by the last few bytes."""
 
     version = "1"
 
     def score(self, image_path, question, image_bytes, options):
-        chance = random.Random(question)
+        chance = random.Random(question.encode() + image_bytes[-32:])
         return [[-3 * chance.random()] for _ in options]
 
     def predict(self, image_path, question, image_bytes):
