@@ -42,3 +42,5 @@ ORDER = (
 )
 # A method's `sql` is a bare query, as a user's is. These become views, and together `_all_built_in_decisions`.
 DECISIONS = tuple(name for name in ORDER if name.endswith("/decisions") and not name.startswith("common/"))
+# The views that most tables of a whole report rest on, each before those that read it.
+MUCH_READ = ("_all_seer_evidence", "_all_seer_outcomes", "_all_built_in_decisions")

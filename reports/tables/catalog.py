@@ -5,7 +5,7 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from copy import copy
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -22,6 +22,7 @@ from seerdb.reports.tables import runs as run_tables
 from seerdb.reports.tables.own import BrokenTable, function_table, installed_table, own_query, stored_table
 from seerdb.store.database import Database
 from seerdb.store.plugins import set_aside_message
+from seerdb.store.sql import computed_once
 
 log = logging.getLogger("seerdb")
 
@@ -179,13 +180,17 @@ def every_table(context: Context) -> list[Table]:
     across = copy(context)  # users' metrics are further columns, and the main table has none
     across.metrics, across.choices = {}, context.choices.including(finds_rows=True)
     contexts = {report.main_table: overall for report in built_in_reports().values()} | {PIVOT: across}
-    for spec in known_tables(context).values():
-        if context.of_method(spec.method) and spec.is_wanted(context):
-            try:
-                with suppress(NotApplicable):
-                    tables.append(contexts.get(spec.name, context).build(spec))
-            except BrokenTable as error:
-                log.warning(f"{error} It is left out.")
+    known = known_tables(context)
+    is_built_in = not context.plugins and known.keys() <= TABLES.keys()  # users' SQL is tried with runs hidden
+    is_of_most_runs = 2 * len(context.runs) >= len(context.every_run)
+    with computed_once(context.connection) if is_built_in and is_of_most_runs else nullcontext():
+        for spec in known.values():
+            if context.of_method(spec.method) and spec.is_wanted(context):
+                try:
+                    with suppress(NotApplicable):
+                        tables.append(contexts.get(spec.name, context).build(spec))
+                except BrokenTable as error:
+                    log.warning(f"{error} It is left out.")
     return [table for table in tables if table.rows]
 
 

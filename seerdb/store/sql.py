@@ -11,7 +11,7 @@ import duckdb
 import pyarrow as pa
 
 from seerdb.core.relations import FAMILIES, INVERSE
-from seerdb.queries import DECISIONS, ORDER, QUERIES
+from seerdb.queries import DECISIONS, MUCH_READ, ORDER, QUERIES
 
 Connection = duckdb.DuckDBPyConnection
 # The public views need neither setting. They are for private views, and for what users' own SQL adds.
@@ -78,6 +78,16 @@ def runs_hidden(connection: Connection, names: Iterable[str]) -> Iterator[None]:
         yield
     finally:
         connection.execute("DROP VIEW temp._runs")
+
+
+@contextmanager
+def computed_once(connection: Connection) -> Iterator[None]:
+    """Within it, temporary tables stand for the views that are read most. So `runs_hidden` must not be used."""
+    for view in MUCH_READ:
+        connection.execute(f"CREATE TEMP TABLE {view} AS FROM {view}")
+    yield
+    for view in MUCH_READ:
+        connection.execute(f"DROP TABLE temp.{view}")
 
 
 @cache
