@@ -87,7 +87,7 @@ JOBS = {
     "status": ("status", lambda db: db.status()),
     "list": ("list", lambda db: db.runs()),
     "main-table": ("report", lambda db: db.report()),
-    "pivot": ("report pivot", lambda db: db.report("pivot")),
+    "pivot": ("report pivot --rows setting.tau", lambda db: db.report("pivot", rows="setting.tau")),
     "ablation": ("report ablation", lambda db: db.report("ablation")),
     "efficiency": ("report efficiency", lambda db: db.report("efficiency")),
     "plot": ("report sweep --out sweep.pdf", lambda db: db.write_report("sweep.pdf", "sweep")),
