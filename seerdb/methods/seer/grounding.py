@@ -21,6 +21,8 @@ _REFUSED = "the service refused"
 
 _STRIPS = ((0.0, 0.4), (0.2, 0.6), (0.4, 0.8), (0.6, 1.0))
 
+_parsed_pair = lru_cache(maxsize=2048)(parse_pair)  # a page of samples is planned again in every round
+
 
 def region_of(picture: Picture, crop: Box | None) -> Box:
     """The part of the image that a sample is about, in whole pixels."""
@@ -122,7 +124,7 @@ class BoxGrounder(_ReplyGrounder):
         frame = result.frame or Frame.whole(*size)
         # A label may leave out a name's "(annotated by the red box)".
         for labels in dict.fromkeys([names, (without_box_note(names[0]), without_box_note(names[1]))]):
-            pair = parse_pair(result.reply or "", labels, self.box_format, frame, size, bool(result.cut_off))
+            pair = _parsed_pair(result.reply or "", labels, self.box_format, frame, size, bool(result.cut_off))
             if pair.boxes() or without_box_note(names[0]) == without_box_note(names[1]):
                 break
         return steps, _in_picture(pair, region)
