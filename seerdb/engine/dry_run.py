@@ -90,7 +90,7 @@ def check_stored_plans(database: Database, setup: Setup, images: ImageFiles) -> 
 def plan_dry(
     database: Database, samples: pa.Table, planner: Planner, images: ImageFiles, record: Callable[[Plan], None]
 ) -> None:
-    """Give `record` the samples' plans, as far as stored results allow."""
+    """Give `record` the samples' plans, as far as stored results allow. Of some samples, no whole-run stage ends."""
     for _ in _missing_jobs(database, samples, planner, images, record):
         pass
 
@@ -108,7 +108,7 @@ def _missing_jobs(
                 yield job
 
     for each in planner.passes:
-        if each.stages[-1].whole_run:
+        if each.stages[-1].whole_run and samples.num_rows == planner.setup.run.n_samples:
             if list(jobs(lambda plan: None, partial(planner.is_in, each))):
                 break  # what comes after it is not known yet
             planner.after(each)

@@ -93,9 +93,7 @@ def _stored_answers(database: Database, setup: Setup, images: ImageFiles) -> dic
     every = unfinished_samples(database, setup.run, everything=True)
     for samples in (every.slice(0, _FIRST_SAMPLES), every):
         again, plans = replace(setup, method=setup.new_method()), list[Plan]()
-        planner = Planner(again)
-        samples = every if planner.needs_whole_run else samples
-        plan_dry(database, samples, planner, images, plans.append)
+        plan_dry(database, samples, Planner(again), images, plans.append)
         items = {item.position: item for item in every_item(samples, setup.metadata)}
         steps = {step.request.key: (items[plan.position], step) for plan in plans for step in plan.steps}
         found.clear()

@@ -85,6 +85,17 @@ def test_a_run_goes_on_only_with_the_model_that_it_began_with(asked, before, aft
     assert all(request["body"]["logprobs"] for request in server.requests[:3])
 
 
+def test_a_change_is_found_from_the_first_samples_of_a_run_with_a_whole_run_stage(project, monkeypatch):
+    project.add(images=1)
+    project.run("--grounder", "annotated", "--set", "controls=wrong_pair")
+    monkeypatch.setattr("seerdb.engine.rechecking._FIRST_SAMPLES", 1)  # whose one pair has no other to borrow from
+    project.log.unlink()
+    project.cli("resume", "r")
+    assert len(project.calls()) == 2  # its Full and its Marker
+    monkeypatch.setattr("tests.support.fakes.chance", lambda *parts: random.Random(repr(parts)))
+    assert CHANGED in project.refused("resume", "r")
+
+
 def test_essays_of_which_half_turn(asked):
     db = seerdb.connect(asked.db.path)
     with serving(server := ChatServer(lambda *_: completion(ESSAY.format("so", "yes")))) as address:
