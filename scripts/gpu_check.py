@@ -2,12 +2,14 @@
 
 By default it builds Qwen3-VL at the 2B and 8B sizes with random weights, and needs no network; --checkpoint uses real ones.
 seerdb need not be installed: torch, torchvision, transformers, accelerate, psutil and qwen-vl-utils are enough.
+Where a `vllm` command is installed, vLLM is timed on the same work, in the last dtype; that needs pydantic and openai.
 """
 
 # ruff: noqa: E402
 import argparse
 import math
 import random
+import shutil
 import sys
 import tempfile
 import time
@@ -15,7 +17,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from itertools import count
+from operator import methodcaller
 from pathlib import Path
 from statistics import NormalDist
 from typing import Any
@@ -32,14 +36,17 @@ import seerdb
 
 seerdb.__path__.append(str(ROOT))  # so that runners/ is seerdb.runners, with nothing installed
 
+from seerdb.core.errors import SeerdbError
 from seerdb.core.hashing import file_sha256
 from seerdb.core.markup import Speaker
+from seerdb.core.models import Runner
 from seerdb.core.requests import Generate, Job, Result, Score, View
 from seerdb.core.samples import Picture
 from seerdb.evidence import recipes
 from seerdb.runners.local.chat import Chat
 from seerdb.runners.local.families import FAMILIES
 from seerdb.runners.local.runner import LocalRunner
+from seerdb.runners.local.safeguards import free_memory
 from seerdb.runners.local.scoring import gap, tolerance
 
 _TEXT_KEYS = (
@@ -153,7 +160,7 @@ def open_runner(model: Any, processor: Any, is_fast: bool) -> LocalRunner:
     )
 
 
-def answered(runner: LocalRunner, jobs: Sequence[Job]) -> tuple[list[Result], float]:
+def answered(runner: Runner, jobs: Sequence[Job]) -> tuple[list[Result], float]:
     """The results in their requests' order, and the seconds that they took."""
     keys, results, started = (
         [request.key for job in jobs for request in job.requests],
@@ -183,8 +190,8 @@ def replies_agree(fast: LocalRunner, plain: LocalRunner, jobs: Sequence[Job]) ->
     return verdict(f"Greedy replies: {equal} of {len(jobs)} equal", equal == len(jobs))
 
 
-def time_replies(fast: LocalRunner, jobs: Sequence[Job]) -> None:
-    results, seconds = answered(fast, jobs)
+def time_replies(runner: Runner, jobs: Sequence[Job]) -> None:
+    results, seconds = answered(runner, jobs)
     lengths = [result.output_tokens for result in results]
     print(
         f"  {len(jobs)} replies of {sum(lengths):,} tokens, the longest of {max(lengths):,}: {sum(lengths) / seconds:.1f} tokens/s"
@@ -196,31 +203,70 @@ def verdict(finding: str, is_right: bool) -> bool:
     return is_right
 
 
+def warm_up(runner: Runner, views: Iterator[View]) -> None:
+    answered(runner, [scoring([next(views), next(views)]), scoring([next(views)]), replying(next(views), 2)])
+
+
+def work(views: Iterator[View], options: argparse.Namespace) -> tuple[list[View], dict[str, list[Job]], list[Job]]:
+    """The single images, the jobs of scoring by title, and those of replying."""
+    on_gpu = options.device.startswith("cuda")
+    images, replies = options.images or (64 if on_gpu else 2), max(2, options.replies or (128 if on_gpu else 2))
+    singles = [next(views) for _ in range(images)]
+    scored = {
+        f"{images} images": [scoring([view]) for view in singles],
+        "Later turns on a further image": [later_turn(view, next(views)) for view in singles],
+        "Sets of three images": [scoring([next(views) for _ in range(3)]) for _ in singles[::2]],
+    }
+    return singles, scored, [replying(next(views), n) for n in reply_lengths(replies, 1000 if on_gpu else 24)]
+
+
+def time_vllm(load: Load, dtype: str, folder: Path, options: argparse.Namespace) -> None:
+    """As a run would use it, but on one GPU. `make vllm-check` holds its answers to the runner's."""
+    from seerdb.runners.served.model import ServedModel, ServedSettings
+
+    if not (name := options.checkpoint):
+        name = str(folder / "weights")
+        shutil.rmtree(name, ignore_errors=True)
+        list(map(methodcaller("save_pretrained", name), load(options.device, getattr(torch, dtype))))
+    free_memory()
+    views = new_views(folder)
+    given = {"dtype": dtype, "answer_tokens": "option", "concurrency": 128, "server_args": "--tensor-parallel-size 1"}
+    try:
+        model = ServedModel(f"vllm:{name}", ServedSettings.model_validate(given))
+        print(f"vLLM {model.info.identity['libraries']['vllm']}, {dtype}", flush=True)
+        with closing(model.open()) as runner:
+            warm_up(runner, views)
+            _, scored, replies = work(views, options)
+            for title, jobs in scored.items():
+                results, seconds = answered(runner, jobs)
+                print(f"  {title}: {len(_OPTIONS) * len(results) / seconds:.1f} option scores/s")
+            time_replies(runner, replies)
+    except SeerdbError as error:
+        print(f"  vLLM is not timed. {error}")
+
+
+def can_time_vllm() -> bool:
+    if not (shutil.which("vllm") or shutil.which("vllm", path=Path(sys.executable).parent)):
+        return False
+    if missing := [name for name in ("pydantic", "openai") if not find_spec(name)]:
+        print(f"To time vLLM too, install {' and '.join(missing)}.")
+    return not missing
+
+
 def check(label: str, load: Load, dtype: torch.dtype, views: Iterator[View], options: argparse.Namespace) -> bool:
     """Only float32 can show a small fault, or hold replies to be equal. Half precision gives the speed that runs have."""
     model, processor = load(options.device, dtype)
     print(f"{label}: {model.eval().num_parameters() / 1e9:.2f}B parameters, {dtype}, {options.device}")
-    on_gpu, allowed = model.device.type == "cuda", tolerance(dtype)
-    images, replies = options.images or (64 if on_gpu else 2), max(2, options.replies or (128 if on_gpu else 2))
     with closing(open_runner(model, processor, True)) as fast, closing(open_runner(model, processor, False)) as plain:
-        answered(
-            fast, [scoring([next(views), next(views)]), scoring([next(views)]), replying(next(views), 2)]
-        )  # a warm-up
-        singles = [next(views) for _ in range(images)]
-        scored = {
-            f"{images} images": [scoring([view]) for view in singles],
-            "Later turns on a further image": [later_turn(view, next(views)) for view in singles],
-            "Sets of three images": [scoring([next(views) for _ in range(3)]) for _ in singles[::2]],
-        }
-        agreed = [scores_agree(title, fast, plain, jobs, allowed) for title, jobs in scored.items()]
+        warm_up(fast, views)
+        singles, scored, replies = work(views, options)
+        agreed = [scores_agree(title, fast, plain, jobs, tolerance(dtype)) for title, jobs in scored.items()]
         if dtype == torch.float32:
             agreed.append(
                 replies_agree(fast, plain, [replying(view, _COMPARED_TOKENS) for view in singles[:_COMPARED_JOBS]])
             )
         else:
-            time_replies(
-                fast, [replying(next(views), length) for length in reply_lengths(replies, 1000 if on_gpu else 24)]
-            )
+            time_replies(fast, replies)
         agreed.append(verdict("The runner kept to its fast paths", fast.is_on_fast_paths))
     return all(agreed)
 
@@ -235,6 +281,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--images", type=int, help="default: 64 on a GPU, 2 on a CPU")
     parser.add_argument("--replies", type=int, help="default: 128 on a GPU, 2 on a CPU")
+    parser.add_argument("--no-vllm", action="store_true", help="do not time vLLM")
     options = parser.parse_args(arguments)
     transformers.logging.set_verbosity_error()
     sizes = options.size or (["tiny"] if options.device == "cpu" else ["2b", "8b"])
@@ -242,12 +289,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.checkpoint:
         loads = {options.checkpoint: partial(checkpoint, options.checkpoint)}
     with tempfile.TemporaryDirectory(prefix="seerdb-") as folder:
-        views = new_views(Path(folder))
-        agreed = [
-            check(label, load, getattr(torch, name), views, options)
-            for label, load in loads.items()
-            for name in options.dtype
-        ]
+        agreed, has_peer = [], not options.no_vllm and can_time_vllm()
+        for label, load in loads.items():
+            agreed += [
+                check(label, load, getattr(torch, name), new_views(Path(folder)), options) for name in options.dtype
+            ]
+            if has_peer:
+                time_vllm(load, options.dtype[-1], Path(folder), options)
     return int(not all(agreed))
 
 

@@ -10,7 +10,7 @@ from scripts import gpu_check
 from seerdb.runners.local import attention, prefill, rows
 from tests.support.project import ROOT
 
-IN_FLOAT32 = ["--device", "cpu", "--dtype", "float32", "--images", "1"]
+IN_FLOAT32 = ["--device", "cpu", "--dtype", "float32", "--images", "1", "--no-vllm"]
 
 
 def wrong_mask(monkeypatch):
