@@ -30,7 +30,7 @@ from tests.support.served import stand_in
 from tests.support.servers import serving
 from tests.support.tables import relation_rows
 
-# Shortened from vLLM 0.32's.
+# In the form of vLLM 0.32's output.
 FAILURE = """\
 (EngineCore pid=7) ERROR 01-02 09:00:01 [core.py:1] Traceback (most recent call last):
 (EngineCore pid=7) ERROR 01-02 09:00:01 [core.py:1]     raise ValueError(
