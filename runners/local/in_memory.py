@@ -14,8 +14,9 @@ from typing import Any
 from seerdb.core.errors import InputError
 from seerdb.core.hashing import digest
 from seerdb.core.paths import last_word
-from seerdb.runners.local.checkpoint import Checkpoint, LocalSettings, is_anothers_processor
+from seerdb.runners.local.checkpoint import Checkpoint, LocalSettings
 from seerdb.runners.local.checkpoint_files import CheckpointFiles, Location, files_revision
+from seerdb.runners.local.description import is_anothers_processor
 
 PREFIX = "in-memory:"  # no module has this name
 

@@ -14,15 +14,7 @@ from seerdb.core.models import Runner
 from seerdb.core.settings import Added, DecodingSettings
 from seerdb.runners.hosted.model import checked_url, split_name
 from seerdb.runners.hosted.retries import ConnectionSettings
-from seerdb.runners.local.checkpoint import (
-    LocalSettings,
-    describe,
-    generation_config,
-    image_settings,
-    info_of,
-    library_versions,
-    with_sampling,
-)
+from seerdb.runners.local.checkpoint import LocalSettings, image_settings, info_of, library_versions, with_sampling
 from seerdb.runners.local.checkpoint_files import (
     ADAPTER_CONFIG,
     CheckpointFiles,
@@ -34,6 +26,7 @@ from seerdb.runners.local.checkpoint_files import (
     matching,
     weight_files,
 )
+from seerdb.runners.local.description import describe, generation_config
 from seerdb.runners.served.vllm_command import Installed, find_installed, options_in, shaping_arguments
 from seerdb.runners.spellings import AnswerTokens
 
