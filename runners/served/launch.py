@@ -28,7 +28,18 @@ log = logging.getLogger("seerdb")
 
 _HOST = "127.0.0.1"
 _LINE_EVERY, _EXIT_SECONDS = 10.0, 10.0
-_LONGEST_LINE, _LONGEST_ERROR = 160, 800
+_LONGEST_ERROR = 800
+# By the words that begin one of vLLM's lines, what it does next.
+_STAGES = {
+    "Initializing a V1 LLM engine": "starting its engine",
+    "Starting to load model": "fetching the weights",
+    "Loading model from scratch": "fetching the weights",
+    "Loading safetensors": "loading the weights",
+    "Loading weights took": "warming up",
+    "Dynamo bytecode transform": "compiling",
+    "Capturing CUDA graphs": "capturing CUDA graphs",
+    "init engine": "starting its server",
+}
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 # As in "(EngineCore pid=7) ERROR 01-02 08:00:00 [core.py:90] ", or PyTorch's "W0102 ".
 _PREFIX = re.compile(r"(?:\(\S+ pid=\d+\) ?)*(?:(?P<level>[A-Z]+)(?: [\d-]+ [\d:.]+ \[\S+\] ?|\d{4} ))?")
@@ -94,6 +105,7 @@ class Launched:
             "the CPU" if installed.is_for_cpu else f"{len(shares)} x {cards // len(shares)} GPUs" if cards else "GPU"
         )
         log.info(f"Starting vLLM {installed.release} for {model.checkpoint} ({settings.dtype}, {place})")
+        log.info(f"Until it stops, it keeps a log in {self._group.folder}")
         whole = _whole_checkpoint(model, self._group.folder / "model")
         command = [installed.command, "serve", whole.name, "--served-model-name", model.served_name]
         command += vllm_command.arguments(
@@ -131,8 +143,8 @@ class Launched:
                     f"vLLM failed to start: {stopped.why_it_stopped()} To give it other arguments, use --set server_args."
                 )
             if (now := time.monotonic()) - told_at >= _LINE_EVERY:
-                told_at, lines = now, _messages(waiting[0].said()) or ["starting"]
-                log.info(f"vLLM, after {now - began:.0f} s: {lines[-1].strip()[:_LONGEST_LINE]}")
+                told_at = now
+                log.info(f"vLLM, after {now - began:.0f} s: {stage_of(waiting[0].said())}")
             time.sleep(0.1)
         log.info(f"vLLM is ready, after {time.monotonic() - began:.0f} s")
 
@@ -142,6 +154,12 @@ def _messages(output: str) -> list[str]:
     lines = (_PREFIX.match(line) for line in _COLOUR.sub("", output).splitlines())
     messages = (line.string[line.end() :] for line in lines if line and line["level"] not in ("WARNING", "W", "DEBUG"))
     return [message for message in messages if message.strip()]
+
+
+def stage_of(output: str) -> str:
+    """Most of its lines mean nothing alone, so none is quoted."""
+    stages = [stage for line in _messages(output) for words, stage in _STAGES.items() if line.startswith(words)]
+    return stages[-1] if stages else "starting"
 
 
 def last_error(output: str) -> str:

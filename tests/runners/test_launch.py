@@ -38,6 +38,19 @@ FAILURE = """\
 (APIServer pid=5) WARNING 01-02 09:00:02 [importing.py:9] ImportError: harmless
 (APIServer pid=5) RuntimeError: Engine core initialization failed. See root cause above. Failed core proc(s): {}
 """
+START = [
+    ("Triton is installed, but doesn't include CPU backend. Disabling Triton.", "starting"),
+    (
+        "(EngineCore pid=7) INFO 01-02 09:00:01 [core.py:133] Initializing a V1 LLM engine (v0.32.0)",
+        "starting its engine",
+    ),
+    ("(EngineCore pid=7) INFO 01-02 09:00:01 [ompmultiprocessing.py:185] \treserved_cpus=[]", "starting its engine"),
+    ('  wrapper = lookup(vars(value).get("kernel"))', "starting its engine"),
+    ("(Worker pid=8) INFO 01-02 09:00:02 [cpu_model_runner.py:68] Starting to load model m...", "fetching the weights"),
+    ("\rLoading safetensors checkpoint shards:   0% Completed | 0/1 [00:00<?, ?it/s]", "loading the weights"),
+    ("(Worker pid=8) INFO 01-02 09:00:03 [default_loader.py:501] Loading weights took 1.35 seconds", "warming up"),
+    ("(EngineCore pid=7) INFO 01-02 09:00:04 [core.py:402] init engine (profile) took 2.36 s", "starting its server"),
+]
 
 
 class Installation:
@@ -45,7 +58,7 @@ class Installation:
 
     def __init__(self, folder, stack):
         self.folder, self._stack, self.starts, self.servers = folder, stack, [], []
-        self.orders, self.on_start = {"output": "Loading weights", "seconds": 0, "status": 0}, lambda server: None
+        self.orders, self.on_start = {"output": "Loading safetensors", "seconds": 0, "status": 0}, lambda server: None
         self.command = folder / "bin/vllm"
         self.command.parent.mkdir(parents=True)
         script = (ROOT / "tests/support/stand_ins/vllm_command.py").read_text()
@@ -166,9 +179,14 @@ def test_a_server_that_fails_to_start_gives_its_own_error(questions, tiny, vllm)
     assert "root cause" in Path(said.partition("output is in ")[2].split()[0].rstrip(".")).read_text()
 
 
+def test_the_start_is_told_in_stages():
+    lines, stages = zip(*START, strict=True)
+    assert tuple(launch.stage_of("\n".join(lines[: last + 1])) for last in range(len(lines))) == stages
+
+
 def test_ctrl_c_during_the_start_stops_it(questions, tiny, vllm, monkeypatch):
     def interrupt(message):
-        if "Loading weights" in message:
+        if "loading the weights" in message:
             signal.raise_signal(signal.SIGINT)
 
     vllm.orders["seconds"] = 600
