@@ -27,7 +27,13 @@ from seerdb.runners.local.checkpoint_files import (
     weight_files,
 )
 from seerdb.runners.local.description import describe, generation_config
-from seerdb.runners.served.vllm_command import Installed, find_installed, options_in, shaping_arguments
+from seerdb.runners.served.vllm_command import (
+    find_command,
+    find_installed,
+    not_installed,
+    options_in,
+    shaping_arguments,
+)
 from seerdb.runners.spellings import AnswerTokens
 
 SERVERS = ("vllm", "sglang")
@@ -102,20 +108,25 @@ class ServedSettings(DecodingSettings, ConnectionSettings):
 
 class ServedModel:
     def __init__(self, name: str, settings: ServedSettings, stored: dict[str, Any] | None = None) -> None:
-        """`stored` is the identity that a run began with. It goes on with that Hub commit."""
+        """`stored` is the identity that a run began with. It goes on with that Hub commit.
+
+        Where vLLM is missing, a run that started it keeps its release and dtype, so that only new work is refused.
+        """
         from seerdb.runners.local.chat import Chat
 
         stored = stored or {}
         self.kind, self.served_name, self.key_variable = split_name(name)
         self.addresses = _addresses(name, settings, self.key_variable)
-        self.installed = None if self.addresses else find_installed(name)  # the vLLM that is to be started
+        release = stored.get("libraries", {}).get("vllm")
+        is_missing = release and not find_command()
+        self.installed = None if self.addresses or is_missing else find_installed(name)  # which is to be started
         self.checkpoint = full_name(settings.checkpoint or self.served_name)
         on_hub = None if Path(self.checkpoint).is_dir() else self.checkpoint
         pinned = stored.get("checkpoint", stored) if stored.get("hub_id") == on_hub else None
-        if self.installed:
-            files = find_files(self.checkpoint, settings.revision, settings.base_model, settings.processor, pinned)
-        else:
+        if self.addresses:
             files = _find_files(self.checkpoint, settings, pinned)
+        else:
+            files = find_files(self.checkpoint, settings.revision, settings.base_model, settings.processor, pinned)
         self.files = files
         described = describe(files, settings.trust_remote_code, stored)
         self.config, self.processor, self.family = described.config, described.processor, described.family
@@ -123,8 +134,8 @@ class ServedModel:
         self.chat = Chat(self.processor, self.family, settings.answer_tokens, settings.thinking)
         settings = with_sampling(settings, files, self.family, self.chat.thinks)
         others = {key: full_name(given) for key in ("base_model", "processor") if (given := getattr(settings, key))}
-        if self.installed and settings.dtype == "auto":
-            others["dtype"] = self.installed.default_dtype()
+        if not self.addresses and settings.dtype == "auto":
+            others["dtype"] = self.installed.default_dtype() if self.installed else stored["dtype"]
         self.settings = settings.model_copy(
             update={"base_url": ",".join(self.addresses) or None, "checkpoint": self.checkpoint, **others}
         )
@@ -140,16 +151,16 @@ class ServedModel:
             **self.chat.identity,
             **settings.declared(),
         }
-        if self.installed:
-            identity = self._with_what_is_loaded(identity, self.installed)
+        if not self.addresses:
+            identity = self._with_what_is_loaded(identity, self.installed.release if self.installed else release)
         self.info = info_of(name, identity, "hosted", self.family, settings, self.chat)
 
-    def _with_what_is_loaded(self, identity: dict[str, Any], installed: Installed) -> dict[str, Any]:
+    def _with_what_is_loaded(self, identity: dict[str, Any], release: str) -> dict[str, Any]:
         """seerdb knows the weights of a server that it starts, and how they are run."""
         known = {key: value for key, value in identity.items() if key not in ("name", "checkpoint")}
         libraries = library_versions(["pillow", "peft"] if self.files.adapter else ["pillow"])
         known |= {**self.files.identity, "dtype": self.settings.dtype}
-        known["libraries"] = {"vllm": installed.release, **libraries}
+        known["libraries"] = {"vllm": release, **libraries}
         if shaping := shaping_arguments(self.settings.server_args):
             known["server_args"] = shaping
         return known
@@ -162,6 +173,8 @@ class ServedModel:
     def open(self) -> Runner:
         from seerdb.runners.served.runner import ServedRunner
 
+        if not self.addresses and not self.installed:
+            raise not_installed(self.info.name)
         return ServedRunner(self)
 
 

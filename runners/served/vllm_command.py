@@ -30,6 +30,9 @@ _OF_RESOURCES = _OF_PLACING | {
     *("--gpu-memory-utilization", "--kv-cache-memory-bytes", "--cpu-offload-gb", "--mm-processor-cache-gb"),
     *("--enable-prefix-caching", "--no-enable-prefix-caching", "--limit-mm-per-prompt", "--download-dir"),
 }
+_REMEDIES = (
+    "(it may have an environment of its own), or give a running server's address with --set base_url=http://HOST:PORT."
+)
 _SEERDBS_OWN = "seerdb sets it"
 _REFUSED = {
     **{f"--{name.replace('_', '-')}": f"use --set {name}" for name in ("dtype", "revision", "trust_remote_code")},
@@ -74,13 +77,16 @@ def find_command() -> str | None:
     return shutil.which("vllm") or shutil.which("vllm", path=Path(sys.executable).parent)
 
 
+def not_installed(model: str) -> InputError:
+    return InputError(f"Model '{model}' needs vLLM, and no vllm command is on the PATH. Install it {_REMEDIES}")
+
+
 def find_installed(model: str) -> Installed:
-    remedies = "(it may have an environment of its own), or give a running server's address with --set base_url=http://HOST:PORT."
     if not (command := find_command()):
-        raise InputError(f"Model '{model}' needs vLLM, and no vllm command is on the PATH. Install it {remedies}")
+        raise not_installed(model)
     version = _version_of(command)
     if minor_release(version) < _OLDEST:
-        raise InputError(f"{command} is vLLM {version}, and seerdb starts only 0.26 or later. Upgrade it {remedies}")
+        raise InputError(f"{command} is vLLM {version}, and seerdb starts only 0.26 or later. Upgrade it {_REMEDIES}")
     return Installed(command, version)
 
 

@@ -59,7 +59,9 @@ def _stored_identity(stored: Run, role: str, name: str, settings: Settings) -> d
     """A run goes on with the Hub commit and the family that it began with, even if either has moved since."""
     stored_name = stored.model if role == "model" else stored.settings.get(role)
     is_same_revision = stored.settings.get(f"{prefix_of(role)}revision") == getattr(settings, "revision", None)
-    return stored.provenance.get(role) if stored_name == full_name(name) and is_same_revision else None
+    if stored_name != full_name(name) or not is_same_revision:
+        return None
+    return latest_identity(stored, role) if stored.provenance.get("upgrades") else stored.provenance.get(role)
 
 
 def _with_workers_dtype(

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -140,6 +141,19 @@ def test_a_run_starts_its_server_only_for_work_and_shares_its_answers(questions,
     assert "vllm: was '0.32.0', now '0.33.0'" in questions.refused("resume", "r")
 
 
+def test_only_new_work_needs_vllm(questions, tiny, vllm, monkeypatch):
+    model = f"vllm:{tiny('smolvlm')}"
+    ask(questions, model)
+    vllm.install("0.33.0+cpu")
+    questions.cli("resume", "r", "--allow-upgrade")
+    before = questions.rows("FROM runs"), replies(questions, "r")
+    vllm.command.unlink()
+    monkeypatch.setattr(sys, "executable", str(vllm.folder / "python"))
+    assert "computed 0" in ask(questions, model).stderr and "computed 0" in questions.cli("resume", "r").stderr
+    assert (questions.rows("FROM runs"), replies(questions, "r")) == before
+    assert "no vllm command" in ask(questions, model, name="new", code=2).stderr
+
+
 def test_answers_are_keyed_on_all_that_can_change_them(tiny, vllm):
     def key(folder=None, **settings):
         return model_of(folder or tiny("smolvlm"), **settings).info.score_key
@@ -167,6 +181,8 @@ def test_a_server_that_dies_loses_nothing(questions, tiny, vllm):
     said = ask(questions, f"vllm:{tiny('smolvlm')}", code=1).stderr
     assert "vLLM has stopped: it was killed by signal 9" in said and "Finished work is saved" in said
     vllm.on_start = lambda server: None
+    with mock.patch("shutil.which", return_value=None):
+        assert "no vllm command" in questions.refused("resume", "r")
     assert "computed 2" in questions.cli("resume", "r").stderr
 
 
