@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -106,7 +107,8 @@ class Experiments(Datasets, Splits, Runs):
             specs = _named_and_checked(self._database, specs, loader, recompute)
             if dry_run:
                 return [counted(self._database, spec, loader) for spec in specs]
-            return _run_grid(self._database, experiment, specs, loader)
+            with _resumed_whole():
+                return _run_grid(self._database, experiment, specs, loader)
 
     def checkpoints(
         self,
@@ -168,7 +170,7 @@ class Experiments(Datasets, Splits, Runs):
         each = RunSpec(method, "", "", limit=limit, settings=merged_settings(settings, more_settings))
         each.tags, each.allow_upgrade = checked_tags(tags), allow_upgrade
         specs = checkpoint_runs(self._database, training, each, listed(dataset))
-        with model_loader(workers, scheduler) as loader:
+        with model_loader(workers, scheduler) as loader, _resumed_whole():
             done, problems = _run_checkpoints(self._database, specs, loader, quiet, dry_run)
         result = done if dry_run else _curve(self._database, training, done, figure, format)
         if problems:
@@ -221,6 +223,16 @@ class Experiments(Datasets, Splits, Runs):
             return self.rebuild_split(str(entry.manifest), entry.name, source=entry.source)
         options = entry.model_dump(include=SPLIT_OPTIONS[protocol])
         return self.split(protocol, str(entry.source), name=entry.name, **options)
+
+
+@contextmanager
+def _resumed_whole() -> Iterator[None]:
+    """A stopped run names `seerdb resume`, which would leave out the runs after it."""
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        stop.args = ("Stopped; finished work is saved. To go on, run the same command again.",)
+        raise
 
 
 def _import_by_content(database: Database, name: str, source: Source) -> DatasetSummary:

@@ -9,6 +9,7 @@ import pytest
 import seerdb
 from seerdb.core.errors import InputError
 from seerdb.engine.loop import execute
+from seerdb.engine.signals import Interrupted
 from seerdb.experiments.experiment_file import read_experiment
 from seerdb.reports.explorer.app import create_app
 from seerdb.reports.names import natural_key
@@ -155,6 +156,16 @@ def test_a_sweep_of_tau_is_relabelled_grown_and_refused_as_its_runs_would_be(pro
     patch_runs(project, "settings", {"tau": 0.2})
     with pytest.raises(InputError, match=r"tau: was 0\.2"):
         db.run_experiment(path)
+
+
+def test_a_stopped_sweep_says_how_all_of_it_goes_on(project):
+    project.add(images=1, per_image=1)
+    path = written(project.folder, "{method: seer, settings: {tau: [0.2, 0.4], grounder: annotated}}")
+    with mock.patch("tests.support.fakes.Scorer.score", side_effect=Interrupted(2)):
+        said = project.cli("run", path, code=130).stderr
+    assert "run the same command again" in said and "seerdb resume" not in said
+    project.cli("run", path)
+    assert project.tuples("SELECT finished FROM run_progress") == [(1,)] * 2
 
 
 def test_each_run_of_a_sweep_asks_a_model_that_shares_no_answers(project):
