@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from copy import deepcopy
 from datetime import datetime
 from itertools import count
 
@@ -21,7 +22,7 @@ def install(monkeypatch):
 
     def release(number, mean=None):
         def described(*arguments):
-            description = describe(*arguments)
+            description = deepcopy(describe(*arguments))  # the processor is kept for later runs
             if mean:
                 description.processor.image_processor.image_mean = [mean] * 3
             return description
