@@ -101,7 +101,7 @@ def test_half_finished_samples_keep_their_answers_from_the_spool_and_through_two
         with monkeypatch.context() as patch:
             patch.setattr(checkpoint.Checkpoint, "open", dying_after_two_batches)
             patch.setattr("seerdb.engine.loop._Execution.save_what_is_left", lambda *arguments: None)
-            project.run("--allow-upgrade", model=model, code=137)
+            project.run("--allow-upgrade", "--set", "batch_tokens=1", model=model, code=137)
     install("5.3.0")
     with monkeypatch.context() as patch:
         patch.setattr("seerdb.engine.loop.flush", lambda *arguments, **options: None)  # as when a reader holds the file
