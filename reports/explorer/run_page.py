@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from flask import render_template, request
 
 from seerdb.methods.registry import METHODS, settings_as_run
+from seerdb.reports.base import built_in_reports
 from seerdb.reports.context import NotApplicable
 from seerdb.reports.explorer.data import Data, chosen_run, current_data
 from seerdb.reports.explorer.run_list import scores, states
@@ -63,7 +64,7 @@ def run() -> str:
         specs=data.tables(chosen).values(),
         name=name,
         table=table,
-        meanings=_meanings(data, table) if table else {},
+        meanings=_meanings(data, table, data.run(chosen)["method"]) if table else {},
         absent=absent,
         plots=plots if table and table.rows else [],
     )
@@ -94,19 +95,20 @@ def _comments(data: Data) -> list[dict[str, Any]]:
     return data.query(_COMMENTS).to_pylist()
 
 
-def _meanings(data: Data, table: Table) -> dict[str, str]:
+def _meanings(data: Data, table: Table, method: str) -> dict[str, str]:
     """By column, from the views that the table reads. A user's table may mean anything by a name."""
     if table.name not in catalog.TABLES:
         return {}
     views = set(re.findall(r"FROM (\w+)", table.sql))
     found = {row["column_name"]: row["comment"] for row in _comments(data) if row["table_name"] in views}
+    risks = own.meanings.get("risk", {}) if (own := built_in_reports().get(method)) else {}
     for column in table.columns:
         if (end := column.rpartition("_")[2]) in _ENDS and any("95%" in note for note in table.notes):
             found[column] = f"The {_ENDS[end]} end of the 95% interval."
         codes = dict.fromkeys(record[column] for record in table.records()) if column in _CODED else {}
         if said := [f"`{code}`: {words}" for code in codes if (words := meaning(column, code))]:
             found[column] = "\n".join([found.get(column, ""), *said]).strip()
-        if column not in found and table.name.startswith("recap_") and (words := meaning("risk", column)):
+        if column not in found and risks and (words := meaning("risk", column)):
             found[column] = f"For the risk `{column}`: {words}."
     found = {column: found[column] for column in found.keys() - {"run", "model", "dataset"}}  # the page's own
     return found | {"marks": "What a reader of the run's numbers must know."}

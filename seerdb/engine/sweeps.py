@@ -1,4 +1,4 @@
-"""A sweep over a setting that only SQL reads, such as tau: one run is carried out, and the others are copies of it."""
+"""A sweep over a setting that only SQL reads, such as a threshold: one run is carried out, and the others are copies of it."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
