@@ -179,7 +179,7 @@ def test_p_agrees_with_the_interval_and_with_students(shift, images, decimals):
     (low, high), p = selective.interval(draws, images), selective.p_value(draws, images)
     assert (p < 0.05) == (low > 0 or high < 0)
     students = 2 * stats.t.sf(abs(shift) * np.sqrt(1 - 1 / images), images - 1)
-    assert decimals < 6 or p == pytest.approx(students, rel=0.6)
+    assert decimals < 6 or 0.6 < p / students < 2  # the farthest is where one draw of 1,000 crosses zero
 
 
 @pytest.mark.soak
