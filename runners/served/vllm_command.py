@@ -93,7 +93,8 @@ def find_installed(model: str) -> Installed:
 def _version_of(command: str) -> str:
     """The command takes many seconds to say it, so it is asked only if it lies in no environment, as a wrapper does."""
     packages = Path(command).resolve().parents[1].glob("lib/python*/site-packages")
-    versions = {each.version for each in distributions(name="vllm", path=list(map(str, packages))) if each.version}
+    found = distributions(name="vllm", path=list(map(str, packages)))
+    versions = {each.version for each in found if each.read_text("METADATA")}
     return versions.pop() if len(versions) == 1 else _stated_version(command)
 
 
