@@ -164,6 +164,8 @@ def stage_of(output: str) -> str:
 
 def last_error(output: str) -> str:
     """Each process that waited for the failed one adds an error that only points to the "root cause"."""
+    if "died unexpectedly (exit code: -9)" in output:  # its last error is then only "cancelled"
+        return "one of its workers was killed by signal 9, as when memory runs out"
     lines = _messages(output)
     errors = [error for error in _ERROR.findall("\n".join(lines)) if "root cause" not in error]
     return " ".join((errors or lines or [""])[-1].split())[:_LONGEST_ERROR]

@@ -195,6 +195,13 @@ def test_a_server_that_fails_to_start_gives_its_own_error(questions, tiny, vllm)
     assert "root cause" in Path(said.partition("output is in ")[2].split()[0].rstrip(".")).read_text()
 
 
+def test_a_killed_worker_is_the_cause_of_the_errors_after_it():
+    prefix = "(EngineCore pid=7) ERROR 01-02 09:00:01 [core.py:1] "
+    died = f"{prefix}Worker proc VllmWorker-0 died unexpectedly (exit code: -9), shutting down executor.\n"
+    assert "killed by signal 9" in launch.last_error(f"{died}{prefix}RuntimeError: cancelled")
+    assert launch.last_error(died.replace("-9", "1") + FAILURE).startswith("ValueError: Free memory")
+
+
 def test_the_start_is_told_in_stages():
     lines, stages = zip(*START, strict=True)
     assert tuple(launch.stage_of("\n".join(lines[: last + 1])) for last in range(len(lines))) == stages
