@@ -112,7 +112,6 @@ def studies(new_project):
     return ours, never, before
 
 
-@pytest.mark.soak
 def test_every_table_is_that_of_a_study_which_never_had_the_excluded_samples(studies):
     ours, never, before = studies
 
@@ -139,7 +138,6 @@ def test_every_table_is_that_of_a_study_which_never_had_the_excluded_samples(stu
     assert numbers(means[0]) == numbers(means[1])
 
 
-@pytest.mark.soak
 def test_every_public_view_but_the_records_is_without_them(studies):
     ours, never, _ = studies
     views = ours.tuples(
